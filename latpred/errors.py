@@ -1,0 +1,43 @@
+"""The errors that latpred raises. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class LatpredError(Exception):
+    """The base of every error that latpred raises on purpose."""
+
+
+class UsageError(LatpredError):
+    """An argument or an output path cannot be used."""
+
+
+class ModelError(LatpredError):
+    """A model cannot be read, or contradicts itself."""
+
+
+class DeviceError(LatpredError):
+    """A device is unknown, busy, or cannot run the runtime."""
+
+
+class MeasurementError(DeviceError):
+    """One measurement failed: the runtime refused the model, crashed or hung."""
+
+
+class MeasurementTimeoutError(MeasurementError):
+    """The runtime gave no answer in time."""
+
+
+class ProfileError(LatpredError):
+    """A profile or its measurements are missing, damaged or too new."""
+
+
+class ClusterError(LatpredError):
+    """A cluster is described wrongly, or cannot hold the model."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The sentence that follows an unknown name: the nearest valid one, or all of them."""
+    choices = list(valid)
+    nearest = get_close_matches(name[:100].lower(), choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."

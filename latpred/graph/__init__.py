@@ -1,0 +1,1 @@
+"""The format-free graph, its operators and its builder."""

@@ -1,0 +1,146 @@
+"""Puts a graph together layer by layer, inferring shapes and folding constants on the way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from latpred.errors import ModelError
+from latpred.graph.operators import OPERATORS, kind_of, work_of
+from latpred.graph.parameters import UnknownShapeError
+from latpred.graph.structure import Graph, Layer, Shape, Tensor
+
+MAX_LAYERS = 200_000
+MAX_ELEMENTS = 2**40
+MAX_RANK = 32
+# Shapes are computed from a handful of numbers, so larger constants keep no value.
+MAX_VALUE_ELEMENTS = 1024
+
+# What operator code raises when a file gives it inputs or attributes that make no sense.
+_NONSENSE = (ValueError, IndexError, KeyError, TypeError, AttributeError, ArithmeticError)
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+Typed = tuple[Shape, str]
+ShapeSource = Callable[[Layer], list[Typed]]
+
+
+def check_shape(shape: Shape, owner: str) -> None:
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+        raise ModelError(f"{owner} has the impossible shape {list(shape)[:MAX_RANK]}. Correct it.")
+    if prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
+        raise ModelError(
+            f"{owner} has the shape {list(shape)}, past the limit of 2^40 elements. "
+            "Use a smaller input."
+        )
+
+
+class Assembler:
+    def __init__(self) -> None:
+        self.inputs: list[Tensor] = []
+        self.layers: list[Layer] = []
+        self.folded: list[Layer] = []
+        self.assumptions: list[str] = []
+        self.warnings: list[str] = []
+
+    def add_input(self, name: str, shape: Shape, dtype: str) -> Tensor:
+        check_shape(shape, f"Input '{name}'")
+        self.inputs.append(Tensor(name, shape, dtype))
+        return self.inputs[-1]
+
+    def add_constant(self, name: str, tensor: Tensor, op: str = "Constant") -> tuple[Tensor, ...]:
+        """Add a layer that only stands for a constant."""
+        self.folded.append(Layer(name, op, (), (tensor,)))
+        return (tensor,)
+
+    def add_layer(
+        self,
+        name: str,
+        op: str,
+        inputs: Sequence[Tensor | None],
+        output_names: Sequence[str],
+        attrs: Mapping[str, Any],
+        other_shapes: ShapeSource | None = None,
+        doubtful: bool = False,
+    ) -> tuple[Tensor, ...]:
+        """Add a layer. `other_shapes` answers where the table of operators cannot.
+
+        That includes a contradiction, if the inputs' shapes are `doubtful` because of a guess.
+        """
+        if len(self.layers) + len(self.folded) >= MAX_LAYERS:
+            raise ModelError(f"The model is past the limit of {MAX_LAYERS} layers. Split it first.")
+        draft = Layer(name, op, tuple(inputs), tuple(Tensor(n, ()) for n in output_names), attrs)
+        try:
+            typed = _infer(draft, other_shapes, doubtful)
+            for shape, _ in typed:
+                check_shape(shape, f"The output of layer '{name}' ({op})")
+            constant = _is_constant(draft)
+            outputs = [
+                Tensor(output, tuple(map(int, shape)), dtype, constant)
+                for output, (shape, dtype) in zip(output_names, typed, strict=True)
+            ]
+            layer = Layer(name, op, draft.inputs, tuple(outputs), attrs)
+            if constant:
+                layer = _with_values(layer)
+            else:
+                kind_of(layer), work_of(layer)  # fail here, where the layer can be named
+        except _NONSENSE as error:
+            given = ", ".join(str(list(t.shape)) for t in inputs[:8] if t is not None)
+            raise ModelError(
+                f"Layer '{name}' ({op}) cannot take inputs of {given or 'no shape'}: {error}. "
+                "Check the model and the size of its input."
+            ) from error
+        (self.folded if constant else self.layers).append(layer)
+        return layer.outputs
+
+    def finish(self, name: str, outputs: Sequence[Tensor]) -> Graph:
+        return Graph(
+            name,
+            tuple(self.inputs),
+            tuple(outputs),
+            tuple(self.layers),
+            tuple(self.folded),
+            tuple(self.assumptions),
+            tuple(dict.fromkeys(self.warnings)),
+        )
+
+
+def _infer(draft: Layer, other_shapes: ShapeSource | None, doubtful: bool) -> list[Typed]:
+    operator = OPERATORS.get(draft.op)
+    if operator is not None:
+        try:
+            return [(shape, operator.dtype(draft)) for shape in operator.shapes(draft)]
+        except UnknownShapeError:
+            pass
+        except _NONSENSE:
+            if not doubtful:
+                raise
+    if other_shapes is None:
+        raise ValueError("its output shape is not known")
+    return other_shapes(draft)
+
+
+def _is_constant(layer: Layer) -> bool:
+    operator = OPERATORS.get(layer.op)
+    if operator is not None and not operator.reads_values:
+        return True
+    return not layer.activations and not layer.op.startswith(_RANDOM)
+
+
+def _with_values(layer: Layer) -> Layer:
+    operator = OPERATORS.get(layer.op)
+    if operator is None or operator.fold is None:
+        return layer
+    values = [tensor.value for tensor in layer.weights if tensor.value is not None]
+    too_large = any(tensor.elements > MAX_VALUE_ELEMENTS for tensor in layer.outputs)
+    if too_large or (operator.reads_values and len(values) < len(layer.weights)):
+        return layer
+    with np.errstate(all="ignore"):
+        folded = operator.fold(layer, values)
+        results = folded if isinstance(folded, list) else [folded]
+        outputs = [
+            replace(tensor, value=np.asarray(result).astype(tensor.dtype).reshape(tensor.shape))
+            for tensor, result in zip(layer.outputs, results, strict=True)
+        ]
+    return replace(layer, outputs=tuple(outputs))

@@ -1,0 +1,196 @@
+"""Describes a network in Python, by shapes alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from latpred.errors import ModelError, suggest
+from latpred.graph.assembler import Assembler, check_shape
+from latpred.graph.operators import OPERATORS
+from latpred.graph.structure import Graph, Tensor
+
+Pair = int | tuple[int, int]
+
+_SIMPLE_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
+    "relu": ("Relu", {}),
+    "leaky_relu": ("LeakyRelu", {"alpha": 0.1}),
+    "elu": ("Elu", {}),
+    "sigmoid": ("Sigmoid", {}),
+    "tanh": ("Tanh", {}),
+    "hard_sigmoid": ("HardSigmoid", {"alpha": 1 / 6}),
+    "hard_swish": ("HardSwish", {}),
+}
+
+
+def _pair(value: Pair) -> list[int]:
+    return [int(n) for n in value] if isinstance(value, Sequence) else [int(value)] * 2
+
+
+class GraphBuilder:
+    """Each method adds layers and returns their output. Images are (batch, channels, h, w)."""
+
+    def __init__(self, name: str = "model") -> None:
+        self._name = name
+        self._assembler = Assembler()
+        self._counts: Counter[str] = Counter()
+        self._own: set[Tensor] = set()
+
+    def _next_name(self, stem: str) -> str:
+        self._counts[stem] += 1
+        return f"{stem}{self._counts[stem]}"
+
+    def _keep(self, tensor: Tensor) -> Tensor:
+        self._own.add(tensor)
+        return tensor
+
+    def _check_own(self, tensors: Sequence[Tensor | None]) -> None:
+        if any(t is not None and not (isinstance(t, Tensor) and t in self._own) for t in tensors):
+            raise ModelError("A tensor is not from this builder. Use what its methods return.")
+
+    def input(self, shape: Sequence[int]) -> Tensor:
+        """A float input: the first is named `input`, the next `input2`."""
+        name = self._next_name("input")
+        sizes = tuple(int(size) for size in shape)
+        return self._keep(
+            self._assembler.add_input("input" if name == "input1" else name, sizes, "float32")
+        )
+
+    def weight(self, *shape: int) -> Tensor:
+        """A learned tensor. It gets random values if the graph is measured."""
+        name, sizes = self._next_name("weight"), tuple(int(size) for size in shape)
+        check_shape(sizes, f"'{name}'")
+        if 0 in sizes:
+            raise ModelError(f"A weight of shape {list(sizes)} is empty. Use positive sizes.")
+        return self._keep(Tensor(name, sizes, constant=True))
+
+    def constant(self, value: float | Sequence[float]) -> Tensor:
+        """A literal: int64 for integers, otherwise float32."""
+        array = np.asarray(value)
+        dtype = "int64" if array.dtype.kind == "i" else "float32"
+        name = self._next_name("constant")
+        return self._keep(Tensor(name, array.shape, dtype, True, array.astype(dtype)))
+
+    def layer(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+        """Any operator that latpred knows, with the inputs and attributes of ONNX opset 17."""
+        return self._add(op, inputs, 1, attrs)[0]
+
+    def _add(
+        self, op: str, inputs: Sequence[Tensor | None], outputs: int, attrs: dict[str, Any]
+    ) -> tuple[Tensor, ...]:
+        if op not in OPERATORS:
+            raise ModelError(f"Unknown operator '{op}'. {suggest(op, OPERATORS)}")
+        self._check_own(inputs)
+        name = self._next_name(op.lower())
+        names = [f"{name}.out{index or ''}" for index in range(outputs)]
+        return tuple(map(self._keep, self._assembler.add_layer(name, op, inputs, names, attrs)))
+
+    def conv(
+        self,
+        x: Tensor,
+        channels: int,
+        kernel: Pair = 1,
+        stride: Pair = 1,
+        *,
+        groups: int = 1,
+        dilation: int = 1,
+        padding: Pair | None = None,
+        bias: bool = True,
+        activation: str | None = None,
+    ) -> Tensor:
+        """A convolution. The default padding keeps the size at stride 1 for odd kernels."""
+        if groups < 1 or x.channels % groups or channels % groups:
+            raise ModelError(
+                f"{groups} groups do not divide {x.channels} input and {channels} output "
+                "channels. Choose a common divisor."
+            )
+        size = _pair(kernel)
+        pads = [(k - 1) // 2 * dilation for k in size] if padding is None else _pair(padding)
+        weights = [self.weight(channels, x.channels // groups, *size)]
+        weights += [self.weight(channels)] if bias else []
+        window = {"kernel_shape": size, "strides": _pair(stride), "pads": pads * 2}
+        y = self.layer("Conv", x, *weights, group=int(groups), dilations=_pair(dilation), **window)
+        return self.activation(y, activation)
+
+    def depthwise(
+        self, x: Tensor, kernel: Pair = 3, stride: Pair = 1, *, activation: str | None = None
+    ) -> Tensor:
+        return self.conv(x, x.channels, kernel, stride, groups=x.channels, activation=activation)
+
+    def dense(self, x: Tensor, features: int, *, activation: str | None = None) -> Tensor:
+        """A fully connected layer. An image is flattened first."""
+        x = x if len(x.shape) == 2 else self.layer("Flatten", x)
+        y = self.layer(
+            "Gemm", x, self.weight(features, x.shape[1]), self.weight(features), transB=1
+        )
+        return self.activation(y, activation)
+
+    def activation(self, x: Tensor, name: str | None) -> Tensor:
+        """The layers that PyTorch exports for the named activation; none for None."""
+        if name is None:
+            return x
+        if name in _SIMPLE_ACTIVATIONS:
+            op, attrs = _SIMPLE_ACTIVATIONS[name]
+            return self.layer(op, x, **attrs)
+        if name == "relu6":
+            return self.layer("Clip", x, self.constant(0.0), self.constant(6.0))
+        if name == "prelu":
+            return self.layer("PRelu", x, self.weight(x.channels, *[1] * (len(x.shape) - 2)))
+        if name == "swish":
+            return self.multiply(x, self.layer("Sigmoid", x))
+        if name == "gelu":
+            erf = self.layer("Erf", self.layer("Div", x, self.constant(2**0.5)))
+            scaled = self.multiply(x, self.add(erf, self.constant(1.0)))
+            return self.multiply(scaled, self.constant(0.5))
+        known = [*_SIMPLE_ACTIVATIONS, "relu6", "prelu", "swish", "gelu"]
+        raise ModelError(f"Unknown activation '{name}'. {suggest(name, known)}")
+
+    def batch_norm(self, x: Tensor) -> Tensor:
+        return self.layer("BatchNormalization", x, *(self.weight(x.channels) for _ in range(4)))
+
+    def max_pool(self, x: Tensor, kernel: int = 2, stride: int = 2, padding: int = 0) -> Tensor:
+        return self._pool("MaxPool", x, kernel, stride, padding)
+
+    def average_pool(self, x: Tensor, kernel: int = 2, stride: int = 2, padding: int = 0) -> Tensor:
+        return self._pool("AveragePool", x, kernel, stride, padding)
+
+    def _pool(self, op: str, x: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
+        pads = _pair(padding) * 2
+        return self.layer(op, x, kernel_shape=_pair(kernel), strides=_pair(stride), pads=pads)
+
+    def global_average_pool(self, x: Tensor) -> Tensor:
+        return self.layer("GlobalAveragePool", x)
+
+    def add(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.layer("Add", x, y)
+
+    def multiply(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.layer("Mul", x, y)
+
+    def concat(self, *parts: Tensor) -> Tensor:
+        """Join along the channels."""
+        return self.layer("Concat", *parts, axis=1)
+
+    def split(self, x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, ...]:
+        """Divide along the channels."""
+        return self._add("Split", [x, self.constant(sizes)], len(sizes), {"axis": 1})
+
+    def reshape(self, x: Tensor, *shape: int) -> Tensor:
+        return self.layer("Reshape", x, self.constant(shape))
+
+    def transpose(self, x: Tensor, *order: int) -> Tensor:
+        return self.layer("Transpose", x, perm=list(order))
+
+    def upsample(self, x: Tensor, factor: int = 2, mode: str = "nearest") -> Tensor:
+        """Enlarge an image; `mode` is `nearest` or `linear`."""
+        scales = self.constant([1.0, 1.0, factor, factor])
+        grid = "asymmetric" if mode == "nearest" else "half_pixel"
+        attrs = {"mode": mode, "coordinate_transformation_mode": grid, "nearest_mode": "floor"}
+        return self.layer("Resize", x, None, scales, **attrs)
+
+    def build(self, *outputs: Tensor) -> Graph:
+        if not outputs:
+            raise ModelError("A graph needs an output. Pass the last tensor to build().")
+        self._check_own(outputs)
+        return self._assembler.finish(self._name, outputs)

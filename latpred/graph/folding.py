@@ -1,0 +1,88 @@
+"""Values of layers whose inputs are all small constants: the arithmetic behind computed shapes."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from latpred.graph import parameters as read
+from latpred.graph.structure import Array, Layer
+
+Fold = Callable[[Layer, list[Array]], Any]
+
+
+def applying(function: Callable[..., Any]) -> Fold:
+    return lambda layer, values: function(*values)
+
+
+def combining(function: Callable[[Any, Any], Any]) -> Fold:
+    return lambda layer, values: reduce(function, values)
+
+
+def reducing(function: Callable[..., Any]) -> Fold:
+    def fold(layer: Layer, values: list[Array]) -> Any:
+        if layer.output.elements == values[0].size:
+            return values[0]
+        return function(values[0], axis=tuple(read.axes(layer, values[0].ndim)) or None)
+
+    return fold
+
+
+def unchanged(layer: Layer, values: list[Array]) -> Any:
+    """The caller gives every folded value its output's shape and type."""
+    return values[0]
+
+
+def divide(layer: Layer, values: list[Array]) -> Any:
+    left, right = values
+    if left.dtype.kind == "f":
+        return left / right
+    return np.sign(left) * np.sign(right) * (abs(left) // abs(right))  # towards zero
+
+
+def modulo(layer: Layer, values: list[Array]) -> Any:
+    return (np.fmod if layer.attrs.get("fmod") else np.mod)(values[0], values[1])
+
+
+def clip(layer: Layer, values: list[Array]) -> Any:
+    low, high = read.numbers(layer, "min", 1), read.numbers(layer, "max", 2)
+    raised = np.maximum(values[0], low[0]) if low else values[0]
+    return np.minimum(raised, high[0]) if high else raised
+
+
+def transpose(layer: Layer, values: list[Array]) -> Any:
+    return values[0].transpose(read.permutation(layer))
+
+
+def concat(layer: Layer, values: list[Array]) -> Any:
+    return np.concatenate(values, axis=layer.attrs.get("axis", 1))
+
+
+def split(layer: Layer, values: list[Array]) -> Any:
+    axis = layer.attrs.get("axis", 0)
+    return np.split(values[0], np.cumsum([t.shape[axis] for t in layer.outputs])[:-1], axis)
+
+
+def sliced(layer: Layer, values: list[Array]) -> Any:
+    return values[0][np.ix_(*(np.array(kept, dtype=int) for kept in read.slices(layer)))]
+
+
+def gather(layer: Layer, values: list[Array]) -> Any:
+    return np.take(values[0], values[1], axis=layer.attrs.get("axis", 0))
+
+
+def expand(layer: Layer, values: list[Array]) -> Any:
+    return np.broadcast_to(values[0], layer.output.shape)
+
+
+def dimensions(layer: Layer, values: list[Array]) -> Any:
+    return layer.input().shape[layer.attrs.get("start") : layer.attrs.get("end")]
+
+
+def size(layer: Layer, values: list[Array]) -> Any:
+    return layer.input().elements
+
+
+def filled(layer: Layer, values: list[Array]) -> Any:
+    return np.full(layer.output.shape, np.ravel(layer.attrs.get("value", 0))[0])

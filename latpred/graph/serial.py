@@ -1,0 +1,46 @@
+"""A graph as JSON data, so that measurements outlive the generator that made their graphs."""
+
+from typing import Any
+
+import numpy as np
+
+from latpred.graph.structure import Graph, Layer, Tensor
+
+
+def graph_to_data(graph: Graph) -> dict[str, Any]:
+    """Folded layers are left out: their outputs become plain constants."""
+    indices: dict[Tensor, int] = {}
+
+    def refer(tensors: tuple[Tensor | None, ...]) -> list[int | None]:
+        return [None if t is None else indices.setdefault(t, len(indices)) for t in tensors]
+
+    return {
+        "name": graph.name,
+        "inputs": refer(graph.inputs),
+        "outputs": refer(graph.outputs),
+        "layers": [
+            [x.name, x.op, refer(x.inputs), refer(x.outputs), x.attrs] for x in graph.layers
+        ],
+        "tensors": [
+            [t.name, t.shape, t.dtype, t.constant, None if t.value is None else t.value.tolist()]
+            for t in indices
+        ],
+    }
+
+
+def graph_from_data(data: dict[str, Any]) -> Graph:
+    tensors = [
+        Tensor(
+            name, tuple(shape), dtype, constant, None if value is None else np.array(value, dtype)
+        )
+        for name, shape, dtype, constant, value in data["tensors"]
+    ]
+
+    def look_up(indices: list[int]) -> tuple[Tensor, ...]:
+        return tuple(tensors[index] for index in indices)
+
+    layers = [
+        Layer(name, op, tuple(None if i is None else tensors[i] for i in ins), look_up(outs), attrs)
+        for name, op, ins, outs, attrs in data["layers"]
+    ]
+    return Graph(data["name"], look_up(data["inputs"]), look_up(data["outputs"]), tuple(layers))

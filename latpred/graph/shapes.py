@@ -1,0 +1,241 @@
+"""Output shapes from input shapes. Each function raises ValueError on a contradiction."""
+
+from itertools import zip_longest
+from math import ceil, prod
+
+import numpy as np
+
+from latpred.graph import parameters as read
+from latpred.graph.structure import Layer, Shape
+
+
+def broadcast_together(shapes: list[Shape]) -> Shape:
+    result = []
+    for sizes in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
+        distinct = set(sizes) - {1}
+        if len(distinct) > 1:
+            raise ValueError("the shapes do not broadcast")
+        result.append(distinct.pop() if distinct else 1)
+    return tuple(reversed(result))
+
+
+def same(layer: Layer) -> list[Shape]:
+    return [layer.input().shape] * len(layer.outputs)
+
+
+def broadcast(layer: Layer) -> list[Shape]:
+    if layer.attrs.get("broadcast"):  # opset 6 and older: the second input fits the first
+        return same(layer)
+    return [broadcast_together([layer.input(i).shape for i in range(max(len(layer.inputs), 1))])]
+
+
+def quantised_binary(layer: Layer) -> list[Shape]:
+    """Each operand is followed by its scale and zero point."""
+    return [broadcast_together([layer.input(0).shape, layer.input(3).shape])]
+
+
+def normalised(layer: Layer) -> list[Shape]:
+    """The data keeps its shape; any further outputs are statistics."""
+    shape = layer.input().shape
+    if layer.op == "BatchNormalization":
+        return [shape] + [shape[1:2]] * (len(layer.outputs) - 1)
+    axis = read.axis_in(layer.attrs.get("axis", -1), len(shape))
+    return [shape] + [shape[:axis] + (1,) * (len(shape) - axis)] * (len(layer.outputs) - 1)
+
+
+def _slide(layer: Layer, window: read.Window) -> Shape:
+    sizes = []
+    for axis, extent in enumerate(layer.input().shape[2:]):
+        room, stride = extent + window.padding(axis) - window.span(axis), window.strides[axis]
+        if layer.attrs.get("ceil_mode"):
+            count = -(-room // stride) + 1
+            count -= (count - 1) * stride >= extent + window.pads[axis]  # starts in the padding
+        else:
+            count = room // stride + 1
+        if count < 1:
+            raise ValueError("the window is larger than the input")
+        sizes.append(count)
+    return tuple(sizes)
+
+
+def conv(layer: Layer, weight_index: int = 1) -> list[Shape]:
+    data, weight = layer.input().shape, layer.input(weight_index).shape
+    groups = layer.attrs.get("group", 1)
+    if (
+        groups < 1
+        or len(data) != len(weight)
+        or data[1] != weight[1] * groups
+        or weight[0] % groups
+    ):
+        raise ValueError(f"the weights do not suit the input in {groups} group(s)")
+    return [(data[0], weight[0], *_slide(layer, read.window(layer, weight_index)))]
+
+
+def conv_transpose(layer: Layer) -> list[Shape]:
+    data, weight = layer.input().shape, layer.input(1).shape
+    if data[1] != weight[0]:
+        raise ValueError("the weights do not suit the input")
+    window, rank = read.window(layer), len(data) - 2
+    extra = layer.attrs.get("output_padding", (0,) * rank)
+    if "output_shape" in layer.attrs:
+        sizes = list(layer.attrs["output_shape"])[-rank:]
+    elif layer.attrs.get("auto_pad", "").startswith("SAME"):
+        sizes = [n * stride for n, stride in zip(data[2:], window.strides, strict=True)]
+    else:
+        sizes = [
+            (n - 1) * window.strides[i] + extra[i] + window.span(i) - window.padding(i)
+            for i, n in enumerate(data[2:])
+        ]
+    return [(data[0], weight[1] * layer.attrs.get("group", 1), *sizes)]
+
+
+def pool(layer: Layer) -> list[Shape]:
+    return [layer.input().shape[:2] + _slide(layer, read.window(layer))] * len(layer.outputs)
+
+
+def global_pool(layer: Layer) -> list[Shape]:
+    shape = layer.input().shape
+    return [shape[:2] + (1,) * (len(shape) - 2)]
+
+
+def gemm(layer: Layer, right_index: int = 1) -> list[Shape]:
+    rows, inner = layer.input().shape[:: -1 if layer.attrs.get("transA") else 1]
+    other_inner, columns = layer.input(right_index).shape[:: -1 if layer.attrs.get("transB") else 1]
+    if inner != other_inner:
+        raise ValueError(f"cannot multiply {inner} columns by {other_inner} rows")
+    return [(rows, columns)]
+
+
+def matmul(layer: Layer, right_index: int = 1) -> list[Shape]:
+    left, right = layer.input().shape, layer.input(right_index).shape
+    inner = right[-2] if len(right) > 1 else right[0]
+    if left[-1] != inner:
+        raise ValueError(f"cannot multiply {left[-1]} columns by {inner} rows")
+    columns = right[-1:] if len(right) > 1 else ()
+    return [broadcast_together([left[:-2], right[:-2]]) + left[-2:-1] + columns]
+
+
+def reduce(layer: Layer) -> list[Shape]:
+    shape = layer.input().shape
+    axes = read.axes(layer, len(shape))
+    if not axes and not layer.attrs.get("noop_with_empty_axes"):
+        axes = list(range(len(shape)))
+    if layer.attrs.get("keepdims", 1):
+        return [tuple(1 if i in axes else n for i, n in enumerate(shape))]
+    return [tuple(n for i, n in enumerate(shape) if i not in axes)]
+
+
+def reshape(layer: Layer) -> list[Shape]:
+    data, target = layer.input(), read.integers(layer, "shape", 1)
+    sizes = list(target)
+    if not layer.attrs.get("allowzero"):
+        sizes = [data.shape[i] if n == 0 else n for i, n in enumerate(sizes)]
+    if sizes.count(-1) == 1:
+        sizes[sizes.index(-1)] = data.elements // -prod(sizes)
+    if prod(sizes) != data.elements:
+        raise ValueError(f"{data.elements} elements do not fit the shape {target}")
+    return [tuple(sizes)]
+
+
+def flatten(layer: Layer) -> list[Shape]:
+    shape, axis = layer.input().shape, layer.attrs.get("axis", 1)
+    return [(prod(shape[:axis]), prod(shape[axis:]))]
+
+
+def squeeze(layer: Layer) -> list[Shape]:
+    shape = layer.input().shape
+    axes = read.axes(layer, len(shape)) or [i for i, n in enumerate(shape) if n == 1]
+    if any(shape[axis] != 1 for axis in axes):
+        raise ValueError(f"only dimensions of size 1 can be dropped, not axes {axes}")
+    return [tuple(n for i, n in enumerate(shape) if i not in axes)]
+
+
+def unsqueeze(layer: Layer) -> list[Shape]:
+    sizes = list(layer.input().shape)
+    for axis in sorted(read.axes(layer, len(sizes) + len(read.integers(layer, "axes", 1)))):
+        sizes.insert(axis, 1)
+    return [tuple(sizes)]
+
+
+def transpose(layer: Layer) -> list[Shape]:
+    return [tuple(layer.input().shape[axis] for axis in read.permutation(layer))]
+
+
+def concat(layer: Layer) -> list[Shape]:
+    shapes = [layer.input(i).shape for i in range(len(layer.inputs))]
+    axis = read.axis_in(layer.attrs.get("axis", 1), len(shapes[0]))
+    shapes = [shape for shape in shapes if prod(shape)] or shapes  # runtimes skip empty inputs
+    if len({shape[:axis] + shape[axis + 1 :] for shape in shapes}) > 1:
+        raise ValueError(f"the inputs differ outside axis {axis}")
+    return [(*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])]
+
+
+def split(layer: Layer) -> list[Shape]:
+    shape, count = layer.input().shape, len(layer.outputs)
+    axis = read.axis_in(layer.attrs.get("axis", 0), len(shape))
+    share = ceil(shape[axis] / count)
+    even = [share] * (count - 1) + [shape[axis] - share * (count - 1)]
+    sizes = read.integers(layer, "split", 1) or even
+    if sum(sizes) != shape[axis]:
+        raise ValueError(f"parts of {sizes} do not add up to {shape[axis]}")
+    return [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
+
+
+def sliced(layer: Layer) -> list[Shape]:
+    return [tuple(len(kept) for kept in read.slices(layer))]
+
+
+def gather(layer: Layer) -> list[Shape]:
+    shape = layer.input().shape
+    axis = read.axis_in(layer.attrs.get("axis", 0), len(shape))
+    return [shape[:axis] + layer.input(1).shape + shape[axis + 1 :]]
+
+
+def pad(layer: Layer) -> list[Shape]:
+    sizes, pads = list(layer.input().shape), read.integers(layer, "pads", 1)
+    axes = read.axes(layer, len(sizes), 3) or range(len(sizes))
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        sizes[axis] += before + after
+    return [tuple(sizes)]
+
+
+def resize(layer: Layer) -> list[Shape]:
+    sizes = list(layer.input().shape)
+    axes = [read.axis_in(a, len(sizes)) for a in layer.attrs.get("axes", range(len(sizes)))]
+    targets = read.integers(layer, "sizes", 3)
+    if not targets:
+        scales = read.numbers(layer, "scales", 1 if len(layer.inputs) == 2 else 2) or []
+        # In single precision, as runtimes do it: 10 × 0.7 must give 7.
+        targets = [
+            int(np.float32(sizes[axis]) * np.float32(scale))
+            for axis, scale in zip(axes, scales, strict=True)
+        ]
+    for axis, size in zip(axes, targets, strict=True):
+        sizes[axis] = size
+    return [tuple(sizes)]
+
+
+def expand(layer: Layer) -> list[Shape]:
+    return [broadcast_together([layer.input().shape, tuple(read.integers(layer, "shape", 1))])]
+
+
+def tile(layer: Layer) -> list[Shape]:
+    repeats = read.integers(layer, "repeats", 1)
+    return [tuple(n * times for n, times in zip(layer.input().shape, repeats, strict=True))]
+
+
+def dimensions(layer: Layer) -> list[Shape]:
+    return [(len(layer.input().shape[layer.attrs.get("start") : layer.attrs.get("end")]),)]
+
+
+def scalar(layer: Layer) -> list[Shape]:
+    return [()]
+
+
+def filled(layer: Layer) -> list[Shape]:
+    return [tuple(read.integers(layer, "shape", 0))]
+
+
+def counted(layer: Layer) -> list[Shape]:
+    start, limit, step = ((read.numbers(layer, "", i) or [])[0] for i in range(3))
+    return [(max(ceil((limit - start) / step), 0),)]

@@ -1,0 +1,107 @@
+"""Tensors, layers and graphs. Operators carry ONNX's names and meanings, channels first."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any
+
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+Array = NDArray[Any]
+
+_ITEM_BYTES = {"float64": 8, "int64": 8, "uint64": 8, "float32": 4, "int32": 4, "uint32": 4}
+_ITEM_BYTES |= {"float16": 2, "bfloat16": 2, "int16": 2, "uint16": 2}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor:
+    name: str
+    shape: Shape
+    dtype: str = "float32"
+    constant: bool = False
+    # Kept only for small constants, which may steer shapes. Weights have none.
+    value: Array | None = None
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.elements * _ITEM_BYTES.get(self.dtype, 1)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[1] if len(self.shape) > 1 else self.elements
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layer:
+    """One use of an operator. An optional input that was left out is None."""
+
+    name: str
+    op: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def activations(self) -> tuple[Tensor, ...]:
+        """The inputs that change from one inference to the next."""
+        return tuple(t for t in self.inputs if t is not None and not t.constant)
+
+    @property
+    def weights(self) -> tuple[Tensor, ...]:
+        return tuple(t for t in self.inputs if t is not None and t.constant)
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def optional(self, index: int) -> Tensor | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def input(self, index: int = 0) -> Tensor:
+        tensor = self.optional(index)
+        if tensor is None:
+            raise ValueError(f"input {index} is missing")
+        return tensor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph:
+    """A network with known shapes. Make one with `GraphBuilder`."""
+
+    name: str
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    layers: tuple[Layer, ...]  # in running order
+    folded: tuple[Layer, ...] = ()  # computed once, when the model loads
+    assumptions: tuple[str, ...] = ()  # about the inputs
+    warnings: tuple[str, ...] = ()  # about shapes that had to be guessed
+
+    @cached_property
+    def producers(self) -> dict[Tensor, Layer]:
+        return {tensor: layer for layer in self.layers for tensor in layer.outputs}
+
+    @cached_property
+    def consumers(self) -> dict[Tensor, list[Layer]]:
+        """The layers that read each activation, once for each input that it fills."""
+        readers: dict[Tensor, list[Layer]] = {t: [] for t in (*self.inputs, *self.producers)}
+        for layer in self.layers:
+            for tensor in layer.activations:
+                readers[tensor].append(layer)
+        return readers
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        return sum(t.size_bytes for t in {t for layer in self.layers for t in layer.weights})
+
+    @cached_property
+    def largest_activation_bytes(self) -> int:
+        return max((tensor.size_bytes for tensor in self.consumers), default=0)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {len(self.layers)} layers>"

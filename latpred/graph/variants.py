@@ -1,0 +1,90 @@
+"""The forms of one operator that runtimes treat differently. The usual form has no name."""
+
+from math import prod
+
+from latpred.graph import parameters as read
+from latpred.graph.structure import Layer, Tensor
+
+
+def usual(layer: Layer) -> str:
+    return ""
+
+
+def spatial(layer: Layer) -> str:
+    rank = len(layer.input().shape) - 2
+    return "" if rank == 2 else f"{rank}d"
+
+
+def conv(layer: Layer) -> str:
+    groups = layer.attrs.get("group", 1)
+    if spatial(layer):
+        return spatial(layer)
+    if not layer.input(1).constant:
+        return "dynamic"
+    if groups == 1:
+        return ""
+    return "depthwise" if groups == layer.input().channels == layer.output.channels else "grouped"
+
+
+def _changes_nothing(layer: Layer, constant: Tensor) -> bool:
+    neutral = {"Add": 0, "Mul": 1, "Div": 1}.get(layer.op)
+    if constant.value is None or (layer.op == "Div" and constant is layer.input()):
+        return False
+    same_shape = all(tensor.shape == layer.output.shape for tensor in layer.activations)
+    return same_shape and bool(constant.value.item() == neutral)
+
+
+def binary(layer: Layer) -> str:
+    if not layer.weights:
+        return "" if len({tensor.shape for tensor in layer.activations}) == 1 else "broadcast"
+    constant, shape = layer.weights[0], layer.output.shape
+    if constant.elements == 1:
+        return "neutral" if _changes_nothing(layer, constant) else "scalar"
+    aligned = (1,) * (len(shape) - len(constant.shape)) + constant.shape
+    return "channel" if aligned[1:2] == (constant.elements,) else "constant"
+
+
+def matmul(layer: Layer) -> str:
+    if not layer.input(1).constant:
+        return "dynamic"
+    return "" if len(layer.input().shape) == 2 else "batched"
+
+
+def concat(layer: Layer) -> str:
+    return "" if layer.attrs.get("axis", 1) % len(layer.output.shape) == 1 else "other"
+
+
+def resize(layer: Layer) -> str:
+    before, after = layer.input().shape, layer.output.shape
+    whole = all(old and new % old == 0 for old, new in zip(before, after, strict=True))
+    if layer.attrs.get("mode", "nearest") == "nearest":
+        return "" if whole else "fractional"
+    return "linear" if whole else "fractional_linear"
+
+
+def pad(layer: Layer) -> str:
+    """The usual form puts zeros around an image."""
+    try:
+        zeros = not any(read.numbers(layer, "value", 2) or ())
+    except read.UnknownShapeError:
+        zeros = False
+    around = layer.input().shape[:2] == layer.output.shape[:2]
+    return "" if zeros and around and layer.attrs.get("mode", "constant") == "constant" else "other"
+
+
+def reduce(layer: Layer) -> str:
+    """The usual form reduces the last axes, whose elements are neighbours."""
+    shape = layer.input().shape
+    try:
+        axes = read.axes(layer, len(shape)) or [len(shape)]
+    except read.UnknownShapeError:
+        return ""
+    return "strided" if prod(shape[max(axes) + 1 :]) > 1 else ""
+
+
+def transpose(layer: Layer) -> str:
+    return "channels_last" if read.permutation(layer) == [0, 2, 3, 1] else ""
+
+
+def cast(layer: Layer) -> str:
+    return "same" if layer.input().dtype == layer.output.dtype else ""

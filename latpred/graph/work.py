@@ -1,0 +1,41 @@
+"""How many multiply-adds, or operations of that size, a layer takes."""
+
+from math import prod
+
+from latpred.graph.structure import Layer
+
+
+def per_element(layer: Layer) -> int:
+    """One operation for each element of the largest activation."""
+    return max(tensor.elements for tensor in layer.activations + layer.outputs)
+
+
+def per_output(layer: Layer) -> int:
+    return sum(tensor.elements for tensor in layer.outputs)
+
+
+def none(layer: Layer) -> int:
+    return 0
+
+
+def conv(layer: Layer, weight_index: int = 1) -> int:
+    return layer.output.elements * prod(layer.input(weight_index).shape[1:])
+
+
+def conv_transpose(layer: Layer) -> int:
+    return layer.input().elements * prod(layer.input(1).shape[1:])
+
+
+def pool(layer: Layer) -> int:
+    return layer.output.elements * int(prod(layer.attrs["kernel_shape"]))
+
+
+def matmul(layer: Layer) -> int:
+    return layer.output.elements * layer.input().shape[0 if layer.attrs.get("transA") else -1]
+
+
+def unknown(layer: Layer) -> int:
+    """A guess: an operator with a weight matrix probably applies it at every position."""
+    matrices = [tensor for tensor in layer.weights if len(tensor.shape) > 1]
+    applied = sum(t.elements * max(layer.output.elements // max(*t.shape, 1), 1) for t in matrices)
+    return max(applied, per_element(layer))
