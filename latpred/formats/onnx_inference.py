@@ -1,0 +1,93 @@
+"""Shapes for layers outside the table of operators: from onnx, from the file, or by a guess."""
+
+from functools import cached_property, partial
+
+import onnx
+from onnx import helper, numpy_helper
+
+from latpred.graph.assembler import ShapeSource, Typed
+from latpred.graph.structure import Layer, Tensor
+
+_DTYPE_NAMES = {
+    code: helper.tensor_dtype_to_np_dtype(code).name for code in helper.get_all_tensor_dtypes()
+}
+DTYPE_CODES = {name: code for code, name in _DTYPE_NAMES.items()}
+
+
+def dtype_name(code: int) -> str:
+    return _DTYPE_NAMES.get(code, "float32")
+
+
+def declared_shape(declared: onnx.TypeProto) -> list[int | None] | None:
+    """None stands for a free dimension, or for an unknown rank."""
+    if not declared.tensor_type.HasField("shape"):
+        return None
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in declared.tensor_type.shape.dim]
+
+
+class ForeignShapes:
+    def __init__(self, model: onnx.ModelProto, warnings: list[str]) -> None:
+        self._model = model
+        self._warnings = warnings
+        self._doubtful: set[str] = set()
+
+    @cached_property
+    def _declared(self) -> dict[str, onnx.TypeProto]:
+        graph = self._model.graph
+        return {value.name: value.type for value in (*graph.value_info, *graph.output)}
+
+    def source_for(self, node: onnx.NodeProto) -> ShapeSource:
+        return partial(self._shapes, node)
+
+    def spread_doubt(self, inputs: list[str], outputs: list[str]) -> bool:
+        """Whether an input's shape goes back to a guess, as the outputs' then do."""
+        if self._doubtful.isdisjoint(inputs):
+            return False
+        self._doubtful.update(outputs)
+        return True
+
+    def _shapes(self, node: onnx.NodeProto, layer: Layer) -> list[Typed]:
+        inferred = self._infer(node, layer)
+        return [self._best(layer, t.name, inferred.get(t.name)) for t in layer.outputs]
+
+    def _infer(self, node: onnx.NodeProto, layer: Layer) -> dict[str, onnx.TypeProto]:
+        opsets = list(self._model.opset_import)
+        version = next((opset.version for opset in opsets if opset.domain == node.domain), 17)
+        given = {name: t for name, t in zip(node.input, layer.inputs, strict=False) if t}
+        given |= {t.name: t for t in layer.inputs if t}
+        try:
+            schema = onnx.defs.get_schema(node.op_type, version, node.domain)
+            types = {
+                name: helper.make_tensor_type_proto(DTYPE_CODES[t.dtype], t.shape)
+                for name, t in given.items()
+            }
+            values = {
+                name: numpy_helper.from_array(t.value)
+                for name, t in given.items()
+                if t.value is not None
+            }
+            return onnx.shape_inference.infer_node_outputs(
+                schema, node, types, values, None, opsets
+            )
+        except Exception:  # onnx raises many unrelated types; each means that it cannot tell
+            return {}
+
+    def _best(self, layer: Layer, output: str, inferred: onnx.TypeProto | None) -> Typed:
+        known = [type_ for type_ in (inferred, self._declared.get(output)) if type_ is not None]
+        codes = [type_.tensor_type.elem_type for type_ in known if type_.tensor_type.elem_type]
+        like = max(layer.activations, key=lambda t: t.elements, default=Tensor("", ()))
+        dtype = dtype_name(codes[0]) if codes else like.dtype
+        shapes = [shape for shape in map(declared_shape, known) if shape is not None]
+        for shape in shapes:
+            if None not in shape:
+                return tuple(size or 1 for size in shape), dtype
+        guess = like.shape
+        if shapes:
+            stand_ins = guess if len(guess) == len(shapes[0]) else (1,) * len(shapes[0])
+            guess = tuple(size or other for size, other in zip(shapes[0], stand_ins, strict=True))
+        self._doubtful.add(output)
+        self._warnings.append(
+            f"The output shape of layer '{layer.name}' ({layer.op}) cannot be worked out, "
+            f"and is taken as {list(guess)}."
+        )
+        return guess, dtype

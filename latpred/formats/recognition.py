@@ -1,0 +1,37 @@
+"""Tells what a file really is, from its first bytes."""
+
+from pathlib import Path
+
+from latpred.errors import ModelError
+
+_EXPORT = "Export the model with torch.onnx.export(model, example_input, 'model.onnx')."
+
+
+def check_model_file(path: Path) -> None:
+    """Raise an error that says what the file is, if it clearly is no readable model."""
+    try:
+        if path.is_dir():
+            raise ModelError("This is a folder. Name the model files in it.")
+        if path.exists() and not path.is_file():
+            raise ModelError("This is not a regular file. Save the model as a file first.")
+        with path.open("rb") as file:
+            head = file.read(256)
+    except FileNotFoundError:
+        raise ModelError(
+            "No such file. Check the path, or name a built-in model such as zoo:resnet18."
+        ) from None
+    except (OSError, ValueError) as error:
+        raise ModelError(f"Cannot open the file ({error}). Check its path and rights.") from error
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        raise ModelError("The file is empty. Export or download the model again.")
+    if text.startswith(b"version https://git-lfs"):
+        raise ModelError("This is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    if text.startswith((b"<!doctype html", b"<html")):
+        raise ModelError("This is a web page, not a model. Download the raw file.")
+    if head[4:8] == b"TFL3":
+        raise ModelError("This is a TFLite file, and latpred reads only ONNX. Convert it to ONNX.")
+    if path.suffix.lower() in (".pt", ".pth", ".pt2", ".ckpt", ".pkl"):
+        raise ModelError(f"A checkpoint can run code when opened, so it is not read. {_EXPORT}")
+    if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ")):
+        raise ModelError("This is a compressed archive, not a model. Unpack it first.")

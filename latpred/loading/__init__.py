@@ -1,0 +1,1 @@
+"""From whatever a user calls a model to a graph."""

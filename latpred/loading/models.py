@@ -1,0 +1,84 @@
+"""Loads a path, a zoo name, an ONNX model in memory or a built graph."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from latpred.errors import ModelError
+from latpred.formats.options import InputOptions
+from latpred.formats.recognition import check_model_file
+from latpred.graph.serial import graph_to_data
+from latpred.graph.structure import Graph
+from latpred.zoo.names import PREFIX, build_zoo_model
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | Graph | ModelProto"
+
+
+@dataclass(frozen=True)
+class Model:
+    """A graph, and the original that a runtime should run. A built graph has no original."""
+
+    name: str
+    graph: Graph
+    original: "Path | ModelProto | None" = None
+
+    def sha256(self) -> str:
+        if isinstance(self.original, Path):
+            with self.original.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        if self.original is not None:
+            return hashlib.sha256(self.original.SerializeToString()).hexdigest()
+        structure = graph_to_data(self.graph) | {"name": ""}
+        return hashlib.sha256(json.dumps(structure, default=str).encode()).hexdigest()
+
+
+def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
+    options = options or InputOptions()
+    if isinstance(model, Graph):
+        return _built(model, options)
+    if not isinstance(model, str | os.PathLike):
+        return _in_memory(model, options)
+    name = os.fspath(model)
+    try:
+        if name.lower().startswith(PREFIX):
+            return _built(build_zoo_model(name), options)
+        path = Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib raises on `~nobody`)
+        check_model_file(path)
+        from latpred.formats.onnx_reader import read_onnx_file
+
+        return Model(name, read_onnx_file(path, options), path)
+    except ModelError as error:
+        raise ModelError(f"{name}: {error}") from error
+
+
+def _built(graph: Graph, options: InputOptions) -> Model:
+    options.check_names([tensor.name for tensor in graph.inputs])
+    for tensor in graph.inputs:
+        if tensor.name in options.values or (
+            tuple(options.shapes.get(tensor.name, tensor.shape)) != tensor.shape
+        ):
+            raise ModelError(
+                f"The input of a built model is fixed at {list(tensor.shape)}. "
+                "For a zoo model, use its options, as in zoo:resnet18,resolution=160,batch=2."
+            )
+    return Model(graph.name, graph)
+
+
+def _in_memory(model: object, options: InputOptions) -> Model:
+    from onnx import ModelProto
+
+    from latpred.formats.onnx_reader import read_onnx
+
+    if not isinstance(model, ModelProto):
+        raise ModelError(
+            f"A {type(model).__name__} is not a model. Pass a path, a zoo name, "
+            "an onnx.ModelProto, or the result of GraphBuilder.build()."
+        )
+    name = str(model.graph.name) or "model"
+    return Model(name, read_onnx(model, name, options), model)

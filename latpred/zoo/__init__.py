@@ -1,0 +1,1 @@
+"""Well-known architectures and random networks, made with the builder."""

@@ -1,0 +1,81 @@
+"""The zoo's names and options, and the graph that a name such as `zoo:resnet,depth=50` means."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from latpred.errors import ModelError, suggest
+from latpred.graph.builder import GraphBuilder
+from latpred.graph.structure import Graph, Tensor
+from latpred.zoo import mobile_networks as mobile
+from latpred.zoo import plain_networks as plain
+
+PREFIX = "zoo:"
+Option = int | float | str
+
+_COMMON: dict[str, Option] = {"width": 1.0, "resolution": 224, "classes": 1000, "batch": 1}
+_CHOICES: dict[str, Collection[Option]] = {"depth": plain.RESNET_BLOCKS, "size": mobile.V3_BLOCKS}
+_LARGEST = {"width": 64, "resolution": 16384, "classes": 10**7, "batch": 65536}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    build: Callable[..., Tensor]
+    own_options: Mapping[str, Option] = field(default_factory=dict)
+    input_channels: int = 3
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return {**_COMMON, **self.own_options}
+
+
+ARCHITECTURES = {
+    "alexnet": Architecture(plain.alexnet),
+    "lenet": Architecture(plain.lenet, {"resolution": 28, "classes": 10}, input_channels=1),
+    "mobilenet_v1": Architecture(mobile.mobilenet_v1),
+    "mobilenet_v2": Architecture(mobile.mobilenet_v2),
+    "mobilenet_v3": Architecture(mobile.mobilenet_v3, {"size": "large"}),
+    "mobilenet_v3_large": Architecture(partial(mobile.mobilenet_v3, size="large")),
+    "mobilenet_v3_small": Architecture(partial(mobile.mobilenet_v3, size="small")),
+    "resnet": Architecture(plain.resnet, {"depth": 18}),
+    "resnet18": Architecture(partial(plain.resnet, depth=18)),
+    "resnet34": Architecture(partial(plain.resnet, depth=34)),
+    "resnet50": Architecture(partial(plain.resnet, depth=50)),
+    "shufflenet_v2": Architecture(mobile.shufflenet_v2),
+    "squeezenet": Architecture(plain.squeezenet),
+    "vgg16": Architecture(plain.vgg16),
+    "yolov2": Architecture(plain.yolov2, {"resolution": 416, "classes": 20}),
+}
+
+
+def build_zoo_model(spec: str) -> Graph:
+    name, *settings = (part.strip() for part in spec.lower().removeprefix(PREFIX).split(","))
+    if name not in ARCHITECTURES:
+        raise ModelError(f"The zoo has no model '{name}'. {suggest(name, ARCHITECTURES)}")
+    architecture = ARCHITECTURES[name]
+    options: dict[str, Any] = architecture.options
+    for setting in filter(None, settings):
+        key, _, text = (part.strip() for part in setting.partition("="))
+        if key not in options:
+            raise ModelError(f"{name} has no option '{key}'. {suggest(key, options)}")
+        options[key] = _parse_option(key, text, type(options[key]))
+    builder, side = GraphBuilder(spec), options.pop("resolution")
+    image = builder.input((options.pop("batch"), architecture.input_channels, side, side))
+    return builder.build(architecture.build(builder, image, **options))
+
+
+def _parse_option(key: str, text: str, kind: type) -> Option:
+    if key in _CHOICES:
+        choices = {str(choice): choice for choice in _CHOICES[key]}
+        if text not in choices:
+            raise ModelError(f"{key} cannot be '{text}'. Choose from: {', '.join(choices)}.")
+        return choices[text]
+    try:
+        number: float = kind(text)
+    except ValueError:
+        number = 0
+    if not 0 < number <= _LARGEST[key]:
+        wanted = "a whole number" if kind is int else "a number"
+        raise ModelError(f"{key} cannot be '{text}'. Give {wanted} above 0, up to {_LARGEST[key]}.")
+    return number
