@@ -1,0 +1,1 @@
+"""Devices, the transports that reach them, and the agent that runs on them."""

@@ -1,0 +1,149 @@
+"""Works out which of a model's layers each node of the runtime's executed graph stands for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from latpred.device.agent.runtimes import Node
+from latpred.device.runner import ExecutedKernel
+from latpred.graph.operators import work_of
+from latpred.graph.structure import Graph, Layer, Tensor
+
+
+@dataclass
+class _Pending:
+    """Nodes that compute part of a layer. They count towards the node that completes it."""
+
+    sources: list[Tensor] = field(default_factory=list)
+    samples: list[Sequence[float]] = field(default_factory=list)
+
+
+def executed_kernels(
+    graph: Graph, nodes: Sequence[Node], node_ms: Sequence[Sequence[float]] | None = None
+) -> tuple[ExecutedKernel, ...]:
+    matcher = _Matcher(graph)
+    for index, node in enumerate(nodes):
+        matcher.add(node, node_ms[index] if node_ms else ())
+    return tuple(matcher.kernels)
+
+
+def _totals(samples: list[Sequence[float]]) -> tuple[float, ...]:
+    return tuple(round(sum(run), 5) for run in zip(*samples, strict=True))
+
+
+class _Matcher:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._order = {layer: index for index, layer in enumerate(graph.layers)}
+        self._layers = {layer.name: layer for layer in graph.layers}
+        self._tensors = {tensor.name: tensor for tensor in graph.consumers}
+        self._meaning = dict(self._tensors)  # by the runtime's names, which it invents freely
+        self._blocked: set[str] = set()
+        self._pending: dict[str, _Pending] = {}
+        self._claimed: set[Layer] = set()
+        self._made_by: dict[str, int] = {}
+        self.kernels: list[ExecutedKernel] = []
+
+    def add(self, node: Node, samples_ms: Sequence[float]) -> None:
+        reads_blocked = any(name in self._blocked for name in node["inputs"][:1])
+        layout = node["layout"]
+        writes_blocked = reads_blocked if layout == "inherited" else layout != "to_plain"
+        if writes_blocked:
+            self._blocked.update(node["outputs"])
+        work = self._gather(node, samples_ms)
+        end = self._last_layer(node, work.sources)
+        layers = self._claim(end) if end else []
+        if end and layers:
+            while (follower := self._fused_follower(node, layers, work.sources)) is not None:
+                layers += self._claim(follower)
+            for name, tensor in zip(node["outputs"], layers[-1].outputs, strict=False):
+                self._meaning.setdefault(name, tensor)
+        elif layout in ("to_blocked", "to_plain") and work.sources:
+            self._meaning.setdefault(node["outputs"][0], work.sources[0])
+        else:
+            self._pending.update(dict.fromkeys(node["outputs"], work))
+            return
+        names = tuple(layer.name for layer in layers)
+        earlier = self._made_by.get(node["inputs"][0]) if node["inputs"] else None
+        if node["op"] == "Reshape" and earlier is not None and work_of(layers[-1]):
+            # A view computes nothing, so these layers ran in the node before it.
+            kernel = self.kernels[earlier]
+            totals = _totals([kernel.samples_ms, *work.samples])
+            self.kernels[earlier] = replace(kernel, layers=kernel.layers + names, samples_ms=totals)
+            return
+        converts = None if layers else work.sources[0].name
+        self._made_by.update(dict.fromkeys(node["outputs"], len(self.kernels)))
+        self.kernels.append(
+            ExecutedKernel(names, reads_blocked, writes_blocked, converts, _totals(work.samples))
+        )
+
+    def _gather(self, node: Node, samples_ms: Sequence[float]) -> _Pending:
+        work = _Pending(samples=[samples_ms])
+        for name in node["inputs"]:
+            if name in self._pending:
+                earlier = self._pending[name]
+                work.sources += earlier.sources
+                work.samples += earlier.samples
+                earlier.samples = []
+            elif name in self._meaning:
+                work.sources.append(self._meaning[name])
+        return work
+
+    def _last_layer(self, node: Node, sources: list[Tensor]) -> Layer | None:
+        """The layer that the node's output or name points to, or else the one that fits."""
+        for name in (*node["outputs"], *node["origins"]):
+            tensor = self._tensors.get(name)
+            layer = self._graph.producers.get(tensor) if tensor else self._layers.get(name)
+            if layer is not None:
+                return layer
+        if node["spelled_as"] and sources and (end := self._spelled(node, sources[0])):
+            return end
+        # A layer may run as several nodes, none of which has its operator.
+        completes = any(name in self._pending for name in node["inputs"])
+        fitting = [
+            layer
+            for source in sources
+            for layer in self._graph.consumers[source]
+            if layer not in self._claimed and set(layer.activations) == set(sources)
+        ]
+        fallback = fitting[0] if completes and fitting else None
+        return next((layer for layer in fitting if layer.op == node["op"]), fallback)
+
+    def _spelled(self, node: Node, tensor: Tensor) -> Layer | None:
+        """The end of the layers from `tensor` on that spell the node's operator."""
+        layer = None
+        for op in node["spelled_as"]:
+            layer = next((x for x in self._graph.consumers[tensor] if x.op == op), None)
+            if layer is None:
+                return None
+            tensor = layer.output
+        return layer
+
+    def _claim(self, end: Layer) -> list[Layer]:
+        """The layer and those of its ancestors that no earlier node computes."""
+        found, waiting = [], [end]
+        while waiting:
+            layer = waiting.pop()
+            if layer not in self._claimed:
+                self._claimed.add(layer)
+                found.append(layer)
+                waiting += filter(None, map(self._graph.producers.get, layer.activations))
+        return sorted(found, key=self._order.__getitem__)
+
+    def _fused_follower(
+        self, node: Node, layers: list[Layer], sources: list[Tensor]
+    ) -> Layer | None:
+        """A later layer that the node must include, having an input or activation to spare."""
+        if node["outputs"][0] in self._tensors:
+            return None
+        readers = [x for x in self._graph.consumers[layers[-1].output] if x not in self._claimed]
+        if not readers:
+            return None
+        made = {tensor for layer in layers for tensor in layer.outputs}
+        needed = [t for layer in layers for t in layer.activations if t not in made]
+        if node["layout"] == "blocked" and len(sources) > len(needed):
+            return readers[0]
+        ops = [layer.op for layer in layers]
+        spelled = node["spelled_as"] and ops[-len(node["spelled_as"]) :] == node["spelled_as"]
+        if node["activation"] not in ("", *ops) and not spelled:
+            return readers[-1]
+        return None

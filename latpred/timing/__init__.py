@@ -1,0 +1,1 @@
+"""The timing protocol and the store of raw measurements."""
