@@ -1,0 +1,93 @@
+"""Conditions on a layer's channel counts, and how the simplest one is learned from examples."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations
+from math import gcd
+from operator import and_
+from typing import Literal, get_args
+
+from pydantic import PositiveInt
+
+from latpred.graph.structure import Layer
+
+Fact = Literal["in_channels", "out_channels", "in_per_group", "out_per_group"]
+Facts = Mapping[Fact, int]
+Relation = Literal["multiple of", "at least", "below"]
+_MOST_TESTS = 3
+
+
+def facts_of(layer: Layer) -> Facts:
+    """With several inputs, `in_channels` is what all their channel counts are multiples of."""
+    inputs = gcd(*(tensor.channels for tensor in layer.activations))
+    groups = layer.attrs.get("group", 1) if layer.op == "Conv" else 1
+    return {
+        "in_channels": inputs,
+        "out_channels": layer.output.channels,
+        "in_per_group": inputs // groups,
+        "out_per_group": layer.output.channels // groups,
+    }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    fact: Fact
+    relation: Relation
+    number: PositiveInt
+
+    def holds(self, facts: Facts) -> bool:
+        value = facts[self.fact]
+        if self.relation == "multiple of":
+            return value % self.number == 0
+        return (value < self.number) == (self.relation == "below")
+
+    def __str__(self) -> str:
+        return f"{self.fact} {self.relation} {self.number}"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Holds if all the comparisons of any one alternative do."""
+
+    alternatives: tuple[tuple[Comparison, ...], ...] = ()
+
+    def holds(self, facts: Facts) -> bool:
+        return any(all(test.holds(facts) for test in tests) for tests in self.alternatives)
+
+    def __str__(self) -> str:
+        texts = [" and ".join(map(str, tests)) or "always" for tests in self.alternatives]
+        return ", or ".join(texts) or "never"
+
+
+def learn_condition(examples: Sequence[tuple[Facts, bool]], numbers: Sequence[int]) -> Condition:
+    """Cover the true examples greedily, with the shortest alternatives that admit no false one."""
+    if all(outcome for _, outcome in examples):
+        return Condition(((),))
+    # Sets of examples are bit masks. Of comparisons that agree everywhere, the first is kept.
+    admits: dict[int, Comparison] = {}
+    for fact in get_args(Fact):
+        for relation in get_args(Relation):
+            for number in numbers:
+                test = Comparison(fact, relation, number)
+                admits.setdefault(_mask([test.holds(facts) for facts, _ in examples]), test)
+    uncovered = _mask([outcome for _, outcome in examples])
+    forbidden = _mask([not outcome for _, outcome in examples])
+    safe = []
+    for length in range(1, _MOST_TESTS + 1):
+        for masks in combinations(admits, length):
+            common = reduce(and_, masks)
+            if common and not common & forbidden:
+                safe.append((common, tuple(admits[mask] for mask in masks)))
+    alternatives = []
+    while safe:
+        common, tests = max(safe, key=lambda option: (option[0] & uncovered).bit_count())
+        if not common & uncovered:
+            break
+        alternatives.append(tests)
+        uncovered &= ~common
+    return Condition(tuple(alternatives))
+
+
+def _mask(flags: Sequence[bool]) -> int:
+    return sum(flag << index for index, flag in enumerate(flags))

@@ -1,0 +1,101 @@
+"""Runs the probes on a device. Their results are stored, so a later run need not repeat them."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from latpred.device.runner import Effort, ExecutedKernel, Runner, Visit
+from latpred.errors import MeasurementError
+from latpred.fusion.executed_evidence import detect_from_executed_graphs
+from latpred.fusion.rules import EvidenceKind, Rules
+from latpred.fusion.timing_evidence import detect_from_timing
+from latpred.graph.serial import graph_to_data
+from latpred.graph.structure import Graph
+from latpred.loading.models import Model
+from latpred.timing.budget import Deadline
+from latpred.timing.store import Role, Store
+
+_TIMEOUT_S = 5.0
+_ROUNDS = 8
+_GROUPS_AT_ONCE = 40  # their graphs stay loaded on the device from one round to the next
+_EFFORT = Effort(runs=12, seconds=0, patience_s=0.005)
+
+
+def detect_rules(
+    runner: Runner,
+    store: Store,
+    evidence: EvidenceKind,
+    deadline: Deadline,
+    on_probe: Callable[[], None] = lambda: None,
+) -> Rules:
+    prober = _Prober(runner, store, deadline, on_probe)
+    if evidence == "timing":
+        rules = detect_from_timing(prober.time_groups)
+    else:
+        rules = detect_from_executed_graphs(prober.inspect)
+    return replace(rules, complete=not prober.cut_short)
+
+
+def _digest(*graphs: Graph) -> str:
+    text = json.dumps([graph_to_data(graph) for graph in graphs])
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+class _Prober:
+    def __init__(
+        self, runner: Runner, store: Store, deadline: Deadline, on_probe: Callable[[], None]
+    ) -> None:
+        self._runner, self._store, self._deadline = runner, store, deadline
+        self._on_probe = on_probe
+        self.cut_short = False
+
+    def _attempt(self, name: str, measure: Callable[[float], Visit]) -> Visit | None:
+        if self._deadline.left_s <= 0:
+            self.cut_short = True
+            return None
+        self._on_probe()
+        try:
+            visit = measure(min(_TIMEOUT_S, self._deadline.left_s + 1))
+        except MeasurementError as error:
+            self._store.record(Role.PROBE, name, str(error))
+            return None
+        self._store.record(Role.PROBE, name, visit)
+        return visit
+
+    def inspect(self, graph: Graph) -> Sequence[ExecutedKernel] | None:
+        name = f"executed {_digest(graph)}"
+        for stored in self._store.visits(Role.PROBE, name):
+            return stored.kernels
+
+        def measure(timeout_s: float) -> Visit:
+            return self._runner.inspect(Model(name, graph), timeout_s)
+
+        # One crash must not cost a rule, so a failed probe is tried once more.
+        visit = self._attempt(name, measure) or self._attempt(name, measure)
+        return visit.kernels if visit else None
+
+    def time_groups(self, groups: Sequence[Sequence[Graph]]) -> list[list[list[float]]]:
+        results = []
+        for first in range(0, len(groups), _GROUPS_AT_ONCE):
+            results += self._time_batch(groups[first : first + _GROUPS_AT_ONCE])
+        return results
+
+    def _time_batch(self, groups: Sequence[Sequence[Graph]]) -> list[list[list[float]]]:
+        """A stored visit is one round of a group: the least time of each of its graphs."""
+        names = [f"timed {_digest(*group)}" for group in groups]
+        rounds = [self._store.visits(Role.PROBE, name) for name in names]
+        for turn in range(_ROUNDS):
+            for name, group, done in zip(names, groups, rounds, strict=True):
+                if len(done) == turn and (visit := self._attempt(name, self._round_of(group))):
+                    done.append(visit)
+        return [[list(v.whole_ms) for v in done] if len(done) >= _ROUNDS else [] for done in rounds]
+
+    def _round_of(self, group: Sequence[Graph]) -> Callable[[float], Visit]:
+        def measure(timeout_s: float) -> Visit:
+            visits = [
+                self._runner.time(Model("probe", graph), _EFFORT, timeout_s) for graph in group
+            ]
+            return Visit(tuple(min(visit.whole_ms) for visit in visits))
+
+        return measure

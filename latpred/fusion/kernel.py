@@ -1,0 +1,40 @@
+"""A kernel: the layers that a runtime executes as one."""
+
+from dataclasses import dataclass
+
+from latpred.graph.operators import work_of
+from latpred.graph.structure import Layer, Tensor
+
+TO_BLOCKED, TO_PLAIN = "ToBlocked", "ToPlain"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Kernel:
+    """A layout conversion has no layers; its one input is also its output."""
+
+    kind: str
+    followers: tuple[str, ...]  # the kinds of the steps fused in behind the first
+    layers: tuple[Layer, ...]
+    main: Layer | None  # the layer that gives the kernel its kind
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    reads_blocked: bool
+    writes_blocked: bool
+
+    @property
+    def label(self) -> str:
+        return "+".join((self.kind, *self.followers))
+
+    @property
+    def source(self) -> Tensor:
+        """Its first input. A kernel that draws random numbers has only an output."""
+        return (self.inputs or self.outputs)[0]
+
+    @property
+    def work(self) -> int:
+        return work_of(self.main) if self.main else self.source.elements
+
+
+def conversion(tensor: Tensor, to_blocked: bool) -> Kernel:
+    kind = TO_BLOCKED if to_blocked else TO_PLAIN
+    return Kernel(kind, (), (), None, (tensor,), (tensor,), not to_blocked, to_blocked)

@@ -1,0 +1,68 @@
+"""Finds the patterns of several layers, such as x · sigmoid(x), in a graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations
+
+from latpred.fusion.rules import PatternRule
+from latpred.graph.structure import Graph, Layer, Tensor
+
+_COMMUTATIVE = ("Add", "Mul")
+
+
+@dataclass(frozen=True)
+class Match:
+    rule: PatternRule
+    layers: tuple[Layer, ...]
+    source: Tensor
+
+
+def find_patterns(
+    graph: Graph, kinds: Mapping[Layer, str], rules: Sequence[PatternRule]
+) -> dict[Layer, Match]:
+    """The match that each layer is part of, if any."""
+    matches: dict[Layer, Match] = {}
+    exposed = set(graph.outputs)
+    for layer in graph.layers:
+        for rule in rules:
+            if kinds[layer] != rule.layers[-1].kind:
+                continue
+            bound = _bind(graph, kinds, rule, len(rule.layers) - 1, layer.output, {})
+            if bound is None:
+                continue
+            layers = tuple(graph.producers[bound[index]] for index in range(len(rule.layers)))
+            private = all(
+                inner.output not in exposed and set(graph.consumers[inner.output]) <= set(layers)
+                for inner in layers[:-1]
+            )
+            if private and not any(inner in matches for inner in layers):
+                matches.update(dict.fromkeys(layers, Match(rule, layers, bound[-1])))
+    return matches
+
+
+def _bind(
+    graph: Graph,
+    kinds: Mapping[Layer, str],
+    rule: PatternRule,
+    index: int,
+    tensor: Tensor,
+    bound: dict[int, Tensor],
+) -> dict[int, Tensor] | None:
+    """Extend `bound` so that `tensor` is the output of the pattern's layer `index`."""
+    if index in bound:
+        return bound if bound[index] is tensor else None
+    bound = {**bound, index: tensor}
+    if index < 0:
+        return bound
+    layer, wanted = graph.producers.get(tensor), rule.layers[index]
+    if layer is None or kinds[layer] != wanted.kind or len(layer.activations) != len(wanted.inputs):
+        return None
+    for order in (
+        permutations(layer.activations) if layer.op in _COMMUTATIVE else [layer.activations]
+    ):
+        attempt: dict[int, Tensor] | None = bound
+        for source, given in zip(wanted.inputs, order, strict=True):
+            attempt = attempt and _bind(graph, kinds, rule, source, given, attempt)
+        if attempt:
+            return attempt
+    return None

@@ -1,0 +1,101 @@
+"""A platform's fusion rules, as data. Each carries the evidence that it rests on."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from latpred.fusion.conditions import Condition
+
+Layout = Literal["plain", "blocked"]
+EvidenceKind = Literal["executed", "timing"]
+
+
+def layout_name(blocked: bool) -> Layout:
+    return "blocked" if blocked else "plain"
+
+
+@dataclass(frozen=True)
+class Link:
+    """A step that follows a kernel. One with two inputs has a position and another input."""
+
+    kind: str
+    position: int = 0  # the input that the kernel feeds
+    other: Layout | None = None  # the layout of the other input
+
+    def __str__(self) -> str:
+        if self.other is None:
+            return self.kind
+        return f"{self.kind} (as input {self.position + 1}, the other {self.other})"
+
+
+@dataclass(frozen=True)
+class FusionRule:
+    """A kernel that is `chain` so far takes `link` in, and from there on acts like `becomes`."""
+
+    layout: Layout
+    chain: tuple[str, ...]
+    link: Link
+    becomes: tuple[str, ...]
+    evidence: str
+
+
+@dataclass(frozen=True)
+class LayoutRule:
+    """When a kernel that starts with `kind` uses the blocked layout, `given` that of its inputs."""
+
+    kind: str
+    given: Layout
+    reads_blocked: Condition
+    writes_blocked: Condition
+    evidence: str
+
+
+@dataclass(frozen=True)
+class PatternLayer:
+    kind: str
+    inputs: tuple[int, ...]  # earlier layers of the pattern; -1 is the pattern's input
+
+
+@dataclass(frozen=True)
+class PatternRule:
+    """Several layers that are one step. Unless it `collapses`, it is one only inside a kernel."""
+
+    name: str
+    layers: tuple[PatternLayer, ...]
+    collapses: bool
+    evidence: str
+
+
+@dataclass(frozen=True)
+class LeaderRule:
+    """A `leader` layer disappears into the `kind` of layer that reads it."""
+
+    leader: str
+    kind: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class RemovalRule:
+    kind: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class BranchRule:
+    """Which of several candidates is fused."""
+
+    choice: Literal["none", "first", "last"]
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Rules:
+    evidence: EvidenceKind = "executed"
+    complete: bool = True  # False if time ran out before every probe had run
+    fusions: tuple[FusionRule, ...] = ()
+    layouts: tuple[LayoutRule, ...] = ()
+    patterns: tuple[PatternRule, ...] = ()
+    leaders: tuple[LeaderRule, ...] = ()
+    removals: tuple[RemovalRule, ...] = ()
+    several_inputs: BranchRule = BranchRule("first", "assumed")
+    several_consumers: BranchRule = BranchRule("none", "assumed")

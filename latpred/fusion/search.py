@@ -1,0 +1,216 @@
+"""Applies fusion rules to a graph: one pass, in which each step joins a kernel or starts one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from latpred.fusion.conditions import facts_of
+from latpred.fusion.kernel import Kernel, conversion
+from latpred.fusion.patterns import find_patterns
+from latpred.fusion.rules import Link, Rules, layout_name
+from latpred.graph.operators import kind_of
+from latpred.graph.structure import Graph, Layer, Tensor
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Every layer of the graph is in one kernel, or is eliminated."""
+
+    graph: Graph
+    kernels: tuple[Kernel, ...]  # in running order
+    eliminated: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Step:
+    kind: str
+    layers: tuple[Layer, ...]
+    inputs: tuple[Tensor, ...]
+
+
+@dataclass(eq=False)
+class _Growing:
+    steps: list[_Step]
+    chain: tuple[str, ...] | None  # its state in the rules; None once it can take no more
+    reads_blocked: bool
+    writes_blocked: bool
+    last_position: int
+    inputs: list[Tensor]
+    shared_outputs: list[Tensor] = field(default_factory=list)
+
+
+def find_kernels(graph: Graph, rules: Rules) -> Grouping:
+    removable = {rule.kind for rule in rules.removals}
+    lean, removed = _without(graph, removable)
+    kernels = tuple(_with_conversions(_Search(lean, rules).run(), lean))
+    return Grouping(graph, kernels, tuple(layer.name for layer in (*graph.folded, *removed)))
+
+
+def _without(graph: Graph, removable: set[str]) -> tuple[Graph, list[Layer]]:
+    """The graph with layers of these kinds bypassed."""
+    stand_in: dict[Tensor | None, Tensor] = {}
+    kept, removed = [], []
+    exposed = set(graph.outputs)
+    for layer in graph.layers:
+        extras_used = any(graph.consumers[t] or t in exposed for t in layer.outputs[1:])
+        if kind_of(layer) in removable and not extras_used:
+            source = layer.activations[0]
+            stand_in[layer.output] = stand_in.get(source, source)
+            removed.append(layer)
+        elif any(tensor in stand_in for tensor in layer.inputs):
+            kept.append(replace(layer, inputs=tuple(stand_in.get(t, t) for t in layer.inputs)))
+        else:
+            kept.append(layer)
+    if not removed:
+        return graph, []
+    outputs = tuple(stand_in.get(tensor, tensor) for tensor in graph.outputs)
+    return replace(graph, layers=tuple(kept), outputs=outputs), removed
+
+
+class _Search:
+    def __init__(self, graph: Graph, rules: Rules) -> None:
+        self._graph, self._rules = graph, rules
+        self._kinds = {layer: kind_of(layer) for layer in graph.layers}
+        self._exposed = set(graph.outputs)
+        self._fusions = {(r.layout, r.chain, r.link): r.becomes for r in rules.fusions}
+        self._layouts = {(rule.kind, rule.given): rule for rule in rules.layouts}
+        self._leaders = {(rule.leader, rule.kind) for rule in rules.leaders}
+        self._maker: dict[Tensor, _Growing] = {}
+        self._kernels: list[_Growing] = []
+        self._position = 0
+
+    def run(self) -> list[Kernel]:
+        matches = find_patterns(self._graph, self._kinds, self._rules.patterns)
+        leaders = self._find_leaders()
+        absorbed = set(leaders.values())
+        for layer in self._graph.layers:
+            match = matches.get(layer)
+            if layer in leaders:
+                leader = leaders[layer]
+                inputs = leader.activations + layer.activations[1:]
+                self._start(_Step(self._kinds[layer], (leader, layer), inputs))
+            elif match is None and layer not in absorbed:
+                self._place(layer)
+            elif match is not None and layer is match.layers[-1]:
+                step = _Step(match.rule.name, match.layers, (match.source,))
+                if self._join(step):
+                    continue
+                if match.rule.collapses:
+                    self._start(step)
+                else:
+                    for part in match.layers:
+                        self._place(part)
+        self._kernels.sort(key=lambda kernel: kernel.last_position)
+        return [_finish(kernel) for kernel in self._kernels]
+
+    def _find_leaders(self) -> dict[Layer, Layer]:
+        found = {}
+        for layer in self._graph.layers:
+            before = self._graph.producers.get(layer.activations[0]) if layer.activations else None
+            if (
+                before is not None
+                and (self._kinds[before], self._kinds[layer]) in self._leaders
+                and self._only_read_by(before.output, (layer,))
+            ):
+                found[layer] = before
+        return found
+
+    def _only_read_by(self, tensor: Tensor, layers: tuple[Layer, ...]) -> bool:
+        readers = self._graph.consumers[tensor]
+        return tensor not in self._exposed and all(reader in layers for reader in readers)
+
+    def _is_blocked(self, tensor: Tensor) -> bool:
+        return tensor in self._maker and self._maker[tensor].writes_blocked
+
+    def _place(self, layer: Layer) -> None:
+        step = _Step(self._kinds[layer], (layer,), layer.activations)
+        if not self._join(step):
+            self._start(step)
+
+    def _start(self, step: _Step) -> None:
+        rule = self._layouts.get((step.kind, layout_name(all(map(self._is_blocked, step.inputs)))))
+        reads = writes = False
+        if rule is not None and len(step.layers[-1].output.shape) == 4:
+            facts = facts_of(step.layers[-1])
+            reads, writes = rule.reads_blocked.holds(facts), rule.writes_blocked.holds(facts)
+        self._kernels.append(_Growing([step], (step.kind,), reads, writes, 0, list(step.inputs)))
+        self._note_outputs(self._kernels[-1])
+
+    def _join(self, step: _Step) -> bool:
+        if len(set(step.inputs)) != len(step.inputs) or len(step.inputs) > 2:
+            return False
+        positions = range(len(step.inputs))
+        choice = self._rules.several_inputs.choice
+        return any(
+            self._join_at(step, i) for i in (positions[::-1] if choice == "last" else positions)
+        )
+
+    def _join_at(self, step: _Step, position: int) -> bool:
+        tensor, others = step.inputs[position], step.inputs[:position] + step.inputs[position + 1 :]
+        kernel = self._maker.get(tensor)
+        if (
+            kernel is None
+            or kernel.chain is None
+            or kernel.steps[-1].layers[-1].outputs != (tensor,)
+        ):
+            return False
+        shared = not self._only_read_by(tensor, step.layers)
+        if shared and (others or not self._is_chosen_consumer(tensor, step)):
+            return False
+        link = Link(
+            step.kind, position, layout_name(self._is_blocked(others[0])) if others else None
+        )
+        becomes = self._fusions.get((layout_name(kernel.writes_blocked), kernel.chain, link))
+        if becomes is None:
+            return False
+        kernel.steps.append(step)
+        kernel.inputs += others
+        kernel.chain = None if shared else becomes
+        if shared:
+            kernel.shared_outputs.append(tensor)  # it keeps its place, ahead of the other readers
+            self._maker.update(dict.fromkeys(step.layers[-1].outputs, kernel))
+        else:
+            self._note_outputs(kernel)
+        return True
+
+    def _is_chosen_consumer(self, tensor: Tensor, step: _Step) -> bool:
+        choice = self._rules.several_consumers.choice
+        chosen = self._graph.consumers[tensor][0 if choice == "first" else -1]
+        return choice != "none" and chosen in step.layers
+
+    def _note_outputs(self, kernel: _Growing) -> None:
+        self._position += 1
+        kernel.last_position = self._position
+        self._maker.update(dict.fromkeys(kernel.steps[-1].layers[-1].outputs, kernel))
+
+
+def _finish(kernel: _Growing) -> Kernel:
+    first, *rest = kernel.steps
+    return Kernel(
+        kind=first.kind,
+        followers=tuple(step.kind for step in rest),
+        layers=tuple(layer for step in kernel.steps for layer in step.layers),
+        main=first.layers[-1],
+        inputs=tuple(kernel.inputs),
+        outputs=(*kernel.steps[-1].layers[-1].outputs, *kernel.shared_outputs),
+        reads_blocked=kernel.reads_blocked,
+        writes_blocked=kernel.writes_blocked,
+    )
+
+
+def _with_conversions(kernels: list[Kernel], graph: Graph) -> Iterator[Kernel]:
+    """A tensor is converted once, before the first kernel that needs its other layout."""
+    made_blocked = {t for kernel in kernels if kernel.writes_blocked for t in kernel.outputs}
+    converted: set[Tensor] = set()
+
+    def provide(tensor: Tensor, blocked: bool) -> Iterator[Kernel]:
+        if (tensor in made_blocked) != blocked and tensor not in converted:
+            converted.add(tensor)
+            yield conversion(tensor, blocked)
+
+    for kernel in kernels:
+        for index, tensor in enumerate(kernel.inputs):
+            # A further input, such as a residual, is combined with the output in its layout.
+            yield from provide(tensor, kernel.writes_blocked if index else kernel.reads_blocked)
+        yield kernel
+    for tensor in graph.outputs:
+        yield from provide(tensor, False)
