@@ -1,0 +1,1 @@
+"""Predictors of time, and the profile that stores them."""

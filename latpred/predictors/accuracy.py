@@ -1,0 +1,48 @@
+"""How close predictions come to measurements, and the interval that this supports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, exp, log
+from statistics import fmean
+from typing import Annotated
+
+from pydantic import Field
+
+COVERAGE = 0.9
+# Held-out networks come from the generator and are timed along with the profile, so they show
+# neither the quirks of real models nor a later day's drift.
+_LEAST_FACTOR = 1.1
+_TOO_FEW_WIDENING = 1.5
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """Percentages, and the factor either side of a prediction that holds 90% of measurements."""
+
+    mape: float
+    within_5: float
+    within_10: float
+    interval_factor: Annotated[float, Field(ge=1)]
+
+
+def error_percent(predicted: float, measured: float) -> float:
+    return (predicted / measured - 1) * 100
+
+
+def scores(errors_percent: Sequence[float]) -> dict[str, float]:
+    sizes = [abs(error) for error in errors_percent]
+    return {
+        "mape": fmean(sizes),
+        "within_5": 100 * fmean(size <= 5 for size in sizes),
+        "within_10": 100 * fmean(size <= 10 for size in sizes),
+    }
+
+
+def accuracy_of(predicted: Sequence[float], measured: Sequence[float]) -> Accuracy:
+    """The interval is a conformal one: an order statistic of the held-out errors."""
+    pairs = list(zip(predicted, measured, strict=True))
+    misses = sorted(abs(log(p / m)) for p, m in pairs)
+    rank = ceil(COVERAGE * (len(misses) + 1))
+    miss = misses[rank - 1] if rank <= len(misses) else misses[-1] * _TOO_FEW_WIDENING
+    factor = max(exp(miss), _LEAST_FACTOR)
+    return Accuracy(interval_factor=factor, **scores([error_percent(p, m) for p, m in pairs]))

@@ -1,0 +1,71 @@
+"""From traced kernel times to the times that kernels take in an ordinary, undisturbed run.
+
+Tracing adds a few microseconds to each kernel. It also cools the caches, and a busy machine slows
+short kernels most, so the first microseconds of a kernel get a scale of their own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from latpred.device.runner import Visit
+from latpred.graph.structure import Array
+
+_SHORT_MS = 0.04
+_LEAST_SHARE = 0.1  # of a traced time that is the kernel's own
+_LEAST_CALL_MS = 0.001
+_TYPICAL_ERROR = 0.04
+# How far each scale is expected to lie from 1, which steadies a fit to few networks.
+_EXPECTED_SPREAD = np.array([0.15, 0.1])
+
+
+@dataclass(frozen=True)
+class Correction:
+    tracing_ms: NonNegativeFloat
+    call_ms: PositiveFloat
+    short_scale: PositiveFloat = 1.0
+    long_scale: PositiveFloat = 1.0
+
+    def parts(self, traced_ms: Array) -> Array:
+        """For each kernel, its first microseconds and the rest."""
+        own = np.maximum(traced_ms - self.tracing_ms, traced_ms * _LEAST_SHARE)
+        return np.column_stack([np.minimum(own, _SHORT_MS), np.maximum(own - _SHORT_MS, 0)])
+
+    def apply(self, traced_ms: Array) -> Array:
+        times_ms: Array = self.parts(traced_ms) @ np.array([self.short_scale, self.long_scale])
+        return times_ms
+
+
+def _robust_fit(rows: Array, targets: Array, prior: Array, spread: Array) -> Array:
+    """Least squares that an outlier cannot pull far, with a Gaussian prior."""
+    weights = np.ones(len(rows))
+    for _ in range(10):
+        weighted = rows * (weights / _TYPICAL_ERROR**2)[:, None]
+        solution: Array = np.linalg.solve(
+            weighted.T @ rows + np.diag(spread**-2), weighted.T @ targets + prior / spread**2
+        )
+        weights = 1 / np.maximum(abs(rows @ solution - targets) / _TYPICAL_ERROR, 1)
+    return solution
+
+
+def fit_overheads(visits: Sequence[Visit]) -> Correction:
+    """Compare each traced visit with the untraced runs that followed it at once."""
+    rows = np.array(
+        [
+            np.array([sum(min(k.samples_ms) for k in visit.kernels), -len(visit.kernels), 1])
+            / min(visit.whole_ms)
+            for visit in visits
+        ]
+    )
+    prior, spread = np.array([1, 0, 0.005]), np.array([0.1, 0.01, 0.005])
+    _, tracing_ms, call_ms = _robust_fit(rows, np.ones(len(rows)), prior, spread)
+    return Correction(max(float(tracing_ms), 0.0), max(float(call_ms), _LEAST_CALL_MS))
+
+
+def fit_scales(overheads: Correction, parts_ms: Array, measured_ms: Array) -> Correction:
+    """`parts_ms` has, for each measured network, the sums of its kernels' `parts`."""
+    rows, targets = parts_ms / measured_ms[:, None], 1 - overheads.call_ms / measured_ms
+    short, long = _robust_fit(rows, targets, np.ones(2), _EXPECTED_SPREAD).clip(0.1).tolist()
+    return Correction(overheads.tracing_ms, overheads.call_ms, short, long)

@@ -1,0 +1,208 @@
+"""Describes a kernel in numbers: its type, its linear terms, and its forest's features.
+
+Stored predictors depend on the meaning and order of these, so a change needs a new profile format.
+"""
+
+from dataclasses import dataclass
+from math import ceil, gcd, prod
+
+from latpred.fusion.kernel import Kernel
+from latpred.graph import parameters
+from latpred.graph.structure import Graph, Layer
+
+# The first terms are enough for a type with few samples, and for an unknown operator.
+BASIC_TERMS = 4
+TERMS = 27
+FEATURES = 25
+
+_WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+# Fused activations of about equal cost.
+_ACTIVATIONS = (
+    {"Relu"},
+    {"Clip"},
+    {"LeakyRelu"},
+    {"HardSigmoid", "HardSwish", "GatedHardSigmoid"},
+    {"Sigmoid", "Tanh", "Elu", "Swish", "Gelu"},
+)
+_CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
+_LAST_CACHE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    type: str
+    terms: tuple[float, ...]
+    features: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Geometry:
+    """Any kernel, seen as a window that slides over an image."""
+
+    channels: int
+    out_channels: int
+    groups: int = 1
+    rows: int = 1  # of the output, over the whole batch
+    columns: int = 1
+    window_rows: int = 1
+    window_columns: int = 1
+    stride: int = 1
+    dilation: int = 1
+    border_columns: int = 0  # outputs in each row whose window overlaps the padding
+    rows_inside: float = 1.0  # the share of the window's rows that lie inside the image
+
+
+def _geometry(kernel: Kernel) -> _Geometry:
+    main, source, result = kernel.main, kernel.source, kernel.outputs[0]
+    if main is not None and main.op in ("Gemm", "MatMul") and main.output.shape:
+        columns = main.output.shape[-1]
+        return _Geometry(main.input().shape[-1], columns, rows=prod(main.output.shape[:-1]))
+    if main is None or main.op not in _WINDOWED or len(main.output.shape) != 4:
+        columns = source.shape[-1] if len(source.shape) > 2 else 1
+        rows = source.elements // max(source.channels * columns, 1)
+        return _Geometry(source.channels, result.channels, rows=rows, columns=columns)
+    window, (batch, out_channels, rows, columns) = parameters.window(main), main.output.shape
+    # A Pad that was fused in shows as a smaller input.
+    extent = source.shape[2:] if len(source.shape) == 4 else main.input().shape[2:]
+    overhang = [
+        max((count - 1) * window.strides[axis] + window.span(axis) - extent[axis], 0)
+        for axis, count in enumerate((rows, columns))
+    ]
+    outside = overhang[0] * (overhang[0] + 2) / (4 * window.strides[0] * window.dilations[0])
+    return _Geometry(
+        channels=main.input().channels,
+        out_channels=out_channels,
+        groups=main.attrs.get("group", 1) if "Conv" in main.op else out_channels,
+        rows=batch * rows,
+        columns=columns,
+        window_rows=window.size[0],
+        window_columns=window.size[1],
+        stride=window.strides[1],
+        dilation=window.dilations[1],
+        border_columns=min(ceil(overhang[1] / window.strides[1]), columns),
+        rows_inside=max(1 - outside / (rows * window.size[0]), 1 / window.size[0]),
+    )
+
+
+def _run_length(kernel: Kernel) -> int:
+    """How many neighbouring elements a kernel that moves or reduces data handles at once."""
+    main, shape = kernel.main, kernel.source.shape
+    if main is not None and main.op == "Transpose":
+        order = parameters.permutation(main)
+        moved = [axis for axis, source in enumerate(order) if axis != source]
+        return prod(shape[max(moved, default=-1) + 1 :])
+    shapes = [tensor.shape for tensor in (*kernel.inputs, *kernel.outputs)]
+    if main is not None and main.op in ("Add", "Sub", "Mul", "Div"):
+        shapes += [tensor.shape for tensor in main.weights]
+    # Trailing axes that all tensors share, or that all but the largest lack, form one run.
+    largest, run, pattern = max(shapes, key=prod), 1, None
+    for back, size in enumerate(reversed(largest), 1):
+        present = [len(other) >= back and other[-back] == size for other in shapes]
+        if size > 1 and pattern not in (None, present):
+            break
+        run, pattern = run * size, present if size > 1 else pattern
+    return run
+
+
+def _type_of(kernel: Kernel, shape: _Geometry) -> str:
+    form = ""
+    if kernel.kind == "Conv":
+        pointwise = shape.window_rows * shape.window_columns == 1
+        direct = kernel.writes_blocked and not kernel.reads_blocked
+        form = "direct" if direct else "pointwise" if pointwise else "spatial"
+    return "/".join((kernel.kind, form, "blocked" if kernel.writes_blocked else "plain"))
+
+
+def _rounded_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
+    """Vector code works on whole blocks of channels, and is slower at an image's border."""
+    taps = shape.window_rows * shape.window_columns * shape.rows_inside
+    positions = shape.rows * shape.columns
+    depth = max(shape.channels // max(shape.groups, 1), 1)
+    each_alone = depth == 1 and shape.groups == shape.out_channels
+
+    def pairs(in_block: int, out_block: int) -> int:
+        if each_alone:
+            return _rounded_up(shape.out_channels, out_block)
+        inputs = (
+            depth if kernel.writes_blocked > kernel.reads_blocked else _rounded_up(depth, in_block)
+        )
+        return shape.groups * inputs * _rounded_up(shape.out_channels // shape.groups, out_block)
+
+    return [
+        positions * taps * pairs(8, 8),
+        positions * taps * pairs(16, 16),
+        positions * taps * pairs(16, 32),
+        positions * taps * pairs(16, 64),
+        shape.rows * shape.border_columns * taps * pairs(16, 16),
+        shape.rows * taps * pairs(16, 16),
+        shape.rows * pairs(16, 64),
+        positions * pairs(16, 16),
+        positions * taps * shape.channels,
+        positions * taps * shape.channels * (shape.stride > 1),
+        shape.groups,
+    ]
+
+
+def describe(kernel: Kernel, graph: Graph) -> Description:
+    shape, followers = _geometry(kernel), set(kernel.followers)
+    work, run = kernel.work, max(_run_length(kernel), 1)
+    input_bytes = sum(tensor.size_bytes for tensor in kernel.inputs)
+    output_bytes = sum(tensor.size_bytes for tensor in kernel.outputs)
+    weight_bytes = _weight_bytes(kernel.main)
+    activations = [bool(followers & members) for members in _ACTIVATIONS]
+    # In a large model, weights have left the cache by the time that they are needed again.
+    coldness = min(graph.weight_bytes / _LAST_CACHE_BYTES, 2)
+    slides = kernel.main is not None and kernel.main.op in (*_WINDOWED, "Gemm", "MatMul")
+    terms = (
+        1,
+        work,
+        input_bytes + output_bytes,
+        weight_bytes,
+        output_bytes,
+        weight_bytes * coldness,
+        len(kernel.inputs),
+        max(input_bytes, output_bytes) / run,
+        *(max(input_bytes + output_bytes - size, 0) for size in _CACHE_BYTES),
+        *(output_bytes * present for present in activations),
+        *(term * slides for term in _window_terms(kernel, shape)),
+    )
+    features = (
+        work,
+        input_bytes,
+        output_bytes,
+        input_bytes + output_bytes,
+        weight_bytes,
+        graph.weight_bytes,
+        graph.weight_bytes + 2 * graph.largest_activation_bytes,
+        work / max(input_bytes + output_bytes + weight_bytes, 1),
+        shape.channels // shape.groups,
+        shape.out_channels // shape.groups,
+        shape.channels,
+        shape.groups,
+        gcd(shape.channels, 64),
+        gcd(shape.out_channels, 64),
+        (shape.out_channels - 1) % 64,
+        shape.rows,
+        shape.columns,
+        shape.window_rows,
+        shape.window_columns,
+        shape.stride,
+        shape.dilation,
+        shape.border_columns,
+        sum(present << index for index, present in enumerate(activations)),
+        len(kernel.inputs),
+        run,
+    )
+    return Description(_type_of(kernel, shape), terms, features)
+
+
+def _weight_bytes(layer: Layer | None) -> int:
+    if layer is None:
+        return 0
+    # A lookup reads only the rows that it returns.
+    most = layer.output.size_bytes if layer.op.startswith("Gather") else float("inf")
+    return int(min(sum(tensor.size_bytes for tensor in layer.weights), most))

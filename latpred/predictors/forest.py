@@ -1,0 +1,68 @@
+"""Random forests as plain arrays: scikit-learn grows them, and NumPy evaluates them in bulk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from latpred.graph.structure import Array
+
+
+@dataclass(frozen=True)
+class Forests:
+    """The nodes of all trees, end to end. A leaf is its own left and right child."""
+
+    roots: Array  # forests × trees
+    feature: Array
+    left: Array
+    right: Array
+    number: Array  # a leaf's value, or else the largest value of `feature` that goes left
+
+    @staticmethod
+    def from_fitted(forests: Sequence[Any]) -> "Forests":
+        trees = [estimator.tree_ for forest in forests for estimator in forest.estimators_]
+        starts = np.cumsum([0] + [tree.node_count for tree in trees])
+        offsets = np.repeat(starts[:-1], np.diff(starts))
+
+        def joined(name: str) -> Array:
+            return np.concatenate([getattr(tree, name).ravel() for tree in trees])
+
+        leaf, own = joined("children_left") < 0, np.arange(starts[-1])
+        return Forests(
+            roots=starts[:-1].reshape(len(forests), -1).astype(np.int32),
+            feature=np.where(leaf, 0, joined("feature")).astype(np.uint8),
+            left=np.where(leaf, own, joined("children_left") + offsets).astype(np.int32),
+            right=np.where(leaf, own, joined("children_right") + offsets).astype(np.int32),
+            number=np.where(leaf, joined("value"), joined("threshold")).astype(np.float32),
+        )
+
+    def evaluate(self, forest_of_row: Array, features: Array) -> Array:
+        """Walk every row down every tree of its forest at once."""
+        nodes = self.roots[forest_of_row]
+        values, rows = features.astype(np.float32), np.arange(len(features))[:, None]
+        while True:
+            goes_left = values[rows, self.feature[nodes]] <= self.number[nodes]
+            children = np.where(goes_left, self.left[nodes], self.right[nodes])
+            if np.array_equal(children, nodes):
+                means: Array = self.number[nodes].mean(axis=1, dtype=np.float64)
+                return means
+            nodes = children
+
+    def is_sound(self, forests: int, features: int) -> bool:
+        """Whether every walk stays inside the arrays and ends at a leaf."""
+        count = len(self.number)
+        indices, own = (self.roots, self.feature, self.left, self.right), np.arange(count)
+        return bool(
+            all(array.dtype.kind in "iu" for array in indices)
+            and all(array.shape == (count,) for array in (*indices[1:], self.number))
+            and self.roots.ndim == 2
+            and len(self.roots) == forests
+            and self.roots.size
+            and self.roots.min() >= 0
+            and self.roots.max() < count
+            and self.feature.min() >= 0
+            and self.feature.max() < features
+            and all(((child >= own) & (child < count)).all() for child in (self.left, self.right))
+            and np.isfinite(self.number).all()
+        )

@@ -1,0 +1,72 @@
+"""For each kernel type, a linear model times a random forest on its log residual.
+
+The linear part extrapolates to sizes that were not measured, which a forest alone cannot.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from latpred.graph.structure import Array
+from latpred.predictors.features import BASIC_TERMS, TERMS, Description
+from latpred.predictors.forest import Forests
+from latpred.predictors.linear import fit_non_negative
+
+_LEAST_SAMPLES = 3
+_SAMPLES_FOR_ALL_TERMS = 60
+_FOREST = {"n_estimators": 20, "min_samples_leaf": 4, "max_leaf_nodes": 500, "max_features": 0.35}
+# A sample's weight is its time to this power: long kernels matter most, but short ones are many.
+_TIME_WEIGHT = 0.5
+
+
+@dataclass(frozen=True)
+class KernelModel:
+    types: tuple[str, ...]
+    coefficients: Array  # a row for each type, then one for all others, from work and bytes
+    forests: Forests
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        """A type that was not measured borrows from the same kind in another layout."""
+        kinds = {name.partition("/")[0]: row for row, name in enumerate(self.types)}
+        forms = {name.rpartition("/")[0]: row for row, name in enumerate(self.types)}
+        return kinds | forms | {name: row for row, name in enumerate(self.types)}
+
+    def _row_of(self, name: str) -> int:
+        choices = (name, name.rpartition("/")[0], name.partition("/")[0])
+        return next((self._rows[key] for key in choices if key in self._rows), len(self.types))
+
+    def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
+        """Each kernel's traced milliseconds, and whether that is a mere estimate."""
+        if not kernels:
+            return np.zeros(0), np.zeros(0, dtype=bool)
+        rows = np.array([self._row_of(kernel.type) for kernel in kernels])
+        terms = np.array([kernel.terms for kernel in kernels], dtype=float)
+        times_ms, known = (terms * self.coefficients[rows]).sum(axis=1), rows < len(self.types)
+        features = np.array([kernel.features for kernel in kernels], dtype=float)
+        times_ms[known] *= np.exp(self.forests.evaluate(rows[known], features[known]))
+        return times_ms, ~known
+
+
+def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelModel:
+    from sklearn.ensemble import RandomForestRegressor
+
+    names = np.array([kernel.type for kernel in kernels])
+    terms = np.array([kernel.terms for kernel in kernels], dtype=float)
+    features = np.array([kernel.features for kernel in kernels], dtype=np.float32)
+    found, counts = np.unique(names, return_counts=True)
+    types = found[counts >= min(_LEAST_SAMPLES, counts.max())].tolist()
+    coefficients, forests = np.zeros((len(types) + 1, TERMS)), []
+    for row, name in enumerate(types):
+        chosen = names == name
+        own_terms, own_ms = terms[chosen], times_ms[chosen]
+        weights = own_ms**_TIME_WEIGHT
+        used = TERMS if len(own_ms) >= _SAMPLES_FOR_ALL_TERMS else BASIC_TERMS
+        coefficients[row, :used] = fit_non_negative(own_terms[:, :used], own_ms, weights)
+        residuals = np.log(own_ms / (own_terms @ coefficients[row]).clip(1e-6))
+        forest = RandomForestRegressor(random_state=0, **_FOREST)
+        forests.append(forest.fit(features[chosen], residuals, sample_weight=weights))
+    coefficients[-1, :BASIC_TERMS] = fit_non_negative(terms[:, :BASIC_TERMS], times_ms)
+    return KernelModel(tuple(types), coefficients, Forests.from_fitted(forests))

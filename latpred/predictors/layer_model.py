@@ -1,0 +1,52 @@
+"""One regression for each type of layer, as in Neurosurgeon (Kang et al., 2017).
+
+It knows nothing of fusion. All types are fitted together, so that the layers of each measured
+kernel add up to its time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log1p
+
+import numpy as np
+
+from latpred.graph.operators import work_of
+from latpred.graph.structure import Array, Layer
+from latpred.predictors.linear import fit_non_negative
+
+LAYER_TERMS = 5
+
+
+def _type_of(layer: Layer) -> str:
+    return "Conv.grouped" if layer.op == "Conv" and layer.attrs.get("group", 1) > 1 else layer.op
+
+
+def _terms(layer: Layer) -> tuple[float, ...]:
+    """A convolution's work is the product of the paper's two variables and the input's area."""
+    inputs = sum(tensor.elements for tensor in layer.activations)
+    return 1, work_of(layer), inputs, layer.output.elements, log1p(inputs)
+
+
+@dataclass(frozen=True)
+class LayerModel:
+    types: tuple[str, ...]
+    coefficients: Array  # a row for each type, then one for all others
+
+    def predict(self, layers: Sequence[Layer]) -> tuple[Array, Array]:
+        """Each layer's milliseconds, and whether that is a mere estimate."""
+        index = {name: row for row, name in enumerate(self.types)}
+        rows = np.array([index.get(_type_of(layer), len(index)) for layer in layers], dtype=int)
+        terms = np.array(list(map(_terms, layers)), dtype=float).reshape(-1, LAYER_TERMS)
+        return (terms * self.coefficients[rows]).sum(axis=1), rows == len(index)
+
+
+def fit_layer_model(groups: Sequence[Sequence[Layer]], times_ms: Array) -> LayerModel:
+    types = sorted({_type_of(layer) for group in groups for layer in group})
+    index = {name: row for row, name in enumerate(types)}
+    terms = np.zeros((len(groups), len(types), LAYER_TERMS))
+    for sample, group in enumerate(groups):
+        for layer in group:
+            terms[sample, index[_type_of(layer)]] += _terms(layer)
+    own = fit_non_negative(terms.reshape(len(groups), -1), times_ms, times_ms)
+    others = fit_non_negative(terms.sum(axis=1), times_ms)
+    return LayerModel(tuple(types), np.vstack([own.reshape(-1, LAYER_TERMS), others]))

@@ -1,0 +1,117 @@
+"""Predicts a model from a profile, by each of the methods."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from latpred.errors import UsageError, suggest
+from latpred.fusion.search import Grouping, find_kernels
+from latpred.graph.operators import kind_of, work_of
+from latpred.loading.models import Model
+from latpred.predictors.features import describe
+from latpred.predictors.prediction import KernelTime, Prediction
+from latpred.predictors.profile import METHODS, Profile
+
+CALL_OVERHEAD = "Call"
+_LEAST_MS = 1e-5  # no layer that runs is free
+_ESTIMATE_FACTOR = 5.0  # how far off an estimate from work and bytes may be, either way
+
+
+def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
+    kernels, correction = grouping.kernels, profile.record.correction
+    traced_ms, estimated = profile.kernel_model.predict(
+        [describe(k, grouping.graph) for k in kernels]
+    )
+    times = zip(kernels, correction.apply(traced_ms).tolist(), estimated.tolist(), strict=True)
+    return [
+        *(
+            KernelTime(
+                kernel.label, tuple(x.name for x in kernel.layers), max(ms, _LEAST_MS), guess
+            )
+            for kernel, ms, guess in times
+        ),
+        KernelTime(CALL_OVERHEAD, (), correction.call_ms),
+    ]
+
+
+def _by_layer(grouping: Grouping, profile: Profile) -> list[KernelTime]:
+    layers = [layer for kernel in grouping.kernels for layer in kernel.layers]
+    times_ms, estimated = profile.layer_model.predict(layers)
+    times = zip(layers, times_ms.tolist(), estimated.tolist(), strict=True)
+    return [
+        *(KernelTime(kind_of(x), (x.name,), max(ms, _LEAST_MS), guess) for x, ms, guess in times),
+        KernelTime(CALL_OVERHEAD, (), profile.record.correction.call_ms),
+    ]
+
+
+def _by_flops(grouping: Grouping, profile: Profile) -> list[KernelTime]:
+    line = profile.record.flops_line
+    return [
+        *(
+            KernelTime(kind_of(x), (x.name,), max(work_of(x) * line.ms_per_multiply_add, _LEAST_MS))
+            for kernel in grouping.kernels
+            for x in kernel.layers
+        ),
+        KernelTime(CALL_OVERHEAD, (), max(line.constant_ms, _LEAST_MS)),
+    ]
+
+
+PREDICTORS: dict[str, Callable[[Grouping, Profile], list[KernelTime]]] = dict(
+    zip(METHODS, (_by_kernel, _by_layer, _by_flops), strict=True)
+)
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise UsageError(f"Unknown method '{method}'. {suggest(str(method), METHODS)}")
+
+
+def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
+    record = profile.record
+    grouping = find_kernels(model.graph, record.rules)
+    kernels = PREDICTORS[method](grouping, profile)
+    total_ms = sum(kernel.latency_ms for kernel in kernels)
+    guessed_ms = sum(kernel.latency_ms for kernel in kernels if kernel.estimated)
+    factor = record.accuracy[method].interval_factor
+    return Prediction(
+        model=model.name,
+        profile=str(record.target),
+        method=method,
+        latency_ms=total_ms,
+        interval_ms=(
+            (total_ms - guessed_ms + guessed_ms / _ESTIMATE_FACTOR) / factor,
+            (total_ms - guessed_ms + guessed_ms * _ESTIMATE_FACTOR) * factor,
+        ),
+        kernels=tuple(kernels),
+        eliminated=grouping.eliminated,
+        warnings=(
+            *model.graph.assumptions,
+            *model.graph.warnings,
+            *_estimate_warnings(kernels, total_ms),
+            *_type_warnings(model),
+        ),
+    )
+
+
+def _estimate_warnings(kernels: Sequence[KernelTime], total_ms: float) -> list[str]:
+    by_type = defaultdict(list)
+    for kernel in kernels:
+        if kernel.estimated:
+            by_type[kernel.type].append(kernel)
+    return [
+        f"The profile has no predictor for {name}, so {len(found)} kernel(s)"
+        + "".join(f", such as '{layer}'," for layer in found[0].layers[:1])
+        + " are estimated from work and bytes: "
+        f"{sum(kernel.latency_ms for kernel in found) / total_ms:.1%} of the total."
+        for name, found in by_type.items()
+    ]
+
+
+def _type_warnings(model: Model) -> list[str]:
+    unprofiled = {"float16", "bfloat16", "float64", "int8", "uint8"}
+    found = sorted({tensor.dtype for tensor in model.graph.producers} & unprofiled)
+    if not found:
+        return []
+    return [
+        f"The model computes in {' and '.join(found)}, but only float32 was profiled. "
+        "Its true time may lie outside the interval."
+    ]

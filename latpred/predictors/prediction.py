@@ -1,0 +1,48 @@
+"""What a prediction says."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class KernelTime:
+    """Conversions that the runtime inserts, and the call itself, have no layers."""
+
+    type: str
+    layers: tuple[str, ...]
+    latency_ms: float
+    estimated: bool = False  # True if it rests on work and bytes, not on kernels of its type
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Each of the model's layers is in exactly one of `kernels`, or in `eliminated`."""
+
+    model: str
+    profile: str
+    method: str
+    latency_ms: float
+    interval_ms: tuple[float, float]
+    kernels: tuple[KernelTime, ...]
+    eliminated: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    def __float__(self) -> float:
+        return self.latency_ms
+
+    def __repr__(self) -> str:
+        low, high = self.interval_ms
+        return f"<Prediction {self.model!r}: {self.latency_ms:.4g} ms ({low:.4g} to {high:.4g})>"
+
+    def to_dict(self) -> dict[str, Any]:
+        kernels = [
+            {
+                "type": k.type,
+                "layers": list(k.layers),
+                "latency_ms": k.latency_ms,
+                "estimated": k.estimated,
+            }
+            for k in self.kernels
+        ]
+        lists = {key: list(value) for key, value in vars(self).items() if isinstance(value, tuple)}
+        return {**vars(self), **lists, "kernels": kernels}

@@ -1,0 +1,91 @@
+"""A profile: everything needed to predict for one target, with no device at hand."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, with_config
+
+from latpred.device.runner import Platform
+from latpred.device.target import Target
+from latpred.fusion.rules import Rules
+from latpred.predictors.accuracy import Accuracy
+from latpred.predictors.correction import Correction
+from latpred.predictors.kernel_model import KernelModel
+from latpred.predictors.layer_model import LayerModel
+
+METHODS = ("kernel", "layer", "flops")
+
+
+@dataclass(frozen=True)
+class FlopsLine:
+    constant_ms: NonNegativeFloat
+    ms_per_multiply_add: NonNegativeFloat
+
+
+@with_config(ConfigDict(allow_inf_nan=False))
+@dataclass(frozen=True)
+class ProfileRecord:
+    """The part of a profile that is kept as JSON."""
+
+    latpred_version: str
+    created: str
+    target: Target
+    platform: Platform
+    measured: bool  # False for an estimate
+    reference_ms: PositiveFloat  # the agent's fixed loop, at calm moments while profiling
+    measurements: int
+    held_out: int
+    accuracy: dict[str, Accuracy]  # by method
+    warnings: tuple[str, ...]
+    correction: Correction
+    flops_line: FlopsLine
+    rules: Rules
+
+
+@dataclass(frozen=True)
+class Profile:
+    record: ProfileRecord
+    kernel_model: KernelModel
+    layer_model: LayerModel
+
+
+@dataclass(frozen=True)
+class ProfileSummary:
+    """`accuracy` gives each method's errors, in percent, on `held_out` generated networks."""
+
+    name: str
+    runtime: str
+    provider: str
+    threads: int
+    measured: bool
+    runtime_version: str
+    cpu: str
+    created: str
+    path: Path
+    measurements: int
+    held_out: int
+    accuracy: dict[str, dict[str, float]]
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "path": str(self.path), "warnings": list(self.warnings)}
+
+
+def summary_of(record: ProfileRecord, path: Path) -> ProfileSummary:
+    target = record.target
+    return ProfileSummary(
+        name=target.device,
+        runtime=target.runtime,
+        provider=target.provider,
+        threads=target.threads,
+        measured=record.measured,
+        runtime_version=record.platform.runtime_version,
+        cpu=record.platform.cpu,
+        created=record.created,
+        path=path,
+        measurements=record.measurements,
+        held_out=record.held_out,
+        accuracy={method: asdict(accuracy) for method, accuracy in record.accuracy.items()},
+        warnings=record.warnings,
+    )

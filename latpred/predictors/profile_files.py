@@ -1,0 +1,161 @@
+"""A profile's folder: `profile.json` and `predictors.npz`, which hold data and nothing to run.
+
+The two files change together. New predictors are written under another name, then the JSON that
+holds their checksum, and only then do they take their own name. A kill at any point leaves a pair.
+"""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from latpred.errors import ProfileError
+from latpred.files import decode_text, write_atomically
+from latpred.graph.structure import Array
+from latpred.predictors.features import FEATURES, TERMS
+from latpred.predictors.forest import Forests
+from latpred.predictors.kernel_model import KernelModel
+from latpred.predictors.layer_model import LAYER_TERMS, LayerModel
+from latpred.predictors.profile import METHODS, Profile, ProfileRecord
+
+FORMAT = 1
+RECORD_FILE, PREDICTORS_FILE, _NEXT_FILE = "profile.json", "predictors.npz", "predictors.next.npz"
+MAX_RECORD_BYTES, MAX_PREDICTOR_BYTES = 20_000_000, 200_000_000
+
+
+class NewerFormatError(ProfileError):
+    """The profile is probably sound, and must not be overwritten."""
+
+
+@cache
+def _record_adapter() -> TypeAdapter[ProfileRecord]:
+    return TypeAdapter(ProfileRecord)
+
+
+def save_profile(profile: Profile, folder: Path) -> None:
+    kernels, layers, packed = profile.kernel_model, profile.layer_model, io.BytesIO()
+    np.savez_compressed(
+        packed,
+        kernel_types=np.array(kernels.types),
+        kernel_coefficients=kernels.coefficients,
+        layer_types=np.array(layers.types),
+        layer_coefficients=layers.coefficients,
+        **vars(kernels.forests),
+    )
+    data = {
+        "format": FORMAT,
+        "predictors_sha256": hashlib.sha256(packed.getvalue()).hexdigest(),
+        **_record_adapter().dump_python(profile.record, mode="json"),
+    }
+    _finish_interrupted_save(folder)
+    write_atomically(folder / _NEXT_FILE, packed.getvalue())
+    write_atomically(folder / RECORD_FILE, json.dumps(data, indent=1).encode())
+    (folder / _NEXT_FILE).replace(folder / PREDICTORS_FILE)
+
+
+def _finish_interrupted_save(folder: Path) -> None:
+    try:
+        if _matching_predictors(folder, _read_json(folder))[0] == _NEXT_FILE:
+            (folder / _NEXT_FILE).replace(folder / PREDICTORS_FILE)
+    except (OSError, ValueError, RecursionError):
+        pass  # there is no sound profile to protect
+
+
+def check_replaceable(folder: Path) -> None:
+    try:
+        _read_json(folder)
+    except (OSError, ValueError, RecursionError):
+        return  # missing or damaged, which a new profile mends
+
+
+def load_profile(folder: Path, remedy: str) -> Profile:
+    try:
+        data = _read_json(folder)
+        record = _record_adapter().validate_python(data)
+        _check_record(record)
+        return _with_predictors(record, _unpack(_matching_predictors(folder, data)[1]))
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))} in {RECORD_FILE}: {first['msg']}"
+    except OSError as error:
+        cause = f"{error.strerror}: {error.filename}"
+    except (ValueError, KeyError, TypeError, EOFError, RecursionError, MemoryError) as error:
+        cause = str(error)
+    except (zipfile.BadZipFile, zlib.error):
+        cause = f"{PREDICTORS_FILE} cannot be unpacked"
+    raise ProfileError(f"The profile in {folder} is damaged ({cause}). {remedy}")
+
+
+def _read_within(path: Path, most_bytes: int) -> bytes:
+    if path.stat().st_size > most_bytes:
+        raise ValueError(f"{path.name} is past the limit of {most_bytes // 10**6} MB")
+    return path.read_bytes()
+
+
+def _read_json(folder: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(decode_text(_read_within(folder / RECORD_FILE, MAX_RECORD_BYTES)))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{RECORD_FILE} is not valid JSON: {error}") from None
+    if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
+        raise ValueError(f"{RECORD_FILE} has no format number")
+    if data["format"] > FORMAT:
+        raise NewerFormatError(
+            f"The profile in {folder} has format {data['format']}, which is newer than this "
+            f"latpred reads ({FORMAT}). Upgrade latpred."
+        )
+    return data
+
+
+def _matching_predictors(folder: Path, data: dict[str, Any]) -> tuple[str, bytes]:
+    # In this order, because a save under way renames the first to the second.
+    for name in (_NEXT_FILE, PREDICTORS_FILE):
+        try:
+            packed = _read_within(folder / name, MAX_PREDICTOR_BYTES)
+        except FileNotFoundError:
+            continue
+        if hashlib.sha256(packed).hexdigest() == data.get("predictors_sha256"):
+            return name, packed
+    raise ValueError(f"{PREDICTORS_FILE} is missing, or is not the one that {RECORD_FILE} names")
+
+
+def _unpack(packed: bytes) -> dict[str, Array]:
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_PREDICTOR_BYTES:
+            raise ValueError(f"{PREDICTORS_FILE} unpacks to over {MAX_PREDICTOR_BYTES // 10**6} MB")
+    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+        return dict(arrays)
+
+
+def _check_record(record: ProfileRecord) -> None:
+    if not record.accuracy.keys() >= set(METHODS):
+        raise ValueError("a method has no accuracy")
+    for pattern in record.rules.patterns:
+        read = {source for layer in pattern.layers for source in layer.inputs}
+        in_order = all(max(x.inputs, default=i) < i for i, x in enumerate(pattern.layers))
+        if not pattern.layers or not in_order or read != set(range(-1, len(pattern.layers) - 1)):
+            raise ValueError(f"the layers of pattern '{pattern.name}' are not connected")
+
+
+def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile:
+    def table(prefix: str, terms: int) -> tuple[tuple[str, ...], Array]:
+        types, coefficients = arrays[f"{prefix}_types"], arrays[f"{prefix}_coefficients"]
+        sound = coefficients.shape == (len(types) + 1, terms) and np.isfinite(coefficients).all()
+        if not sound or coefficients.min() < 0:
+            raise ValueError(f"the {prefix} coefficients are not valid")
+        return tuple(map(str, types)), coefficients
+
+    types, coefficients = table("kernel", TERMS)
+    forests = Forests(**{field.name: arrays[field.name] for field in fields(Forests)})
+    if not forests.is_sound(len(types), FEATURES):
+        raise ValueError("the forests are not valid")
+    layer_model = LayerModel(*table("layer", LAYER_TERMS))
+    return Profile(record, KernelModel(types, coefficients, forests), layer_model)

@@ -1,0 +1,1 @@
+"""What to measure within a time budget, and how well the result predicts."""

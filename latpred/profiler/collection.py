@@ -1,0 +1,119 @@
+"""Decides what to measure next, until the time is up."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+
+from latpred.device.runner import Effort, Runner
+from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
+from latpred.graph.structure import Graph
+from latpred.loading.models import Model
+from latpred.timing.budget import Deadline
+from latpred.timing.protocol import WHOLE_EFFORT
+from latpred.timing.store import Role, Store
+from latpred.zoo.generator import NAME_PREFIX, random_network
+
+TRAINING_ROUNDS = 3
+_TRACE_EFFORT = Effort(runs=4, seconds=0.025, patience_s=0.1)
+_CHECK_SHARE = 0.22
+_SECONDS_PER_CHECK_NETWORK = 5
+_CHECK_NETWORKS = (4, 48)
+_FIRST_CHECK_SEED = 1_000_000_000
+_ROUND_GAP_S = 8.0
+_TIMEOUT_S = (3.0, 60.0)
+_MOST_FAILURES_IN_A_ROW = 10
+
+
+@dataclass
+class _Subject:
+    role: Role
+    name: str
+    graph: Graph
+    visits: int = 0
+    due: float = float("-inf")
+
+
+def _seed_of(name: str) -> int:
+    return int(name.removeprefix(NAME_PREFIX))
+
+
+class Collector:
+    """Traces training networks, and all along times check networks as `measure` would."""
+
+    def __init__(self, runner: Runner, store: Store, deadline: Deadline) -> None:
+        self._runner, self._store, self._clock = runner, store, deadline.clock
+        span_s = deadline.left_s
+        self._gap_s = min(_ROUND_GAP_S, span_s / 6)
+        self._timeout_s = min(max(span_s / 10, _TIMEOUT_S[0]), _TIMEOUT_S[1])
+        self._failures_in_a_row = 0
+        self._seconds = dict.fromkeys((Role.TRAINING, Role.CHECK), 0.0)
+
+        training = store.tallies(Role.TRAINING)
+        self._seeds = count(max((_seed_of(t.name) for t in training), default=-1) + 1)
+        self.networks = len(training)
+        self._unfinished = deque(
+            _Subject(Role.TRAINING, t.name, store.graph(Role.TRAINING, t.name), t.visits)
+            for t in training
+            if t.visits < TRAINING_ROUNDS and not t.failures
+        )
+        self._checks = self._check_networks(span_s)
+
+    def _check_networks(self, span_s: float) -> list[_Subject]:
+        stored = self._store.tallies(Role.CHECK)
+        least, most = _CHECK_NETWORKS
+        wanted = min(max(round(span_s / _SECONDS_PER_CHECK_NETWORK), least), most)
+        checks = [
+            _Subject(Role.CHECK, t.name, self._store.graph(Role.CHECK, t.name), t.visits)
+            for t in stored
+            if t.visits
+        ]
+        first = max((_seed_of(t.name) + 1 for t in stored), default=_FIRST_CHECK_SEED)
+        graphs = map(random_network, range(first, first + wanted - len(checks)))
+        return checks + [_Subject(Role.CHECK, graph.name, graph) for graph in graphs]
+
+    def run(self, seconds_left: Callable[[], float], on_visit: Callable[[], None]) -> None:
+        while (left_s := seconds_left()) > 0:
+            subject = self._next_subject(left_s)
+            start = self._clock()
+            self._visit(subject, left_s)
+            self._seconds[subject.role] += self._clock() - start
+            on_visit()
+
+    def _next_subject(self, left_s: float) -> _Subject:
+        if self._checks and self._seconds[Role.CHECK] < _CHECK_SHARE * sum(self._seconds.values()):
+            return min(self._checks, key=lambda subject: subject.due)
+        if self._unfinished and (self._unfinished[0].due <= self._clock() or left_s < self._gap_s):
+            return self._unfinished.popleft()
+        graph = random_network(next(self._seeds))
+        self.networks += 1
+        return _Subject(Role.TRAINING, graph.name, graph)
+
+    def _visit(self, subject: _Subject, left_s: float) -> None:
+        model, timeout_s = Model(subject.name, subject.graph), min(self._timeout_s, left_s + 0.5)
+        try:
+            if subject.role is Role.TRAINING:
+                visit = self._runner.trace(model, _TRACE_EFFORT, timeout_s)
+            else:
+                visit = self._runner.time(model, WHOLE_EFFORT, timeout_s)
+        except MeasurementError as error:
+            self._fail(subject, error, out_of_time=timeout_s < self._timeout_s)
+            return
+        self._store.record(subject.role, subject.name, visit, subject.graph)
+        self._failures_in_a_row = 0
+        subject.visits += 1
+        subject.due = self._clock() + self._gap_s
+        if subject.role is Role.TRAINING and subject.visits < TRAINING_ROUNDS:
+            self._unfinished.append(subject)
+
+    def _fail(self, subject: _Subject, error: MeasurementError, out_of_time: bool) -> None:
+        if not (out_of_time and isinstance(error, MeasurementTimeoutError)):
+            self._store.record(subject.role, subject.name, str(error), subject.graph)
+        if subject.role is Role.CHECK:
+            self._checks.remove(subject)
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
+            raise DeviceError(
+                f"{_MOST_FAILURES_IN_A_ROW} measurements in a row failed, the last because "
+                f"{error}. Check the runtime and the device's free memory, then run this again."
+            )

@@ -1,0 +1,157 @@
+"""Fits a profile to the stored measurements. It needs no device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from statistics import median
+
+import numpy as np
+
+from latpred.device.runner import Platform, Visit
+from latpred.device.target import Target
+from latpred.errors import ProfileError
+from latpred.fusion.kernel import Kernel
+from latpred.fusion.rules import Rules
+from latpred.fusion.search import Grouping, find_kernels
+from latpred.graph.operators import work_of
+from latpred.graph.structure import Array, Layer
+from latpred.predictors.accuracy import accuracy_of
+from latpred.predictors.correction import Correction, fit_overheads, fit_scales
+from latpred.predictors.features import describe
+from latpred.predictors.kernel_model import KernelModel, fit_kernel_model
+from latpred.predictors.layer_model import LayerModel, fit_layer_model
+from latpred.predictors.linear import fit_non_negative
+from latpred.predictors.methods import PREDICTORS
+from latpred.predictors.profile import FlopsLine, Profile, ProfileRecord
+from latpred.profiler.samples import kernel_times
+from latpred.timing.protocol import calm_reference_ms, latency_ms
+from latpred.timing.store import Role, Store
+from latpred.version import __version__
+
+
+@dataclass(frozen=True)
+class _Network:
+    grouping: Grouping
+    visits: Sequence[Visit]
+
+
+def _networks(store: Store, role: Role, rules: Rules) -> list[_Network]:
+    return [
+        _Network(find_kernels(store.graph(role, tally.name), rules), store.visits(role, tally.name))
+        for tally in store.tallies(role)
+        if tally.visits
+    ]
+
+
+def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) -> Profile:
+    training, checks = (_networks(store, role, rules) for role in (Role.TRAINING, Role.CHECK))
+    if not training or not checks:
+        raise ProfileError(
+            "Too little was measured to fit a profile. What there is has been kept: "
+            "run this again with a larger --budget."
+        )
+    traced = [kernel_times(network.grouping, network.visits) for network in training]
+    kernel_model = fit_kernel_model(
+        [
+            describe(k, n.grouping.graph)
+            for n, times in zip(training, traced, strict=True)
+            for k in times
+        ],
+        np.array([ms for times in traced for ms in times.values()]),
+    )
+    measured_ms = np.array([latency_ms(network.visits) for network in checks])
+    overheads = fit_overheads([visit for network in training for visit in network.visits])
+    correction, held_out_ms = _correct(kernel_model, overheads, checks, measured_ms)
+    corrected = [
+        dict(zip(times, correction.apply(np.array(list(times.values()))).tolist(), strict=True))
+        for times in traced
+    ]
+    tallies = [
+        tally for role in (Role.PROBE, Role.TRAINING, Role.CHECK) for tally in store.tallies(role)
+    ]
+    record = ProfileRecord(
+        latpred_version=__version__,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        target=target,
+        platform=platform,
+        measured=True,
+        reference_ms=median(calm_reference_ms(network.visits) for network in checks),
+        measurements=sum(tally.visits for tally in tallies),
+        held_out=len(checks),
+        accuracy={},
+        warnings=(),
+        correction=correction,
+        flops_line=_fit_flops_line(training, corrected, correction.call_ms),
+        rules=rules,
+    )
+    profile = Profile(record, kernel_model, _fit_layers(training, corrected))
+    predicted = {
+        method: [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in checks]
+        for method, predict in PREDICTORS.items()
+    } | {"kernel": held_out_ms}
+    accuracy = {method: accuracy_of(ms, measured_ms.tolist()) for method, ms in predicted.items()}
+    warnings = _warnings(rules, training, checks, sum(tally.failures for tally in tallies))
+    return replace(profile, record=replace(record, accuracy=accuracy, warnings=warnings))
+
+
+def _correct(
+    model: KernelModel, overheads: Correction, checks: Sequence[_Network], measured_ms: Array
+) -> tuple[Correction, list[float]]:
+    """The correction, and each check network's prediction by one that was fitted without it."""
+    traced = [
+        model.predict([describe(kernel, n.grouping.graph) for kernel in n.grouping.kernels])[0]
+        for n in checks
+    ]
+    parts = np.array([overheads.parts(times).sum(axis=0) for times in traced])
+    held_out_ms = []
+    for index, times in enumerate(traced):
+        blind = fit_scales(overheads, np.delete(parts, index, 0), np.delete(measured_ms, index))
+        held_out_ms.append(float(blind.apply(times).sum()) + blind.call_ms)
+    return fit_scales(overheads, parts, measured_ms), held_out_ms
+
+
+def _fit_layers(training: Sequence[_Network], times: Sequence[dict[Kernel, float]]) -> LayerModel:
+    """A conversion has no layers, so its time goes to the kernel after it."""
+    groups: list[Sequence[Layer]] = []
+    groups_ms = []
+    for network, own in zip(training, times, strict=True):
+        carried_ms = 0.0
+        for kernel in filter(own.__contains__, network.grouping.kernels):
+            carried_ms += own[kernel]
+            if kernel.layers:
+                groups.append(kernel.layers)
+                groups_ms.append(carried_ms)
+                carried_ms = 0.0
+    return fit_layer_model(groups, np.array(groups_ms))
+
+
+def _fit_flops_line(
+    training: Sequence[_Network], times: Sequence[dict[Kernel, float]], call_ms: float
+) -> FlopsLine:
+    work = [(1.0, sum(map(work_of, network.grouping.graph.layers))) for network in training]
+    totals_ms = np.array([sum(own.values()) + call_ms for own in times])
+    return FlopsLine(*fit_non_negative(np.array(work), totals_ms).tolist())
+
+
+_FEW_NETWORKS = 30
+_BUSY_RATIO = 1.25
+
+
+def _warnings(
+    rules: Rules, training: Sequence[_Network], checks: Sequence[_Network], failures: int
+) -> tuple[str, ...]:
+    slowdown = median(
+        min(visit.whole_ms) / latency_ms(n.visits) for n in checks for visit in n.visits
+    )
+    found = {
+        "Time ran out before every fusion probe had run. Run this again to go on.": (
+            not rules.complete
+        ),
+        f"The profile rests on only {len(training)} networks. Run this again to add more.": (
+            len(training) < _FEW_NETWORKS
+        ),
+        f"{failures} measurement(s) failed and were left out.": failures > 0,
+        f"The device was busy: a typical visit took {slowdown - 1:.0%} longer than the best. "
+        "Close other programs and run this again with --fresh.": slowdown > _BUSY_RATIO,
+    }
+    return tuple(text for text, applies in found.items() if applies)

@@ -1,0 +1,80 @@
+"""Makes a profile within a budget: probe, measure, fit, save."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from latpred.device.runner import Runner
+from latpred.device.target import Target
+from latpred.errors import UsageError
+from latpred.fusion.detection import detect_rules
+from latpred.fusion.rules import EvidenceKind, Rules
+from latpred.fusion.search import find_kernels
+from latpred.predictors.features import describe
+from latpred.predictors.kernel_model import fit_kernel_model
+from latpred.predictors.profile import Profile
+from latpred.predictors.profile_files import check_replaceable, save_profile
+from latpred.profiler.collection import Collector
+from latpred.profiler.fitting import fit_profile
+from latpred.timing.budget import Clock, Deadline
+from latpred.timing.store import Role, Store
+from latpred.zoo.generator import random_network
+
+_PROBE_SHARE = 0.6
+_START_AND_EXIT_S = 0.7  # the part of the command's wall time that it cannot see
+# What fitting takes, in rehearsals.
+_FIXED_FIT, _FIT_PER_NETWORK = 8.0, 0.2
+
+
+def make_profile(
+    target: Target,
+    runner: Runner,
+    store: Store,
+    deadline: Deadline,
+    evidence: EvidenceKind = "executed",
+    report: Callable[[str, str], None] = lambda phase, detail: None,
+) -> Profile:
+    check_replaceable(target.folder)
+    report("Detecting fusion rules", "")
+    rehearsal_s = _rehearse_fit(deadline.clock)
+
+    def spare_s(networks: int) -> float:
+        fit_s = rehearsal_s * (_FIXED_FIT + _FIT_PER_NETWORK * networks)
+        return deadline.left_s - fit_s - _START_AND_EXIT_S
+
+    stored = len(store.tallies(Role.TRAINING))
+    if stored and spare_s(stored) < -deadline.left_s / 2:
+        raise UsageError(
+            f"Fitting the {stored} networks that are already measured takes longer than this "
+            f"budget. Give about {-spare_s(stored):.0f}s more, or start over with --fresh."
+        )
+    probing = deadline.within(_PROBE_SHARE * spare_s(stored))
+    rules = detect_rules(
+        runner, store, evidence, probing, lambda: report("Detecting fusion rules", "")
+    )
+
+    collector = Collector(runner, store, deadline)
+    collector.run(
+        lambda: spare_s(collector.networks),
+        lambda: report("Measuring", f"network {collector.networks}"),
+    )
+    report("Fitting", "")
+    profile = fit_profile(target, runner.platform, store, rules)
+    save_profile(profile, target.folder)
+    store.mark_profiled()
+    return profile
+
+
+def _rehearse_fit(clock: Clock) -> float:
+    """How long this machine takes over a small fit, from which the real one's time follows."""
+    graphs = [random_network(seed) for seed in range(4)]
+    seconds = []
+    for _ in range(2):  # the first pays for imports
+        start = clock()
+        kernels = [
+            describe(k, graph) for graph in graphs for k in find_kernels(graph, Rules()).kernels
+        ]
+        convolutions = [kernel for kernel in kernels if kernel.type.startswith("Conv/")]
+        fit_kernel_model(convolutions, np.array([1.0 + sum(k.terms) for k in convolutions]))
+        seconds.append(clock() - start)
+    return min(seconds)
