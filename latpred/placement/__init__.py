@@ -1,0 +1,1 @@
+"""Clusters, placement problems, their cost, and the solvers."""

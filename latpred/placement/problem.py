@@ -1,0 +1,48 @@
+"""A placement problem: only numbers, which is all that a solver sees."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+Placement = Mapping[str, str]  # the host of each unit
+
+
+@dataclass(frozen=True)
+class Link:
+    """One direction between two hosts."""
+
+    mbps: float
+    latency_ms: float = 0.0
+
+    def busy_ms(self, size_bytes: int) -> float:
+        return size_bytes * 8 / (self.mbps * 1000)
+
+    def transfer_ms(self, size_bytes: int, tensors: int = 1) -> float:
+        return self.busy_ms(size_bytes) + tensors * self.latency_ms
+
+
+@dataclass(frozen=True)
+class Unit:
+    """Layers that stay together, because some host runs them as one kernel."""
+
+    name: str
+    ms: Mapping[str, float]  # by host
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    weight_bytes: int = 0
+    layers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Problem:
+    memory_bytes: Mapping[str, float]  # by host; infinite without a limit
+    links: Mapping[tuple[str, str], Link]  # by sender and receiver
+    units: tuple[Unit, ...]  # in topological order
+    tensors: Mapping[str, int]  # bytes; one that no unit makes starts on the source
+    outputs: tuple[str, ...]
+    source: str
+    sink: str
+
+    def two_hosts(self) -> tuple[str, str]:
+        """The device, where inputs appear, and the server."""
+        (server,) = (host for host in self.memory_bytes if host != self.source)
+        return self.source, server

@@ -1,0 +1,103 @@
+"""Turns a graph and each host's kernel times into a problem whose units never cut a kernel."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+import networkx as nx
+
+from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.placement.cluster import Cluster
+from latpred.placement.problem import Problem, Unit
+from latpred.predictors.prediction import KernelTime
+
+HostTimes = Mapping[str, Sequence[KernelTime]]
+
+
+def build_problem(graph: Graph, cluster: Cluster, times: HostTimes) -> Problem:
+    groups = _groups(graph, times)
+    unit_of = {layer.name: index for index, group in enumerate(groups) for layer in group}
+    ms = {host: _unit_times(kernels, unit_of, len(groups)) for host, kernels in times.items()}
+    folded = _folded_by_unit(graph, unit_of)
+    exposed = {tensor for tensor in graph.outputs if not tensor.constant}
+    units = []
+    for index, group in enumerate(groups):
+        made = dict.fromkeys(tensor for layer in group for tensor in layer.outputs)
+        read = dict.fromkeys(t for layer in group for t in layer.activations if t not in made)
+        leaving = [
+            tensor
+            for tensor in made
+            if tensor in exposed or any(unit_of[x.name] != index for x in graph.consumers[tensor])
+        ]
+        units.append(
+            Unit(
+                name=group[0].name,
+                ms={host: ms[host][index] for host in times},
+                inputs=tuple(tensor.name for tensor in read),
+                outputs=tuple(tensor.name for tensor in leaving),
+                weight_bytes=sum(t.size_bytes for t in {t for x in group for t in x.weights}),
+                layers=(*folded[index], *(layer.name for layer in group)),
+            )
+        )
+    return Problem(
+        memory_bytes={name: host.memory_bytes for name, host in cluster.hosts.items()},
+        links=cluster.links,
+        units=tuple(units),
+        tensors={tensor.name: tensor.size_bytes for tensor in graph.consumers},
+        outputs=tuple(tensor.name for tensor in graph.outputs if tensor in exposed),
+        source=cluster.source,
+        sink=cluster.sink,
+    )
+
+
+def _groups(graph: Graph, times: HostTimes) -> list[list[Layer]]:
+    """Layers that share a kernel on any host are made a cycle, and each cycle becomes one unit."""
+    position = {layer.name: index for index, layer in enumerate(graph.layers)}
+    flow = nx.DiGraph()
+    flow.add_nodes_from(range(len(graph.layers)))
+    for tensor, maker in graph.producers.items():
+        flow.add_edges_from(
+            (position[maker.name], position[x.name]) for x in graph.consumers[tensor]
+        )
+    timed: set[str] = set()
+    for kernel in (kernel for kernels in times.values() for kernel in kernels):
+        timed.update(kernel.layers)
+        for first, second in pairwise(position[name] for name in kernel.layers):
+            flow.add_edges_from(((first, second), (second, first)))
+    for layer in graph.layers:
+        if layer.name not in timed:  # every host drops it, so it needs no unit of its own
+            makers = [graph.producers[t] for t in layer.activations if t in graph.producers]
+            flow.add_edges_from((position[layer.name], position[x.name]) for x in makers[:1])
+    condensed = nx.condensation(flow)
+    members = {node: sorted(found) for node, found in condensed.nodes(data="members")}
+    order = nx.lexicographical_topological_sort(condensed, key=lambda node: members[node][-1])
+    return [[graph.layers[index] for index in members[node]] for node in order]
+
+
+def _unit_times(
+    kernels: Sequence[KernelTime], unit_of: Mapping[str, int], units: int
+) -> list[float]:
+    """A kernel without layers, such as a conversion, counts towards the one that it precedes."""
+    totals, unit = [0.0] * units, units - 1
+    for kernel in reversed(kernels):
+        unit = unit_of[kernel.layers[0]] if kernel.layers else unit
+        totals[unit] += kernel.latency_ms
+    return totals
+
+
+def _folded_by_unit(graph: Graph, unit_of: Mapping[str, int]) -> dict[int, list[str]]:
+    """Constants never cross a link. Their layers are listed with the first unit that needs them."""
+    first_need: dict[Tensor, int] = {}
+
+    def note(layer: Layer, unit: int) -> None:
+        for tensor in layer.weights:
+            first_need[tensor] = min(first_need.get(tensor, unit), unit)
+
+    for layer in graph.layers:
+        note(layer, unit_of[layer.name])
+    folded = defaultdict(list)
+    for layer in reversed(graph.folded):
+        unit = min((first_need[t] for t in layer.outputs if t in first_need), default=0)
+        note(layer, unit)
+        folded[unit].append(layer.name)
+    return defaultdict(list, {unit: names[::-1] for unit, names in folded.items()})
