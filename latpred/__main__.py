@@ -1,0 +1,5 @@
+"""`python -m latpred`."""
+
+from latpred.cli.main import main
+
+main()

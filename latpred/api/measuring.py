@@ -1,0 +1,128 @@
+"""Running models on a device: measuring them, and checking predictions against that."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from latpred.api.batches import OnError, Shapes, Values, for_each, input_options
+from latpred.device.target import Target, TargetQuery
+from latpred.errors import LatpredError, UsageError
+from latpred.loading.models import Model, ModelLike, load_model
+from latpred.predictors.library import choose_profile
+from latpred.predictors.methods import check_method, predict_graph
+from latpred.profiler.evaluation import Evaluation, evaluation_of
+from latpred.timing.budget import parse_duration
+from latpred.timing.protocol import Measurement, default_seconds, measure_models
+from latpred.timing.store import open_store
+
+
+def measure(model: ModelLike, device: str, **options: Any) -> Measurement:
+    """Run `model` on `device` and time it. The options are those of `measure_many`."""
+    (result,) = measure_many([model], device, **options)
+    if isinstance(result, LatpredError):
+        raise result
+    return result
+
+
+def measure_many(
+    models: Iterable[ModelLike],
+    device: str,
+    *,
+    runtime: str | None = None,
+    provider: str | None = None,
+    threads: int | None = None,
+    duration: str | float | None = None,
+    shapes: Shapes = None,
+    values: Values = None,
+    on_error: OnError = "raise",
+    progress: bool = False,
+) -> list[Measurement | LatpredError]:
+    """Time the models side by side. With `on_error="return"`, an error takes a bad one's place."""
+    target = TargetQuery.parse(device, runtime, provider, threads).with_defaults()
+    options = input_options(shapes, values)
+    loaded = for_each(models, lambda model: load_model(model, options), on_error)
+    return _measure(loaded, target, duration, on_error, progress)[0]
+
+
+def evaluate(
+    models: Iterable[ModelLike],
+    device: str,
+    *,
+    runtime: str | None = None,
+    provider: str | None = None,
+    threads: int | None = None,
+    method: str = "kernel",
+    duration: str | float | None = None,
+    shapes: Shapes = None,
+    values: Values = None,
+    plot: str | os.PathLike[str] | None = None,
+    on_error: OnError = "raise",
+    progress: bool = False,
+) -> Evaluation:
+    """Predict and measure the models. With `on_error="return"`, bad ones are listed in `errors`."""
+    from latpred.report.plots import check_plot_path, plot_evaluation
+
+    check_method(method)
+    if plot is not None:
+        check_plot_path(Path(plot))
+    profile = choose_profile(TargetQuery.parse(device, runtime, provider, threads))
+    options = input_options(shapes, values)
+    loaded = for_each(models, lambda model: load_model(model, options), on_error)
+    if not loaded:
+        raise UsageError("There is nothing to evaluate. Give at least one model.")
+    measured, version = _measure(loaded, profile.record.target, duration, on_error, progress)
+    pairs = [
+        (predict_graph(model, profile, method), result)
+        for model, result in zip(loaded, measured, strict=True)
+        if isinstance(model, Model) and isinstance(result, Measurement)
+    ]
+    errors = [result for result in measured if isinstance(result, LatpredError)]
+    if not pairs:
+        raise type(errors[0])("\n".join(map(str, errors)))
+    evaluation = evaluation_of(pairs, profile.record, version, errors)
+    if plot is not None:
+        plot_evaluation(evaluation, Path(plot))
+    return evaluation
+
+
+def _measure(
+    loaded: Sequence[Model | LatpredError],
+    target: Target,
+    duration: str | float | None,
+    on_error: OnError,
+    progress: bool,
+) -> tuple[list[Measurement | LatpredError], str | None]:
+    """The results in the order of `loaded`, and the version of the runtime if it was needed."""
+    from latpred.device.connection import connect
+    from latpred.device.registry import exclusive_use
+    from latpred.report.progress import timed_progress
+    from latpred.report.terminal import note
+
+    models = [model for model in loaded if isinstance(model, Model)]
+    seconds = default_seconds(len(models))
+    if duration is not None:
+        seconds = parse_duration(duration, "--duration", least_s=0.1)
+    if not models:
+        return [error for error in loaded if isinstance(error, LatpredError)], None
+
+    def on_wait() -> None:
+        if progress:
+            note(f"Waiting for another latpred process to finish timing on '{target.device}'.")
+
+    with (
+        exclusive_use(target.device, on_wait),
+        connect(target) as runner,
+        open_store(target.folder, runner.platform) as store,
+        timed_progress(seconds, progress) as report,
+    ):
+        phase = f"Measuring on {target}"
+        timed = measure_models(
+            runner, store, models, seconds, lambda n: report(phase, f"round {n}")
+        )
+    for result in timed:
+        if on_error == "raise" and isinstance(result, LatpredError):
+            raise result
+    remaining = iter(timed)
+    results = [next(remaining) if isinstance(model, Model) else model for model in loaded]
+    return results, runner.platform.runtime_version

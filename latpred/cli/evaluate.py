@@ -1,0 +1,43 @@
+"""`latpred evaluate`."""
+
+from latpred.api import measuring
+from latpred.cli import flags
+from latpred.cli.output import fail_on, print_json
+from latpred.report.latency_tables import show_evaluation
+from latpred.report.terminal import warn
+
+
+def evaluate(
+    models: flags.Models,
+    device: flags.Device,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    threads: flags.Threads = None,
+    method: flags.Method = "kernel",
+    duration: flags.Duration = None,
+    shape: flags.Shape = None,
+    value: flags.Value = None,
+    plot: flags.Plot = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Measure models and compare them with their predictions."""
+    evaluation = measuring.evaluate(
+        models,
+        device,
+        runtime=runtime,
+        provider=provider,
+        threads=threads,
+        method=method,
+        duration=duration,
+        shapes=flags.parse_shapes(shape),
+        values=flags.parse_values(value),
+        plot=plot,
+        on_error="return",
+        progress=True,
+    )
+    if as_json:
+        print_json(evaluation.to_dict())
+    else:
+        show_evaluation(evaluation)
+    warn(evaluation.warnings)
+    fail_on(evaluation.errors)

@@ -1,0 +1,62 @@
+"""The arguments and flags that several commands share."""
+
+import math
+import re
+from typing import Annotated
+
+import typer
+
+from latpred.errors import UsageError
+
+_MODEL_HELP = "An ONNX file, or a zoo name such as zoo:mobilenet_v2,width=0.5."
+
+OneModel = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
+Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)]
+Device = Annotated[str, typer.Option(metavar="NAME", help="The device; `local` is this machine.")]
+Runtime = Annotated[str | None, typer.Option(metavar="NAME", help="The runtime: onnxruntime.")]
+Provider = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The runtime's execution provider, such as cpu.")
+]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="Threads for one inference.")]
+Method = Annotated[str, typer.Option(metavar="NAME", help="kernel, layer or flops.")]
+Duration = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="How long to measure. Default: 6s, and 3s for each model."),
+]
+Shape = Annotated[
+    list[str] | None,
+    typer.Option(metavar="INPUT=1,3,224,224", help="The shape of an input with free dimensions."),
+]
+Value = Annotated[
+    list[str] | None,
+    typer.Option(metavar="INPUT=16000", help="The value of an input that steers the graph."),
+]
+Plot = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Save a chart as .png, .svg or .pdf.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def parse_shapes(settings: list[str] | None) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for setting in settings or ():
+        name, _, text = setting.rpartition("=")
+        sizes = re.split(r"[,x×]", text.strip(" []()").lower())
+        if not name or not all(re.fullmatch(r"\s*[0-9]{1,18}\s*", size) for size in sizes):
+            raise UsageError(f"--shape cannot be '{setting}'. Write it as input=1,3,224,224.")
+        shapes[name.strip()] = tuple(map(int, sizes))
+    return shapes
+
+
+def parse_values(settings: list[str] | None) -> dict[str, float]:
+    values = {}
+    for setting in settings or ():
+        name, _, text = setting.rpartition("=")
+        try:
+            number = float({"true": "1", "false": "0"}.get(text.strip().lower(), text))
+        except ValueError:
+            number = math.nan
+        if not name or not math.isfinite(number):
+            raise UsageError(f"--value cannot be '{setting}'. Write it as sr=16000.")
+        values[name.strip()] = number
+    return values

@@ -1,0 +1,53 @@
+"""The `latpred` program, and the one place where an error becomes a message."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from latpred.cli import devices, evaluate, measure, partition, predict, profile, zoo
+from latpred.cli.output import show_error
+from latpred.errors import LatpredError
+from latpred.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (profile.profile, predict.predict, measure.measure, evaluate.evaluate):
+    app.command()(command)
+app.command()(partition.partition)
+app.command()(zoo.zoo)
+app.add_typer(devices.app, name="devices")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"latpred {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Predict how long a neural network takes on a device, and where to split it.
+
+    Start with: latpred profile --device local
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="latpred")
+    except LatpredError as error:
+        show_error(error)
+        sys.exit(1)

@@ -1,0 +1,33 @@
+"""`latpred measure`."""
+
+from latpred.api.measuring import measure_many
+from latpred.cli import flags
+from latpred.cli.output import show_results
+from latpred.report.latency_tables import show_measurements
+
+
+def measure(
+    models: flags.Models,
+    device: flags.Device,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    threads: flags.Threads = None,
+    duration: flags.Duration = None,
+    shape: flags.Shape = None,
+    value: flags.Value = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Run models on a device and time them."""
+    results = measure_many(
+        models,
+        device,
+        runtime=runtime,
+        provider=provider,
+        threads=threads,
+        duration=duration,
+        shapes=flags.parse_shapes(shape),
+        values=flags.parse_values(value),
+        on_error="return",
+        progress=True,
+    )
+    show_results(results, as_json, show_measurements)

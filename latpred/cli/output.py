@@ -1,0 +1,44 @@
+"""How commands print JSON and errors."""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import typer
+
+from latpred.errors import LatpredError
+from latpred.predictors.prediction import Prediction
+from latpred.report.terminal import note, warn
+from latpred.timing.protocol import Measurement
+
+Result = TypeVar("Result", Prediction, Measurement)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, allow_nan=False))
+
+
+def show_error(error: LatpredError) -> None:
+    note(str(error), "error", "red")
+
+
+def show_results(
+    results: Sequence[Result | LatpredError], as_json: bool, show: Callable[[list[Result]], None]
+) -> None:
+    """Print every good result, then fail if any model was bad."""
+    good = [result for result in results if not isinstance(result, LatpredError)]
+    if as_json:
+        for result in good:
+            print_json(result.to_dict())
+    elif good:
+        show(good)
+    for result in good:
+        warn(result.warnings, result.model if len(results) > 1 else "")
+    fail_on([result for result in results if isinstance(result, LatpredError)])
+
+
+def fail_on(errors: Sequence[LatpredError]) -> None:
+    for error in errors:
+        show_error(error)
+    if errors:
+        raise typer.Exit(1)

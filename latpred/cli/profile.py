@@ -1,0 +1,52 @@
+"""`latpred profile`."""
+
+from typing import Annotated
+
+import typer
+
+from latpred.api import profiling
+from latpred.cli import flags
+from latpred.cli.output import print_json
+from latpred.report.profile_tables import show_profile
+from latpred.report.terminal import note, warn
+
+_INTERRUPTED = 130
+
+
+def profile(
+    device: flags.Device,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    threads: flags.Threads = None,
+    budget: Annotated[str, typer.Option(metavar="TIME", help="This command's wall time.")] = "10m",
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Start a new series. The old measurements are kept.")
+    ] = False,
+    evidence: Annotated[
+        str,
+        typer.Option(
+            metavar="KIND", help="Detect fusion from the `executed` graph or by `timing`."
+        ),
+    ] = "executed",
+    as_json: flags.Json = False,
+) -> None:
+    """Measure a device once, so that models can be predicted for it."""
+    try:
+        summary = profiling.profile(
+            device,
+            runtime=runtime,
+            provider=provider,
+            threads=threads,
+            budget=budget,
+            fresh=fresh,
+            evidence=evidence,
+            progress=True,
+        )
+    except KeyboardInterrupt:
+        note("Interrupted. The measurements so far are kept: run the same command to resume.")
+        raise typer.Exit(_INTERRUPTED) from None
+    if as_json:
+        print_json(summary.to_dict())
+    else:
+        show_profile(summary)
+    warn(summary.warnings)
