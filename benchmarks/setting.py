@@ -1,0 +1,58 @@
+"""What the benchmarks share: the model files, an empty home, and the way results are printed."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+SHARED_MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
+CNNS = (
+    "resnet18",
+    "resnet50",
+    "mobilenetv1_100",
+    "mobilenetv2_100",
+    "mobilenetv3_small_100",
+    "mobilenetv3_large_100",
+    "efficientnet_b0",
+    "regnety_004",
+    "densenet121",
+    "ghostnet_100",
+    "inception_v3",
+    "mnasnet_100",
+    "hrnet_w18_small",
+)
+
+
+def inflate(names: tuple[str, ...], folder: Path) -> list[Path]:
+    """Runnable files, from the weightless skeletons beside the checkout."""
+    skeletons = [SHARED_MODELS / "skeletons" / f"{name}.onnx.xz" for name in names]
+    subprocess.run([sys.executable, SHARED_MODELS / "inflate.py", folder, *skeletons], check=True)
+    return [folder / f"{name}.onnx" for name in names]
+
+
+@contextmanager
+def clean_setting(names: tuple[str, ...] = CNNS) -> Iterator[list[Path]]:
+    """The model files, with `LATPRED_HOME` empty."""
+    if not SHARED_MODELS.is_dir():
+        sys.exit(f"The benchmarks need the evaluation models in {SHARED_MODELS}.")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["LATPRED_HOME"] = str(Path(folder) / "home")
+        paths = inflate(names, Path(folder))
+        os.sync()  # or the disk would still be writing them during the timing
+        yield paths
+
+
+def run_latpred(*arguments: object) -> list[dict[str, Any]]:
+    """A command in its own process, as a user runs it."""
+    command = [sys.executable, "-m", "latpred", *map(str, arguments), "--json"]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def report(what: str, figure: str, target: str, met: bool) -> None:
+    print(f"{what}: {figure} (target: {target}) {'met' if met else 'MISSED'}")

@@ -1,0 +1,69 @@
+"""Real profiler processes that are interrupted, killed, or started twice."""
+
+import os
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+
+import pytest
+
+from latpred.device.registry import exclusive_use
+from tests.command import command_line, error_from, json_from
+
+PROFILE = ("profile", "--device", "local")
+
+
+def visits(folder):
+    with closing(sqlite3.connect(folder / "measurements.sqlite")) as database:
+        return database.execute("SELECT * FROM visits ORDER BY id").fetchall()
+
+
+def wait_until(condition):
+    end = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.1)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_keeps_its_measurements_and_the_old_profile(profiled, tmp_path, stop):
+    old_profile, old_count = (profiled / "profile.json").read_bytes(), len(visits(profiled))
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    with subprocess.Popen(
+        command_line(*PROFILE),
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        # A shell that runs the tests in the background has them ignore Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            wait_until(lambda: len(visits(profiled)) >= old_count + 3)
+            assert "is busy" in error_from(*PROFILE)
+            kept = visits(profiled)
+        finally:
+            process.send_signal(stop)
+        stderr = process.communicate(timeout=60)[1]
+    if stop == signal.SIGINT:
+        assert process.returncode == 130
+        assert "same command to resume" in stderr and "Traceback" not in stderr
+    wait_until(lambda: not any(scratch.iterdir()))  # the agent has cleaned up and gone
+    assert (profiled / "profile.json").read_bytes() == old_profile
+
+    resumed = json_from(*PROFILE, "--budget", "12s")
+    assert visits(profiled)[: len(kept)] == kept
+    assert resumed["measurements"] >= len(kept)
+
+
+def test_measure_waits_for_its_turn():
+    command = command_line("measure", "zoo:lenet", "--device", "local", "--duration", "0.2")
+    with exclusive_use("local"):
+        process = subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+        assert "Waiting" in process.stderr.readline()
+        assert process.poll() is None
+    assert "zoo:lenet" in process.communicate(timeout=60)[0]

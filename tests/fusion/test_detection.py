@@ -1,0 +1,114 @@
+"""Detection must recover a simulated device's known rules, and the real runtime's kernels."""
+
+import pytest
+
+from benchmarks.setting import CNNS
+from latpred.fusion.agreement import compare
+from latpred.fusion.conditions import learn_condition
+from latpred.fusion.detection import detect_rules
+from latpred.fusion.probes import declared
+from latpred.fusion.search import find_kernels
+from latpred.loading.models import load_model
+from latpred.timing.budget import Deadline
+from latpred.timing.store import open_store
+from latpred.zoo.generator import random_network
+from tests.simulated_device import SimulatedDevice, executed
+
+NO_LIMIT = Deadline(float("inf"))
+CONVS = ("Conv", "Conv.depthwise", "Conv.grouped")
+
+
+def detect(device, folder, evidence="executed", deadline=NO_LIMIT):
+    with open_store(folder, device.platform) as store:
+        return detect_rules(device, store, evidence, deadline)
+
+
+def fused(rules):
+    return {(*rule.chain, rule.link.kind, rule.link.position) for rule in rules.fusions}
+
+
+def known_fusions(heads):
+    activations = [(kind, 0) for kind in ("Relu", "Tanh")]
+    tails = [
+        ("BatchNormalization", 0),
+        ("Add", 1),
+        *activations,
+        *(("Add", *a) for a in activations),
+    ]
+    return {(head, *tail) for head in heads for tail in tails}
+
+
+@pytest.fixture(scope="module")
+def simulated_rules(tmp_path_factory):
+    return detect(SimulatedDevice(), tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture(scope="module")
+def real_rules(runner, tmp_path_factory):
+    return detect(runner, tmp_path_factory.mktemp("store"))
+
+
+def test_executed_graphs_give_exactly_the_simulated_rules(simulated_rules):
+    rules = simulated_rules
+    assert fused(rules) == known_fusions(CONVS)
+    assert {(rule.kind, str(rule.writes_blocked)) for rule in rules.layouts} == {
+        ("Conv", "in_channels multiple of 8")
+    }
+    assert [rule.kind for rule in rules.removals] == ["Identity"]
+    assert (rules.several_inputs.choice, rules.several_consumers.choice) == ("last", "none")
+    assert not rules.leaders and not any(pattern.collapses for pattern in rules.patterns)
+
+
+def test_the_search_finds_every_kernel_of_the_simulated_device(simulated_rules):
+    for graph in map(random_network, range(60)):
+        found, ran = compare(find_kernels(graph, simulated_rules), [k for k, _ in executed(graph)])
+        assert found == ran
+
+
+def test_timing_alone_gives_the_simulated_fusions(tmp_path, monkeypatch):
+    monkeypatch.setitem(declared(), "heads", {"image": ["Conv", "Conv.depthwise", "MaxPool"]})
+    monkeypatch.setitem(declared()["timing"], "repeats", 2)
+    rules = detect(SimulatedDevice(busy_share=0.02), tmp_path, "timing")
+    assert fused(rules) == known_fusions(CONVS[:2])
+    assert [rule.kind for rule in rules.removals] == ["Identity"]
+    assert not any(pattern.collapses for pattern in rules.patterns)
+    assert "µs together" in rules.fusions[0].evidence
+
+
+def test_probes_that_ran_out_of_time_go_on_in_the_next_run(tmp_path, simulated_rules):
+    device = SimulatedDevice()
+    assert not detect(device, tmp_path, deadline=Deadline(0.3, device.clock)).complete
+    assert detect(device, tmp_path) == simulated_rules
+    finished = device.now
+    assert detect(device, tmp_path, deadline=Deadline(0, device.clock)) == simulated_rules
+    assert device.now == finished
+
+
+def test_real_rules_give_the_kernels_that_the_runtime_executes(runner, real_rules, exported_models):
+    for model in (load_model(exported_models / f"{name}.onnx") for name in CNNS):
+        found, ran = compare(
+            find_kernels(model.graph, real_rules), runner.inspect(model, 60).kernels
+        )
+        assert len(found & ran) >= 0.95 * max(len(found), len(ran)), model.name
+
+
+def test_real_rules_hold_on_random_networks(runner, real_rules):
+    same = total = 0
+    for model in (load_model(random_network(seed)) for seed in range(40)):
+        found, ran = compare(
+            find_kernels(model.graph, real_rules), runner.inspect(model, 60).kernels
+        )
+        same, total = same + len(found & ran), total + len(found | ran)
+    assert same >= 0.95 * total
+
+
+def test_a_condition_with_alternatives_is_learned():
+    def facts(n):
+        return dict.fromkeys(("in_channels", "out_channels", "in_per_group", "out_per_group"), n)
+
+    def truth(n):
+        return n < 8 or n % 4 == 0
+
+    counts = declared()["channels"]["counts"]
+    condition = learn_condition([(facts(n), truth(n)) for n in counts], [2, 4, 8, 16])
+    assert [condition.holds(facts(n)) for n in range(1, 200)] == list(map(truth, range(1, 200)))

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+from latpred import GraphBuilder, ModelError
+from latpred.graph.serial import graph_from_data, graph_to_data
+from latpred.zoo.generator import random_network
+
+
+def test_layers_get_shapes_and_unique_names():
+    b = GraphBuilder()
+    x = b.conv(b.input((1, 3, 32, 32)), 16, 3, 2, activation="swish")
+    graph = b.build(b.dense(b.max_pool(b.add(x, b.depthwise(x))), 10))
+    names = ["conv1", "sigmoid1", "mul1", "conv2", "add1", "maxpool1", "flatten1", "gemm1"]
+    assert [layer.name for layer in graph.layers] == names
+    assert graph.layers[-2].output.shape == (1, 16 * 8 * 8)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda b, x: b.conv(x, 8, groups=2), "2 groups do not divide 3"),
+        (lambda b, x: b.conv(x, 0), "is empty"),
+        (lambda b, x: b.activation(x, "rleu"), "Did you mean 'relu'"),
+        (lambda b, x: b.layer("Convolve", x), "Unknown operator"),
+        (lambda b, x: b.add(x, GraphBuilder().input(x.shape)), "not from this builder"),
+        (lambda b, x: b.build(), "needs an output"),
+    ],
+)
+def test_a_mistake_is_named(mistake, message):
+    b = GraphBuilder()
+    with pytest.raises(ModelError, match=message):
+        mistake(b, b.input((1, 3, 8, 8)))
+
+
+def test_a_graph_survives_json():
+    for seed in range(20):
+        text = json.dumps(graph_to_data(random_network(seed)))
+        restored = graph_from_data(json.loads(text))
+        assert json.dumps(graph_to_data(restored)) == text
+        assert restored.weight_bytes == random_network(seed).weight_bytes

@@ -1,0 +1,36 @@
+import numpy as np
+import pytest
+from sklearn.ensemble import RandomForestRegressor
+
+from latpred.predictors.accuracy import accuracy_of
+from latpred.predictors.forest import Forests
+from latpred.predictors.linear import fit_non_negative
+
+
+def test_stored_forests_predict_what_scikit_learn_does():
+    random = np.random.default_rng(0)
+    features, queries = random.integers(0, 1000, (2, 300, 5)).astype(float)
+    fitted = [
+        RandomForestRegressor(4, random_state=0).fit(features, target)
+        for target in (features[:, 0] * features[:, 1], np.ones(300))
+    ]
+    forests, which = Forests.from_fitted(fitted), np.arange(300) % 2
+    expected = np.where(which, fitted[1].predict(queries), fitted[0].predict(queries))
+    np.testing.assert_allclose(forests.evaluate(which, queries), expected, rtol=1e-5)
+    assert forests.is_sound(2, 5)
+    assert not forests.is_sound(2, 1)
+
+
+def test_a_linear_law_is_recovered_across_scales_with_no_negative_part():
+    terms = np.random.default_rng(0).lognormal(0, 2, (200, 4)) * [1, 1e9, 1e3, 0]
+    law = np.array([0.5, 2e-9, 0, 0])
+    np.testing.assert_allclose(fit_non_negative(terms, terms @ law), law, rtol=1e-3, atol=1e-9)
+    assert fit_non_negative(np.array([[1.0, 1], [1, 2]]), np.array([2.0, 1]))[1] == 0
+
+
+def test_the_interval_holds_nine_in_ten_unseen_measurements():
+    random, held = np.random.default_rng(0), []
+    for _ in range(300):
+        factor = accuracy_of([1.0] * 19, random.lognormal(0, 0.2, 19)).interval_factor
+        held.append(np.mean(abs(random.normal(0, 0.2, 50)) <= np.log(factor)))
+    assert np.mean(held) == pytest.approx(0.9, abs=0.02)

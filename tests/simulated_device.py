@@ -1,0 +1,121 @@
+"""A simulated device, whose fusion rules and cost law are known and whose clock is not real.
+
+Its rules differ from ONNX Runtime's on purpose:
+- A convolution takes in any number of BatchNormalization layers, then an Add that it feeds as the
+  second input, then one Relu or Tanh. Nothing else fuses. Identity is dropped.
+- An ungrouped convolution runs blocked if its input channels are a multiple of 8.
+"""
+
+from dataclasses import dataclass, field
+from random import Random
+
+from latpred.device.runner import ExecutedKernel, Platform, Visit
+from latpred.errors import MeasurementError, MeasurementTimeoutError
+from latpred.graph.operators import kind_of, work_of
+
+CALL_MS, START_MS, TRACING_MS = 0.008, 0.002, 0.003
+
+
+@dataclass(eq=False)
+class _Kernel:
+    layers: list
+    blocked: bool
+    inputs: list = field(default_factory=list)
+
+    def takes(self, layer):
+        ops = [x.op for x in self.layers[1:] if x.op != "BatchNormalization"]
+        if self.layers[0].op != "Conv":
+            return False
+        if kind_of(layer) in ("BatchNormalization", "Add"):
+            return not ops
+        return layer.op in ("Relu", "Tanh") and ops in ([], ["Add"])
+
+
+def _group(graph):
+    kernels, maker = [], {}
+    for layer in graph.layers:
+        source = layer.activations[-1]
+        kernel = maker.get(source)
+        private = len(graph.consumers[source]) == 1 and source not in graph.outputs
+        if kernel and (layer.op == "Identity" or (private and kernel.takes(layer))):
+            kernel.layers.append(layer)
+            kernel.inputs += layer.activations[:-1]
+            kernels.remove(kernel)
+        else:
+            blocked = kind_of(layer) == "Conv" and source.channels % 8 == 0
+            kernel = _Kernel([layer], blocked, list(layer.activations))
+        kernels.append(kernel)
+        maker.update(dict.fromkeys(layer.outputs, kernel))
+    return kernels, maker
+
+
+def _cost_ms(kernel):
+    main = kernel.layers[0]
+    moved = sum(t.size_bytes for t in (*kernel.inputs, *main.outputs))
+    per_ms = 5e7 if kernel.blocked else 1e7
+    return START_MS + work_of(main) / per_ms + moved / 2e7
+
+
+def executed(graph):
+    """Each kernel, with its true milliseconds."""
+    kernels, maker = _group(graph)
+    result, converted = [], set()
+
+    def provide(tensor, blocked):
+        if (tensor in maker and maker[tensor].blocked) != blocked and tensor not in converted:
+            converted.add(tensor)
+            ms = START_MS + tensor.size_bytes / 1e7
+            result.append((ExecutedKernel((), not blocked, blocked, tensor.name), ms))
+
+    for kernel in kernels:
+        for tensor in kernel.inputs:
+            provide(tensor, kernel.blocked)
+        names = tuple(layer.name for layer in kernel.layers)
+        result.append((ExecutedKernel(names, kernel.blocked, kernel.blocked), _cost_ms(kernel)))
+    for tensor in graph.outputs:
+        provide(tensor, False)
+    return result
+
+
+def true_ms(graph):
+    return CALL_MS + sum(ms for _, ms in executed(graph))
+
+
+class SimulatedDevice:
+    platform = Platform("simulated", "a simulated CPU")
+
+    def __init__(self, busy_share=0.0, fault=lambda call: None):
+        """`fault` gets the number of each timing call, and may say "crash" or "hang", or raise."""
+        self.now, self.calls = 0.0, 0
+        self._random, self._busy_share, self._fault = Random(0), busy_share, fault
+
+    def clock(self):
+        return self.now
+
+    def inspect(self, model, timeout_s):
+        self.now += 0.001
+        return Visit(kernels=tuple(kernel for kernel, _ in executed(model.graph)))
+
+    def trace(self, model, effort, timeout_s):
+        slowdown = self._visit(model, effort, timeout_s, loading_s=0.05)
+        kernels = tuple(
+            ExecutedKernel(**vars(kernel) | {"samples_ms": ((ms + TRACING_MS) * slowdown,)})
+            for kernel, ms in executed(model.graph)
+        )
+        return Visit((true_ms(model.graph) * slowdown,), kernels, (0.05 * slowdown,))
+
+    def time(self, model, effort, timeout_s):
+        slowdown = self._visit(model, effort, timeout_s, loading_s=0)
+        return Visit((true_ms(model.graph) * slowdown,), (), (0.05 * slowdown,))
+
+    def _visit(self, model, effort, timeout_s, loading_s):
+        self.calls += 1
+        fault = self._fault(self.calls)
+        if fault == "crash":
+            raise MeasurementError("the runtime crashed")
+        seconds = loading_s + max(effort.runs * true_ms(model.graph) / 1000, effort.seconds)
+        if fault == "hang" or seconds > timeout_s:
+            self.now += timeout_s
+            raise MeasurementTimeoutError("the runtime hung")
+        self.now += seconds
+        return 1.4 if self._random.random() < self._busy_share else 1.0
