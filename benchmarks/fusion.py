@@ -18,14 +18,11 @@ from latpred.timing.store import open_store
 Executed = Sequence[tuple[Model, Sequence[ExecutedKernel]]]
 
 
-def identical(rules: Rules, executed: Executed, conversions: bool) -> tuple[int, int]:
-    """The kernels that both have, and the larger of the two counts."""
+def identical(rules: Rules, executed: Executed) -> tuple[int, int]:
+    """The kernels that both have, conversions included, and the larger of the two counts."""
     same = total = 0
     for model, kernels in executed:
-        found, ran = (
-            {kernel for kernel in side if conversions or isinstance(kernel, frozenset)}
-            for side in compare(find_kernels(model.graph, rules), kernels)
-        )
+        found, ran = compare(find_kernels(model.graph, rules), kernels)
         same, total = same + len(found & ran), total + max(len(found), len(ran))
     return same, total
 
@@ -40,9 +37,9 @@ def wrongly_fused(rules: Rules, executed: Executed) -> int:
     return count
 
 
-def fused_pairs(rules: Rules) -> set[tuple[str, ...]]:
-    pairs = {(*rule.chain, rule.link.kind) for rule in rules.fusions if len(rule.chain) == 1}
-    return pairs | {(pattern.name,) for pattern in rules.patterns if pattern.collapses}
+def fused_pairs(rules: Rules) -> set[object]:
+    pairs = {(rule.layout, rule.chain, rule.link) for rule in rules.fusions if len(rule.chain) == 1}
+    return {*pairs, *(pattern.name for pattern in rules.patterns if pattern.collapses)}
 
 
 def main() -> None:
@@ -56,17 +53,13 @@ def main() -> None:
                 print(f"Rules from {evidence} evidence took {time.monotonic() - start:.0f} s.")
         executed = [(m, runner.inspect(m, 600).kernels) for m in map(load_model, paths)]
 
-    for evidence, conversions, goal in (
-        ("executed", True, 0.95),
-        ("timing", False, 0.8),
-        ("timing", True, 0.8),
-    ):
-        same, total = identical(rules[evidence], executed, conversions)
-        what = f"Identical, {evidence} evidence, {'with' if conversions else 'without'} conversions"
-        report(what, f"{same} of {total}, {same / total:.1%}", f"{goal:.0%}", same >= goal * total)
+    for evidence, goal in (("executed", 0.95), ("timing", 0.8)):
+        same, total = identical(rules[evidence], executed)
+        figure = f"{same} of {total}, {same / total:.1%}"
+        report(f"Identical, {evidence} evidence", figure, f"{goal:.0%}", same >= goal * total)
     true, timed = fused_pairs(rules["executed"]), fused_pairs(rules["timing"])
     print(f"Timing finds {len(timed & true)} of the {len(true)} pairs that fuse.")
-    false = sorted(timed - true)
+    false = list(timed - true)
     report("Probed pairs falsely fused by timing", str(false or 0), "none", not false)
     wrong = wrongly_fused(rules["timing"], executed)
     report("Kernels of the CNNs falsely fused by timing", str(wrong), "none", not wrong)

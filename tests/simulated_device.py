@@ -3,7 +3,8 @@
 Its rules differ from ONNX Runtime's on purpose:
 - A convolution takes in any number of BatchNormalization layers, then an Add that it feeds as the
   second input, then one Relu or Tanh. Nothing else fuses. Identity is dropped.
-- An ungrouped convolution runs blocked if its input channels are a multiple of 8.
+- An ungrouped convolution runs blocked if its input channels are a multiple of 8. Sum and MaxPool
+  run blocked if all their inputs are.
 """
 
 from dataclasses import dataclass, field
@@ -43,6 +44,8 @@ def _group(graph):
             kernels.remove(kernel)
         else:
             blocked = kind_of(layer) == "Conv" and source.channels % 8 == 0
+            if layer.op in ("Sum", "MaxPool"):
+                blocked = all(t in maker and maker[t].blocked for t in layer.activations)
             kernel = _Kernel([layer], blocked, list(layer.activations))
         kernels.append(kernel)
         maker.update(dict.fromkeys(layer.outputs, kernel))

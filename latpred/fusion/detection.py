@@ -17,7 +17,7 @@ from latpred.timing.budget import Deadline
 from latpred.timing.store import Role, Store
 
 _TIMEOUT_S = 5.0
-_ROUNDS = 8
+_ROUNDS = 5
 _GROUPS_AT_ONCE = 40  # their graphs stay loaded on the device from one round to the next
 _EFFORT = Effort(runs=12, seconds=0, patience_s=0.005)
 

@@ -4,25 +4,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from latpred.device.runner import ExecutedKernel
-from latpred.fusion.chains import Chain, Start, explore_chains
-from latpred.fusion.conditions import Facts, facts_of, learn_condition
-from latpred.fusion.probes import Probe, ProbeBuilder, declared, pattern_layers, suits
+from latpred.fusion.chains import Chain, explore_chains
+from latpred.fusion.layouts import LayoutCase, chain_starts, channels_for, detect_layouts
+from latpred.fusion.probes import Probe, ProbeBuilder, declared, pattern_layers
 from latpred.fusion.rules import (
     BranchRule,
-    Layout,
-    LayoutRule,
     LeaderRule,
     PatternRule,
     RemovalRule,
     Rules,
-    layout_name,
 )
 from latpred.graph.structure import Graph, Layer
 
 # The kernels that the runtime made of a probe, or None if the probe could not be run.
 Inspect = Callable[[Graph], Sequence[ExecutedKernel] | None]
-_LAYOUTS: tuple[Layout, ...] = ("blocked", "plain")
-_Sizes = tuple[int, int, int]  # input channels, output channels, groups
 
 
 @dataclass(frozen=True)
@@ -52,13 +47,12 @@ def detect_from_executed_graphs(inspect: Inspect) -> Rules:
 class _Detector:
     def __init__(self, inspect: Inspect) -> None:
         self._inspect = inspect
-        self._channels = declared()["channels"]
 
     def _see(self, probe: Probe) -> _Seen:
         return _Seen(probe, self._inspect(probe.graph) or ())
 
     def _image(self) -> ProbeBuilder:
-        return ProbeBuilder("image", self._channels["aligned"])
+        return ProbeBuilder("image", channels_for("blocked"))
 
     def detect(self) -> Rules:
         """The probes that matter most come first, in case time runs out."""
@@ -71,13 +65,12 @@ class _Detector:
             if (rule := self._leader(leader, kind))
         )
         several_inputs, several_consumers = self._several_inputs(), self._several_consumers()
-        skipped = {rule.kind for rule in removals} | {p.name for p in patterns if not p.collapses}
-        steps = declared()["steps"]
-        kinds = [k for k in steps if steps[k]["op"] not in ("Gemm", "MatMul") and suits(k, "image")]
-        kinds = [kind for kind in (*kinds, *declared()["patterns"]) if kind not in skipped]
-        tried = (self._layout(kind, given) for kind in kinds for given in _LAYOUTS)
-        layouts = tuple(filter(None, tried))
-        fusions = explore_chains(self._starts(), lambda chains: list(map(self._judge, chains)))
+        layouts = detect_layouts(
+            lambda cases: list(map(self._layouts_of, cases)), "executed graphs", patterns, removals
+        )
+        fusions = explore_chains(
+            chain_starts(layouts), lambda chains: list(map(self._judge, chains))
+        )
         return Rules(
             fusions=fusions,
             layouts=layouts,
@@ -118,65 +111,14 @@ class _Detector:
         seen = self._see(build.finish(build.step("Relu", x), build.step("Clip", x)))
         return _branch_rule(seen.together(0, 1), seen.together(0, 2), seen)
 
-    def _layout(self, kind: str, given: Layout) -> LayoutRule | None:
-        aligned, odd = self._channels["aligned"], self._channels["odd"]
-        examples = self._layout_examples(kind, given, [(aligned, aligned, 2), (odd, odd, 2)])
-        if not any(k.reads_blocked or k.writes_blocked for _, k in examples):
-            return None
-        if len({(k.reads_blocked, k.writes_blocked) for _, k in examples}) > 1:
-            examples += self._layout_examples(kind, given, self._sizes_to_try(kind))
-        multiples = self._channels["multiples"]
-        return LayoutRule(
-            kind,
-            given,
-            learn_condition([(facts, k.reads_blocked) for facts, k in examples], multiples),
-            learn_condition([(facts, k.writes_blocked) for facts, k in examples], multiples),
-            f"executed graphs at {len(examples)} channel counts",
-        )
-
-    def _sizes_to_try(self, kind: str) -> list[_Sizes]:
-        free, aligned = declared()["steps"].get(kind, {}).get("free"), self._channels["aligned"]
-        if free is None:
-            return [(count, count, 1) for count in self._channels["counts"]]
-        grouped = free == "groups"
-        return [
-            (inputs * groups, outputs * groups, groups)
-            for groups in (self._channels["groups"] if grouped else [1])
-            for n in self._channels["per_group" if grouped else "counts"]
-            for inputs, outputs in ((n, aligned), (aligned, n), (n, n))
-        ]
-
-    def _layout_examples(
-        self, kind: str, given: Layout, sizes: Sequence[_Sizes]
-    ) -> list[tuple[Facts, ExecutedKernel]]:
-        examples = []
-        for inputs, outputs, groups in sizes:
-            build = ProbeBuilder("image", inputs, out_channels=outputs, groups=groups)
-            seen = self._see(build.finish(build.head(kind, given)))
-            layer = seen.probe.steps[0][-1]
-            if (kernel := seen.kernel_of(layer)) is not None:
-                examples.append((facts_of(layer), kernel))
-        return examples
-
-    def _builder_for(self, form: str, layout: Layout) -> ProbeBuilder:
-        """Aligned channels invite the blocked layout, and odd ones keep a kernel out of it."""
-        return ProbeBuilder(form, self._channels["aligned" if layout == "blocked" else "odd"])
-
-    def _starts(self) -> list[Start]:
-        starts = []
-        for layout in _LAYOUTS:
-            for form, kinds in declared()["heads"].items():
-                for kind in kinds if form == "image" or layout == "plain" else ():
-                    build = self._builder_for(form, layout)
-                    seen = self._see(build.finish(build.head(kind, layout)))
-                    kernel = seen.kernel_of(seen.probe.steps[0][-1])
-                    if kernel is not None and layout_name(kernel.writes_blocked) == layout:
-                        others = _LAYOUTS if form == "image" else _LAYOUTS[1:]
-                        starts.append(Start(kind, form, layout, others))
-        return starts
+    def _layouts_of(self, case: LayoutCase) -> tuple[bool, bool] | None:
+        build = case.builder()
+        seen = self._see(build.finish(build.head(case.kind, case.given)))
+        kernel = seen.kernel_of(seen.probe.steps[0][-1])
+        return (kernel.reads_blocked, kernel.writes_blocked) if kernel else None
 
     def _judge(self, chain: Chain) -> str | None:
-        build = self._builder_for(chain.start.form, chain.start.layout)
+        build = ProbeBuilder(chain.start.form, channels_for(chain.start.layout))
         x = build.head(chain.start.kind, chain.start.layout)
         for link in chain.links:
             x = build.follow(link, x)

@@ -95,13 +95,15 @@ class ProbeBuilder:
         self._steps.append((kind, made))
         return made[-1]
 
+    def input_shapes(self, kind: str) -> list[Sequence[int]]:
+        if not has_two_inputs(kind):
+            return [self._shape]
+        pooled = _layers_of(kind)[0].get("y") == "pooled"
+        return [self._shape, (*self._shape[:2], 1, 1) if pooled else self._shape]
+
     def head(self, kind: str, layout: Layout) -> Tensor:
         """A step whose inputs are all in the given layout."""
-        x, y = self.source(layout), None
-        if has_two_inputs(kind):
-            pooled = _layers_of(kind)[0].get("y") == "pooled"
-            y = self.source(layout, (*self._shape[:2], 1, 1) if pooled else None)
-        return self.step(kind, x, y)
+        return self.step(kind, *(self.source(layout, shape) for shape in self.input_shapes(kind)))
 
     def follow(self, link: Link, x: Tensor, other: Tensor | None = None) -> Tensor:
         if link.other is None:

@@ -5,151 +5,126 @@ t(A) + t(B) − t(AB) > 0.5 · min(t(A), t(B)). Here each t is what one more cop
 chain of tiny layers, so that neither the call nor the arithmetic hides the saving.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from latpred.fusion.chains import Chain, Start, explore_chains
+from latpred.fusion.chains import Chain, explore_chains
+from latpred.fusion.layouts import LAYOUTS, chain_starts, detect_layouts
 from latpred.fusion.probes import ProbeBuilder, declared, has_two_inputs, pattern_layers
-from latpred.fusion.rules import BranchRule, Link, PatternRule, RemovalRule, Rules
+from latpred.fusion.rules import BranchRule, Layout, Link, PatternRule, RemovalRule, Rules
+from latpred.fusion.timed_layouts import TimedLayouts
+from latpred.fusion.timed_rounds import Rounds, TimeGroups, passing_times
 from latpred.graph.structure import Graph
 
-# For each group of graphs, their milliseconds in each round. A round times a group's graphs back
-# to back, so that they share its noise. A group that could not be timed has no rounds.
-TimeGroups = Callable[[Sequence[Sequence[Graph]]], list[list[list[float]]]]
-
 _FORK = Link("Relu and its input, added")
+_NO_SAVING = "no time was saved"
 
 
 @dataclass(frozen=True)
 class _Trial:
-    """Whether `parts`, run in a row, save all but one of their kernels."""
+    """Whether `parts`, run in a row as `whole`, save all but one of their kernels."""
 
-    form: str
     parts: tuple[tuple[Link, ...], ...]
     whole: tuple[Link, ...]
+    form: str = "image"
+    layout: Layout = "plain"
+
+    def graphs(self) -> list[Graph]:
+        return [_repeated(self.form, self.layout, links) for links in ((), self.whole, *self.parts)]
 
 
 def detect_from_timing(time_groups: TimeGroups) -> Rules:
     def judge(chains: Sequence[Chain]) -> list[str | None]:
         return _run_trials(time_groups, list(map(_trial_for, chains)))
 
-    starts = [
-        Start(kind, form, "plain", ("plain",))
-        for form, kinds in declared()["heads"].items()
-        for kind in kinds
-    ]
     removals, patterns = _removals(time_groups), _patterns(time_groups)
     conv = (Link("Conv"),)
-    (fork,) = _run_trials(time_groups, [_Trial("image", (conv, (_FORK,)), (*conv, _FORK))])
+    (fork,) = _run_trials(time_groups, [_Trial((conv, (_FORK,)), (*conv, _FORK))])
+    layouts = detect_layouts(
+        TimedLayouts(time_groups).observe, "timed conversions", patterns, removals
+    )
     return Rules(
         evidence="timing",
-        fusions=explore_chains(starts, judge),
+        fusions=explore_chains(chain_starts(layouts), judge),
+        layouts=layouts,
         patterns=patterns,
         removals=removals,
         several_inputs=BranchRule("first", "assumed: either choice takes the same time"),
-        several_consumers=BranchRule("first" if fork else "none", fork or "no time was saved"),
+        several_consumers=BranchRule("first" if fork else "none", fork or _NO_SAVING),
     )
 
 
-def _link(kind: str) -> Link:
-    return Link(kind, 0, "plain" if has_two_inputs(kind) else None)
+def _link(kind: str, layout: Layout = "plain") -> Link:
+    return Link(kind, 0, layout if has_two_inputs(kind) else None)
 
 
 def _trial_for(chain: Chain) -> _Trial:
-    links = (_link(chain.start.kind), *chain.links)
-    return _Trial(chain.start.form, (links[:-1], (replace(links[-1], position=0),)), links)
+    start = chain.start
+    links = (_link(start.kind, start.layout), *chain.links)
+    return _Trial((links[:-1], (replace(links[-1], position=0),)), links, start.form, start.layout)
 
 
 def _patterns(time_groups: TimeGroups) -> tuple[PatternRule, ...]:
     layers = {name: pattern_layers(name) for name in declared()["patterns"]}
     trials = [
-        _Trial("image", tuple((_link(layer.kind),) for layer in parts), (Link(name),))
+        _Trial(tuple((_link(layer.kind),) for layer in parts), (Link(name),))
         for name, parts in layers.items()
     ]
     return tuple(
-        PatternRule(name, layers[name], evidence is not None, evidence or "no time was saved")
+        PatternRule(name, layers[name], evidence is not None, evidence or _NO_SAVING)
         for name, evidence in zip(layers, _run_trials(time_groups, trials), strict=True)
     )
 
 
 def _removals(time_groups: TimeGroups) -> tuple[RemovalRule, ...]:
     """A step is gone if it adds under a quarter of what the cheapest real kernel does."""
-    kinds, separator = declared()["chains"]["removable"], "Softmax"
-    groups = [
-        [_repeated("image", links, separator) for links in ((), (Link(kind),), (Link("Relu"),))]
-        for kind in kinds
-    ]
-    rules = []
-    for kind, rounds in zip(kinds, time_groups(groups), strict=True):
-        if passed := _passing_times(rounds, lambda added: added[0] < 0.25 * added[1]):
-            own, relu = passed
-            rules.append(RemovalRule(kind, f"adds {own:.2f} µs, where a Relu adds {relu:.2f} µs"))
-    return tuple(rules)
+    kinds = declared()["chains"]["removable"]
+    groups = [_Trial(((Link("Relu"),),), (Link(kind),)).graphs() for kind in kinds]
+    return tuple(
+        RemovalRule(kind, f"adds {passed[0]:.2f} µs, where a Relu adds {passed[1]:.2f} µs")
+        for kind, rounds in zip(kinds, time_groups(groups), strict=True)
+        if (passed := passing_times(rounds, lambda added: added[0] < 0.25 * added[1]))
+    )
 
 
 def _run_trials(time_groups: TimeGroups, trials: Sequence[_Trial]) -> list[str | None]:
-    """A trial must pass between each of its form's separators."""
-    separators = declared()["timing"]["separators"]
-    evidence: list[str | None] = [""] * len(trials)
-    for turn in range(max(map(len, separators.values()))):
-        due = {
-            index: separators[trial.form][turn]
-            for index, trial in enumerate(trials)
-            if evidence[index] is not None and turn < len(separators[trial.form])
-        }
-        groups = [
-            [
-                _repeated(trials[i].form, links, due[i])
-                for links in ((), trials[i].whole, *trials[i].parts)
-            ]
-            for i in due
-        ]
-        for index, rounds in zip(due, time_groups(groups), strict=True):
-            evidence[index] = _verdict(rounds)
-    return evidence
+    def verdicts(chosen: Sequence[_Trial]) -> list[str | None]:
+        return list(map(_verdict, time_groups([trial.graphs() for trial in chosen])))
+
+    found = dict(zip(trials, verdicts(trials), strict=True))
+    # Two parts that both leave the blocked layout save conversions, and do so in either order.
+    suspects = [trial for trial in found if found[trial] and trial.layout == "blocked"]
+    swapped = [replace(trial, whole=trial.parts[1] + trial.parts[0]) for trial in suspects]
+    for trial, passed in zip(suspects, verdicts(swapped), strict=True):
+        found[trial] = None if passed else found[trial]
+    return [found[trial] for trial in trials]
 
 
-def _verdict(rounds: Sequence[Sequence[float]]) -> str | None:
+def _verdict(rounds: Rounds) -> str | None:
     def is_fused(added_us: Sequence[float]) -> bool:
         # With two parts this is the published test. More parts must come down to one kernel too.
         whole, *parts = added_us
         return min(parts) > 0 and whole < max(parts) + 0.5 * min(parts)
 
-    passed = _passing_times(rounds, is_fused)
+    passed = passing_times(rounds, is_fused)
     if passed is None:
         return None
     whole, *parts = passed
     return f"{' + '.join(f'{part:.2f}' for part in parts)} µs apart, {whole:.2f} µs together"
 
 
-def _passing_times(
-    rounds: Sequence[Sequence[float]], test: Callable[[Sequence[float]], bool]
-) -> list[float] | None:
-    """The least times over all rounds, if they pass the test and so do most rounds alone."""
-    if 2 * sum(test(_added_us(times)) for times in rounds) <= len(rounds):
-        return None
-    least = _added_us([min(times) for times in zip(*rounds, strict=True)])
-    return least if test(least) else None
-
-
-def _added_us(times_ms: Sequence[float]) -> list[float]:
-    """What one copy adds to the empty baseline, which comes first."""
-    repeats = declared()["timing"]["repeats"]
-    return [(time - times_ms[0]) * 1000 / repeats for time in times_ms[1:]]
-
-
 @lru_cache(maxsize=512)
-def _repeated(form: str, links: tuple[Link, ...], separator: str) -> Graph:
+def _repeated(form: str, layout: Layout, links: tuple[Link, ...]) -> Graph:
     setup = declared()["timing"]
-    build = ProbeBuilder(form, setup["channels"], setup["side"])
-    other = build.source("blocked" if form == "image" else "plain")
-    x = build.step(separator, other)
+    build = ProbeBuilder(form, setup[layout]["channels"], side=1)
+    others = {other: build.source(other) for other in (LAYOUTS if form == "image" else (layout,))}
+    x = build.step(setup[layout]["separator"], others[layout])
     for _ in range(setup["repeats"]):
         for link in links:
             if link is _FORK:
                 x = build.step("Add", build.step("Relu", x), x)
             else:
-                x = build.follow(link, x, other)
-        x = build.step(separator, x)
+                x = build.follow(link, x, others[link.other or layout])
+        x = build.step(setup[layout]["separator"], x)
     return build.finish(x).graph

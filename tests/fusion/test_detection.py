@@ -16,6 +16,17 @@ from tests.simulated_device import SimulatedDevice, executed
 
 NO_LIMIT = Deadline(float("inf"))
 CONVS = ("Conv", "Conv.depthwise", "Conv.grouped")
+KNOWN_LAYOUTS = {
+    ("Conv", "plain", "in_channels multiple of 8"),
+    ("Conv", "blocked", "in_channels multiple of 8"),
+    ("Sum", "blocked", "always"),
+    ("MaxPool", "blocked", "always"),
+}
+
+
+def layouts(rules):
+    assert all(rule.reads_blocked == rule.writes_blocked for rule in rules.layouts)
+    return {(rule.kind, rule.given, str(rule.writes_blocked)) for rule in rules.layouts}
 
 
 def detect(device, folder, evidence="executed", deadline=NO_LIMIT):
@@ -51,9 +62,7 @@ def real_rules(runner, tmp_path_factory):
 def test_executed_graphs_give_exactly_the_simulated_rules(simulated_rules):
     rules = simulated_rules
     assert fused(rules) == known_fusions(CONVS)
-    assert {(rule.kind, str(rule.writes_blocked)) for rule in rules.layouts} == {
-        ("Conv", "in_channels multiple of 8")
-    }
+    assert layouts(rules) == KNOWN_LAYOUTS
     assert [rule.kind for rule in rules.removals] == ["Identity"]
     assert (rules.several_inputs.choice, rules.several_consumers.choice) == ("last", "none")
     assert not rules.leaders and not any(pattern.collapses for pattern in rules.patterns)
@@ -65,11 +74,12 @@ def test_the_search_finds_every_kernel_of_the_simulated_device(simulated_rules):
         assert found == ran
 
 
-def test_timing_alone_gives_the_simulated_fusions(tmp_path, monkeypatch):
+def test_timing_alone_gives_the_simulated_rules(tmp_path, monkeypatch):
     monkeypatch.setitem(declared(), "heads", {"image": ["Conv", "Conv.depthwise", "MaxPool"]})
-    monkeypatch.setitem(declared()["timing"], "repeats", 2)
+    monkeypatch.setitem(declared()["timing"], "repeats", 4)
     rules = detect(SimulatedDevice(busy_share=0.02), tmp_path, "timing")
     assert fused(rules) == known_fusions(CONVS[:2])
+    assert layouts(rules) == KNOWN_LAYOUTS
     assert [rule.kind for rule in rules.removals] == ["Identity"]
     assert not any(pattern.collapses for pattern in rules.patterns)
     assert "µs together" in rules.fusions[0].evidence

@@ -1,4 +1,4 @@
-"""What earlier releases stored must open, whole. Never change a sample: add one for a new format."""
+"""What earlier releases stored must open, whole. Never change a sample: add a new one."""
 
 import json
 
