@@ -8,7 +8,7 @@ from typing import Any
 from latpred.api.batches import OnError, Shapes, Values, for_each, input_options
 from latpred.device.target import Target, TargetQuery
 from latpred.errors import LatpredError, UsageError
-from latpred.loading.models import Model, ModelLike, load_model
+from latpred.loading.models import Model, ModelLike
 from latpred.predictors.library import choose_profile
 from latpred.predictors.methods import check_method, predict_graph
 from latpred.profiler.evaluation import Evaluation, evaluation_of
@@ -41,7 +41,7 @@ def measure_many(
     """Time the models side by side. With `on_error="return"`, an error takes a bad one's place."""
     target = TargetQuery.parse(device, runtime, provider, threads).with_defaults()
     options = input_options(shapes, values)
-    loaded = for_each(models, lambda model: load_model(model, options), on_error)
+    loaded = for_each(models, options, lambda model: model, on_error)
     return _measure(loaded, target, duration, on_error, progress)[0]
 
 
@@ -68,7 +68,7 @@ def evaluate(
         check_plot_path(Path(plot))
     profile = choose_profile(TargetQuery.parse(device, runtime, provider, threads))
     options = input_options(shapes, values)
-    loaded = for_each(models, lambda model: load_model(model, options), on_error)
+    loaded = for_each(models, options, lambda model: model, on_error)
     if not loaded:
         raise UsageError("There is nothing to evaluate. Give at least one model.")
     measured, version = _measure(loaded, profile.record.target, duration, on_error, progress)

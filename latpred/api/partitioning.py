@@ -34,6 +34,10 @@ def partition(
         raise UsageError(f"The objective '{objective}' is not supported. Use 'latency'.")
     if plot is not None:
         check_plot_path(Path(plot))
+    if not isinstance(cluster, str | os.PathLike | None):
+        raise UsageError(
+            f"A {type(cluster).__name__} is not a cluster. Give a cluster file's path."
+        )
     flags = (device, server, link, runtime, provider, threads)
     if cluster is not None and all(flag is None for flag in flags):
         hosts = read_cluster(Path(cluster))

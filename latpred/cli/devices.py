@@ -27,6 +27,8 @@ def devices(context: typer.Context, as_json: flags.Json = False) -> None:
         show_devices(summaries)
     else:
         say("No device is profiled. Start with: latpred profile --device local")
+    for summary in summaries:
+        warn(summary.warnings, summary.name)
 
 
 @app.command()

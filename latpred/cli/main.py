@@ -9,6 +9,7 @@ import typer
 from latpred.cli import devices, evaluate, measure, partition, predict, profile, zoo
 from latpred.cli.output import show_error
 from latpred.errors import LatpredError
+from latpred.report.terminal import note
 from latpred.version import __version__
 
 app = typer.Typer(
@@ -50,4 +51,7 @@ def main() -> None:
         app(prog_name="latpred")
     except LatpredError as error:
         show_error(error)
+        sys.exit(1)
+    except OSError as error:
+        note(f"{error}. Check the disk's free space and your rights.", "error", "red")
         sys.exit(1)

@@ -15,7 +15,7 @@ Result = TypeVar("Result", Prediction, Measurement)
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(data, allow_nan=False))
+    print(json.dumps(data, allow_nan=False), flush=True)
 
 
 def show_error(error: LatpredError) -> None:

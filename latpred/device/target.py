@@ -22,6 +22,13 @@ class Target:
     def folder(self) -> Path:
         return profiles_folder() / self.device / f"{self.runtime}-{self.provider}-{self.threads}"
 
+    @property
+    def profile_command(self) -> str:
+        usual = Target(self.device)
+        chosen = {key: value for key, value in vars(self).items() if value != getattr(usual, key)}
+        flags = "".join(f" --{key} {value}" for key, value in chosen.items())
+        return f"latpred profile --device {self.device}{flags}"
+
     def __str__(self) -> str:
         threads = f"{self.threads} thread{'s' if self.threads > 1 else ''}"
         return f"{self.device} ({self.runtime}, {self.provider}, {threads})"
@@ -66,10 +73,6 @@ class TargetQuery:
 
     def with_defaults(self) -> Target:
         return Target(**{key: want for key, want in vars(self).items() if want is not None})
-
-    def flags(self) -> str:
-        """The command-line flags that say the same."""
-        return " ".join(f"--{key} {want}" for key, want in vars(self).items() if want is not None)
 
 
 def _plain_name(what: str, name: str) -> str:

@@ -15,7 +15,7 @@ from onnx import AttributeProto, numpy_helper
 
 from latpred.errors import ModelError
 from latpred.formats.onnx_inference import ForeignShapes, declared_shape, dtype_name
-from latpred.formats.options import InputOptions
+from latpred.formats.options import Declared, InputOptions
 from latpred.graph.assembler import MAX_LAYERS, MAX_VALUE_ELEMENTS, Assembler, check_shape
 from latpred.graph.structure import Graph, Tensor
 
@@ -61,15 +61,22 @@ class _Reader:
         self._assembler = Assembler()
         self._foreign = ForeignShapes(model, self._assembler.warnings)
         self._tensors: dict[str, Tensor] = {}
+        self._functions = {f"{function.domain}:{function.name}" for function in model.functions}
         self._layer_names: set[str] = set()
 
     def read(self, name: str) -> Graph:
         graph = self._model.graph
         self._add_weights(graph)
         inputs = [value for value in graph.input if value.name not in self._tensors]
-        self._options.check_names([value.name for value in inputs])
+        _check_text(*(value.name for value in inputs))
+        declared = {value.name: declared_shape(value.type) for value in inputs}
+        declared |= {
+            name: declared[name] or [] for name in self._options.values if name in declared
+        }
+        self._options.check_names(list(declared))
+        self._options.check_complete(declared)
         for value in inputs:
-            self._add_input(value)
+            self._add_input(value.name, declared[value.name], value.type.tensor_type.elem_type)
         self._add_nodes(graph)
         return self._assembler.finish(name, self._outputs_of(graph))
 
@@ -88,12 +95,8 @@ class _Reader:
             name, dtype = sparse.values.name, dtype_name(sparse.values.data_type)
             self._tensors[name] = Tensor(name, tuple(sparse.dims), dtype, constant=True)
 
-    def _add_input(self, value: onnx.ValueInfoProto) -> None:
-        _check_text(value.name)
-        name, declared = value.name, declared_shape(value.type)
-        dtype = dtype_name(value.type.tensor_type.elem_type)
-        if name in self._options.values and declared is None:
-            declared = []
+    def _add_input(self, name: str, declared: Declared, element_type: int) -> None:
+        dtype = dtype_name(element_type)
         shape = self._options.shape_of(name, declared, self._assembler.assumptions)
         tensor = self._assembler.add_input(name, shape, dtype)
         if name in self._options.values:
@@ -134,6 +137,8 @@ class _Reader:
             return
         else:
             attrs = {a.name: _attribute(a) for a in node.attribute}
+            if op in self._functions or any(a.type == AttributeProto.GRAPH for a in node.attribute):
+                self._warn_of_unread_body(name, op)
             if op == "Cast":
                 attrs["to"] = dtype_name(attrs["to"])
             source, doubtful = (
@@ -142,6 +147,15 @@ class _Reader:
             )
             made = self._assembler.add_layer(name, op, inputs, outputs, attrs, source, doubtful)
         self._tensors.update((tensor.name, tensor) for tensor in made)
+
+    def _warn_of_unread_body(self, name: str, op: str) -> None:
+        steering = [t.name for t in self._assembler.inputs if t.elements == 1 and not t.constant]
+        flags = " ".join(f"--value {tensor}=N" for tensor in steering)
+        self._assembler.warnings.append(
+            f"The layers inside '{name}' ({op}) are not counted, so the true time may be far "
+            "above the prediction and its interval."
+            + (f" If an input steers it, add {flags}." if flags and op == "If" else "")
+        )
 
     def _add_branch(self, name: str, node: onnx.NodeProto, condition: Tensor) -> None:
         """An If on a constant is the branch that it takes."""

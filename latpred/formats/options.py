@@ -7,21 +7,36 @@ from dataclasses import dataclass, field
 from latpred.errors import ModelError, suggest
 from latpred.graph.structure import Shape
 
+Declared = Sequence[int | None] | None  # None is a free dimension, or an unknown rank
+
 
 @dataclass(frozen=True)
 class InputOptions:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     values: Mapping[str, float] = field(default_factory=dict)
+    must_apply: bool = True  # False where a name may be meant for another of several models
 
     def check_names(self, inputs: Sequence[str]) -> None:
-        for name in (*self.shapes, *self.values):
+        for name in (*self.shapes, *self.values) if self.must_apply else ():
             if name not in inputs:
-                raise ModelError(f"The model has no input '{name}'. {suggest(name, inputs)}")
+                raise ModelError(f"There is no input '{name}'. {suggest(name, inputs)}")
 
-    def shape_of(
-        self, name: str, declared: Sequence[int | None] | None, assumptions: list[str]
-    ) -> Shape:
-        """The shape to use for an input. In `declared`, None is a free dimension or rank."""
+    def check_complete(self, declared: Mapping[str, Declared]) -> None:
+        """Name every input that needs a shape, all at once."""
+        needed = {
+            name: ",".join(str(size or ("N" if axis else 1)) for axis, size in enumerate(sizes))
+            for name, given in declared.items()
+            if name not in self.shapes
+            and None in (sizes := (1, None) if given is None else given)[1:]
+        }
+        if needed:
+            flags = " ".join(
+                f"--shape {shlex.quote(f'{n}={sizes}')}" for n, sizes in needed.items()
+            )
+            raise ModelError(f"The input has free dimensions. Add {flags}, with a size for each N.")
+
+    def shape_of(self, name: str, declared: Declared, assumptions: list[str]) -> Shape:
+        """The shape to use for an input."""
         shown = ",".join(str(size or "?") for size in declared) if declared is not None else "?"
         if name in self.shapes:
             chosen = tuple(int(size) for size in self.shapes[name])
@@ -36,14 +51,7 @@ class InputOptions:
                     "Export the model at that size, or with free dimensions."
                 )
             return chosen
-        if declared is None or None in declared[1:]:
-            example = ",".join(
-                str(size or ("N" if axis else 1)) for axis, size in enumerate(declared or (1, None))
-            )
-            raise ModelError(
-                f"Input '{name}' has free dimensions: [{shown}]. "
-                f"Add --shape {shlex.quote(f'{name}={example}')}, with a size for each N."
-            )
+        declared = declared or ()
         if None in declared:
             assumptions.append(
                 f"Input '{name}' has a free batch size, taken as 1. --shape sets it."

@@ -59,6 +59,7 @@ OPERATORS: dict[str, Operator] = {
     "ConvTranspose": Operator(shapes.conv_transpose, work.conv_transpose, variants.spatial),
     "Gemm": Operator(shapes.gemm, work.matmul),
     "MatMul": Operator(shapes.matmul, work.matmul, variants.matmul),
+    "Einsum": Operator(shapes.einsum, work.einsum),
     "ConvInteger": Operator(shapes.conv, work.conv, dtype=lambda _: "int32"),
     "MatMulInteger": Operator(shapes.matmul, work.matmul, dtype=lambda _: "int32"),
     "QLinearConv": Operator(

@@ -46,6 +46,17 @@ def permutation(layer: Layer) -> list[int]:
     return order
 
 
+def einsum_sizes(layer: Layer) -> dict[str, int]:
+    """The size of each index letter. Dimensions under an ellipsis are named by digits."""
+    sizes: dict[str, int] = {}
+    terms = layer.attrs["equation"].replace(" ", "").partition("->")[0].split(",")
+    for term, tensor in zip(terms, map(layer.input, range(len(layer.inputs))), strict=True):
+        hidden = "".join(map(str, range(len(tensor.shape) - len(term) + 3)))
+        for letter, size in zip(term.replace("...", hidden), tensor.shape, strict=True):
+            sizes[letter] = max(size, sizes.get(letter, 0))
+    return sizes
+
+
 def slices(layer: Layer) -> list[range]:
     """The indices that a Slice keeps along each axis."""
     shape = layer.input().shape

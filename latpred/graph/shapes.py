@@ -115,6 +115,15 @@ def matmul(layer: Layer, right_index: int = 1) -> list[Shape]:
     return [broadcast_together([left[:-2], right[:-2]]) + left[-2:-1] + columns]
 
 
+def einsum(layer: Layer) -> list[Shape]:
+    sizes = read.einsum_sizes(layer)
+    operands, arrow, result = layer.attrs["equation"].replace(" ", "").partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(x for x in sizes if operands.count(x) == 1))
+    hidden = "".join(filter(str.isdigit, sizes))
+    return [tuple(sizes[letter] for letter in result.replace("...", hidden))]
+
+
 def reduce(layer: Layer) -> list[Shape]:
     shape = layer.input().shape
     axes = read.axes(layer, len(shape))

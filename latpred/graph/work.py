@@ -2,6 +2,7 @@
 
 from math import prod
 
+from latpred.graph.parameters import einsum_sizes
 from latpred.graph.structure import Layer
 
 
@@ -32,6 +33,10 @@ def pool(layer: Layer) -> int:
 
 def matmul(layer: Layer) -> int:
     return layer.output.elements * layer.input().shape[0 if layer.attrs.get("transA") else -1]
+
+
+def einsum(layer: Layer) -> int:
+    return prod(einsum_sizes(layer).values())
 
 
 def unknown(layer: Layer) -> int:

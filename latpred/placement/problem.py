@@ -28,7 +28,7 @@ class Unit:
     ms: Mapping[str, float]  # by host
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    weight_bytes: int = 0
+    weights: Mapping[str, int]  # bytes by name; a host holds a shared one once
     layers: tuple[str, ...] = ()
 
 

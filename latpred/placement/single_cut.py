@@ -1,10 +1,11 @@
 """Neurosurgeon's search (Kang et al., 2017): try every cut between a device and a server."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from latpred.errors import ClusterError
-from latpred.placement.problem import Placement, Problem
+from latpred.placement.problem import Placement, Problem, Unit
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,15 @@ class _Traffic:
         return list(zip(accumulate(self._bytes), accumulate(self._tensors), strict=True))
 
 
+def _held_bytes(units: Sequence[Unit]) -> list[int]:
+    """The weights of no unit, of the first, of the first two, and so on."""
+    held, seen = [0], set[str]()
+    for unit in units:
+        held.append(held[-1] + sum(n for name, n in unit.weights.items() if name not in seen))
+        seen.update(unit.weights)
+    return held
+
+
 def candidate_cuts(problem: Problem) -> list[Cut]:
     """Every cut, from all on the server to all on the device."""
     device, server = problem.two_hosts()
@@ -56,7 +66,7 @@ def candidate_cuts(problem: Problem) -> list[Cut]:
 
     device_ms = [0.0, *accumulate(unit.ms[device] for unit in units)]
     server_ms = [0.0, *accumulate(unit.ms[server] for unit in reversed(units))][::-1]
-    held = [0, *accumulate(unit.weight_bytes for unit in units)]
+    on_device, on_server = _held_bytes(units), _held_bytes(units[::-1])[::-1]
     uplink, downlink = problem.links[device, server], problem.links[server, device]
     sent, returned, memory = up.by_cut(), down.by_cut(), problem.memory_bytes
     return [
@@ -67,7 +77,7 @@ def candidate_cuts(problem: Problem) -> list[Cut]:
             transfer_ms=uplink.transfer_ms(*sent[k]) + downlink.transfer_ms(*returned[k]),
             server_ms=server_ms[k],
             sent_bytes=sent[k][0] + returned[k][0],
-            fits_memory=held[k] <= memory[device] and held[-1] - held[k] <= memory[server],
+            fits_memory=on_device[k] <= memory[device] and on_server[k] <= memory[server],
         )
         for k in range(count + 1)
     ]
@@ -77,7 +87,7 @@ def best_cut(problem: Problem, cuts: list[Cut]) -> Cut:
     """The fastest that fits. Among equals, the one that keeps most on the device."""
     fitting = [cut for cut in reversed(cuts) if cut.fits_memory]
     if not fitting:
-        weights_mb = sum(unit.weight_bytes for unit in problem.units) / 1e6
+        weights_mb = _held_bytes(problem.units)[-1] / 1e6
         limits = ", ".join(
             f"{host} {size / 1e6:g} MB" for host, size in problem.memory_bytes.items()
         )

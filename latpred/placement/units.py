@@ -35,7 +35,7 @@ def build_problem(graph: Graph, cluster: Cluster, times: HostTimes) -> Problem:
                 ms={host: ms[host][index] for host in times},
                 inputs=tuple(tensor.name for tensor in read),
                 outputs=tuple(tensor.name for tensor in leaving),
-                weight_bytes=sum(t.size_bytes for t in {t for x in group for t in x.weights}),
+                weights={t.name: t.size_bytes for layer in group for t in layer.weights},
                 layers=(*folded[index], *(layer.name for layer in group)),
             )
         )

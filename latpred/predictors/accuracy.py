@@ -12,7 +12,7 @@ COVERAGE = 0.9
 # Held-out networks come from the generator and are timed along with the profile, so they show
 # neither the quirks of real models nor a later day's drift.
 _LEAST_FACTOR = 1.1
-_TOO_FEW_WIDENING = 1.5
+_ENOUGH = 9
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ def accuracy_of(predicted: Sequence[float], measured: Sequence[float]) -> Accura
     pairs = list(zip(predicted, measured, strict=True))
     misses = sorted(abs(log(p / m)) for p, m in pairs)
     rank = ceil(COVERAGE * (len(misses) + 1))
-    miss = misses[rank - 1] if rank <= len(misses) else misses[-1] * _TOO_FEW_WIDENING
-    factor = max(exp(miss), _LEAST_FACTOR)
+    if rank <= len(misses):
+        factor = max(exp(misses[rank - 1]), _LEAST_FACTOR)
+    else:  # too few for that, so the largest error is widened, and the more so the fewer they are
+        factor = max(exp(misses[-1]), _LEAST_FACTOR) ** (_ENOUGH / len(misses)) ** 0.7
     return Accuracy(interval_factor=factor, **scores([error_percent(p, m) for p, m in pairs]))

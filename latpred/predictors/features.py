@@ -4,16 +4,17 @@ Stored predictors depend on the meaning and order of these, so a change needs a 
 """
 
 from dataclasses import dataclass
-from math import ceil, gcd, prod
+from math import ceil, gcd, log2, prod
 
 from latpred.fusion.kernel import Kernel
+from latpred.fusion.search import Grouping
 from latpred.graph import parameters
 from latpred.graph.structure import Graph, Layer
 
 # The first terms are enough for a type with few samples, and for an unknown operator.
 BASIC_TERMS = 4
-TERMS = 27
-FEATURES = 25
+TERMS = 28
+FEATURES = 26
 
 _WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 # Fused activations of about equal cost.
@@ -26,6 +27,7 @@ _ACTIVATIONS = (
 )
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _LAST_CACHE_BYTES = 16 << 20
+_STAYS_WARM_WORK = 20_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,15 +149,21 @@ def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
     ]
 
 
-def describe(kernel: Kernel, graph: Graph) -> Description:
+def describe_kernels(grouping: Grouping) -> list[Description]:
+    graph_work = sum(kernel.work for kernel in grouping.kernels if kernel.layers)
+    return [_describe(kernel, grouping.graph, graph_work) for kernel in grouping.kernels]
+
+
+def _describe(kernel: Kernel, graph: Graph, graph_work: int) -> Description:
     shape, followers = _geometry(kernel), set(kernel.followers)
     work, run = kernel.work, max(_run_length(kernel), 1)
     input_bytes = sum(tensor.size_bytes for tensor in kernel.inputs)
     output_bytes = sum(tensor.size_bytes for tensor in kernel.outputs)
     weight_bytes = _weight_bytes(kernel.main)
     activations = [bool(followers & members) for members in _ACTIVATIONS]
-    # In a large model, weights have left the cache by the time that they are needed again.
+    # In a large or slow model, data has left the cache by the time that it is needed again.
     coldness = min(graph.weight_bytes / _LAST_CACHE_BYTES, 2)
+    cold_start = min(log2(max(graph_work / _STAYS_WARM_WORK, 1)) / 5, 1)
     slides = kernel.main is not None and kernel.main.op in (*_WINDOWED, "Gemm", "MatMul")
     terms = (
         1,
@@ -164,6 +172,7 @@ def describe(kernel: Kernel, graph: Graph) -> Description:
         weight_bytes,
         output_bytes,
         weight_bytes * coldness,
+        cold_start,
         len(kernel.inputs),
         max(input_bytes, output_bytes) / run,
         *(max(input_bytes + output_bytes - size, 0) for size in _CACHE_BYTES),
@@ -176,6 +185,7 @@ def describe(kernel: Kernel, graph: Graph) -> Description:
         output_bytes,
         input_bytes + output_bytes,
         weight_bytes,
+        graph_work,
         graph.weight_bytes,
         graph.weight_bytes + 2 * graph.largest_activation_bytes,
         work / max(input_bytes + output_bytes + weight_bytes, 1),

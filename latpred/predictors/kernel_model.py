@@ -15,7 +15,7 @@ from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
 
 _LEAST_SAMPLES = 3
-_SAMPLES_FOR_ALL_TERMS = 60
+_SAMPLES_FOR_ALL_TERMS = 25
 _FOREST = {"n_estimators": 20, "min_samples_leaf": 4, "max_leaf_nodes": 500, "max_features": 0.35}
 # A sample's weight is its time to this power: long kernels matter most, but short ones are many.
 _TIME_WEIGHT = 0.5

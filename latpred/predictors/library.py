@@ -37,7 +37,7 @@ def choose_profile(query: TargetQuery) -> Profile:
     cause = f"No profile matches; there is only {others}." if others else ""
     raise ProfileError(
         f"{cause or f'Device {query.device!r} has no profile yet.'} "
-        f"Run: latpred profile {query.flags()}"
+        f"Run: {query.with_defaults().profile_command}"
     )
 
 
@@ -50,7 +50,8 @@ def open_profile(target: Target) -> Profile:
 
 @lru_cache(maxsize=8)
 def _load(target: Target, folder: Path, file_versions: object) -> Profile:
-    command = f"latpred profile {TargetQuery(**vars(target)).flags()}"
-    profile = load_profile(folder, f"Rebuild it from the stored measurements with: {command}")
+    profile = load_profile(
+        folder, f"Rebuild it from the stored measurements with: {target.profile_command}"
+    )
     # A folder that was copied from another machine goes by its new name.
     return replace(profile, record=replace(profile.record, target=target))

@@ -1,13 +1,12 @@
 """Predicts a model from a profile, by each of the methods."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from latpred.errors import UsageError, suggest
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.operators import kind_of, work_of
 from latpred.loading.models import Model
-from latpred.predictors.features import describe
+from latpred.predictors.features import describe_kernels
 from latpred.predictors.prediction import KernelTime, Prediction
 from latpred.predictors.profile import METHODS, Profile
 
@@ -18,9 +17,7 @@ _ESTIMATE_FACTOR = 5.0  # how far off an estimate from work and bytes may be, ei
 
 def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     kernels, correction = grouping.kernels, profile.record.correction
-    traced_ms, estimated = profile.kernel_model.predict(
-        [describe(k, grouping.graph) for k in kernels]
-    )
+    traced_ms, estimated = profile.kernel_model.predict(describe_kernels(grouping))
     times = zip(kernels, correction.apply(traced_ms).tolist(), estimated.tolist(), strict=True)
     return [
         *(
@@ -86,23 +83,20 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
         warnings=(
             *model.graph.assumptions,
             *model.graph.warnings,
-            *_estimate_warnings(kernels, total_ms),
+            *_estimate_warnings(kernels, guessed_ms / total_ms),
             *_type_warnings(model),
+            *record.shortcomings(),
         ),
     )
 
 
-def _estimate_warnings(kernels: Sequence[KernelTime], total_ms: float) -> list[str]:
-    by_type = defaultdict(list)
-    for kernel in kernels:
-        if kernel.estimated:
-            by_type[kernel.type].append(kernel)
+def _estimate_warnings(kernels: Sequence[KernelTime], share: float) -> list[str]:
+    types = dict.fromkeys(kernel.type for kernel in kernels if kernel.estimated)
+    if not types:
+        return []
     return [
-        f"The profile has no predictor for {name}, so {len(found)} kernel(s)"
-        + "".join(f", such as '{layer}'," for layer in found[0].layers[:1])
-        + " are estimated from work and bytes: "
-        f"{sum(kernel.latency_ms for kernel in found) / total_ms:.1%} of the total."
-        for name, found in by_type.items()
+        f"The profile has no predictor for {', '.join(types)}. Their time, {share:.1%} of the "
+        "total, is an estimate from work and bytes."
     ]
 
 

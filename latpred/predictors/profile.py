@@ -15,6 +15,7 @@ from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LayerModel
 
 METHODS = ("kernel", "layer", "flops")
+_FEW_NETWORKS = 10
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,23 @@ class ProfileRecord:
     measured: bool  # False for an estimate
     reference_ms: PositiveFloat  # the agent's fixed loop, at calm moments while profiling
     measurements: int
+    networks: int  # that the predictors learned from
     held_out: int
     accuracy: dict[str, Accuracy]  # by method
     warnings: tuple[str, ...]
     correction: Correction
     flops_line: FlopsLine
     rules: Rules
+
+    def shortcomings(self) -> list[str]:
+        """What every prediction from an unfinished profile must say."""
+        remedy = f"Add to it with: {self.target.profile_command}"
+        causes = {
+            "time ran out before every fusion probe had run": not self.rules.complete,
+            f"it rests on only {self.networks} network(s)": self.networks < _FEW_NETWORKS,
+        }
+        found = " and ".join(cause for cause, applies in causes.items() if applies)
+        return [f"The profile is rough: {found}. {remedy}"] if found else []
 
 
 @dataclass(frozen=True)
@@ -87,5 +99,5 @@ def summary_of(record: ProfileRecord, path: Path) -> ProfileSummary:
         measurements=record.measurements,
         held_out=record.held_out,
         accuracy={method: asdict(accuracy) for method, accuracy in record.accuracy.items()},
-        warnings=record.warnings,
+        warnings=(*record.shortcomings(), *record.warnings),
     )

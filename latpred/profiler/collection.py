@@ -58,6 +58,9 @@ class Collector:
             if t.visits < TRAINING_ROUNDS and not t.failures
         )
         self._checks = self._check_networks(span_s)
+        self._unmeasured = {
+            role for role in self._seconds if not any(t.visits for t in store.tallies(role))
+        }
 
     def _check_networks(self, span_s: float) -> list[_Subject]:
         stored = self._store.tallies(Role.CHECK)
@@ -73,8 +76,16 @@ class Collector:
         return checks + [_Subject(Role.CHECK, graph.name, graph) for graph in graphs]
 
     def run(self, seconds_left: Callable[[], float], on_visit: Callable[[], None]) -> None:
-        while (left_s := seconds_left()) > 0:
-            subject = self._next_subject(left_s)
+        """Go on until no time is left, and past that only if there is nothing to fit yet."""
+        while (left_s := seconds_left()) > 0 or (self._unmeasured and self._checks):
+            if left_s > 0:
+                subject = self._next_subject(left_s)
+            else:
+                needs_check = Role.CHECK in self._unmeasured
+                subject, left_s = (
+                    self._checks[0] if needs_check else self._new_network(),
+                    _TIMEOUT_S[1],
+                )
             start = self._clock()
             self._visit(subject, left_s)
             self._seconds[subject.role] += self._clock() - start
@@ -85,6 +96,9 @@ class Collector:
             return min(self._checks, key=lambda subject: subject.due)
         if self._unfinished and (self._unfinished[0].due <= self._clock() or left_s < self._gap_s):
             return self._unfinished.popleft()
+        return self._new_network()
+
+    def _new_network(self) -> _Subject:
         graph = random_network(next(self._seeds))
         self.networks += 1
         return _Subject(Role.TRAINING, graph.name, graph)
@@ -101,6 +115,7 @@ class Collector:
             return
         self._store.record(subject.role, subject.name, visit, subject.graph)
         self._failures_in_a_row = 0
+        self._unmeasured.discard(subject.role)
         subject.visits += 1
         subject.due = self._clock() + self._gap_s
         if subject.role is Role.TRAINING and subject.visits < TRAINING_ROUNDS:

@@ -17,7 +17,7 @@ from latpred.graph.operators import work_of
 from latpred.graph.structure import Array, Layer
 from latpred.predictors.accuracy import accuracy_of
 from latpred.predictors.correction import Correction, fit_overheads, fit_scales
-from latpred.predictors.features import describe
+from latpred.predictors.features import describe_kernels
 from latpred.predictors.kernel_model import KernelModel, fit_kernel_model
 from latpred.predictors.layer_model import LayerModel, fit_layer_model
 from latpred.predictors.linear import fit_non_negative
@@ -27,6 +27,8 @@ from latpred.profiler.samples import kernel_times
 from latpred.timing.protocol import calm_reference_ms, latency_ms
 from latpred.timing.store import Role, Store
 from latpred.version import __version__
+
+_BUSY_RATIO = 1.25
 
 
 @dataclass(frozen=True)
@@ -47,18 +49,11 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
     training, checks = (_networks(store, role, rules) for role in (Role.TRAINING, Role.CHECK))
     if not training or not checks:
         raise ProfileError(
-            "Too little was measured to fit a profile. What there is has been kept: "
-            "run this again with a larger --budget."
+            "No network could be measured, so there is nothing to fit. Check that the runtime "
+            "works with `latpred measure zoo:lenet`, or give a larger --budget."
         )
     traced = [kernel_times(network.grouping, network.visits) for network in training]
-    kernel_model = fit_kernel_model(
-        [
-            describe(k, n.grouping.graph)
-            for n, times in zip(training, traced, strict=True)
-            for k in times
-        ],
-        np.array([ms for times in traced for ms in times.values()]),
-    )
+    kernel_model = _fit_kernels(training, traced)
     measured_ms = np.array([latency_ms(network.visits) for network in checks])
     overheads = fit_overheads([visit for network in training for visit in network.visits])
     correction, held_out_ms = _correct(kernel_model, overheads, checks, measured_ms)
@@ -77,6 +72,7 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
         measured=True,
         reference_ms=median(calm_reference_ms(network.visits) for network in checks),
         measurements=sum(tally.visits for tally in tallies),
+        networks=len(training),
         held_out=len(checks),
         accuracy={},
         warnings=(),
@@ -90,18 +86,27 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
         for method, predict in PREDICTORS.items()
     } | {"kernel": held_out_ms}
     accuracy = {method: accuracy_of(ms, measured_ms.tolist()) for method, ms in predicted.items()}
-    warnings = _warnings(rules, training, checks, sum(tally.failures for tally in tallies))
+    warnings = _warnings(checks, sum(tally.failures for tally in tallies))
     return replace(profile, record=replace(record, accuracy=accuracy, warnings=warnings))
+
+
+def _fit_kernels(training: Sequence[_Network], times: Sequence[dict[Kernel, float]]) -> KernelModel:
+    samples = [
+        (description, own[kernel])
+        for n, own in zip(training, times, strict=True)
+        for kernel, description in zip(
+            n.grouping.kernels, describe_kernels(n.grouping), strict=True
+        )
+        if kernel in own
+    ]
+    return fit_kernel_model([sample[0] for sample in samples], np.array([ms for _, ms in samples]))
 
 
 def _correct(
     model: KernelModel, overheads: Correction, checks: Sequence[_Network], measured_ms: Array
 ) -> tuple[Correction, list[float]]:
     """The correction, and each check network's prediction by one that was fitted without it."""
-    traced = [
-        model.predict([describe(kernel, n.grouping.graph) for kernel in n.grouping.kernels])[0]
-        for n in checks
-    ]
+    traced = [model.predict(describe_kernels(n.grouping))[0] for n in checks]
     parts = np.array([overheads.parts(times).sum(axis=0) for times in traced])
     held_out_ms = []
     for index, times in enumerate(traced):
@@ -133,23 +138,11 @@ def _fit_flops_line(
     return FlopsLine(*fit_non_negative(np.array(work), totals_ms).tolist())
 
 
-_FEW_NETWORKS = 30
-_BUSY_RATIO = 1.25
-
-
-def _warnings(
-    rules: Rules, training: Sequence[_Network], checks: Sequence[_Network], failures: int
-) -> tuple[str, ...]:
+def _warnings(checks: Sequence[_Network], failures: int) -> tuple[str, ...]:
     slowdown = median(
         min(visit.whole_ms) / latency_ms(n.visits) for n in checks for visit in n.visits
     )
     found = {
-        "Time ran out before every fusion probe had run. Run this again to go on.": (
-            not rules.complete
-        ),
-        f"The profile rests on only {len(training)} networks. Run this again to add more.": (
-            len(training) < _FEW_NETWORKS
-        ),
         f"{failures} measurement(s) failed and were left out.": failures > 0,
         f"The device was busy: a typical visit took {slowdown - 1:.0%} longer than the best. "
         "Close other programs and run this again with --fresh.": slowdown > _BUSY_RATIO,

@@ -6,14 +6,14 @@ import numpy as np
 
 from latpred.device.runner import Runner
 from latpred.device.target import Target
-from latpred.errors import UsageError
+from latpred.errors import ProfileError, UsageError
 from latpred.fusion.detection import detect_rules
 from latpred.fusion.rules import EvidenceKind, Rules
 from latpred.fusion.search import find_kernels
-from latpred.predictors.features import describe
+from latpred.predictors.features import describe_kernels
 from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.predictors.profile import Profile
-from latpred.predictors.profile_files import check_replaceable, save_profile
+from latpred.predictors.profile_files import check_replaceable, load_profile, save_profile
 from latpred.profiler.collection import Collector
 from latpred.profiler.fitting import fit_profile
 from latpred.timing.budget import Clock, Deadline
@@ -22,6 +22,7 @@ from latpred.zoo.generator import random_network
 
 _PROBE_SHARE = 0.6
 _START_AND_EXIT_S = 0.7  # the part of the command's wall time that it cannot see
+_TOLERATED_OVERRUN_S = 1.0
 # What fitting takes, in rehearsals.
 _FIXED_FIT, _FIT_PER_NETWORK = 8.0, 0.2
 
@@ -43,7 +44,7 @@ def make_profile(
         return deadline.left_s - fit_s - _START_AND_EXIT_S
 
     stored = len(store.tallies(Role.TRAINING))
-    if stored and spare_s(stored) < -deadline.left_s / 2:
+    if stored and spare_s(stored) < -_TOLERATED_OVERRUN_S:
         raise UsageError(
             f"Fitting the {stored} networks that are already measured takes longer than this "
             f"budget. Give about {-spare_s(stored):.0f}s more, or start over with --fresh."
@@ -52,6 +53,8 @@ def make_profile(
     rules = detect_rules(
         runner, store, evidence, probing, lambda: report("Detecting fusion rules", "")
     )
+    if not rules.complete:
+        rules = _earlier_complete_rules(target, runner) or rules
 
     collector = Collector(runner, store, deadline)
     collector.run(
@@ -65,15 +68,22 @@ def make_profile(
     return profile
 
 
+def _earlier_complete_rules(target: Target, runner: Runner) -> Rules | None:
+    """A run that is too short for its probes must not cost a profile the rules that it has."""
+    try:
+        record = load_profile(target.folder, "").record
+    except ProfileError:
+        return None
+    return record.rules if record.rules.complete and record.platform == runner.platform else None
+
+
 def _rehearse_fit(clock: Clock) -> float:
     """How long this machine takes over a small fit, from which the real one's time follows."""
     graphs = [random_network(seed) for seed in range(4)]
     seconds = []
     for _ in range(2):  # the first pays for imports
         start = clock()
-        kernels = [
-            describe(k, graph) for graph in graphs for k in find_kernels(graph, Rules()).kernels
-        ]
+        kernels = [k for graph in graphs for k in describe_kernels(find_kernels(graph, Rules()))]
         convolutions = [kernel for kernel in kernels if kernel.type.startswith("Conv/")]
         fit_kernel_model(convolutions, np.array([1.0 + sum(k.terms) for k in convolutions]))
         seconds.append(clock() - start)

@@ -7,7 +7,8 @@ from latpred.placement.single_cut import Cut
 from latpred.report.terminal import console, milliseconds, printable, say, shortened, show_table
 
 _PARTS = (("#", "blue"), ("~", "yellow"), ("=", "green"))  # device, transfer, server
-_ROOM_FOR_NUMBERS = 56
+_ROOM_FOR_NUMBERS = 44
+_NOTABLE_GAP = 0.01
 
 
 def cut_name(plan: Plan, cut: Cut) -> str:
@@ -31,13 +32,14 @@ def show_plan(plan: Plan) -> None:
     device, server = plan.hosts
     on_server, on_device = plan.candidates[0], plan.candidates[-1]
     room = max(min(console().width, 130) - _ROOM_FOR_NUMBERS, 20)
-    cells = room * 2 // 5
+    cells = max(room // 3, room - max(len(name) for name in plan.units) - 1, 1)
+    cells = min(cells, room - 14, 50)
     # A cut far slower than not cutting at all would flatten the bars that matter.
     slowest = max(cut.latency_ms for cut in plan.candidates)
     ms_per_cell = min(slowest, 2 * max(on_server.latency_ms, on_device.latency_ms)) / cells
     rows: list[list[str | Text]] = []
     for cut in plan.candidates:
-        name, best = cut_name(plan, cut), cut == plan.cut
+        name, best = cut_name(plan, cut).removeprefix("after "), cut == plan.cut
         times = (cut.device_ms, cut.transfer_ms, cut.server_ms, cut.latency_ms)
         rows.append(
             [
@@ -47,10 +49,8 @@ def show_plan(plan: Plan) -> None:
                 Text("best" if best else "" if cut.fits_memory else "too big", "bold"),
             ]
         )
-    show_table(
-        ["Cut (times in ms)", ">Device #", ">Transfer ~", ">Server =", ">Total", "", ""], rows
-    )
-    say()
+    show_table(["Cut after", ">Device", ">Transfer", ">Server", ">Total", "", ""], rows)
+    say("\nPredicted milliseconds. Bars: # device, ~ transfer, = server.")
     for host, basis in plan.hosts.items():
         say(f"{host}: {basis}")
     say(f"\nBest: {cut_name(plan, plan.cut)}, {milliseconds(plan.latency_ms)} ms", "bold")
@@ -60,7 +60,7 @@ def show_plan(plan: Plan) -> None:
         say(
             f"All on {host}: {milliseconds(cut.latency_ms)} ms, {ratio:.2f} times the best{too_big}"
         )
-    if not plan.optimal:
+    if plan.lower_bound < (1 - _NOTABLE_GAP) * plan.latency_ms:
         say(
             "This is the best single cut. No placement of any kind is faster than "
             f"{milliseconds(plan.lower_bound)} ms."

@@ -91,9 +91,14 @@ def plot_plan(plan: Plan, path: Path) -> None:
     axes.plot(plan.cut.units_on_device, plan.latency_ms, "*", color="tab:red", markersize=16)
     step = -(-len(cuts) // _MOST_LABELS)
     ticks = sorted({*range(0, len(cuts) - step, step), len(cuts) - 1})
-    names = [_literal(cut_name(plan, cuts[tick]), 32) for tick in ticks]
+    names = [_literal(cut_name(plan, cuts[tick]).removeprefix("after "), 32) for tick in ticks]
     axes.set_xticks(ticks, names, rotation=90, fontsize=7)
     axes.set_ylim(0, 1.05 * min(base.max(), 3 * max(base[0], base[-1])))
-    axes.set(ylabel="Predicted latency, ms", title=_literal(plan.model, 80), xmargin=0.01)
+    axes.set(
+        xlabel="Cut after",
+        ylabel="Predicted latency, ms",
+        title=_literal(plan.model, 80),
+        xmargin=0.01,
+    )
     figure.legend(loc="outside lower center", ncols=2, fontsize=8)
     _save(figure, path)

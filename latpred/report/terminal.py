@@ -59,4 +59,4 @@ def milliseconds(value: float) -> str:
 
 
 def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"…{text[1 - most :]}"
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"

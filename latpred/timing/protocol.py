@@ -91,7 +91,7 @@ def measure_models(
                 store.record(Role.MODEL, model.name, str(error))
                 failures[index] = MeasurementError(
                     f"{model.name}: The runtime cannot run this model: {error}\n"
-                    "Check that it runs outside latpred. `latpred predict` can still estimate it."
+                    "Check its --shape and --value. `latpred predict` can still estimate it."
                 )
             on_round(rounds + 1)
         rounds += 1

@@ -4,12 +4,12 @@ import json
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from latpred.device.runner import ExecutedKernel, Platform, Visit
 from latpred.errors import ProfileError
@@ -19,6 +19,7 @@ from latpred.graph.structure import Graph
 
 FORMAT = 1
 FILE_NAME = "measurements.sqlite"
+Unpacked = TypeVar("Unpacked")
 
 _SCHEMA = f"""
 BEGIN;
@@ -70,7 +71,7 @@ def open_store(folder: Path, platform: Platform, fresh: bool = False) -> Iterato
             f"Cannot use the measurements in {path}: {error}. "
             "Check that the disk has free space and that the folder is writable."
         ) from error
-    except (sqlite3.DatabaseError, zlib.error) as error:
+    except sqlite3.DatabaseError as error:
         raise ProfileError(
             f"The measurements in {path} are damaged ({error}). "
             "Move that file away, then run the command again."
@@ -95,8 +96,11 @@ def _pack(data: Any) -> bytes:
     return zlib.compress(json.dumps(data, separators=(",", ":")).encode())
 
 
-def _unpack(blob: bytes) -> Any:
-    return json.loads(zlib.decompress(blob))
+def _unpack(blob: bytes, convert: Callable[[Any], Unpacked]) -> Unpacked:
+    try:
+        return convert(json.loads(zlib.decompress(blob)))
+    except (zlib.error, ValueError, TypeError, LookupError) as error:
+        raise sqlite3.DatabaseError(f"a row cannot be read: {error}") from error
 
 
 def _pack_visit(visit: Visit) -> bytes:
@@ -104,8 +108,7 @@ def _pack_visit(visit: Visit) -> bytes:
     return _pack({**vars(visit), "kernels": kernels})
 
 
-def _unpack_visit(blob: bytes) -> Visit:
-    data = _unpack(blob)
+def _visit_from_data(data: Any) -> Visit:
     kernels = tuple(
         ExecutedKernel(tuple(layers), reads, writes, converts, tuple(samples))
         for layers, reads, writes, converts, samples in data["kernels"]
@@ -169,13 +172,13 @@ class Store:
             "SELECT samples FROM visits WHERE subject = ? AND samples IS NOT NULL ORDER BY id",
             (self._subject(role, name),),
         )
-        return [_unpack_visit(blob) for (blob,) in rows]
+        return [_unpack(blob, _visit_from_data) for (blob,) in rows]
 
     def graph(self, role: Role, name: str) -> Graph:
         (blob,) = self._database.execute(
             "SELECT graph FROM subjects WHERE id = ?", (self._subject(role, name),)
         ).fetchone()
-        return graph_from_data(_unpack(blob))
+        return _unpack(blob, graph_from_data)
 
     def _subject(self, role: Role, name: str) -> int | None:
         row = self._database.execute(

@@ -78,6 +78,15 @@ def test_a_bad_model_among_many_is_raised_or_returned(frozen_profile):
         latpred.predict_many("zoo:lenet", "local")
 
 
+def test_a_shape_applies_to_the_models_that_have_its_input(frozen_profile):
+    free = parsed("g (float[N, M] x) => (float[N, M] y) { y = Relu(x) }")
+    assert len(latpred.predict_many([free, "zoo:lenet"], "local", shapes={"x": (1, 8)})) == 2
+    with pytest.raises(latpred.ModelError, match="no input 'z'"):
+        latpred.predict_many([free, "zoo:lenet"], "local", shapes={"x": (1, 8), "z": (1,)})
+    with pytest.raises(latpred.UsageError, match="by input name"):
+        latpred.predict(free, "local", shapes={"x": 5})
+
+
 def test_predicting_loads_no_runtime_and_nothing_heavy(frozen_profile):
     script = "import sys, latpred; latpred.predict('zoo:lenet', 'local'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

@@ -102,9 +102,7 @@ def test_zoo_lists_names_and_options():
 def test_partition_shows_every_cut_and_marks_the_best(profiled, tmp_path):
     arguments = ("partition", "zoo:alexnet", "--cluster", FROZEN / "cluster-1.toml")
     text, plan = latpred(*arguments, "--plot", tmp_path / "cuts.PNG").stdout, json_from(*arguments)
-    rows = [
-        line.strip() for line in text.splitlines() if line.strip().startswith(("after", "all on"))
-    ]
+    rows = [line.strip() for line in text.partition("\n\n")[0].splitlines()[2:]]
     assert len(rows) == len(plan["units"]) + 1
     assert [i for i, row in enumerate(rows) if row.endswith("best")] == [
         plan["cut"]["units_on_device"]

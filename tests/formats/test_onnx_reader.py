@@ -122,6 +122,7 @@ def test_a_value_chooses_the_branch(value, taken):
     }"""
     assert names(read(text, InputOptions(values={"c": value})).layers) == [taken]
     (undecided,) = read(text).layers
+    assert "--value c=N" in read(text).warnings[0]
     assert names(undecided.activations) == ["c", "x"]
 
 

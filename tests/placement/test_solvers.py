@@ -22,8 +22,9 @@ def random_problem(seed):
     for index in range(random.randint(1, 7)):
         inputs = tuple(random.sample(tensors[-4:], random.randint(1, 2)))
         outputs = tuple(f"t{index}.{k}" for k in range(random.randint(1, 2)))
+        size = random.randint(0, 9)  # units with the same size share their weight
         ms = {host: random.uniform(0, 10) for host in HOSTS}
-        units.append(Unit(f"u{index}", ms, inputs, outputs, random.randint(0, 9)))
+        units.append(Unit(f"u{index}", ms, inputs, outputs, {f"w{size}": size}))
         tensors += outputs
     return Problem(
         memory_bytes={host: random.choice([math.inf, math.inf, 12]) for host in HOSTS},
@@ -46,7 +47,15 @@ def placements(problem):
 
 def fits(problem, placement):
     return all(
-        sum(unit.weight_bytes for unit in problem.units if placement[unit.name] == host) <= limit
+        sum(
+            {
+                n
+                for unit in problem.units
+                if placement[unit.name] == host
+                for n in unit.weights.values()
+            }
+        )
+        <= limit
         for host, limit in problem.memory_bytes.items()
     )
 

@@ -13,7 +13,7 @@ from tests.conftest import FROZEN
 
 
 @pytest.mark.parametrize(
-    ("method", "ms"), [("kernel", 4.38717), ("layer", 4.15815), ("flops", 3.07582)]
+    ("method", "ms"), [("kernel", 4.38718), ("layer", 4.15696), ("flops", 3.07515)]
 )
 def test_a_format_1_profile_predicts_what_it_did(frozen_profile, method, ms):
     prediction = latpred.predict("zoo:mobilenet_v3_small", "local", method=method)

@@ -82,3 +82,15 @@ def test_a_failed_run_leaves_the_previous_profile():
     with pytest.raises(DeviceError, match="in a row failed"):
         profile(SimulatedDevice(fault=lambda call: "crash"), 15)
     assert latpred.predict("zoo:lenet", "simulated") == before
+
+
+def test_a_run_with_no_time_still_gives_a_profile_and_its_predictions_say_how_rough():
+    profile(SimulatedDevice(), 0.5)
+    (warning,) = [w for w in latpred.predict("zoo:lenet", "simulated").warnings if "rough" in w]
+    assert "fusion probe" in warning and "only 1 network" in warning
+
+
+def test_a_run_too_short_for_its_probes_keeps_the_earlier_rules():
+    rules, device = profile(SimulatedDevice(), 15).record.rules, SimulatedDevice()
+    with open_store(TARGET.folder, device.platform, fresh=True) as store:
+        assert make_profile(TARGET, device, store, Deadline(1, device.clock)).record.rules == rules

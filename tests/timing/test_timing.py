@@ -1,4 +1,6 @@
 import sqlite3
+import zlib
+from contextlib import closing
 
 import pytest
 
@@ -78,3 +80,13 @@ def test_latency_is_the_undisturbed_time_and_a_crash_stops_only_its_model(tmp_pa
     assert device.now == pytest.approx(10, abs=0.3)
     assert last.latency_ms == true_ms(models[2].graph)
     assert last.median_ms == pytest.approx(1.4 * last.latency_ms)
+
+
+@pytest.mark.parametrize("blob", [b"rubbish", zlib.compress(b"{}"), 7])
+def test_a_damaged_row_is_reported_as_damage(tmp_path, blob):
+    with open_store(tmp_path, PLATFORM) as store:
+        store.record(Role.MODEL, "m", VISIT)
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as database, database:
+        database.execute("UPDATE visits SET samples = ?", (blob,))
+    with pytest.raises(ProfileError, match="damaged"), open_store(tmp_path, PLATFORM) as store:
+        store.visits(Role.MODEL, "m")
