@@ -33,10 +33,20 @@ def compare(paths: list[Path]) -> list[float]:
     print(f"{'mean error':38}" + "".join(f"{fmean(map(abs, e)):8.1f}%" for e in errors.values()))
     print(f"{'within 10%':38}" + "".join(f"{_within_10(e):9}" for e in errors.values()))
     print(f"{'median signed error':38}" + "".join(f"{median(e):+8.1f}%" for e in errors.values()))
+    # Not a target: what is left once a change in the machine's speed, common to all, is taken out.
+    print(
+        f"{'mean distance from that median':38}"
+        + "".join(f"{_scatter(e):8.1f}%" for e in errors.values())
+    )
     inside = sum(r["interval_ms"][0] <= r["measured_ms"] <= r["interval_ms"][1] for r in rows)
     width = median(row["interval_ms"][1] / row["predicted_ms"] - 1 for row in rows)
     print(f"The 90% interval (+{width:.0%}) holds {inside} of {len(rows)}.")
+    print(*(warning for warning in evaluation["warnings"] if "fixed loop" in warning))
     return errors["kernel"]
+
+
+def _scatter(errors: list[float]) -> float:
+    return fmean(abs(error_percent(100 + error, 100 + median(errors))) for error in errors)
 
 
 def _within_10(errors: list[float]) -> int:

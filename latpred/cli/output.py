@@ -32,8 +32,13 @@ def show_results(
             print_json(result.to_dict())
     elif good:
         show(good)
+    shared = (
+        [text for text in good[0].warnings if all(text in r.warnings for r in good)] if good else []
+    )
+    shared = shared if len(good) == len(results) else []
     for result in good:
-        warn(result.warnings, result.model if len(results) > 1 else "")
+        warn([text for text in result.warnings if text not in shared], result.model)
+    warn(shared)
     fail_on([result for result in results if isinstance(result, LatpredError)])
 
 

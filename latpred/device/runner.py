@@ -31,7 +31,9 @@ class Visit:
 
     whole_ms: tuple[float, ...] = ()
     kernels: tuple[ExecutedKernel, ...] = ()
-    reference_ms: tuple[float, ...] = ()  # a fixed loop, just before and just after
+    reference_ms: tuple[
+        float, ...
+    ] = ()  # a fixed loop, just before and just after, and perhaps later
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
 
 from latpred.device.runner import ExecutedKernel
 from latpred.fusion.chains import Chain, explore_chains
@@ -18,6 +19,7 @@ from latpred.graph.structure import Graph, Layer
 
 # The kernels that the runtime made of a probe, or None if the probe could not be run.
 Inspect = Callable[[Graph], Sequence[ExecutedKernel] | None]
+_CHAINS_IN_A_GRAPH = 12
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,7 @@ class _Detector:
         layouts = detect_layouts(
             lambda cases: list(map(self._layouts_of, cases)), "executed graphs", patterns, removals
         )
-        fusions = explore_chains(
-            chain_starts(layouts), lambda chains: list(map(self._judge, chains))
-        )
+        fusions = explore_chains(chain_starts(layouts), self._judge)
         return Rules(
             fusions=fusions,
             layouts=layouts,
@@ -117,13 +117,28 @@ class _Detector:
         kernel = seen.kernel_of(seen.probe.steps[0][-1])
         return (kernel.reads_blocked, kernel.writes_blocked) if kernel else None
 
-    def _judge(self, chain: Chain) -> str | None:
-        build = ProbeBuilder(chain.start.form, channels_for(chain.start.layout))
-        x = build.head(chain.start.kind, chain.start.layout)
-        for link in chain.links:
-            x = build.follow(link, x)
-        seen = self._see(build.finish(x))
-        return str(seen) if seen.together(*range(len(seen.probe.steps))) else None
+    def _judge(self, chains: Sequence[Chain]) -> list[str | None]:
+        verdicts = []
+        for _, alike in groupby(chains, key=lambda chain: chain.start):
+            while batch := list(islice(alike, _CHAINS_IN_A_GRAPH)):
+                verdicts += self._judge_together(batch)
+        return verdicts
+
+    def _judge_together(self, chains: Sequence[Chain]) -> list[str | None]:
+        """The chains share a graph but no tensor: loading a graph costs more than its layers."""
+        start = chains[0].start
+        build, ends = ProbeBuilder(start.form, channels_for(start.layout)), []
+        for chain in chains:
+            x = build.head(start.kind, start.layout)
+            for link in chain.links:
+                x = build.follow(link, x)
+            ends.append(x)
+        whole = self._see(build.finish(*ends))
+        steps, verdicts = iter(whole.probe.steps), []
+        for count in (len(chain.kinds) for chain in chains):
+            seen = _Seen(Probe(whole.probe.graph, tuple(islice(steps, count))), whole.kernels)
+            verdicts.append(str(seen) if seen.together(*range(count)) else None)
+        return verdicts
 
 
 def _branch_rule(first: bool, last: bool, seen: _Seen) -> BranchRule:

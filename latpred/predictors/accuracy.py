@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, exp, log
+from math import ceil, exp, hypot, log
 from statistics import fmean
 from typing import Annotated
 
 from pydantic import Field
 
 COVERAGE = 0.9
-# Held-out networks come from the generator and are timed along with the profile, so they show
-# neither the quirks of real models nor a later day's drift.
+# Held-out networks come from the generator, so they do not show the quirks of real models.
 _LEAST_FACTOR = 1.1
 _ENOUGH = 9
 
@@ -38,8 +37,13 @@ def scores(errors_percent: Sequence[float]) -> dict[str, float]:
     }
 
 
-def accuracy_of(predicted: Sequence[float], measured: Sequence[float]) -> Accuracy:
-    """The interval is a conformal one: an order statistic of the held-out errors."""
+def accuracy_of(
+    predicted: Sequence[float], measured: Sequence[float], drift: float = 1.0
+) -> Accuracy:
+    """The interval is a conformal one: an order statistic of the held-out errors.
+
+    It widens by `drift`, the factor by which the device's own speed varies.
+    """
     pairs = list(zip(predicted, measured, strict=True))
     misses = sorted(abs(log(p / m)) for p, m in pairs)
     rank = ceil(COVERAGE * (len(misses) + 1))
@@ -47,4 +51,7 @@ def accuracy_of(predicted: Sequence[float], measured: Sequence[float]) -> Accura
         factor = max(exp(misses[rank - 1]), _LEAST_FACTOR)
     else:  # too few for that, so the largest error is widened, and the more so the fewer they are
         factor = max(exp(misses[-1]), _LEAST_FACTOR) ** (_ENOUGH / len(misses)) ** 0.7
-    return Accuracy(interval_factor=factor, **scores([error_percent(p, m) for p, m in pairs]))
+    return Accuracy(
+        interval_factor=exp(hypot(log(factor), log(drift))),
+        **scores([error_percent(p, m) for p, m in pairs]),
+    )

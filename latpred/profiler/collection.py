@@ -5,16 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
 
+from latpred.device.agent.stopwatch import CALM_RATIO
 from latpred.device.runner import Effort, Runner
 from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.timing.budget import Deadline
-from latpred.timing.protocol import WHOLE_EFFORT
+from latpred.timing.protocol import WHOLE_EFFORT, calm_reference_ms
 from latpred.timing.store import Role, Store
 from latpred.zoo.generator import NAME_PREFIX, random_network
 
 TRAINING_ROUNDS = 3
+_NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
 _TRACE_EFFORT = Effort(runs=4, seconds=0.025, patience_s=0.1)
 _CHECK_SHARE = 0.22
 _SECONDS_PER_CHECK_NETWORK = 5
@@ -31,6 +33,7 @@ class _Subject:
     name: str
     graph: Graph
     visits: int = 0
+    was_calm: bool = False
     due: float = float("-inf")
 
 
@@ -47,6 +50,7 @@ class Collector:
         self._gap_s = min(_ROUND_GAP_S, span_s / 6)
         self._timeout_s = min(max(span_s / 10, _TIMEOUT_S[0]), _TIMEOUT_S[1])
         self._failures_in_a_row = 0
+        self._readings_ms: deque[float] = deque(maxlen=200)
         self._seconds = dict.fromkeys((Role.TRAINING, Role.CHECK), 0.0)
 
         training = store.tallies(Role.TRAINING)
@@ -94,7 +98,8 @@ class Collector:
     def _next_subject(self, left_s: float) -> _Subject:
         if self._checks and self._seconds[Role.CHECK] < _CHECK_SHARE * sum(self._seconds.values()):
             return min(self._checks, key=lambda subject: subject.due)
-        if self._unfinished and (self._unfinished[0].due <= self._clock() or left_s < self._gap_s):
+        may_revisit = self._unfinished and self.networks >= _NETWORKS_BEFORE_REVISITS
+        if may_revisit and (self._unfinished[0].due <= self._clock() or left_s < self._gap_s):
             return self._unfinished.popleft()
         return self._new_network()
 
@@ -118,7 +123,12 @@ class Collector:
         self._unmeasured.discard(subject.role)
         subject.visits += 1
         subject.due = self._clock() + self._gap_s
-        if subject.role is Role.TRAINING and subject.visits < TRAINING_ROUNDS:
+        self._readings_ms += visit.reference_ms
+        calm_ms = CALM_RATIO * calm_reference_ms(self._readings_ms)
+        subject.was_calm |= max(visit.reference_ms[:2]) <= calm_ms
+        # A network that was disturbed every time would teach that networks like it are slow.
+        rounds = TRAINING_ROUNDS if subject.was_calm else 2 * TRAINING_ROUNDS
+        if subject.role is Role.TRAINING and subject.visits < rounds:
             self._unfinished.append(subject)
 
     def _fail(self, subject: _Subject, error: MeasurementError, out_of_time: bool) -> None:

@@ -24,22 +24,37 @@ from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.methods import PREDICTORS
 from latpred.predictors.profile import FlopsLine, Profile, ProfileRecord
 from latpred.profiler.samples import kernel_times
+from latpred.timing.drift import Drift, follow_drift
 from latpred.timing.protocol import calm_reference_ms, latency_ms
 from latpred.timing.store import Role, Store
 from latpred.version import __version__
 
 _BUSY_RATIO = 1.25
+_NOTABLE_SPREAD = 1.05
 
 
 @dataclass(frozen=True)
 class _Network:
     grouping: Grouping
     visits: Sequence[Visit]
+    times_s: Sequence[float]
+
+    def history(self) -> list[tuple[float, float]]:
+        return [(when, min(v.whole_ms)) for when, v in zip(self.times_s, self.visits, strict=True)]
+
+    def kernel_times(self, drift: Drift) -> dict[Kernel, float]:
+        """As they would have been at the speed that is expected from now on."""
+        scales = [drift.expected / drift.at(when) for when in self.times_s]
+        return kernel_times(self.grouping, self.visits, scales)
 
 
 def _networks(store: Store, role: Role, rules: Rules) -> list[_Network]:
     return [
-        _Network(find_kernels(store.graph(role, tally.name), rules), store.visits(role, tally.name))
+        _Network(
+            find_kernels(store.graph(role, tally.name), rules),
+            store.visits(role, tally.name),
+            store.visit_times(role, tally.name),
+        )
         for tally in store.tallies(role)
         if tally.visits
     ]
@@ -52,9 +67,10 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
             "No network could be measured, so there is nothing to fit. Check that the runtime "
             "works with `latpred measure zoo:lenet`, or give a larger --budget."
         )
-    traced = [kernel_times(network.grouping, network.visits) for network in training]
+    drift = follow_drift([network.history() for network in checks])
+    traced = [network.kernel_times(drift) for network in training]
     kernel_model = _fit_kernels(training, traced)
-    measured_ms = np.array([latency_ms(network.visits) for network in checks])
+    measured_ms = drift.expected * np.array([latency_ms(network.visits) for network in checks])
     overheads = fit_overheads([visit for network in training for visit in network.visits])
     correction, held_out_ms = _correct(kernel_model, overheads, checks, measured_ms)
     corrected = [
@@ -70,7 +86,7 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
         target=target,
         platform=platform,
         measured=True,
-        reference_ms=median(calm_reference_ms(network.visits) for network in checks),
+        reference_ms=_expected_reference_ms(checks, drift),
         measurements=sum(tally.visits for tally in tallies),
         networks=len(training),
         held_out=len(checks),
@@ -85,9 +101,23 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
         method: [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in checks]
         for method, predict in PREDICTORS.items()
     } | {"kernel": held_out_ms}
-    accuracy = {method: accuracy_of(ms, measured_ms.tolist()) for method, ms in predicted.items()}
-    warnings = _warnings(checks, sum(tally.failures for tally in tallies))
+    accuracy = {
+        method: accuracy_of(ms, measured_ms.tolist(), drift.spread)
+        for method, ms in predicted.items()
+    }
+    warnings = _warnings(checks, drift, sum(tally.failures for tally in tallies))
     return replace(profile, record=replace(record, accuracy=accuracy, warnings=warnings))
+
+
+def _expected_reference_ms(checks: Sequence[_Network], drift: Drift) -> float:
+    return drift.expected * calm_reference_ms(
+        [
+            reading / drift.at(when)
+            for network in checks
+            for when, visit in zip(network.times_s, network.visits, strict=True)
+            for reading in visit.reference_ms
+        ]
+    )
 
 
 def _fit_kernels(training: Sequence[_Network], times: Sequence[dict[Kernel, float]]) -> KernelModel:
@@ -138,11 +168,13 @@ def _fit_flops_line(
     return FlopsLine(*fit_non_negative(np.array(work), totals_ms).tolist())
 
 
-def _warnings(checks: Sequence[_Network], failures: int) -> tuple[str, ...]:
+def _warnings(checks: Sequence[_Network], drift: Drift, failures: int) -> tuple[str, ...]:
     slowdown = median(
-        min(visit.whole_ms) / latency_ms(n.visits) for n in checks for visit in n.visits
+        ms / latency_ms(n.visits) / drift.at(when) for n in checks for when, ms in n.history()
     )
     found = {
+        f"The device's speed drifted by {drift.spread - 1:.0%} while it was profiled. Predictions "
+        "follow its latest speed, and their intervals are wider.": drift.spread > _NOTABLE_SPREAD,
         f"{failures} measurement(s) failed and were left out.": failures > 0,
         f"The device was busy: a typical visit took {slowdown - 1:.0%} longer than the best. "
         "Close other programs and run this again with --fresh.": slowdown > _BUSY_RATIO,

@@ -1,6 +1,8 @@
 """Makes a profile within a budget: probe, measure, fit, save."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -23,8 +25,8 @@ from latpred.zoo.generator import random_network
 _PROBE_SHARE = 0.6
 _START_AND_EXIT_S = 0.7  # the part of the command's wall time that it cannot see
 _TOLERATED_OVERRUN_S = 1.0
-# What fitting takes, in rehearsals.
-_FIXED_FIT, _FIT_PER_NETWORK = 8.0, 0.2
+# What fitting takes, in rehearsals, with half as much again for a busy spell.
+_FIXED_FIT, _FIT_PER_NETWORK = 45.0, 0.45
 
 
 def make_profile(
@@ -62,10 +64,23 @@ def make_profile(
         lambda: report("Measuring", f"network {collector.networks}"),
     )
     report("Fitting", "")
-    profile = fit_profile(target, runner.platform, store, rules)
+    with _without_garbage_collection():
+        profile = fit_profile(target, runner.platform, store, rules)
     save_profile(profile, target.folder)
     store.mark_profiled()
     return profile
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Fitting keeps millions of small objects, and scanning them is a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _earlier_complete_rules(target: Target, runner: Runner) -> Rules | None:

@@ -10,17 +10,20 @@ from latpred.fusion.search import Grouping
 from latpred.graph.operators import work_of
 
 
-def kernel_times(grouping: Grouping, visits: Sequence[Visit]) -> dict[Kernel, float]:
-    """The least traced time of each kernel that the rules find.
+def kernel_times(
+    grouping: Grouping, visits: Sequence[Visit], scales: Sequence[float]
+) -> dict[Kernel, float]:
+    """The least traced time of each kernel that the rules find, with each visit at its scale.
 
     Where the rules and the runtime disagree, the time goes to the nearest kernel, so that
     predictions still add up. A kernel that gets no time is left out.
     """
     eliminated = frozenset(grouping.eliminated)
     least: dict[Identity, float] = defaultdict(lambda: float("inf"))
-    for executed in (kernel for visit in visits for kernel in visit.kernels):
-        identity = executed_identity(executed, eliminated)
-        least[identity] = min(least[identity], *executed.samples_ms)
+    for visit, scale in zip(visits, scales, strict=True):
+        for executed in visit.kernels:
+            identity = executed_identity(executed, eliminated)
+            least[identity] = min(least[identity], scale * min(executed.samples_ms))
 
     owners: dict[Identity, Kernel] = {}
     for kernel in reversed([kernel for kernel in grouping.kernels if kernel.layers]):

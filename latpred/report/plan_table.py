@@ -32,7 +32,7 @@ def show_plan(plan: Plan) -> None:
     device, server = plan.hosts
     on_server, on_device = plan.candidates[0], plan.candidates[-1]
     room = max(min(console().width, 130) - _ROOM_FOR_NUMBERS, 20)
-    cells = max(room // 3, room - max(len(name) for name in plan.units) - 1, 1)
+    cells = max(room // 4, room - max(len(name) for name in plan.units) - 1, 1)
     cells = min(cells, room - 14, 50)
     # A cut far slower than not cutting at all would flatten the bars that matter.
     slowest = max(cut.latency_ms for cut in plan.candidates)

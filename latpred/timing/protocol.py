@@ -44,10 +44,9 @@ def latency_ms(visits: Sequence[Visit]) -> float:
     return min(min(visit.whole_ms) for visit in visits)
 
 
-def calm_reference_ms(visits: Sequence[Visit]) -> float:
+def calm_reference_ms(readings: Sequence[float]) -> float:
     """The agent's fixed loop at the calmer moments, which shows how fast the device was running."""
-    readings = sorted(reading for visit in visits for reading in visit.reference_ms)
-    return readings[len(readings) // 5]
+    return sorted(readings)[len(readings) // 5]
 
 
 def summarise(model: Model, visits: Sequence[Visit]) -> Measurement:
@@ -58,10 +57,9 @@ def summarise(model: Model, visits: Sequence[Visit]) -> Measurement:
             f"The three best rounds differ by {gap:.0%}, so the device was busy. "
             "Close other programs, or measure for longer with --duration."
         )
+    reference_ms = calm_reference_ms([ms for visit in visits for ms in visit.reference_ms])
     typical = median(sample for visit in visits for sample in visit.whole_ms)
-    return Measurement(
-        model.name, best[0], typical, len(visits), calm_reference_ms(visits), tuple(warnings)
-    )
+    return Measurement(model.name, best[0], typical, len(visits), reference_ms, tuple(warnings))
 
 
 def default_seconds(models: int) -> float:

@@ -174,6 +174,14 @@ class Store:
         )
         return [_unpack(blob, _visit_from_data) for (blob,) in rows]
 
+    def visit_times(self, role: Role, name: str) -> list[float]:
+        """When each of `visits` ended, in seconds since 1970."""
+        rows = self._database.execute(
+            "SELECT time FROM visits WHERE subject = ? AND samples IS NOT NULL ORDER BY id",
+            (self._subject(role, name),),
+        )
+        return [seconds for (seconds,) in rows]
+
     def graph(self, role: Role, name: str) -> Graph:
         (blob,) = self._database.execute(
             "SELECT graph FROM subjects WHERE id = ?", (self._subject(role, name),)

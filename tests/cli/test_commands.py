@@ -28,7 +28,7 @@ def test_profile_shows_progress_and_ends_with_held_out_accuracy(profiling_run):
     folder, result = profiling_run
     summary = json.loads(result.stdout)
     assert summary["path"].startswith(str(folder))
-    assert summary["measurements"] > 1000 and summary["held_out"] >= 4
+    assert summary["measurements"] > 300 and summary["held_out"] >= 4
     assert 0 < summary["accuracy"]["kernel"]["mape"] < 100
     assert "Measuring" in result.stderr and " left" in result.stderr
 

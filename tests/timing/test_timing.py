@@ -8,6 +8,7 @@ from latpred.device.runner import ExecutedKernel, Platform, Visit
 from latpred.errors import MeasurementError, ProfileError, UsageError
 from latpred.loading.models import load_model
 from latpred.timing.budget import parse_duration
+from latpred.timing.drift import follow_drift
 from latpred.timing.protocol import measure_models
 from latpred.timing.store import FILE_NAME, Role, Tally, open_store
 from tests.simulated_device import SimulatedDevice, true_ms
@@ -90,3 +91,17 @@ def test_a_damaged_row_is_reported_as_damage(tmp_path, blob):
         database.execute("UPDATE visits SET samples = ?", (blob,))
     with pytest.raises(ProfileError, match="damaged"), open_store(tmp_path, PLATFORM) as store:
         store.visits(Role.MODEL, "m")
+
+
+def test_a_change_of_speed_is_followed_and_the_latest_counts_most():
+    def histories(slow_from_s):
+        return [
+            [(t, ms * (1.2 if t >= slow_from_s else 1)) for t in range(0, 600, 2)]
+            for ms in (1, 5, 30)
+        ]
+
+    steady, stepped = follow_drift(histories(999)), follow_drift(histories(300))
+    assert (steady.expected, steady.spread) == (1, 1)
+    assert (stepped.at(100), stepped.at(500)) == pytest.approx((1, 1.2))
+    assert 1.15 < stepped.expected < 1.2
+    assert stepped.spread == pytest.approx(stepped.expected)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 _MAX_RUNS = 200
 # A neighbour on the same physical core slows the reference loop by a third or more.
-_CALM_RATIO = 1.25
+CALM_RATIO = 1.25
 
 
 def time_runs(run: Callable[[], object], least_runs: int, least_seconds: float) -> list[float]:
@@ -65,7 +65,7 @@ class Stopwatch:
             self._change_core()
 
     def _is_calm(self, reference_ms: float) -> bool:
-        return reference_ms <= _CALM_RATIO * self._best_ms
+        return reference_ms <= CALM_RATIO * self._best_ms
 
     def _change_core(self) -> None:
         if self._cores is not None:
