@@ -1,6 +1,7 @@
 """How commands print JSON and errors."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -32,13 +33,10 @@ def show_results(
             print_json(result.to_dict())
     elif good:
         show(good)
-    shared = (
-        [text for text in good[0].warnings if all(text in r.warnings for r in good)] if good else []
-    )
-    shared = shared if len(good) == len(results) else []
+    counts = Counter(text for result in good for text in result.warnings)
     for result in good:
-        warn([text for text in result.warnings if text not in shared], result.model)
-    warn(shared)
+        warn([text for text in result.warnings if counts[text] < len(results)], result.model)
+    warn(text for text, count in counts.items() if count >= len(results))  # true of all, said once
     fail_on([result for result in results if isinstance(result, LatpredError)])
 
 
