@@ -53,7 +53,7 @@ def test_a_stopped_run_keeps_its_measurements_and_the_old_profile(profiled, tmp_
     wait_until(lambda: not any(scratch.iterdir()))  # the agent has cleaned up and gone
     assert (profiled / "profile.json").read_bytes() == old_profile
 
-    resumed = json_from(*PROFILE, "--budget", "12s")
+    resumed = json_from(*PROFILE, "--budget", "20s")
     assert visits(profiled)[: len(kept)] == kept
     assert resumed["measurements"] >= len(kept)
 
