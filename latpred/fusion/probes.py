@@ -52,7 +52,7 @@ class ProbeBuilder:
             "channels_last": (1, 2, 2, channels),
         }[form]
         self._kept: list[Tensor] = []
-        self._steps: list[tuple[str, list[Tensor]]] = []
+        self._steps: list[list[Tensor]] = []
 
     def source(self, layout: Layout, shape: Sequence[int] | None = None) -> Tensor:
         """A tensor that is in the given layout, if the runtime has such a layout.
@@ -92,7 +92,7 @@ class ProbeBuilder:
             attrs = {k: sizes.get(v, v) if isinstance(v, str) else v for k, v in attrs.items()}
             inputs = map(resolve, layer.get("inputs", ["x"]))
             made.append(self.builder.layer(layer["op"], *inputs, **attrs))
-        self._steps.append((kind, made))
+        self._steps.append(made)
         return made[-1]
 
     def input_shapes(self, kind: str) -> list[Sequence[int]]:
@@ -115,9 +115,7 @@ class ProbeBuilder:
         """Runtimes spare a graph's last layer some rewrites, so no step under test is last."""
         ends = [self.builder.layer("Softmax", output, axis=1) for output in outputs]
         graph = self.builder.build(*ends, *self._kept)
-        return Probe(
-            graph, tuple(tuple(graph.producers[t] for t in made) for _, made in self._steps)
-        )
+        return Probe(graph, tuple(tuple(graph.producers[t] for t in made) for made in self._steps))
 
 
 @cache

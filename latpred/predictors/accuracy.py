@@ -8,7 +8,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-COVERAGE = 0.9
+from latpred.timing.drift import COVERAGE
+
 # Held-out networks come from the generator, so they do not show the quirks of real models.
 _LEAST_FACTOR = 1.1
 _ENOUGH = 9

@@ -31,10 +31,6 @@ RECORD_FILE, PREDICTORS_FILE, _NEXT_FILE = "profile.json", "predictors.npz", "pr
 MAX_RECORD_BYTES, MAX_PREDICTOR_BYTES = 20_000_000, 200_000_000
 
 
-class NewerFormatError(ProfileError):
-    """The profile is probably sound, and must not be overwritten."""
-
-
 @cache
 def _record_adapter() -> TypeAdapter[ProfileRecord]:
     return TypeAdapter(ProfileRecord)
@@ -108,7 +104,7 @@ def _read_json(folder: Path) -> dict[str, Any]:
     if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
         raise ValueError(f"{RECORD_FILE} has no format number")
     if data["format"] > FORMAT:
-        raise NewerFormatError(
+        raise ProfileError(
             f"The profile in {folder} has format {data['format']}, which is newer than this "
             f"latpred reads ({FORMAT}). Upgrade latpred."
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from statistics import median
 
 import numpy as np
@@ -39,6 +40,10 @@ class _Network:
     visits: Sequence[Visit]
     times_s: Sequence[float]
 
+    @cached_property
+    def best_ms(self) -> float:
+        return latency_ms(self.visits)
+
     def history(self) -> list[tuple[float, float]]:
         return [(when, min(v.whole_ms)) for when, v in zip(self.times_s, self.visits, strict=True)]
 
@@ -70,7 +75,7 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
     drift = follow_drift([network.history() for network in checks])
     traced = [network.kernel_times(drift) for network in training]
     kernel_model = _fit_kernels(training, traced)
-    measured_ms = drift.expected * np.array([latency_ms(network.visits) for network in checks])
+    measured_ms = drift.expected * np.array([network.best_ms for network in checks])
     overheads = fit_overheads([visit for network in training for visit in network.visits])
     correction, held_out_ms = _correct(kernel_model, overheads, checks, measured_ms)
     corrected = [
@@ -98,9 +103,11 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
     )
     profile = Profile(record, kernel_model, _fit_layers(training, corrected))
     predicted = {
-        method: [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in checks]
+        method: held_out_ms
+        if method == "kernel"
+        else [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in checks]
         for method, predict in PREDICTORS.items()
-    } | {"kernel": held_out_ms}
+    }
     accuracy = {
         method: accuracy_of(ms, measured_ms.tolist(), drift.spread)
         for method, ms in predicted.items()
@@ -169,9 +176,7 @@ def _fit_flops_line(
 
 
 def _warnings(checks: Sequence[_Network], drift: Drift, failures: int) -> tuple[str, ...]:
-    slowdown = median(
-        ms / latency_ms(n.visits) / drift.at(when) for n in checks for when, ms in n.history()
-    )
+    slowdown = median(ms / n.best_ms / drift.at(when) for n in checks for when, ms in n.history())
     found = {
         f"The device's speed drifted by {drift.spread - 1:.0%} while it was profiled. Predictions "
         "follow its latest speed, and their intervals are wider.": drift.spread > _NOTABLE_SPREAD,

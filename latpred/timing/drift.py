@@ -13,7 +13,7 @@ _LEAST_VISITS = 20
 # A measurement keeps the least of about 20 visits, which lies near this quantile of them.
 _FLOOR_QUANTILE = 0.05
 _HALF_LIFE_WINDOWS = 5
-_COVERAGE = 0.9
+COVERAGE = 0.9  # of the drift here, and of the prediction interval that it widens
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Drift:
     @property
     def spread(self) -> float:
         """The factor either side of `expected` that holds nine stretches in ten."""
-        return float(np.exp(np.quantile(abs(np.log(self.slowdowns / self.expected)), _COVERAGE)))
+        return float(np.exp(np.quantile(abs(np.log(self.slowdowns / self.expected)), COVERAGE)))
 
 
 def follow_drift(histories: Sequence[Sequence[tuple[float, float]]]) -> Drift:
