@@ -28,6 +28,10 @@ class MeasurementTimeoutError(MeasurementError):
     """The runtime gave no answer in time."""
 
 
+class ConnectionLostError(DeviceError):
+    """The connection to a device dropped, and may come back."""
+
+
 class ProfileError(LatpredError):
     """A profile or its measurements are missing, damaged or too new."""
 

@@ -1,6 +1,7 @@
 """Where latpred's files are, and how files are read and written."""
 
 import codecs
+import json
 import os
 import secrets
 import tomllib
@@ -9,7 +10,7 @@ from typing import Any
 
 import platformdirs
 
-from latpred.errors import UsageError
+from latpred.errors import LatpredError, UsageError
 
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -36,11 +37,40 @@ def make_state_folder(folder: Path) -> None:
         ) from error
 
 
-def shipped_toml(relative: str) -> dict[str, Any]:
-    """A data file of latpred's: inside the wheel, or beside the package in a checkout."""
+def shipped(relative: str) -> Path:
+    """Data of latpred's: inside the wheel, or beside the package in a checkout."""
     package = Path(__file__).parent
-    root = package / "data" if (package / "data").is_dir() else package.parent
-    return tomllib.loads((root / relative).read_text(encoding="utf-8"))
+    return (package / "data" if (package / "data").is_dir() else package.parent) / relative
+
+
+def shipped_toml(relative: str) -> dict[str, Any]:
+    return tomllib.loads(shipped(relative).read_text(encoding="utf-8"))
+
+
+def read_within(path: Path, most_bytes: int) -> bytes:
+    with path.open("rb") as file:
+        data = b"" if path.stat().st_size > most_bytes else file.read(most_bytes + 1)
+    if len(data) > most_bytes or path.stat().st_size > most_bytes:
+        raise ValueError(f"{path.name} is past the limit of {most_bytes / 10**6:g} MB")
+    return data
+
+
+def read_versioned_json(
+    path: Path, newest: int, most_bytes: int, too_new: type[LatpredError]
+) -> dict[str, Any]:
+    """ValueError says how the file is damaged. One from a later release is not damaged."""
+    try:
+        data = json.loads(decode_text(read_within(path, most_bytes)))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"{path.name} is not valid JSON: {error}") from None
+    if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
+        raise ValueError(f"{path.name} has no format number")
+    if data["format"] > newest:
+        raise too_new(
+            f"{path} has format {data['format']}, which is newer than this latpred reads "
+            f"({newest}). Upgrade latpred."
+        )
+    return data
 
 
 def decode_text(data: bytes) -> str:

@@ -24,7 +24,7 @@ def profile(
     threads: int | None = None,
     budget: str | float = "10m",
     fresh: bool = False,
-    evidence: str = "executed",
+    evidence: str | None = None,
     progress: bool = False,
 ) -> ProfileSummary:
     """Measure `device` for `budget` of wall time, adding to what was measured before."""
@@ -36,6 +36,7 @@ def profile(
 
     target = TargetQuery.parse(device, runtime, provider, threads).with_defaults()
     deadline = Deadline(start + parse_duration(budget, "--budget", LEAST_BUDGET_S))
+    evidence = evidence or ("timing" if target.is_black_box else "executed")
     if evidence not in get_args(EvidenceKind):
         raise UsageError(
             f"Unknown evidence '{evidence}'. {suggest(evidence, get_args(EvidenceKind))}"

@@ -23,11 +23,11 @@ def profile(
         bool, typer.Option("--fresh", help="Start a new series. The old measurements are kept.")
     ] = False,
     evidence: Annotated[
-        str,
+        str | None,
         typer.Option(
             metavar="KIND", help="Detect fusion from the `executed` graph or by `timing`."
         ),
-    ] = "executed",
+    ] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure a device once, so that models can be predicted for it."""

@@ -1,143 +1,127 @@
-"""Runs models on a device through its agent, which is started again after a crash or a hang."""
+"""Opens a runner on a device, by whichever way its address names."""
 
-import io
-import tempfile
-import threading
-import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import cache
-from itertools import count
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from subprocess import Popen
-from typing import IO, Any
-from weakref import WeakKeyDictionary
 
-from latpred.device.agent.frames import read_frame, write_frame
-from latpred.device.executed import executed_kernels
-from latpred.device.registry import transport_to
-from latpred.device.runner import Effort, Platform, Visit
+from latpred.device import registry
+from latpred.device.agent_runner import AgentRunner
+from latpred.device.registry import LOCAL, Address
+from latpred.device.runner import Runner
 from latpred.device.target import Target
-from latpred.device.transports import Transport
-from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
-from latpred.formats.onnx_writer import write_onnx
-from latpred.graph.structure import Graph
-from latpred.loading.models import Model
+from latpred.device.transports.local import LocalTransport, local_python
+from latpred.errors import DeviceError, UsageError, suggest
 
-Message = dict[str, Any]
-_START_TIMEOUT_S = 60
+PathLike = str | os.PathLike[str]
+# Gets a sentence that says what would be installed, and answers whether that may be done.
+Consent = Callable[[str], bool]
 
 
-@cache
-def agent_zipapp() -> bytes:
-    source, packed = Path(__file__).parent / "agent", io.BytesIO()
-    with zipfile.ZipFile(packed, "w") as archive:
-        archive.writestr("__main__.py", "from latpred_agent.server import main\nmain()\n")
-        for path in sorted(source.rglob("*.py")):
-            archive.writestr(
-                f"latpred_agent/{path.relative_to(source).as_posix()}", path.read_bytes()
-            )
-    return packed.getvalue()
+@dataclass(frozen=True)
+class Route:
+    """What the user says about reaching a device. It adds to what is remembered."""
+
+    host: str | None = None
+    port: int | None = None
+    ssh_config: PathLike | None = None
+    python: str | None = None
+    adb: str | None = None
+    benchmark_model: PathLike | None = None
+
+    def address_for(self, device: str, runtime: str) -> Address:
+        """A name that is new is tried as `ssh NAME` would."""
+        over_ssh = (self.host, self.port, self.ssh_config) != (None, None, None)
+        over_adb = (self.adb, self.benchmark_model) != (None, None)
+        if device == LOCAL and (over_ssh or over_adb):
+            raise UsageError("`local` is this machine. Give another device a name of its own.")
+        if over_adb and (over_ssh or self.python is not None):
+            raise UsageError("A device is reached over SSH or over adb. Give the flags of one.")
+        known = registry.stored_address(device) or Address(host=device)
+        if self.adb is not None:
+            known = Address(adb=self.adb, benchmark_model=known.benchmark_model)
+        elif self.host is not None and self.host != known.host:
+            # Another machine has its own port and its own Pythons.
+            known = Address(host=self.host, ssh_config=known.ssh_config)
+        if known.adb is None and over_adb:
+            raise UsageError("--benchmark-model is for a phone. Add --adb SERIAL.")
+        if known.adb is not None and (over_ssh or self.python is not None):
+            raise UsageError(f"'{device}' is reached over adb. Add --host to use SSH instead.")
+        python = self.python and (local_python(self.python) if device == LOCAL else self.python)
+        return replace(
+            known,
+            port=known.port if self.port is None else self.port,
+            ssh_config=_existing_file("--ssh-config", self.ssh_config) or known.ssh_config,
+            benchmark_model=_existing_file("--benchmark-model", self.benchmark_model)
+            or known.benchmark_model,
+            pythons=known.pythons | ({} if python is None else {runtime: python}),
+        )
+
+
+def _existing_file(flag: str, given: PathLike | None) -> str | None:
+    if given is None:
+        return None
+    path = Path(os.path.expanduser(given)).absolute()  # noqa: PTH111  (pathlib raises on `~nobody`)
+    if not path.exists() or path.is_dir():
+        raise UsageError(f"{flag}: there is no file {path}. Check the path.")
+    return str(path)
+
+
+def known_address(device: str) -> Address:
+    address = registry.stored_address(device)
+    if address is None:
+        raise DeviceError(
+            f"Unknown device '{device}': latpred has no way to reach it. "
+            f"{suggest(device, registry.registered_devices())} To add it, run: "
+            f"latpred doctor --device {device} --host USER@HOST (or --adb SERIAL)"
+        )
+    return address
 
 
 @contextmanager
-def connect(target: Target) -> Iterator["AgentRunner"]:
-    runner = AgentRunner(target, transport_to(target.device))
-    try:
+def connect(
+    target: Target, address: Address | None = None, may_install: Consent = lambda what: False
+) -> Iterator[Runner]:
+    """An address that is given is remembered once it has reached the device."""
+    address = address or known_address(target.device)
+    with open_device(target.device, address) as start, closing(start(target, may_install)) as runner:
         yield runner
-    finally:
-        runner.close()
 
 
-class AgentRunner:
-    def __init__(self, target: Target, transport: Transport) -> None:
-        self._target, self._transport = target, transport
-        self._resources = ExitStack()
-        self._agent: tuple[Popen[bytes], IO[bytes]] | None = None
-        self._keys: WeakKeyDictionary[Graph, int] = WeakKeyDictionary()
-        self._next_key = count()
-        self.platform = self._start()
+@contextmanager
+def open_device(device: str, address: Address) -> Iterator[Callable[[Target, Consent], Runner]]:
+    """One connection, on which runners for several targets can be started."""
 
-    def close(self) -> None:
-        self._agent = None
-        self._resources.close()
+    def remember() -> None:
+        if address != registry.stored_address(device):
+            registry.remember(device, address)
 
-    def inspect(self, model: Model, timeout_s: float) -> Visit:
-        reply = self._ask_about(model, {"action": "inspect"}, timeout_s)
-        return Visit(kernels=executed_kernels(model.graph, reply["nodes"]))
+    if address.adb is not None:
+        from latpred.device.android.adb import Adb
+        from latpred.device.android.phone import PhoneRunner
 
-    def trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        reply = self._ask_about(model, {"action": "trace", "effort": vars(effort)}, timeout_s)
-        kernels = executed_kernels(model.graph, reply["nodes"], reply["node_ms"])
-        return Visit(tuple(reply["whole_ms"]), kernels, tuple(reply["reference_ms"]))
+        adb = Adb(address.adb)
+        remember()
+        yield lambda target, _: PhoneRunner(target, adb, address.benchmark_model)
+    elif address.host is not None:
+        from latpred.device.transports.remote_python import find_python
+        from latpred.device.transports.ssh import SshConnection, SshTransport
 
-    def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        if model.graph not in self._keys:
-            self._keys[model.graph] = next(self._next_key)
-        request = {"action": "time", "key": self._keys[model.graph], "effort": vars(effort)}
-        reply = self._ask(request, b"", timeout_s)
-        if reply.get("send_model"):
-            request["memory_bytes"] = (
-                model.graph.weight_bytes + 4 * model.graph.largest_activation_bytes
-            )
-            reply = self._ask_about(model, request, timeout_s)
-        return Visit(tuple(reply["whole_ms"]), (), tuple(reply["reference_ms"]))
+        def start_remotely(target: Target, may_install: Consent) -> Runner:
+            python = find_python(ssh, target, address.pythons.get(target.runtime), may_install)
+            remember()
+            return AgentRunner(target, SshTransport(ssh, python))
 
-    def _ask_about(self, model: Model, request: Message, timeout_s: float) -> Message:
-        request["inputs"] = [
-            {
-                "name": tensor.name,
-                "shape": tensor.shape,
-                "dtype": tensor.dtype,
-                "value": None if tensor.value is None else tensor.value.tolist(),
-            }
-            for tensor in model.graph.inputs
-        ]
-        if isinstance(model.original, Path):
-            request["path"], payload = self._transport.path_on_device(model.original), b""
-        elif model.original is not None:
-            request["pools"], payload = {}, model.original.SerializeToString()
-        else:
-            written = write_onnx(model.graph)
-            request["pools"], payload = written.pools, written.data
-        return self._ask(request, payload, timeout_s)
+        with closing(SshConnection(device, address)) as ssh:
+            if registry.stored_address(device) is None:
+                registry.remember(device, replace(address, pythons={}))
+            yield start_remotely
+    else:
 
-    def _start(self) -> Platform:
-        log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        process = self._resources.enter_context(self._transport.start_agent(agent_zipapp(), log))
-        self._agent = (process, log)
-        try:
-            return Platform(**self._ask(vars(self._target), b"", _START_TIMEOUT_S))
-        except MeasurementError as error:
-            self.close()
-            raise DeviceError(f"Cannot start the runtime on {self._target}: {error}") from error
+        def start_locally(target: Target, may_install: Consent) -> Runner:
+            runner = AgentRunner(target, LocalTransport(address.pythons.get(target.runtime)))
+            remember()
+            return runner
 
-    def _ask(self, request: Message, payload: bytes, timeout_s: float) -> Message:
-        if self._agent is None:
-            self._start()
-        assert self._agent is not None
-        process, log = self._agent
-        assert process.stdin is not None and process.stdout is not None
-        watchdog = threading.Timer(timeout_s, process.kill)
-        watchdog.daemon = True
-        watchdog.start()
-        try:
-            write_frame(process.stdin, request, payload)
-            reply, _ = read_frame(process.stdout)
-        except (EOFError, OSError):
-            watchdog.join(0.05)
-            hung = not watchdog.is_alive()
-            log.seek(max(log.seek(0, io.SEEK_END) - 300, 0))
-            last_words = log.read().decode(errors="replace").strip()
-            self.close()
-            if hung:
-                raise MeasurementTimeoutError(
-                    f"the runtime hung: no answer in {timeout_s:.3g} s"
-                ) from None
-            crash = f"the runtime crashed (exit status {process.returncode}) {last_words}"
-            raise MeasurementError(crash.strip()) from None
-        finally:
-            watchdog.cancel()
-        if "error" in reply:
-            raise MeasurementError(reply["error"].strip())
-        return reply
+        yield start_locally

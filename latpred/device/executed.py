@@ -46,13 +46,12 @@ class _Matcher:
     def add(self, node: Node, samples_ms: Sequence[float]) -> None:
         reads_blocked = any(name in self._blocked for name in node["inputs"][:1])
         layout = node["layout"]
-        writes_blocked = reads_blocked if layout == "inherited" else layout != "to_plain"
+        writes_blocked = reads_blocked if layout == "inherited" else "plain" not in layout
         if writes_blocked:
             self._blocked.update(node["outputs"])
         work = self._gather(node, samples_ms)
-        end = self._last_layer(node, work.sources)
-        layers = self._claim(end) if end else []
-        if end and layers:
+        layers = self._claim(*self._named_layers(node, work.sources))
+        if layers:
             while (follower := self._fused_follower(node, layers, work.sources)) is not None:
                 layers += self._claim(follower)
             for name, tensor in zip(node["outputs"], layers[-1].outputs, strict=False):
@@ -64,8 +63,7 @@ class _Matcher:
             return
         names = tuple(layer.name for layer in layers)
         earlier = self._made_by.get(node["inputs"][0]) if node["inputs"] else None
-        if node["op"] == "Reshape" and earlier is not None and work_of(layers[-1]):
-            # A view computes nothing, so these layers ran in the node before it.
+        if node["is_view"] and earlier is not None and work_of(layers[-1]):
             kernel = self.kernels[earlier]
             totals = _totals([kernel.samples_ms, *work.samples])
             self.kernels[earlier] = replace(kernel, layers=kernel.layers + names, samples_ms=totals)
@@ -88,15 +86,17 @@ class _Matcher:
                 work.sources.append(self._meaning[name])
         return work
 
-    def _last_layer(self, node: Node, sources: list[Tensor]) -> Layer | None:
-        """The layer that the node's output or name points to, or else the one that fits."""
+    def _named_layers(self, node: Node, sources: list[Tensor]) -> list[Layer]:
+        """The layers that the node's outputs or names point to, or else the one that fits."""
+        named = []
         for name in (*node["outputs"], *node["origins"]):
             tensor = self._tensors.get(name)
             layer = self._graph.producers.get(tensor) if tensor else self._layers.get(name)
-            if layer is not None:
-                return layer
+            named += [layer] if layer else []
+        if named or node["layout"] in ("to_blocked", "to_plain"):
+            return named
         if node["spelled_as"] and sources and (end := self._spelled(node, sources[0])):
-            return end
+            return [end]
         # A layer may run as several nodes, none of which has its operator.
         completes = any(name in self._pending for name in node["inputs"])
         fitting = [
@@ -105,8 +105,7 @@ class _Matcher:
             for layer in self._graph.consumers[source]
             if layer not in self._claimed and set(layer.activations) == set(sources)
         ]
-        fallback = fitting[0] if completes and fitting else None
-        return next((layer for layer in fitting if layer.op == node["op"]), fallback)
+        return ([x for x in fitting if x.op == node["op"]] or (fitting if completes else []))[:1]
 
     def _spelled(self, node: Node, tensor: Tensor) -> Layer | None:
         """The end of the layers from `tensor` on that spell the node's operator."""
@@ -118,9 +117,9 @@ class _Matcher:
             tensor = layer.output
         return layer
 
-    def _claim(self, end: Layer) -> list[Layer]:
-        """The layer and those of its ancestors that no earlier node computes."""
-        found, waiting = [], [end]
+    def _claim(self, *ends: Layer) -> list[Layer]:
+        """These layers and their ancestors, where no earlier node computes them."""
+        found, waiting = [], list(ends)
         while waiting:
             layer = waiting.pop()
             if layer not in self._claimed:

@@ -1,25 +1,93 @@
-"""The devices that latpred can reach, and the lock that lets one process at a time use each."""
+"""How each device is reached, and the lock that lets one process at a time use it."""
 
+import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
 
-from latpred.device.transports import Transport
-from latpred.device.transports.local import LocalTransport
-from latpred.errors import DeviceError
-from latpred.files import home, make_state_folder
+from latpred.errors import DeviceError, UsageError
+from latpred.files import home, make_state_folder, read_versioned_json, write_atomically
 
-BUILT_IN: dict[str, Callable[[], Transport]] = {"local": LocalTransport}
+FORMAT = 1
+LOCAL = "local"
+_MOST_BYTES = 100_000
+# What ssh and adb take as a destination, and never as an option.
+_HOST = r"([\w.][\w.+@\\-]*@)?(\w[\w.-]*|\[?[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(%\w+)?\]?)"
+_SERIAL = r"[\w\[][\w.:\[\]-]*"
 
 
-def transport_to(device: str) -> Transport:
-    if device not in BUILT_IN:
+@dataclass(frozen=True)
+class Address:
+    """A device with neither a `host` nor an `adb` serial number is this machine."""
+
+    host: str | None = None
+    port: int | None = None
+    ssh_config: str | None = None
+    adb: str | None = None
+    benchmark_model: str | None = None
+    pythons: dict[str, str] = field(default_factory=dict)  # by runtime
+
+    def __post_init__(self) -> None:
+        if self.host is not None and not _fits(_HOST, self.host):
+            raise UsageError(
+                f"{self.host!r} is not a host. Write it as pi@192.168.1.20 or as a name from your "
+                "SSH config, and give a port with --port."
+            )
+        if self.adb is not None and not _fits(_SERIAL, self.adb):
+            raise UsageError(f"{self.adb!r} is not a serial number. `adb devices` lists them.")
+        if self.port is not None and not (type(self.port) is int and 0 < self.port < 65536):
+            raise UsageError(f"{self.port!r} is not a port. Give a number from 1 to 65535.")
+        for python in self.pythons.values():
+            if not python.isprintable() or python.startswith("-") or not python:
+                raise UsageError(f"{python!r} is not a program. Give --python a Python's path.")
+
+
+def _fits(pattern: str, text: str) -> bool:
+    return len(text) <= 255 and re.fullmatch(pattern, text, re.ASCII) is not None
+
+
+def _file_of(device: str) -> Path:
+    return home() / "devices" / f"{device}.json"
+
+
+def registered_devices() -> list[str]:
+    return sorted({LOCAL, *(path.stem for path in (home() / "devices").glob("*.json"))})
+
+
+def stored_address(device: str) -> Address | None:
+    path = _file_of(device)
+    if not path.exists():
+        return Address() if device == LOCAL else None
+    try:
+        data = read_versioned_json(path, FORMAT, _MOST_BYTES, DeviceError)
+        address = TypeAdapter(Address).validate_python(data)
+        if (device == LOCAL) != (address.host is None and address.adb is None):
+            raise ValueError("its address does not suit its name")
+    except (OSError, ValueError, UsageError) as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise DeviceError(
-            f"Unknown device '{device}'. latpred can measure only the machine that it runs on: "
-            "use --device local."
-        )
-    return BUILT_IN[device]()
+            f"The entry for '{device}' in {path} is damaged ({cause}). Delete that file, "
+            "then give the device's --host or --adb again."
+        ) from None
+    return address
+
+
+def remember(device: str, address: Address) -> None:
+    make_state_folder(_file_of(device).parent)
+    data = {"format": FORMAT, **asdict(address)}
+    write_atomically(_file_of(device), json.dumps(data, indent=1).encode())
+
+
+def forget(device: str) -> list[Path]:
+    """The file that was removed, if any."""
+    found = [path for path in [_file_of(device)] if path.exists()]
+    _file_of(device).unlink(missing_ok=True)
+    return found
 
 
 @contextmanager
@@ -28,7 +96,6 @@ def exclusive_use(device: str, on_wait: Callable[[], None] | None = None) -> Ite
 
     The system releases the lock when its holder dies, so a killed run leaves none behind.
     """
-    transport_to(device)  # an unknown name leaves no file behind
     make_state_folder(home() / "locks")
     lock = FileLock(home() / "locks" / f"{device}.lock")
     try:

@@ -1,8 +1,11 @@
 """What the rest of latpred asks of a device, and what it gets back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from latpred.device.target import Target
+from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 
 
@@ -12,6 +15,27 @@ class Platform:
 
     runtime_version: str
     cpu: str
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What else is known about the device and its runtime."""
+
+    package: str
+    providers: tuple[str, ...]
+    cores: int
+    memory_bytes: int  # that are free
+    disk_bytes: int
+    governor: str | None = None
+    precision: str | None = None
+
+
+@dataclass(frozen=True)
+class Health:
+    temperature_c: float | None = None
+    limit_c: float | None = None  # from which the device slows down
+    throttled: bool = False
+    undervoltage: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,9 +55,18 @@ class Visit:
 
     whole_ms: tuple[float, ...] = ()
     kernels: tuple[ExecutedKernel, ...] = ()
-    reference_ms: tuple[
-        float, ...
-    ] = ()  # a fixed loop, just before and just after, and perhaps later
+    # A fixed loop, just before and just after, and perhaps later. A phone has none.
+    reference_ms: tuple[float, ...] = ()
+    health: Health = Health()
+
+
+@dataclass(frozen=True)
+class Turns:
+    """For each of several models, its least time in each turn; none if it could not be run."""
+
+    times_ms: tuple[tuple[float, ...], ...]
+    reference_ms: tuple[float, ...] = ()
+    health: Health = Health()
 
 
 @dataclass(frozen=True)
@@ -48,13 +81,28 @@ class Effort:
 class Runner(Protocol):
     """Each method raises MeasurementError if the runtime fails or takes over `timeout_s`."""
 
+    target: Target
     platform: Platform
+    setup: Setup
+
+    def close(self) -> None: ...
+
+    def health(self) -> Health: ...
+
+    def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
+        """The time of the whole model."""
+
+    def time_each(
+        self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
+    ) -> Turns:
+        """Many small graphs, one after another, so that they share their noise."""
+
+
+class TracingRunner(Runner, Protocol):
+    """A runner for a target that is no black box."""
 
     def inspect(self, model: Model, timeout_s: float) -> Visit:
         """The executed kernels, without times."""
 
     def trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
         """The time of each executed kernel, and of the whole model."""
-
-    def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        """The time of the whole model."""

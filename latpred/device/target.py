@@ -6,9 +6,32 @@ from pathlib import Path
 
 from latpred.errors import UsageError, suggest
 from latpred.files import home
+from latpred.formats.recognition import Format
 
-RUNTIMES = ("onnxruntime",)  # the modules of agent/runtimes
 MAX_THREADS = 1024
+UNKNOWN_THREADS = "unknown"
+
+
+@dataclass(frozen=True)
+class RuntimeFacts:
+    format: Format
+    modules: tuple[str, ...]  # any one of which provides it
+    packages: tuple[tuple[str, ...], ...]  # what pip installs for it, and what else to try
+    shows_graph: bool = True
+
+
+# By the name of its module in agent/runtimes.
+RUNTIMES = {
+    "onnxruntime": RuntimeFacts("onnx", ("onnxruntime",), (("onnxruntime",),)),
+    "openvino": RuntimeFacts("onnx", ("openvino",), (("openvino",),)),
+    "litert": RuntimeFacts(
+        "tflite",
+        ("ai_edge_litert.interpreter", "tflite_runtime.interpreter"),
+        (("ai-edge-litert",), ("tflite-runtime", "numpy<2")),
+        shows_graph=False,
+    ),
+}
+_OTHER_NAMES = {"tflite": "litert"}
 
 
 @dataclass(frozen=True)
@@ -16,21 +39,34 @@ class Target:
     device: str
     runtime: str = "onnxruntime"
     provider: str = "cpu"
-    threads: int = 1
+    threads: int | None = 1  # None where an estimate's sources do not say
+
+    @property
+    def format(self) -> Format:
+        return RUNTIMES[self.runtime].format
+
+    @property
+    def is_black_box(self) -> bool:
+        """An accelerator's trace shows when work was handed over, not how long it took."""
+        return not RUNTIMES[self.runtime].shows_graph or self.provider != "cpu"
+
+    @property
+    def relative_folder(self) -> Path:
+        return Path(self.device, f"{self.runtime}-{self.provider}-{self.threads or UNKNOWN_THREADS}")
 
     @property
     def folder(self) -> Path:
-        return profiles_folder() / self.device / f"{self.runtime}-{self.provider}-{self.threads}"
+        return profiles_folder() / self.relative_folder
 
     @property
     def profile_command(self) -> str:
         usual = Target(self.device)
         chosen = {key: value for key, value in vars(self).items() if value != getattr(usual, key)}
-        flags = "".join(f" --{key} {value}" for key, value in chosen.items())
+        flags = "".join(f" --{key} {value}" for key, value in chosen.items() if value)
         return f"latpred profile --device {self.device}{flags}"
 
     def __str__(self) -> str:
-        threads = f"{self.threads} thread{'s' if self.threads > 1 else ''}"
+        threads = f"{self.threads or UNKNOWN_THREADS} thread{'' if self.threads == 1 else 's'}"
         return f"{self.device} ({self.runtime}, {self.provider}, {threads})"
 
 
@@ -55,7 +91,8 @@ class TargetQuery:
         threads: int | None = None,
     ) -> "TargetQuery":
         if runtime is not None:
-            runtime = runtime.strip().lower()
+            runtime = str(runtime).strip().lower()
+            runtime = _OTHER_NAMES.get(runtime, runtime)
             if runtime not in RUNTIMES:
                 raise UsageError(
                     f"The runtime '{runtime}' is not supported. {suggest(runtime, RUNTIMES)}"

@@ -3,7 +3,6 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -98,13 +97,8 @@ class _Reader:
     def _add_input(self, name: str, declared: Declared, element_type: int) -> None:
         dtype = dtype_name(element_type)
         shape = self._options.shape_of(name, declared, self._assembler.assumptions)
-        tensor = self._assembler.add_input(name, shape, dtype)
-        if name in self._options.values:
-            if tensor.elements > MAX_VALUE_ELEMENTS:
-                raise ModelError(f"--value is for small inputs, and '{name}' is {list(shape)}.")
-            given = np.full(shape, self._options.values[name], dtype)
-            tensor = self._assembler.inputs[-1] = replace(tensor, constant=True, value=given)
-        self._tensors[name] = tensor
+        value = self._options.values.get(name)
+        self._tensors[name] = self._assembler.add_input(name, shape, dtype, value)
 
     def _add_nodes(self, graph: onnx.GraphProto) -> None:
         name_counts = Counter(node.name for node in graph.node)

@@ -1,16 +1,11 @@
-"""Writes a built graph as an ONNX model whose weights are stretches of shared random files.
-
-The device fills those files once. That is far quicker than making and sending every weight.
-"""
-
-from dataclasses import dataclass
-from math import log2, prod
-from typing import TypedDict
+"""Writes a graph as an ONNX model whose weights are stretches of shared random files."""
 
 import onnx
 from onnx import helper, numpy_helper
 
+from latpred.errors import ModelError
 from latpred.formats.onnx_inference import DTYPE_CODES
+from latpred.formats.written import Noise, WrittenModel, noise_for
 from latpred.graph.structure import Graph, Layer, Tensor
 
 # Old enough for the runtimes on users' devices.
@@ -19,34 +14,11 @@ _IR_VERSION = 8
 _ALIGNMENT_BYTES = 64
 
 
-class WeightPool(TypedDict):
-    """A file of normally distributed float32 values."""
-
-    mean: float
-    deviation: float
-    size_bytes: int
-
-
-@dataclass(frozen=True)
-class WrittenModel:
-    data: bytes
-    pools: dict[str, WeightPool]  # by the name of the file, which belongs beside the model
-
-
-def _distribution(tensor: Tensor, layer: Layer) -> tuple[int, int]:
-    """The mean, and the deviation as a power of 1/2, that keep activations clear of denormals."""
-    if layer.op in ("Conv", "ConvTranspose", "Gemm", "MatMul") and len(tensor.shape) > 1:
-        fan_in = tensor.shape[-2] if layer.op == "MatMul" else prod(tensor.shape[1:])
-        return 0, round(log2(fan_in) / 2)
-    scale_or_variance = layer.op.endswith("Normalization") and tensor in layer.inputs[1::3]
-    return int(scale_or_variance or layer.op in ("Mul", "Div")), 3
-
-
-def _pooled_weight(tensor: Tensor, layer: Layer, pools: dict[str, WeightPool]) -> onnx.TensorProto:
+def _pooled_weight(tensor: Tensor, layer: Layer, pools: dict[str, Noise]) -> onnx.TensorProto:
     """No two weights overlap, so the runtime merges none and the caches see them all."""
-    mean, exponent = _distribution(tensor, layer)
-    name = f"weights-{mean}-{exponent}.bin"
-    pool = pools.setdefault(name, WeightPool(mean=mean, deviation=0.5**exponent, size_bytes=0))
+    noise = noise_for(tensor, layer)
+    name = f"weights-{noise['mean']}-{noise['deviation']}.bin"
+    pool = pools.setdefault(name, {**noise, "size_bytes": 0})
     weight = onnx.TensorProto(name=tensor.name, dims=tensor.shape, data_type=onnx.TensorProto.FLOAT)
     weight.data_location = onnx.TensorProto.EXTERNAL
     place = {"location": name, "offset": pool["size_bytes"], "length": tensor.size_bytes}
@@ -66,10 +38,12 @@ def write_onnx(graph: Graph) -> WrittenModel:
     proto = model.graph
     proto.name = "built"
     proto.input.extend(map(_declare, graph.inputs))
-    proto.output.extend(map(_declare, graph.outputs))
-    pools: dict[str, WeightPool] = {}
-    written: set[Tensor] = set()
+    proto.output.extend(_declare(tensor) for tensor in graph.outputs if not tensor.constant)
+    pools: dict[str, Noise] = {}
+    written: set[str] = set()
     for layer in graph.layers:
+        if layer.op.startswith("tflite:"):
+            raise ModelError(f"layer '{layer.name}' ({layer.op}) has no counterpart in ONNX")
         attrs = dict(layer.attrs)
         if layer.op == "Cast":
             attrs["to"] = DTYPE_CODES[attrs["to"]]
@@ -77,8 +51,8 @@ def write_onnx(graph: Graph) -> WrittenModel:
         outputs = [tensor.name for tensor in layer.outputs]
         proto.node.append(helper.make_node(layer.op, inputs, outputs, layer.name, **attrs))
         for tensor in layer.weights:
-            if tensor not in written:
-                written.add(tensor)
+            if tensor.name not in written:
+                written.add(tensor.name)
                 proto.initializer.append(
                     _pooled_weight(tensor, layer, pools)
                     if tensor.value is None

@@ -1,14 +1,17 @@
 """Tells what a file really is, from its first bytes."""
 
 from pathlib import Path
+from typing import Literal
 
 from latpred.errors import ModelError
 
+Format = Literal["onnx", "tflite"]
+FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite"}
 _EXPORT = "Export the model with torch.onnx.export(model, example_input, 'model.onnx')."
 
 
-def check_model_file(path: Path) -> None:
-    """Raise an error that says what the file is, if it clearly is no readable model."""
+def recognise(path: Path) -> Format:
+    """The file's format, or an error that says what it is if it clearly is no readable model."""
     try:
         if path.is_dir():
             raise ModelError("This is a folder. Name the model files in it.")
@@ -30,8 +33,11 @@ def check_model_file(path: Path) -> None:
     if text.startswith((b"<!doctype html", b"<html")):
         raise ModelError("This is a web page, not a model. Download the raw file.")
     if head[4:8] == b"TFL3":
-        raise ModelError("This is a TFLite file, and latpred reads only ONNX. Convert it to ONNX.")
+        return "tflite"
     if path.suffix.lower() in (".pt", ".pth", ".pt2", ".ckpt", ".pkl"):
         raise ModelError(f"A checkpoint can run code when opened, so it is not read. {_EXPORT}")
     if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ")):
         raise ModelError("This is a compressed archive, not a model. Unpack it first.")
+    if path.suffix.lower() == ".tflite" and not head.startswith(b"\x08"):
+        raise ModelError("This is not a TFLite model: it lacks the mark TFL3. Convert it again.")
+    return "onnx"

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from typing import cast
 
-from latpred.device.runner import Effort, ExecutedKernel, Runner, Visit
+from latpred.device.runner import Effort, ExecutedKernel, Runner, TracingRunner, Visit
 from latpred.errors import MeasurementError
 from latpred.fusion.executed_evidence import detect_from_executed_graphs
 from latpred.fusion.rules import EvidenceKind, Rules
@@ -16,9 +18,9 @@ from latpred.loading.models import Model
 from latpred.timing.budget import Deadline
 from latpred.timing.store import Role, Store
 
-_TIMEOUT_S = 5.0
+_TIMEOUT_S, _BATCH_TIMEOUT_S = 5.0, 300.0
 _ROUNDS = 5
-_GROUPS_AT_ONCE = 40  # their graphs stay loaded on the device from one round to the next
+_GROUPS_AT_ONCE = 24  # their graphs take turns, and one that several share is timed once
 _EFFORT = Effort(runs=12, seconds=0, patience_s=0.005)
 
 
@@ -31,14 +33,15 @@ def detect_rules(
 ) -> Rules:
     prober = _Prober(runner, store, deadline, on_probe)
     if evidence == "timing":
-        rules = detect_from_timing(prober.time_groups)
+        rules = detect_from_timing(prober.time_groups, runner.target)
     else:
         rules = detect_from_executed_graphs(prober.inspect)
     return replace(rules, complete=not prober.cut_short)
 
 
-def _digest(*graphs: Graph) -> str:
-    text = json.dumps([graph_to_data(graph) for graph in graphs])
+@lru_cache(maxsize=512)
+def _digest(graph: Graph) -> str:
+    text = json.dumps([graph_to_data(graph)])
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
@@ -50,11 +53,14 @@ class _Prober:
         self._on_probe = on_probe
         self.cut_short = False
 
-    def _attempt(self, name: str, measure: Callable[[float], Visit]) -> Visit | None:
-        if self._deadline.left_s <= 0:
-            self.cut_short = True
-            return None
+    def _has_time(self) -> bool:
+        self.cut_short |= self._deadline.left_s <= 0
         self._on_probe()
+        return not self.cut_short
+
+    def _attempt(self, name: str, measure: Callable[[float], Visit]) -> Visit | None:
+        if not self._has_time():
+            return None
         try:
             visit = measure(min(_TIMEOUT_S, self._deadline.left_s + 1))
         except MeasurementError as error:
@@ -69,7 +75,7 @@ class _Prober:
             return stored.kernels
 
         def measure(timeout_s: float) -> Visit:
-            return self._runner.inspect(Model(name, graph), timeout_s)
+            return cast(TracingRunner, self._runner).inspect(Model(name, graph), timeout_s)
 
         # One crash must not cost a rule, so a failed probe is tried once more.
         visit = self._attempt(name, measure) or self._attempt(name, measure)
@@ -83,19 +89,28 @@ class _Prober:
 
     def _time_batch(self, groups: Sequence[Sequence[Graph]]) -> list[list[list[float]]]:
         """A stored visit is one round of a group: the least time of each of its graphs."""
-        names = [f"timed {_digest(*group)}" for group in groups]
+        names = [f"timed {' '.join(map(_digest, group))}" for group in groups]
+        missing = {
+            name: group
+            for name, group in zip(names, groups, strict=True)
+            if len(self._store.visits(Role.PROBE, name)) < _ROUNDS
+        }
+        if missing and self._has_time():
+            self._time_and_record(missing)
         rounds = [self._store.visits(Role.PROBE, name) for name in names]
-        for turn in range(_ROUNDS):
-            for name, group, done in zip(names, groups, rounds, strict=True):
-                if len(done) == turn and (visit := self._attempt(name, self._round_of(group))):
-                    done.append(visit)
         return [[list(v.whole_ms) for v in done] if len(done) >= _ROUNDS else [] for done in rounds]
 
-    def _round_of(self, group: Sequence[Graph]) -> Callable[[float], Visit]:
-        def measure(timeout_s: float) -> Visit:
-            visits = [
-                self._runner.time(Model("probe", graph), _EFFORT, timeout_s) for graph in group
-            ]
-            return Visit(tuple(min(visit.whole_ms) for visit in visits))
-
-        return measure
+    def _time_and_record(self, groups: Mapping[str, Sequence[Graph]]) -> None:
+        graphs = list(dict.fromkeys(graph for group in groups.values() for graph in group))
+        timeout_s = min(_BATCH_TIMEOUT_S, self._deadline.left_s + _TIMEOUT_S)
+        try:
+            turns = self._runner.time_each(graphs, _ROUNDS, _EFFORT, timeout_s)
+        except MeasurementError as error:
+            self._store.record(Role.PROBE, next(iter(groups)), str(error))
+            self.cut_short = True
+            return
+        times = dict(zip(graphs, turns.times_ms, strict=True))
+        for name, group in groups.items():
+            # A group with a graph that the runtime refuses has no rounds.
+            for one_round in zip(*map(times.__getitem__, group), strict=False):
+                self._store.record(Role.PROBE, name, Visit(one_round))

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 
 from latpred.device.runner import ExecutedKernel
-from latpred.fusion.chains import Chain, explore_chains
+from latpred.fusion.chains import Chain, Start, explore_chains
 from latpred.fusion.layouts import LayoutCase, chain_starts, channels_for, detect_layouts
 from latpred.fusion.probes import Probe, ProbeBuilder, declared, pattern_layers
 from latpred.fusion.rules import (
     BranchRule,
     LeaderRule,
+    Link,
     PatternRule,
     RemovalRule,
     Rules,
@@ -49,6 +50,7 @@ def detect_from_executed_graphs(inspect: Inspect) -> Rules:
 class _Detector:
     def __init__(self, inspect: Inspect) -> None:
         self._inspect = inspect
+        self._need_shortcuts: set[Start] = set()
 
     def _see(self, probe: Probe) -> _Seen:
         return _Seen(probe, self._inspect(probe.graph) or ())
@@ -118,20 +120,35 @@ class _Detector:
         return (kernel.reads_blocked, kernel.writes_blocked) if kernel else None
 
     def _judge(self, chains: Sequence[Chain]) -> list[str | None]:
-        verdicts = []
-        for _, alike in groupby(chains, key=lambda chain: chain.start):
-            while batch := list(islice(alike, _CHAINS_IN_A_GRAPH)):
-                verdicts += self._judge_together(batch)
-        return verdicts
+        verdicts: dict[Chain, str | None] = {}
+        for start, grouped in groupby(chains, key=lambda chain: chain.start):
+            alike = list(grouped)
+            verdicts |= self._judge_alike(alike, start in self._need_shortcuts)
+            # A runtime that adds in place must be sure that nothing else needs the other input.
+            joins = [x for x in alike if x.links == (Link("Add", 0, start.layout),)]
+            if joins and not verdicts[joins[0]] and any(self._judge_alike(joins, True).values()):
+                self._need_shortcuts.add(start)
+                verdicts |= self._judge_alike([x for x in alike if x.links[-1].other], True)
+        return [verdicts[chain] for chain in chains]
 
-    def _judge_together(self, chains: Sequence[Chain]) -> list[str | None]:
+    def _judge_alike(self, chains: Sequence[Chain], shortcuts: bool) -> dict[Chain, str | None]:
+        verdicts, waiting = [], iter(chains)
+        while batch := list(islice(waiting, _CHAINS_IN_A_GRAPH)):
+            verdicts += self._judge_together(batch, shortcuts)
+        return dict(zip(chains, verdicts, strict=True))
+
+    def _judge_together(self, chains: Sequence[Chain], shortcuts: bool) -> list[str | None]:
         """The chains share a graph but no tensor: loading a graph costs more than its layers."""
         start = chains[0].start
         build, ends = ProbeBuilder(start.form, channels_for(start.layout)), []
         for chain in chains:
-            x = build.head(start.kind, start.layout)
+            join = next((link for link in chain.links if link.other == start.layout), None)
+            if shortcuts and join:
+                x, shortcut = build.residual_head(start.kind, start.layout)
+            else:
+                x, shortcut = build.head(start.kind, start.layout), None
             for link in chain.links:
-                x = build.follow(link, x)
+                x = build.follow(link, x, shortcut if link is join else None)
             ends.append(x)
         whole = self._see(build.finish(*ends))
         steps, verdicts = iter(whole.probe.steps), []

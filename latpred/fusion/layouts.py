@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from latpred.fusion.chains import Start
 from latpred.fusion.conditions import Facts, facts_of, learn_condition
-from latpred.fusion.probes import ProbeBuilder, declared, suits
-from latpred.fusion.rules import Layout, LayoutRule, PatternRule, RemovalRule, layout_name
+from latpred.fusion.probes import ProbeBuilder, declared, has_two_inputs, suits
+from latpred.fusion.rules import Given, Layout, LayoutRule, PatternRule, RemovalRule, layout_name
 
 LAYOUTS: tuple[Layout, ...] = ("blocked", "plain")
 
@@ -14,7 +14,7 @@ LAYOUTS: tuple[Layout, ...] = ("blocked", "plain")
 @dataclass(frozen=True)
 class LayoutCase:
     kind: str
-    given: Layout
+    given: Given
     in_channels: int
     out_channels: int
     groups: int = 2
@@ -41,13 +41,15 @@ def detect_layouts(
     evidence: str,
     patterns: Sequence[PatternRule],
     removals: Sequence[RemovalRule],
+    with_mixed: bool = True,
 ) -> tuple[LayoutRule, ...]:
     steps, removed = declared()["steps"], {rule.kind for rule in removals}
     kinds = [k for k in steps if steps[k]["op"] not in ("Gemm", "MatMul") and suits(k, "image")]
     kinds = [k for k in kinds if k not in removed] + [p.name for p in patterns if p.collapses]
-    seen: dict[tuple[str, Layout], dict[LayoutCase, tuple[bool, bool]]] = {
+    seen: dict[tuple[str, Given], dict[LayoutCase, tuple[bool, bool]]] = {
         (kind, given): {} for kind in kinds for given in LAYOUTS
     }
+    seen |= {(kind, "mixed"): {} for kind in kinds if with_mixed and has_two_inputs(kind)}
 
     def look_at(cases: Sequence[LayoutCase]) -> None:
         for case, outcome in zip(cases, observe(cases), strict=True):
@@ -71,7 +73,7 @@ def detect_layouts(
     return tuple(rules)
 
 
-def _further_cases(kind: str, given: Layout) -> list[LayoutCase]:
+def _further_cases(kind: str, given: Given) -> list[LayoutCase]:
     channels, free = declared()["channels"], declared()["steps"].get(kind, {}).get("free")
     if free is None:
         return [LayoutCase(kind, given, count, count) for count in channels["counts"]]

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from latpred.files import shipped_toml
-from latpred.fusion.rules import Layout, Link, PatternLayer
+from latpred.fusion.rules import Given, Layout, Link, PatternLayer
 from latpred.graph.builder import GraphBuilder
 from latpred.graph.operators import kind_of
 from latpred.graph.structure import Graph, Layer, Tensor
@@ -101,9 +101,18 @@ class ProbeBuilder:
         pooled = _layers_of(kind)[0].get("y") == "pooled"
         return [self._shape, (*self._shape[:2], 1, 1) if pooled else self._shape]
 
-    def head(self, kind: str, layout: Layout) -> Tensor:
-        """A step whose inputs are all in the given layout."""
-        return self.step(kind, *(self.source(layout, shape) for shape in self.input_shapes(kind)))
+    def head(self, kind: str, given: Given) -> Tensor:
+        layouts: tuple[Layout, ...] = ("blocked", "plain") if given == "mixed" else (given, given)
+        return self.step(kind, *map(self.source, layouts, self.input_shapes(kind)))
+
+    def residual_head(self, kind: str, layout: Layout) -> tuple[Tensor, Tensor]:
+        """A step at the end of a branch, and the shortcut around that branch."""
+        self.source(layout)
+        b, shortcut = self.builder, self._kept.pop()
+        inner = b.conv(shortcut, shortcut.channels) if layout == "blocked" else None
+        self._kept.append(inner or b.layer("Softmax", shortcut, axis=1))
+        inputs = [self._kept[-1], *(self.source(layout, s) for s in self.input_shapes(kind)[1:])]
+        return self.step(kind, *inputs), shortcut
 
     def follow(self, link: Link, x: Tensor, other: Tensor | None = None) -> Tensor:
         if link.other is None:

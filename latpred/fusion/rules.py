@@ -6,6 +6,8 @@ from typing import Literal
 from latpred.fusion.conditions import Condition
 
 Layout = Literal["plain", "blocked"]
+# "mixed": the largest input is blocked, and another is plain.
+Given = Literal["plain", "blocked", "mixed"]
 EvidenceKind = Literal["executed", "timing"]
 
 
@@ -43,7 +45,7 @@ class LayoutRule:
     """When a kernel that starts with `kind` uses the blocked layout, `given` that of its inputs."""
 
     kind: str
-    given: Layout
+    given: Given
     reads_blocked: Condition
     writes_blocked: Condition
     evidence: str

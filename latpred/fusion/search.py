@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from latpred.fusion.conditions import facts_of
 from latpred.fusion.kernel import Kernel, conversion
 from latpred.fusion.patterns import find_patterns
-from latpred.fusion.rules import Link, Rules, layout_name
+from latpred.fusion.rules import Given, Link, Rules, layout_name
 from latpred.graph.operators import kind_of
 from latpred.graph.structure import Graph, Layer, Tensor
 
@@ -42,7 +42,8 @@ def find_kernels(graph: Graph, rules: Rules) -> Grouping:
     removable = {rule.kind for rule in rules.removals}
     lean, removed = _without(graph, removable)
     kernels = tuple(_with_conversions(_Search(lean, rules).run(), lean))
-    return Grouping(graph, kernels, tuple(layer.name for layer in (*graph.folded, *removed)))
+    eliminated = [layer.name for layer in graph.folded]
+    return Grouping(graph, kernels, (*eliminated, *(n for x in removed for n in x.stands_for)))
 
 
 def _without(graph: Graph, removable: set[str]) -> tuple[Graph, list[Layer]]:
@@ -121,18 +122,26 @@ class _Search:
     def _is_blocked(self, tensor: Tensor) -> bool:
         return tensor in self._maker and self._maker[tensor].writes_blocked
 
+    def _given(self, inputs: tuple[Tensor, ...]) -> Given:
+        if all(map(self._is_blocked, inputs)):
+            return "blocked"
+        most = max(tensor.elements for tensor in inputs)
+        mixed = any(self._is_blocked(tensor) for tensor in inputs if tensor.elements == most)
+        return "mixed" if mixed else "plain"
+
     def _place(self, layer: Layer) -> None:
         step = _Step(self._kinds[layer], (layer,), layer.activations)
         if not self._join(step):
             self._start(step)
 
     def _start(self, step: _Step) -> None:
-        rule = self._layouts.get((step.kind, layout_name(all(map(self._is_blocked, step.inputs)))))
+        rule = self._layouts.get((step.kind, self._given(step.inputs)))
         reads = writes = False
         if rule is not None and len(step.layers[-1].output.shape) == 4:
             facts = facts_of(step.layers[-1])
             reads, writes = rule.reads_blocked.holds(facts), rule.writes_blocked.holds(facts)
-        self._kernels.append(_Growing([step], (step.kind,), reads, writes, 0, list(step.inputs)))
+        chain = self._after_own_activation((step.kind,), step)
+        self._kernels.append(_Growing([step], chain, reads, writes, 0, list(step.inputs)))
         self._note_outputs(self._kernels[-1])
 
     def _join(self, step: _Step) -> bool:
@@ -164,13 +173,18 @@ class _Search:
             return False
         kernel.steps.append(step)
         kernel.inputs += others
-        kernel.chain = None if shared else becomes
+        kernel.chain = None if shared else self._after_own_activation(becomes, step)
         if shared:
             kernel.shared_outputs.append(tensor)  # it keeps its place, ahead of the other readers
             self._maker.update(dict.fromkeys(step.layers[-1].outputs, kernel))
         else:
             self._note_outputs(kernel)
         return True
+
+    def _after_own_activation(self, chain: tuple[str, ...], step: _Step) -> tuple[str, ...] | None:
+        """A layer of a TFLite file may have taken one in already."""
+        fused = step.layers[-1].attrs.get("activation")
+        return self._fusions.get(("plain", chain, Link(str(fused)))) if fused else chain
 
     def _is_chosen_consumer(self, tensor: Tensor, step: _Step) -> bool:
         choice = self._rules.several_consumers.choice
@@ -184,10 +198,11 @@ class _Search:
 
 
 def _finish(kernel: _Growing) -> Kernel:
-    first, *rest = kernel.steps
+    first = kernel.steps[0]
+    kinds = [k for s in kernel.steps for k in (s.kind, s.layers[-1].attrs.get("activation")) if k]
     return Kernel(
         kind=first.kind,
-        followers=tuple(step.kind for step in rest),
+        followers=tuple(map(str, kinds[1:])),
         layers=tuple(layer for step in kernel.steps for layer in step.layers),
         main=first.layers[-1],
         inputs=tuple(kernel.inputs),

@@ -5,17 +5,20 @@ t(A) + t(B) − t(AB) > 0.5 · min(t(A), t(B)). Here each t is what one more cop
 chain of tiny layers, so that neither the call nor the arithmetic hides the saving.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from latpred.device.target import Target
 from latpred.fusion.chains import Chain, explore_chains
 from latpred.fusion.layouts import LAYOUTS, chain_starts, detect_layouts
 from latpred.fusion.probes import ProbeBuilder, declared, has_two_inputs, pattern_layers
-from latpred.fusion.rules import BranchRule, Layout, Link, PatternRule, RemovalRule, Rules
+from latpred.fusion.rules import BranchRule, Layout, LayoutRule, Link, PatternRule, RemovalRule, Rules
 from latpred.fusion.timed_layouts import TimedLayouts
+from latpred.fusion.timed_leaders import detect_leaders
 from latpred.fusion.timed_rounds import Rounds, TimeGroups, passing_times
 from latpred.graph.structure import Graph
+from latpred.lowering.conversion import survives_lowering
 
 _FORK = Link("Relu and its input, added")
 _NO_SAVING = "no time was saved"
@@ -29,26 +32,50 @@ class _Trial:
     whole: tuple[Link, ...]
     form: str = "image"
     layout: Layout = "plain"
+    channels: int = 0  # the layout's usual number, if none
 
     def graphs(self) -> list[Graph]:
-        return [_repeated(self.form, self.layout, links) for links in ((), self.whole, *self.parts)]
+        setup = declared()["timing"]
+        size = self.channels or setup[self.layout]["channels"], setup["repeats"]
+        return [_repeated(self.form, self.layout, x, *size) for x in ((), self.whole, *self.parts)]
+
+    def survives_lowering(self) -> bool:
+        return survives_lowering(_repeated(self.form, self.layout, self.whole, 6, 1))
 
 
-def detect_from_timing(time_groups: TimeGroups) -> Rules:
-    def judge(chains: Sequence[Chain]) -> list[str | None]:
-        return _run_trials(time_groups, list(map(_trial_for, chains)))
+def detect_from_timing(time_groups: TimeGroups, target: Target) -> Rules:
+    """The probes that matter most come first, in case time runs out."""
 
-    removals, patterns = _removals(time_groups), _patterns(time_groups)
+    def is_worth_timing(trial: _Trial) -> bool:
+        """What a converter rewrites never reaches the runtime."""
+        return target.format != "tflite" or trial.survives_lowering()
+
+    def run(trials: Sequence[_Trial]) -> list[str | None]:
+        found = _run_trials(time_groups, list(filter(is_worth_timing, trials)))
+        return [found.get(trial) for trial in trials]
+
+    leaders = detect_leaders(time_groups)
+    removals, patterns = _removals(time_groups, is_worth_timing), _patterns(run)
     conv = (Link("Conv"),)
-    (fork,) = _run_trials(time_groups, [_Trial((conv, (_FORK,)), (*conv, _FORK))])
-    layouts = detect_layouts(
-        TimedLayouts(time_groups).observe, "timed conversions", patterns, removals
-    )
+    (fork,) = run([_Trial((conv, (_FORK,)), (*conv, _FORK))])
+    layouts: tuple[LayoutRule, ...] = ()
+    if not target.is_black_box:  # whose kernels are timed alone, conversions included
+        observe = TimedLayouts(time_groups).observe
+        layouts = detect_layouts(observe, "timed conversions", patterns, removals, with_mixed=False)
+    # Where kernels start within nanoseconds, a step of several hides its neighbour's start.
+    apart = {rule.name for rule in patterns if target.is_black_box and not rule.collapses}
+
+    def judge(chains: Sequence[Chain]) -> list[str | None]:
+        tried = [chain for chain in chains if chain.links[-1].kind not in apart]
+        found = dict(zip(tried, run(list(map(_trial_for, tried))), strict=True))
+        return [found.get(chain) for chain in chains]
+
     return Rules(
         evidence="timing",
         fusions=explore_chains(chain_starts(layouts), judge),
         layouts=layouts,
         patterns=patterns,
+        leaders=leaders,
         removals=removals,
         several_inputs=BranchRule("first", "assumed: either choice takes the same time"),
         several_consumers=BranchRule("first" if fork else "none", fork or _NO_SAVING),
@@ -65,7 +92,7 @@ def _trial_for(chain: Chain) -> _Trial:
     return _Trial((links[:-1], (replace(links[-1], position=0),)), links, start.form, start.layout)
 
 
-def _patterns(time_groups: TimeGroups) -> tuple[PatternRule, ...]:
+def _patterns(run: Callable[[Sequence[_Trial]], list[str | None]]) -> tuple[PatternRule, ...]:
     layers = {name: pattern_layers(name) for name in declared()["patterns"]}
     trials = [
         _Trial(tuple((_link(layer.kind),) for layer in parts), (Link(name),))
@@ -73,14 +100,15 @@ def _patterns(time_groups: TimeGroups) -> tuple[PatternRule, ...]:
     ]
     return tuple(
         PatternRule(name, layers[name], evidence is not None, evidence or _NO_SAVING)
-        for name, evidence in zip(layers, _run_trials(time_groups, trials), strict=True)
+        for name, evidence in zip(layers, run(trials), strict=True)
     )
 
 
-def _removals(time_groups: TimeGroups) -> tuple[RemovalRule, ...]:
+def _removals(time_groups: TimeGroups, is_worth_timing: Callable[[_Trial], bool]) -> tuple[RemovalRule, ...]:
     """A step is gone if it adds under a quarter of what the cheapest real kernel does."""
-    kinds = declared()["chains"]["removable"]
-    groups = [_Trial(((Link("Relu"),),), (Link(kind),)).graphs() for kind in kinds]
+    trials = {x: _Trial(((Link("Relu"),),), (Link(x),)) for x in declared()["chains"]["removable"]}
+    kinds = [kind for kind, trial in trials.items() if is_worth_timing(trial)]
+    groups = [trials[kind].graphs() for kind in kinds]
     return tuple(
         RemovalRule(kind, f"adds {passed[0]:.2f} µs, where a Relu adds {passed[1]:.2f} µs")
         for kind, rounds in zip(kinds, time_groups(groups), strict=True)
@@ -88,7 +116,7 @@ def _removals(time_groups: TimeGroups) -> tuple[RemovalRule, ...]:
     )
 
 
-def _run_trials(time_groups: TimeGroups, trials: Sequence[_Trial]) -> list[str | None]:
+def _run_trials(time_groups: TimeGroups, trials: Sequence[_Trial]) -> dict[_Trial, str | None]:
     def verdicts(chosen: Sequence[_Trial]) -> list[str | None]:
         return list(map(_verdict, time_groups([trial.graphs() for trial in chosen])))
 
@@ -98,7 +126,12 @@ def _run_trials(time_groups: TimeGroups, trials: Sequence[_Trial]) -> list[str |
     swapped = [replace(trial, whole=trial.parts[1] + trial.parts[0]) for trial in suspects]
     for trial, passed in zip(suspects, verdicts(swapped), strict=True):
         found[trial] = None if passed else found[trial]
-    return [found[trial] for trial in trials]
+    # Where a graph's tensors happen to lie moves its time too, so a saving must show at other sizes.
+    for channels in declared()["timing"]["confirming_channels"]:
+        suspects = [trial for trial in found if found[trial] and trial.layout == "plain"]
+        again = verdicts([replace(trial, channels=channels) for trial in suspects])
+        found.update({trial: None for trial, passed in zip(suspects, again, strict=True) if not passed})
+    return found
 
 
 def _verdict(rounds: Rounds) -> str | None:
@@ -115,12 +148,12 @@ def _verdict(rounds: Rounds) -> str | None:
 
 
 @lru_cache(maxsize=512)
-def _repeated(form: str, layout: Layout, links: tuple[Link, ...]) -> Graph:
+def _repeated(form: str, layout: Layout, links: tuple[Link, ...], channels: int, repeats: int) -> Graph:
     setup = declared()["timing"]
-    build = ProbeBuilder(form, setup[layout]["channels"], side=1)
+    build = ProbeBuilder(form, channels, side=1)
     others = {other: build.source(other) for other in (LAYOUTS if form == "image" else (layout,))}
     x = build.step(setup[layout]["separator"], others[layout])
-    for _ in range(setup["repeats"]):
+    for _ in range(repeats):
         for link in links:
             if link is _FORK:
                 x = build.step("Add", build.step("Relu", x), x)

@@ -44,9 +44,13 @@ class Assembler:
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
 
-    def add_input(self, name: str, shape: Shape, dtype: str) -> Tensor:
+    def add_input(self, name: str, shape: Shape, dtype: str, value: float | None = None) -> Tensor:
+        """An input whose `value` is given counts as a constant."""
         check_shape(shape, f"Input '{name}'")
-        self.inputs.append(Tensor(name, shape, dtype))
+        if value is not None and prod(shape) > MAX_VALUE_ELEMENTS:
+            raise ModelError(f"--value is for small inputs, and '{name}' is {list(shape)}.")
+        given = None if value is None else np.full(shape, value, dtype)
+        self.inputs.append(Tensor(name, shape, dtype, given is not None, given))
         return self.inputs[-1]
 
     def add_constant(self, name: str, tensor: Tensor, op: str = "Constant") -> tuple[Tensor, ...]:

@@ -57,7 +57,7 @@ _ACTIVATIONS = (
 OPERATORS: dict[str, Operator] = {
     "Conv": Operator(shapes.conv, work.conv, variants.conv),
     "ConvTranspose": Operator(shapes.conv_transpose, work.conv_transpose, variants.spatial),
-    "Gemm": Operator(shapes.gemm, work.matmul),
+    "Gemm": Operator(shapes.gemm, work.gemm),
     "MatMul": Operator(shapes.matmul, work.matmul, variants.matmul),
     "Einsum": Operator(shapes.einsum, work.einsum),
     "ConvInteger": Operator(shapes.conv, work.conv, dtype=lambda _: "int32"),
@@ -67,7 +67,7 @@ OPERATORS: dict[str, Operator] = {
     ),
     "QLinearMatMul": Operator(partial(shapes.matmul, right_index=3), work.matmul),
     # ONNX Runtime's quantiser writes these, and onnx knows nothing of their shapes.
-    "com.microsoft:QGemm": Operator(partial(shapes.gemm, right_index=3), work.matmul),
+    "com.microsoft:QGemm": Operator(partial(shapes.gemm, right_index=3), work.gemm),
     "com.microsoft:QLinearAdd": Operator(shapes.quantised_binary),
     "com.microsoft:QLinearMul": Operator(shapes.quantised_binary),
     "com.microsoft:QLinearGlobalAveragePool": Operator(shapes.global_pool),
@@ -119,7 +119,7 @@ OPERATORS: dict[str, Operator] = {
     "Transpose": Operator(shapes.transpose, variant=variants.transpose, fold=folding.transpose),
     "Concat": Operator(shapes.concat, variant=variants.concat, fold=folding.concat),
     "Split": Operator(shapes.split, fold=folding.split),
-    "Slice": Operator(shapes.sliced, work.per_output, fold=folding.sliced),
+    "Slice": Operator(shapes.sliced, work.per_output, variants.sliced, folding.sliced),
     "Gather": Operator(shapes.gather, work.per_output, fold=folding.gather),
     "Pad": Operator(shapes.pad, variant=variants.pad),
     "Resize": Operator(shapes.resize, variant=variants.resize),

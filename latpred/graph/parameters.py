@@ -85,9 +85,17 @@ class Window:
     def padding(self, axis: int) -> int:
         return self.pads[axis] + self.pads[axis + len(self.size)]
 
+    def same_pads(self, extent: Shape) -> Shape:
+        """The padding that gives one output for each stride, with an odd pixel at the end."""
+        totals = [
+            max((-(-n // stride) - 1) * stride + self.span(axis) - n, 0)
+            for axis, (n, stride) in enumerate(zip(extent, self.strides, strict=True))
+        ]
+        return (*(total // 2 for total in totals), *(total - total // 2 for total in totals))
+
 
 def window(layer: Layer, weight_index: int = 1) -> Window:
-    extent = layer.input().shape[2:]
+    extent = layer.image_shape(layer.input())[2:]
     rank, attrs = len(extent), layer.attrs
     size = tuple(attrs.get("kernel_shape") or layer.input(weight_index).shape[2:])
     strides = tuple(attrs.get("strides") or (1,) * rank)
@@ -99,10 +107,6 @@ def window(layer: Layer, weight_index: int = 1) -> Window:
         raise ValueError("window sizes, strides and dilations must be positive")
     auto_pad = attrs.get("auto_pad", "NOTSET")
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-        totals = [
-            max((-(-n // s) - 1) * s + (k - 1) * d + 1 - n, 0)
-            for n, k, s, d in zip(extent, size, strides, dilations, strict=True)
-        ]
-        small, large = [t // 2 for t in totals], [t - t // 2 for t in totals]
-        pads = tuple(small + large if auto_pad == "SAME_UPPER" else large + small)
+        pads = Window(size, strides, dilations, pads).same_pads(extent)
+        pads = pads if auto_pad == "SAME_UPPER" else pads[rank:] + pads[:rank]
     return Window(size, strides, dilations, pads)

@@ -25,6 +25,7 @@ def graph_to_data(graph: Graph) -> dict[str, Any]:
             [t.name, t.shape, t.dtype, t.constant, None if t.value is None else t.value.tolist()]
             for t in indices
         ],
+        **({"channels_last": True} if graph.channels_last else {}),
     }
 
 
@@ -43,4 +44,5 @@ def graph_from_data(data: dict[str, Any]) -> Graph:
         Layer(name, op, tuple(None if i is None else tensors[i] for i in ins), look_up(outs), attrs)
         for name, op, ins, outs, attrs in data["layers"]
     ]
-    return Graph(data["name"], look_up(data["inputs"]), look_up(data["outputs"]), tuple(layers))
+    ends = look_up(data["inputs"]), look_up(data["outputs"])
+    return Graph(data["name"], *ends, tuple(layers), channels_last="channels_last" in data)

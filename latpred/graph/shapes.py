@@ -1,5 +1,6 @@
 """Output shapes from input shapes. Each function raises ValueError on a contradiction."""
 
+from collections.abc import Sequence
 from itertools import zip_longest
 from math import ceil, prod
 
@@ -43,9 +44,15 @@ def normalised(layer: Layer) -> list[Shape]:
     return [shape] + [shape[:axis] + (1,) * (len(shape) - axis)] * (len(layer.outputs) - 1)
 
 
+def _image(layer: Layer, channels: int, sizes: Sequence[int]) -> Shape:
+    batch = layer.input().shape[0]
+    first = layer.channel_axis(layer.input()) == 1
+    return (batch, channels, *sizes) if first else (batch, *sizes, channels)
+
+
 def _slide(layer: Layer, window: read.Window) -> Shape:
     sizes = []
-    for axis, extent in enumerate(layer.input().shape[2:]):
+    for axis, extent in enumerate(layer.image_shape(layer.input())[2:]):
         room, stride = extent + window.padding(axis) - window.span(axis), window.strides[axis]
         if layer.attrs.get("ceil_mode"):
             count = -(-room // stride) + 1
@@ -59,7 +66,7 @@ def _slide(layer: Layer, window: read.Window) -> Shape:
 
 
 def conv(layer: Layer, weight_index: int = 1) -> list[Shape]:
-    data, weight = layer.input().shape, layer.input(weight_index).shape
+    data, weight = layer.image_shape(layer.input()), layer.input(weight_index).shape
     groups = layer.attrs.get("group", 1)
     if (
         groups < 1
@@ -68,11 +75,11 @@ def conv(layer: Layer, weight_index: int = 1) -> list[Shape]:
         or weight[0] % groups
     ):
         raise ValueError(f"the weights do not suit the input in {groups} group(s)")
-    return [(data[0], weight[0], *_slide(layer, read.window(layer, weight_index)))]
+    return [_image(layer, weight[0], _slide(layer, read.window(layer, weight_index)))]
 
 
 def conv_transpose(layer: Layer) -> list[Shape]:
-    data, weight = layer.input().shape, layer.input(1).shape
+    data, weight = layer.image_shape(layer.input()), layer.input(1).shape
     if data[1] != weight[0]:
         raise ValueError("the weights do not suit the input")
     window, rank = read.window(layer), len(data) - 2
@@ -86,21 +93,24 @@ def conv_transpose(layer: Layer) -> list[Shape]:
             (n - 1) * window.strides[i] + extra[i] + window.span(i) - window.padding(i)
             for i, n in enumerate(data[2:])
         ]
-    return [(data[0], weight[1] * layer.attrs.get("group", 1), *sizes)]
+    return [_image(layer, weight[1] * layer.attrs.get("group", 1), sizes)]
 
 
 def pool(layer: Layer) -> list[Shape]:
-    return [layer.input().shape[:2] + _slide(layer, read.window(layer))] * len(layer.outputs)
+    channels = layer.image_shape(layer.input())[1]
+    return [_image(layer, channels, _slide(layer, read.window(layer)))] * len(layer.outputs)
 
 
 def global_pool(layer: Layer) -> list[Shape]:
-    shape = layer.input().shape
-    return [shape[:2] + (1,) * (len(shape) - 2)]
+    shape = layer.image_shape(layer.input())
+    return [_image(layer, shape[1], (1,) * (len(shape) - 2))]
 
 
 def gemm(layer: Layer, right_index: int = 1) -> list[Shape]:
-    rows, inner = layer.input().shape[:: -1 if layer.attrs.get("transA") else 1]
     other_inner, columns = layer.input(right_index).shape[:: -1 if layer.attrs.get("transB") else 1]
+    if layer.attrs.get("channels_last") and layer.input().elements % other_inner == 0:
+        return [(layer.input().elements // other_inner, columns)]  # LiteRT flattens the input
+    rows, inner = layer.input().shape[:: -1 if layer.attrs.get("transA") else 1]
     if inner != other_inner:
         raise ValueError(f"cannot multiply {inner} columns by {other_inner} rows")
     return [(rows, columns)]

@@ -1,4 +1,9 @@
-"""Tensors, layers and graphs. Operators carry ONNX's names and meanings, channels first."""
+"""Tensors, layers and graphs. Operators carry ONNX's names and meanings.
+
+Shapes are as they lie in memory. A graph in LiteRT's form differs from ONNX in three ways: each
+layer has the attribute `channels_last`, a layer may end in a fused `activation`, and a MatMul may
+have a bias. Weights keep ONNX's shapes.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -46,6 +51,20 @@ class Layer:
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    origins: tuple[str, ...] | None = None  # set by lowering, which merges and inserts layers
+
+    @property
+    def stands_for(self) -> tuple[str, ...]:
+        """Its names in the user's model."""
+        return (self.name,) if self.origins is None else self.origins
+
+    def channel_axis(self, tensor: Tensor) -> int:
+        return 3 if self.attrs.get("channels_last") and len(tensor.shape) == 4 else 1
+
+    def image_shape(self, tensor: Tensor) -> Shape:
+        """The shape of one of its activations, with the channels second."""
+        shape = tensor.shape
+        return shape if self.channel_axis(tensor) == 1 else (shape[0], shape[3], *shape[1:3])
 
     @property
     def activations(self) -> tuple[Tensor, ...]:
@@ -81,6 +100,7 @@ class Graph:
     folded: tuple[Layer, ...] = ()  # computed once, when the model loads
     assumptions: tuple[str, ...] = ()  # about the inputs
     warnings: tuple[str, ...] = ()  # about shapes that had to be guessed
+    channels_last: bool = False  # whether it is in LiteRT's form
 
     @cached_property
     def producers(self) -> dict[Tensor, Layer]:

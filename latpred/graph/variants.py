@@ -23,7 +23,7 @@ def conv(layer: Layer) -> str:
         return "dynamic"
     if groups == 1:
         return ""
-    return "depthwise" if groups == layer.input().channels == layer.output.channels else "grouped"
+    return "depthwise" if layer.input(1).shape[:2] == (groups, 1) else "grouped"
 
 
 def _changes_nothing(layer: Layer, constant: Tensor) -> bool:
@@ -41,7 +41,8 @@ def binary(layer: Layer) -> str:
     if constant.elements == 1:
         return "neutral" if _changes_nothing(layer, constant) else "scalar"
     aligned = (1,) * (len(shape) - len(constant.shape)) + constant.shape
-    return "channel" if aligned[1:2] == (constant.elements,) else "constant"
+    axis = layer.channel_axis(layer.output)
+    return "channel" if aligned[axis : axis + 1] == (constant.elements,) else "constant"
 
 
 def matmul(layer: Layer) -> str:
@@ -51,7 +52,8 @@ def matmul(layer: Layer) -> str:
 
 
 def concat(layer: Layer) -> str:
-    return "" if layer.attrs.get("axis", 1) % len(layer.output.shape) == 1 else "other"
+    axis = layer.attrs.get("axis", 1) % len(layer.output.shape)
+    return "" if axis == layer.channel_axis(layer.output) else "other"
 
 
 def resize(layer: Layer) -> str:
@@ -68,7 +70,7 @@ def pad(layer: Layer) -> str:
         zeros = not any(read.numbers(layer, "value", 2) or ())
     except read.UnknownShapeError:
         zeros = False
-    around = layer.input().shape[:2] == layer.output.shape[:2]
+    around = layer.image_shape(layer.input())[:2] == layer.image_shape(layer.output)[:2]
     return "" if zeros and around and layer.attrs.get("mode", "constant") == "constant" else "other"
 
 
@@ -80,6 +82,14 @@ def reduce(layer: Layer) -> str:
     except read.UnknownShapeError:
         return ""
     return "strided" if prod(shape[max(axes) + 1 :]) > 1 else ""
+
+
+def sliced(layer: Layer) -> str:
+    try:
+        whole = read.slices(layer) == [range(size) for size in layer.input().shape]
+    except read.UnknownShapeError:
+        return ""
+    return "whole" if whole else ""
 
 
 def transpose(layer: Layer) -> str:

@@ -31,8 +31,12 @@ def pool(layer: Layer) -> int:
     return layer.output.elements * int(prod(layer.attrs["kernel_shape"]))
 
 
+def gemm(layer: Layer) -> int:
+    return layer.input().elements * layer.output.shape[1]
+
+
 def matmul(layer: Layer) -> int:
-    return layer.output.elements * layer.input().shape[0 if layer.attrs.get("transA") else -1]
+    return layer.output.elements * layer.input().shape[-1]
 
 
 def einsum(layer: Layer) -> int:

@@ -3,15 +3,16 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from latpred.errors import ModelError
 from latpred.formats.options import InputOptions
-from latpred.formats.recognition import check_model_file
+from latpred.formats.recognition import FORMAT_NAMES, Format, recognise
 from latpred.graph.serial import graph_to_data
 from latpred.graph.structure import Graph
+from latpred.lowering.conversion import lower
 from latpred.zoo.names import PREFIX, build_zoo_model
 
 if TYPE_CHECKING:
@@ -27,6 +28,32 @@ class Model:
     name: str
     graph: Graph
     original: "Path | ModelProto | None" = None
+
+    @property
+    def format(self) -> Format | None:
+        """That of its file. A built graph suits any runtime."""
+        return None if self.original is None else "tflite" if self.graph.channels_last else "onnx"
+
+    def in_format(self, wanted: Format) -> "Model":
+        """The model as a runtime that reads this format would get it."""
+        graph = lower(self.graph, channels_last=wanted == "tflite")
+        if graph is self.graph:
+            return self
+        if self.format is not None:
+            note = (
+                f"The {FORMAT_NAMES[self.format]} model was lowered to {FORMAT_NAMES[wanted]} as a "
+                "converter would. Your converter's result may differ, so prefer its file."
+            )
+            graph = replace(graph, assumptions=(*graph.assumptions, note))
+        return Model(self.name, graph)
+
+    def companion_files(self) -> list[str]:
+        """The files of external weights, relative to the model's folder."""
+        if not isinstance(self.original, Path) or self.format != "onnx":
+            return []
+        from latpred.formats.onnx_external import external_files
+
+        return external_files(self.original)
 
     def sha256(self) -> str:
         if isinstance(self.original, Path):
@@ -49,7 +76,10 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
         if name.lower().startswith(PREFIX):
             return _built(build_zoo_model(name), options)
         path = Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib raises on `~nobody`)
-        check_model_file(path)
+        if recognise(path) == "tflite":
+            from latpred.formats.tflite_reader import read_tflite_file
+
+            return Model(name, read_tflite_file(path, options), path)
         from latpred.formats.onnx_reader import read_onnx_file
 
         return Model(name, read_onnx_file(path, options), path)

@@ -25,6 +25,7 @@ _ACTIVATIONS = (
     {"HardSigmoid", "HardSwish", "GatedHardSigmoid"},
     {"Sigmoid", "Tanh", "Elu", "Swish", "Gelu"},
 )
+_DEPTHWISE_TILES = (9, 25)  # window sizes for which LiteRT has code of their own
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _LAST_CACHE_BYTES = 16 << 20
 _STAYS_WARM_WORK = 20_000_000
@@ -55,24 +56,31 @@ class _Geometry:
 
 
 def _geometry(kernel: Kernel) -> _Geometry:
-    main, source, result = kernel.main, kernel.source, kernel.outputs[0]
+    main = kernel.main
+    source, result = (
+        main.image_shape(tensor) if main else tensor.shape
+        for tensor in (kernel.source, kernel.outputs[0])
+    )
     if main is not None and main.op in ("Gemm", "MatMul") and main.output.shape:
-        columns = main.output.shape[-1]
-        return _Geometry(main.input().shape[-1], columns, rows=prod(main.output.shape[:-1]))
+        rows = prod(main.output.shape[:-1])
+        depth = main.input().shape[-1] if main.op == "MatMul" else main.input().elements // max(rows, 1)
+        return _Geometry(depth, main.output.shape[-1], rows=rows)
     if main is None or main.op not in _WINDOWED or len(main.output.shape) != 4:
-        columns = source.shape[-1] if len(source.shape) > 2 else 1
-        rows = source.elements // max(source.channels * columns, 1)
-        return _Geometry(source.channels, result.channels, rows=rows, columns=columns)
-    window, (batch, out_channels, rows, columns) = parameters.window(main), main.output.shape
+        channels, out_channels = (s[1] if len(s) > 1 else prod(s) for s in (source, result))
+        columns = source[-1] if len(source) > 2 else 1
+        rows = prod(source) // max(channels * columns, 1)
+        return _Geometry(channels, out_channels, rows=rows, columns=columns)
+    window, given = parameters.window(main), main.image_shape(main.input())
+    batch, out_channels, rows, columns = main.image_shape(main.output)
     # A Pad that was fused in shows as a smaller input.
-    extent = source.shape[2:] if len(source.shape) == 4 else main.input().shape[2:]
+    extent = source[2:] if len(source) == 4 else given[2:]
     overhang = [
         max((count - 1) * window.strides[axis] + window.span(axis) - extent[axis], 0)
         for axis, count in enumerate((rows, columns))
     ]
     outside = overhang[0] * (overhang[0] + 2) / (4 * window.strides[0] * window.dilations[0])
     return _Geometry(
-        channels=main.input().channels,
+        channels=given[1],
         out_channels=out_channels,
         groups=main.attrs.get("group", 1) if "Conv" in main.op else out_channels,
         rows=batch * rows,
@@ -112,6 +120,9 @@ def _type_of(kernel: Kernel, shape: _Geometry) -> str:
         pointwise = shape.window_rows * shape.window_columns == 1
         direct = kernel.writes_blocked and not kernel.reads_blocked
         form = "direct" if direct else "pointwise" if pointwise else "spatial"
+    elif kernel.kind == "Conv.depthwise" and kernel.main and "channels_last" in kernel.main.attrs:
+        taps = shape.window_rows * shape.window_columns
+        form = next((str(tile) for tile in _DEPTHWISE_TILES if taps <= tile), "large")
     return "/".join((kernel.kind, form, "blocked" if kernel.writes_blocked else "plain"))
 
 

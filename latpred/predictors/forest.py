@@ -9,6 +9,12 @@ import numpy as np
 from latpred.graph.structure import Array
 
 
+def _coarse(log_factors: Array) -> Array:
+    """Steps of 0.2% cost no accuracy, and compress far better."""
+    rounded: Array = np.round(log_factors * 512) / 512
+    return rounded
+
+
 @dataclass(frozen=True)
 class Forests:
     """The nodes of all trees, end to end. A leaf is its own left and right child."""
@@ -34,7 +40,7 @@ class Forests:
             feature=np.where(leaf, 0, joined("feature")).astype(np.uint8),
             left=np.where(leaf, own, joined("children_left") + offsets).astype(np.int32),
             right=np.where(leaf, own, joined("children_right") + offsets).astype(np.int32),
-            number=np.where(leaf, joined("value"), joined("threshold")).astype(np.float32),
+            number=np.where(leaf, _coarse(joined("value")), joined("threshold")).astype(np.float32),
         )
 
     def evaluate(self, forest_of_row: Array, features: Array) -> Array:

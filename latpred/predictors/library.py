@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from latpred.device.registry import BUILT_IN
+from latpred.device.registry import registered_devices
 from latpred.device.target import Target, TargetQuery, profiles_folder
 from latpred.errors import DeviceError, ProfileError, suggest
 from latpred.predictors.profile import Profile
@@ -27,7 +27,7 @@ def choose_profile(query: TargetQuery) -> Profile:
     stored = stored_targets()
     for target in filter(query.matches, stored):
         return open_profile(target)
-    known = sorted({*BUILT_IN, *(target.device for target in stored)})
+    known = sorted({*registered_devices(), *(target.device for target in stored)})
     if query.device not in known:
         raise DeviceError(
             f"Unknown device '{query.device}'. {suggest(query.device, known)} "

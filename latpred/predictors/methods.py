@@ -6,6 +6,7 @@ from latpred.errors import UsageError, suggest
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.operators import kind_of, work_of
 from latpred.loading.models import Model
+from latpred.lowering.rewriting import origins_of
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.prediction import KernelTime, Prediction
 from latpred.predictors.profile import METHODS, Profile
@@ -22,7 +23,7 @@ def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     return [
         *(
             KernelTime(
-                kernel.label, tuple(x.name for x in kernel.layers), max(ms, _LEAST_MS), guess
+                kernel.label, origins_of(kernel.layers), max(ms, _LEAST_MS), guess
             )
             for kernel, ms, guess in times
         ),
@@ -35,7 +36,7 @@ def _by_layer(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     times_ms, estimated = profile.layer_model.predict(layers)
     times = zip(layers, times_ms.tolist(), estimated.tolist(), strict=True)
     return [
-        *(KernelTime(kind_of(x), (x.name,), max(ms, _LEAST_MS), guess) for x, ms, guess in times),
+        *(KernelTime(kind_of(x), x.stands_for, max(ms, _LEAST_MS), guess) for x, ms, guess in times),
         KernelTime(CALL_OVERHEAD, (), profile.record.correction.call_ms),
     ]
 
@@ -44,7 +45,7 @@ def _by_flops(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     line = profile.record.flops_line
     return [
         *(
-            KernelTime(kind_of(x), (x.name,), max(work_of(x) * line.ms_per_multiply_add, _LEAST_MS))
+            KernelTime(kind_of(x), x.stands_for, max(work_of(x) * line.ms_per_multiply_add, _LEAST_MS))
             for kernel in grouping.kernels
             for x in kernel.layers
         ),
@@ -64,6 +65,7 @@ def check_method(method: str) -> None:
 
 def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
     record = profile.record
+    model = model.in_format(record.target.format)
     grouping = find_kernels(model.graph, record.rules)
     kernels = PREDICTORS[method](grouping, profile)
     total_ms = sum(kernel.latency_ms for kernel in kernels)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, with_config
 
-from latpred.device.runner import Platform
+from latpred.device.runner import Platform, Setup
 from latpred.device.target import Target
 from latpred.fusion.rules import Rules
 from latpred.predictors.accuracy import Accuracy
@@ -24,6 +24,15 @@ class FlopsLine:
     ms_per_multiply_add: NonNegativeFloat
 
 
+@dataclass(frozen=True)
+class Conditions:
+    """Those under which the device was profiled."""
+
+    setup: Setup
+    hottest_c: float | None
+    throttled_visits: int
+
+
 @with_config(ConfigDict(allow_inf_nan=False))
 @dataclass(frozen=True)
 class ProfileRecord:
@@ -34,7 +43,7 @@ class ProfileRecord:
     target: Target
     platform: Platform
     measured: bool  # False for an estimate
-    reference_ms: PositiveFloat  # the agent's fixed loop, at calm moments while profiling
+    reference_ms: PositiveFloat | None  # the agent's fixed loop, at calm moments while profiling
     measurements: int
     networks: int  # that the predictors learned from
     held_out: int
@@ -43,6 +52,8 @@ class ProfileRecord:
     correction: Correction
     flops_line: FlopsLine
     rules: Rules
+    conditions: Conditions | None = None
+    basis: str | None = None  # what an estimate rests on
 
     def shortcomings(self) -> list[str]:
         """What every prediction from an unfinished profile must say."""

@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from latpred.errors import ProfileError
-from latpred.files import decode_text, write_atomically
+from latpred.files import read_versioned_json, read_within, write_atomically
 from latpred.graph.structure import Array
 from latpred.predictors.features import FEATURES, TERMS
 from latpred.predictors.forest import Forests
@@ -90,32 +90,15 @@ def load_profile(folder: Path, remedy: str) -> Profile:
     raise ProfileError(f"The profile in {folder} is damaged ({cause}). {remedy}")
 
 
-def _read_within(path: Path, most_bytes: int) -> bytes:
-    if path.stat().st_size > most_bytes:
-        raise ValueError(f"{path.name} is past the limit of {most_bytes // 10**6} MB")
-    return path.read_bytes()
-
-
 def _read_json(folder: Path) -> dict[str, Any]:
-    try:
-        data = json.loads(decode_text(_read_within(folder / RECORD_FILE, MAX_RECORD_BYTES)))
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{RECORD_FILE} is not valid JSON: {error}") from None
-    if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
-        raise ValueError(f"{RECORD_FILE} has no format number")
-    if data["format"] > FORMAT:
-        raise ProfileError(
-            f"The profile in {folder} has format {data['format']}, which is newer than this "
-            f"latpred reads ({FORMAT}). Upgrade latpred."
-        )
-    return data
+    return read_versioned_json(folder / RECORD_FILE, FORMAT, MAX_RECORD_BYTES, ProfileError)
 
 
 def _matching_predictors(folder: Path, data: dict[str, Any]) -> tuple[str, bytes]:
     # In this order, because a save under way renames the first to the second.
     for name in (_NEXT_FILE, PREDICTORS_FILE):
         try:
-            packed = _read_within(folder / name, MAX_PREDICTOR_BYTES)
+            packed = read_within(folder / name, MAX_PREDICTOR_BYTES)
         except FileNotFoundError:
             continue
         if hashlib.sha256(packed).hexdigest() == data.get("predictors_sha256"):

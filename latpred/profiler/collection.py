@@ -4,13 +4,19 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
+from typing import cast
 
 from latpred.device.agent.stopwatch import CALM_RATIO
-from latpred.device.runner import Effort, Runner
+from latpred.device.runner import Effort, Health, Runner, TracingRunner
 from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
+from latpred.fusion.rules import Rules
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
+from latpred.lowering.conversion import lower
+from latpred.profiler.pieces import trace_by_pieces
+from latpred.profiler.sizing import limits_for
 from latpred.timing.budget import Deadline
+from latpred.timing.cooling import Cooling
 from latpred.timing.protocol import WHOLE_EFFORT, calm_reference_ms
 from latpred.timing.store import Role, Store
 from latpred.zoo.generator import NAME_PREFIX, random_network
@@ -22,6 +28,7 @@ _CHECK_SHARE = 0.22
 _SECONDS_PER_CHECK_NETWORK = 5
 _CHECK_NETWORKS = (4, 48)
 _FIRST_CHECK_SEED = 1_000_000_000
+_ONE_NAIVE_IN = 10
 _ROUND_GAP_S = 8.0
 _TIMEOUT_S = (3.0, 60.0)
 _MOST_FAILURES_IN_A_ROW = 10
@@ -44,9 +51,12 @@ def _seed_of(name: str) -> int:
 class Collector:
     """Traces training networks, and all along times check networks as `measure` would."""
 
-    def __init__(self, runner: Runner, store: Store, deadline: Deadline) -> None:
+    def __init__(self, runner: Runner, store: Store, rules: Rules, deadline: Deadline) -> None:
         self._runner, self._store, self._clock = runner, store, deadline.clock
+        self._rules, self._limits = rules, limits_for(runner)
         span_s = deadline.left_s
+        self._cooling = Cooling(runner, span_s, deadline.clock, deadline.sleep)
+        self._health = runner.health()
         self._gap_s = min(_ROUND_GAP_S, span_s / 6)
         self._timeout_s = min(max(span_s / 10, _TIMEOUT_S[0]), _TIMEOUT_S[1])
         self._failures_in_a_row = 0
@@ -76,14 +86,25 @@ class Collector:
             if t.visits
         ]
         first = max((_seed_of(t.name) + 1 for t in stored), default=_FIRST_CHECK_SEED)
-        graphs = map(random_network, range(first, first + wanted - len(checks)))
+        graphs = map(self._network, range(first, first + wanted - len(checks)))
         return checks + [_Subject(Role.CHECK, graph.name, graph) for graph in graphs]
 
-    def run(self, seconds_left: Callable[[], float], on_visit: Callable[[], None]) -> None:
+    def _network(self, seed: int) -> Graph:
+        """In the form that the runtime gets. Users' files come from naive converters too."""
+        graph, naive = random_network(seed, self._limits), seed % _ONE_NAIVE_IN == 1
+        return lower(graph, channels_last=self._runner.target.format == "tflite", naive=naive)
+
+    def run(
+        self,
+        seconds_left: Callable[[], float],
+        on_visit: Callable[[], None],
+        on_wait: Callable[[Health], None],
+    ) -> None:
         """Go on until no time is left, and past that only if there is nothing to fit yet."""
         while (left_s := seconds_left()) > 0 or (self._unmeasured and self._checks):
+            self._cooling.wait(self._health, left_s / 2, on_wait)
             if left_s > 0:
-                subject = self._next_subject(left_s)
+                subject = self._next_subject(left_s := seconds_left())
             else:
                 needs_check = Role.CHECK in self._unmeasured
                 subject, left_s = (
@@ -104,17 +125,19 @@ class Collector:
         return self._new_network()
 
     def _new_network(self) -> _Subject:
-        graph = random_network(next(self._seeds))
+        graph = self._network(next(self._seeds))
         self.networks += 1
         return _Subject(Role.TRAINING, graph.name, graph)
 
     def _visit(self, subject: _Subject, left_s: float) -> None:
         model, timeout_s = Model(subject.name, subject.graph), min(self._timeout_s, left_s + 0.5)
         try:
-            if subject.role is Role.TRAINING:
-                visit = self._runner.trace(model, _TRACE_EFFORT, timeout_s)
-            else:
+            if subject.role is Role.CHECK:
                 visit = self._runner.time(model, WHOLE_EFFORT, timeout_s)
+            elif self._runner.target.is_black_box:
+                visit = trace_by_pieces(self._runner, subject.graph, self._rules, timeout_s)
+            else:
+                visit = cast(TracingRunner, self._runner).trace(model, _TRACE_EFFORT, timeout_s)
         except MeasurementError as error:
             self._fail(subject, error, out_of_time=timeout_s < self._timeout_s)
             return
@@ -124,8 +147,9 @@ class Collector:
         subject.visits += 1
         subject.due = self._clock() + self._gap_s
         self._readings_ms += visit.reference_ms
-        calm_ms = CALM_RATIO * calm_reference_ms(self._readings_ms)
-        subject.was_calm |= max(visit.reference_ms[:2]) <= calm_ms
+        self._health = visit.health
+        calm_ms = CALM_RATIO * (calm_reference_ms(self._readings_ms) or 0)
+        subject.was_calm |= max(visit.reference_ms[:2], default=0) <= calm_ms
         # A network that was disturbed every time would teach that networks like it are slow.
         rounds = TRAINING_ROUNDS if subject.was_calm else 2 * TRAINING_ROUNDS
         if subject.role is Role.TRAINING and subject.visits < rounds:

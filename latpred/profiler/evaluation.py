@@ -81,12 +81,13 @@ def _changes_since(
 ) -> list[str]:
     """Ways in which the device is no longer the one that was profiled."""
     changes, profiled = [], record.platform.runtime_version
-    if runtime_version != profiled:
+    if record.measured and runtime_version != profiled:
         changes.append(
             f"The profile is for runtime version {profiled}, but {runtime_version} ran. "
             "Profile the device again."
         )
-    drift = median(m.reference_ms for m in measurements) / record.reference_ms - 1
+    readings = [m.reference_ms for m in measurements if m.reference_ms]
+    drift = median(readings) / record.reference_ms - 1 if readings and record.reference_ms else 0
     if abs(drift) > _NOTABLE_DRIFT:
         changes.append(
             f"A fixed loop runs {abs(drift):.0%} {'slower' if drift > 0 else 'faster'} than when "

@@ -8,7 +8,7 @@ from statistics import median
 
 import numpy as np
 
-from latpred.device.runner import Platform, Visit
+from latpred.device.runner import Platform, Setup, Visit
 from latpred.device.target import Target
 from latpred.errors import ProfileError
 from latpred.fusion.kernel import Kernel
@@ -23,8 +23,9 @@ from latpred.predictors.kernel_model import KernelModel, fit_kernel_model
 from latpred.predictors.layer_model import LayerModel, fit_layer_model
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.methods import PREDICTORS
-from latpred.predictors.profile import FlopsLine, Profile, ProfileRecord
+from latpred.predictors.profile import Conditions, FlopsLine, Profile, ProfileRecord
 from latpred.profiler.samples import kernel_times
+from latpred.timing.cooling import health_warnings
 from latpred.timing.drift import Drift, follow_drift
 from latpred.timing.protocol import calm_reference_ms, latency_ms
 from latpred.timing.store import Role, Store
@@ -65,7 +66,7 @@ def _networks(store: Store, role: Role, rules: Rules) -> list[_Network]:
     ]
 
 
-def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) -> Profile:
+def fit_profile(target: Target, platform: Platform, setup: Setup, store: Store, rules: Rules) -> Profile:
     training, checks = (_networks(store, role, rules) for role in (Role.TRAINING, Role.CHECK))
     if not training or not checks:
         raise ProfileError(
@@ -85,6 +86,7 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
     tallies = [
         tally for role in (Role.PROBE, Role.TRAINING, Role.CHECK) for tally in store.tallies(role)
     ]
+    readings = [visit.health for network in (*training, *checks) for visit in network.visits]
     record = ProfileRecord(
         latpred_version=__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -100,6 +102,11 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
         correction=correction,
         flops_line=_fit_flops_line(training, corrected, correction.call_ms),
         rules=rules,
+        conditions=Conditions(
+            setup,
+            max(filter(None, (health.temperature_c for health in readings)), default=None),
+            sum(health.throttled for health in readings),
+        ),
     )
     profile = Profile(record, kernel_model, _fit_layers(training, corrected))
     predicted = {
@@ -113,13 +120,16 @@ def fit_profile(target: Target, platform: Platform, store: Store, rules: Rules) 
         for method, ms in predicted.items()
     }
     warnings = _warnings(checks, drift, sum(tally.failures for tally in tallies))
+    warnings += tuple(health_warnings(readings))
+    if (target.threads or 1) > setup.cores:
+        warnings += (f"{target.threads} threads share {setup.cores} core(s). Fewer are faster.",)
     return replace(profile, record=replace(record, accuracy=accuracy, warnings=warnings))
 
 
-def _expected_reference_ms(checks: Sequence[_Network], drift: Drift) -> float:
-    return drift.expected * calm_reference_ms(
+def _expected_reference_ms(checks: Sequence[_Network], drift: Drift) -> float | None:
+    return calm_reference_ms(
         [
-            reading / drift.at(when)
+            reading * drift.expected / drift.at(when)
             for network in checks
             for when, visit in zip(network.times_s, network.visits, strict=True)
             for reading in visit.reference_ms

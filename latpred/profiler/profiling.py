@@ -19,6 +19,7 @@ from latpred.predictors.profile_files import check_replaceable, load_profile, sa
 from latpred.profiler.collection import Collector
 from latpred.profiler.fitting import fit_profile
 from latpred.timing.budget import Clock, Deadline
+from latpred.timing.cooling import COOLING, describe_heat
 from latpred.timing.store import Role, Store
 from latpred.zoo.generator import random_network
 
@@ -58,14 +59,15 @@ def make_profile(
     if not rules.complete:
         rules = _earlier_complete_rules(target, runner) or rules
 
-    collector = Collector(runner, store, deadline)
+    collector = Collector(runner, store, rules, deadline)
     collector.run(
         lambda: spare_s(collector.networks),
         lambda: report("Measuring", f"network {collector.networks}"),
+        lambda health: report(COOLING, describe_heat(health)),
     )
     report("Fitting", "")
     with _without_garbage_collection():
-        profile = fit_profile(target, runner.platform, store, rules)
+        profile = fit_profile(target, runner.platform, runner.setup, store, rules)
     save_profile(profile, target.folder)
     store.mark_profiled()
     return profile

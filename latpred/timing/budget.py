@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from latpred.errors import UsageError
 
@@ -32,6 +32,7 @@ def parse_duration(given: str | float, flag: str, least_s: float) -> float:
 class Deadline:
     end: float
     clock: Clock = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
 
     @property
     def left_s(self) -> float:
@@ -39,4 +40,4 @@ class Deadline:
 
     def within(self, seconds: float) -> "Deadline":
         """The deadline that is `seconds` from now, or this one if it comes sooner."""
-        return Deadline(min(self.end, self.clock() + seconds), self.clock)
+        return replace(self, end=min(self.end, self.clock() + seconds))

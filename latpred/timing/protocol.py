@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from latpred.device.runner import Effort, Runner, Visit
+from latpred.device.runner import Effort, Health, Runner, Visit
 from latpred.errors import MeasurementError
 from latpred.loading.models import Model
 from latpred.timing.budget import Clock
+from latpred.timing.cooling import Cooling, health_warnings
 from latpred.timing.store import Role, Store
 
 WHOLE_EFFORT = Effort(runs=2, seconds=0.04, patience_s=0.1)
@@ -30,7 +31,7 @@ class Measurement:
     latency_ms: float
     median_ms: float
     rounds: int
-    reference_ms: float
+    reference_ms: float | None
     warnings: tuple[str, ...] = ()
 
     def __float__(self) -> float:
@@ -44,14 +45,14 @@ def latency_ms(visits: Sequence[Visit]) -> float:
     return min(min(visit.whole_ms) for visit in visits)
 
 
-def calm_reference_ms(readings: Sequence[float]) -> float:
+def calm_reference_ms(readings: Sequence[float]) -> float | None:
     """The agent's fixed loop at the calmer moments, which shows how fast the device was running."""
-    return sorted(readings)[len(readings) // 5]
+    return sorted(readings)[len(readings) // 5] if readings else None
 
 
 def summarise(model: Model, visits: Sequence[Visit]) -> Measurement:
     best = sorted(min(visit.whole_ms) for visit in visits)
-    warnings = list(model.graph.assumptions)
+    warnings = [*model.graph.assumptions, *health_warnings(visit.health for visit in visits)]
     if (gap := best[:3][-1] / best[0] - 1) > _UNSTEADY:
         warnings.append(
             f"The three best rounds differ by {gap:.0%}, so the device was busy. "
@@ -73,17 +74,22 @@ def measure_models(
     seconds: float,
     on_round: Callable[[int], None],
     clock: Clock = time.monotonic,
+    on_wait: Callable[[Health], None] = lambda health: None,
 ) -> list[Measurement | MeasurementError]:
     """Visit the models in turn for `seconds`. A model that fails is not tried again."""
     visits: list[list[Visit]] = [[] for _ in models]
     failures: dict[int, MeasurementError] = {}
     start, rounds = clock(), 0
+    models = [model.in_format(runner.target.format) for model in models]
+    cooling, health = Cooling(runner, seconds, clock), runner.health()
     while len(failures) < len(models) and (rounds < _LEAST_ROUNDS or clock() - start < seconds):
         for index, model in enumerate(models):
             if index in failures:
                 continue
+            cooling.wait(health, start + seconds - clock(), on_wait)
             try:
                 visits[index].append(runner.time(model, WHOLE_EFFORT, _MODEL_TIMEOUT_S))
+                health = visits[index][-1].health
                 store.record(Role.MODEL, model.name, visits[index][-1])
             except MeasurementError as error:
                 store.record(Role.MODEL, model.name, str(error))

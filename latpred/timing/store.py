@@ -11,7 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
-from latpred.device.runner import ExecutedKernel, Platform, Visit
+from latpred.device.runner import ExecutedKernel, Health, Platform, Visit
 from latpred.errors import ProfileError
 from latpred.files import make_state_folder
 from latpred.graph.serial import graph_from_data, graph_to_data
@@ -105,7 +105,7 @@ def _unpack(blob: bytes, convert: Callable[[Any], Unpacked]) -> Unpacked:
 
 def _pack_visit(visit: Visit) -> bytes:
     kernels = [list(vars(kernel).values()) for kernel in visit.kernels]
-    return _pack({**vars(visit), "kernels": kernels})
+    return _pack({**vars(visit), "kernels": kernels, "health": vars(visit.health)})
 
 
 def _visit_from_data(data: Any) -> Visit:
@@ -113,7 +113,8 @@ def _visit_from_data(data: Any) -> Visit:
         ExecutedKernel(tuple(layers), reads, writes, converts, tuple(samples))
         for layers, reads, writes, converts, samples in data["kernels"]
     )
-    return Visit(tuple(data["whole_ms"]), kernels, tuple(data["reference_ms"]))
+    health = Health(**data.get("health", {}))
+    return Visit(tuple(data["whole_ms"]), kernels, tuple(data["reference_ms"]), health)
 
 
 class Store:

@@ -1,5 +1,6 @@
 """Seeded random networks: what the profiler measures and the predictors learn from."""
 
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -18,14 +19,34 @@ def _catalogue() -> dict[str, Any]:
     return shipped_toml("kernels/catalogue.toml")
 
 
-def random_network(seed: int) -> Graph:
-    """The same seed gives the same network, within the catalogue's limits of work and weights."""
-    limits = _catalogue()["limits"]
+@dataclass(frozen=True)
+class Limits:
+    multiply_adds: int
+    weight_bytes: int
+    activation_bytes: int  # of all layers together
+
+    @staticmethod
+    def usual() -> "Limits":
+        return Limits(**_catalogue()["limits"])
+
+
+def random_network(seed: int, limits: Limits | None = None) -> Graph:
+    """The same seed and limits give the same network."""
+    limits = limits or Limits.usual()
+    size = Draws(f"{seed}/size", _catalogue())
+    if size.chance("small_network"):
+        work = min(round(size.between("small_multiply_adds")), limits.multiply_adds)
+        limits = replace(limits, multiply_adds=work)
+    # Small limits are met by smaller images too, so that the networks keep their usual widths.
+    zoom = min(limits.multiply_adds / Limits.usual().multiply_adds, 1) ** 0.25
     attempt, scale = 0, 1.0
     while True:
-        graph = _draw_network(seed, Draws(f"{seed}/{attempt}", _catalogue()), scale)
-        work = sum(map(work_of, graph.layers))
-        excess = max(work / limits["multiply_adds"], graph.weight_bytes / limits["weight_bytes"])
+        graph = _draw_network(seed, Draws(f"{seed}/{attempt}", _catalogue()), scale, zoom)
+        excess = max(
+            sum(map(work_of, graph.layers)) / limits.multiply_adds,
+            graph.weight_bytes / limits.weight_bytes,
+            sum(tensor.size_bytes for tensor in graph.consumers) / limits.activation_bytes,
+        )
         if excess <= 1:
             return graph
         scale *= 0.9 / excess**0.5
@@ -33,13 +54,15 @@ def random_network(seed: int) -> Graph:
             attempt, scale = attempt + 1, 1.0
 
 
-def _draw_network(seed: int, draw: Draws, scale: float) -> Graph:
+def _draw_network(seed: int, draw: Draws, scale: float, zoom: float) -> Graph:
     b = GraphBuilder(f"{NAME_PREFIX}{seed}")
     side = draw.number("resolution")
+    side = side if zoom == 1 else max(round(side * zoom / 8) * 8, 16)
     x = b.input((draw.number("batch"), draw.number("input_channels"), side, side))
     channels, growth = draw.between("first_channels") * scale, draw.between("stage_growth")
     stem = draw.channels(draw.between("stem_channels"))
-    x = b.conv(x, stem, draw.number("stem_kernel"), 2, activation=draw.activation)
+    x, stem_stride = (_interleaved(b, x), 1) if draw.chance("sliced_stem") else (x, 2)
+    x = b.conv(x, stem, draw.number("stem_kernel"), stem_stride, activation=draw.activation)
     last_side = draw.between("last_side")
     stride = 1 if draw.chance("fine_stage") else 2
     while True:
@@ -53,6 +76,17 @@ def _draw_network(seed: int, draw: Draws, scale: float) -> Graph:
         channels, stride = channels * growth, 2
 
 
+def _interleaved(b: GraphBuilder, x: Tensor) -> Tensor:
+    """Halve the image by stacking every second row and column along the channels."""
+    end = x.shape[2] // 2 * 2
+
+    def every_second(x: Tensor, start: int, axis: int) -> Tensor:
+        return b.layer("Slice", x, *(b.constant([number]) for number in (start, end, axis, 2)))
+
+    halves = [every_second(x, start, 2) for start in (0, 1)]
+    return b.concat(*(every_second(half, start, 3) for half in halves for start in (0, 1)))
+
+
 def _head(b: GraphBuilder, draw: Draws, x: Tensor, scale: float) -> Tensor:
     features = draw.channels(draw.between("head_features") * scale)
     style = draw.name("head")
@@ -62,7 +96,7 @@ def _head(b: GraphBuilder, draw: Draws, x: Tensor, scale: float) -> Tensor:
         x = b.dense(x, min(features, 8_000_000 // x.elements + 1), activation="relu")
     else:
         x = b.conv(x, features, activation=draw.activation) if draw.coin() else x
-        x = b.global_average_pool(x)
+        x = b.average_pool(x, x.shape[2]) if draw.chance("window_pool") else b.global_average_pool(x)
         x = b.conv(x, features, activation=draw.activation) if draw.chance("pooled_conv") else x
     x = b.dense(x, round(draw.between("classes")))
     return b.layer("Softmax", x) if draw.chance("softmax") else x

@@ -120,7 +120,12 @@ def grouped(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int)
 def separable(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
     activation = draw.activation if draw.coin() else None
     y = b.depthwise(x, draw.number("depthwise_kernel"), stride, activation=activation)
-    return b.conv(y, channels, activation=draw.activation)
+    if channels < x.channels or not draw.chance("padded_shortcut"):
+        return b.conv(y, channels, activation=draw.activation)
+    x = b.max_pool(x, 3, stride, 1) if stride > 1 else x
+    if channels > x.channels:
+        x = b.layer("Pad", x, b.constant([0, 0, 0, 0, 0, channels - x.channels, 0, 0]))
+    return b.activation(b.add(b.conv(y, channels), x), draw.activation)
 
 
 def inverted(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:

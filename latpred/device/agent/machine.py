@@ -5,30 +5,48 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
+import re
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+# A 64-bit ARM kernel gives numbers where others give a name. These are the Raspberry Pis' cores.
+_ARM_PARTS = {"0xd03": "Cortex-A53", "0xd08": "Cortex-A72", "0xd0b": "Cortex-A76"}
+
+
+def _text(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
 
 
 def cpu_name() -> str:
-    try:
-        lines = Path("/proc/cpuinfo").read_text(errors="replace").splitlines()
-    except OSError:
-        lines = []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return names[0] if names else platform.processor() or platform.machine()
+    facts = re.findall(r"^(model name|CPU part)\s*: *(.+)$", _text("/proc/cpuinfo"), re.MULTILINE)
+    parts = dict.fromkeys(_ARM_PARTS.get(text, text) for key, text in facts if key == "CPU part")
+    if parts:
+        return f"ARM {' and '.join(parts)}"
+    return str(facts[0][1]) if facts else platform.processor() or platform.machine()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def governor() -> str | None:
+    return _text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor").strip() or None
 
 
 def memory_bytes() -> int:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError, OSError):
-        return 4 << 30
+    """What is free for the agent now, within a container's limit and a 32-bit address space."""
+    limits = [int(text) for text in _text("/sys/fs/cgroup/memory.max").split() if text.isdigit()]
+    limits += [int(kb) << 10 for kb in re.findall(r"MemAvailable: *(\d+)", _text("/proc/meminfo"))]
+    limits += [2 << 30] if ctypes.sizeof(ctypes.c_void_p) == 4 else []
+    return min(limits, default=4 << 30)
 
 
 def keep_freed_memory() -> None:
     """Reuse pages from one model to the next: faulting in new ones is a third of loading time."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, min(256 << 20, memory_bytes() // 8))
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

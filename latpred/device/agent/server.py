@@ -2,53 +2,77 @@
 
 from __future__ import annotations
 
+import errno
 import os
-import queue
 import shutil
 import sys
-import threading
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
 from . import machine
 from .frames import read_frame, write_frame
-from .random_data import fill_weight_pools, make_feeds
-from .runtimes import Feeds, Runtime, Session, open_runtime
+from .random_data import fill_weight_pools, make_feeds, with_appended_weights
+from .runtimes import Session, open_runtime
+from .sensors import Sensors
 from .stopwatch import Stopwatch, time_runs
 
 Message = dict[str, Any]
 _SESSION_OVERHEAD_BYTES = 2 << 20
+_ACTIONS = ("inspect", "trace", "time", "time_each", "compute", "health", "receive")
 
 
 class Server:
     def __init__(self, hello: Message, scratch: Path) -> None:
-        self._runtime: Runtime = open_runtime(hello, scratch)
-        self._scratch = scratch
+        self._runtime = open_runtime(hello, scratch)
+        self._scratch, self._sensors = scratch, Sensors()
+        self._setup = {
+            **self._runtime.details,
+            "cores": machine.cores(),
+            "governor": machine.governor(),
+            "memory_bytes": machine.memory_bytes(),
+            "disk_bytes": shutil.disk_usage(scratch).free,
+        }
         self._stopwatch = Stopwatch(may_change_core=hello["threads"] == 1)
-        self._loaded: OrderedDict[str, tuple[Session, Feeds, int]] = OrderedDict()
+        self._loaded: OrderedDict[str, tuple[Session, int]] = OrderedDict()
         self._room_bytes = min(machine.memory_bytes() // 4, 4 << 30)
 
     def describe(self) -> Message:
-        return {"runtime_version": self._runtime.version, "cpu": machine.cpu_name()}
+        platform = {"runtime_version": self._runtime.version, "cpu": machine.cpu_name()}
+        return {"platform": platform, "setup": self._setup}
+
+    def health(self, request: Message, payload: bytes) -> Message:
+        return self._sensors.health(fresh=True)
+
+    def receive(self, request: Message, payload: bytes) -> Message:
+        """One stretch of a file of the user's."""
+        path = self._scratch / request["path"]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab" if request["offset"] else "wb") as file:
+            file.write(payload)
+        return {}
+
+    def compute(self, request: Message, payload: bytes) -> Message:
+        session = self._load(request, payload, traced=False)
+        session.run()
+        return {"outputs": [output.tolist() for output in session.outputs()]}
 
     def inspect(self, request: Message, payload: bytes) -> Message:
         return {"nodes": self._load(request, payload, traced=True).nodes()}
 
     def trace(self, request: Message, payload: bytes) -> Message:
         """Time each node, then the whole model straight after, under the same conditions."""
-        session, feeds = self._load(request, payload, traced=True), make_feeds(request["inputs"])
-        session.run(feeds)
-        _, reference_ms = self._stopwatch.time_calmly(
-            lambda: session.run(feeds), **request["effort"]
-        )
+        session = self._load(request, payload, traced=True)
+        session.run_traced()
+        _, reference_ms = self._stopwatch.time_calmly(session.run_traced, **request["effort"])
         node_ms = session.end_trace()
-        whole_ms = time_runs(lambda: session.run(feeds), 1, request["effort"]["seconds"] / 4)
+        whole_ms = time_runs(session.run, 1, request["effort"]["seconds"] / 4)
         return {
             "nodes": session.nodes(),
             "node_ms": node_ms,
             "whole_ms": whole_ms,
             "reference_ms": [*reference_ms, self._stopwatch.reference_ms()],
+            "health": self._sensors.health(),
         }
 
     def time(self, request: Message, payload: bytes) -> Message:
@@ -59,61 +83,76 @@ class Server:
                 return {"send_model": True}
             self._keep_loaded(request, payload)
         self._loaded.move_to_end(key)
-        session, feeds, _ = self._loaded[key]
-        timed = self._stopwatch.time_calmly(lambda: session.run(feeds), **request["effort"])
-        return {"whole_ms": timed[0], "reference_ms": timed[1]}
+        timed = self._stopwatch.time_calmly(self._loaded[key][0].run, **request["effort"])
+        return {"whole_ms": timed[0], "reference_ms": timed[1], "health": self._sensors.health()}
+
+    def time_each(self, request: Message, payload: bytes) -> Message:
+        """Time many small models in turns. One that the runtime refuses gets no times."""
+        sessions: list[Session | None] = []
+        start = 0
+        for model in request["models"]:
+            try:
+                loaded = self._load(model, payload[start : start + model["length"]], traced=False)
+                loaded.run()
+                sessions.append(loaded)
+            except OSError:
+                raise
+            except Exception:  # each runtime has its own types of error
+                sessions.append(None)
+            start += model["length"]
+        turns: list[list[float]] = [[] for _ in sessions]
+        effort = request["effort"]
+
+        def take_turns() -> None:
+            for session, times in zip(sessions, turns):
+                if session is not None:
+                    times.append(min(time_runs(session.run, effort["runs"], effort["seconds"])))
+
+        timed = self._stopwatch.time_calmly(take_turns, request["turns"], 0, effort["patience_s"])
+        return {"turns_ms": turns, "reference_ms": timed[1], "health": self._sensors.health()}
 
     def _keep_loaded(self, request: Message, payload: bytes) -> None:
         size = request["memory_bytes"] + _SESSION_OVERHEAD_BYTES
-        while self._loaded and size + sum(x[2] for x in self._loaded.values()) > self._room_bytes:
+        while self._loaded and size + sum(x[1] for x in self._loaded.values()) > self._room_bytes:
             self._loaded.popitem(last=False)
-        session, feeds = self._load(request, payload, traced=False), make_feeds(request["inputs"])
-        session.run(feeds)
-        self._loaded[request["key"]] = (session, feeds, size)
+        session = self._load(request, payload, traced=False)
+        session.run()
+        self._loaded[request["key"]] = (session, size)
 
     def _load(self, request: Message, payload: bytes, traced: bool) -> Session:
+        feeds = make_feeds(request["inputs"])
         if "path" in request:
-            return self._runtime.load(Path(request["path"]), traced)
+            return self._runtime.load(self._scratch / request["path"], feeds, traced)
         fill_weight_pools(self._scratch, request["pools"])
-        path = self._scratch / "model"
-        path.write_bytes(payload)
-        try:
-            return self._runtime.load(path, traced)
-        finally:
-            path.unlink()
+        data = with_appended_weights(payload, request["appended"])
+        return self._runtime.load(data, feeds, traced)
 
 
-def _receive(requests: queue.Queue[tuple[Message, bytes]], scratch: Path) -> None:
-    """On its own thread, so that the agent ends with latpred even in the middle of a run."""
-    try:
-        while True:
-            requests.put(read_frame(sys.stdin.buffer))
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        os._exit(0)
+def _failure(error: Exception) -> Message:
+    text = str(error) or type(error).__name__
+    full = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in text
+    cause = "disk" if full else "import" if isinstance(error, ImportError) else ""
+    return {"error": text, "cause": cause}
 
 
 def main() -> None:
-    """The one argument is a folder of the agent's own, which it removes when it ends."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a runtime prints must not land among the replies
     machine.keep_freed_memory()
-    scratch = Path(sys.argv[1])
-    requests: queue.Queue[tuple[Message, bytes]] = queue.Queue()
-    threading.Thread(target=_receive, args=(requests, scratch), daemon=True).start()
-    server = None
-    while True:
-        request, payload = requests.get()
-        try:
-            if server is None:
-                server = Server(request, scratch)
-                reply = server.describe()
-            else:
-                actions = {"inspect": server.inspect, "trace": server.trace, "time": server.time}
-                reply = actions[request["action"]](request, payload)
-        except Exception as error:  # a failed measurement is a result
-            reply = {"error": str(error) or type(error).__name__}
-        try:
+    scratch, server = Path(sys.argv[0]).parent, None
+    try:
+        write_frame(replies, {})  # ready
+        while True:
+            request, payload = read_frame(sys.stdin.buffer)
+            try:
+                if server is None:
+                    server = Server(request, scratch)
+                    reply = server.describe()
+                else:
+                    actions = {name: getattr(server, name) for name in _ACTIONS}
+                    reply = actions[request["action"]](request, payload)
+            except Exception as error:  # a failed measurement is a result
+                reply = _failure(error)
             write_frame(replies, reply)
-        except BrokenPipeError:
-            continue  # latpred is gone, and the other thread is about to clean up
+    except (EOFError, BrokenPipeError):  # the supervisor was killed, and cannot clean up
+        shutil.rmtree(scratch, ignore_errors=True)

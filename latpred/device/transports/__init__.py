@@ -1,14 +1,13 @@
 """How the agent gets onto a device. Each module here is one way."""
 
-from contextlib import AbstractContextManager
-from pathlib import Path
-from subprocess import Popen
-from typing import IO, Protocol
+from typing import Protocol
 
 
 class Transport(Protocol):
-    def start_agent(self, zipapp: bytes, log: IO[bytes]) -> AbstractContextManager[Popen[bytes]]:
-        """A process whose standard streams are the agent's. Nothing of it outlives the context."""
+    shares_files: bool  # whether the agent can open this machine's files
 
-    def path_on_device(self, path: Path) -> str:
-        """Where the agent finds a model file."""
+    def python_command(self, program: str) -> list[str]:
+        """The command here that runs `python -c program` there, on its standard streams."""
+
+    def means_connection_lost(self, status: int) -> bool:
+        """Whether that command's exit status is the transport's own failure."""

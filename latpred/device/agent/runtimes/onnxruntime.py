@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protobuf import byte_fields
-from . import Feeds, Node
+from . import Feeds, Node, as_file
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -40,9 +40,10 @@ class Runtime:
                 f"Install a build that has it, or choose from: {', '.join(available)}."
             )
         self.version: str = ort.__version__
+        self.details = {"package": "onnxruntime", "providers": list(available)}
         self._provider, self._threads, self._scratch = available[provider], threads, scratch
 
-    def load(self, model: Path, traced: bool) -> Session:
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> Session:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self._threads
         options.log_severity_level = _FATAL_ONLY
@@ -53,24 +54,31 @@ class Runtime:
             options.enable_profiling = True
             options.profile_file_prefix = str(self._scratch / "trace")
             options.optimized_model_filepath = str(executed)
-        session = ort.InferenceSession(str(model), options, providers=[self._provider])
+        with as_file(model, self._scratch) as path:
+            session = ort.InferenceSession(str(path), options, providers=[self._provider])
+        session.disable_fallback()
         if session.get_providers()[0] != self._provider:
             raise ValueError(f"{self._provider} failed to start. Check its drivers.")
         if not traced:
-            return Session(session, [])
+            return Session(session, feeds, [])
         nodes = _read_nodes(executed.read_bytes())
         executed.unlink()
-        return Session(session, nodes)
+        return Session(session, feeds, nodes)
 
 
 class Session:
-    def __init__(self, session: Any, nodes: list[Node]) -> None:
-        self._session, self._nodes = session, nodes
-        self._outputs = [output.name for output in session.get_outputs()]
+    def __init__(self, session: Any, feeds: Feeds, nodes: list[Node]) -> None:
+        self._session, self._feeds, self._nodes = session, feeds, nodes
+        self._names = [output.name for output in session.get_outputs()]
+        self._outputs: list[Any] = []
 
-    def run(self, feeds: Feeds) -> list[Any]:
-        outputs: list[Any] = self._session.run(self._outputs, feeds)
-        return outputs
+    def run(self) -> None:
+        self._outputs = self._session.run(self._names, self._feeds)
+
+    run_traced = run
+
+    def outputs(self) -> list[Any]:
+        return self._outputs
 
     def nodes(self) -> list[Node]:
         return self._nodes
@@ -114,6 +122,7 @@ def _describe(fields: dict[int, list[memoryview]], constants: set[str]) -> Node:
         "activation": activation,
         "spelled_as": _SPELLINGS.get(activation or op, []),
         "layout": "inherited",
+        "is_view": op == "Reshape",
     }
     if op == "ReorderInput":
         node["layout"] = "to_blocked"

@@ -1,0 +1,66 @@
+"""LiteRT, from `ai-edge-litert` or from the older `tflite-runtime`. It shows no executed graph."""
+
+from __future__ import annotations
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+from . import Feeds, Node
+
+try:
+    _PACKAGE = importlib.import_module("ai_edge_litert")
+    _interpreter = importlib.import_module("ai_edge_litert.interpreter")
+except ImportError as newer_error:
+    try:
+        _PACKAGE = importlib.import_module("tflite_runtime")
+    except ModuleNotFoundError:
+        raise newer_error from None
+    _interpreter = importlib.import_module("tflite_runtime.interpreter")
+
+_BLACK_BOX = "LiteRT does not show the graph that it executes"
+
+
+class Runtime:
+    def __init__(self, provider: str, threads: int, scratch: Path) -> None:
+        if provider != "cpu":
+            raise ValueError(
+                f"LiteRT has no provider '{provider}' here: its Python package runs on the CPU. "
+                "Leave out --provider, or use a phone's GPU through --adb."
+            )
+        self.version: str = _PACKAGE.__version__
+        self.details = {"package": _PACKAGE.__name__.replace("_", "-"), "providers": ["cpu"]}
+        self._threads = threads
+
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> Session:
+        source = {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
+        interpreter = _interpreter.Interpreter(**source, num_threads=self._threads)
+        # Names in a file may be missing or repeated, so inputs go by their order.
+        inputs = list(zip(interpreter.get_input_details(), feeds.values()))
+        for details, values in inputs:
+            if tuple(details["shape"]) != values.shape:
+                interpreter.resize_tensor_input(details["index"], values.shape)
+        interpreter.allocate_tensors()
+        for details, values in inputs:
+            interpreter.set_tensor(details["index"], values)
+        return Session(interpreter)
+
+
+class Session:
+    def __init__(self, interpreter: Any) -> None:
+        self._interpreter = interpreter
+
+    def run(self) -> None:
+        self._interpreter.invoke()
+
+    run_traced = run
+
+    def outputs(self) -> list[Any]:
+        outputs = self._interpreter.get_output_details()
+        return [self._interpreter.get_tensor(details["index"]) for details in outputs]
+
+    def nodes(self) -> list[Node]:
+        raise ValueError(_BLACK_BOX)
+
+    def end_trace(self) -> list[list[float]]:
+        raise ValueError(_BLACK_BOX)

@@ -1,0 +1,76 @@
+"""The temperature of the device, and whether it has slowed down for heat or lack of power."""
+
+from __future__ import annotations
+
+import platform
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+_ZONES = Path("/sys/class/thermal")
+_FRESH_S = 2.0
+# A Raspberry Pi throttles from 80 °C. Desktop processors run hotter.
+_USUAL_LIMIT_C = 80.0 if platform.machine().startswith(("arm", "aarch")) else 95.0
+# The bits of `vcgencmd get_throttled` that describe the present moment.
+_UNDERVOLTAGE, _SLOWED = 0b0001, 0b1110
+
+
+def _millidegrees(path: Path) -> float | None:
+    try:
+        celsius = int(path.read_text()) / 1000
+    except (OSError, ValueError):
+        return None
+    return celsius if 0 < celsius < 150 else None  # an absent sensor reads as nonsense
+
+
+def read_zones(zones: Path) -> tuple[float, float] | None:
+    """The temperature and the limit of the zone that is nearest to its limit."""
+    found = []
+    for zone in zones.glob("thermal_zone*"):
+        trips = [
+            _millidegrees(path.with_name(path.name.replace("_type", "_temp"))) or 0
+            for path in zone.glob("trip_point_*_type")
+            if path.read_text().strip() == "passive"
+        ]
+        if (celsius := _millidegrees(zone / "temp")) is not None:
+            found.append((celsius, min((t for t in trips if t >= 60), default=_USUAL_LIMIT_C)))
+    return max(found, key=lambda pair: pair[0] - pair[1], default=None)
+
+
+def _ask_firmware(question: str, pattern: str) -> str | None:
+    try:
+        answer = subprocess.run(
+            ["vcgencmd", question], stdin=subprocess.DEVNULL, capture_output=True, timeout=2
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    match = re.search(pattern, answer.stdout.decode(errors="replace"))
+    return match[1] if match else None
+
+
+class Sensors:
+    def __init__(self) -> None:
+        self._is_pi = shutil.which("vcgencmd") is not None
+        self._read_at, self._health = -_FRESH_S, dict[str, Any]()
+
+    def health(self, fresh: bool = False) -> dict[str, Any]:
+        if fresh or time.monotonic() - self._read_at >= _FRESH_S:
+            self._read_at, self._health = time.monotonic(), self._read()
+        return self._health
+
+    def _read(self) -> dict[str, Any]:
+        firmware_c = self._is_pi and _ask_firmware("measure_temp", r"temp=(\d+\.?\d*)")
+        try:
+            reading = (float(firmware_c), 80.0) if firmware_c else read_zones(_ZONES)
+        except OSError:
+            reading = None
+        flags = int((self._is_pi and _ask_firmware("get_throttled", r"=0x([0-9a-f]+)")) or "0", 16)
+        return {
+            "temperature_c": reading and reading[0],
+            "limit_c": reading and reading[1],
+            "throttled": bool(flags & _SLOWED),
+            "undervoltage": bool(flags & _UNDERVOLTAGE),
+        }

@@ -1,0 +1,153 @@
+"""The agent's process, which is started again after a crash, a hang or a dropped connection."""
+
+import io
+import subprocess
+import tempfile
+import threading
+import zipfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from latpred.device.agent.frames import read_frame, write_frame
+from latpred.device.target import RUNTIMES, Target
+from latpred.device.transports import Transport
+from latpred.errors import (
+    ConnectionLostError,
+    DeviceError,
+    MeasurementError,
+    MeasurementTimeoutError,
+)
+
+Message = dict[str, Any]
+_START_TIMEOUT_S = 120
+_EXIT_TIMEOUT_S = 5
+_MAIN = """import sys
+if sys.argv[1:] == ["serve"]:
+    from latpred_agent.server import main
+else:
+    from latpred_agent.supervisor import main
+main()
+"""
+# One line that any shell passes on. It saves the zipapp from standard input, and runs it.
+_BOOTSTRAP = (
+    "import sys; del sys.path[0]; import pathlib, runpy, tempfile; "
+    'folder = tempfile.TemporaryDirectory(prefix="latpred-"); '
+    'path = pathlib.Path(folder.name, "agent.pyz"); path.write_bytes(sys.stdin.buffer.read({})); '
+    'runpy.run_path(str(path), run_name="__main__")'
+)
+
+
+@cache
+def agent_zipapp() -> bytes:
+    source, packed = Path(__file__).parent / "agent", io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", _MAIN)
+        for path in sorted(source.rglob("*.py")):
+            archive.writestr(
+                f"latpred_agent/{path.relative_to(source).as_posix()}", path.read_bytes()
+            )
+    return packed.getvalue()
+
+
+class AgentProcess:
+    def __init__(self, target: Target, transport: Transport) -> None:
+        self._target, self._transport = target, transport
+        self.process: subprocess.Popen[bytes] | None = None
+        self.starts = 0
+        self.greeting: Message = {}
+
+    def start(self) -> None:
+        if self.process is not None:
+            return
+        command = self._transport.python_command(_BOOTSTRAP.format(len(agent_zipapp())))
+        self._log: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,  # Ctrl-C is for latpred, which then ends the agent
+        )
+        self.starts += 1
+        try:
+            self._exchange(agent_zipapp(), _START_TIMEOUT_S)
+            self.greeting = self.ask(vars(self._target), b"", _START_TIMEOUT_S)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, MeasurementError):
+                raise DeviceError(f"Cannot start the runtime on {self._target}: {error}") from error
+            raise
+
+    def close(self) -> None:
+        """The end of its input makes the agent clean up and go."""
+        process, self.process = self.process, None
+        if process is None:
+            return
+        assert process.stdin is not None and process.stdout is not None
+        watchdog = _after(_EXIT_TIMEOUT_S, process.kill)
+        with suppress(OSError):
+            process.stdin.close()
+        process.wait()
+        watchdog.cancel()
+        process.stdout.close()
+        self._log.close()
+
+    def ask(self, request: Message, payload: bytes, timeout_s: float) -> Message:
+        self.start()
+        frame = io.BytesIO()
+        write_frame(frame, request, payload)
+        reply = self._exchange(frame.getvalue(), timeout_s)
+        if "error" not in reply:
+            return reply
+        if reply["cause"] == "disk":
+            raise self._disk_is_full()
+        if reply["cause"] == "import":
+            raise MeasurementError(
+                f"{reply['error']}. Install it with `pip install "
+                f"{RUNTIMES[self._target.runtime].packages[0][0]}`, or name a Python that has it "
+                "with --python."
+            )
+        raise MeasurementError(reply["error"].strip())
+
+    def _exchange(self, data: bytes, timeout_s: float) -> Message:
+        process = self.process
+        assert process is not None and process.stdin is not None and process.stdout is not None
+        watchdog = _after(timeout_s, process.terminate)
+        try:
+            process.stdin.write(data)
+            process.stdin.flush()
+            return read_frame(process.stdout)[0]
+        except (EOFError, OSError):
+            raise self._why_it_ended(process, watchdog.finished.wait(0.05), timeout_s) from None
+        finally:
+            watchdog.cancel()
+
+    def _why_it_ended(
+        self, process: subprocess.Popen[bytes], hung: bool, timeout_s: float
+    ) -> DeviceError:
+        self._log.seek(max(self._log.seek(0, io.SEEK_END) - 300, 0))
+        last_words = self._log.read().decode(errors="replace").strip()
+        self.close()
+        if hung:
+            return MeasurementTimeoutError(f"the runtime hung: no answer in {timeout_s:.3g} s")
+        if self._transport.means_connection_lost(process.returncode):
+            return ConnectionLostError(last_words)
+        if any(sign in last_words for sign in ("No space left", "No usable temporary", "quota")):
+            return self._disk_is_full()
+        crash = f"the runtime crashed (exit status {process.returncode}) {last_words}"
+        return MeasurementError(crash.strip())
+
+    def _disk_is_full(self) -> DeviceError:
+        return DeviceError(
+            f"The disk of '{self._target.device}' is full. Free some space in its temporary "
+            "folder, or set TMPDIR there, then run this again."
+        )
+
+
+def _after(seconds: float, action: Any) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()
+    return timer

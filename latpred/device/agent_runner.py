@@ -1,0 +1,148 @@
+"""Runs models on a device through its agent."""
+
+import time
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from latpred.device.agent_process import AgentProcess, Message
+from latpred.device.executed import executed_kernels
+from latpred.device.runner import Effort, Health, Platform, Setup, Turns, Visit
+from latpred.device.target import Target
+from latpred.device.transports import Transport
+from latpred.device.writing import written
+from latpred.errors import ConnectionLostError, DeviceError, MeasurementError
+from latpred.graph.structure import Array, Graph
+from latpred.loading.models import Model
+
+Result = TypeVar("Result")
+_RETRY_PAUSES_S = (0.5, 2, 5)
+_STRETCH_BYTES = 4 << 20
+_STRETCH_TIMEOUT_S = 300
+
+
+class AgentRunner:
+    def __init__(self, target: Target, transport: Transport) -> None:
+        self.target, self._transport = target, transport
+        self.agent = AgentProcess(target, transport)
+        self._keys: WeakKeyDictionary[Graph, int] = WeakKeyDictionary()
+        self._numbers = count()
+        self._sent: dict[tuple[int, Path], str] = {}
+        self._persist(self.agent.start)
+        self.platform = Platform(**self.agent.greeting["platform"])
+        setup = self.agent.greeting["setup"]
+        self.setup = Setup(**setup | {"providers": tuple(setup["providers"])})
+
+    def close(self) -> None:
+        self.agent.close()
+
+    def health(self) -> Health:
+        return Health(**self._persist(lambda: self.agent.ask({"action": "health"}, b"", 30)))
+
+    def compute(self, model: Model, timeout_s: float) -> list[Array]:
+        """The outputs of one run."""
+        reply = self._ask_about(model, {"action": "compute"}, timeout_s)
+        return [np.asarray(output) for output in reply["outputs"]]
+
+    def inspect(self, model: Model, timeout_s: float) -> Visit:
+        reply = self._ask_about(model, {"action": "inspect"}, timeout_s)
+        return Visit(kernels=executed_kernels(model.graph, reply["nodes"]))
+
+    def trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
+        reply = self._ask_about(model, {"action": "trace", "effort": vars(effort)}, timeout_s)
+        kernels = executed_kernels(model.graph, reply["nodes"], reply["node_ms"])
+        return Visit(tuple(reply["whole_ms"]), kernels, *_conditions(reply))
+
+    def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
+        graph = model.graph
+        key = self._keys.setdefault(graph, next(self._numbers))
+        request = {"action": "time", "key": key, "effort": vars(effort)}
+        reply = self._persist(lambda: self.agent.ask(request, b"", timeout_s))
+        if reply.get("send_model"):
+            request["memory_bytes"] = 2 * graph.weight_bytes + 4 * graph.largest_activation_bytes
+            reply = self._ask_about(model, request, timeout_s)
+        return Visit(tuple(reply["whole_ms"]), (), *_conditions(reply))
+
+    def time_each(
+        self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
+    ) -> Turns:
+        models: dict[int, tuple[Message, bytes]] = {}
+        for index, graph in enumerate(graphs):
+            try:
+                models[index] = self._described(Model(graph.name, graph))
+            except MeasurementError:
+                continue
+        request = {"action": "time_each", "turns": turns, "effort": vars(effort)}
+        request["models"] = [{**model, "length": len(data)} for model, data in models.values()]
+        payload = b"".join(data for _, data in models.values())
+        reply = self._persist(lambda: self.agent.ask(request, payload, timeout_s))
+        timed = dict(zip(models, reply["turns_ms"], strict=True))
+        return Turns(tuple(tuple(timed.get(i, ())) for i in range(len(graphs))), *_conditions(reply))
+
+    def _ask_about(self, model: Model, request: Message, timeout_s: float) -> Message:
+        def ask() -> Message:
+            description, payload = self._described(model)
+            return self.agent.ask(request | description, payload, timeout_s)
+
+        return self._persist(ask)
+
+    def _described(self, model: Model) -> tuple[Message, bytes]:
+        model = model.in_format(self.target.format)
+        inputs = [
+            {
+                "name": tensor.name,
+                "shape": tensor.shape,
+                "dtype": tensor.dtype,
+                "value": None if tensor.value is None else tensor.value.tolist(),
+            }
+            for tensor in model.graph.inputs
+        ]
+        if isinstance(model.original, Path):
+            return {"inputs": inputs, "path": self._path_on_device(model, model.original)}, b""
+        file = written(model)
+        return {"inputs": inputs, "pools": file.pools, "appended": file.appended}, file.data
+
+    def _path_on_device(self, model: Model, path: Path) -> str:
+        """A user's file is sent with its real weights, once for each start of the agent."""
+        if self._transport.shares_files:
+            return str(path.absolute())
+        self.agent.start()
+        if (self.agent.starts, path) not in self._sent:
+            folder = f"files-{next(self._numbers)}"
+            for name in model.companion_files():
+                self._send(path.parent / name, f"{folder}/{name}")
+            self._send(path, remote := f"{folder}/{folder}.{self.target.format}")
+            self._sent[self.agent.starts, path] = remote
+        return self._sent[self.agent.starts, path]
+
+    def _send(self, path: Path, remote: str) -> None:
+        try:
+            with path.open("rb") as file:
+                request = {"action": "receive", "path": remote, "offset": 0}
+                while stretch := file.read(_STRETCH_BYTES):
+                    self.agent.ask(request, stretch, _STRETCH_TIMEOUT_S)
+                    request["offset"] = file.tell()
+        except OSError as error:
+            raise MeasurementError(f"{path} cannot be read: {error.strerror}") from error
+
+    def _persist(self, job: Callable[[], Result]) -> Result:
+        """Do the job from its start again if the connection drops."""
+        for pause_s in (*_RETRY_PAUSES_S, None):
+            try:
+                return job()
+            except ConnectionLostError as error:
+                cause = f" ({error})" if str(error) else ""
+                time.sleep(pause_s or 0)
+        raise DeviceError(
+            f"The connection to '{self.target.device}' dropped, and {len(_RETRY_PAUSES_S)} tries "
+            f"did not bring it back{cause}. The measurements so far are kept: run the same command "
+            "to resume."
+        )
+
+
+def _conditions(reply: Message) -> tuple[tuple[float, ...], Health]:
+    return tuple(reply["reference_ms"]), Health(**reply["health"])

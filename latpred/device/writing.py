@@ -1,0 +1,27 @@
+"""The file that a device gets for a model that is not a file already."""
+
+from latpred.errors import MeasurementError, ModelError
+from latpred.formats.written import WrittenModel
+from latpred.loading.models import Model
+
+
+def written(model: Model) -> WrittenModel:
+    from onnx import ModelProto
+
+    if isinstance(model.original, ModelProto):
+        return WrittenModel(model.original.SerializeToString())
+    try:
+        if {"int8", "uint8"} & {tensor.dtype for tensor in model.graph.producers}:
+            raise ModelError("it is quantised")
+        if model.graph.channels_last:
+            from latpred.formats.tflite_writer import write_tflite
+
+            return write_tflite(model.graph)
+        from latpred.formats.onnx_writer import write_onnx
+
+        return write_onnx(model.graph)
+    except (ModelError, ValueError, TypeError) as error:
+        raise MeasurementError(
+            f"latpred cannot write it in the runtime's format: {error}. Convert the file yourself, "
+            "or choose its own runtime with --runtime."
+        ) from error

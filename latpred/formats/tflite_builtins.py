@@ -1,0 +1,224 @@
+"""The LiteRT operator that each layer is written as."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from latpred.graph import parameters as read
+from latpred.graph.structure import Layer, Tensor
+
+# Operators that differ only in name.
+SAME_MEANING = {
+    "RELU": "Relu",
+    "LOGISTIC": "Sigmoid",
+    "TANH": "Tanh",
+    "ELU": "Elu",
+    "HARD_SWISH": "HardSwish",
+    "GELU": "Gelu",
+    "PRELU": "PRelu",
+    "EXP": "Exp",
+    "LOG": "Log",
+    "SQRT": "Sqrt",
+    "ABS": "Abs",
+    "NEG": "Neg",
+    "FLOOR": "Floor",
+    "SIN": "Sin",
+    "COS": "Cos",
+    "POW": "Pow",
+    "MAXIMUM": "Max",
+    "MINIMUM": "Min",
+    "LOG_SOFTMAX": "LogSoftmax",
+}
+REDUCTIONS = {
+    "MEAN": "ReduceMean",
+    "SUM": "ReduceSum",
+    "REDUCE_MAX": "ReduceMax",
+    "REDUCE_MIN": "ReduceMin",
+    "REDUCE_PROD": "ReduceProd",
+}
+# The schema's ActivationFunctionType and Padding.
+FUSED_ACTIVATIONS = {1: "Relu", 3: "Clip", 4: "Tanh"}
+SAME, VALID = 0, 1
+
+
+@dataclass(frozen=True)
+class Builtin:
+    code: str
+    inputs: Sequence[Tensor | None]
+    options: str = ""  # the name of the schema's table
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    version: int = 1
+
+
+def builtin_for(layer: Layer) -> Builtin:
+    """ValueError says why LiteRT has no operator for the layer."""
+    if layer.op in _CODES:
+        return Builtin(_CODES[layer.op], layer.inputs)
+    if layer.op not in _WRITERS:
+        raise ValueError("latpred knows no LiteRT operator for it")
+    builtin = _WRITERS[layer.op](layer)
+    if "activation" not in layer.attrs:
+        return builtin
+    (code,) = (key for key, op in FUSED_ACTIVATIONS.items() if op == layer.attrs["activation"])
+    return replace(builtin, fields={**builtin.fields, "FusedActivationFunction": code})
+
+
+def _integers(values: Any) -> Tensor:
+    array = np.asarray(values, np.int32)
+    return Tensor("", array.shape, "int32", True, array)
+
+
+def _permuted(weight: Tensor, *order: int) -> Tensor:
+    if not weight.constant:
+        raise ValueError("its weights are computed")
+    value = None if weight.value is None else weight.value.transpose(order)
+    return replace(weight, shape=tuple(weight.shape[axis] for axis in order), value=value)
+
+
+def _bias(layer: Layer, features: int) -> Tensor:
+    zeros = np.zeros(features, np.float32)
+    bias = layer.optional(2) or Tensor("", (features,), constant=True, value=zeros)
+    if bias.elements != features:
+        raise ValueError("its bias is not one value for each feature")
+    return replace(bias, shape=(features,)) if bias.constant else bias
+
+
+def _window_fields(layer: Layer) -> dict[str, int]:
+    if len(layer.input().shape) != 4:
+        raise ValueError("its window does not have two dimensions")
+    window = read.window(layer)
+    padding = SAME if any(window.pads) else VALID
+    return {"Padding": padding, "StrideH": window.strides[0], "StrideW": window.strides[1]}
+
+
+def _conv(layer: Layer) -> Builtin:
+    fields, weight, groups = _window_fields(layer), layer.input(1), layer.attrs.get("group", 1)
+    fields["DilationHFactor"], fields["DilationWFactor"] = read.window(layer).dilations
+    bias = _bias(layer, weight.shape[0])
+    if groups > 1 and weight.shape[1] == 1:
+        fields["DepthMultiplier"] = weight.shape[0] // groups
+        inputs = [layer.input(), _permuted(weight, 1, 2, 3, 0), bias]
+        return Builtin("DEPTHWISE_CONV_2D", inputs, "DepthwiseConv2DOptions", fields)
+    inputs = [layer.input(), _permuted(weight, 0, 2, 3, 1), bias]
+    return Builtin("CONV_2D", inputs, "Conv2DOptions", fields)
+
+
+def _conv_transpose(layer: Layer) -> Builtin:
+    fields, weight = _window_fields(layer), _permuted(layer.input(1), 1, 2, 3, 0)
+    if layer.attrs.get("group", 1) > 1 or max(read.window(layer).dilations) > 1:
+        raise ValueError("it has groups or dilation")
+    fields["Padding"] = SAME if layer.attrs.get("auto_pad", "").startswith("SAME") else VALID
+    inputs = [_integers(layer.output.shape), weight, layer.input(), _bias(layer, weight.shape[0])]
+    return Builtin("TRANSPOSE_CONV", inputs, "TransposeConvOptions", fields, version=3)
+
+
+def _pool(layer: Layer) -> Builtin:
+    fields = _window_fields(layer)
+    fields["FilterHeight"], fields["FilterWidth"] = read.window(layer).size
+    code = "MAX_POOL_2D" if layer.op == "MaxPool" else "AVERAGE_POOL_2D"
+    return Builtin(code, layer.inputs, "Pool2DOptions", fields)
+
+
+def _product(layer: Layer) -> Builtin:
+    weight, attrs = layer.input(1), layer.attrs
+    if layer.op == "MatMul" and not (weight.constant and len(weight.shape) == 2):
+        return Builtin("BATCH_MATMUL", layer.inputs, "BatchMatMulOptions")
+    if attrs.get("transA") or (attrs.get("alpha", 1), attrs.get("beta", 1)) != (1, 1):
+        raise ValueError("it scales or transposes its input")
+    weight = weight if attrs.get("transB") else _permuted(weight, 1, 0)
+    inputs = [layer.input(), weight, _bias(layer, weight.shape[0])]
+    fields = {"KeepNumDims": layer.op == "MatMul"}
+    return Builtin("FULLY_CONNECTED", inputs, "FullyConnectedOptions", fields)
+
+
+def _reduction(layer: Layer) -> Builtin:
+    (code,) = (key for key, op in REDUCTIONS.items() if op == layer.op)
+    rank = len(layer.input().shape)
+    inputs = [layer.input(), _integers(read.axes(layer, rank) or range(rank))]
+    return Builtin(code, inputs, "ReducerOptions", {"KeepDims": layer.attrs.get("keepdims", 1)})
+
+
+def _split(layer: Layer) -> Builtin:
+    axis = layer.attrs.get("axis", 0) % len(layer.input().shape)
+    sizes, fields = [t.shape[axis] for t in layer.outputs], {"NumSplits": len(layer.outputs)}
+    if len(set(sizes)) == 1:
+        return Builtin("SPLIT", [_integers(axis), layer.input()], "SplitOptions", fields)
+    inputs = [layer.input(), _integers(sizes), _integers(axis)]
+    return Builtin("SPLIT_V", inputs, "SplitVOptions", fields)
+
+
+def _slice(layer: Layer) -> Builtin:
+    starts, stops, steps = zip(*((r.start, r.stop, r.step) for r in read.slices(layer)), strict=True)
+    if set(steps) == {1}:
+        return Builtin("SLICE", [layer.input(), _integers(starts), _integers(layer.output.shape)])
+    to_the_front = sum(1 << axis for axis, stop in enumerate(stops) if stop < 0)
+    inputs = [layer.input(), *map(_integers, (starts, stops, steps))]
+    return Builtin("STRIDED_SLICE", inputs, "StridedSliceOptions", {"EndMask": to_the_front})
+
+
+def _pad(layer: Layer) -> Builtin:
+    inputs = [layer.input(), _integers(np.reshape(read.integers(layer, "pads", 1), (2, -1)).T)]
+    mode = layer.attrs.get("mode", "constant")
+    if mode == "reflect":
+        return Builtin("MIRROR_PAD", inputs, "MirrorPadOptions")
+    if mode != "constant":
+        raise ValueError(f"it pads in the mode '{mode}'")
+    filling = np.array(read.numbers(layer, "value", 2) or [0], np.float32)
+    if not filling.any():
+        return Builtin("PAD", inputs)
+    return Builtin("PADV2", [*inputs, Tensor("", (1,), constant=True, value=filling)])
+
+
+def _resize(layer: Layer) -> Builtin:
+    if len(layer.output.shape) != 4:
+        raise ValueError("it resizes no image")
+    grid = layer.attrs.get("coordinate_transformation_mode", "half_pixel")
+    fields = {"AlignCorners": grid == "align_corners", "HalfPixelCenters": "half_pixel" in grid}
+    inputs = [layer.input(), _integers(layer.output.shape[1:3])]
+    if layer.attrs.get("mode", "nearest") == "nearest":
+        return Builtin("RESIZE_NEAREST_NEIGHBOR", inputs, "ResizeNearestNeighborOptions", fields)
+    return Builtin("RESIZE_BILINEAR", inputs, "ResizeBilinearOptions", fields)
+
+
+def _response_norm(layer: Layer) -> Builtin:
+    attrs = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0, **layer.attrs}
+    fields = {"Radius": attrs["size"] // 2, "Alpha": attrs["alpha"] / attrs["size"]}
+    fields |= {"Beta": attrs["beta"], "Bias": attrs["bias"]}
+    options = "LocalResponseNormalizationOptions"
+    return Builtin("LOCAL_RESPONSE_NORMALIZATION", layer.inputs, options, fields)
+
+
+_CODES = {op: code for code, op in SAME_MEANING.items()}
+_WRITERS: dict[str, Callable[[Layer], Builtin]] = {
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "MaxPool": _pool,
+    "AveragePool": _pool,
+    "Gemm": _product,
+    "MatMul": _product,
+    **dict.fromkeys(REDUCTIONS.values(), _reduction),
+    **dict.fromkeys(
+        ("Add", "Sub", "Mul", "Div"), lambda x: Builtin(x.op.upper(), x.inputs, f"{x.op}Options")
+    ),
+    "Split": _split,
+    "Slice": _slice,
+    "Pad": _pad,
+    "Resize": _resize,
+    "LRN": _response_norm,
+    "Clip": lambda x: Builtin("RELU6", x.inputs[:1]),  # lowering leaves no other
+    "LeakyRelu": lambda x: Builtin(
+        "LEAKY_RELU", x.inputs, "LeakyReluOptions", {"Alpha": x.attrs.get("alpha", 0.01)}
+    ),
+    "Softmax": lambda x: Builtin("SOFTMAX", x.inputs, "SoftmaxOptions", {"Beta": 1.0}),
+    "Concat": lambda x: Builtin(
+        "CONCATENATION", x.inputs, "ConcatenationOptions", {"Axis": x.attrs.get("axis", 1)}
+    ),
+    "Gather": lambda x: Builtin(
+        "GATHER", x.inputs, "GatherOptions", {"Axis": x.attrs.get("axis", 0)}
+    ),
+    "Reshape": lambda x: Builtin("RESHAPE", [x.input(), _integers(x.output.shape)]),
+    "Transpose": lambda x: Builtin("TRANSPOSE", [x.input(), _integers(read.permutation(x))]),
+    "Expand": lambda x: Builtin("BROADCAST_TO", [x.input(), _integers(x.output.shape)], version=2),
+}

@@ -1,0 +1,136 @@
+"""Writes a graph in LiteRT's form as a .tflite file, without TensorFlow.
+
+A flatbuffer's offsets may point anywhere behind them. So the weights lie past the end of what is
+written here, and the device appends them.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+import tflite
+
+from latpred.errors import ModelError
+from latpred.formats.tflite_builtins import builtin_for
+from latpred.formats.written import Noise, WrittenModel, noise_for
+from latpred.graph.parameters import UnknownShapeError
+from latpred.graph.structure import Graph, Layer, Tensor
+
+_SCHEMA_VERSION = 3
+_ALIGNMENT = 16
+_MOST_BYTES = 2**31 - 2**24
+
+
+def write_tflite(graph: Graph) -> WrittenModel:
+    """Each appended vector is 12 bytes of padding, its length, and values padded to 16 bytes."""
+    if graph.weight_bytes > _MOST_BYTES:
+        raise ModelError("its weights are past a TFLite file's limit of 2 GB")
+    return _Writer().write(graph)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._b = flatbuffers.Builder(4096)
+        self._b.Prep(_ALIGNMENT, 0)  # so that the appended vectors are aligned too
+        self._buffers = [self._table("Buffer", {})]  # the schema keeps the first one empty
+        self._tensors: list[int] = []
+        self._indices: dict[Tensor, int] = {}
+        self._codes: dict[tuple[str, int], int] = {}
+        self._appended: list[Noise] = []
+        self._appended_bytes = 0
+
+    def write(self, graph: Graph) -> WrittenModel:
+        inputs = self._integers([self._index(tensor) for tensor in graph.inputs])
+        operators = self._tables([self._operator(layer) for layer in graph.layers])
+        outputs = self._integers([self._index(t) for t in graph.outputs if not t.constant])
+        parts = {"Inputs": inputs, "Outputs": outputs, "Operators": operators}
+        subgraph = self._table("SubGraph", {**parts, "Tensors": self._tables(self._tensors)})
+        model = {
+            "Version": _SCHEMA_VERSION,
+            "OperatorCodes": self._tables([self._operator_code(*key) for key in self._codes]),
+            "Subgraphs": self._tables([subgraph]),
+            "Buffers": self._tables(self._buffers),
+        }
+        self._b.Finish(self._table("Model", model), file_identifier=b"TFL3")
+        return WrittenModel(bytes(self._b.Output()), appended=self._appended)
+
+    def _table(self, name: str, fields: Mapping[str, Any]) -> int:
+        getattr(tflite, f"{name}Start")(self._b)
+        for field, value in fields.items():
+            getattr(tflite, f"{name}Add{field}")(self._b, value)
+        return int(self._b.EndObject())
+
+    def _vector(self, data: bytes, count: int, alignment: int = 4) -> int:
+        self._b.StartVector(len(data) // max(count, 1), count, alignment)
+        self._b.head -= len(data)
+        self._b.Bytes[self._b.head : self._b.head + len(data)] = data
+        return int(self._b.EndVector())
+
+    def _integers(self, values: Sequence[int]) -> int:
+        return self._vector(struct.pack(f"<{len(values)}i", *values), len(values))
+
+    def _tables(self, offsets: Sequence[int]) -> int:
+        self._b.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            self._b.PrependUOffsetTRelative(offset)
+        return int(self._b.EndVector())
+
+    def _operator_code(self, name: str, version: int) -> int:
+        code = getattr(tflite.BuiltinOperator, name)
+        fields = {"DeprecatedBuiltinCode": min(code, 127), "BuiltinCode": code, "Version": version}
+        return self._table("OperatorCode", fields)
+
+    def _operator(self, layer: Layer) -> int:
+        try:
+            builtin = builtin_for(layer)
+        except (ValueError, UnknownShapeError) as error:
+            cause = str(error) or "its shape depends on its data"
+            raise ModelError(f"layer '{layer.name}' ({layer.op}) is not written: {cause}") from None
+        inputs = [self._input(tensor, layer) for tensor in builtin.inputs]
+        fields = {
+            "OpcodeIndex": self._codes.setdefault((builtin.code, builtin.version), len(self._codes)),
+            "Inputs": self._integers(inputs),
+            "Outputs": self._integers([self._index(tensor) for tensor in layer.outputs]),
+        }
+        if builtin.options:
+            fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, builtin.options)
+            fields["BuiltinOptions"] = self._table(builtin.options, builtin.fields)
+        return self._table("Operator", fields)
+
+    def _input(self, tensor: Tensor | None, layer: Layer) -> int:
+        if tensor is None:
+            return -1
+        if tensor in self._indices or not tensor.constant:
+            return self._index(tensor)
+        if tensor.value is None:
+            original = next(t for t in layer.weights if t.name == tensor.name)
+            data = self._append(noise_for(original, layer))
+        else:
+            values = np.asarray(tensor.value, tensor.dtype).tobytes()
+            data = self._vector(values, len(values), _ALIGNMENT)
+        self._buffers.append(self._table("Buffer", {"Data": data}))
+        return self._index(tensor, buffer=len(self._buffers) - 1)
+
+    def _append(self, noise: Noise) -> int:
+        """The builder counts offsets back from its end, so one past the end is negative."""
+        length_at = self._appended_bytes + _ALIGNMENT - 4
+        self._appended.append(noise)
+        self._appended_bytes += _ALIGNMENT + noise["size_bytes"] + -noise["size_bytes"] % _ALIGNMENT
+        return -length_at
+
+    def _index(self, tensor: Tensor, buffer: int = 0) -> int:
+        if tensor not in self._indices:
+            if tensor.dtype not in ("float32", "int32", "int64"):
+                raise ModelError(f"the tensor '{tensor.name}' is {tensor.dtype}, not float32")
+            fields = {
+                "Shape": self._integers(tensor.shape),
+                "Type": getattr(tflite.TensorType, tensor.dtype.upper()),
+                "Buffer": buffer,
+            }
+            if not tensor.constant:
+                fields["Name"] = self._b.CreateString(tensor.name)
+            self._indices[tensor] = len(self._tensors)
+            self._tensors.append(self._table("Tensor", fields))
+        return self._indices[tensor]

@@ -1,0 +1,1 @@
+"""Rewrites a graph for a runtime that reads another file format, as a converter would."""

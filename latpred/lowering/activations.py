@@ -1,0 +1,55 @@
+"""Collapses the layers that exporters write for HardSwish and Gelu, which LiteRT has whole."""
+
+from dataclasses import replace
+from math import isclose
+
+from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.lowering.rewriting import Rewriter, only_reader, origins_of, scalar_of
+
+# Each step is an operator and its other operand: a number, the pattern's input "x", or none.
+_SPELLINGS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
+    ("HardSwish", [("HardSigmoid", None), ("Mul", "x")]),
+    ("Gelu", [("Div", 2**0.5), ("Erf", None), ("Add", 1.0), ("Mul", "x"), ("Mul", 0.5)]),
+]
+
+
+def collapse_activations(graph: Graph) -> Graph:
+    out, merged, inner = Rewriter(graph), {}, set[Layer]()
+    for layer in graph.layers:
+        for op, steps in _SPELLINGS if layer not in inner else ():
+            if found := _spelled(graph, layer, steps):
+                inner.update(found)
+                merged[found[-1]] = replace(
+                    found[-1], op=op, inputs=layer.activations, attrs={}, origins=origins_of(found)
+                )
+        if layer in merged or layer not in inner:
+            out.keep(merged.get(layer, layer))
+    return out.finish()
+
+
+def _spelled(graph: Graph, first: Layer, steps: list[tuple[str, float | str | None]]) -> list[Layer]:
+    if first.op != steps[0][0] or first.input().constant or not _has_usual_slope(first):
+        return []
+    found: list[Layer] = []
+    layer: Layer | None = first
+    flowing = source = first.input()
+    for op, operand in steps:
+        if layer is None or layer.op != op:
+            return []
+        others = [tensor for tensor in layer.inputs if tensor is not flowing]
+        if operand is not None and not (others and _is(others[0], operand, source)):
+            return []
+        found.append(layer)
+        flowing, layer = layer.output, only_reader(graph, layer.output)
+    return found if flowing.shape == source.shape else []
+
+
+def _has_usual_slope(layer: Layer) -> bool:
+    line = layer.attrs.get("alpha", 0.2), layer.attrs.get("beta", 0.5)
+    return layer.op != "HardSigmoid" or (isclose(line[0], 1 / 6, rel_tol=1e-3) and line[1] == 0.5)
+
+
+def _is(tensor: Tensor | None, operand: float | str, source: Tensor) -> bool:
+    if isinstance(operand, str):
+        return tensor is source
+    return isclose(scalar_of(tensor) or 0, operand, rel_tol=1e-3)

@@ -1,0 +1,179 @@
+"""Spells ONNX's operators with those that LiteRT has. Any other layer stays as it is."""
+
+from collections.abc import Callable
+from math import inf, isclose
+
+import numpy as np
+
+from latpred.graph import parameters as read
+from latpred.graph.operators import kind_of
+from latpred.graph.structure import Graph, Layer, Shape, Tensor
+from latpred.lowering.rewriting import Rewriter, without
+
+_NO_OPS = ("Identity", "Dropout", "Cast.same", "Slice.whole", "Add.neutral", "Mul.neutral", "Div.neutral")
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+def with_builtin_operators(graph: Graph) -> Graph:
+    out, exposed = Rewriter(graph), set(graph.outputs)
+    for layer in graph.layers:
+        kind = kind_of(layer)
+        if any(graph.consumers[tensor] or tensor in exposed for tensor in layer.outputs[1:]):
+            out.keep(layer)
+        elif kind in _NO_OPS and layer.output not in exposed:
+            out.bypass(layer)
+        else:
+            try:
+                (_SPELLINGS.get(kind) or _BY_OPERATOR.get(layer.op, Rewriter.keep))(out, layer)
+            except read.UnknownShapeError:
+                out.keep(layer)
+    return out.finish()
+
+
+def _reshape(out: Rewriter, layer: Layer) -> None:
+    out.become(layer, "Reshape", layer.input(), out.constant(layer.output.shape, "int64"))
+
+
+def _global_pool(out: Rewriter, layer: Layer) -> None:
+    op = "ReduceMean" if layer.op == "GlobalAveragePool" else "ReduceMax"
+    out.become(layer, op, layer.input(), axes=list(range(2, len(layer.input().shape))))
+
+
+def _sum(out: Rewriter, layer: Layer) -> None:
+    if len(layer.inputs) == 1:
+        return _reshape(out, layer)
+    total = layer.input()
+    for term in layer.inputs[1:-1]:
+        total = out.insert("Add", total, term)
+    return out.become(layer, "Add", total, layer.inputs[-1])
+
+
+def _matmul(out: Rewriter, layer: Layer) -> None:
+    if len(layer.input(1).shape) == 2:
+        out.become(layer, "Gemm", *layer.inputs)
+    else:
+        out.keep(layer)
+
+
+def _hard_sigmoid(out: Rewriter, layer: Layer) -> None:
+    x, slope = layer.input(), 6 * layer.attrs.get("alpha", 0.2)
+    x = x if isclose(slope, 1, rel_tol=1e-3) else out.insert("Mul", x, out.constant(slope))
+    x = out.insert("Add", x, out.constant(6 * layer.attrs.get("beta", 0.5)))
+    x = out.insert("Clip", x, out.constant(0), out.constant(6))
+    out.become(layer, "Mul", x, out.constant(1 / 6))
+
+
+def _clip(out: Rewriter, layer: Layer) -> None:
+    (low,), (high,) = (
+        read.numbers(layer, "min", 1) or [-inf],
+        read.numbers(layer, "max", 2) or [inf],
+    )
+    if (low, high) == (0, 6):
+        out.become(layer, "Clip", layer.input(), out.constant(0), out.constant(6))
+    elif (low, high) == (0, inf):
+        out.become(layer, "Relu", layer.input())
+    else:
+        raised = out.insert("Max", layer.input(), out.constant(low))
+        out.become(layer, "Min", raised, out.constant(high))
+
+
+def _per_channel(layer: Layer) -> Shape:
+    return (layer.input().channels, *[1] * (len(layer.input().shape) - 2))
+
+
+def _batch_norm(out: Rewriter, layer: Layer) -> None:
+    scale, offset, mean, variance = (layer.input(index).value for index in range(1, 5))
+    factor = shift = None
+    if not (scale is None or offset is None or mean is None or variance is None):
+        factor = scale / np.sqrt(variance + layer.attrs.get("epsilon", 1e-5))
+        shift = offset - mean * factor
+    scaled = out.insert("Mul", layer.input(), out.weight(_per_channel(layer), factor))
+    out.become(layer, "Add", scaled, out.weight(_per_channel(layer), shift))
+
+
+def _normalisation(out: Rewriter, layer: Layer) -> None:
+    x, rank = layer.input(), len(layer.input().shape)
+    scale, offset = layer.input(1), layer.optional(2)
+    if layer.op == "InstanceNormalization":
+        axes = list(range(2, rank))
+        scale, offset = (out.weight(_per_channel(layer), layer.input(i).value) for i in (1, 2))
+    else:
+        axes = list(range(layer.attrs.get("axis", -1) % rank, rank))
+    centred = out.insert("Sub", x, out.insert("ReduceMean", x, axes=axes))
+    variance = out.insert("ReduceMean", out.insert("Mul", centred, centred), axes=axes)
+    padded = out.insert("Add", variance, out.constant(layer.attrs.get("epsilon", 1e-5)))
+    unit = out.insert("Div", centred, out.insert("Sqrt", padded))
+    if offset is None:
+        out.become(layer, "Mul", unit, scale)
+    else:
+        out.become(layer, "Add", out.insert("Mul", unit, scale), offset)
+
+
+def _windowed(out: Rewriter, layer: Layer) -> None:
+    """LiteRT pads either not at all or in its one way. Other padding is a layer of its own."""
+    x, window = layer.input(), read.window(layer)
+    extent, before = x.shape[2:], window.pads[:2]
+    after = tuple(
+        max((count - 1) * window.strides[i] + window.span(i) - extent[i] - before[i], 0)
+        for i, count in enumerate(layer.output.shape[2:])
+    )
+    attrs = without(layer.attrs, "auto_pad", "ceil_mode", "count_include_pad", "pads")
+    counts_padding = bool(layer.attrs.get("count_include_pad"))
+    is_same = before + after == window.same_pads(extent) and not counts_padding
+    if is_same or not any(before + after):
+        return out.become(layer, layer.op, *layer.inputs, **attrs, pads=list(before + after))
+    filling = [out.constant(_LOWEST)] if layer.op == "MaxPool" else []
+    x = out.insert("Pad", x, out.constant([0, 0, *before, 0, 0, *after], "int64"), *filling)
+    if layer.op == "AveragePool":
+        shares = np.outer(*(_share_counted(layer, axis, counts_padding) for axis in (0, 1)))
+        if shares.min() < 1:
+            pooled = out.insert(layer.op, x, **attrs)
+            return out.become(layer, "Mul", pooled, out.constant(1 / shares.clip(1e-6)))
+    return out.become(layer, layer.op, x, *layer.inputs[1:], **attrs)
+
+
+def _share_counted(layer: Layer, axis: int, counts_padding: bool) -> list[float]:
+    """For each output along an axis, the part of the window that ONNX divides by."""
+    window, extent = read.window(layer), layer.input().shape[2 + axis]
+    low, high = window.pads[axis], window.pads[axis] + extent
+    if counts_padding:
+        low, high = 0, extent + window.padding(axis)
+    starts = (index * window.strides[axis] for index in range(layer.output.shape[2 + axis]))
+    return [(min(s + window.size[axis], high) - max(s, low)) / window.size[axis] for s in starts]
+
+
+def _conv_transpose(out: Rewriter, layer: Layer) -> None:
+    window, sizes = read.window(layer), layer.output.shape[2:]
+    if "output_shape" in layer.attrs or layer.attrs.get("auto_pad", "").startswith("SAME"):
+        return out.keep(layer)
+    extra = layer.attrs.get("output_padding", (0, 0))
+    if not any(window.pads) or any(extra[axis] > window.pads[2 + axis] for axis in (0, 1)):
+        return out.keep(layer)
+    whole = out.insert(layer.op, *layer.inputs, **without(layer.attrs, "pads", "output_padding"))
+    starts = window.pads[:2]
+    bounds: list[Tensor] = [
+        out.constant(numbers, "int64") for numbers in (starts, np.add(starts, sizes), (2, 3))
+    ]
+    return out.become(layer, "Slice", whole, *bounds)
+
+
+Spelling = Callable[[Rewriter, Layer], None]
+_SPELLINGS: dict[str, Spelling] = {
+    **dict.fromkeys(_NO_OPS, _reshape),
+    **dict.fromkeys(("Conv", "Conv.depthwise", "Conv.grouped", "Conv.dynamic"), _windowed),
+    "MaxPool": _windowed,
+    "AveragePool": _windowed,
+    "ConvTranspose": _conv_transpose,
+    "MatMul": _matmul,
+}
+_BY_OPERATOR: dict[str, Spelling] = {
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+    "GlobalAveragePool": _global_pool,
+    "GlobalMaxPool": _global_pool,
+    "Sum": _sum,
+    "HardSigmoid": _hard_sigmoid,
+    "Clip": _clip,
+    "BatchNormalization": _batch_norm,
+    "LayerNormalization": _normalisation,
+    "InstanceNormalization": _normalisation,
+}

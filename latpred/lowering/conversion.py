@@ -1,0 +1,29 @@
+"""Brings a graph into the form that a runtime reads."""
+
+from collections import Counter
+
+from latpred.graph.structure import Graph
+from latpred.lowering.activations import collapse_activations
+from latpred.lowering.builtins import with_builtin_operators
+from latpred.lowering.layout import change_layout
+from latpred.lowering.merging import merge_followers, separate_followers
+
+
+def lower(graph: Graph, channels_last: bool, naive: bool = False) -> Graph:
+    """The graph in LiteRT's form, or else in ONNX's. One that already has it is returned as it is.
+
+    Each of the old layers is among the `stands_for` of exactly one new layer, or else is folded.
+    """
+    if graph.channels_last == channels_last:
+        return graph
+    if not channels_last:
+        return change_layout(separate_followers(graph))
+    spelled = with_builtin_operators(collapse_activations(graph))
+    return change_layout(merge_followers(spelled), naive)
+
+
+def survives_lowering(graph: Graph) -> bool:
+    """Whether LiteRT would get each of these layers, alone or as a fused activation."""
+    lowered = merge_followers(with_builtin_operators(collapse_activations(graph)))
+    given = Counter(op for x in lowered.layers for op in (x.op, x.attrs.get("activation")) if op)
+    return given == Counter(layer.op for layer in graph.layers)

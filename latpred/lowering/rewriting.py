@@ -1,0 +1,86 @@
+"""What every lowering pass needs: new layers that remember which of the user's they stand for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from latpred.graph.operators import OPERATORS
+from latpred.graph.structure import Array, Graph, Layer, Shape, Tensor
+
+
+class Rewriter:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.layers: list[Layer] = []
+        self._dropped: list[Layer] = []
+        self._stand_ins: dict[Tensor | None, Tensor] = {}
+        self._numbers = count()
+        self._taken = {t.name for x in graph.layers for t in (*x.inputs, *x.outputs) if t}
+        self._taken.update(layer.name for layer in graph.layers)
+
+    def fresh_name(self) -> str:
+        return next(name for n in self._numbers if (name := f"lowered{n}") not in self._taken)
+
+    def constant(self, value: Any, dtype: str = "float32") -> Tensor:
+        array = np.asarray(value, dtype)
+        return self.weight(array.shape, array, dtype)
+
+    def weight(self, shape: Shape, value: Array | None, dtype: str = "float32") -> Tensor:
+        known = None if value is None else np.asarray(value, dtype).reshape(shape)
+        return Tensor(self.fresh_name(), shape, dtype, True, known)
+
+    def insert(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
+        """Add a layer that stands for none of the user's."""
+        name, operator = self.fresh_name(), OPERATORS[op]
+        draft = Layer(name, op, inputs, (Tensor(name, ()),), attrs, ())
+        output = Tensor(self.fresh_name(), operator.shapes(draft)[0], operator.dtype(draft))
+        self.keep(replace(draft, outputs=(output,)))
+        return output
+
+    def become(self, layer: Layer, op: str, *inputs: Tensor | None, **attrs: Any) -> None:
+        """Add a layer that takes over this one's name and outputs."""
+        self.keep(replace(layer, op=op, inputs=inputs, attrs=attrs))
+
+    def keep(self, layer: Layer) -> None:
+        if not self._stand_ins.keys().isdisjoint(layer.inputs):
+            layer = replace(layer, inputs=tuple(self._stand_ins.get(t, t) for t in layer.inputs))
+        self.layers.append(layer)
+
+    def drop(self, layer: Layer) -> None:
+        self._dropped += [replace(layer, name=name) for name in layer.stands_for]
+
+    def bypass(self, layer: Layer) -> None:
+        """Drop a layer that changes nothing."""
+        source = layer.activations[0]
+        self._stand_ins[layer.output] = self._stand_ins.get(source, source)
+        self.drop(layer)
+
+    def finish(self, **changes: Any) -> Graph:
+        outputs = tuple(self._stand_ins.get(tensor, tensor) for tensor in self.graph.outputs)
+        folded = (*self.graph.folded, *self._dropped)
+        return replace(
+            self.graph,
+            **{"layers": tuple(self.layers), "outputs": outputs, "folded": folded, **changes},
+        )
+
+
+def origins_of(layers: Sequence[Layer]) -> tuple[str, ...]:
+    return tuple(name for layer in layers for name in layer.stands_for)
+
+
+def without(attrs: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in attrs.items() if name not in names}
+
+
+def scalar_of(tensor: Tensor | None) -> float | None:
+    if tensor is None or tensor.value is None or tensor.elements != 1:
+        return None
+    return float(tensor.value.item())
+
+
+def only_reader(graph: Graph, tensor: Tensor) -> Layer | None:
+    readers = graph.consumers.get(tensor, ())
+    return readers[0] if len(readers) == 1 and tensor not in graph.outputs else None
