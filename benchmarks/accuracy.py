@@ -2,19 +2,28 @@
 
 import argparse
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, median
 
 import latpred
-from benchmarks.setting import CNNS, clean_setting, report, run_latpred
+from benchmarks.setting import FLOAT_TFLITE_CNNS, ZOO_CNNS, clean_setting, report, run_latpred
 from latpred.predictors.accuracy import error_percent
 from latpred.predictors.profile import METHODS
+from recipes.this_cpu import ship
 
-_MEAN_ERROR_TARGETS = {"10m": 5, "1m": 8}
+# By runtime, threads and budget: the most mean error, and the fewest models within 10%.
+_TARGETS = {
+    ("onnxruntime", 1, "10m"): (5, 12),
+    ("onnxruntime", 1, "1m"): (8, 0),
+    ("onnxruntime", 2, "10m"): (10, 0),
+    ("openvino", 1, "10m"): (6, 11),
+    ("litert", 1, "10m"): (7, 0),
+}
 
 
-def compare(paths: list[Path]) -> list[float]:
-    """Print each method's errors, and return those of the kernel method."""
+def compare(paths: Sequence[Path | str]) -> list[float]:
+    """Print each method's errors by the one profile there is, and return the kernel method's."""
     (evaluation,) = run_latpred("evaluate", *paths, "--device", "local")
     rows = evaluation["models"]
     errors = {
@@ -29,7 +38,7 @@ def compare(paths: list[Path]) -> list[float]:
     print(f"\n{'':26}{'measured ms':>12}" + "".join(f"{method:>9}" for method in METHODS))
     for index, (path, row) in enumerate(zip(paths, rows, strict=True)):
         cells = "".join(f"{errors[method][index]:+8.1f}%" for method in METHODS)
-        print(f"{path.stem:26}{row['measured_ms']:12.2f}{cells}")
+        print(f"{Path(path).stem:26}{row['measured_ms']:12.2f}{cells}")
     print(f"{'mean error':38}" + "".join(f"{fmean(map(abs, e)):8.1f}%" for e in errors.values()))
     print(f"{'within 10%':38}" + "".join(f"{_within_10(e):9}" for e in errors.values()))
     print(f"{'median signed error':38}" + "".join(f"{median(e):+8.1f}%" for e in errors.values()))
@@ -56,22 +65,33 @@ def _within_10(errors: list[float]) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budget", default="10m")
+    parser.add_argument("--runtime", default="onnxruntime")
+    parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--also", type=Path, help="a folder of other ONNX files to report on")
+    parser.add_argument("--ship", action="store_true", help="put the profile in profiles/")
     arguments = parser.parse_args()
+    case = runtime, threads, budget = arguments.runtime, arguments.threads, arguments.budget
     with clean_setting() as paths:
         start = time.monotonic()
-        (profile,) = run_latpred("profile", "--device", "local", "--budget", arguments.budget)
+        flags = ("--runtime", runtime, "--threads", threads, "--budget", budget)
+        (profile,) = run_latpred("profile", "--device", "local", *flags)
         print(
-            f"{profile['cpu']}, ONNX Runtime {profile['runtime_version']}: profiled in "
+            f"{profile['cpu']}, {runtime} {profile['runtime_version']}: profiled in "
             f"{time.monotonic() - start:.0f} s, held-out error "
             f"{profile['accuracy']['kernel']['mape']:.1f}% on {profile['held_out']} networks"
         )
-        errors = compare(paths)
+        errors = compare([*ZOO_CNNS, *FLOAT_TFLITE_CNNS] if runtime == "litert" else paths)
         mean, within = fmean(map(abs, errors)), _within_10(errors)
-        if target := _MEAN_ERROR_TARGETS.get(arguments.budget):
-            report("Mean error", f"{mean:.1f}%", f"at most {target}%", mean <= target)
-        if arguments.budget == "10m":
-            report("Within 10%", f"{within} of {len(CNNS)}", "at least 12", within >= 12)
+        most, fewest = _TARGETS.get(case, (0, 0))
+        if most:
+            report("Mean error", f"{mean:.1f}%", f"at most {most}%", mean <= most)
+        if fewest:
+            report("Within 10%", f"{within} of {len(errors)}", f"{fewest}", within >= fewest)
+        if runtime == "litert":
+            print("\nThe 13 ONNX files, lowered:")
+            compare(paths)
+        if arguments.ship:
+            ship(Path(profile["path"]))
         if arguments.also:
             compare(sorted(arguments.also.glob("*.onnx")))
 

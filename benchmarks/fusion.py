@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Sequence
+from typing import cast
 
 from benchmarks.setting import clean_setting, report
 from latpred.device.connection import connect
-from latpred.device.runner import ExecutedKernel
+from latpred.device.runner import ExecutedKernel, TracingRunner
 from latpred.device.target import Target
 from latpred.fusion.agreement import compare
 from latpred.fusion.detection import detect_rules
@@ -51,7 +52,9 @@ def main() -> None:
                 start = time.monotonic()
                 rules[evidence] = detect_rules(runner, store, evidence, Deadline(start + 3600))
                 print(f"Rules from {evidence} evidence took {time.monotonic() - start:.0f} s.")
-        executed = [(m, runner.inspect(m, 600).kernels) for m in map(load_model, paths)]
+        executed = [
+            (m, cast(TracingRunner, runner).inspect(m, 600).kernels) for m in map(load_model, paths)
+        ]
 
     for evidence, goal in (("executed", 0.95), ("timing", 0.8)):
         same, total = identical(rules[evidence], executed)

@@ -26,6 +26,18 @@ CNNS = (
     "mnasnet_100",
     "hrnet_w18_small",
 )
+ZOO_CNNS = tuple(
+    f"zoo:{name}"
+    for name in (
+        *("alexnet", "lenet", "mobilenet_v1", "mobilenet_v2", "mobilenet_v3_large"),
+        *("mobilenet_v3_small", "resnet18", "resnet34", "resnet50", "shufflenet_v2"),
+        *("squeezenet", "vgg16", "yolov2"),
+    )
+)
+FLOAT_TFLITE_CNNS = tuple(
+    SHARED_MODELS / "third-party" / f"{name}.tflite"
+    for name in ("resnet8", "vww_96", "face_detection", "yolox_nano_fp16")
+)
 
 
 def inflate(names: tuple[str, ...], folder: Path) -> list[Path]:

@@ -1,9 +1,11 @@
 """Predict how long a neural network takes on a device, and where to split it."""
 
+from latpred.api.calibrating import calibrate, reset_calibration
+from latpred.api.managing import devices, export_profile, import_profile, remove_device, rules
 from latpred.api.measuring import evaluate, measure, measure_many
 from latpred.api.partitioning import partition
 from latpred.api.predicting import predict, predict_many
-from latpred.api.profiling import devices, profile, rules
+from latpred.api.profiling import doctor, profile
 from latpred.api.zoo_listing import zoo_models
 from latpred.errors import (
     ClusterError,
@@ -18,11 +20,15 @@ from latpred.graph.builder import GraphBuilder
 from latpred.placement.plan import Plan
 from latpred.predictors.prediction import KernelTime, Prediction
 from latpred.predictors.profile import ProfileSummary
+from latpred.profiler.calibrating import CalibrationSummary
+from latpred.profiler.diagnosis import Check
 from latpred.profiler.evaluation import Evaluation
 from latpred.timing.protocol import Measurement
 from latpred.version import __version__
 
 __all__ = [
+    "CalibrationSummary",
+    "Check",
     "ClusterError",
     "DeviceError",
     "Evaluation",
@@ -38,14 +44,20 @@ __all__ = [
     "Rule",
     "UsageError",
     "__version__",
+    "calibrate",
     "devices",
+    "doctor",
     "evaluate",
+    "export_profile",
+    "import_profile",
     "measure",
     "measure_many",
     "partition",
     "predict",
     "predict_many",
     "profile",
+    "remove_device",
+    "reset_calibration",
     "rules",
     "zoo_models",
 ]

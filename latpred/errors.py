@@ -28,6 +28,10 @@ class MeasurementTimeoutError(MeasurementError):
     """The runtime gave no answer in time."""
 
 
+class MissingRuntimeError(DeviceError):
+    """The runtime is not installed on the device."""
+
+
 class ConnectionLostError(DeviceError):
     """The connection to a device dropped, and may come back."""
 

@@ -1,18 +1,23 @@
 """Running models on a device: measuring them, and checking predictions against that."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from latpred.api.batches import OnError, Shapes, Values, for_each, input_options
+from latpred.api.targets import target_to_run, waiting_for
+from latpred.device.connection import known_address
 from latpred.device.target import Target, TargetQuery
 from latpred.errors import LatpredError, UsageError
 from latpred.loading.models import Model, ModelLike
-from latpred.predictors.library import choose_profile
+from latpred.predictors import library
 from latpred.predictors.methods import check_method, predict_graph
 from latpred.profiler.evaluation import Evaluation, evaluation_of
 from latpred.timing.budget import parse_duration
+from latpred.timing.cooling import COOLING, describe_heat
 from latpred.timing.protocol import Measurement, default_seconds, measure_models
 from latpred.timing.store import open_store
 
@@ -39,10 +44,18 @@ def measure_many(
     progress: bool = False,
 ) -> list[Measurement | LatpredError]:
     """Time the models side by side. With `on_error="return"`, an error takes a bad one's place."""
-    target = TargetQuery.parse(device, runtime, provider, threads).with_defaults()
-    options = input_options(shapes, values)
-    loaded = for_each(models, options, lambda model: model, on_error)
-    return _measure(loaded, target, duration, on_error, progress)[0]
+    query = TargetQuery.parse(device, runtime, provider, threads)
+    address = known_address(query.device)
+    loaded = for_each(models, input_options(shapes, values), lambda model: model, on_error)
+    by_target = defaultdict(list)
+    for index, model in enumerate(loaded):
+        model_format = model.format if isinstance(model, Model) else None
+        by_target[target_to_run(query, address, model_format)].append(index)
+    results: dict[int, Measurement | LatpredError] = {}
+    for target, indices in by_target.items():
+        timed = measure_loaded([loaded[i] for i in indices], target, duration, on_error, progress)
+        results.update(zip(indices, timed[0], strict=True))
+    return [results[index] for index in range(len(loaded))]
 
 
 def evaluate(
@@ -53,6 +66,7 @@ def evaluate(
     provider: str | None = None,
     threads: int | None = None,
     method: str = "kernel",
+    calibrated: bool = True,
     duration: str | float | None = None,
     shapes: Shapes = None,
     values: Values = None,
@@ -66,12 +80,14 @@ def evaluate(
     check_method(method)
     if plot is not None:
         check_plot_path(Path(plot))
-    profile = choose_profile(TargetQuery.parse(device, runtime, provider, threads))
+    candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
     options = input_options(shapes, values)
     loaded = for_each(models, options, lambda model: model, on_error)
     if not loaded:
         raise UsageError("There is nothing to evaluate. Give at least one model.")
-    measured, version = _measure(loaded, profile.record.target, duration, on_error, progress)
+    formats = (model.format for model in loaded if isinstance(model, Model) and model.format)
+    profile = library.open_profile(library.best_entry(candidates, next(formats, None)), calibrated)
+    measured, version = measure_loaded(loaded, profile.record.target, duration, on_error, progress)
     pairs = [
         (predict_graph(model, profile, method), result)
         for model, result in zip(loaded, measured, strict=True)
@@ -86,7 +102,7 @@ def evaluate(
     return evaluation
 
 
-def _measure(
+def measure_loaded(
     loaded: Sequence[Model | LatpredError],
     target: Target,
     duration: str | float | None,
@@ -94,10 +110,7 @@ def _measure(
     progress: bool,
 ) -> tuple[list[Measurement | LatpredError], str | None]:
     """The results in the order of `loaded`, and the version of the runtime if it was needed."""
-    from latpred.device.connection import connect
-    from latpred.device.registry import exclusive_use
     from latpred.report.progress import timed_progress
-    from latpred.report.terminal import note
 
     models = [model for model in loaded if isinstance(model, Model)]
     seconds = default_seconds(len(models))
@@ -106,19 +119,20 @@ def _measure(
     if not models:
         return [error for error in loaded if isinstance(error, LatpredError)], None
 
-    def on_wait() -> None:
-        if progress:
-            note(f"Waiting for another latpred process to finish timing on '{target.device}'.")
-
+    target = replace(target, threads=target.threads or 1)
     with (
-        exclusive_use(target.device, on_wait),
-        connect(target) as runner,
+        waiting_for(target, progress) as runner,
         open_store(target.folder, runner.platform) as store,
         timed_progress(seconds, progress) as report,
     ):
         phase = f"Measuring on {target}"
         timed = measure_models(
-            runner, store, models, seconds, lambda n: report(phase, f"round {n}")
+            runner,
+            store,
+            models,
+            seconds,
+            lambda n: report(phase, f"round {n}"),
+            on_wait=lambda health: report(COOLING, describe_heat(health)),
         )
     for result in timed:
         if on_error == "raise" and isinstance(result, LatpredError):

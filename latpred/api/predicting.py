@@ -1,15 +1,18 @@
 """Predicting, which needs a profile and no device."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, Literal, overload
 
 from latpred.api.batches import OnError, Shapes, Values, for_each, input_options
 from latpred.device.target import TargetQuery
 from latpred.errors import LatpredError
-from latpred.loading.models import ModelLike
-from latpred.predictors.library import choose_profile
+from latpred.formats.recognition import Format
+from latpred.loading.models import Model, ModelLike
+from latpred.predictors import library
 from latpred.predictors.methods import check_method, predict_graph
 from latpred.predictors.prediction import Prediction
+from latpred.predictors.profile import Profile
 
 
 def predict(
@@ -20,6 +23,7 @@ def predict(
     provider: str | None = None,
     threads: int | None = None,
     method: str = "kernel",
+    calibrated: bool = True,
     shapes: Shapes = None,
     values: Values = None,
 ) -> Prediction:
@@ -31,6 +35,7 @@ def predict(
         provider=provider,
         threads=threads,
         method=method,
+        calibrated=calibrated,
         shapes=shapes,
         values=values,
     )
@@ -60,10 +65,20 @@ def _predict_each(
     provider: str | None = None,
     threads: int | None = None,
     method: str = "kernel",
+    calibrated: bool = True,
     shapes: Shapes = None,
     values: Values = None,
 ) -> list[Prediction | LatpredError]:
     check_method(method)
-    profile = choose_profile(TargetQuery.parse(device, runtime, provider, threads))
-    options = input_options(shapes, values)
-    return for_each(models, options, lambda model: predict_graph(model, profile, method), on_error)
+    candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
+
+    @cache
+    def profile_for(model_format: Format | None) -> Profile:
+        return library.open_profile(library.best_entry(candidates, model_format), calibrated)
+
+    def predict_one(model: Model) -> Prediction:
+        return predict_graph(model, profile_for(model.format), method)
+
+    if len(candidates) == 1:
+        profile_for(None)  # a damaged one is reported once, not for each model
+    return for_each(models, input_options(shapes, values), predict_one, on_error)

@@ -1,15 +1,18 @@
-"""Making and listing profiles."""
+"""Making a profile, and finding out why that fails."""
 
+import os
 import time
-from collections.abc import Callable
 from typing import cast, get_args
 
-from latpred.device.target import TargetQuery
-from latpred.errors import ProfileError, UsageError, suggest
-from latpred.fusion.listing import Rule, list_rules
+from latpred.api.targets import Install, consent_of, usual_target
+from latpred.device.connection import Route, connect
+from latpred.device.registry import Address, exclusive_use
+from latpred.device.target import RUNTIMES, Target, TargetQuery
+from latpred.errors import UsageError, suggest
 from latpred.fusion.rules import EvidenceKind
 from latpred.predictors import library
 from latpred.predictors.profile import ProfileSummary, summary_of
+from latpred.profiler.diagnosis import Check, diagnose
 from latpred.timing.budget import Deadline, parse_duration
 from latpred.timing.store import open_store
 
@@ -25,52 +28,75 @@ def profile(
     budget: str | float = "10m",
     fresh: bool = False,
     evidence: str | None = None,
+    host: str | None = None,
+    port: int | None = None,
+    ssh_config: str | os.PathLike[str] | None = None,
+    python: str | None = None,
+    install: Install = False,
+    adb: str | None = None,
+    benchmark_model: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> ProfileSummary:
     """Measure `device` for `budget` of wall time, adding to what was measured before."""
     start = time.monotonic()
-    from latpred.device.connection import connect
-    from latpred.device.registry import exclusive_use
     from latpred.profiler.profiling import make_profile
     from latpred.report.progress import timed_progress
 
-    target = TargetQuery.parse(device, runtime, provider, threads).with_defaults()
-    deadline = Deadline(start + parse_duration(budget, "--budget", LEAST_BUDGET_S))
-    evidence = evidence or ("timing" if target.is_black_box else "executed")
-    if evidence not in get_args(EvidenceKind):
-        raise UsageError(
-            f"Unknown evidence '{evidence}'. {suggest(evidence, get_args(EvidenceKind))}"
-        )
-    with (
-        exclusive_use(target.device),
-        connect(target) as runner,
-        open_store(target.folder, runner.platform, fresh) as store,
-        timed_progress(deadline.left_s, progress) as report,
-    ):
-        made = make_profile(target, runner, store, deadline, cast(EvidenceKind, evidence), report)
-    return summary_of(made.record, target.folder)
+    route = Route(host, port, ssh_config, python, adb, benchmark_model)
+    target, address = _resolve(TargetQuery.parse(device, runtime, provider, threads), route)
+    seconds = parse_duration(budget, "--budget", LEAST_BUDGET_S)
+    kind, installed = _evidence_for(target, evidence), []
+
+    def may_install(question: str) -> bool:
+        installed.append(consent_of(install, progress)(question))
+        return installed[-1]
+
+    with exclusive_use(target.device), connect(target, address, may_install) as runner:
+        deadline = Deadline((time.monotonic() if installed else start) + seconds)
+        with (
+            open_store(target.folder, runner.platform, fresh) as store,
+            timed_progress(deadline.left_s, progress) as report,
+        ):
+            make_profile(target, runner, store, deadline, kind, report)
+    return summary_of(library.open_profile(library.Entry(target, target.folder)), target.folder)
 
 
-def devices(on_damaged: Callable[[ProfileError], None] | None = None) -> list[ProfileSummary]:
-    """Every stored profile. One that cannot be read goes to `on_damaged`, or else is raised."""
-    summaries = []
-    for target in library.stored_targets():
-        try:
-            summaries.append(summary_of(library.open_profile(target).record, target.folder))
-        except ProfileError as error:
-            if on_damaged is None:
-                raise
-            on_damaged(error)
-    return summaries
-
-
-def rules(
+def doctor(
     device: str,
     *,
     runtime: str | None = None,
     provider: str | None = None,
     threads: int | None = None,
-) -> list[Rule]:
-    """The fusion rules that were detected on `device`, each with its evidence."""
-    chosen = library.choose_profile(TargetQuery.parse(device, runtime, provider, threads))
-    return list_rules(chosen.record.rules)
+    host: str | None = None,
+    port: int | None = None,
+    ssh_config: str | os.PathLike[str] | None = None,
+    python: str | None = None,
+    install: Install = False,
+    adb: str | None = None,
+    benchmark_model: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> list[Check]:
+    """Check the connection, each runtime, the machine and the profiles."""
+    route = Route(host, port, ssh_config, python, adb, benchmark_model)
+    target, address = _resolve(TargetQuery.parse(device, runtime, provider, threads), route)
+    one_runtime = runtime or provider or python or install or address.adb
+    every = [Target(target.device, name, threads=target.threads) for name in RUNTIMES]
+    with exclusive_use(target.device):
+        consent = consent_of(install, progress)
+        return diagnose(target.device, address, [target] if one_runtime else every, consent)
+
+
+def _resolve(query: TargetQuery, route: Route) -> tuple[Target, Address]:
+    address = route.address_for(query.device, query.with_defaults().runtime)
+    return usual_target(query, address), address
+
+
+def _evidence_for(target: Target, evidence: str | None) -> EvidenceKind:
+    evidence = evidence or ("timing" if target.is_black_box else "executed")
+    if evidence not in get_args(EvidenceKind):
+        raise UsageError(
+            f"Unknown evidence '{evidence}'. {suggest(evidence, get_args(EvidenceKind))}"
+        )
+    if evidence == "executed" and target.is_black_box:
+        raise UsageError(f"{target} is a black box, with only timing to go by. Drop --evidence.")
+    return cast(EvidenceKind, evidence)

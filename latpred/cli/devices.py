@@ -1,53 +1,125 @@
-"""`latpred devices` and `latpred devices rules`."""
+"""`latpred devices`, and its `rules`, `export`, `import` and `remove`."""
 
 from typing import Annotated
 
 import typer
 
-from latpred.api import profiling
+from latpred.api import managing
 from latpred.cli import flags
-from latpred.cli.output import print_json
+from latpred.cli.output import ask, can_ask, print_json, show_removed
 from latpred.errors import UsageError
 from latpred.report.profile_tables import show_devices, show_rules
 from latpred.report.terminal import say, warn
 
 app = typer.Typer(rich_markup_mode=None)
 
+Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="The device.")]
+SameName = Annotated[str | None, typer.Option(metavar="NAME", help="The same as NAME.")]
+
+
+def _one_device(name: str | None, device: str | None, context: typer.Context) -> str:
+    if (name is None) == (device is None):
+        raise UsageError(f"Name one device, as in: latpred devices {context.info_name} local")
+    return name or device or ""
+
 
 @app.callback(invoke_without_command=True)
 def devices(context: typer.Context, as_json: flags.Json = False) -> None:
-    """List the profiled devices, or a device's fusion rules."""
+    """List, share or remove profiles, or show their fusion rules."""
     if context.invoked_subcommand is not None:
         context.obj = as_json
         return
-    summaries = profiling.devices(on_damaged=lambda error: warn([str(error)]))
+    summaries = managing.devices(on_damaged=lambda error: warn([str(error)]))
     if as_json:
         print_json({"devices": [summary.to_dict() for summary in summaries]})
-    elif summaries:
-        show_devices(summaries)
     else:
-        say("No device is profiled. Start with: latpred profile --device local")
+        show_devices(summaries)
+        if all(summary.shipped for summary in summaries):
+            say("\nNo device of yours is profiled. Start with: latpred profile --device local")
     for summary in summaries:
-        warn(summary.warnings, summary.name)
+        if not (summary.shipped and summary.measured):  # nothing that the user could act on
+            warn(summary.warnings, summary.name)
 
 
 @app.command()
 def rules(
     context: typer.Context,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="The device.")] = None,
-    device: Annotated[str | None, typer.Option(metavar="NAME", help="The same as NAME.")] = None,
+    name: Name = None,
+    device: SameName = None,
     runtime: flags.Runtime = None,
     provider: flags.Provider = None,
     threads: flags.Threads = None,
     as_json: flags.Json = False,
 ) -> None:
     """List a profile's fusion rules with their evidence."""
-    if (name is None) == (device is None):
-        raise UsageError("Name one device, as in: latpred devices rules local")
-    found = profiling.rules(
-        name or device or "", runtime=runtime, provider=provider, threads=threads
-    )
+    chosen = _one_device(name, device, context)
+    found = managing.rules(chosen, runtime=runtime, provider=provider, threads=threads)
     if as_json or context.obj:
         print_json({"rules": [vars(rule) for rule in found]})
     else:
         show_rules(found)
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    name: Name = None,
+    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="Where to write.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="The same as FILE.")] = None,
+    device: SameName = None,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    threads: flags.Threads = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Write a profile as one file."""
+    if device is not None and file is None and out is None:
+        name, file = None, name
+    chosen, target = _one_device(name, device, context), {"runtime": runtime, "provider": provider}
+    path = managing.export_profile(chosen, out or file, threads=threads, **target)
+    if as_json or context.obj:
+        print_json({"path": str(path)})
+    else:
+        say(f"Wrote {path}")
+
+
+@app.command("import")
+def import_(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="An exported profile.")],
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its name here. Default: its own.")
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Replace a profile for the same target.")
+    ] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Store an exported profile."""
+    summary = managing.import_profile(file, device, replace=replace)
+    if as_json or context.obj:
+        print_json(summary.to_dict())
+    else:
+        show_devices([summary])
+    warn(summary.warnings)
+    if summary.name == "local":
+        warn([f"`local` now stands for {summary.cpu}. --device NAME gives it another name."])
+
+
+@app.command()
+def remove(
+    context: typer.Context,
+    name: Name = None,
+    device: SameName = None,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    threads: flags.Threads = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Delete a device's profiles, measurements and address."""
+    chosen = _one_device(name, device, context)
+    if not yes and can_ask() and not ask(f"Delete the profiles and measurements of '{chosen}'?"):
+        raise typer.Exit(1)
+    removed = managing.remove_device(chosen, runtime=runtime, provider=provider, threads=threads)
+    show_removed(removed, as_json or context.obj)

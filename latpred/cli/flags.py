@@ -8,14 +8,17 @@ import typer
 
 from latpred.errors import UsageError
 
-_MODEL_HELP = "An ONNX file, or a zoo name such as zoo:mobilenet_v2,width=0.5."
+_MODEL_HELP = "An ONNX or TFLite file, or a zoo name such as zoo:mobilenet_v2,width=0.5."
 
 OneModel = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
 Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)]
 Device = Annotated[str, typer.Option(metavar="NAME", help="The device; `local` is this machine.")]
-Runtime = Annotated[str | None, typer.Option(metavar="NAME", help="The runtime: onnxruntime.")]
+Runtime = Annotated[
+    str | None, typer.Option(metavar="NAME", help="onnxruntime, litert or openvino.")
+]
 Provider = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The runtime's execution provider, such as cpu.")
+    str | None,
+    typer.Option(metavar="NAME", help="The runtime's execution provider: cpu, cuda, gpu, ..."),
 ]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Threads for one inference.")]
 Method = Annotated[str, typer.Option(metavar="NAME", help="kernel, layer or flops.")]
@@ -33,6 +36,25 @@ Value = Annotated[
 ]
 Plot = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save a chart as .png, .svg or .pdf.")
+]
+Uncalibrated = Annotated[
+    bool, typer.Option("--uncalibrated", help="Leave out the profile's calibration.")
+]
+Host = Annotated[str | None, typer.Option(metavar="USER@HOST", help="Reach the device over SSH.")]
+Port = Annotated[int | None, typer.Option(metavar="N", help="The SSH port.")]
+SshConfig = Annotated[
+    str | None, typer.Option(metavar="FILE", help="An SSH config to use in place of your own.")
+]
+Python = Annotated[
+    str | None, typer.Option(metavar="PATH", help="The Python on the device that has the runtime.")
+]
+Install = Annotated[
+    bool,
+    typer.Option("--install", help="If an SSH device lacks the runtime, install a private copy."),
+]
+Adb = Annotated[str | None, typer.Option(metavar="SERIAL", help="Reach an Android phone over adb.")]
+BenchmarkModel = Annotated[
+    str | None, typer.Option(metavar="FILE", help="LiteRT's benchmark_model, built for the phone.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

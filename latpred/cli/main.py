@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from latpred.cli import devices, evaluate, measure, partition, predict, profile, zoo
+from latpred.cli import (
+    calibrate,
+    devices,
+    doctor,
+    evaluate,
+    measure,
+    partition,
+    predict,
+    profile,
+    zoo,
+)
 from latpred.cli.output import show_error
 from latpred.errors import LatpredError
 from latpred.report.terminal import note
@@ -21,8 +31,8 @@ app = typer.Typer(
 )
 for command in (profile.profile, predict.predict, measure.measure, evaluate.evaluate):
     app.command()(command)
-app.command()(partition.partition)
-app.command()(zoo.zoo)
+for other in (calibrate.calibrate, partition.partition, doctor.doctor, zoo.zoo):
+    app.command()(other)
 app.add_typer(devices.app, name="devices")
 
 

@@ -1,15 +1,17 @@
-"""How commands print JSON and errors."""
+"""How commands print JSON and errors, and ask."""
 
 import json
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import typer
 
 from latpred.errors import LatpredError
 from latpred.predictors.prediction import Prediction
-from latpred.report.terminal import note, warn
+from latpred.report.terminal import note, printable, say, warn
 from latpred.timing.protocol import Measurement
 
 Result = TypeVar("Result", Prediction, Measurement)
@@ -17,6 +19,21 @@ Result = TypeVar("Result", Prediction, Measurement)
 
 def print_json(data: Any) -> None:
     print(json.dumps(data, allow_nan=False), flush=True)
+
+
+def can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def ask(question: str) -> bool:
+    return typer.confirm(printable(question), err=True)
+
+
+def show_removed(paths: Sequence[Path], as_json: bool) -> None:
+    if as_json:
+        print_json({"removed": list(map(str, paths))})
+    else:
+        say("\n".join(f"Removed {path}" for path in paths) or "There was nothing to remove.")
 
 
 def show_error(error: LatpredError) -> None:

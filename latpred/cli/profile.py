@@ -6,7 +6,7 @@ import typer
 
 from latpred.api import profiling
 from latpred.cli import flags
-from latpred.cli.output import print_json
+from latpred.cli.output import ask, can_ask, print_json
 from latpred.report.profile_tables import show_profile
 from latpred.report.terminal import note, warn
 
@@ -18,6 +18,13 @@ def profile(
     runtime: flags.Runtime = None,
     provider: flags.Provider = None,
     threads: flags.Threads = None,
+    host: flags.Host = None,
+    port: flags.Port = None,
+    ssh_config: flags.SshConfig = None,
+    python: flags.Python = None,
+    install: flags.Install = False,
+    adb: flags.Adb = None,
+    benchmark_model: flags.BenchmarkModel = None,
     budget: Annotated[str, typer.Option(metavar="TIME", help="This command's wall time.")] = "10m",
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Start a new series. The old measurements are kept.")
@@ -40,6 +47,13 @@ def profile(
             budget=budget,
             fresh=fresh,
             evidence=evidence,
+            host=host,
+            port=port,
+            ssh_config=ssh_config,
+            python=python,
+            install=install or (can_ask() and ask),
+            adb=adb,
+            benchmark_model=benchmark_model,
             progress=True,
         )
     except KeyboardInterrupt:

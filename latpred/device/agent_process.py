@@ -18,6 +18,7 @@ from latpred.errors import (
     DeviceError,
     MeasurementError,
     MeasurementTimeoutError,
+    MissingRuntimeError,
 )
 
 Message = dict[str, Any]
@@ -104,10 +105,10 @@ class AgentProcess:
         if reply["cause"] == "disk":
             raise self._disk_is_full()
         if reply["cause"] == "import":
-            raise MeasurementError(
-                f"{reply['error']}. Install it with `pip install "
-                f"{RUNTIMES[self._target.runtime].packages[0][0]}`, or name a Python that has it "
-                "with --python."
+            raise MissingRuntimeError(
+                f"Cannot load the runtime on {self._target}: {reply['error']}. Install it with "
+                f"`pip install {RUNTIMES[self._target.runtime].packages[0][0]}`, or name a Python "
+                "that has it with --python."
             )
         raise MeasurementError(reply["error"].strip())
 

@@ -81,7 +81,9 @@ class AgentRunner:
         payload = b"".join(data for _, data in models.values())
         reply = self._persist(lambda: self.agent.ask(request, payload, timeout_s))
         timed = dict(zip(models, reply["turns_ms"], strict=True))
-        return Turns(tuple(tuple(timed.get(i, ())) for i in range(len(graphs))), *_conditions(reply))
+        return Turns(
+            tuple(tuple(timed.get(i, ())) for i in range(len(graphs))), *_conditions(reply)
+        )
 
     def _ask_about(self, model: Model, request: Message, timeout_s: float) -> Message:
         def ask() -> Message:

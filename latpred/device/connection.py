@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from latpred.device import registry
-from latpred.device.agent_runner import AgentRunner
 from latpred.device.registry import LOCAL, Address
 from latpred.device.runner import Runner
 from latpred.device.target import Target
@@ -85,13 +84,17 @@ def connect(
 ) -> Iterator[Runner]:
     """An address that is given is remembered once it has reached the device."""
     address = address or known_address(target.device)
-    with open_device(target.device, address) as start, closing(start(target, may_install)) as runner:
+    with (
+        open_device(target.device, address) as start,
+        closing(start(target, may_install)) as runner,
+    ):
         yield runner
 
 
 @contextmanager
 def open_device(device: str, address: Address) -> Iterator[Callable[[Target, Consent], Runner]]:
     """One connection, on which runners for several targets can be started."""
+    from latpred.device.agent_runner import AgentRunner
 
     def remember() -> None:
         if address != registry.stored_address(device):

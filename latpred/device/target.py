@@ -52,7 +52,9 @@ class Target:
 
     @property
     def relative_folder(self) -> Path:
-        return Path(self.device, f"{self.runtime}-{self.provider}-{self.threads or UNKNOWN_THREADS}")
+        return Path(
+            self.device, f"{self.runtime}-{self.provider}-{self.threads or UNKNOWN_THREADS}"
+        )
 
     @property
     def folder(self) -> Path:

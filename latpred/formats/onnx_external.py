@@ -9,7 +9,9 @@ import onnx
 def external_files(path: Path) -> list[str]:
     """Only those below the model's folder, as runtimes demand: a model may name any file."""
     graph = onnx.load_model_from_string(path.read_bytes()).graph
-    named = {e.value for tensor in _tensors(graph) for e in tensor.external_data if e.key == "location"}
+    named = {
+        e.value for tensor in _tensors(graph) for e in tensor.external_data if e.key == "location"
+    }
     folder = path.parent.resolve()
     return sorted(
         name

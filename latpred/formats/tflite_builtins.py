@@ -150,7 +150,9 @@ def _split(layer: Layer) -> Builtin:
 
 
 def _slice(layer: Layer) -> Builtin:
-    starts, stops, steps = zip(*((r.start, r.stop, r.step) for r in read.slices(layer)), strict=True)
+    starts, stops, steps = zip(
+        *((r.start, r.stop, r.step) for r in read.slices(layer)), strict=True
+    )
     if set(steps) == {1}:
         return Builtin("SLICE", [layer.input(), _integers(starts), _integers(layer.output.shape)])
     to_the_front = sum(1 << axis for axis, stop in enumerate(stops) if stop < 0)

@@ -138,7 +138,7 @@ class _Reader:
             data = np.frombuffer(self._data, np.uint8, buffer.Size(), buffer.Offset())
         else:
             data = buffer.DataAsNumpy() if buffer.DataLength() else np.zeros(0, np.uint8)
-        if not len(data) and prod(shape) and not stored.IsVariable():
+        if not len(data) and 0 not in shape and not stored.IsVariable():
             raise ValueError("a tensor is read before anything makes it")
         small = dtype in _NUMERIC and prod(shape) <= MAX_VALUE_ELEMENTS
         if not small or len(data) != prod(shape) * np.dtype(dtype).itemsize:
@@ -157,7 +157,10 @@ class _Reader:
 
     def _add_operator(self, operator: Any) -> None:
         reads, writes = map(self._indices, (operator.InputsAsNumpy(), operator.OutputsAsNumpy()))
-        code, inputs = self._code_of(operator), [self._operand(i) if i >= 0 else None for i in reads]
+        code, inputs = (
+            self._code_of(operator),
+            [self._operand(i) if i >= 0 else None for i in reads],
+        )
         if not writes:  # it only sets a variable
             return
         if not self._tensors.keys().isdisjoint(writes):

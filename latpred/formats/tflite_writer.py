@@ -90,7 +90,9 @@ class _Writer:
             raise ModelError(f"layer '{layer.name}' ({layer.op}) is not written: {cause}") from None
         inputs = [self._input(tensor, layer) for tensor in builtin.inputs]
         fields = {
-            "OpcodeIndex": self._codes.setdefault((builtin.code, builtin.version), len(self._codes)),
+            "OpcodeIndex": self._codes.setdefault(
+                (builtin.code, builtin.version), len(self._codes)
+            ),
             "Inputs": self._integers(inputs),
             "Outputs": self._integers([self._index(tensor) for tensor in layer.outputs]),
         }

@@ -133,7 +133,7 @@ def suits(kind: str, form: str) -> bool:
     layers = _layers_of(kind)
     if form != "image" and ("kernel_shape" in layers[0].get("attrs", {})):
         return False
-    if form == "channels_last" and kind == "BatchNormalization":
+    if form == "channels_last" and kind in ("BatchNormalization", "PRelu"):
         return False
     build = ProbeBuilder(form, 8)
     probe = build.finish(build.head(kind, "plain"))

@@ -13,7 +13,15 @@ from latpred.device.target import Target
 from latpred.fusion.chains import Chain, explore_chains
 from latpred.fusion.layouts import LAYOUTS, chain_starts, detect_layouts
 from latpred.fusion.probes import ProbeBuilder, declared, has_two_inputs, pattern_layers
-from latpred.fusion.rules import BranchRule, Layout, LayoutRule, Link, PatternRule, RemovalRule, Rules
+from latpred.fusion.rules import (
+    BranchRule,
+    Layout,
+    LayoutRule,
+    Link,
+    PatternRule,
+    RemovalRule,
+    Rules,
+)
 from latpred.fusion.timed_layouts import TimedLayouts
 from latpred.fusion.timed_leaders import detect_leaders
 from latpred.fusion.timed_rounds import Rounds, TimeGroups, passing_times
@@ -33,14 +41,19 @@ class _Trial:
     form: str = "image"
     layout: Layout = "plain"
     channels: int = 0  # the layout's usual number, if none
+    separator: str = ""  # likewise
 
     def graphs(self) -> list[Graph]:
         setup = declared()["timing"]
-        size = self.channels or setup[self.layout]["channels"], setup["repeats"]
-        return [_repeated(self.form, self.layout, x, *size) for x in ((), self.whole, *self.parts)]
+        usual = setup[self.layout]
+        frame = self.channels or usual["channels"], self.separator or usual["separator"]
+        return [
+            _repeated(self.form, self.layout, links, *frame, setup["repeats"])
+            for links in ((), self.whole, *self.parts)
+        ]
 
     def survives_lowering(self) -> bool:
-        return survives_lowering(_repeated(self.form, self.layout, self.whole, 6, 1))
+        return survives_lowering(_repeated(self.form, self.layout, self.whole, 6, "Softmax", 1))
 
 
 def detect_from_timing(time_groups: TimeGroups, target: Target) -> Rules:
@@ -51,6 +64,8 @@ def detect_from_timing(time_groups: TimeGroups, target: Target) -> Rules:
         return target.format != "tflite" or trial.survives_lowering()
 
     def run(trials: Sequence[_Trial]) -> list[str | None]:
+        if target.format == "tflite":
+            trials = [replace(x, separator=declared()["timing"]["light_separator"]) for x in trials]
         found = _run_trials(time_groups, list(filter(is_worth_timing, trials)))
         return [found.get(trial) for trial in trials]
 
@@ -104,7 +119,9 @@ def _patterns(run: Callable[[Sequence[_Trial]], list[str | None]]) -> tuple[Patt
     )
 
 
-def _removals(time_groups: TimeGroups, is_worth_timing: Callable[[_Trial], bool]) -> tuple[RemovalRule, ...]:
+def _removals(
+    time_groups: TimeGroups, is_worth_timing: Callable[[_Trial], bool]
+) -> tuple[RemovalRule, ...]:
     """A step is gone if it adds under a quarter of what the cheapest real kernel does."""
     trials = {x: _Trial(((Link("Relu"),),), (Link(x),)) for x in declared()["chains"]["removable"]}
     kinds = [kind for kind, trial in trials.items() if is_worth_timing(trial)]
@@ -126,11 +143,13 @@ def _run_trials(time_groups: TimeGroups, trials: Sequence[_Trial]) -> dict[_Tria
     swapped = [replace(trial, whole=trial.parts[1] + trial.parts[0]) for trial in suspects]
     for trial, passed in zip(suspects, verdicts(swapped), strict=True):
         found[trial] = None if passed else found[trial]
-    # Where a graph's tensors happen to lie moves its time too, so a saving must show at other sizes.
+    # Where its tensors happen to lie moves a graph's time too, so a saving must show at all sizes.
     for channels in declared()["timing"]["confirming_channels"]:
         suspects = [trial for trial in found if found[trial] and trial.layout == "plain"]
         again = verdicts([replace(trial, channels=channels) for trial in suspects])
-        found.update({trial: None for trial, passed in zip(suspects, again, strict=True) if not passed})
+        found.update(
+            {trial: None for trial, passed in zip(suspects, again, strict=True) if not passed}
+        )
     return found
 
 
@@ -148,16 +167,17 @@ def _verdict(rounds: Rounds) -> str | None:
 
 
 @lru_cache(maxsize=512)
-def _repeated(form: str, layout: Layout, links: tuple[Link, ...], channels: int, repeats: int) -> Graph:
-    setup = declared()["timing"]
+def _repeated(
+    form: str, layout: Layout, links: tuple[Link, ...], channels: int, separator: str, repeats: int
+) -> Graph:
     build = ProbeBuilder(form, channels, side=1)
     others = {other: build.source(other) for other in (LAYOUTS if form == "image" else (layout,))}
-    x = build.step(setup[layout]["separator"], others[layout])
+    x = build.step(separator, others[layout])
     for _ in range(repeats):
         for link in links:
             if link is _FORK:
                 x = build.step("Add", build.step("Relu", x), x)
             else:
                 x = build.follow(link, x, others[link.other or layout])
-        x = build.step(setup[layout]["separator"], x)
+        x = build.step(separator, x)
     return build.finish(x).graph

@@ -27,7 +27,9 @@ def collapse_activations(graph: Graph) -> Graph:
     return out.finish()
 
 
-def _spelled(graph: Graph, first: Layer, steps: list[tuple[str, float | str | None]]) -> list[Layer]:
+def _spelled(
+    graph: Graph, first: Layer, steps: list[tuple[str, float | str | None]]
+) -> list[Layer]:
     if first.op != steps[0][0] or first.input().constant or not _has_usual_slope(first):
         return []
     found: list[Layer] = []

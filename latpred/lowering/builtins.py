@@ -10,7 +10,10 @@ from latpred.graph.operators import kind_of
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
 from latpred.lowering.rewriting import Rewriter, without
 
-_NO_OPS = ("Identity", "Dropout", "Cast.same", "Slice.whole", "Add.neutral", "Mul.neutral", "Div.neutral")
+_NO_OPS = (
+    *("Identity", "Dropout", "Cast.same", "Slice.whole"),
+    *("Add.neutral", "Mul.neutral", "Div.neutral"),
+)
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -125,18 +128,18 @@ def _windowed(out: Rewriter, layer: Layer) -> None:
     filling = [out.constant(_LOWEST)] if layer.op == "MaxPool" else []
     x = out.insert("Pad", x, out.constant([0, 0, *before, 0, 0, *after], "int64"), *filling)
     if layer.op == "AveragePool":
-        shares = np.outer(*(_share_counted(layer, axis, counts_padding) for axis in (0, 1)))
+        shares = np.outer(_share_counted(layer, 0), _share_counted(layer, 1))
         if shares.min() < 1:
             pooled = out.insert(layer.op, x, **attrs)
             return out.become(layer, "Mul", pooled, out.constant(1 / shares.clip(1e-6)))
     return out.become(layer, layer.op, x, *layer.inputs[1:], **attrs)
 
 
-def _share_counted(layer: Layer, axis: int, counts_padding: bool) -> list[float]:
+def _share_counted(layer: Layer, axis: int) -> list[float]:
     """For each output along an axis, the part of the window that ONNX divides by."""
     window, extent = read.window(layer), layer.input().shape[2 + axis]
     low, high = window.pads[axis], window.pads[axis] + extent
-    if counts_padding:
+    if layer.attrs.get("count_include_pad"):
         low, high = 0, extent + window.padding(axis)
     starts = (index * window.strides[axis] for index in range(layer.output.shape[2 + axis]))
     return [(min(s + window.size[axis], high) - max(s, low)) / window.size[axis] for s in starts]

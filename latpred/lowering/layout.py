@@ -15,9 +15,10 @@ from latpred.lowering.rewriting import Rewriter, without
 _TO_LAST, _TO_FIRST, _UNMOVED = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
 _ON_IMAGES = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LRN", "Resize")
 _ELEMENTWISE = (
-    "Relu Clip LeakyRelu PRelu Elu Gelu Sigmoid Tanh HardSwish Erf Exp Log Sqrt Abs Neg Floor "
-    "Add Sub Mul Div Pow Min Max Cast Identity QuantizeLinear DequantizeLinear"
-).split()
+    *("Relu", "Clip", "LeakyRelu", "PRelu", "Elu", "Gelu", "Sigmoid", "Tanh", "HardSwish", "Erf"),
+    *("Exp", "Log", "Sqrt", "Abs", "Neg", "Floor", "Add", "Sub", "Mul", "Div", "Pow", "Min", "Max"),
+    *("Cast", "Identity", "QuantizeLinear", "DequantizeLinear"),
+)
 _ALONG_AN_AXIS = {"Concat": 1, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
 
 
@@ -175,8 +176,8 @@ class _Mover:
                 return None
             moved = sorted(self._back[axis] for axis in axes)
             if layer.op == "ReduceSum":  # the only one whose axes are an input in opset 17
-                inputs = (self._new(x), out.constant(moved, "int64"))
-                return replace(layer, inputs=inputs, attrs=without(layer.attrs, "axes"))
+                operands = (self._new(x), out.constant(moved, "int64"))
+                return replace(layer, inputs=operands, attrs=without(layer.attrs, "axes"))
             return replace(layer, inputs=(self._new(x),), attrs={**layer.attrs, "axes": moved})
         if len(layer.output.shape) != 4:
             return None

@@ -31,7 +31,7 @@ def plan_split(model: Model, cluster: Cluster) -> Plan:
                 f"a what-if estimate, {speed:g} gflops",
             )
         else:
-            prediction = predict_graph(model, choose_profile(speed), "kernel")
+            prediction = predict_graph(model, choose_profile(speed, model.format), "kernel")
             times[name], bases[name] = prediction.kernels, f"predicted for {prediction.profile}"
             warnings += prediction.warnings
     problem = build_problem(graph, cluster, times)

@@ -1,6 +1,7 @@
 """Describes a kernel in numbers: its type, its linear terms, and its forest's features.
 
 Stored predictors depend on the meaning and order of these, so a change needs a new profile format.
+Only a new term at the end does not: older predictors give it no weight.
 """
 
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from latpred.graph.structure import Graph, Layer
 
 # The first terms are enough for a type with few samples, and for an unknown operator.
 BASIC_TERMS = 4
-TERMS = 28
+TERMS = 32
 FEATURES = 26
 
 _WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
@@ -28,6 +29,7 @@ _ACTIVATIONS = (
 _DEPTHWISE_TILES = (9, 25)  # window sizes for which LiteRT has code of their own
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _LAST_CACHE_BYTES = 16 << 20
+_WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, _LAST_CACHE_BYTES)
 _STAYS_WARM_WORK = 20_000_000
 
 
@@ -63,7 +65,9 @@ def _geometry(kernel: Kernel) -> _Geometry:
     )
     if main is not None and main.op in ("Gemm", "MatMul") and main.output.shape:
         rows = prod(main.output.shape[:-1])
-        depth = main.input().shape[-1] if main.op == "MatMul" else main.input().elements // max(rows, 1)
+        depth = (
+            main.input().shape[-1] if main.op == "MatMul" else main.input().elements // max(rows, 1)
+        )
         return _Geometry(depth, main.output.shape[-1], rows=rows)
     if main is None or main.op not in _WINDOWED or len(main.output.shape) != 4:
         channels, out_channels = (s[1] if len(s) > 1 else prod(s) for s in (source, result))
@@ -189,6 +193,8 @@ def _describe(kernel: Kernel, graph: Graph, graph_work: int) -> Description:
         *(max(input_bytes + output_bytes - size, 0) for size in _CACHE_BYTES),
         *(output_bytes * present for present in activations),
         *(term * slides for term in _window_terms(kernel, shape)),
+        # Weights that do not fit a cache are fetched again for every few outputs.
+        *(work * max(1 - size / max(weight_bytes, 1), 0) for size in _WEIGHT_CACHE_BYTES),
     )
     features = (
         work,

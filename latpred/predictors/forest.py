@@ -8,6 +8,8 @@ import numpy as np
 
 from latpred.graph.structure import Array
 
+_MOST_TREES, _MOST_NODES, _LARGEST_LOG = 500, 4096, 50
+
 
 def _coarse(log_factors: Array) -> Array:
     """Steps of 0.2% cost no accuracy, and compress far better."""
@@ -56,19 +58,25 @@ class Forests:
             nodes = children
 
     def is_sound(self, forests: int, features: int) -> bool:
-        """Whether every walk stays inside the arrays and ends at a leaf."""
-        count = len(self.number)
-        indices, own = (self.roots, self.feature, self.left, self.right), np.arange(count)
-        return bool(
+        """Whether every walk stays inside its own tree, and soon ends at a leaf."""
+        count, indices = len(self.number), (self.roots, self.feature, self.left, self.right)
+        if not (
             all(array.dtype.kind in "iu" for array in indices)
             and all(array.shape == (count,) for array in (*indices[1:], self.number))
             and self.roots.ndim == 2
             and len(self.roots) == forests
-            and self.roots.size
-            and self.roots.min() >= 0
-            and self.roots.max() < count
-            and self.feature.min() >= 0
-            and self.feature.max() < features
-            and all(((child >= own) & (child < count)).all() for child in (self.left, self.right))
+            and 0 < self.roots.size <= forests * _MOST_TREES
+            and self.roots[0, 0] == 0
+        ):
+            return False
+        bounds = np.append(self.roots.astype(np.int64), count)
+        sizes, own = np.diff(bounds), np.arange(count)
+        if not 0 < sizes.min() <= sizes.max() <= _MOST_NODES:
+            return False
+        ends = np.repeat(bounds[1:], sizes)
+        return bool(
+            0 <= self.feature.min() <= self.feature.max() < features
+            and all(((child >= own) & (child < ends)).all() for child in (self.left, self.right))
             and np.isfinite(self.number).all()
+            and (abs(self.number[(self.left == own) | (self.right == own)]) < _LARGEST_LOG).all()
         )

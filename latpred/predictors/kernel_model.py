@@ -15,7 +15,7 @@ from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
 
 _LEAST_SAMPLES = 3
-_SAMPLES_FOR_ALL_TERMS = 25
+_SAMPLES_FOR_ALL_TERMS, _SAMPLES_FOR_A_TERM = 25, 4
 _FOREST = {"n_estimators": 20, "min_samples_leaf": 4, "max_leaf_nodes": 500, "max_features": 0.35}
 # A sample's weight is its time to this power: long kernels matter most, but short ones are many.
 _TIME_WEIGHT = 0.5
@@ -63,8 +63,11 @@ def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelM
         chosen = names == name
         own_terms, own_ms = terms[chosen], times_ms[chosen]
         weights = own_ms**_TIME_WEIGHT
-        used = TERMS if len(own_ms) >= _SAMPLES_FOR_ALL_TERMS else BASIC_TERMS
-        coefficients[row, :used] = fit_non_negative(own_terms[:, :used], own_ms, weights)
+        # A term that few samples have would take their noise, and multiply it in a larger kernel.
+        used = np.count_nonzero(own_terms, axis=0) >= _SAMPLES_FOR_A_TERM
+        used &= len(own_ms) >= _SAMPLES_FOR_ALL_TERMS
+        used[:BASIC_TERMS] = True
+        coefficients[row, used] = fit_non_negative(own_terms[:, used], own_ms, weights)
         residuals = np.log(own_ms / (own_terms @ coefficients[row]).clip(1e-6))
         forest = RandomForestRegressor(random_state=0, **_FOREST)
         forests.append(forest.fit(features[chosen], residuals, sample_weight=weights))

@@ -1,12 +1,14 @@
 """Predicts a model from a profile, by each of the methods."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from latpred.errors import UsageError, suggest
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.operators import kind_of, work_of
 from latpred.loading.models import Model
 from latpred.lowering.rewriting import origins_of
+from latpred.predictors.calibration import group_of
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.prediction import KernelTime, Prediction
 from latpred.predictors.profile import METHODS, Profile
@@ -22,9 +24,7 @@ def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     times = zip(kernels, correction.apply(traced_ms).tolist(), estimated.tolist(), strict=True)
     return [
         *(
-            KernelTime(
-                kernel.label, origins_of(kernel.layers), max(ms, _LEAST_MS), guess
-            )
+            KernelTime(kernel.label, origins_of(kernel.layers), max(ms, _LEAST_MS), guess)
             for kernel, ms, guess in times
         ),
         KernelTime(CALL_OVERHEAD, (), correction.call_ms),
@@ -36,7 +36,10 @@ def _by_layer(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     times_ms, estimated = profile.layer_model.predict(layers)
     times = zip(layers, times_ms.tolist(), estimated.tolist(), strict=True)
     return [
-        *(KernelTime(kind_of(x), x.stands_for, max(ms, _LEAST_MS), guess) for x, ms, guess in times),
+        *(
+            KernelTime(kind_of(x), x.stands_for, max(ms, _LEAST_MS), guess)
+            for x, ms, guess in times
+        ),
         KernelTime(CALL_OVERHEAD, (), profile.record.correction.call_ms),
     ]
 
@@ -45,7 +48,9 @@ def _by_flops(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     line = profile.record.flops_line
     return [
         *(
-            KernelTime(kind_of(x), x.stands_for, max(work_of(x) * line.ms_per_multiply_add, _LEAST_MS))
+            KernelTime(
+                kind_of(x), x.stands_for, max(work_of(x) * line.ms_per_multiply_add, _LEAST_MS)
+            )
             for kernel in grouping.kernels
             for x in kernel.layers
         ),
@@ -68,12 +73,16 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
     model = model.in_format(record.target.format)
     grouping = find_kernels(model.graph, record.rules)
     kernels = PREDICTORS[method](grouping, profile)
+    factor = record.accuracy[method].interval_factor
+    if (calibration := profile.current_calibration) is not None:
+        scales, factor = calibration.scales, max(factor, calibration.interval_factor)
+        kernels = [replace(k, latency_ms=k.latency_ms * scales[group_of(k.type)]) for k in kernels]
     total_ms = sum(kernel.latency_ms for kernel in kernels)
     guessed_ms = sum(kernel.latency_ms for kernel in kernels if kernel.estimated)
-    factor = record.accuracy[method].interval_factor
     return Prediction(
         model=model.name,
-        profile=str(record.target),
+        profile=profile.label,
+        measured=record.measured,
         method=method,
         latency_ms=total_ms,
         interval_ms=(
@@ -87,7 +96,7 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
             *model.graph.warnings,
             *_estimate_warnings(kernels, guessed_ms / total_ms),
             *_type_warnings(model),
-            *record.shortcomings(),
+            *profile.caveats(),
         ),
     )
 

@@ -20,6 +20,7 @@ class Prediction:
 
     model: str
     profile: str
+    measured: bool  # False if the profile is an estimate
     method: str
     latency_ms: float
     interval_ms: tuple[float, float]
@@ -32,7 +33,8 @@ class Prediction:
 
     def __repr__(self) -> str:
         low, high = self.interval_ms
-        return f"<Prediction {self.model!r}: {self.latency_ms:.4g} ms ({low:.4g} to {high:.4g})>"
+        time = f"{self.latency_ms:.4g} ms ({low:.4g} to {high:.4g})"
+        return f"<Prediction {self.model!r}: {time}{'' if self.measured else ', an estimate'}>"
 
     def to_dict(self) -> dict[str, Any]:
         kernels = [

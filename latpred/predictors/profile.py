@@ -10,6 +10,7 @@ from latpred.device.runner import Platform, Setup
 from latpred.device.target import Target
 from latpred.fusion.rules import Rules
 from latpred.predictors.accuracy import Accuracy
+from latpred.predictors.calibration import Calibration
 from latpred.predictors.correction import Correction
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LayerModel
@@ -56,7 +57,12 @@ class ProfileRecord:
     basis: str | None = None  # what an estimate rests on
 
     def shortcomings(self) -> list[str]:
-        """What every prediction from an unfinished profile must say."""
+        """What every prediction from an estimate or an unfinished profile must say."""
+        if not self.measured:
+            return [
+                f"This profile is an estimate, not a measurement. {self.basis or ''} Measure your "
+                f"own device with: {self.target.profile_command}"
+            ]
         remedy = f"Add to it with: {self.target.profile_command}"
         causes = {
             "time ran out before every fusion probe had run": not self.rules.complete,
@@ -71,6 +77,26 @@ class Profile:
     record: ProfileRecord
     kernel_model: KernelModel
     layer_model: LayerModel
+    checksum: str = ""  # of its predictors, once they are stored
+    calibration: Calibration | None = None
+
+    @property
+    def current_calibration(self) -> Calibration | None:
+        holds = self.calibration and self.calibration.predictors_sha256 == self.checksum
+        return self.calibration if holds else None
+
+    @property
+    def label(self) -> str:
+        notes = {"an estimate": not self.record.measured, "calibrated": self.current_calibration}
+        return ", ".join([str(self.record.target), *(note for note, on in notes.items() if on)])
+
+    def caveats(self) -> list[str]:
+        outdated = self.calibration is not None and self.current_calibration is None
+        text = (
+            "The profile has changed since it was calibrated, so that correction is not used. "
+            "Run `latpred calibrate` again, or with --reset."
+        )
+        return [*self.record.shortcomings(), *([text] if outdated else [])]
 
 
 @dataclass(frozen=True)
@@ -80,8 +106,11 @@ class ProfileSummary:
     name: str
     runtime: str
     provider: str
-    threads: int
+    threads: int | None
     measured: bool
+    basis: str | None
+    shipped: bool
+    calibrated: bool
     runtime_version: str
     cpu: str
     created: str
@@ -89,20 +118,25 @@ class ProfileSummary:
     measurements: int
     held_out: int
     accuracy: dict[str, dict[str, float]]
+    conditions: dict[str, Any]
     warnings: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "path": str(self.path), "warnings": list(self.warnings)}
 
 
-def summary_of(record: ProfileRecord, path: Path) -> ProfileSummary:
-    target = record.target
+def summary_of(profile: Profile, path: Path) -> ProfileSummary:
+    record, target = profile.record, profile.record.target
+    conditions = asdict(record.conditions) if record.conditions else {}
     return ProfileSummary(
         name=target.device,
         runtime=target.runtime,
         provider=target.provider,
         threads=target.threads,
         measured=record.measured,
+        basis=record.basis,
+        shipped=path != target.folder,
+        calibrated=profile.current_calibration is not None,
         runtime_version=record.platform.runtime_version,
         cpu=record.platform.cpu,
         created=record.created,
@@ -110,5 +144,6 @@ def summary_of(record: ProfileRecord, path: Path) -> ProfileSummary:
         measurements=record.measurements,
         held_out=record.held_out,
         accuracy={method: asdict(accuracy) for method, accuracy in record.accuracy.items()},
-        warnings=(*record.shortcomings(), *record.warnings),
+        conditions=conditions.pop("setup", {}) | conditions,
+        warnings=(*profile.caveats(), *record.warnings),
     )

@@ -9,7 +9,7 @@ import io
 import json
 import zipfile
 import zlib
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,9 @@ from latpred.predictors.profile import METHODS, Profile, ProfileRecord
 FORMAT = 1
 RECORD_FILE, PREDICTORS_FILE, _NEXT_FILE = "profile.json", "predictors.npz", "predictors.next.npz"
 MAX_RECORD_BYTES, MAX_PREDICTOR_BYTES = 20_000_000, 200_000_000
+_PACKINGS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_LARGEST_NUMBER = 1e9  # beyond any real profile, and small enough that no prediction overflows
+_MOST_PATTERNS, _LONGEST_PATTERN = 100, 12
 
 
 @cache
@@ -51,10 +54,19 @@ def save_profile(profile: Profile, folder: Path) -> None:
         "predictors_sha256": hashlib.sha256(packed.getvalue()).hexdigest(),
         **_record_adapter().dump_python(profile.record, mode="json"),
     }
+    write_pair(folder, json.dumps(data, indent=1).encode(), packed.getvalue())
+
+
+def write_pair(folder: Path, record: bytes, predictors: bytes) -> None:
     _finish_interrupted_save(folder)
-    write_atomically(folder / _NEXT_FILE, packed.getvalue())
-    write_atomically(folder / RECORD_FILE, json.dumps(data, indent=1).encode())
+    write_atomically(folder / _NEXT_FILE, predictors)
+    write_atomically(folder / RECORD_FILE, record)
     (folder / _NEXT_FILE).replace(folder / PREDICTORS_FILE)
+
+
+def read_pair(folder: Path) -> tuple[bytes, bytes]:
+    data = _read_json(folder)
+    return json.dumps(data, indent=1).encode(), _matching_predictors(folder, data)[1]
 
 
 def _finish_interrupted_save(folder: Path) -> None:
@@ -77,7 +89,8 @@ def load_profile(folder: Path, remedy: str) -> Profile:
         data = _read_json(folder)
         record = _record_adapter().validate_python(data)
         _check_record(record)
-        return _with_predictors(record, _unpack(_matching_predictors(folder, data)[1]))
+        profile = _with_predictors(record, _unpack(_matching_predictors(folder, data)[1]))
+        return replace(profile, checksum=data["predictors_sha256"])
     except ValidationError as error:
         first = error.errors()[0]
         cause = f"{'.'.join(map(str, first['loc']))} in {RECORD_FILE}: {first['msg']}"
@@ -85,7 +98,7 @@ def load_profile(folder: Path, remedy: str) -> Profile:
         cause = f"{error.strerror}: {error.filename}"
     except (ValueError, KeyError, TypeError, EOFError, RecursionError, MemoryError) as error:
         cause = str(error)
-    except (zipfile.BadZipFile, zlib.error):
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, AttributeError):
         cause = f"{PREDICTORS_FILE} cannot be unpacked"
     raise ProfileError(f"The profile in {folder} is damaged ({cause}). {remedy}")
 
@@ -108,6 +121,8 @@ def _matching_predictors(folder: Path, data: dict[str, Any]) -> tuple[str, bytes
 
 def _unpack(packed: bytes) -> dict[str, Array]:
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        if any(entry.compress_type not in _PACKINGS for entry in archive.infolist()):
+            raise ValueError(f"{PREDICTORS_FILE} is packed in an unknown way")
         if sum(entry.file_size for entry in archive.infolist()) > MAX_PREDICTOR_BYTES:
             raise ValueError(f"{PREDICTORS_FILE} unpacks to over {MAX_PREDICTOR_BYTES // 10**6} MB")
     with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
@@ -117,18 +132,32 @@ def _unpack(packed: bytes) -> dict[str, Array]:
 def _check_record(record: ProfileRecord) -> None:
     if not record.accuracy.keys() >= set(METHODS):
         raise ValueError("a method has no accuracy")
-    for pattern in record.rules.patterns:
+    numbers = [*vars(record.correction).values(), *vars(record.flops_line).values()]
+    if max(*numbers, *(x.interval_factor for x in record.accuracy.values())) > _LARGEST_NUMBER:
+        raise ValueError("a number in it is impossibly large")
+    patterns = record.rules.patterns
+    if len(patterns) > _MOST_PATTERNS or any(len(x.layers) > _LONGEST_PATTERN for x in patterns):
+        raise ValueError("its patterns are too many or too long")
+    for pattern in patterns:
         read = {source for layer in pattern.layers for source in layer.inputs}
         in_order = all(max(x.inputs, default=i) < i for i, x in enumerate(pattern.layers))
-        if not pattern.layers or not in_order or read != set(range(-1, len(pattern.layers) - 1)):
+        narrow = all(len(layer.inputs) <= 2 for layer in pattern.layers)
+        if (
+            not pattern.layers
+            or not in_order
+            or not narrow
+            or read != set(range(-1, len(pattern.layers) - 1))
+        ):
             raise ValueError(f"the layers of pattern '{pattern.name}' are not connected")
 
 
 def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile:
     def table(prefix: str, terms: int) -> tuple[tuple[str, ...], Array]:
         types, coefficients = arrays[f"{prefix}_types"], arrays[f"{prefix}_coefficients"]
+        if coefficients.ndim == 2 and 0 < coefficients.shape[1] < terms:
+            coefficients = np.pad(coefficients, ((0, 0), (0, terms - coefficients.shape[1])))
         sound = coefficients.shape == (len(types) + 1, terms) and np.isfinite(coefficients).all()
-        if not sound or coefficients.min() < 0:
+        if not sound or not 0 <= coefficients.min() <= coefficients.max() <= _LARGEST_NUMBER:
             raise ValueError(f"the {prefix} coefficients are not valid")
         return tuple(map(str, types)), coefficients
 

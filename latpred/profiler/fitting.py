@@ -24,6 +24,7 @@ from latpred.predictors.layer_model import LayerModel, fit_layer_model
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.methods import PREDICTORS
 from latpred.predictors.profile import Conditions, FlopsLine, Profile, ProfileRecord
+from latpred.profiler.pieces import without_transfers
 from latpred.profiler.samples import kernel_times
 from latpred.timing.cooling import health_warnings
 from latpred.timing.drift import Drift, follow_drift
@@ -66,7 +67,9 @@ def _networks(store: Store, role: Role, rules: Rules) -> list[_Network]:
     ]
 
 
-def fit_profile(target: Target, platform: Platform, setup: Setup, store: Store, rules: Rules) -> Profile:
+def fit_profile(
+    target: Target, platform: Platform, setup: Setup, store: Store, rules: Rules
+) -> Profile:
     training, checks = (_networks(store, role, rules) for role in (Role.TRAINING, Role.CHECK))
     if not training or not checks:
         raise ProfileError(
@@ -75,9 +78,11 @@ def fit_profile(target: Target, platform: Platform, setup: Setup, store: Store, 
         )
     drift = follow_drift([network.history() for network in checks])
     traced = [network.kernel_times(drift) for network in training]
+    overheads = fit_overheads([visit for network in training for visit in network.visits])
+    if target.provider != "cpu":
+        traced, overheads = without_transfers(traced, [n.best_ms for n in training], overheads)
     kernel_model = _fit_kernels(training, traced)
     measured_ms = drift.expected * np.array([network.best_ms for network in checks])
-    overheads = fit_overheads([visit for network in training for visit in network.visits])
     correction, held_out_ms = _correct(kernel_model, overheads, checks, measured_ms)
     corrected = [
         dict(zip(times, correction.apply(np.array(list(times.values()))).tolist(), strict=True))

@@ -29,5 +29,8 @@ def limits_for(runner: Runner) -> Limits:
     # A slow device also takes long to load weights.
     fitted = Limits(work, min(room, work // 8), setup.memory_bytes // _MEMORY_PER_ACTIVATION_BYTE)
     return Limits(
-        *(sorted((vars(_LEAST)[key], size, vars(usual)[key]))[1] for key, size in vars(fitted).items())
+        *(
+            sorted((vars(_LEAST)[key], size, vars(usual)[key]))[1]
+            for key, size in vars(fitted).items()
+        )
     )

@@ -54,17 +54,24 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
 
 
 def show_predictions(predictions: Sequence[Prediction]) -> None:
-    say(f"Predicted for {predictions[0].profile} by the {predictions[0].method} method.\n")
-    rows = [[p.model, milliseconds(p.latency_ms), _interval(p.interval_ms)] for p in predictions]
-    show_table(["Model", ">ms", ">90% interval"], rows)
+    for index, profile in enumerate(dict.fromkeys(p.profile for p in predictions)):
+        say(
+            "\n" * bool(index) + f"Predicted for {profile} by the {predictions[0].method} method.\n"
+        )
+        own = [p for p in predictions if p.profile == profile]
+        rows = [[p.model, milliseconds(p.latency_ms), _interval(p.interval_ms)] for p in own]
+        show_table(["Model", ">ms", ">90% interval"], rows)
 
 
 def show_measurements(measurements: Sequence[Measurement]) -> None:
-    rows = [
-        [m.model, milliseconds(m.latency_ms), milliseconds(m.median_ms), str(m.rounds)]
-        for m in measurements
-    ]
-    show_table(["Model", ">Latency, ms", ">Median run, ms", ">Rounds"], rows)
+    for index, target in enumerate(dict.fromkeys(m.target for m in measurements)):
+        say("\n" * bool(index) + f"Measured on {target}.\n")
+        rows = [
+            [m.model, milliseconds(m.latency_ms), milliseconds(m.median_ms), str(m.rounds)]
+            for m in measurements
+            if m.target == target
+        ]
+        show_table(["Model", ">Latency, ms", ">Median run, ms", ">Rounds"], rows)
 
 
 def show_evaluation(evaluation: Evaluation) -> None:

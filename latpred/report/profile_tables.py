@@ -1,16 +1,26 @@
-"""Profiles and their rules, for the terminal."""
+"""Profiles, their rules and calibrations, and the doctor's checks, for the terminal."""
 
 from collections.abc import Sequence
 
 from latpred.device.target import Target
 from latpred.fusion.listing import Rule
 from latpred.predictors.profile import ProfileSummary
-from latpred.report.terminal import say, show_table
+from latpred.profiler.calibrating import CalibrationSummary
+from latpred.profiler.diagnosis import Check
+from latpred.report.terminal import milliseconds, say, show_table
 
 
 def show_profile(summary: ProfileSummary) -> None:
     target = Target(summary.name, summary.runtime, summary.provider, summary.threads)
     say(f"Profiled {target} in {summary.measurements} measurements.", "bold")
+    facts = summary.conditions
+    known = {
+        "": summary.cpu,
+        "governor ": facts.get("governor"),
+        "precision ": facts.get("precision"),
+        "at most ": facts.get("hottest_c") and f"{facts['hottest_c']:.0f} °C",
+    }
+    say(", ".join(f"{name}{value}" for name, value in known.items() if value))
     say(f"Saved in {summary.path}\n")
     say(f"Accuracy on {summary.held_out} generated networks that no predictor learned from:")
     rows = [
@@ -26,8 +36,10 @@ def show_devices(summaries: Sequence[ProfileSummary]) -> None:
             summary.name,
             f"{summary.runtime} {summary.runtime_version}",
             summary.provider,
-            str(summary.threads),
-            "measured" if summary.measured else "estimate",
+            str(summary.threads or "?"),
+            ("measured" if summary.measured else "estimate")
+            + ", shipped" * summary.shipped
+            + ", calibrated" * summary.calibrated,
             f"{summary.accuracy['kernel']['mape']:.1f}%",
             summary.created[:10],
         ]
@@ -40,3 +52,24 @@ def show_devices(summaries: Sequence[ProfileSummary]) -> None:
 
 def show_rules(rules: Sequence[Rule]) -> None:
     show_table(["Kind", "Rule", "Evidence"], [[r.kind, r.rule, r.evidence] for r in rules])
+
+
+def show_calibration(summary: CalibrationSummary) -> None:
+    say(f"Calibrated {summary.profile} on {len(summary.models)} model(s).", "bold")
+    say(f"Saved in {summary.path}\n")
+    keys = ("known_ms", "before_ms", "after_ms")
+    rows = [[row["model"], *(milliseconds(row[key]) for key in keys)] for row in summary.models]
+    show_table(["Model", ">Known, ms", ">Before, ms", ">After, ms"], rows)
+    after = "Add more models to see what is left of it."
+    if summary.mape_after is not None:
+        after = f"With each model left out of its own fit, it is now {summary.mape_after:.1f}%."
+    say(f"\nThe mean error was {summary.mape_before:.1f}%. {after}")
+    say("--uncalibrated predicts without this correction.")
+
+
+def show_checks(checks: Sequence[Check]) -> None:
+    """Not a table, so that a command in a remedy can be copied whole."""
+    styles = {"ok": "", "warning": "yellow", "failed": "red"}
+    for check in checks:
+        detail = check.detail.replace("\n", "\n" + " " * 22)
+        say(f"{check.status:9}{check.name:13}{detail}", styles[check.status])

@@ -21,7 +21,10 @@ def is_hot(health: Health, margin_c: float = _PAUSE_FROM_C) -> bool:
 
 
 def describe_heat(health: Health) -> str:
-    facts = (health.temperature_c and f"{health.temperature_c:.0f} °C", health.throttled and "throttled")
+    facts = (
+        health.temperature_c and f"{health.temperature_c:.0f} °C",
+        health.throttled and "throttled",
+    )
     return ", ".join(str(fact) for fact in facts if fact)
 
 
@@ -37,7 +40,9 @@ def health_warnings(readings: Iterable[Health]) -> list[str]:
             "Give it a heat sink or a fan."
         )
     if any(health.undervoltage for health in readings):
-        warnings.append("The device's voltage was low, which slows it. Use a stronger power supply.")
+        warnings.append(
+            "The device's voltage was low, which slows it. Use a stronger power supply."
+        )
     return warnings
 
 

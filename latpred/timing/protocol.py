@@ -28,6 +28,7 @@ class Measurement:
     """A model's measured time. `latency_ms` is undisturbed; `median_ms` is a typical run."""
 
     model: str
+    target: str
     latency_ms: float
     median_ms: float
     rounds: int
@@ -50,7 +51,7 @@ def calm_reference_ms(readings: Sequence[float]) -> float | None:
     return sorted(readings)[len(readings) // 5] if readings else None
 
 
-def summarise(model: Model, visits: Sequence[Visit]) -> Measurement:
+def summarise(model: Model, target: str, visits: Sequence[Visit]) -> Measurement:
     best = sorted(min(visit.whole_ms) for visit in visits)
     warnings = [*model.graph.assumptions, *health_warnings(visit.health for visit in visits)]
     if (gap := best[:3][-1] / best[0] - 1) > _UNSTEADY:
@@ -60,7 +61,9 @@ def summarise(model: Model, visits: Sequence[Visit]) -> Measurement:
         )
     reference_ms = calm_reference_ms([ms for visit in visits for ms in visit.reference_ms])
     typical = median(sample for visit in visits for sample in visit.whole_ms)
-    return Measurement(model.name, best[0], typical, len(visits), reference_ms, tuple(warnings))
+    return Measurement(
+        model.name, target, best[0], typical, len(visits), reference_ms, tuple(warnings)
+    )
 
 
 def default_seconds(models: int) -> float:
@@ -99,4 +102,5 @@ def measure_models(
                 )
             on_round(rounds + 1)
         rounds += 1
-    return [failures.get(i) or summarise(model, visits[i]) for i, model in enumerate(models)]
+    target = str(runner.target)
+    return [failures.get(i) or summarise(x, target, visits[i]) for i, x in enumerate(models)]

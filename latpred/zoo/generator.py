@@ -90,13 +90,20 @@ def _interleaved(b: GraphBuilder, x: Tensor) -> Tensor:
 def _head(b: GraphBuilder, draw: Draws, x: Tensor, scale: float) -> Tensor:
     features = draw.channels(draw.between("head_features") * scale)
     style = draw.name("head")
+    if draw.chance("wide_conv"):
+        wide = draw.channels(draw.between("wide_channels") * scale)
+        x = b.conv(b.conv(x, wide, activation=draw.activation), wide, 3, activation=draw.activation)
     if style == "map":
         return b.conv(x, round(draw.between("classes") / 4) + 1)
     if style == "flat":
         x = b.dense(x, min(features, 8_000_000 // x.elements + 1), activation="relu")
     else:
         x = b.conv(x, features, activation=draw.activation) if draw.coin() else x
-        x = b.average_pool(x, x.shape[2]) if draw.chance("window_pool") else b.global_average_pool(x)
+        x = (
+            b.average_pool(x, x.shape[2])
+            if draw.chance("window_pool")
+            else b.global_average_pool(x)
+        )
         x = b.conv(x, features, activation=draw.activation) if draw.chance("pooled_conv") else x
     x = b.dense(x, round(draw.between("classes")))
     return b.layer("Softmax", x) if draw.chance("softmax") else x

@@ -47,6 +47,7 @@ def _entry(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) 
     """Bring the input to the size of a block that keeps its shape."""
     if stride > 1:
         x = pooled(b, draw, x, stride)
+        x = b.activation(x, draw.activation if draw.chance("late_activation") else None)
     return x if x.channels == channels else b.conv(x, channels, activation=draw.activation)
 
 
@@ -172,7 +173,9 @@ def parallel(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int
         for window in ((1, kernel), (kernel, 1)) if draw.coin() else ((kernel, kernel),):
             y = b.conv(y, width, window, activation=draw.activation) if kernel > 1 else y
         branches.append(y)
-    return b.concat(*branches)
+    return b.activation(
+        b.concat(*branches), draw.activation if draw.chance("late_activation") else None
+    )
 
 
 def divided(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:

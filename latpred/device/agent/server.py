@@ -33,7 +33,7 @@ class Server:
             "memory_bytes": machine.memory_bytes(),
             "disk_bytes": shutil.disk_usage(scratch).free,
         }
-        self._stopwatch = Stopwatch(may_change_core=hello["threads"] == 1)
+        self._stopwatch = Stopwatch(hello["threads"])
         self._loaded: OrderedDict[str, tuple[Session, int]] = OrderedDict()
         self._room_bytes = min(machine.memory_bytes() // 4, 4 << 30)
 

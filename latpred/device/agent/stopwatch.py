@@ -29,19 +29,31 @@ def _reference_loop() -> None:
         total ^= number & 127
 
 
+def _reading_ms() -> float:
+    return sorted(time_runs(_reference_loop, 5, 0))[2]
+
+
 class Stopwatch:
     """Watches a fixed loop, whose time shows when something else is using the core."""
 
-    def __init__(self, may_change_core: bool) -> None:
-        pinnable = may_change_core and hasattr(os, "sched_setaffinity")
-        self._cores = itertools.cycle(sorted(os.sched_getaffinity(0))) if pinnable else None
+    def __init__(self, threads: int) -> None:
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
+        self._cores = itertools.cycle(cores) if cores and threads == 1 else None
+        # Where the threads fill the machine, any disturbed core holds up the others.
+        self._shared = cores if threads > 1 and threads >= len(cores) else []
         self._best_ms = float("inf")
         for _ in range(40):
             self._change_core()
             self.reference_ms()
 
     def reference_ms(self) -> float:
-        reading = sorted(time_runs(_reference_loop, 5, 0))[2]
+        readings = []
+        for core in self._shared:
+            os.sched_setaffinity(0, {core})
+            readings.append(_reading_ms())
+        if self._shared:
+            os.sched_setaffinity(0, self._shared)
+        reading = max(readings or [_reading_ms()])
         # The best reading fades, so that a lasting slowdown is not waited for again and again.
         self._best_ms = min(self._best_ms * 1.00002, reading)
         return reading

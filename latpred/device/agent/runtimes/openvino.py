@@ -43,7 +43,9 @@ class Runtime:
         ports = [port for port in network.inputs if port.get_names() & feeds.keys()]
         values = [feeds[min(port.get_names() & feeds.keys())] for port in ports]
         if network.is_dynamic():
-            network.reshape({port: ov.PartialShape(list(v.shape)) for port, v in zip(ports, values)})
+            network.reshape(
+                {port: ov.PartialShape(list(v.shape)) for port, v in zip(ports, values)}
+            )
         config = {**self._config, "PERF_COUNT": traced}
         return Session(self._core.compile_model(network, self._device, config), values)
 
@@ -61,7 +63,9 @@ class Session:
     def run_traced(self) -> None:
         self.run()
         counters = self._request.profiling_info
-        self._means_us.append({c.node_name: round(c.real_time.total_seconds() * 1e6) for c in counters})
+        self._means_us.append(
+            {c.node_name: round(c.real_time.total_seconds() * 1e6) for c in counters}
+        )
 
     def outputs(self) -> list[Any]:
         return [tensor.data for tensor in self._request.output_tensors]

@@ -1,0 +1,92 @@
+"""Listing, sharing and removing profiles."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from latpred.device import registry
+from latpred.device.target import TargetQuery, profiles_folder
+from latpred.errors import ProfileError, UsageError
+from latpred.fusion.listing import Rule, list_rules
+from latpred.predictors import library
+from latpred.predictors.profile import ProfileSummary, summary_of
+from latpred.predictors.sharing import export_archive, import_archive
+
+
+def devices(on_damaged: Callable[[ProfileError], None] | None = None) -> list[ProfileSummary]:
+    """Every profile. One that cannot be read goes to `on_damaged`, or else is raised."""
+    summaries = []
+    for entry in library.entries():
+        try:
+            summaries.append(summary_of(library.open_profile(entry), entry.folder))
+        except ProfileError as error:
+            if on_damaged is None:
+                raise
+            on_damaged(error)
+    return summaries
+
+
+def rules(
+    device: str,
+    *,
+    runtime: str | None = None,
+    provider: str | None = None,
+    threads: int | None = None,
+) -> list[Rule]:
+    """The fusion rules that were detected on `device`, each with its evidence."""
+    query = TargetQuery.parse(device, runtime, provider, threads)
+    record = library.choose_profile(query, calibrated=False).record
+    note = "" if record.measured else "borrowed from another machine for this estimate: "
+    return [Rule(x.kind, x.rule, note + x.evidence) for x in list_rules(record.rules)]
+
+
+def export_profile(
+    device: str,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    runtime: str | None = None,
+    provider: str | None = None,
+    threads: int | None = None,
+) -> Path:
+    """Write a profile and its calibration as one file, by default in the working folder."""
+    query = TargetQuery.parse(device, runtime, provider, threads)
+    entry = library.best_entry(library.matching_entries(query), None)
+    file = Path(os.path.expanduser(path or "."))  # noqa: PTH111  (pathlib raises on `~nobody`)
+    if file.is_dir():
+        file /= f"{'-'.join(entry.target.relative_folder.parts)}.latpred"
+    export_archive(entry, file)
+    return file
+
+
+def import_profile(
+    path: str | os.PathLike[str], device: str | None = None, *, replace: bool = False
+) -> ProfileSummary:
+    """Store an exported profile, under its own name unless `device` gives another."""
+    entry = import_archive(Path(os.path.expanduser(path)), device, replace)  # noqa: PTH111
+    return summary_of(library.open_profile(entry), entry.folder)
+
+
+def remove_device(
+    device: str,
+    *,
+    runtime: str | None = None,
+    provider: str | None = None,
+    threads: int | None = None,
+) -> list[Path]:
+    """Delete the matching profiles with their measurements; with no option, the address too."""
+    query = TargetQuery.parse(device, runtime, provider, threads)
+    parent = profiles_folder() / query.device
+    folders = [x for x in parent.glob("*") if (t := library.target_of(x)) and query.matches(t)]
+    whole = query == TargetQuery(query.device)
+    with registry.exclusive_use(query.device):
+        removed = [*folders, *(registry.forget(query.device) if whole else ())]
+        for folder in folders:
+            folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
+    if not removed:
+        shipped = library.matching_entries(query)[0].target
+        raise UsageError(
+            f"The profile of {shipped} ships with latpred, and cannot be removed. One of your own "
+            f"takes its place: {shipped.profile_command}"
+        )
+    return removed

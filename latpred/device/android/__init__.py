@@ -1,0 +1,1 @@
+"""Android phones. They have no agent: adb drives LiteRT's `benchmark_model`."""

@@ -1,0 +1,56 @@
+"""The flags and the output of LiteRT's `benchmark_model`."""
+
+import re
+from dataclasses import dataclass
+
+from latpred.device.runner import Effort
+from latpred.device.target import Target
+from latpred.errors import DeviceError, MeasurementError
+
+PROVIDERS = {"cpu": "--use_xnnpack=true", "gpu": "--use_gpu=true"}
+_NUMBER = r"\d+\.?\d*(?:[eE][+-]?\d+)?"
+
+
+@dataclass(frozen=True)
+class Timing:
+    least_ms: float
+    mean_ms: float
+    most_ms: float
+
+
+def flags_for(target: Target, effort: Effort) -> list[str]:
+    """The warm-up lasts as long as the runs, to bring the phone's clock up."""
+    return [
+        PROVIDERS[target.provider],
+        f"--num_threads={target.threads}",
+        "--warmup_runs=1",
+        f"--warmup_min_secs={effort.seconds:g}",
+        f"--num_runs={effort.runs}",
+        f"--min_secs={effort.seconds:g}",
+    ]
+
+
+def parse_output(printed: str, provider: str) -> Timing:
+    """It prints one line of microseconds for the warm-up, and then one for the runs."""
+    lines = re.findall(r"\bcount=\d+ .*", printed)
+    if len(lines) < 2:
+        errors = re.findall(r"(?:ERROR|FATAL).*", printed) or [printed.strip()[-300:]]
+        raise MeasurementError(f"benchmark_model failed: {' '.join(errors[:3])}")
+    on_gpu = re.search(r"(?<!not )[Aa]pplied GPU delegate|Created [1-9]\d* GPU delegate", printed)
+    if provider == "gpu" and not on_gpu:
+        raise MeasurementError("the GPU delegate did not take the model, which ran on the CPU")
+    found = {k: float(v) / 1000 for k, v in re.findall(rf"(\w+)=({_NUMBER})", lines[-1])}
+    # A single run has only `curr`, and runs that all took as long add "(all same)" to it.
+    times = [found.get(key, found.get("curr")) for key in ("min", "avg", "max")]
+    if None in times:
+        raise MeasurementError(f"benchmark_model printed no time: {lines[-1]}")
+    return Timing(*(max(time or 0, 0.0005) for time in times))
+
+
+def check_target(target: Target) -> None:
+    if target.runtime != "litert":
+        raise DeviceError(f"A phone runs LiteRT, not {target.runtime}. Use --runtime litert.")
+    if target.provider not in PROVIDERS:
+        raise DeviceError(
+            f"A phone has no provider '{target.provider}'. Choose from: {', '.join(PROVIDERS)}."
+        )

@@ -1,0 +1,184 @@
+"""Runs models on a phone."""
+
+import hashlib
+import re
+import shlex
+import tempfile
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from latpred.device.agent.random_data import with_appended_weights
+from latpred.device.android.adb import Adb
+from latpred.device.android.benchmark_model import (
+    PROVIDERS,
+    check_target,
+    flags_for,
+    parse_output,
+)
+from latpred.device.runner import Effort, Health, Platform, Setup, Turns, Visit
+from latpred.device.target import Target
+from latpred.device.writing import written
+from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
+from latpred.graph.structure import Graph
+from latpred.loading.models import Model, load_model
+
+_FOLDER = "/data/local/tmp/latpred"
+_PROGRAM = f"{_FOLDER}/benchmark_model"
+_CPUS = "/sys/devices/system/cpu"
+_FACTS = (
+    "echo chip=$(getprop ro.product.model) $(getprop ro.soc.model); cat /proc/meminfo; "
+    f"echo governor=$(cat {_CPUS}/cpu0/cpufreq/scaling_governor 2>/dev/null); "
+    f"echo disk=$(df -k {_FOLDER} | tail -n 1); echo cores=$(nproc); "
+    f"grep -H . {_CPUS}/cpu*/cpufreq/cpuinfo_max_freq"
+)
+_NEXT = "@latpred next"
+_BATTERY_LIMIT_C = 43.0  # only a guide: Android's own thermal status says when it throttles
+_HEALTH_FRESH_S = 5.0
+_LEAST_TURN_S = 0.003
+_TOO_SHORT_MS = 0.05  # for whole microseconds, so that the mean says more than the least
+_START_S = 2.0  # that a run may need on top of its model's time, as when a GPU compiles it
+
+
+class PhoneRunner:
+    def __init__(self, target: Target, adb: Adb, program: str | None) -> None:
+        check_target(target)
+        if program is None or not Path(program).is_file():
+            raise DeviceError(
+                "A phone needs LiteRT's benchmark_model program. Download the Android build for "
+                "its CPU from LiteRT's page on measuring speed, and add --benchmark-model FILE."
+            )
+        self.target, self._adb = target, adb
+        self._pushed: OrderedDict[Graph, tuple[str, int]] = OrderedDict()
+        self._numbers = count()
+        self._health, self._health_at = Health(), -_HEALTH_FRESH_S
+        try:
+            self._set_up(Path(program))
+        except BaseException:
+            self.close()
+            raise
+
+    def _set_up(self, program: Path) -> None:
+        self._adb.shell(f"rm -rf {_FOLDER}; mkdir -p {_FOLDER}")  # a killed run may have left it
+        self._adb.push(program, _PROGRAM)
+        facts = self._adb.shell(f"chmod 755 {_PROGRAM}; {_FACTS}")
+
+        def fact(pattern: str) -> str:
+            return next(iter(re.findall(pattern, facts, re.MULTILINE)), "").strip()
+
+        with program.open("rb") as file:
+            version = f"build {hashlib.file_digest(file, 'sha256').hexdigest()[:8]}"
+        self.platform = Platform(version, fact(r"^chip=(.*)") or "an Android phone")
+        self.setup = Setup(
+            package="benchmark_model",
+            providers=tuple(PROVIDERS),
+            cores=int(fact(r"^cores=(\d+)") or 1),
+            memory_bytes=int(fact(r"MemAvailable: *(\d+)") or 1 << 20) << 10,
+            disk_bytes=int(fact(r"^disk=\S+ \d+ \d+ (\d+)") or 1 << 20) << 10,
+            governor=fact(r"^governor=(.*)") or None,
+        )
+        # A phone's cores differ, so runs are kept on its fastest.
+        speeds = re.findall(r"cpu(\d+)/cpufreq/cpuinfo_max_freq:(\d+)", facts)
+        fastest = sorted(speeds, key=lambda pair: (-int(pair[1]), -int(pair[0])))
+        mask = sum(1 << int(core) for core, _ in fastest[: self.target.threads])
+        self._prefix = [*(["taskset", f"{mask:x}"] if mask else []), _PROGRAM]
+        try:
+            self.time(load_model("zoo:lenet"), Effort(1, 0, 0), 60)
+        except MeasurementError as error:
+            raise DeviceError(
+                f"Cannot start the runtime on {self.target}: {error}. Check that "
+                "--benchmark-model is the Android build for this phone's CPU"
+                f"{', or leave out --provider' if self.target.provider != 'cpu' else ''}."
+            ) from error
+
+    def close(self) -> None:
+        with suppress(DeviceError):
+            self._stop_runs()
+            self._adb.shell(f"rm -rf {_FOLDER}")
+
+    def health(self) -> Health:
+        printed = self._adb.shell("dumpsys battery; dumpsys thermalservice")
+        tenths = re.search(r"^ *temperature: (\d+)", printed, re.MULTILINE)
+        throttled = re.search(r"Thermal Status: [1-9]", printed) is not None
+        self._health = Health(int(tenths[1]) / 10 if tenths else None, _BATTERY_LIMIT_C, throttled)
+        self._health_at = time.monotonic()
+        return self._health
+
+    def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
+        command = self._command(self._on_phone(model), effort)
+        if model.format == "tflite":  # its inputs may have been resized
+            names = ",".join(tensor.name for tensor in model.graph.inputs)
+            shapes = ":".join(",".join(map(str, t.shape)) for t in model.graph.inputs)
+            command += [f"--input_layer={names}", f"--input_layer_shape={shapes}"]
+        timing = parse_output(self._run(shlex.join(command), timeout_s), self.target.provider)
+        return Visit(tuple(vars(timing).values()), health=self._recent_health())
+
+    def time_each(
+        self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
+    ) -> Turns:
+        """One push and one script, because each call of adb takes longer than a kernel."""
+        effort = replace(effort, seconds=max(effort.seconds, _LEAST_TURN_S))
+        commands = {}
+        with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+            batch = Path(scratch) / "batch"
+            batch.mkdir()
+            for index, graph in enumerate(graphs):
+                with suppress(MeasurementError):
+                    (batch / f"{index}.tflite").write_bytes(_file_of(Model(graph.name, graph)))
+                    commands[index] = self._command(f"{_FOLDER}/batch/{index}.tflite", effort)
+            lines = [f"echo {_NEXT}; {shlex.join(command)}\n" for command in commands.values()]
+            (batch / "run.sh").write_bytes("".join(lines * turns).encode())
+            self._adb.push(batch, _FOLDER)
+        timeout_s += _START_S * len(lines) * turns * (self.target.provider != "cpu")
+        printed = self._run(f"sh {_FOLDER}/batch/run.sh; rm -rf {_FOLDER}/batch", timeout_s)
+        times: list[list[float]] = [[] for _ in graphs]
+        for index, part in zip([*commands] * turns, printed.split(_NEXT)[1:], strict=False):
+            with suppress(MeasurementError):
+                timing = parse_output(part, self.target.provider)
+                short = timing.least_ms < _TOO_SHORT_MS
+                times[index].append(timing.mean_ms if short else timing.least_ms)
+        return Turns(tuple(map(tuple, times)), health=self._recent_health())
+
+    def _command(self, path: str, effort: Effort) -> list[str]:
+        return [*self._prefix, f"--graph={path}", *flags_for(self.target, effort)]
+
+    def _run(self, script: str, timeout_s: float) -> str:
+        try:
+            return self._adb.shell(script, timeout_s + _START_S)
+        except MeasurementTimeoutError:
+            self._stop_runs()
+            raise
+
+    def _stop_runs(self) -> None:
+        # The brackets keep the pattern from matching the shell that holds it.
+        self._adb.shell(f"pkill -f {shlex.quote(_FOLDER + '/[b]')}")
+
+    def _recent_health(self) -> Health:
+        stale = time.monotonic() - self._health_at > _HEALTH_FRESH_S
+        return self.health() if stale else self._health
+
+    def _on_phone(self, model: Model) -> str:
+        """A model stays there for its next visit while there is room."""
+        if model.graph not in self._pushed:
+            size, room = model.graph.weight_bytes, min(self.setup.disk_bytes // 4, 2 << 30)
+            while self._pushed and size + sum(x[1] for x in self._pushed.values()) > room:
+                self._adb.shell(f"rm -f {self._pushed.popitem(last=False)[1][0]}")
+            path = f"{_FOLDER}/{next(self._numbers)}.tflite"
+            if model.format == "tflite" and isinstance(model.original, Path):
+                self._adb.push(model.original, path)
+            else:
+                with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+                    (Path(scratch) / "model.tflite").write_bytes(_file_of(model))
+                    self._adb.push(Path(scratch) / "model.tflite", path)
+            self._pushed[model.graph] = path, size
+        self._pushed.move_to_end(model.graph)
+        return self._pushed[model.graph][0]
+
+
+def _file_of(model: Model) -> bytes:
+    file = written(model.in_format("tflite"))
+    return with_appended_weights(file.data, file.appended)

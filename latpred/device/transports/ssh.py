@@ -1,0 +1,154 @@
+"""A device over the user's own `ssh`, with their config, keys and host-key checks.
+
+One connection logs in, and every command shares it, so a password is asked for once at most. It
+lasts while its input is open, so it ends with latpred even after a kill.
+"""
+
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from latpred.device.registry import Address, stored_address
+from latpred.device.transports.ssh_failures import explain, is_refusal
+from latpred.errors import ConnectionLostError, DeviceError
+
+_OWN_FAILURE = 255
+_READY = "@latpred ready"
+_LOGIN_TIMEOUT_S, _TYPING_TIMEOUT_S = 25, 300
+_LONGEST_SOCKET_FOLDER = 50  # the system limits a socket's path, and ssh adds to it
+_OPTIONS = (
+    "ConnectTimeout=7",
+    "ServerAliveInterval=5",
+    "ServerAliveCountMax=3",
+    "NumberOfPasswordPrompts=1",
+    "LogLevel=ERROR",  # or a banner could be taken for an error
+    # Settings for a user's own sessions, which would get in the way.
+    "RequestTTY=no",
+    "RemoteCommand=none",
+    "ClearAllForwardings=yes",
+    "ControlPersist=no",
+)
+
+
+class SshConnection:
+    def __init__(self, device: str, address: Address) -> None:
+        if shutil.which("ssh") is None:
+            raise DeviceError("There is no `ssh` program here. Install the OpenSSH client.")
+        self.device, self._address = device, address
+        usual = tempfile.gettempdir()
+        suits = len(usual) <= _LONGEST_SOCKET_FOLDER and usual.replace("/", "").isalnum()
+        self._folder = tempfile.TemporaryDirectory(
+            prefix="latpred-", dir=usual if suits else "/tmp"
+        )
+        self._master: subprocess.Popen[bytes] | None = None
+        try:
+            if (failure := self._log_in(may_ask=True)) is not None:
+                is_guess = address.host == device and stored_address(device) is None
+                raise DeviceError(explain(device, self.by_hand, failure, is_guess))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def by_hand(self) -> str:
+        """The command with which the user logs in."""
+        return shlex.join(["ssh", *self._route(), str(self._address.host)])
+
+    def close(self) -> None:
+        self._end_master()
+        self._folder.cleanup()
+
+    def command(self, shell_text: str) -> list[str]:
+        """It logs in again if it has to, but never asks for anything."""
+        dropped = self._master is None or self._master.poll() is not None
+        if dropped and (failure := self._log_in(may_ask=False)) is not None:
+            if is_refusal(failure):
+                raise DeviceError(
+                    f"The connection to '{self.device}' dropped, and it does not let latpred back "
+                    "in without asking you. The measurements so far are kept: run the same command "
+                    f"to resume. A key (ssh-copy-id) avoids this. ssh said: {failure}"
+                )
+            raise ConnectionLostError(failure.rpartition("\n")[2])
+        return self._ssh(shell_text, "ControlMaster=no", "BatchMode=yes")
+
+    def run_script(self, script: str, timeout_s: float) -> tuple[int, str]:
+        """Its status and all that it printed. Any login shell can start `sh`."""
+        try:
+            done = subprocess.run(
+                self.command("sh -s"),
+                input=f"{{\n{script}\n}} </dev/null\n".encode(),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=timeout_s,
+            )
+        except subprocess.TimeoutExpired:
+            raise DeviceError(
+                f"'{self.device}' gave no answer in {timeout_s:.0f} s. Check it: {self.by_hand}"
+            ) from None
+        if done.returncode == _OWN_FAILURE:
+            raise DeviceError(f"The connection to '{self.device}' dropped. Run this again.")
+        return done.returncode, done.stdout.decode(errors="replace")
+
+    def _route(self) -> list[str]:
+        config, port = self._address.ssh_config, self._address.port
+        return [*(["-F", config] if config else []), *(["-p", str(port)] if port else [])]
+
+    def _ssh(self, shell_text: str, *options: str) -> list[str]:
+        socket = f"ControlPath={Path(self._folder.name) / 'ssh'}"
+        flags = [word for option in (*options, *_OPTIONS, socket) for word in ("-o", option)]
+        return ["ssh", *self._route(), *flags, "--", str(self._address.host), shell_text]
+
+    def _log_in(self, may_ask: bool) -> str | None:
+        """What ssh said, if it failed."""
+        self._end_master()
+        (Path(self._folder.name) / "ssh").unlink(missing_ok=True)
+        options = ["ControlMaster=yes", *([] if may_ask else ["BatchMode=yes"])]
+        command = self._ssh(f"echo {_READY}; exec cat >/dev/null", *options)
+        with tempfile.TemporaryFile() as log:
+            pipe = subprocess.PIPE
+            master = self._master = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log)
+            patience_s = _TYPING_TIMEOUT_S if may_ask and _has_terminal() else _LOGIN_TIMEOUT_S
+            watchdog = threading.Timer(patience_s, master.kill)
+            watchdog.daemon = True
+            watchdog.start()
+            try:
+                if any(line.rstrip().endswith(_READY.encode()) for line in master.stdout or ()):
+                    return None
+                master.wait()
+            finally:
+                watchdog.cancel()
+            log.seek(0)
+            said = log.read(8000).decode(errors="replace").replace("\r", "").strip()
+        return said or "the login ended, or its shell ran no command"
+
+    def _end_master(self) -> None:
+        master, self._master = self._master, None
+        if master is not None:
+            master.terminate()
+            with suppress(OSError), master:  # closes the pipes, and waits
+                pass
+
+
+def _has_terminal() -> bool:
+    try:
+        Path("/dev/tty").open("rb").close()
+    except OSError:
+        return False
+    return True
+
+
+class SshTransport:
+    shares_files = False
+
+    def __init__(self, connection: SshConnection, python: str) -> None:
+        self._connection, self._python = connection, python
+
+    def python_command(self, program: str) -> list[str]:
+        return self._connection.command(shlex.join(["exec", self._python, "-c", program]))
+
+    def means_connection_lost(self, status: int) -> bool:
+        return status == _OWN_FAILURE

@@ -1,0 +1,66 @@
+"""A correction to a profile from the user's own models. It lies beside the profile's files."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+
+from latpred.errors import ProfileError
+from latpred.files import make_state_folder, read_versioned_json, write_atomically
+
+FORMAT = 1
+CALIBRATION_FILE = "calibration.json"
+MAX_CALIBRATION_BYTES = 5_000_000
+MOST_SCALE = 1e4
+GROUPS = ("dense", "depthwise", "other")
+_DENSE = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+Scale = Annotated[float, Field(ge=1 / MOST_SCALE, le=MOST_SCALE)]
+Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
+
+
+def group_of(kernel_type: str) -> int:
+    """The index in `GROUPS`. Devices differ most in how these three compare."""
+    kind = kernel_type.partition("+")[0]
+    return 1 if kind == "Conv.depthwise" else 0 if kind.partition(".")[0] in _DENSE else 2
+
+
+@dataclass(frozen=True)
+class Example:
+    model: str
+    fingerprint: str
+    known_ms: Annotated[Milliseconds, Field(gt=0)]
+    predicted_ms: tuple[Milliseconds, Milliseconds, Milliseconds]  # uncorrected, by group
+
+
+@with_config(ConfigDict(allow_inf_nan=False))
+@dataclass(frozen=True)
+class Calibration:
+    predictors_sha256: str  # it holds for these predictors alone
+    examples: tuple[Example, ...]
+    scales: tuple[Scale, Scale, Scale]
+    interval_factor: Annotated[float, Field(ge=1, le=MOST_SCALE**2)]  # its worst left-out miss
+
+
+def save_calibration(calibration: Calibration, folder: Path) -> Path:
+    make_state_folder(folder)
+    data = json.dumps({"format": FORMAT, **asdict(calibration)}, indent=1)
+    write_atomically(folder / CALIBRATION_FILE, data.encode())
+    return folder / CALIBRATION_FILE
+
+
+def load_calibration(folder: Path) -> Calibration | None:
+    path = folder / CALIBRATION_FILE
+    if not path.exists():
+        return None
+    try:
+        data = read_versioned_json(path, FORMAT, MAX_CALIBRATION_BYTES, ProfileError)
+        return TypeAdapter(Calibration).validate_python(data)
+    except (OSError, ValueError) as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise ProfileError(
+            f"The calibration in {path} is damaged ({cause}). Remove it with "
+            "`latpred calibrate --reset`, or add --uncalibrated."
+        ) from None

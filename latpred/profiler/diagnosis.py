@@ -1,0 +1,111 @@
+"""What works on a device, what does not, and the command that fixes it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Literal
+
+from latpred.device.connection import Consent, open_device
+from latpred.device.registry import Address
+from latpred.device.runner import Effort, Runner
+from latpred.device.target import Target, TargetQuery
+from latpred.errors import LatpredError, MissingRuntimeError
+from latpred.loading.models import load_model
+from latpred.predictors import library
+from latpred.timing.cooling import describe_heat, health_warnings
+
+_SMALL_MEMORY_BYTES, _SMALL_DISK_BYTES = 200 << 20, 100 << 20
+Status = Literal["ok", "warning", "failed"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """Unless all is well, `detail` ends with the remedy."""
+
+    name: str
+    status: Status
+    detail: str
+
+
+def diagnose(
+    device: str, address: Address, targets: Sequence[Target], may_install: Consent
+) -> list[Check]:
+    """Of several runtimes, one that works is enough."""
+    way = f"adb, {address.adb}" if address.adb else f"SSH, {address.host}"
+    checks, versions = [], dict[Target, str]()
+    try:
+        with open_device(device, address) as start:
+            checks.append(
+                Check("connection", "ok", way if address.adb or address.host else "local")
+            )
+            for target in targets:
+                checks += _try_runtime(target, lambda t: start(t, may_install), versions)
+    except LatpredError as error:
+        checks.append(Check("connection", "failed", str(error)))
+    if not versions:
+        checks = [Check(c.name, "failed", c.detail) if c.status != "ok" else c for c in checks]
+    return [*checks, *_profiles(device, versions, targets[0])]
+
+
+def _try_runtime(
+    target: Target, start: Callable[[Target], Runner], versions: dict[Target, str]
+) -> list[Check]:
+    try:
+        with closing(start(target)) as runner:
+            runner.time(load_model("zoo:lenet"), Effort(1, 0, 0), 120)
+            setup, version = runner.setup, runner.platform.runtime_version
+            detail = (
+                f"{setup.package} {version} ran a model. Providers: {', '.join(setup.providers)}"
+            )
+            machine = [] if versions else list(_machine(runner))
+    except LatpredError as error:
+        is_absent = isinstance(error, MissingRuntimeError)
+        return [Check(target.runtime, "warning" if is_absent else "failed", str(error))]
+    versions[target] = version
+    return [*machine, Check(target.runtime, "ok", detail)]
+
+
+def _machine(runner: Runner) -> Iterator[Check]:
+    setup, health = runner.setup, runner.health()
+    yield Check("cpu", "ok", f"{runner.platform.cpu}, {setup.cores} core(s)")
+    for name, free, least, remedy in (
+        ("memory", setup.memory_bytes, _SMALL_MEMORY_BYTES, "Close other programs there."),
+        ("disk", setup.disk_bytes, _SMALL_DISK_BYTES, "Free some space in its temporary folder."),
+    ):
+        text = f"{free / 1e6:,.0f} MB free"
+        yield (
+            Check(name, "ok", text)
+            if free >= least
+            else Check(name, "warning", f"{text}. {remedy}")
+        )
+    if setup.governor == "powersave":
+        yield Check(
+            "governor",
+            "warning",
+            "powersave may hold the clock down. For full speed, run there: echo performance | "
+            "sudo tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor",
+        )
+    else:
+        yield Check("governor", "ok", setup.governor or "none is shown")
+    troubles = " ".join(health_warnings([health]))
+    heat = troubles or describe_heat(health) or "no sensor"
+    yield Check("temperature", "warning" if troubles else "ok", heat)
+
+
+def _profiles(device: str, versions: dict[Target, str], first: Target) -> Iterator[Check]:
+    running = {target.runtime: version for target, version in versions.items()}
+    found = [x for x in library.entries() if TargetQuery(device).matches(x.target)]
+    if not found:
+        command = next(iter(versions), first).profile_command
+        yield Check("profile", "warning", f"There is none yet. Run: {command}")
+    for entry in found:
+        try:
+            record = library.open_profile(entry).record
+        except LatpredError as error:
+            yield Check("profile", "failed", str(error))
+            continue
+        troubles, made_with = record.shortcomings(), record.platform.runtime_version
+        if record.measured and running.get(entry.target.runtime, made_with) != made_with:
+            troubles.append(f"It is for version {made_with}. Run: {entry.target.profile_command}")
+        detail = " ".join([f"{entry.target}.", *troubles])
+        yield Check("profile", "warning" if troubles else "ok", detail)

@@ -1,0 +1,162 @@
+"""Rebuild the `pi4` estimate from published whole-model times, and report its held-out error."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from math import exp, hypot, log
+from statistics import fmean
+
+import numpy as np
+
+from latpred.device.runner import Platform
+from latpred.device.target import Target
+from latpred.files import shipped
+from latpred.fusion.rules import Rules
+from latpred.fusion.search import Grouping, find_kernels
+from latpred.graph.operators import work_of
+from latpred.graph.structure import Array
+from latpred.lowering.conversion import lower
+from latpred.predictors.accuracy import accuracy_of, error_percent
+from latpred.predictors.correction import Correction
+from latpred.predictors.features import TERMS, describe_kernels
+from latpred.predictors.forest import Forests
+from latpred.predictors.kernel_model import KernelModel
+from latpred.predictors.layer_model import fit_layer_model
+from latpred.predictors.linear import fit_non_negative
+from latpred.predictors.methods import PREDICTORS
+from latpred.predictors.profile import METHODS, FlopsLine, Profile, ProfileRecord
+from latpred.predictors.profile_files import load_profile, save_profile
+from latpred.timing.drift import COVERAGE
+from latpred.version import __version__
+from recipes.published_models import SERIES, Result, float_results, graph_of
+
+TARGET = Target("pi4", "litert", "cpu", None)
+BASIS = (
+    "It is fitted to published 90th-percentile times of float CNNs on a Raspberry Pi 4 (MLPerf "
+    "Inference v2.1, by Krai; TFLite 2.7 with ruy, thread count unknown), with another machine's "
+    "fusion rules."
+)
+_FOLDS = 5
+_CONSTANT, _WORK, _BYTES, _WEIGHT_BYTES = range(4)  # the first of a kernel's linear terms
+_CALL_MS = 0.001
+
+
+def _is_dense(kind: str) -> bool:
+    return kind.startswith(("Conv/", "Conv.grouped", "Gemm", "MatMul"))
+
+
+# Whole-model times support only a few numbers, so each is shared by many types of kernel.
+_SHARED: list[tuple[int, Callable[[str], bool]]] = [
+    (_CONSTANT, lambda kind: True),
+    (_BYTES, lambda kind: True),
+    (_WEIGHT_BYTES, lambda kind: True),
+    (_WORK, lambda kind: _is_dense(kind) and "spatial" not in kind),
+    (_WORK, lambda kind: "spatial" in kind),
+    (_WORK, lambda kind: not _is_dense(kind)),
+]
+
+
+@cache
+def _borrowed_rules() -> Rules:
+    (folder, *_) = sorted(shipped("profiles").glob("*/litert-cpu-1"))
+    return load_profile(folder, "Run `python -m recipes.this_cpu` first.").record.rules
+
+
+@cache
+def _grouping(model: str) -> Grouping:
+    return find_kernels(lower(graph_of(model), channels_last=True), _borrowed_rules())
+
+
+@cache
+def _totals(model: str) -> list[float]:
+    kernels = describe_kernels(_grouping(model))
+    return [sum(k.terms[term] for k in kernels if applies(k.type)) for term, applies in _SHARED]
+
+
+def _kernel_model(results: Sequence[Result], times_ms: Array) -> KernelModel:
+    shared = fit_non_negative(np.array([_totals(x.model) for x in results]), times_ms)
+    types = sorted({k.type for x in results for k in describe_kernels(_grouping(x.model))})
+    coefficients = np.zeros((len(types) + 1, TERMS))
+    # Any other type is marked as a guess. Of those, the ones with much work are convolutions.
+    for row, kind in enumerate([*types, "Conv/spatial"]):
+        for (term, applies), value in zip(_SHARED, shared, strict=True):
+            coefficients[row, term] += value * applies(kind)
+    leaves = np.arange(len(types), dtype=np.int32)
+    no_forests = Forests(leaves[:, None], leaves * 0, leaves, leaves, np.zeros(len(types)))
+    return KernelModel(tuple(types), coefficients, no_forests)
+
+
+def fit(results: Sequence[Result]) -> Profile:
+    times_ms = np.array([result.p90_ms for result in results])
+    groupings = [_grouping(result.model) for result in results]
+    kernel_model = _kernel_model(results, times_ms)
+    # The layer model has no kernel times to learn from but the estimated ones.
+    kernel_ms = np.concatenate([kernel_model.predict(describe_kernels(x))[0] for x in groupings])
+    layer_model = fit_layer_model([k.layers for x in groupings for k in x.kernels], kernel_ms)
+    work = np.array([(1.0, sum(map(work_of, x.graph.layers))) for x in groupings])
+    record = ProfileRecord(
+        latpred_version=__version__,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        target=TARGET,
+        platform=Platform("2.7.1", "Raspberry Pi 4 (ARM Cortex-A72)"),
+        measured=False,
+        reference_ms=None,
+        measurements=0,
+        networks=len(results),
+        held_out=len(results),
+        accuracy={},
+        warnings=(),
+        correction=Correction(0.0, _CALL_MS),
+        flops_line=FlopsLine(*fit_non_negative(work, times_ms).tolist()),
+        rules=_borrowed_rules(),
+        basis=BASIS,
+    )
+    return Profile(record, kernel_model, layer_model)
+
+
+def left_out(results: Sequence[Result], part_of: Sequence[object]) -> dict[str, list[float]]:
+    """By method, each result's prediction from a fit without its part."""
+    parts = list(zip(results, part_of, strict=True))
+    blind = {part: fit([x for x, own in parts if own != part]) for part in set(part_of)}
+    return {
+        method: [sum(k.latency_ms for k in predict(_grouping(x.model), blind[p])) for x, p in parts]
+        for method, predict in PREDICTORS.items()
+    }
+
+
+def _other_setups_factor(results: Sequence[Result]) -> float:
+    """How far other published TFLite set-ups on a Pi 4 lie from this one. Yours is another."""
+    ours = {result.model: result.p90_ms for result in results}
+    misses = [
+        abs(log(other.p90_ms / ours[other.model]))
+        for other in float_results()
+        if other.series != SERIES and "armnn" not in other.series[1] and other.model in ours
+    ]
+    return exp(float(np.quantile(misses, COVERAGE)))
+
+
+def main() -> None:
+    results = [result for result in float_results() if result.series == SERIES]
+    known_ms, families = [x.p90_ms for x in results], [x.family for x in results]
+    by_fold = left_out(results, [index % _FOLDS for index in range(len(results))])
+    by_family, setups = left_out(results, families), _other_setups_factor(results)
+    accuracy = {}
+    for method in METHODS:
+        # Users' models are of other families, so the worst family's error sets the interval.
+        worst = max(abs(log(p / m)) for p, m in zip(by_family[method], known_ms, strict=True))
+        factor = exp(hypot(worst, log(setups)))
+        accuracy[method] = replace(accuracy_of(by_fold[method], known_ms), interval_factor=factor)
+    print(f"{len(results)} results, {_FOLDS} folds: mean error {accuracy['kernel'].mape:.1f}%")
+    errors = list(map(error_percent, by_family["kernel"], known_ms))
+    for family in dict.fromkeys(families):
+        own = [error for error, name in zip(errors, families, strict=True) if name == family]
+        print(f"{family} left out whole: {fmean(map(abs, own)):.1f}% on {len(own)}")
+    print(f"Other set-ups: ×{setups:.2f}. Interval: ×{accuracy['kernel'].interval_factor:.2f}")
+    profile, folder = fit(results), shipped("profiles") / TARGET.relative_folder
+    folder.mkdir(parents=True, exist_ok=True)
+    save_profile(replace(profile, record=replace(profile.record, accuracy=accuracy)), folder)
+
+
+if __name__ == "__main__":
+    main()
