@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test check benchmarks
+.PHONY: demo test check benchmarks profiles emulated-pi
 
 # The demo keeps its profile in .demo, apart from your own.
 demo: export LATPRED_HOME := $(CURDIR)/.demo
@@ -9,9 +9,9 @@ demo: .venv/.installed
 	$(BIN)/latpred profile --device local --budget 1m --fresh
 	$(BIN)/latpred evaluate zoo:mobilenet_v2 zoo:mobilenet_v3 zoo:shufflenet_v2 zoo:squeezenet \
 		zoo:resnet18 --device local --duration 15s
-	$(BIN)/latpred partition zoo:alexnet --device 2gflops --server local --link wifi
+	$(BIN)/latpred partition zoo:mobilenet_v2 --device pi4 --server local --link wifi
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev .venv/.tried-tflite-runtime
 	$(BIN)/pytest
 
 check: .venv/.installed-dev
@@ -20,12 +20,25 @@ check: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: .venv/.installed
+benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.accuracy --budget 10m
 	$(BIN)/python -m benchmarks.accuracy --budget 1m
+	$(BIN)/python -m benchmarks.accuracy --threads 2
+	$(BIN)/python -m benchmarks.accuracy --runtime openvino
+	$(BIN)/python -m benchmarks.accuracy --runtime litert
+	$(BIN)/python -m benchmarks.over_ssh
 	$(BIN)/python -m benchmarks.fusion
 	$(BIN)/python -m benchmarks.repeatability
 	$(BIN)/python -m benchmarks.startup
+
+# The estimate borrows the LiteRT profile's rules, so it comes last.
+profiles: .venv/.installed-dev
+	for runtime in onnxruntime openvino litert; do \
+		$(BIN)/python -m recipes.this_cpu $$runtime || exit; done
+	$(BIN)/python -m recipes.pi4
+
+emulated-pi: .venv/.installed
+	$(BIN)/python -m benchmarks.emulated_pi
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -37,3 +50,11 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@ .venv/.installed
+
+# tflite-runtime needs NumPy 1, so it has its own environment. Where it has no build, its tests skip.
+OLD := .venv/tflite-runtime
+.venv/.tried-tflite-runtime: | $(BIN)/python
+	$(BIN)/python -m venv $(OLD)
+	$(OLD)/bin/pip download --quiet --only-binary :all: --dest $(OLD)/wheels tflite-runtime "numpy<2" \
+		&& $(OLD)/bin/pip install --quiet --no-index $(OLD)/wheels/*.whl || rm -r $(OLD)
+	touch $@

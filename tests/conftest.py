@@ -1,16 +1,20 @@
 """Fixtures for all tests. No test touches the user's own profiles."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from latpred.device.connection import connect
+from benchmarks.loopback_ssh import SSHD, LoopbackSsh
+from latpred.device.agent_runner import AgentRunner
 from latpred.device.target import Target
+from latpred.device.transports.local import LocalTransport
 from tests.command import latpred
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -27,12 +31,33 @@ def home(tmp_path, monkeypatch):
     return folder
 
 
+def require(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("LATPRED_REQUIRE_ALL") else pytest.skip)(reason)
+
+
 @pytest.fixture(scope="session")
 def shared():
-    if not SHARED.is_dir():
-        missing = pytest.fail if os.environ.get("LATPRED_REQUIRE_ALL") else pytest.skip
-        missing("the shared folder of reference material is not beside the checkout")
+    require(SHARED.is_dir(), "the shared folder of reference material is not beside the checkout")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def old_litert():
+    """The Python of the environment that `make test` sets up for tflite-runtime."""
+    python = Path(__file__).parents[1] / ".venv" / "tflite-runtime" / "bin" / "python"
+    require(python.exists(), "tflite-runtime is not set up: it needs Linux and Python 3.11")
+    return python
+
+
+@pytest.fixture
+def sshd(tmp_path_factory):
+    """A device with this environment's Python."""
+    require(SSHD and shutil.which("ssh"), "OpenSSH's server or client is not installed")
+    server = LoopbackSsh(tmp_path_factory.mktemp("ssh"))
+    server.add_program("python3", f'exec {shlex.quote(sys.executable)} "$@"')
+    yield server
+    server.stop()
 
 
 @pytest.fixture(scope="session")
@@ -68,5 +93,11 @@ def frozen_profile(home):
 
 @pytest.fixture(scope="module")
 def runner():
-    with connect(Target("local")) as connected:
-        yield connected
+    with closing(AgentRunner(Target("local"), LocalTransport())) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def litert():
+    with closing(AgentRunner(Target("local", "litert"), LocalTransport())) as started:
+        yield started

@@ -10,7 +10,8 @@ Its rules differ from ONNX Runtime's on purpose:
 from dataclasses import dataclass, field
 from random import Random
 
-from latpred.device.runner import ExecutedKernel, Platform, Visit
+from latpred.device.runner import ExecutedKernel, Health, Platform, Setup, Turns, Visit
+from latpred.device.target import Target
 from latpred.errors import MeasurementError, MeasurementTimeoutError
 from latpred.graph.operators import kind_of, work_of
 
@@ -86,6 +87,8 @@ def true_ms(graph):
 
 class SimulatedDevice:
     platform = Platform("simulated", "a simulated CPU")
+    target = Target("simulated")
+    setup = Setup("simulated", ("cpu",), cores=1, memory_bytes=8 << 30, disk_bytes=8 << 30)
 
     def __init__(self, busy_share=0.0, fault=lambda call: None):
         """`fault` gets the number of each timing call, and may say "crash" or "hang", or raise."""
@@ -94,6 +97,12 @@ class SimulatedDevice:
 
     def clock(self):
         return self.now
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+    def health(self):
+        return Health()
 
     def inspect(self, model, timeout_s):
         self.now += 0.001
@@ -105,11 +114,24 @@ class SimulatedDevice:
             ExecutedKernel(**vars(kernel) | {"samples_ms": ((ms + TRACING_MS) * slowdown,)})
             for kernel, ms in executed(model.graph)
         )
-        return Visit((true_ms(model.graph) * slowdown,), kernels, (0.05 * slowdown,))
+        return Visit((true_ms(model.graph) * slowdown,), kernels, (0.05 * slowdown,), self.health())
 
     def time(self, model, effort, timeout_s):
-        slowdown = self._visit(model, effort, timeout_s, loading_s=0)
-        return Visit((true_ms(model.graph) * slowdown,), (), (0.05 * slowdown,))
+        slowdown = 1 if model.name == "gauge" else self._visit(model, effort, timeout_s, 0)
+        return Visit((self._alone_ms(model.graph) * slowdown,), (), (0.05 * slowdown,), self.health())
+
+    def time_each(self, graphs, turns, effort, timeout_s):
+        self.now += 0.001 * len(graphs) + turns * effort.runs * sum(map(true_ms, graphs)) / 1000
+        times = [
+            tuple(ms * self._slowdown() for _ in range(turns)) for ms in map(self._alone_ms, graphs)
+        ]
+        return Turns(tuple(times), (0.05,), self.health())
+
+    def _alone_ms(self, graph):
+        return true_ms(graph)
+
+    def _slowdown(self):
+        return 1.4 if self._random.random() < self._busy_share else 1.0
 
     def _visit(self, model, effort, timeout_s, loading_s):
         self.calls += 1
@@ -121,4 +143,4 @@ class SimulatedDevice:
             self.now += timeout_s
             raise MeasurementTimeoutError("the runtime hung")
         self.now += seconds
-        return 1.4 if self._random.random() < self._busy_share else 1.0
+        return self._slowdown()

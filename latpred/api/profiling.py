@@ -43,7 +43,7 @@ def profile(
     from latpred.report.progress import timed_progress
 
     route = Route(host, port, ssh_config, python, adb, benchmark_model)
-    target, address = _resolve(TargetQuery.parse(device, runtime, provider, threads), route)
+    target, address = _resolve(device, TargetQuery.parse(device, runtime, provider, threads), route)
     seconds = parse_duration(budget, "--budget", LEAST_BUDGET_S)
     kind, installed = _evidence_for(target, evidence), []
 
@@ -78,7 +78,7 @@ def doctor(
 ) -> list[Check]:
     """Check the connection, each runtime, the machine and the profiles."""
     route = Route(host, port, ssh_config, python, adb, benchmark_model)
-    target, address = _resolve(TargetQuery.parse(device, runtime, provider, threads), route)
+    target, address = _resolve(device, TargetQuery.parse(device, runtime, provider, threads), route)
     one_runtime = runtime or provider or python or install or address.adb
     every = [Target(target.device, name, threads=target.threads) for name in RUNTIMES]
     with exclusive_use(target.device):
@@ -86,8 +86,8 @@ def doctor(
         return diagnose(target.device, address, [target] if one_runtime else every, consent)
 
 
-def _resolve(query: TargetQuery, route: Route) -> tuple[Target, Address]:
-    address = route.address_for(query.device, query.with_defaults().runtime)
+def _resolve(typed_name: str, query: TargetQuery, route: Route) -> tuple[Target, Address]:
+    address = route.address_for(typed_name, query.with_defaults().runtime)
     return usual_target(query, address), address
 
 

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 import threading
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -105,11 +106,7 @@ class AgentProcess:
         if reply["cause"] == "disk":
             raise self._disk_is_full()
         if reply["cause"] == "import":
-            raise MissingRuntimeError(
-                f"Cannot load the runtime on {self._target}: {reply['error']}. Install it with "
-                f"`pip install {RUNTIMES[self._target.runtime].packages[0][0]}`, or name a Python "
-                "that has it with --python."
-            )
+            raise self._is_missing(reply["error"], RUNTIMES[self._target.runtime].packages[0][0])
         raise MeasurementError(reply["error"].strip())
 
     def _exchange(self, data: bytes, timeout_s: float) -> Message:
@@ -137,8 +134,16 @@ class AgentProcess:
             return ConnectionLostError(last_words)
         if any(sign in last_words for sign in ("No space left", "No usable temporary", "quota")):
             return self._disk_is_full()
+        if "No module named 'numpy'" in last_words:
+            return self._is_missing("No module named 'numpy'", "numpy")
         crash = f"the runtime crashed (exit status {process.returncode}) {last_words}"
         return MeasurementError(crash.strip())
+
+    def _is_missing(self, cause: str, package: str) -> DeviceError:
+        return MissingRuntimeError(
+            f"Cannot load the runtime on {self._target}: {cause}. Install it with "
+            f"`pip install {package}`, or name a Python that has it with --python."
+        )
 
     def _disk_is_full(self) -> DeviceError:
         return DeviceError(
@@ -147,7 +152,7 @@ class AgentProcess:
         )
 
 
-def _after(seconds: float, action: Any) -> threading.Timer:
+def _after(seconds: float, action: Callable[[], None]) -> threading.Timer:
     timer = threading.Timer(seconds, action)
     timer.daemon = True
     timer.start()

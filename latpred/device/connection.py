@@ -9,7 +9,7 @@ from pathlib import Path
 from latpred.device import registry
 from latpred.device.registry import LOCAL, Address
 from latpred.device.runner import Runner
-from latpred.device.target import Target
+from latpred.device.target import Target, TargetQuery
 from latpred.device.transports.local import LocalTransport, local_python
 from latpred.errors import DeviceError, UsageError, suggest
 
@@ -29,15 +29,16 @@ class Route:
     adb: str | None = None
     benchmark_model: PathLike | None = None
 
-    def address_for(self, device: str, runtime: str) -> Address:
-        """A name that is new is tried as `ssh NAME` would."""
+    def address_for(self, typed_name: str, runtime: str) -> Address:
+        """A name that is new is tried as `ssh NAME` would, where letter case matters."""
+        device = TargetQuery.parse(typed_name).device
         over_ssh = (self.host, self.port, self.ssh_config) != (None, None, None)
         over_adb = (self.adb, self.benchmark_model) != (None, None)
         if device == LOCAL and (over_ssh or over_adb):
             raise UsageError("`local` is this machine. Give another device a name of its own.")
         if over_adb and (over_ssh or self.python is not None):
             raise UsageError("A device is reached over SSH or over adb. Give the flags of one.")
-        known = registry.stored_address(device) or Address(host=device)
+        known = registry.stored_address(device) or Address(host=typed_name.strip())
         if self.adb is not None:
             known = Address(adb=self.adb, benchmark_model=known.benchmark_model)
         elif self.host is not None and self.host != known.host:
@@ -117,8 +118,11 @@ def open_device(device: str, address: Address) -> Iterator[Callable[[Target, Con
             return AgentRunner(target, SshTransport(ssh, python))
 
         with closing(SshConnection(device, address)) as ssh:
-            if registry.stored_address(device) is None:
-                registry.remember(device, replace(address, pythons={}))
+            stored = registry.stored_address(device) or Address()
+            # A Python that is new is remembered only once it has been found.
+            proven = dict(address.pythons.items() & stored.pythons.items())
+            if replace(address, pythons=stored.pythons) != stored:
+                registry.remember(device, replace(address, pythons=proven))
             yield start_remotely
     else:
 

@@ -19,7 +19,7 @@ MAX_RANK = 32
 MAX_VALUE_ELEMENTS = 1024
 
 # What operator code raises when a file gives it inputs or attributes that make no sense.
-_NONSENSE = (ValueError, IndexError, KeyError, TypeError, AttributeError, ArithmeticError)
+NONSENSE = (ValueError, IndexError, KeyError, TypeError, AttributeError, ArithmeticError)
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 Typed = tuple[Shape, str]
@@ -89,7 +89,7 @@ class Assembler:
                 layer = _with_values(layer)
             else:
                 kind_of(layer), work_of(layer)  # fail here, where the layer can be named
-        except _NONSENSE as error:
+        except NONSENSE as error:
             given = ", ".join(str(list(t.shape)) for t in inputs[:8] if t is not None)
             raise ModelError(
                 f"Layer '{name}' ({op}) cannot take inputs of {given or 'no shape'}: {error}. "
@@ -117,7 +117,7 @@ def _infer(draft: Layer, other_shapes: ShapeSource | None, doubtful: bool) -> li
             return [(shape, operator.dtype(draft)) for shape in operator.shapes(draft)]
         except UnknownShapeError:
             pass
-        except _NONSENSE:
+        except NONSENSE:
             if not doubtful:
                 raise
     if other_shapes is None:

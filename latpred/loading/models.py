@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from latpred.errors import ModelError
 from latpred.formats.options import InputOptions
 from latpred.formats.recognition import FORMAT_NAMES, Format, recognise
+from latpred.graph.assembler import NONSENSE
 from latpred.graph.serial import graph_to_data
 from latpred.graph.structure import Graph
 from latpred.lowering.conversion import lower
@@ -36,7 +37,13 @@ class Model:
 
     def in_format(self, wanted: Format) -> "Model":
         """The model as a runtime that reads this format would get it."""
-        graph = lower(self.graph, channels_last=wanted == "tflite")
+        try:
+            graph = lower(self.graph, channels_last=wanted == "tflite")
+        except NONSENSE as error:
+            raise ModelError(
+                f"{self.name}: It cannot be lowered to {FORMAT_NAMES[wanted]} ({error}). Convert "
+                "the file yourself, or choose its own runtime with --runtime."
+            ) from error
         if graph is self.graph:
             return self
         if self.format is not None:

@@ -6,6 +6,7 @@ from math import inf, isclose
 import numpy as np
 
 from latpred.graph import parameters as read
+from latpred.graph.assembler import NONSENSE
 from latpred.graph.operators import kind_of
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
 from latpred.lowering.rewriting import Rewriter, without
@@ -26,9 +27,11 @@ def with_builtin_operators(graph: Graph) -> Graph:
         elif kind in _NO_OPS and layer.output not in exposed:
             out.bypass(layer)
         else:
+            count = len(out.layers)
             try:
                 (_SPELLINGS.get(kind) or _BY_OPERATOR.get(layer.op, Rewriter.keep))(out, layer)
-            except read.UnknownShapeError:
+            except (read.UnknownShapeError, *NONSENSE):
+                del out.layers[count:]
                 out.keep(layer)
     return out.finish()
 

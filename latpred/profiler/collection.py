@@ -14,12 +14,11 @@ from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.lowering.conversion import lower
 from latpred.profiler.pieces import trace_by_pieces
-from latpred.profiler.sizing import limits_for
 from latpred.timing.budget import Deadline
 from latpred.timing.cooling import Cooling
 from latpred.timing.protocol import WHOLE_EFFORT, calm_reference_ms
 from latpred.timing.store import Role, Store
-from latpred.zoo.generator import NAME_PREFIX, random_network
+from latpred.zoo.generator import NAME_PREFIX, Limits, random_network
 
 TRAINING_ROUNDS = 3
 _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
@@ -51,9 +50,9 @@ def _seed_of(name: str) -> int:
 class Collector:
     """Traces training networks, and all along times check networks as `measure` would."""
 
-    def __init__(self, runner: Runner, store: Store, rules: Rules, deadline: Deadline) -> None:
+    def __init__(self, runner: Runner, store: Store, rules: Rules, limits: Limits, deadline: Deadline) -> None:
         self._runner, self._store, self._clock = runner, store, deadline.clock
-        self._rules, self._limits = rules, limits_for(runner)
+        self._rules, self._limits = rules, limits
         span_s = deadline.left_s
         self._cooling = Cooling(runner, span_s, deadline.clock, deadline.sleep)
         self._health = runner.health()

@@ -18,6 +18,7 @@ from latpred.predictors.profile import Profile
 from latpred.predictors.profile_files import check_replaceable, load_profile, save_profile
 from latpred.profiler.collection import Collector
 from latpred.profiler.fitting import fit_profile
+from latpred.profiler.sizing import limits_for
 from latpred.timing.budget import Clock, Deadline
 from latpred.timing.cooling import COOLING, describe_heat
 from latpred.timing.store import Role, Store
@@ -40,6 +41,7 @@ def make_profile(
 ) -> Profile:
     check_replaceable(target.folder)
     report("Detecting fusion rules", "")
+    limits = limits_for(runner)
     rehearsal_s = _rehearse_fit(deadline.clock)
 
     def spare_s(networks: int) -> float:
@@ -59,7 +61,7 @@ def make_profile(
     if not rules.complete:
         rules = _earlier_complete_rules(target, runner) or rules
 
-    collector = Collector(runner, store, rules, deadline)
+    collector = Collector(runner, store, rules, limits, deadline)
     collector.run(
         lambda: spare_s(collector.networks),
         lambda: report("Measuring", f"network {collector.networks}"),

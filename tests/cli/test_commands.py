@@ -65,7 +65,7 @@ def test_measure_needs_no_profile_and_takes_a_shape(tmp_path):
         "measure", tmp_path / "m.onnx", *LOCAL, "--shape", "x=2,8", "--duration", "0.2"
     )
     assert 0 < measured["latency_ms"] <= measured["median_ms"]
-    assert json_from("devices") == {"devices": []}
+    assert all(device["shipped"] for device in json_from("devices")["devices"])
 
 
 def test_evaluate_compares_and_plots(profiled, hostile_model, tmp_path):
@@ -83,7 +83,7 @@ def test_evaluate_compares_and_plots(profiled, hostile_model, tmp_path):
 
 
 def test_devices_and_their_rules(profiled):
-    (device,) = json_from("devices")["devices"]
+    (device,) = (x for x in json_from("devices")["devices"] if not x["shipped"])
     expected = {"name": "local", "runtime": "onnxruntime", "threads": 1, "measured": True}
     assert device.items() >= expected.items()
     assert "measured" in latpred("devices").stdout
@@ -91,6 +91,22 @@ def test_devices_and_their_rules(profiled):
     assert "Conv + Relu" in listing and "executed as [Conv Relu]" in listing
     kinds = {rule["kind"] for rule in json_from("devices", "rules", *LOCAL)["rules"]}
     assert kinds >= {"fusion", "pattern", "inputs", "consumers", "removal"}
+
+
+def test_litert_is_profiled_from_timing_alone():
+    made = json_from("profile", *LOCAL, "--runtime", "tflite", "--budget", "20s")
+    assert made["runtime"] == "litert" and made["conditions"]["package"] == "ai-edge-litert"
+    kernels = json_from("predict", "zoo:mobilenet_v2", *LOCAL)["kernels"]
+    assert sum(kernel["type"] == "Conv.depthwise+Clip" for kernel in kernels) == 17
+    assert not any("executed" in x["evidence"] for x in json_from("devices", "rules", *LOCAL)["rules"])
+
+
+def test_doctor_says_what_works_and_what_to_do(frozen_profile):
+    checks = {check["name"]: check for check in json_from("doctor", *LOCAL)["checks"]}
+    assert {checks[name]["status"] for name in ("onnxruntime", "openvino", "litert")} == {"ok"}
+    assert "for version simulated. Run: latpred profile" in checks["profile"]["detail"]
+    result = latpred("doctor", *LOCAL, "--provider", "cuda")
+    assert result.returncode == 1 and "no provider 'cuda'" in result.stdout
 
 
 def test_zoo_lists_names_and_options():
@@ -133,7 +149,10 @@ def test_users_text_stays_text(frozen_profile, hostile_model, tmp_path):
     [
         (("predict", "zoo:lenet", *LOCAL), "Run: latpred profile --device local"),
         (("predict", "zoo:lenet", "--device", "pi9"), "Unknown device 'pi9'"),
-        (("profile", "--device", "pi9"), "Unknown device 'pi9'"),
+        (("measure", "zoo:lenet", "--device", "pi9"), "--host USER@HOST"),
+        (("profile", *LOCAL, "--host", "pi"), "`local` is this machine"),
+        (("profile", *LOCAL, "--python", "gone"), "no Python at 'gone'"),
+        (("profile", *LOCAL, "--runtime", "tflite", "--evidence", "executed"), "black box"),
         (("profile", *LOCAL, "--budget", "soon"), "--budget cannot be 'soon'"),
         (("profile", *LOCAL, "--threads", "0"), "Cannot use 0 threads"),
         (("profile", *LOCAL, "--runtime", "caffe"), "'caffe' is not supported"),

@@ -4,13 +4,12 @@ import os
 import signal
 import sqlite3
 import subprocess
-import time
 from contextlib import closing
 
 import pytest
 
 from latpred.device.registry import exclusive_use
-from tests.command import command_line, error_from, json_from
+from tests.command import command_line, error_from, json_from, wait_until
 
 PROFILE = ("profile", "--device", "local")
 
@@ -18,13 +17,6 @@ PROFILE = ("profile", "--device", "local")
 def visits(folder):
     with closing(sqlite3.connect(folder / "measurements.sqlite")) as database:
         return database.execute("SELECT * FROM visits ORDER BY id").fetchall()
-
-
-def wait_until(condition):
-    end = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < end, "it never happened"
-        time.sleep(0.1)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

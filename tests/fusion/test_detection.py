@@ -3,6 +3,8 @@
 import pytest
 
 from benchmarks.setting import CNNS
+from latpred.device.connection import connect
+from latpred.device.target import Target
 from latpred.fusion.agreement import compare
 from latpred.fusion.conditions import learn_condition
 from latpred.fusion.detection import detect_rules
@@ -110,6 +112,17 @@ def test_real_rules_hold_on_random_networks(runner, real_rules):
         )
         same, total = same + len(found & ran), total + len(found | ran)
     assert same >= 0.95 * total
+
+
+def test_openvino_has_rules_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.setitem(declared(), "heads", {"image": ["Conv", "Conv.depthwise"]})
+    with connect(Target("local", "openvino")) as runner:
+        rules = detect(runner, tmp_path)
+        for name in ("resnet18", "mobilenet_v3_small"):
+            model = load_model(f"zoo:{name},resolution=64")
+            found, ran = compare(find_kernels(model.graph, rules), runner.inspect(model, 60).kernels)
+            assert len(found & ran) >= 0.9 * max(len(found), len(ran))
+    assert {("Conv", "Swish", 0), ("Conv", "Add", 0)} <= fused(rules)
 
 
 def test_a_condition_with_alternatives_is_learned():

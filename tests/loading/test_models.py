@@ -21,7 +21,7 @@ MODEL = parsed("g (float[1, 64] x) => (float[1, 64] y) { y = MatMul(x, w) }", w=
         ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("m.onnx", b"\xef\xbb\xbf\n<!DOCTYPE html>", "web page"),
         ("m.onnx", b"PK\x03\x04....", "archive"),
-        ("m.tflite", b"\x1c\0\0\0TFL3", "TFLite"),
+        ("m.tflite", b"\x1c\0\0\0TFL3", "truncated or damaged"),
         ("m.PTH", b"\x80\x02}", "torch.onnx.export"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

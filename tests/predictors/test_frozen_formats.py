@@ -1,15 +1,18 @@
 """What earlier releases stored must open, whole. Never change a sample: add a new one."""
 
 import json
+import shutil
 
 import pytest
 
 import latpred
-from latpred.device.target import Target
-from latpred.predictors.library import open_profile
+from latpred.device.registry import Address, stored_address
+from latpred.device.target import TargetQuery
+from latpred.predictors.library import choose_profile
 from latpred.profiler.fitting import fit_profile
 from latpred.timing.store import Role, open_store
 from tests.conftest import FROZEN
+from tests.simulated_device import SimulatedDevice
 
 
 @pytest.mark.parametrize(
@@ -21,10 +24,10 @@ def test_a_format_1_profile_predicts_what_it_did(frozen_profile, method, ms):
 
 
 def test_format_1_measurements_can_be_refitted_without_the_device(frozen_profile):
-    record = open_profile(Target("local")).record
+    record = choose_profile(TargetQuery("local")).record
     with open_store(frozen_profile, record.platform) as store:
         counts = {role: sum(tally.visits for tally in store.tallies(role)) for role in Role}
-        refitted = fit_profile(record.target, record.platform, store, record.rules).record
+        refitted = fit_profile(record.target, record.platform, SimulatedDevice.setup, store, record.rules).record
     assert counts == {"probe": 3, "training": 9, "check": 86, "model": 0}
     assert (refitted.measurements, refitted.held_out) == (98, 3)
 
@@ -37,3 +40,18 @@ def test_a_plan_keeps_the_keys_and_meaning_of_format_1():
     for key in ("format", "model_sha256", "shapes", "units", "placement", "optimal", "energy_mj"):
         assert today[key] == frozen[key]
     assert today["latency_ms"] == pytest.approx(frozen["latency_ms"])
+
+
+def test_a_format_1_export_brings_its_format_1_calibration():
+    assert latpred.import_profile(FROZEN / "export-1.latpred").calibrated
+    plain, corrected = (
+        latpred.predict("zoo:mobilenet_v3_small", "local", calibrated=on) for on in (False, True)
+    )
+    assert (float(plain), float(corrected)) == pytest.approx((4.38718, 9), rel=1e-5)
+
+
+def test_a_format_1_device_keeps_its_address(home):
+    (home / "devices").mkdir(parents=True)
+    shutil.copy(FROZEN / "device-1.json", home / "devices" / "pi4.json")
+    pythons = {"litert": "~/env/bin/python"}
+    assert stored_address("pi4") == Address("pi@pi4.invalid", 2222, pythons=pythons)

@@ -1,15 +1,22 @@
 """The whole profiler, against a simulated device with known rules and a known cost law."""
 
+from dataclasses import replace
+
 import pytest
 
 import latpred
+from latpred.device.runner import Health
 from latpred.device.target import Target
 from latpred.errors import DeviceError
+from latpred.fusion.rules import Rules
+from latpred.graph.operators import work_of
 from latpred.loading.models import load_model
 from latpred.profiler.collection import TRAINING_ROUNDS
 from latpred.profiler.profiling import make_profile
+from latpred.profiler.sizing import limits_for
 from latpred.timing.budget import Deadline
 from latpred.timing.store import Role, open_store
+from latpred.zoo.generator import Limits, random_network
 from tests.simulated_device import CALL_MS, TRACING_MS, SimulatedDevice, true_ms
 
 TARGET = Target("simulated")
@@ -22,9 +29,10 @@ MODELS = [
 ]
 
 
-def profile(device, seconds):
-    with open_store(TARGET.folder, device.platform) as store:
-        return make_profile(TARGET, device, store, Deadline(device.now + seconds, device.clock))
+def profile(device, seconds, target=TARGET):
+    with open_store(target.folder, device.platform) as store:
+        deadline = Deadline(device.now + seconds, device.clock, device.sleep)
+        return make_profile(target, device, store, deadline)
 
 
 def tallies(role):
@@ -94,3 +102,62 @@ def test_a_run_too_short_for_its_probes_keeps_the_earlier_rules():
     rules, device = profile(SimulatedDevice(), 15).record.rules, SimulatedDevice()
     with open_store(TARGET.folder, device.platform, fresh=True) as store:
         assert make_profile(TARGET, device, store, Deadline(1, device.clock)).record.rules == rules
+
+
+class HotDevice(SimulatedDevice):
+    """It warms by a degree in each second of work, and cools by `cooling` in each of rest."""
+
+    def __init__(self, celsius, cooling):
+        super().__init__()
+        self._celsius, self._cooling, self.rested_s = celsius, cooling, 0
+
+    def sleep(self, seconds):
+        super().sleep(seconds)
+        self.rested_s += seconds
+
+    def health(self):
+        celsius = self._celsius + self.now - self.rested_s * (1 + self._cooling)
+        return Health(celsius, 80, throttled=celsius >= 80)
+
+
+def test_a_hot_device_rests_before_it_throttles():
+    device = HotDevice(celsius=70, cooling=3)
+    record = profile(device, 30).record
+    assert device.rested_s > 2 and device.now <= 30
+    assert record.conditions.hottest_c < 80 and not record.conditions.throttled_visits
+    assert any("heat sink" in warning for warning in record.warnings)
+
+
+def test_a_device_that_never_cools_still_gets_a_profile():
+    device = HotDevice(celsius=85, cooling=0)
+    record = profile(device, 30).record
+    assert device.now <= 30 and record.networks > 20 and record.conditions.throttled_visits > 20
+
+
+def test_networks_are_fitted_to_a_small_or_slow_device():
+    small, slow = SimulatedDevice(), SimulatedDevice()
+    small.setup = replace(small.setup, memory_bytes=100 << 20)
+    slow._alone_ms = lambda graph: 200 * true_ms(graph)
+    assert limits_for(SimulatedDevice()) == Limits.usual()
+    for seed in range(15):
+        assert random_network(seed, limits_for(small)).weight_bytes < 7 << 20
+        assert sum(map(work_of, random_network(seed, limits_for(slow)).layers)) < 40e6
+
+
+class Accelerator(SimulatedDevice):
+    """Each call waits 0.2 ms, and copies its inputs and outputs at 1 GB/s."""
+
+    target = Target("simulated", provider="gpu")
+
+    def _alone_ms(self, graph):
+        copied = sum(tensor.size_bytes for tensor in (*graph.inputs, *graph.outputs))
+        return 0.2 + copied / 1e6 + sum(0.01 + work_of(layer) / 1e8 for layer in graph.layers)
+
+
+def test_an_accelerators_copies_are_not_taken_for_its_kernels(monkeypatch):
+    monkeypatch.setattr("latpred.profiler.profiling.detect_rules", lambda *_: Rules("timing"))
+    device = Accelerator()
+    profile(device, 40, Accelerator.target)
+    for name in MODELS:
+        expected = device._alone_ms(load_model(name).graph)
+        assert float(latpred.predict(name, "simulated")) == pytest.approx(expected, rel=0.25)

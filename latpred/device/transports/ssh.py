@@ -47,7 +47,7 @@ class SshConnection:
         self._master: subprocess.Popen[bytes] | None = None
         try:
             if (failure := self._log_in(may_ask=True)) is not None:
-                is_guess = address.host == device and stored_address(device) is None
+                is_guess = str(address.host).lower() == device and stored_address(device) is None
                 raise DeviceError(explain(device, self.by_hand, failure, is_guess))
         except BaseException:
             self.close()

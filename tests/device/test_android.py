@@ -1,0 +1,109 @@
+"""A phone, through a stand-in for adb. Nothing here has run on a real one."""
+
+import os
+
+import pytest
+
+import latpred
+from latpred.device.android.benchmark_model import parse_output
+from latpred.device.connection import connect
+from latpred.device.runner import Effort
+from latpred.device.target import Target
+from latpred.errors import DeviceError, MeasurementError, UsageError
+from latpred.fusion.probes import declared
+from latpred.loading.models import load_model
+from tests.command import error_from
+from tests.stand_in_phone import UNAUTHORISED, StandInPhone
+
+
+@pytest.fixture
+def phone(tmp_path_factory, monkeypatch):
+    made = StandInPhone(tmp_path_factory.mktemp("phone"))
+    monkeypatch.setenv("PATH", f"{made.root / 'path'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("latpred.device.android.adb._RETRY_PAUSES_S", (0.01,))
+    made.route = {"adb": made.serial, "benchmark_model": made.program}
+    yield made
+    made.stop()
+
+
+def test_a_phone_is_profiled_remembered_and_left_clean(phone, monkeypatch):
+    monkeypatch.setitem(declared(), "heads", {"image": ["Conv"]})
+    monkeypatch.setitem(declared()["chains"], "followers", ["Relu"])
+    made = latpred.profile("pixel", **phone.route, budget="12s")
+    assert (made.runtime, made.cpu, made.measured) == ("litert", "Stand-in phone", True)
+    assert made.conditions["hottest_c"] == 31.2
+    small, large = latpred.predict_many(["zoo:lenet", "zoo:resnet18"], "pixel")
+    assert 0 < small.latency_ms < large.latency_ms
+    assert latpred.evaluate(["zoo:lenet"], "pixel", duration=0.1).models[0].measured_ms > 0
+    assert not any((phone.root / "tmp").iterdir())
+
+
+def test_runs_stay_on_the_fastest_cores_and_survive_an_outage(phone):
+    assert all(check.status != "failed" for check in latpred.doctor("pixel", **phone.route))
+    with connect(Target("pixel", "litert", threads=2)) as runner:
+        (phone.root / "outage").touch()
+        assert min(runner.time(load_model("zoo:lenet"), Effort(2, 0, 0), 30).whole_ms) > 0
+        (phone.root / "state").write_text("error: device offline")
+        with pytest.raises(DeviceError, match=r"offline.*same command to resume"):
+            runner.health()
+    assert (phone.root / "mask").read_text() == "c\n"
+    assert phone.runs[-1]["num_threads"] == "2"
+
+
+def test_a_gpu_that_takes_nothing_is_an_error_and_not_a_cpu_profile(phone):
+    with pytest.raises(DeviceError, match="GPU delegate did not take"):
+        latpred.profile("pixel", **phone.route, provider="gpu")
+    phone.has_gpu = True
+    measured = latpred.measure("zoo:lenet", "pixel", provider="gpu", duration=0.1)
+    assert "gpu" in measured.target and phone.runs[-1]["use_gpu"] == "true"
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "message"),
+    [
+        ("state", {}, "accept the prompt"),
+        ("full", {}, "storage .* is full"),
+        ("none", {"adb": "other"}, "not connected"),
+        ("none", {"benchmark_model": None}, "add --benchmark-model"),
+        ("none", {"benchmark_model": "for another cpu"}, "Android build"),
+        ("none", {"runtime": "openvino"}, "Use --runtime litert"),
+        ("none", {"provider": "npu"}, "no provider 'npu'"),
+    ],
+)
+def test_each_fault_has_its_remedy(phone, file, options, message, tmp_path):
+    (phone.root / file).write_text(UNAUTHORISED)
+    if options.get("benchmark_model"):
+        options = {"benchmark_model": tmp_path / options["benchmark_model"]}
+        options["benchmark_model"].write_bytes(b"\x7fELF\0\0")
+    with pytest.raises(DeviceError, match=message):
+        latpred.profile("pixel", **phone.route | options)
+
+
+def test_a_missing_adb_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "no `adb` program" in error_from("profile", "--device", "pixel", "--adb", "abc")
+
+
+@pytest.mark.parametrize("serial", ["-H", "a b", "a;b", "$(id)", ""])
+def test_a_serial_number_is_never_an_option_or_shell_text(serial):
+    with pytest.raises(UsageError, match="not a serial number"):
+        latpred.profile("pixel", adb=serial)
+
+
+@pytest.mark.parametrize(
+    ("result", "times_ms"),
+    [
+        ("INFO: count=50 first=9 curr=8 min=5000 max=9000 avg=6123.5 std=1 p5=1", (5, 6.1235, 9)),
+        ("count=2 first=1 curr=1 min=1200000 max=1300000 avg=1.25e+06 std=5", (1200, 1250, 1300)),
+        ("INFO: count=1 curr=633430", (633.43,) * 3),
+        ("INFO: count=9 curr=12(all same)", (0.012,) * 3),
+    ],
+)
+def test_the_result_is_the_second_line_in_any_of_its_forms(result, times_ms):
+    timing = parse_output(f"INFO: STARTING!\nINFO: count=1 curr=99999999\n\n{result}\n", "cpu")
+    assert tuple(vars(timing).values()) == pytest.approx(times_ms)
+
+
+def test_a_warm_up_alone_is_no_result():
+    with pytest.raises(MeasurementError, match="out of memory"):
+        parse_output("INFO: count=1 curr=5\nERROR: out of memory", "cpu")
