@@ -65,7 +65,9 @@ def _rules(device: str, runtime: str) -> set[str]:
 
 def main() -> None:
     if not (_QEMU and SSHD and shutil.which("apt-get")):
-        sys.exit("This needs Debian or Ubuntu, and: sudo apt install qemu-user-static openssh-server")
+        sys.exit(
+            "This needs Debian or Ubuntu, and: sudo apt install qemu-user-static openssh-server"
+        )
     if not (SYSTEM / "proc" / "cpuinfo").exists():
         unpack_system(SYSTEM)
     with tempfile.TemporaryDirectory() as folder:

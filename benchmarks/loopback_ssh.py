@@ -29,7 +29,7 @@ def free_port() -> int:
 
 
 class LoopbackSsh:
-    """Its sessions find only a few tools, and whatever is put in `bin`. They run `profile` first."""
+    """Its logins run `profile`, and find only a few tools and whatever is put in `bin`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.port = folder, free_port()

@@ -51,8 +51,9 @@ _SHARED: list[tuple[int, Callable[[str], bool]]] = [
     (_CONSTANT, lambda kind: True),
     (_BYTES, lambda kind: True),
     (_WEIGHT_BYTES, lambda kind: True),
-    (_WORK, lambda kind: _is_dense(kind) and "spatial" not in kind),
-    (_WORK, lambda kind: "spatial" in kind),
+    # ruy runs every dense convolution as a matrix product. Only ResNet-50 has much work in
+    # windows larger than 1×1, which is too little to give those a rate of their own.
+    (_WORK, _is_dense),
     (_WORK, lambda kind: not _is_dense(kind)),
 ]
 

@@ -118,7 +118,9 @@ class SimulatedDevice:
 
     def time(self, model, effort, timeout_s):
         slowdown = 1 if model.name == "gauge" else self._visit(model, effort, timeout_s, 0)
-        return Visit((self._alone_ms(model.graph) * slowdown,), (), (0.05 * slowdown,), self.health())
+        return Visit(
+            (self._alone_ms(model.graph) * slowdown,), (), (0.05 * slowdown,), self.health()
+        )
 
     def time_each(self, graphs, turns, effort, timeout_s):
         self.now += 0.001 * len(graphs) + turns * effort.runs * sum(map(true_ms, graphs)) / 1000

@@ -50,7 +50,9 @@ def _seed_of(name: str) -> int:
 class Collector:
     """Traces training networks, and all along times check networks as `measure` would."""
 
-    def __init__(self, runner: Runner, store: Store, rules: Rules, limits: Limits, deadline: Deadline) -> None:
+    def __init__(
+        self, runner: Runner, store: Store, rules: Rules, limits: Limits, deadline: Deadline
+    ) -> None:
         self._runner, self._store, self._clock = runner, store, deadline.clock
         self._rules, self._limits = rules, limits
         span_s = deadline.left_s

@@ -98,7 +98,9 @@ def test_litert_is_profiled_from_timing_alone():
     assert made["runtime"] == "litert" and made["conditions"]["package"] == "ai-edge-litert"
     kernels = json_from("predict", "zoo:mobilenet_v2", *LOCAL)["kernels"]
     assert sum(kernel["type"] == "Conv.depthwise+Clip" for kernel in kernels) == 17
-    assert not any("executed" in x["evidence"] for x in json_from("devices", "rules", *LOCAL)["rules"])
+    assert not any(
+        "executed" in x["evidence"] for x in json_from("devices", "rules", *LOCAL)["rules"]
+    )
 
 
 def test_doctor_says_what_works_and_what_to_do(frozen_profile):

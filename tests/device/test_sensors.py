@@ -13,7 +13,9 @@ def test_the_zone_nearest_its_own_limit_counts(tmp_path):
     zones = {"0": (70000, "passive", 75000), "1": (72000, "critical", 73000), "2": (-273000, "", 0)}
     for number, values in zones.items():
         (zone := tmp_path / f"thermal_zone{number}").mkdir()
-        for name, value in zip(("temp", "trip_point_0_type", "trip_point_0_temp"), values, strict=True):
+        for name, value in zip(
+            ("temp", "trip_point_0_type", "trip_point_0_temp"), values, strict=True
+        ):
             (zone / name).write_text(f"{value}\n")
     assert read_zones(tmp_path) == (70, 75)
     assert read_zones(tmp_path / "none") is None
@@ -30,7 +32,7 @@ def test_the_zone_nearest_its_own_limit_counts(tmp_path):
     ],
 )
 def test_a_pi_says_why_it_is_slow(tmp_path, monkeypatch, celsius, flags, waits, warning):
-    (tmp_path / "vcgencmd").write_text(f"#!/bin/sh\necho \"temp={celsius}.0'C throttled={flags}\"")
+    (tmp_path / "vcgencmd").write_text(f'#!/bin/sh\necho "temp={celsius}.0\'C throttled={flags}"')
     (tmp_path / "vcgencmd").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     health = Health(**Sensors().health())

@@ -81,7 +81,9 @@ def test_a_passphrase_is_asked_for_once_even_after_a_crash_or_a_drop(sshd, monke
     (sshd.folder / "authorized").write_text(make_key(sshd.folder / "key", "open sesame"))
     asked = sshd.folder / "asked"
     monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
-    monkeypatch.setenv("SSH_ASKPASS", str(sshd.add_program("ask", f"echo >>{asked}; echo open sesame")))
+    monkeypatch.setenv(
+        "SSH_ASKPASS", str(sshd.add_program("ask", f"echo >>{asked}; echo open sesame"))
+    )
     with connected(sshd) as runner:
         runner.agent.close()
         assert runner.time(LENET, BRIEF, 60).whole_ms
@@ -173,7 +175,9 @@ def test_the_python_is_a_path_and_never_shell_text(sshd):
 
 def test_install_makes_a_private_environment_with_whichever_litert_there_is(sshd, old_litert):
     wheels = shlex.quote(str(old_litert.parents[1] / "wheels"))
-    sshd.profile.write_text(f"export PIP_NO_INDEX=1 PIP_CONFIG_FILE={os.devnull} PIP_FIND_LINKS={wheels}")
+    sshd.profile.write_text(
+        f"export PIP_NO_INDEX=1 PIP_CONFIG_FILE={os.devnull} PIP_FIND_LINKS={wheels}"
+    )
     bare = subprocess.run([sys.executable, "-m", "venv", "--without-pip", sshd.folder / "bare"])
     assert bare.returncode == 0
     sshd.add_program("python3", f'exec {sshd.folder}/bare/bin/python "$@"')

@@ -40,7 +40,10 @@ def test_every_shape_and_type_is_what_the_runtime_allocates(files):
         assert len(graph.layers + graph.folded) == len(interpreter._get_ops_details())
         for tensor in graph.producers:
             theirs = allocated[tensor.name]
-            assert (tensor.shape, tensor.dtype) == (tuple(theirs["shape"]), theirs["dtype"].__name__)
+            assert (tensor.shape, tensor.dtype) == (
+                tuple(theirs["shape"]),
+                theirs["dtype"].__name__,
+            )
 
 
 def test_float16_weights_cost_no_kernel_and_integers_get_a_warning(files):

@@ -120,7 +120,9 @@ def test_openvino_has_rules_of_its_own(tmp_path, monkeypatch):
         rules = detect(runner, tmp_path)
         for name in ("resnet18", "mobilenet_v3_small"):
             model = load_model(f"zoo:{name},resolution=64")
-            found, ran = compare(find_kernels(model.graph, rules), runner.inspect(model, 60).kernels)
+            found, ran = compare(
+                find_kernels(model.graph, rules), runner.inspect(model, 60).kernels
+            )
             assert len(found & ran) >= 0.9 * max(len(found), len(ran))
     assert {("Conv", "Swish", 0), ("Conv", "Add", 0)} <= fused(rules)
 

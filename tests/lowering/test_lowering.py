@@ -36,7 +36,9 @@ CASES = {
     "padded max pool": pool("MaxPool", pads=[1, 1, 1, 1]),
     "ceil mode": pool("MaxPool", ceil_mode=1),
     "average without padding": pool("AveragePool", pads=[1, 1, 1, 1]),
-    "average with padding": pool("AveragePool", pads=[1, 1, 1, 1], count_include_pad=1, ceil_mode=1),
+    "average with padding": pool(
+        "AveragePool", pads=[1, 1, 1, 1], count_include_pad=1, ceil_mode=1
+    ),
     "transposed": conv_transpose(),
     "transposed and cropped": conv_transpose(pads=[1, 1, 1, 1], output_padding=[1, 1]),
     "flattened": lambda b, x: b.batch_norm(b.dense(b.max_pool(x), 5)),
@@ -62,7 +64,11 @@ CASES = {
     "linear": lambda b, x: b.upsample(x, mode="linear"),
     "identity": lambda b, x: b.activation(b.layer("Identity", x), "leaky_relu"),
     "channels last": lambda b, x: b.transpose(
-        b.add(b.layer("MatMul", b.transpose(x, 0, 2, 3, 1), b.weight(6, 5)), b.weight(5)), 0, 3, 1, 2
+        b.add(b.layer("MatMul", b.transpose(x, 0, 2, 3, 1), b.weight(6, 5)), b.weight(5)),
+        0,
+        3,
+        1,
+        2,
     ),
 }
 
@@ -117,6 +123,7 @@ def test_a_plain_cnn_gets_no_transposition_and_no_lone_activation():
 def test_a_naive_converters_transpositions_cancel_on_the_way_back(shared):
     graph = load_model(shared / "models/third-party/yolox_nano_fp16.tflite").graph
     before, after = (
-        sum(layer.op == "Transpose" for layer in each.layers) for each in (graph, lower(graph, False))
+        sum(layer.op == "Transpose" for layer in each.layers)
+        for each in (graph, lower(graph, False))
     )
     assert (before, after) == (218, 1)

@@ -27,7 +27,9 @@ def test_format_1_measurements_can_be_refitted_without_the_device(frozen_profile
     record = choose_profile(TargetQuery("local")).record
     with open_store(frozen_profile, record.platform) as store:
         counts = {role: sum(tally.visits for tally in store.tallies(role)) for role in Role}
-        refitted = fit_profile(record.target, record.platform, SimulatedDevice.setup, store, record.rules).record
+        refitted = fit_profile(
+            record.target, record.platform, SimulatedDevice.setup, store, record.rules
+        ).record
     assert counts == {"probe": 3, "training": 9, "check": 86, "model": 0}
     assert (refitted.measurements, refitted.held_out) == (98, 3)
 

@@ -32,7 +32,9 @@ def csv_of(path, models):
 def test_known_latencies_correct_other_models_and_the_original_stays(tmp_path):
     before = latpred.predict(UNSEEN, "pi4")
     latpred.calibrate([], "pi4", csv=csv_of(tmp_path / "a.csv", KNOWN[:4]))
-    summary = json_from("calibrate", "--device", "pi4", "--csv", csv_of(tmp_path / "b.csv", KNOWN[2:]))
+    summary = json_from(
+        "calibrate", "--device", "pi4", "--csv", csv_of(tmp_path / "b.csv", KNOWN[2:])
+    )
     assert len(summary["models"]) == len(KNOWN)
     assert summary["mape_after"] < 5 < 40 < summary["mape_before"]
     assert summary["scales"]["depthwise"] > 1.4 * summary["scales"]["dense"]
@@ -51,7 +53,9 @@ def test_one_measured_model_is_met_until_the_profile_changes(frozen_profile):
     assert summary.mape_after is None
     known_ms = summary.models[0]["known_ms"]
     assert latpred.predict("zoo:lenet", "local").latency_ms == pytest.approx(known_ms)
-    summary.path.write_text(json.dumps(json.loads(summary.path.read_text()) | {"predictors_sha256": ""}))
+    summary.path.write_text(
+        json.dumps(json.loads(summary.path.read_text()) | {"predictors_sha256": ""})
+    )
     outdated = latpred.predict("zoo:lenet", "local")
     assert outdated.latency_ms == summary.models[0]["before_ms"]
     assert any("calibrate" in warning for warning in outdated.warnings)
