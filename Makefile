@@ -12,7 +12,7 @@ demo: .venv/.installed
 	$(BIN)/latpred partition zoo:mobilenet_v2 --device pi4 --server local --link wifi
 
 test: .venv/.installed-dev .venv/.tried-tflite-runtime
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 check: .venv/.installed-dev
 	$(BIN)/ruff check .

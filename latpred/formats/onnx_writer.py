@@ -1,11 +1,14 @@
 """Writes a graph as an ONNX model whose weights are stretches of shared random files."""
 
+from typing import Any
+
 import onnx
 from onnx import helper, numpy_helper
 
 from latpred.errors import ModelError
 from latpred.formats.onnx_inference import DTYPE_CODES
 from latpred.formats.written import Noise, WrittenModel, noise_for
+from latpred.graph.parameters import window
 from latpred.graph.structure import Graph, Layer, Tensor
 
 # Old enough for the runtimes on users' devices.
@@ -32,6 +35,16 @@ def _declare(tensor: Tensor) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(tensor.name, DTYPE_CODES[tensor.dtype], tensor.shape)
 
 
+def _attributes(layer: Layer) -> dict[str, Any]:
+    attrs = dict(layer.attrs)
+    if layer.op == "Cast":
+        attrs["to"] = DTYPE_CODES[attrs["to"]]
+    # ONNX Runtime refuses a dilated convolution that leaves its padding to the runtime.
+    if layer.op == "Conv" and attrs.pop("auto_pad", "").startswith("SAME"):
+        attrs["pads"] = window(layer).pads
+    return attrs
+
+
 def write_onnx(graph: Graph) -> WrittenModel:
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="latpred")
     model.opset_import.add(version=_OPSET)
@@ -44,9 +57,7 @@ def write_onnx(graph: Graph) -> WrittenModel:
     for layer in graph.layers:
         if layer.op.startswith("tflite:"):
             raise ModelError(f"layer '{layer.name}' ({layer.op}) has no counterpart in ONNX")
-        attrs = dict(layer.attrs)
-        if layer.op == "Cast":
-            attrs["to"] = DTYPE_CODES[attrs["to"]]
+        attrs = _attributes(layer)
         inputs = [tensor.name if tensor else "" for tensor in layer.inputs]
         outputs = [tensor.name for tensor in layer.outputs]
         proto.node.append(helper.make_node(layer.op, inputs, outputs, layer.name, **attrs))

@@ -42,13 +42,16 @@ def agent(request, tmp_path_factory):
     is_old = request.param == "tflite-runtime"
     python = str(request.getfixturevalue("old_litert")) if is_old else None
     scratch = tmp_path_factory.mktemp("agent")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TMPDIR", str(scratch))
-        target = Target("local", "litert" if is_old else request.param)
-        with closing(AgentRunner(target, LocalTransport(python))) as runner:
-            assert (runner.setup.package == "tflite-runtime") == is_old
-            runner.scratch = scratch
-            yield runner
+
+    class InScratch(LocalTransport):
+        def python_command(self, program):
+            return ["env", f"TMPDIR={scratch}", *super().python_command(program)]
+
+    target = Target("local", "litert" if is_old else request.param)
+    with closing(AgentRunner(target, InScratch(python))) as runner:
+        assert (runner.setup.package == "tflite-runtime") == is_old
+        runner.scratch = scratch
+        yield runner
     assert not any(scratch.glob("latpred-*")) and not processes_naming(scratch)
 
 

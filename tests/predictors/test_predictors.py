@@ -12,7 +12,7 @@ def test_stored_forests_predict_what_scikit_learn_does():
     features, queries = random.integers(0, 1000, (2, 300, 5)).astype(float)
     fitted = [
         RandomForestRegressor(4, random_state=0).fit(features, target)
-        for target in (features[:, 0] * features[:, 1], np.ones(300))
+        for target in (np.log1p(features[:, 0] * features[:, 1]), np.ones(300))
     ]
     forests, which = Forests.from_fitted(fitted), np.arange(300) % 2
     expected = np.where(which, fitted[1].predict(queries), fitted[0].predict(queries))

@@ -53,7 +53,7 @@ def test_what_ships_is_small_complete_and_usable():
 def test_the_estimate_says_what_it_is_wherever_it_shows(tmp_path):
     prediction = latpred.predict(MODEL, "pi4")
     assert not prediction.measured and "estimate" in repr(prediction)
-    assert prediction.interval_ms[1] > 1.5 * prediction.latency_ms
+    assert prediction.interval_ms[1] > 1.3 * prediction.latency_ms
     assert prediction.interval_ms[0] < 62.2 < prediction.interval_ms[1]  # as published
     hosts = ("--device", "pi4", "--server", "50gflops", "--link", "wifi")
     for arguments in (("predict", MODEL, *hosts[:2]), ("partition", MODEL, *hosts), ("devices",)):

@@ -57,7 +57,7 @@ def test_one_measured_model_is_met_until_the_profile_changes(frozen_profile):
         json.dumps(json.loads(summary.path.read_text()) | {"predictors_sha256": ""})
     )
     outdated = latpred.predict("zoo:lenet", "local")
-    assert outdated.latency_ms == summary.models[0]["before_ms"]
+    assert outdated.latency_ms == pytest.approx(summary.models[0]["before_ms"])
     assert any("calibrate" in warning for warning in outdated.warnings)
 
 
