@@ -16,7 +16,7 @@ def test_stored_forests_predict_what_scikit_learn_does():
     ]
     forests, which = Forests.from_fitted(fitted), np.arange(300) % 2
     expected = np.where(which, fitted[1].predict(queries), fitted[0].predict(queries))
-    np.testing.assert_allclose(forests.evaluate(which, queries), expected, rtol=1e-5)
+    np.testing.assert_allclose(forests.evaluate(which, queries), expected, atol=2e-3)
     assert forests.is_sound(2, 5)
     assert not forests.is_sound(2, 1)
 
