@@ -53,6 +53,7 @@ def unpack_system(root: Path) -> None:
     version = (root / "usr/bin/python3").resolve().name.removeprefix("python")
     tags = [f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_27", "_2_28", "_2_34")]
     pip = [sys.executable, "-m", "pip", "install", "-q", "--only-binary=:all:", "--no-compile"]
+    pip.append("--no-warn-conflicts")  # with this machine's own packages
     wheels = ["--python-version", version, "--target", root / "site"]
     _run(*pip, *tags, *wheels, "onnxruntime", "ai-edge-litert")
     (root / "proc").mkdir(exist_ok=True)

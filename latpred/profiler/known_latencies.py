@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+from itertools import dropwhile
 from pathlib import Path
 
 from latpred.errors import UsageError
@@ -34,20 +35,25 @@ def _located(model: str, folder: Path) -> str:
 
 
 def _rows(text: str) -> list[tuple[str, float]]:
-    text = re.sub(r"\Asep=.\n", "", text)  # Excel's hint
-    heading = next((x for x in text.split("\n") if x.strip() and not x.startswith("#")), "")
+    lines = (line for line in text.split("\n") if not line.startswith("#"))
+    heading = next((line for line in lines if _LATENCY in _names(re.split("[,;\t]", line))), "")
     reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=heading.count), strict=True)
     rows = [
         (reader.line_num, cells)
         for row in reader
         if any(cells := [cell.strip() for cell in row]) and not cells[0].startswith("#")
     ]
-    names = [re.sub(r"\W+", "_", name.lower()).strip("_") for name in rows[0][1]] if rows else []
+    rows = list(dropwhile(lambda row: _LATENCY not in _names(row[1]), rows))  # titles
+    names = _names(rows[0][1]) if rows else []
     if names.count(_MODEL) != 1 or names.count(_LATENCY) != 1:
         raise ValueError(f"it needs one column `{_MODEL}` and one column `{_LATENCY}`")
     if not 1 < len(rows) <= MAX_EXAMPLES + 1:
         raise ValueError(f"it has {len(rows) - 1} rows, and needs 1 to {MAX_EXAMPLES}")
     return [_row(names, cells, line) for line, cells in rows[1:]]
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [re.sub(r"\W+", "_", name.lower()).strip("_") for name in cells]
 
 
 def _row(names: list[str], cells: list[str], line: int) -> tuple[str, float]:

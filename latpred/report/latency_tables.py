@@ -25,7 +25,7 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
         f"(90% interval {_interval(prediction.interval_ms)} ms)",
         "bold",
     )
-    say(f"Predicted for {prediction.profile} by the {prediction.method} method.\n")
+    say(f"Predicted by the {prediction.method} method for {prediction.profile}.\n")
 
     def time_cells(kernels: Sequence[KernelTime]) -> list[str]:
         total = sum(kernel.latency_ms for kernel in kernels)
@@ -56,7 +56,7 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
 def show_predictions(predictions: Sequence[Prediction]) -> None:
     for index, profile in enumerate(dict.fromkeys(p.profile for p in predictions)):
         say(
-            "\n" * bool(index) + f"Predicted for {profile} by the {predictions[0].method} method.\n"
+            "\n" * bool(index) + f"Predicted by the {predictions[0].method} method for {profile}.\n"
         )
         own = [p for p in predictions if p.profile == profile]
         rows = [[p.model, milliseconds(p.latency_ms), _interval(p.interval_ms)] for p in own]
@@ -75,7 +75,7 @@ def show_measurements(measurements: Sequence[Measurement]) -> None:
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
-    say(f"Predicted for {evaluation.profile} by the {evaluation.method} method.\n")
+    say(f"Predicted by the {evaluation.method} method for {evaluation.profile}.\n")
     rows = [
         [
             row.model,

@@ -66,6 +66,7 @@ def test_one_measured_model_is_met_until_the_profile_changes(frozen_profile):
     [
         b'model,latency_ms\n"zoo:lenet,width=2",1.5\nmy net.onnx,20\n',
         codecs.BOM_UTF8 + b"Model, Latency (ms)\r\n\r\nzoo:lenet,width=2,1.5\r\nmy net.onnx ,2e1",
+        b"Times, by model\n\nmodel;latency_ms\nzoo:lenet,width=2;1.5\nmy net.onnx;20\n",
         b"sep=;\nlatency_ms;note;model\n1,5;x;zoo:lenet,width=2\n20 ms;;my net.onnx\n;;\n",
         "model\tlatency_ms\nzoo:lenet,width=2\t1.5\nmy net.onnx\t20\n".encode("utf-16"),
     ],
