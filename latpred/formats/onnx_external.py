@@ -5,10 +5,12 @@ from pathlib import Path, PurePosixPath
 
 import onnx
 
+from latpred.formats.onnx_skimming import structure_of
+
 
 def external_files(path: Path) -> list[str]:
     """Only those below the model's folder, as runtimes demand: a model may name any file."""
-    graph = onnx.load_model_from_string(path.read_bytes()).graph
+    graph = onnx.load_model_from_string(structure_of(path)).graph
     named = {
         e.value for tensor in _tensors(graph) for e in tensor.external_data if e.key == "location"
     }

@@ -1,5 +1,6 @@
 """Shapes for layers outside the table of operators: from onnx, from the file, or by a guess."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import onnx
@@ -18,11 +19,12 @@ def dtype_name(code: int) -> str:
     return _DTYPE_NAMES.get(code, "float32")
 
 
-def declared_shape(declared: onnx.TypeProto) -> list[int | None] | None:
-    """None stands for a free dimension, or for an unknown rank."""
+def declared_shape(declared: onnx.TypeProto) -> list[int | str] | None:
+    """A free dimension is its name, which may be empty. None stands for an unknown rank."""
     if not declared.tensor_type.HasField("shape"):
         return None
-    return [dim.dim_value if dim.dim_value > 0 else None for dim in declared.tensor_type.shape.dim]
+    dims = declared.tensor_type.shape.dim
+    return [dim.dim_value if dim.dim_value > 0 else str(dim.dim_param) for dim in dims]
 
 
 class ForeignShapes:
@@ -36,22 +38,29 @@ class ForeignShapes:
         graph = self._model.graph
         return {value.name: value.type for value in (*graph.value_info, *graph.output)}
 
+    @cached_property
+    def _opsets(self) -> list[onnx.OperatorSetIdProto]:
+        owners = (*self._model.functions, self._model)
+        return list({x.domain: x for owner in owners for x in owner.opset_import}.values())
+
     def source_for(self, node: onnx.NodeProto) -> ShapeSource:
         return partial(self._shapes, node)
 
-    def spread_doubt(self, inputs: list[str], outputs: list[str]) -> bool:
+    def spread_doubt(self, inputs: Sequence[Tensor | None], outputs: list[str]) -> bool:
         """Whether an input's shape goes back to a guess, as the outputs' then do."""
-        if self._doubtful.isdisjoint(inputs):
+        if not self._doubtful or self._doubtful.isdisjoint(t.name for t in inputs if t):
             return False
         self._doubtful.update(outputs)
         return True
 
     def _shapes(self, node: onnx.NodeProto, layer: Layer) -> list[Typed]:
         inferred = self._infer(node, layer)
-        return [self._best(layer, t.name, inferred.get(t.name)) for t in layer.outputs]
+        own_names = [name for name in node.output if name] or [""]
+        pairs = zip(own_names, layer.outputs, strict=True)
+        return [self._best(layer, tensor.name, inferred.get(own)) for own, tensor in pairs]
 
     def _infer(self, node: onnx.NodeProto, layer: Layer) -> dict[str, onnx.TypeProto]:
-        opsets = list(self._model.opset_import)
+        opsets = self._opsets
         version = next((opset.version for opset in opsets if opset.domain == node.domain), 17)
         given = {name: t for name, t in zip(node.input, layer.inputs, strict=False) if t}
         given |= {t.name: t for t in layer.inputs if t}
@@ -79,12 +88,13 @@ class ForeignShapes:
         dtype = dtype_name(codes[0]) if codes else like.dtype
         shapes = [shape for shape in map(declared_shape, known) if shape is not None]
         for shape in shapes:
-            if None not in shape:
-                return tuple(size or 1 for size in shape), dtype
+            if all(isinstance(size, int) for size in shape):
+                return tuple(map(int, shape)), dtype
         guess = like.shape
         if shapes:
             stand_ins = guess if len(guess) == len(shapes[0]) else (1,) * len(shapes[0])
-            guess = tuple(size or other for size, other in zip(shapes[0], stand_ins, strict=True))
+            pairs = zip(shapes[0], stand_ins, strict=True)
+            guess = tuple(size if isinstance(size, int) else other for size, other in pairs)
         self._doubtful.add(output)
         self._warnings.append(
             f"The output shape of layer '{layer.name}' ({layer.op}) cannot be worked out, "

@@ -7,53 +7,108 @@ from dataclasses import dataclass, field
 from latpred.errors import ModelError, suggest
 from latpred.graph.structure import Shape
 
-Declared = Sequence[int | None] | None  # None is a free dimension, or an unknown rank
+Declared = Sequence[int | str] | None  # a free dimension is its name or "", an unknown rank None
+
+
+def dimension_names(declared: Mapping[str, Declared]) -> tuple[str, ...]:
+    sizes = (size for shape in declared.values() for size in shape or ())
+    return tuple(dict.fromkeys(size for size in sizes if size and isinstance(size, str)))
 
 
 @dataclass(frozen=True)
 class InputOptions:
-    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by input or dimension
     values: Mapping[str, float] = field(default_factory=dict)
     must_apply: bool = True  # False where a name may be meant for another of several models
 
-    def check_names(self, inputs: Sequence[str]) -> None:
-        for name in (*self.shapes, *self.values) if self.must_apply else ():
-            if name not in inputs:
-                raise ModelError(f"There is no input '{name}'. {suggest(name, inputs)}")
+    def check_names(self, inputs: Sequence[str], dimensions: Sequence[str] = ()) -> None:
+        for given, known in ((self.shapes, [*inputs, *dimensions]), (self.values, inputs)):
+            for name in given if self.must_apply else ():
+                if name not in known:
+                    raise ModelError(f"There is no input '{name}'. {suggest(name, known)}")
 
-    def check_complete(self, declared: Mapping[str, Declared]) -> None:
-        """Name every input that needs a shape, all at once."""
-        needed = {
-            name: ",".join(str(size or ("N" if axis else 1)) for axis, size in enumerate(sizes))
-            for name, given in declared.items()
-            if name not in self.shapes
-            and None in (sizes := (1, None) if given is None else given)[1:]
+    def shapes_of(
+        self, declared: Mapping[str, Declared], assumptions: list[str]
+    ) -> dict[str, Shape]:
+        """The shape to use for each input. An error names all that are missing at once."""
+        self.check_names(list(declared), dimension_names(declared))
+        chosen = {
+            name: _checked(name, self.shapes[name], shape)
+            for name, shape in declared.items()
+            if name in self.shapes
         }
-        if needed:
-            flags = " ".join(
-                f"--shape {shlex.quote(f'{n}={sizes}')}" for n, sizes in needed.items()
-            )
-            raise ModelError(f"The input has free dimensions. Add {flags}, with a size for each N.")
-
-    def shape_of(self, name: str, declared: Declared, assumptions: list[str]) -> Shape:
-        """The shape to use for an input."""
-        shown = ",".join(str(size or "?") for size in declared) if declared is not None else "?"
-        if name in self.shapes:
-            chosen = tuple(int(size) for size in self.shapes[name])
-            if min(chosen, default=1) < 1:
-                raise ModelError(f"The shape of '{name}' must be positive, not {list(chosen)}.")
-            if declared is not None and (
-                len(chosen) != len(declared)
-                or any(fixed not in (None, n) for fixed, n in zip(declared, chosen, strict=True))
-            ):
-                raise ModelError(
-                    f"Input '{name}' is fixed at [{shown}], so it cannot be {list(chosen)}. "
-                    "Export the model at that size, or with free dimensions."
+        by_name, missing = self._dimension_sizes(declared, chosen), {}
+        for name, shape in declared.items():
+            if name in chosen:
+                continue
+            sizes = [by_name.get(size, size) for size in (("", "") if shape is None else shape)]
+            if isinstance(sizes[axis] if (axis := _batch_axis(shape)) < len(sizes) else 1, str):
+                sizes[axis] = 1
+                assumptions.append(
+                    f"Input '{name}' has a free batch size, taken as 1. --shape sets it."
                 )
-            return chosen
-        declared = declared or ()
-        if None in declared:
-            assumptions.append(
-                f"Input '{name}' has a free batch size, taken as 1. --shape sets it."
-            )
-        return tuple(1 if size is None else size for size in declared)
+            if all(isinstance(size, int) for size in sizes):
+                chosen[name] = tuple(map(int, sizes))
+            else:
+                missing[name] = sizes
+        if missing:
+            raise ModelError(_request_for(missing))
+        return {name: chosen[name] for name in declared}
+
+    def _dimension_sizes(
+        self, declared: Mapping[str, Declared], chosen: Mapping[str, Shape]
+    ) -> dict[int | str, int]:
+        """Given by name, or else by another input's shape, if that leaves no doubt."""
+        implied: dict[int | str, set[int]] = {}
+        for name, shape in chosen.items():
+            for dimension, size in zip(declared[name] or (), shape, strict=False):
+                if isinstance(dimension, str) and dimension.isidentifier():
+                    implied.setdefault(dimension, set()).add(size)
+        sizes = {name: min(found) for name, found in implied.items() if len(found) == 1}
+        for name in dimension_names(declared):
+            if name in self.shapes and name not in declared:
+                if len(self.shapes[name]) != 1 or self.shapes[name][0] < 1:
+                    raise ModelError(
+                        f"'{name}' is one dimension, so it takes one positive size, as in "
+                        f"--shape {shlex.quote(f'{name}=128')}."
+                    )
+                sizes[name] = int(self.shapes[name][0])
+        return sizes
+
+
+def _batch_axis(shape: Declared) -> int:
+    """The first, unless another says so by its name, as in a recurrent network."""
+    return next((i for i, size in enumerate(shape or ()) if "batch" in str(size).lower()), 0)
+
+
+def _checked(name: str, given: Sequence[int], declared: Declared) -> Shape:
+    chosen = tuple(int(size) for size in given)
+    if min(chosen, default=1) < 1:
+        raise ModelError(f"The shape of '{name}' must be positive, not {list(chosen)}.")
+    if declared is not None and (
+        len(chosen) != len(declared)
+        or any(
+            isinstance(fixed, int) and fixed != n for fixed, n in zip(declared, chosen, strict=True)
+        )
+    ):
+        raise ModelError(
+            f"Input '{name}' is fixed at [{_shown(declared, '?')}], so it cannot be "
+            f"{list(chosen)}. Export the model at that size, or with free dimensions."
+        )
+    return chosen
+
+
+def _shown(sizes: Sequence[int | str], free: str) -> str:
+    return ",".join(free if isinstance(size, str) else str(size) for size in sizes)
+
+
+def _request_for(missing: Mapping[str, Sequence[int | str]]) -> str:
+    def flags(settings: Mapping[str, str]) -> str:
+        return " ".join(f"--shape {shlex.quote(f'{n}={text}')}" for n, text in settings.items())
+
+    by_input = flags({name: _shown(sizes, "N") for name, sizes in missing.items()})
+    request = f"The input has free dimensions. Add {by_input}, with a size for each N."
+    names = [size for sizes in missing.values() for size in sizes if isinstance(size, str)]
+    if all(name.isidentifier() for name in names):
+        request += f" Or give them by name: {flags(dict.fromkeys(names, 'N'))}."
+    return request

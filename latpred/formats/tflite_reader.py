@@ -21,6 +21,7 @@ from latpred.graph.assembler import (
     Assembler,
     Typed,
     check_shape,
+    too_many_layers,
 )
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
 
@@ -66,7 +67,7 @@ class _Reader:
 
     def read(self, name: str) -> Graph:
         if self._graph.OperatorsLength() > MAX_LAYERS:
-            raise ModelError(f"The model is past the limit of {MAX_LAYERS} layers. Split it first.")
+            raise too_many_layers()
         self._add_inputs()
         for index in range(self._graph.OperatorsLength()):
             self._add_operator(self._graph.Operators(index))
@@ -106,21 +107,19 @@ class _Reader:
     def _add_inputs(self) -> None:
         indices = {self._new_name(i): i for i in self._indices(self._graph.InputsAsNumpy())}
         declared = {name: self._signature(index) for name, index in indices.items()}
-        self._options.check_names(list(declared))
-        self._options.check_complete(declared)
+        shapes = self._options.shapes_of(declared, self._assembler.assumptions)
         for name, index in indices.items():
             stored_shape, dtype = self._declared(index)
-            shape = self._options.shape_of(name, declared[name], self._assembler.assumptions)
-            self._resized |= shape != stored_shape
+            self._resized |= shapes[name] != stored_shape
             self._tensors[index] = self._assembler.add_input(
-                name, shape, dtype, self._options.values.get(name)
+                name, shapes[name], dtype, self._options.values.get(name)
             )
 
-    def _signature(self, index: int) -> list[int | None]:
+    def _signature(self, index: int) -> list[int | str]:
         stored, shape = self._stored(index), self._declared(index)[0]
         if stored.ShapeSignatureLength() != len(shape):
             return list(shape)
-        return [None if stored.ShapeSignature(i) < 0 else n for i, n in enumerate(shape)]
+        return ["" if stored.ShapeSignature(i) < 0 else n for i, n in enumerate(shape)]
 
     def _operand(self, index: int) -> Tensor:
         """One that nothing has made is a weight, or the state of a recurrent layer."""

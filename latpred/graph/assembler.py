@@ -1,6 +1,7 @@
 """Puts a graph together layer by layer, inferring shapes and folding constants on the way."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -24,6 +25,10 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 Typed = tuple[Shape, str]
 ShapeSource = Callable[[Layer], list[Typed]]
+
+
+def too_many_layers() -> ModelError:
+    return ModelError(f"The model is past the limit of {MAX_LAYERS} layers. Split it first.")
 
 
 def check_shape(shape: Shape, owner: str) -> None:
@@ -73,7 +78,7 @@ class Assembler:
         That includes a contradiction, if the inputs' shapes are `doubtful` because of a guess.
         """
         if len(self.layers) + len(self.folded) >= MAX_LAYERS:
-            raise ModelError(f"The model is past the limit of {MAX_LAYERS} layers. Split it first.")
+            raise too_many_layers()
         draft = Layer(name, op, tuple(inputs), tuple(Tensor(n, ()) for n in output_names), attrs)
         try:
             typed = _infer(draft, other_shapes, doubtful)
@@ -97,6 +102,20 @@ class Assembler:
             ) from error
         (self.folded if constant else self.layers).append(layer)
         return layer.outputs
+
+    @contextmanager
+    def aside(self) -> Iterator["Assembler"]:
+        """What is added meanwhile ends up in a part, which may then be included."""
+        part, starts = Assembler(), (len(self.layers), len(self.folded), len(self.warnings))
+        yield part
+        part.layers, self.layers[starts[0] :] = self.layers[starts[0] :], []
+        part.folded, self.folded[starts[1] :] = self.folded[starts[1] :], []
+        part.warnings, self.warnings[starts[2] :] = self.warnings[starts[2] :], []
+
+    def include(self, part: "Assembler") -> None:
+        self.layers += part.layers
+        self.folded += part.folded
+        self.warnings += part.warnings
 
     def finish(self, name: str, outputs: Sequence[Tensor]) -> Graph:
         return Graph(

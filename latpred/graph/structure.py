@@ -99,8 +99,9 @@ class Graph:
     layers: tuple[Layer, ...]  # in running order
     folded: tuple[Layer, ...] = ()  # computed once, when the model loads
     assumptions: tuple[str, ...] = ()  # about the inputs
-    warnings: tuple[str, ...] = ()  # about shapes that had to be guessed
+    warnings: tuple[str, ...] = ()  # about shapes and control flow that had to be guessed
     channels_last: bool = False  # whether it is in LiteRT's form
+    dimension_names: tuple[str, ...] = ()  # of the inputs' free dimensions, in the file
 
     @cached_property
     def producers(self) -> dict[Tensor, Layer]:

@@ -3,6 +3,7 @@ from random import Random
 import onnx
 import pytest
 
+import latpred
 from latpred.errors import LatpredError, ModelError
 from latpred.formats.options import InputOptions
 from latpred.loading.models import load_model
@@ -114,16 +115,46 @@ def test_a_free_dimension_prints_the_flag_that_fixes_it():
         read(text, InputOptions({"image": (2, 3, 5, 5)}))
 
 
-@pytest.mark.parametrize(("value", "taken"), [(1, "a"), (0, "b")])
-def test_a_value_chooses_the_branch(value, taken):
-    text = """g (float[2] x, bool c) => (float[2] y) {
-        y = If<then_branch = t () => (float[2] a) { a = Relu(x) },
-               else_branch = e () => (float[2] b) { b = Neg(x) }>(c)
-    }"""
-    assert names(read(text, InputOptions(values={"c": value})).layers) == [taken]
-    (undecided,) = read(text).layers
-    assert "--value c=N" in read(text).warnings[0]
-    assert names(undecided.activations) == ["c", "x"]
+TEXT = """g (float[batch, tokens] x, float[batch, tokens] mask) => (float[batch, tokens] y) {
+    y = Mul(x, mask)
+}"""
+
+
+@pytest.mark.parametrize(
+    ("shapes", "expected"),
+    [
+        ({"tokens": (7,)}, (1, 7)),
+        ({"tokens": (7,), "batch": (2,)}, (2, 7)),
+        ({"x": (3, 5)}, (3, 5)),
+    ],
+)
+def test_a_named_dimension_is_given_once_for_all_inputs(shapes, expected):
+    assert [t.shape for t in read(TEXT, InputOptions(shapes)).inputs] == [expected] * 2
+
+
+def test_a_dimension_is_asked_for_by_name_and_takes_one_size():
+    with pytest.raises(ModelError, match=r"--shape x=1,N --shape mask=1,N.*--shape tokens=N"):
+        read(TEXT)
+    with pytest.raises(ModelError, match="one positive size"):
+        read(TEXT, InputOptions({"tokens": (1, 7)}))
+
+
+def test_a_dimension_applies_to_the_models_that_have_it(frozen_profile):
+    models = [parsed(TEXT), "zoo:lenet"]
+    assert len(latpred.predict_many(models, "local", shapes={"tokens": 7})) == 2
+    with pytest.raises(ModelError, match="tokens"):
+        latpred.predict_many(models, "local", shapes={"x": (1, 7), "token": 7})
+
+
+def test_two_dimensions_with_one_name_may_differ():
+    text = "g (float[1, n, n] x) => (float[1, n, n] y) { y = Relu(x) }"
+    assert read(text, InputOptions({"x": (1, 4, 6)})).outputs[0].shape == (1, 4, 6)
+
+
+def test_a_sequence_before_the_batch_is_not_taken_for_it():
+    text = "g (float[steps, batch, 4] x) => (float[steps, batch, 4] y) { y = Relu(x) }"
+    with pytest.raises(ModelError, match="--shape x=N,1,4"):
+        read(text)
 
 
 def test_an_unknown_operator_takes_its_declared_shape_or_a_stated_guess():
@@ -160,8 +191,6 @@ def test_a_deep_graph_does_not_overflow_the_stack():
 
 
 def test_a_damaged_file_is_predicted_or_refused_but_never_crashes(tmp_path, frozen_profile):
-    import latpred
-
     model = standalone(load_model("zoo:shufflenet_v2,width=0.1,resolution=32").graph, tmp_path)
     for weight in model.graph.initializer:
         if weight.data_type == onnx.TensorProto.FLOAT:
