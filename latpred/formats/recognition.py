@@ -1,20 +1,22 @@
 """Tells what a file really is, from its first bytes."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
 from latpred.errors import ModelError
+from latpred.files import decode_text
 
 Format = Literal["onnx", "tflite"]
-FORMAT_NAMES = {"onnx": "ONNX", "tflite": "TFLite"}
+FORMAT_NAMES: dict[Format, str] = {"onnx": "ONNX", "tflite": "TFLite"}
 _EXPORT = "Export the model with torch.onnx.export(model, example_input, 'model.onnx')."
 
 
-def recognise(path: Path) -> Format:
+def recognise(path: Path) -> Format | Literal["nn-meter"]:
     """The file's format, or an error that says what it is if it clearly is no readable model."""
     try:
         if path.is_dir():
-            raise ModelError("This is a folder. Name the model files in it.")
+            raise ModelError("This is a folder. Name the model files in it, or use predict_many.")
         if path.exists() and not path.is_file():
             raise ModelError("This is not a regular file. Save the model as a file first.")
         with path.open("rb") as file:
@@ -25,17 +27,19 @@ def recognise(path: Path) -> Format:
         ) from None
     except (OSError, ValueError) as error:
         raise ModelError(f"Cannot open the file ({error}). Check its path and rights.") from error
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    text = decode_text(head).lstrip().lower()
     if not head:
         raise ModelError("The file is empty. Export or download the model again.")
-    if text.startswith(b"version https://git-lfs"):
+    if text.startswith("version https://git-lfs"):
         raise ModelError("This is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    if text.startswith((b"<!doctype html", b"<html")):
+    if text.startswith(("<!doctype html", "<html")):
         raise ModelError("This is a web page, not a model. Download the raw file.")
     if head[4:8] == b"TFL3":
         return "tflite"
     if path.suffix.lower() in (".pt", ".pth", ".pt2", ".ckpt", ".pkl"):
         raise ModelError(f"A checkpoint can run code when opened, so it is not read. {_EXPORT}")
+    if re.match(r'\{\s*["}]', text):
+        return "nn-meter"
     if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ")):
         raise ModelError("This is a compressed archive, not a model. Unpack it first.")
     if path.suffix.lower() == ".tflite" and not head.startswith(b"\x08"):

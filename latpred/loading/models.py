@@ -1,13 +1,15 @@
-"""Loads a path, a zoo name, an ONNX model in memory or a built graph."""
+"""Loads a path, a zoo name, a model in memory or a built graph."""
 
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from latpred.errors import ModelError
+from latpred.formats.nnmeter_reader import read_nnmeter, read_nnmeter_file
 from latpred.formats.options import InputOptions
 from latpred.formats.recognition import FORMAT_NAMES, Format, recognise
 from latpred.graph.assembler import NONSENSE
@@ -19,12 +21,12 @@ from latpred.zoo.names import PREFIX, build_zoo_model
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-ModelLike: TypeAlias = "str | os.PathLike[str] | Graph | ModelProto"
+ModelLike: TypeAlias = "str | os.PathLike[str] | Graph | ModelProto | Mapping[str, Any]"
 
 
 @dataclass(frozen=True)
 class Model:
-    """A graph, and the original that a runtime should run. A built graph has no original."""
+    """A graph, and the original that a runtime should run. Without one, the graph is run."""
 
     name: str
     graph: Graph
@@ -76,6 +78,8 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
     options = options or InputOptions()
     if isinstance(model, Graph):
         return _built(model, options)
+    if isinstance(model, Mapping):
+        return Model("model", read_nnmeter(model, "model", options))
     if not isinstance(model, str | os.PathLike):
         return _in_memory(model, options)
     name = os.fspath(model)
@@ -83,7 +87,10 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
         if name.lower().startswith(PREFIX):
             return _built(build_zoo_model(name), options)
         path = Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib raises on `~nobody`)
-        if recognise(path) == "tflite":
+        kind = recognise(path)
+        if kind == "nn-meter":
+            return Model(name, read_nnmeter_file(path, options))
+        if kind == "tflite":
             from latpred.formats.tflite_reader import read_tflite_file
 
             return Model(name, read_tflite_file(path, options), path)

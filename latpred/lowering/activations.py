@@ -9,6 +9,8 @@ from latpred.lowering.rewriting import Rewriter, only_reader, origins_of, scalar
 # Each step is an operator and its other operand: a number, the pattern's input "x", or none.
 _SPELLINGS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
     ("HardSwish", [("HardSigmoid", None), ("Mul", "x")]),
+    ("HardSwish", [("Add", 3.0), ("Clip", None), ("Mul", 1 / 6), ("Mul", "x")]),
+    ("HardSwish", [("Add", 3.0), ("Clip", None), ("Mul", "x"), ("Div", 6.0)]),
     ("Gelu", [("Div", 2**0.5), ("Erf", None), ("Add", 1.0), ("Mul", "x"), ("Mul", 0.5)]),
 ]
 
@@ -30,13 +32,13 @@ def collapse_activations(graph: Graph) -> Graph:
 def _spelled(
     graph: Graph, first: Layer, steps: list[tuple[str, float | str | None]]
 ) -> list[Layer]:
-    if first.op != steps[0][0] or first.input().constant or not _has_usual_slope(first):
+    if first.op != steps[0][0] or first.input().constant:
         return []
     found: list[Layer] = []
     layer: Layer | None = first
     flowing = source = first.input()
     for op, operand in steps:
-        if layer is None or layer.op != op:
+        if layer is None or layer.op != op or not _has_usual_numbers(layer):
             return []
         others = [tensor for tensor in layer.inputs if tensor is not flowing]
         if operand is not None and not (others and _is(others[0], operand, source)):
@@ -46,7 +48,9 @@ def _spelled(
     return found if flowing.shape == source.shape else []
 
 
-def _has_usual_slope(layer: Layer) -> bool:
+def _has_usual_numbers(layer: Layer) -> bool:
+    if layer.op == "Clip":
+        return (scalar_of(layer.optional(1)), scalar_of(layer.optional(2))) == (0, 6)
     line = layer.attrs.get("alpha", 0.2), layer.attrs.get("beta", 0.5)
     return layer.op != "HardSigmoid" or (isclose(line[0], 1 / 6, rel_tol=1e-3) and line[1] == 0.5)
 
