@@ -4,8 +4,9 @@ from latpred.api.calibrating import calibrate, reset_calibration
 from latpred.api.managing import devices, export_profile, import_profile, remove_device, rules
 from latpred.api.measuring import evaluate, measure, measure_many
 from latpred.api.partitioning import partition
-from latpred.api.predicting import predict, predict_many
+from latpred.api.predicting import predict, predict_each, predict_many
 from latpred.api.profiling import doctor, profile
+from latpred.api.reporting import to_dataframe, write_csv, write_report
 from latpred.api.zoo_listing import zoo_models
 from latpred.errors import (
     ClusterError,
@@ -54,10 +55,14 @@ __all__ = [
     "measure_many",
     "partition",
     "predict",
+    "predict_each",
     "predict_many",
     "profile",
     "remove_device",
     "reset_calibration",
     "rules",
+    "to_dataframe",
+    "write_csv",
+    "write_report",
     "zoo_models",
 ]

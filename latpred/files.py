@@ -83,6 +83,16 @@ def decode_text(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_output_path(given: str | os.PathLike[str], *suffixes: str) -> Path:
+    """For calling before slow work. The suffix keeps a slip from overwriting a model."""
+    path = Path(os.path.expanduser(given))  # noqa: PTH111  (pathlib raises on `~nobody`)
+    if path.suffix.lower() not in suffixes:
+        raise UsageError(f"Cannot write {path}. End the name in {' or '.join(suffixes)}.")
+    if not path.parent.is_dir():
+        raise UsageError(f"Cannot write {path}: its folder does not exist. Create it first.")
+    return path
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old file or the new one, never a part."""
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")

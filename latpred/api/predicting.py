@@ -1,18 +1,21 @@
 """Predicting, which needs a profile and no device."""
 
-from collections.abc import Iterable
-from functools import cache
-from typing import Any, Literal, overload
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, TypeAlias, overload
 
-from latpred.api.batches import OnError, Shapes, Values, for_each, input_options
+from latpred.api.batches import OnError, Shapes, Values, input_options, several, stream
 from latpred.device.target import TargetQuery
 from latpred.errors import LatpredError
-from latpred.formats.recognition import Format
-from latpred.loading.models import Model, ModelLike
+from latpred.formats.recognition import FORMAT_NAMES, Format
+from latpred.loading.folders import is_folder, with_folders_opened
+from latpred.loading.models import Model, ModelLike, load_model
 from latpred.predictors import library
 from latpred.predictors.methods import check_method, predict_graph
 from latpred.predictors.prediction import Prediction
 from latpred.predictors.profile import Profile
+
+Models: TypeAlias = Iterable[ModelLike] | os.PathLike[str]
 
 
 def predict(
@@ -28,39 +31,30 @@ def predict(
     values: Values = None,
 ) -> Prediction:
     """How long one inference of `model` takes on `device`, without running it."""
-    (prediction,) = predict_many(
-        [model],
-        device,
-        runtime=runtime,
-        provider=provider,
-        threads=threads,
-        method=method,
-        calibrated=calibrated,
-        shapes=shapes,
-        values=values,
-    )
-    return prediction
+    query = TargetQuery.parse(device, runtime, provider, threads)
+    predictor = _predictor(query, method, calibrated)
+    return predictor(load_model(model, input_options(shapes, values)))
 
 
 @overload
 def predict_many(
-    models: Iterable[ModelLike], device: str, *, on_error: Literal["raise"] = ..., **options: Any
+    models: Models, device: str, *, on_error: Literal["raise"] = ..., **options: Any
 ) -> list[Prediction]: ...
 @overload
 def predict_many(
-    models: Iterable[ModelLike], device: str, *, on_error: Literal["return"], **options: Any
+    models: Models, device: str, *, on_error: Literal["return"], **options: Any
 ) -> list[Prediction | LatpredError]: ...
 def predict_many(
-    models: Iterable[ModelLike], device: str, *, on_error: OnError = "raise", **options: Any
+    models: Models, device: str, *, on_error: OnError = "raise", **options: Any
 ) -> list[Prediction] | list[Prediction | LatpredError]:
-    """`predict` for each model. With `on_error="return"`, a bad model's error takes its place."""
-    return _predict_each(models, device, on_error, **options)
+    """All that `predict_each` yields, as a list."""
+    return list(predict_each(models, device, on_error=on_error, **options))
 
 
-def _predict_each(
-    models: Iterable[ModelLike],
+def predict_each(
+    models: Models,
     device: str,
-    on_error: OnError,
+    *,
     runtime: str | None = None,
     provider: str | None = None,
     threads: int | None = None,
@@ -68,17 +62,34 @@ def _predict_each(
     calibrated: bool = True,
     shapes: Shapes = None,
     values: Values = None,
-) -> list[Prediction | LatpredError]:
+    on_error: OnError = "raise",
+    jobs: int = 1,
+) -> Iterator[Any]:
+    """`predict` for each model, or each in a folder, in order and as the results are asked for.
+
+    With `on_error="return"`, a bad model's error takes its place.
+    """
+    query = TargetQuery.parse(device, runtime, provider, threads)
+    predictor = _predictor(query, method, calibrated, travels=jobs != 1)
+    given: Any = [models] if is_folder(models) else models
+    options = input_options(shapes, values)
+    return stream(with_folders_opened(several(given)), options, predictor, on_error, jobs)
+
+
+def _predictor(
+    query: TargetQuery, method: str, calibrated: bool, travels: bool = False
+) -> Callable[[Model], Prediction]:
     check_method(method)
-    candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
+    candidates = library.matching_entries(query)
+    profiles: dict[Format | None, Profile] = {}
 
-    @cache
     def profile_for(model_format: Format | None) -> Profile:
-        return library.open_profile(library.best_entry(candidates, model_format), calibrated)
+        if model_format not in profiles:
+            entry = library.best_entry(candidates, model_format)
+            profiles[model_format] = library.open_profile(entry, calibrated)
+        return profiles[model_format]
 
-    def predict_one(model: Model) -> Prediction:
-        return predict_graph(model, profile_for(model.format), method)
-
-    if len(candidates) == 1:
-        profile_for(None)  # a damaged one is reported once, not for each model
-    return for_each(models, input_options(shapes, values), predict_one, on_error)
+    # A damaged profile is reported once, and a worker on another machine has none of the files.
+    for model_format in (None, *FORMAT_NAMES) if travels or len(candidates) == 1 else ():
+        profile_for(model_format)
+    return lambda model: predict_graph(model, profile_for(model.format), method)

@@ -8,7 +8,7 @@ import typer
 
 from latpred.errors import UsageError
 
-_MODEL_HELP = "An ONNX or TFLite file, or a zoo name such as zoo:mobilenet_v2,width=0.5."
+_MODEL_HELP = "An ONNX, TFLite or nn-Meter file, or a zoo name such as zoo:mobilenet_v2,width=0.5."
 
 OneModel = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
 Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)]
@@ -28,7 +28,9 @@ Duration = Annotated[
 ]
 Shape = Annotated[
     list[str] | None,
-    typer.Option(metavar="INPUT=1,3,224,224", help="The shape of an input with free dimensions."),
+    typer.Option(
+        metavar="INPUT=1,3,224,224", help="An input's shape, or a named dimension's size."
+    ),
 ]
 Value = Annotated[
     list[str] | None,

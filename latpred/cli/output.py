@@ -2,7 +2,6 @@
 
 import json
 import sys
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +14,7 @@ from latpred.report.terminal import note, printable, say, warn
 from latpred.timing.protocol import Measurement
 
 Result = TypeVar("Result", Prediction, Measurement)
+_MOST_NAMED = 5
 
 
 def print_json(data: Any) -> None:
@@ -50,10 +50,21 @@ def show_results(
             print_json(result.to_dict())
     elif good:
         show(good)
-    counts = Counter(text for result in good for text in result.warnings)
+    show_problems(results)
+
+
+def show_problems(results: Sequence[Result | LatpredError]) -> None:
+    good = [result for result in results if not isinstance(result, LatpredError)]
+    models_by_warning: dict[str, dict[str, None]] = {}
     for result in good:
-        warn([text for text in result.warnings if counts[text] < len(results)], result.model)
-    warn(text for text, count in counts.items() if count >= len(results))  # true of all, said once
+        for text in result.warnings:
+            models_by_warning.setdefault(text, {})[result.model] = None
+    everyone = len({result.model for result in good}) + len(results) - len(good)
+    for text, models in models_by_warning.items():
+        more = f" and {len(models) - _MOST_NAMED} more" * (len(models) > _MOST_NAMED)
+        warn(
+            [text], "" if len(models) == everyone else ", ".join(list(models)[:_MOST_NAMED]) + more
+        )
     fail_on([result for result in results if isinstance(result, LatpredError)])
 
 

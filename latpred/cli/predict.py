@@ -1,20 +1,31 @@
 """`latpred predict`."""
 
+from dataclasses import replace
+from itertools import chain
 from typing import Annotated
 
 import typer
 
-from latpred.api.predicting import predict_many
+from latpred.api.predicting import predict_each
+from latpred.api.reporting import write_csv, write_report
 from latpred.cli import flags
-from latpred.cli.output import show_results
+from latpred.cli.output import print_json, show_problems
+from latpred.errors import LatpredError
+from latpred.files import check_output_path
 from latpred.predictors.prediction import Prediction
 from latpred.report.latency_tables import show_prediction, show_predictions
-from latpred.report.terminal import say
+from latpred.report.page import MOST_DETAILED
+from latpred.report.terminal import note, say
+
+Devices = Annotated[
+    list[str], typer.Option(metavar="NAME", help="`local` is this machine. Repeat it to compare.")
+]
+Jobs = Annotated[int, typer.Option(metavar="N", help="Processes to use; -1 is one for each core.")]
 
 
 def predict(
     models: flags.Models,
-    device: flags.Device,
+    device: Devices,
     runtime: flags.Runtime = None,
     provider: flags.Provider = None,
     threads: flags.Threads = None,
@@ -23,29 +34,56 @@ def predict(
     shape: flags.Shape = None,
     value: flags.Value = None,
     kernels: Annotated[bool, typer.Option("--kernels", help="List every kernel.")] = False,
+    jobs: Jobs = 1,
+    csv: Annotated[str | None, typer.Option(metavar="FILE", help="Save a table.")] = None,
+    report: Annotated[str | None, typer.Option(metavar="FILE", help="Save an HTML page.")] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Predict how long models take on a profiled device."""
+    """Predict how long models, or all in a folder, take on a profiled device."""
+    for path, *suffixes in ((csv, ".csv"), (report, ".html", ".htm")):
+        if path is not None:
+            check_output_path(path, *suffixes)
+    streams = [
+        predict_each(
+            models,
+            name,
+            runtime=runtime,
+            provider=provider,
+            threads=threads,
+            method=method,
+            calibrated=not uncalibrated,
+            shapes=flags.parse_shapes(shape),
+            values=flags.parse_values(value),
+            on_error="return",
+            jobs=jobs,
+        )
+        for name in dict.fromkeys(device)
+    ]
+    good: list[Prediction] = []
+    errors: dict[str, LatpredError] = {}  # a bad file is bad for every device
+    for result in chain(*streams):
+        if isinstance(result, LatpredError):
+            errors.setdefault(str(result), result)
+            continue
+        if as_json:
+            print_json(result.to_dict())
+        is_detailed = len(good) < MOST_DETAILED or (kernels and not as_json)
+        good.append(result if is_detailed else replace(result, kernels=(), eliminated=()))
+    for path, write in ((csv, write_csv), (report, write_report)):
+        if path is not None and good:
+            write(good, path)
+            note(f"Wrote {path}")
+    if not as_json and not (csv and len(good) > MOST_DETAILED):
+        _show(good, kernels)
+    results: list[Prediction | LatpredError] = [*good, *errors.values()]
+    show_problems(results)
 
-    def show(predictions: list[Prediction]) -> None:
-        if len(predictions) > 1 and not kernels:
-            show_predictions(predictions)
-            return
-        for index, prediction in enumerate(predictions):
-            if index:
-                say()
-            show_prediction(prediction, kernels)
 
-    results = predict_many(
-        models,
-        device,
-        runtime=runtime,
-        provider=provider,
-        threads=threads,
-        method=method,
-        calibrated=not uncalibrated,
-        shapes=flags.parse_shapes(shape),
-        values=flags.parse_values(value),
-        on_error="return",
-    )
-    show_results(results, as_json, show)
+def _show(predictions: list[Prediction], every_kernel: bool) -> None:
+    if len(predictions) > 1 and not every_kernel:
+        show_predictions(predictions)
+        return
+    for index, prediction in enumerate(predictions):
+        if index:
+            say()
+        show_prediction(prediction, every_kernel)

@@ -15,8 +15,16 @@ def _interval(bounds: tuple[float, float]) -> str:
     return " to ".join(map(milliseconds, bounds))
 
 
-def _label(kernel: KernelTime) -> str:
+def kernel_label(kernel: KernelTime) -> str:
     return f"{kernel.type} (estimate)" if kernel.estimated else kernel.type
+
+
+def kernels_by_type(prediction: Prediction) -> list[tuple[str, list[KernelTime]]]:
+    """The type with the most time comes first."""
+    by_type = defaultdict(list)
+    for kernel in prediction.kernels:
+        by_type[kernel_label(kernel)].append(kernel)
+    return sorted(by_type.items(), key=lambda item: -sum(k.latency_ms for k in item[1]))
 
 
 def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
@@ -34,7 +42,7 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
     if every_kernel:
         rows = [
             [
-                _label(kernel),
+                kernel_label(kernel),
                 *time_cells([kernel]),
                 ", ".join(shortened(n, 60) for n in kernel.layers),
             ]
@@ -42,10 +50,7 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
         ]
         show_table(["Kernel", ">ms", ">Share", "Layers"], rows)
         return
-    by_type = defaultdict(list)
-    for kernel in prediction.kernels:
-        by_type[_label(kernel)].append(kernel)
-    ranked = sorted(by_type.items(), key=lambda item: -sum(k.latency_ms for k in item[1]))
+    ranked = kernels_by_type(prediction)
     if len(ranked) > _TYPES_SHOWN + 1:
         rest = [kernel for _, kernels in ranked[_TYPES_SHOWN:] for kernel in kernels]
         ranked[_TYPES_SHOWN:] = [(f"{len(ranked) - _TYPES_SHOWN} other types", rest)]

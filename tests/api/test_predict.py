@@ -25,6 +25,23 @@ def test_every_exported_model_is_predicted_with_every_layer_accounted_for(
             assert 0 < p.interval_ms[0] < p.latency_ms < p.interval_ms[1]
 
 
+def test_third_party_files_and_onnxs_own_are_answered_in_full(frozen_profile, shared):
+    light = sorted(Path(onnx.__file__).parent.rglob("light_*.onnx"))
+    files = sorted((shared / "models" / "third-party").iterdir())
+    shapes = {"yunet_dynamic": {"input": (1, 3, 320, 320)}, "ppocr_det": {"image": (1, 3, 64, 64)}}
+    shapes["silero_vad"] = {"input": (1, 576), "state": (2, 1, 128)}
+    assert len(light) >= 9 and len(files) >= 18
+    for path in (*light, *files):
+        for device in ("local", "pi4"):
+            p = latpred.predict(path, device, shapes=shapes.get(path.stem))
+            listed = [*p.eliminated, *(name for kernel in p.kernels for name in kernel.layers)]
+            assert len(listed) == len(set(listed)) and p.latency_ms > 0
+            assert not any("not counted" in warning for warning in p.warnings)
+            if path.suffix == ".onnx":
+                nodes = onnx.load(path).graph.node
+                assert {node.name or node.output[0] for node in nodes} <= set(listed)
+
+
 def test_a_model_is_the_same_by_name_as_a_file_and_in_memory(frozen_profile, tmp_path):
     from latpred.loading.models import load_model
 
@@ -84,13 +101,14 @@ def test_a_shape_applies_to_the_models_that_have_its_input(frozen_profile):
     with pytest.raises(latpred.ModelError, match="no input 'z'"):
         latpred.predict_many([free, "zoo:lenet"], "local", shapes={"x": (1, 8), "z": (1,)})
     with pytest.raises(latpred.UsageError, match="by input name"):
-        latpred.predict(free, "local", shapes={"x": 5})
+        latpred.predict(free, "local", shapes={"x": "1,8"})
 
 
 def test_predicting_loads_no_runtime_and_nothing_heavy(frozen_profile):
     script = "import sys, latpred; latpred.predict('zoo:lenet', 'local'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"onnxruntime", "onnx", "sklearn", "scipy", "matplotlib", "networkx"}
+    assert not loaded & {"pandas", "joblib", "jinja2"}
 
 
 def test_the_docs_list_the_whole_public_surface():

@@ -1,0 +1,37 @@
+"""Predictions as one HTML page, which needs no other file and runs no script."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from latpred.files import write_atomically
+from latpred.predictors.prediction import Prediction
+from latpred.report.latency_tables import kernel_label, kernels_by_type
+from latpred.report.terminal import milliseconds, printable
+from latpred.version import __version__
+
+MOST_DETAILED = 50
+
+
+def save_page(predictions: Sequence[Prediction], path: Path) -> None:
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(ms=milliseconds, label=kernel_label, by_type=kernels_by_type)
+    template = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")
+    by_model: dict[str, list[tuple[int, Prediction]]] = {}
+    for number, prediction in enumerate(predictions):
+        by_model.setdefault(prediction.model, []).append((number, prediction))
+    page = environment.from_string(template).render(
+        predictions=predictions,
+        by_model=by_model,
+        longest_ms=max(prediction.interval_ms[1] for prediction in predictions),
+        most_detailed=MOST_DETAILED,
+        version=__version__,
+    )
+    write_atomically(path, page.encode())

@@ -1,0 +1,30 @@
+"""Predictions as rows, one for each."""
+
+import csv
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+from latpred.files import write_atomically
+from latpred.predictors.prediction import Prediction
+
+COLUMNS = ("model", "latency_ms", "low_ms", "high_ms", "profile", "measured", "method", "warnings")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def row_of(p: Prediction) -> tuple[object, ...]:
+    times = (p.latency_ms, *p.interval_ms)
+    return p.model, *times, p.profile, p.measured, p.method, " ".join(p.warnings)
+
+
+def save_csv(predictions: Iterable[Prediction], path: Path) -> None:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(COLUMNS)
+    writer.writerows(map(_as_text, row_of(prediction)) for prediction in predictions)
+    write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet would run a name that looks like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
