@@ -1,4 +1,4 @@
-"""Profile from nothing, then predict and measure real CNNs: each method side by side."""
+"""Profile from nothing, then predict and measure real networks: each method side by side."""
 
 import argparse
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 import latpred
-from benchmarks.setting import FLOAT_TFLITE_CNNS, ZOO_CNNS, clean_setting, report, run_latpred
+from benchmarks.setting import CNNS, FLOAT_TFLITE_CNNS, MODERN, ZOO_CNNS, clean_setting, report, run_latpred
 from latpred.predictors.accuracy import error_percent
 from latpred.predictors.profile import METHODS
 from recipes.this_cpu import ship
@@ -20,6 +20,7 @@ _TARGETS = {
     ("openvino", 1, "10m"): (6, 11),
     ("litert", 1, "10m"): (7, 0),
 }
+_TARGETS_WITH_MODERN = {("onnxruntime", 1, "10m"): (3.5, 19), ("openvino", 1, "10m"): (6, 0)}
 
 
 def compare(paths: Sequence[Path | str]) -> list[float]:
@@ -62,6 +63,16 @@ def _within_10(errors: list[float]) -> int:
     return sum(abs(error) <= 10 for error in errors)
 
 
+def _judge(models: str, errors: list[float], most: float, fewest: int) -> None:
+    mean, within = fmean(map(abs, errors)), _within_10(errors)
+    figure = f"mean error {mean:.1f}%, {within} of {len(errors)} within 10%"
+    if most:
+        target = f"at most {most}%" + f", and {fewest}" * bool(fewest)
+        report(models, figure, target, mean <= most and within >= fewest)
+    else:
+        print(f"{models}: {figure}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--budget", default="10m")
@@ -71,7 +82,7 @@ def main() -> None:
     parser.add_argument("--ship", action="store_true", help="put the profile in profiles/")
     arguments = parser.parse_args()
     case = runtime, threads, budget = arguments.runtime, arguments.threads, arguments.budget
-    with clean_setting() as paths:
+    with clean_setting((*CNNS, *MODERN)) as paths:
         start = time.monotonic()
         flags = ("--runtime", runtime, "--threads", threads, "--budget", budget)
         (profile,) = run_latpred("profile", "--device", "local", *flags)
@@ -81,15 +92,13 @@ def main() -> None:
             f"{profile['accuracy']['kernel']['mape']:.1f}% on {profile['held_out']} networks"
         )
         errors = compare([*ZOO_CNNS, *FLOAT_TFLITE_CNNS] if runtime == "litert" else paths)
-        mean, within = fmean(map(abs, errors)), _within_10(errors)
-        most, fewest = _TARGETS.get(case, (0, 0))
-        if most:
-            report("Mean error", f"{mean:.1f}%", f"at most {most}%", mean <= most)
-        if fewest:
-            report("Within 10%", f"{within} of {len(errors)}", f"{fewest}", within >= fewest)
+        cnns = errors if runtime == "litert" else errors[: len(CNNS)]
+        _judge("CNNs", cnns, *_TARGETS.get(case, (0, 0)))
         if runtime == "litert":
-            print("\nThe 13 ONNX files, lowered:")
-            compare(paths)
+            print("\nThe ONNX files of the CNNs, lowered:")
+            compare(paths[: len(CNNS)])
+        else:
+            _judge("With the modern networks", errors, *_TARGETS_WITH_MODERN.get(case, (0, 0)))
         if arguments.ship:
             ship(Path(profile["path"]))
         if arguments.also:

@@ -93,8 +93,9 @@ def main() -> None:
         latpred.profile("local", budget="30s")
         arm, here = _rules("emulated-pi", "onnxruntime"), _rules("local", "onnxruntime")
     for name, own in (("on the emulated Pi", arm - here), ("on this machine", here - arm)):
-        print(f"\n{len(own)} of ONNX Runtime's rules hold only {name}, such as:")
-        print(*(f"  {rule}" for rule in sorted(own)[:5]), sep="\n")
+        print(f"\n{len(own)} of ONNX Runtime's rules hold only {name}.")
+        for rule in sorted(own)[:5]:
+            print(f"  {rule}")
     if arm == here and platform.machine() == "x86_64":
         sys.exit("ARM's rules should differ from those of x86.")
 

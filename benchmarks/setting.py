@@ -26,6 +26,10 @@ CNNS = (
     "mnasnet_100",
     "hrnet_w18_small",
 )
+MODERN = (
+    *("convnext_atto", "deit_tiny_patch16_224", "swin_tiny_patch4_window7_224", "mobilevit_xxs"),
+    *("segformer_b0", "bert_mini", "whisper_tiny_encoder"),
+)
 ZOO_CNNS = tuple(
     f"zoo:{name}"
     for name in (

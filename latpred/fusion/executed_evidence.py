@@ -64,9 +64,10 @@ class _Detector:
         patterns = tuple(map(self._pattern, declared()["patterns"]))
         leaders = tuple(
             rule
-            for leader, kinds in declared()["chains"]["leaders"].items()
+            for key, form in (("leaders", "image"), ("token_leaders", "tokens"))
+            for leader, kinds in declared()["chains"][key].items()
             for kind in kinds
-            if (rule := self._leader(leader, kind))
+            if (rule := self._leader(leader, kind, form))
         )
         several_inputs, several_consumers = self._several_inputs(), self._several_consumers()
         layouts = detect_layouts(
@@ -96,8 +97,8 @@ class _Detector:
         seen = self._see(build.finish(build.head(name, "plain")))
         return PatternRule(name, pattern_layers(name), seen.together(0), str(seen))
 
-    def _leader(self, leader: str, kind: str) -> LeaderRule | None:
-        build = self._image()
+    def _leader(self, leader: str, kind: str, form: str) -> LeaderRule | None:
+        build = ProbeBuilder(form, channels_for("blocked"))
         seen = self._see(build.finish(build.step(kind, build.head(leader, "plain"))))
         return LeaderRule(leader, kind, str(seen)) if seen.together(0, 1) else None
 

@@ -49,6 +49,7 @@ class ProbeBuilder:
         self._shape = {
             "image": (1, channels, side, side),
             "vector": (1, channels),
+            "tokens": (1, side, channels),
             "channels_last": (1, 2, 2, channels),
         }[form]
         self._kept: list[Tensor] = []

@@ -49,12 +49,14 @@ class GraphBuilder:
         if any(t is not None and not (isinstance(t, Tensor) and t in self._own) for t in tensors):
             raise ModelError("A tensor is not from this builder. Use what its methods return.")
 
-    def input(self, shape: Sequence[int]) -> Tensor:
-        """A float input: the first is named `input`, the next `input2`."""
+    def input(self, shape: Sequence[int], dtype: str = "float32") -> Tensor:
+        """The first is named `input`, the next `input2`. Indices have the `dtype` int64."""
+        if dtype not in ("float32", "int64"):
+            raise ModelError(f"An input cannot be of type {dtype!r}. Choose float32 or int64.")
         name = self._next_name("input")
         sizes = tuple(int(size) for size in shape)
         return self._keep(
-            self._assembler.add_input("input" if name == "input1" else name, sizes, "float32")
+            self._assembler.add_input("input" if name == "input1" else name, sizes, dtype)
         )
 
     def weight(self, *shape: int) -> Tensor:
@@ -172,9 +174,8 @@ class GraphBuilder:
         """Join along the channels."""
         return self.layer("Concat", *parts, axis=1)
 
-    def split(self, x: Tensor, sizes: Sequence[int]) -> tuple[Tensor, ...]:
-        """Divide along the channels."""
-        return self._add("Split", [x, self.constant(sizes)], len(sizes), {"axis": 1})
+    def split(self, x: Tensor, sizes: Sequence[int], axis: int = 1) -> tuple[Tensor, ...]:
+        return self._add("Split", [x, self.constant(sizes)], len(sizes), {"axis": axis})
 
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
         return self.layer("Reshape", x, self.constant(shape))

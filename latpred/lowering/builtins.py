@@ -1,6 +1,7 @@
 """Spells ONNX's operators with those that LiteRT has. Any other layer stays as it is."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf, isclose
 
 import numpy as np
@@ -138,6 +139,28 @@ def _windowed(out: Rewriter, layer: Layer) -> None:
     return out.become(layer, layer.op, x, *layer.inputs[1:], **attrs)
 
 
+def _as_one_row(out: Rewriter, layer: Layer) -> None:
+    """LiteRT has windows only on images."""
+    window, rest = read.window(layer), layer.inputs[1:]
+
+    def raised(shape: Shape) -> Shape:
+        return (*shape[:2], 1, shape[2])
+
+    x = out.insert("Reshape", layer.input(), out.constant(raised(layer.input().shape), "int64"))
+    if layer.op == "Conv":
+        if not layer.input(1).constant:
+            raise ValueError("its weights are computed")
+        rest = (out.weight(raised(layer.input(1).shape), layer.input(1).value), *rest[1:])
+    sizes = {"kernel_shape": window.size, "strides": window.strides}
+    sizes |= {"dilations": window.dilations} if layer.op != "AveragePool" else {}
+    attrs = without(layer.attrs, "auto_pad") | {key: [1, *size] for key, size in sizes.items()}
+    attrs["pads"] = [0, window.pads[0], 0, window.pads[1]]
+    image = replace(layer.output, name=out.fresh_name(), shape=raised(layer.output.shape))
+    _windowed(out, replace(layer, inputs=(x, *rest), outputs=(image,), attrs=attrs))
+    shape = out.constant(layer.output.shape, "int64")
+    out.keep(Layer(out.fresh_name(), "Reshape", (image, shape), (layer.output,), {}, ()))
+
+
 def _share_counted(layer: Layer, axis: int) -> list[float]:
     """For each output along an axis, the part of the window that ONNX divides by."""
     window, extent = read.window(layer), layer.input().shape[2 + axis]
@@ -167,6 +190,7 @@ Spelling = Callable[[Rewriter, Layer], None]
 _SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(_NO_OPS, _reshape),
     **dict.fromkeys(("Conv", "Conv.depthwise", "Conv.grouped", "Conv.dynamic"), _windowed),
+    **dict.fromkeys(("Conv.1d", "MaxPool.1d", "AveragePool.1d"), _as_one_row),
     "MaxPool": _windowed,
     "AveragePool": _windowed,
     "ConvTranspose": _conv_transpose,

@@ -68,7 +68,12 @@ def _geometry(kernel: Kernel) -> _Geometry:
         depth = (
             main.input().shape[-1] if main.op == "MatMul" else main.input().elements // max(rows, 1)
         )
-        return _Geometry(depth, main.output.shape[-1], rows=rows)
+        if main.input(1).constant:
+            return _Geometry(depth, main.output.shape[-1], rows=rows)
+        products = max(prod(main.output.shape[:-2]), 1)  # each is a call of its own
+        return _Geometry(
+            depth * products, main.output.shape[-1] * products, products, rows // products
+        )
     if main is None or main.op not in _WINDOWED or len(main.output.shape) != 4:
         channels, out_channels = (s[1] if len(s) > 1 else prod(s) for s in (source, result))
         columns = source[-1] if len(source) > 2 else 1
@@ -127,6 +132,8 @@ def _type_of(kernel: Kernel, shape: _Geometry) -> str:
     elif kernel.kind == "Conv.depthwise" and kernel.main and "channels_last" in kernel.main.attrs:
         taps = shape.window_rows * shape.window_columns
         form = next((str(tile) for tile in _DEPTHWISE_TILES if taps <= tile), "large")
+    elif kernel.kind == "LayerNormalization" and len(kernel.inputs) > 1:
+        form = "joining"
     return "/".join((kernel.kind, form, "blocked" if kernel.writes_blocked else "plain"))
 
 

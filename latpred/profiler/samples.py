@@ -7,7 +7,8 @@ from latpred.device.runner import Visit
 from latpred.fusion.agreement import Identity, executed_identity, identity_of
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.search import Grouping
-from latpred.graph.operators import work_of
+
+_WORK_PER_BYTE = 2  # about as long as moving it takes; only the shares depend on this
 
 
 def kernel_times(
@@ -15,8 +16,8 @@ def kernel_times(
 ) -> dict[Kernel, float]:
     """The least traced time of each kernel that the rules find, with each visit at its scale.
 
-    Where the rules and the runtime disagree, the time goes to the nearest kernel, so that
-    predictions still add up. A kernel that gets no time is left out.
+    Where the runtime ran several of them as one, they share its time, so that predictions still
+    add up. A kernel that gets no time is left out.
     """
     eliminated = frozenset(grouping.eliminated)
     least: dict[Identity, float] = defaultdict(lambda: float("inf"))
@@ -30,14 +31,22 @@ def kernel_times(
         owners.update({(tensor.name, True): kernel for tensor in kernel.inputs})
         owners.update({(tensor.name, False): kernel for tensor in kernel.outputs})
     owners.update({identity_of(kernel): kernel for kernel in grouping.kernels})
-    layers = {x.name: (x, kernel) for kernel in grouping.kernels for x in kernel.layers}
+    kernel_of = {x.name: kernel for kernel in grouping.kernels for x in kernel.layers}
 
     times: dict[Kernel, float] = defaultdict(float)
     for identity, ms in least.items():
-        owner = owners.get(identity)
-        if owner is None and isinstance(identity, frozenset):
-            known = [layers[name] for name in sorted(identity) if name in layers]
-            owner = max(known, key=lambda pair: work_of(pair[0]))[1] if known else None
-        if owner is not None:
-            times[owner] += ms
+        if identity in owners:
+            times[owners[identity]] += ms
+        elif isinstance(identity, frozenset):
+            touched = dict.fromkeys(kernel_of[name] for name in sorted(identity) if name in kernel_of)
+            led = [k for k in touched if k.main and k.main.name in identity]
+            sharing = [kernel for kernel in led if kernel.work] or list(touched)[:1]
+            total = sum(map(_rough_cost, sharing))
+            for kernel in sharing:
+                times[kernel] += ms * _rough_cost(kernel) / total
     return dict(times)
+
+
+def _rough_cost(kernel: Kernel) -> int:
+    moved = sum(tensor.size_bytes for tensor in (*kernel.inputs, *kernel.outputs))
+    return 1 + kernel.work + _WORK_PER_BYTE * moved

@@ -9,6 +9,7 @@ from latpred.graph.builder import GraphBuilder
 from latpred.graph.operators import work_of
 from latpred.graph.structure import Graph, Tensor
 from latpred.zoo.random_blocks import BLOCKS, Draws
+from latpred.zoo.random_transformers import draw_transformer
 
 NAME_PREFIX = "random"
 _NARROWEST = 0.2
@@ -39,9 +40,11 @@ def random_network(seed: int, limits: Limits | None = None) -> Graph:
         limits = replace(limits, multiply_adds=work)
     # Small limits are met by smaller images too, so that the networks keep their usual widths.
     zoom = min(limits.multiply_adds / Limits.usual().multiply_adds, 1) ** 0.25
+    draw_layers = draw_transformer if size.chance("transformer") else _draw_cnn
     attempt, scale = 0, 1.0
     while True:
-        graph = _draw_network(seed, Draws(f"{seed}/{attempt}", _catalogue()), scale, zoom)
+        b = GraphBuilder(f"{NAME_PREFIX}{seed}")
+        graph = b.build(draw_layers(b, Draws(f"{seed}/{attempt}", _catalogue()), scale, zoom))
         excess = max(
             sum(map(work_of, graph.layers)) / limits.multiply_adds,
             graph.weight_bytes / limits.weight_bytes,
@@ -54,8 +57,7 @@ def random_network(seed: int, limits: Limits | None = None) -> Graph:
             attempt, scale = attempt + 1, 1.0
 
 
-def _draw_network(seed: int, draw: Draws, scale: float, zoom: float) -> Graph:
-    b = GraphBuilder(f"{NAME_PREFIX}{seed}")
+def _draw_cnn(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
     side = draw.number("resolution")
     side = side if zoom == 1 else max(round(side * zoom / 8) * 8, 16)
     x = b.input((draw.number("batch"), draw.number("input_channels"), side, side))
@@ -72,7 +74,7 @@ def _draw_network(seed: int, draw: Draws, scale: float, zoom: float) -> Graph:
             if draw.coin():
                 block = BLOCKS[draw.name("block")]
         if x.shape[2] <= last_side:
-            return b.build(_head(b, draw, x, scale))
+            return _head(b, draw, x, scale)
         channels, stride = channels * growth, 2
 
 

@@ -10,6 +10,7 @@ from latpred.graph.builder import GraphBuilder
 from latpred.graph.structure import Graph, Tensor
 from latpred.zoo import mobile_networks as mobile
 from latpred.zoo import plain_networks as plain
+from latpred.zoo.transformers import bert, vit
 
 PREFIX = "zoo:"
 Option = int | float | str
@@ -17,21 +18,24 @@ Option = int | float | str
 _COMMON: dict[str, Option] = {"width": 1.0, "resolution": 224, "classes": 1000, "batch": 1}
 _CHOICES: dict[str, Collection[Option]] = {"depth": plain.RESNET_BLOCKS, "size": mobile.V3_BLOCKS}
 _LARGEST = {"width": 64, "resolution": 16384, "classes": 10**7, "batch": 65536}
+_LARGEST |= {"tokens": 65536, "layers": 1000, "patch": 64}
 
 
 @dataclass(frozen=True)
 class Architecture:
     build: Callable[..., Tensor]
     own_options: Mapping[str, Option] = field(default_factory=dict)
-    input_channels: int = 3
+    input_channels: int = 3  # none for a model of text, whose input is `tokens` indices
 
     @property
     def options(self) -> dict[str, Option]:
-        return {**_COMMON, **self.own_options}
+        options = {**_COMMON, **self.own_options}
+        return {k: v for k, v in options.items() if k != "resolution" or self.input_channels}
 
 
 ARCHITECTURES = {
     "alexnet": Architecture(plain.alexnet),
+    "bert": Architecture(bert, {"tokens": 128, "classes": 2, "layers": 12}, input_channels=0),
     "lenet": Architecture(plain.lenet, {"resolution": 28, "classes": 10}, input_channels=1),
     "mobilenet_v1": Architecture(mobile.mobilenet_v1),
     "mobilenet_v2": Architecture(mobile.mobilenet_v2),
@@ -45,6 +49,7 @@ ARCHITECTURES = {
     "shufflenet_v2": Architecture(mobile.shufflenet_v2),
     "squeezenet": Architecture(plain.squeezenet),
     "vgg16": Architecture(plain.vgg16),
+    "vit": Architecture(vit, {"layers": 12, "patch": 16}),
     "yolov2": Architecture(plain.yolov2, {"resolution": 416, "classes": 20}),
 }
 
@@ -60,9 +65,12 @@ def build_zoo_model(spec: str) -> Graph:
         if key not in options:
             raise ModelError(f"{name} has no option '{key}'. {suggest(key, options)}")
         options[key] = _parse_option(key, text, type(options[key]))
-    builder, side = GraphBuilder(spec), options.pop("resolution")
-    image = builder.input((options.pop("batch"), architecture.input_channels, side, side))
-    return builder.build(architecture.build(builder, image, **options))
+    builder, batch = GraphBuilder(spec), options.pop("batch")
+    if architecture.input_channels:
+        x = builder.input((batch, architecture.input_channels, *[options.pop("resolution")] * 2))
+    else:
+        x = builder.input((batch, options.pop("tokens")), "int64")
+    return builder.build(architecture.build(builder, x, **options))
 
 
 def _parse_option(key: str, text: str, kind: type) -> Option:
