@@ -7,7 +7,15 @@ from pathlib import Path
 from statistics import fmean, median
 
 import latpred
-from benchmarks.setting import CNNS, FLOAT_TFLITE_CNNS, MODERN, ZOO_CNNS, clean_setting, report, run_latpred
+from benchmarks.setting import (
+    CNNS,
+    FLOAT_TFLITE_CNNS,
+    MODERN,
+    ZOO_CNNS,
+    clean_setting,
+    report,
+    run_latpred,
+)
 from latpred.predictors.accuracy import error_percent
 from latpred.predictors.profile import METHODS
 from recipes.this_cpu import ship

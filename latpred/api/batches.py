@@ -49,7 +49,8 @@ def for_each(
 
 
 def several(models: Iterable[ModelLike]) -> Iterable[ModelLike]:
-    if isinstance(models, str | os.PathLike | Graph | Mapping) or not isinstance(models, Iterable):
+    is_one = isinstance(models, str | os.PathLike | Graph | Mapping) or hasattr(models, "forward")
+    if is_one or not isinstance(models, Iterable):
         raise UsageError("Several models are expected here. Put a single one in a list.")
     return models
 

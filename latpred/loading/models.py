@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from latpred.errors import ModelError
 from latpred.formats.nnmeter_reader import read_nnmeter, read_nnmeter_file
@@ -21,7 +21,14 @@ from latpred.zoo.names import PREFIX, build_zoo_model
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-ModelLike: TypeAlias = "str | os.PathLike[str] | Graph | ModelProto | Mapping[str, Any]"
+
+class TorchModule(Protocol):
+    def named_parameters(self) -> Any: ...
+
+
+ModelLike: TypeAlias = (
+    "TorchModule | str | os.PathLike[str] | Graph | ModelProto | Mapping[str, Any]"
+)
 
 
 @dataclass(frozen=True)
@@ -118,11 +125,15 @@ def _in_memory(model: object, options: InputOptions) -> Model:
     from onnx import ModelProto
 
     from latpred.formats.onnx_reader import read_onnx
+    from latpred.formats.torch_export import export_module, is_module
 
+    if is_module(model):
+        exported, name = export_module(model, options), type(model).__name__
+        return Model(name, read_onnx(exported, name, replace(options, must_apply=False)), exported)
     if not isinstance(model, ModelProto):
         raise ModelError(
             f"A {type(model).__name__} is not a model. Pass a path, a zoo name, "
-            "an onnx.ModelProto, or the result of GraphBuilder.build()."
+            "an onnx.ModelProto, a torch.nn.Module, or the result of GraphBuilder.build()."
         )
     name = str(model.graph.name) or "model"
     return Model(name, read_onnx(model, name, options), model)

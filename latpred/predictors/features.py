@@ -123,6 +123,18 @@ def _run_length(kernel: Kernel) -> int:
     return run
 
 
+def _transposition(layer: Layer) -> str:
+    """Runtimes have fast code to copy runs and to turn matrices, and slow code for the rest."""
+    sizes = layer.input().shape
+    order = [axis for axis in parameters.permutation(layer) if sizes[axis] > 1]
+    ranks = sorted(order)
+    places = [ranks.index(axis) for axis in order]
+    blocks = [place for i, place in enumerate(places) if not i or place != places[i - 1] + 1]
+    if not order or order[-1] == ranks[-1]:
+        return "runs"
+    return "matrices" if len(blocks) - (blocks[0] == 0) == 2 else "elements"
+
+
 def _type_of(kernel: Kernel, shape: _Geometry) -> str:
     form = ""
     if kernel.kind == "Conv":
@@ -132,6 +144,8 @@ def _type_of(kernel: Kernel, shape: _Geometry) -> str:
     elif kernel.kind == "Conv.depthwise" and kernel.main and "channels_last" in kernel.main.attrs:
         taps = shape.window_rows * shape.window_columns
         form = next((str(tile) for tile in _DEPTHWISE_TILES if taps <= tile), "large")
+    elif kernel.kind == "Transpose" and kernel.main:
+        form = _transposition(kernel.main)
     elif kernel.kind == "LayerNormalization" and len(kernel.inputs) > 1:
         form = "joining"
     return "/".join((kernel.kind, form, "blocked" if kernel.writes_blocked else "plain"))

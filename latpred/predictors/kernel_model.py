@@ -26,6 +26,7 @@ class KernelModel:
     types: tuple[str, ...]
     coefficients: Array  # a row for each type, then one for all others, from work and bytes
     forests: Forests
+    largest: Array | None = None  # for each type, the most work and bytes that were measured
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -48,6 +49,19 @@ class KernelModel:
         features = np.array([kernel.features for kernel in kernels], dtype=float)
         times_ms[known] *= np.exp(self.forests.evaluate(rows[known], features[known]))
         return times_ms, ~known
+
+    def excess(self, kernels: Sequence[Description]) -> Array:
+        """How many times larger each kernel is than any measured one of its type; at least 1."""
+        if self.largest is None or not kernels:
+            return np.ones(len(kernels))
+        largest = np.vstack([self.largest.clip(1), [np.inf, np.inf]])
+        sizes = _sizes(np.array([kernel.terms[:BASIC_TERMS] for kernel in kernels], dtype=float))
+        ratios: Array = sizes / largest[[self._row_of(kernel.type) for kernel in kernels]]
+        return np.asarray(ratios.max(axis=1).clip(1))
+
+
+def _sizes(terms: Array) -> Array:
+    return np.column_stack([terms[:, 1], terms[:, 2] + terms[:, 3]])
 
 
 def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelModel:
@@ -72,4 +86,5 @@ def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelM
         forest = RandomForestRegressor(random_state=0, **_FOREST)
         forests.append(forest.fit(features[chosen], residuals, sample_weight=weights))
     coefficients[-1, :BASIC_TERMS] = fit_non_negative(terms[:, :BASIC_TERMS], times_ms)
-    return KernelModel(tuple(types), coefficients, Forests.from_fitted(forests))
+    largest = np.array([_sizes(terms[names == name]).max(axis=0) for name in types])
+    return KernelModel(tuple(types), coefficients, Forests.from_fitted(forests), largest)

@@ -16,16 +16,22 @@ from latpred.predictors.profile import METHODS, Profile
 CALL_OVERHEAD = "Call"
 _LEAST_MS = 1e-5  # no layer that runs is free
 _ESTIMATE_FACTOR = 5.0  # how far off an estimate from work and bytes may be, either way
+# A kernel this far beyond those profiled is in doubt by a power of its excess: 26% for tenfold.
+_SAFE_EXCESS, _DOUBT_POWER = 2.0, 0.1
+_NOTABLE_SHARE = 0.05
 
 
 def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     kernels, correction = grouping.kernels, profile.record.correction
-    traced_ms, estimated = profile.kernel_model.predict(describe_kernels(grouping))
-    times = zip(kernels, correction.apply(traced_ms).tolist(), estimated.tolist(), strict=True)
+    described = describe_kernels(grouping)
+    traced_ms, estimated = profile.kernel_model.predict(described)
+    columns = correction.apply(traced_ms), estimated, profile.kernel_model.excess(described)
     return [
         *(
-            KernelTime(kernel.label, origins_of(kernel.layers), max(ms, _LEAST_MS), guess)
-            for kernel, ms, guess in times
+            KernelTime(kernel.label, origins_of(kernel.layers), max(ms, _LEAST_MS), guess, excess)
+            for kernel, ms, guess, excess in zip(
+                kernels, *(x.tolist() for x in columns), strict=True
+            )
         ),
         KernelTime(CALL_OVERHEAD, (), correction.call_ms),
     ]
@@ -86,8 +92,8 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
         method=method,
         latency_ms=total_ms,
         interval_ms=(
-            (total_ms - guessed_ms + guessed_ms / _ESTIMATE_FACTOR) / factor,
-            (total_ms - guessed_ms + guessed_ms * _ESTIMATE_FACTOR) * factor,
+            sum(kernel.latency_ms / _doubt(kernel) for kernel in kernels) / factor,
+            sum(kernel.latency_ms * _doubt(kernel) for kernel in kernels) * factor,
         ),
         kernels=tuple(kernels),
         eliminated=grouping.eliminated,
@@ -95,10 +101,31 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
             *model.graph.assumptions,
             *model.graph.warnings,
             *_estimate_warnings(kernels, guessed_ms / total_ms),
+            *_excess_warnings(kernels, total_ms),
             *_type_warnings(model),
             *profile.caveats(),
         ),
     )
+
+
+def _doubt(kernel: KernelTime) -> float:
+    if kernel.estimated:
+        return _ESTIMATE_FACTOR
+    return (
+        float((kernel.excess / _SAFE_EXCESS) ** _DOUBT_POWER) if kernel.excess > _SAFE_EXCESS else 1
+    )
+
+
+def _excess_warnings(kernels: Sequence[KernelTime], total_ms: float) -> list[str]:
+    large = [kernel for kernel in kernels if kernel.excess > _SAFE_EXCESS]
+    share = sum(kernel.latency_ms for kernel in large) / total_ms
+    if share < _NOTABLE_SHARE:
+        return []
+    return [
+        f"Kernels of {', '.join(dict.fromkeys(kernel.type for kernel in large))} are up to "
+        f"{max(kernel.excess for kernel in large):.0f} times larger than any that was profiled. "
+        f"Their time, {share:.0%} of the total, is extrapolated, and the interval is wider."
+    ]
 
 
 def _estimate_warnings(kernels: Sequence[KernelTime], share: float) -> list[str]:

@@ -12,6 +12,7 @@ class KernelTime:
     layers: tuple[str, ...]
     latency_ms: float
     estimated: bool = False  # True if it rests on work and bytes, not on kernels of its type
+    excess: float = 1.0  # how many times larger it is than any profiled kernel of its type
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Prediction:
                 "layers": list(k.layers),
                 "latency_ms": k.latency_ms,
                 "estimated": k.estimated,
+                "excess": k.excess,
             }
             for k in self.kernels
         ]

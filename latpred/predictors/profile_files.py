@@ -41,6 +41,7 @@ def _record_adapter() -> TypeAdapter[ProfileRecord]:
 
 def save_profile(profile: Profile, folder: Path) -> None:
     kernels, layers, packed = profile.kernel_model, profile.layer_model, io.BytesIO()
+    sizes: dict[str, Any] = {} if kernels.largest is None else {"kernel_largest": kernels.largest}
     np.savez_compressed(
         packed,
         kernel_types=np.array(kernels.types),
@@ -48,6 +49,7 @@ def save_profile(profile: Profile, folder: Path) -> None:
         layer_types=np.array(layers.types),
         layer_coefficients=layers.coefficients,
         **vars(kernels.forests),
+        **sizes,
     )
     data = {
         "format": FORMAT,
@@ -165,5 +167,8 @@ def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile
     forests = Forests(**{field.name: arrays[field.name] for field in fields(Forests)})
     if not forests.is_sound(len(types), FEATURES):
         raise ValueError("the forests are not valid")
+    largest = arrays.get("kernel_largest")
+    if largest is not None and not (largest.shape == (len(types), 2) and (largest >= 0).all()):
+        raise ValueError("the kernels' sizes are not valid")
     layer_model = LayerModel(*table("layer", LAYER_TERMS))
-    return Profile(record, KernelModel(types, coefficients, forests), layer_model)
+    return Profile(record, KernelModel(types, coefficients, forests, largest), layer_model)

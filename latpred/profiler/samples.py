@@ -38,7 +38,9 @@ def kernel_times(
         if identity in owners:
             times[owners[identity]] += ms
         elif isinstance(identity, frozenset):
-            touched = dict.fromkeys(kernel_of[name] for name in sorted(identity) if name in kernel_of)
+            touched = dict.fromkeys(
+                kernel_of[name] for name in sorted(identity) if name in kernel_of
+            )
             led = [k for k in touched if k.main and k.main.name in identity]
             sharing = [kernel for kernel in led if kernel.work] or list(touched)[:1]
             total = sum(map(_rough_cost, sharing))

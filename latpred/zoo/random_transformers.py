@@ -66,6 +66,8 @@ def _mixing(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: in
     divisor = next((n for n in range(min(isqrt(tokens) // 2, 8), 1, -1) if (rows or 1) % n == 0), 0)
     if rows and style == "depthwise":
         return to_tokens(b, b.depthwise(to_image(b, x, rows), draw.number("depthwise_kernel")))
+    if rows and rows % 2 == 0 and style == "grid":
+        return to_tokens(b, _on_grid(b, to_image(b, x, rows), attend))
     if rows and divisor and style == "reduced":
         fewer = b.conv(to_image(b, x, rows), features, divisor, divisor, padding=0)
         return attend(b, x, layer_norm(b, to_tokens(b, fewer)))
@@ -83,6 +85,16 @@ def _mixing(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: in
         y = b.transpose(b.reshape(y, *turned.shape), 0, 1, 3, 2, 4, 5)
         return b.reshape(_rolled(b, b.reshape(y, *grid.shape), shift), *x.shape)
     return attend(b, x, None, _biases(b, draw, 1, tokens))
+
+
+def _on_grid(b: GraphBuilder, image: Tensor, attend: Attention) -> Tensor:
+    """Pixels attend to those at the same place in every other 2×2 cell."""
+    batch, features, rows, _ = image.shape
+    cells = b.transpose(b.reshape(image, -1, 2, rows // 2, 2), 0, 2, 1, 3)
+    places = b.transpose(b.reshape(cells, batch, features, -1, 4), 0, 3, 2, 1)
+    y = b.reshape(attend(b, b.reshape(places, 4 * batch, -1, features)), *places.shape)
+    y = b.reshape(b.transpose(y, 0, 3, 2, 1), *cells.shape)
+    return b.reshape(b.transpose(y, 0, 2, 1, 3), *image.shape)
 
 
 def _biases(b: GraphBuilder, draw: Draws, heads: int, tokens: int) -> list[Tensor]:
@@ -122,10 +134,12 @@ def _head(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None) -> Tensor:
     classes = round(draw.between("classes"))
     if rows and draw.chance("token_map"):
         factor = max(min(draw.number("map_factor"), 128 // rows), 2)
-        y = b.upsample(
-            to_image(b, linear(b, x, draw.channels(classes / 8)), rows), factor, "linear"
-        )
-        return b.conv(y, draw.channels(classes / 16))
+        features = draw.channels(draw.between("map_features"))
+        maps = [
+            b.upsample(to_image(b, linear(b, x, features), rows), factor, "linear")
+            for _ in range(draw.number("branches"))
+        ]
+        return b.conv(b.conv(b.concat(*maps), features, activation="relu"), classes // 16)
     if draw.coin():
         return b.dense(b.layer("Gather", x, b.constant(0), axis=1), classes)
     return b.dense(b.layer("ReduceMean", x, axes=[1], keepdims=0), classes)

@@ -75,6 +75,15 @@ def test_an_unknown_operator_gets_an_estimate_a_warning_and_a_wider_interval(
     assert large.interval_ms[1] / float(large) > 2 * known.interval_ms[1] / float(known)
 
 
+def test_a_kernel_beyond_those_profiled_widens_the_interval_and_is_named(profiled):
+    usual, huge = (
+        latpred.predict(f"zoo:resnet18,resolution={side}", "local") for side in (64, 4096)
+    )
+    assert max(k.excess for k in huge.kernels) > 20 * max(k.excess for k in usual.kernels)
+    assert huge.interval_ms[1] / float(huge) > 1.1 * usual.interval_ms[1] / float(usual)
+    assert any("Conv" in text and "extrapolated" in text for text in huge.warnings)
+
+
 def test_a_layer_without_inputs_is_predicted(frozen_profile):
     model = parsed("g () => (float[8] y) { y = RandomNormal<shape = [8]>() }")
     assert latpred.predict(model, "local").kernels[0].layers == ("y",)

@@ -30,6 +30,15 @@ def conv_transpose(**attrs):
 CASES = {
     "uneven padding": lambda b, x: b.conv(x, 4, 3, 2, activation="relu6"),
     "dilation and groups": lambda b, x: b.conv(x, 4, (3, 1), groups=2, dilation=2),
+    "one dimension": lambda b, x: b.layer(
+        "MaxPool",
+        b.layer("Conv", b.reshape(x, 1, 6, -1), b.weight(4, 6, 3), strides=[2], pads=[1, 1]),
+        kernel_shape=[3],
+        pads=[1, 0],
+    ),
+    "spelled hard swish": lambda b, x: b.multiply(
+        x, b.multiply(b.activation(b.add(x, b.constant(3.0)), "relu6"), b.constant(1 / 6))
+    ),
     "depth multiplier": lambda b, x: b.conv(x, 12, 3, groups=6, bias=False),
     "folded batch norm": lambda b, x: b.activation(b.batch_norm(b.conv(x, 4, bias=False)), "relu"),
     "lone batch norm": lambda b, x: b.batch_norm(b.activation(x, "tanh")),

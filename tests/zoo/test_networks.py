@@ -25,18 +25,22 @@ from tests.onnx_models import assert_shapes_are_the_runtimes, standalone
         ("mobilenet_v3,size=small", 2.54, 56.5),
         ("shufflenet_v2", 2.28, 145),
         ("yolov2", 50.7, 14680),
+        ("vit", 86.6, 17560),
+        ("vit,width=0.25", 5.72, 1254),
+        ("bert,tokens=512", 109.5, 48320),
     ],
 )
 def test_a_zoo_model_has_the_published_size(name, parameters, work):
     graph = build_zoo_model(f"zoo:{name}")
-    heavy = [layer for layer in graph.layers if layer.op in ("Conv", "Gemm")]
+    heavy = [layer for layer in graph.layers if layer.op in ("Conv", "Gemm", "MatMul")]
     assert graph.weight_bytes / 4e6 == pytest.approx(parameters, rel=0.01)
     assert sum(map(work_of, heavy)) / 1e6 == pytest.approx(work, rel=0.01)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_a_zoo_model_runs_at_another_width_and_resolution(name, tmp_path):
-    graph = build_zoo_model(f"ZOO:{name}, width=0.3, resolution=96")
+    size = "tokens" if name == "bert" else "resolution"
+    graph = build_zoo_model(f"ZOO:{name}, width=0.3, {size}=96")
     assert_shapes_are_the_runtimes(standalone(graph, tmp_path), graph)
 
 
