@@ -51,7 +51,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         few, many = (_cost(Path(name), layers // 2, 48) for layers in (5_000, 50_000))
         heavy_mb = _cost(Path(name), _WEIGHTS, _SIDE)[2]
-    for what, unit, small, large in zip(("Time", "Added memory"), ("s", "MB"), few, many, strict=False):
+    for what, unit, small, large in zip(
+        ("Time", "Added memory"), ("s", "MB"), few, many, strict=False
+    ):
         figure = f"{small:.3g} to {large:.3g} {unit}, {large / small:.1f} times"
         report(f"{what}, from 5,000 to 50,000 layers", figure, "at most 12", large <= 12 * small)
     report("Memory for 1.9 GB of weights", f"{heavy_mb:.0f} MB", "under 300", heavy_mb < 300)
