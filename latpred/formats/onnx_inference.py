@@ -32,6 +32,7 @@ class ForeignShapes:
         self._model = model
         self._warnings = warnings
         self._doubtful: set[str] = set()
+        self._guessed_ops: set[str] = set()
 
     @cached_property
     def _declared(self) -> dict[str, onnx.TypeProto]:
@@ -96,8 +97,11 @@ class ForeignShapes:
             pairs = zip(shapes[0], stand_ins, strict=True)
             guess = tuple(size if isinstance(size, int) else other for size, other in pairs)
         self._doubtful.add(output)
-        self._warnings.append(
-            f"The output shape of layer '{layer.name}' ({layer.op}) cannot be worked out, "
-            f"and is taken as {list(guess)}."
-        )
+        if layer.op not in self._guessed_ops:
+            self._guessed_ops.add(layer.op)
+            self._warnings.append(
+                f"The output shape of layer '{layer.name}' ({layer.op}) cannot be worked out, and "
+                f"is taken as {list(guess)}; others of its type are guessed too. If the guess is "
+                "wrong, the layers after it put the true time far outside the interval."
+            )
         return guess, dtype

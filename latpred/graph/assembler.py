@@ -81,7 +81,7 @@ class Assembler:
             raise too_many_layers()
         draft = Layer(name, op, tuple(inputs), tuple(Tensor(n, ()) for n in output_names), attrs)
         try:
-            typed = _infer(draft, other_shapes, doubtful)
+            op, typed = _infer(draft, other_shapes, doubtful)
             for shape, _ in typed:
                 check_shape(shape, f"The output of layer '{name}' ({op})")
             constant = _is_constant(draft)
@@ -129,19 +129,23 @@ class Assembler:
         )
 
 
-def _infer(draft: Layer, other_shapes: ShapeSource | None, doubtful: bool) -> list[Typed]:
-    operator = OPERATORS.get(draft.op)
+def _infer(
+    draft: Layer, other_shapes: ShapeSource | None, doubtful: bool
+) -> tuple[str, list[Typed]]:
+    """An operator that contradicts its guessed inputs gets a `?`, and so counts as unknown."""
+    op, operator = draft.op, OPERATORS.get(draft.op)
     if operator is not None:
         try:
-            return [(shape, operator.dtype(draft)) for shape in operator.shapes(draft)]
+            return op, [(shape, operator.dtype(draft)) for shape in operator.shapes(draft)]
         except UnknownShapeError:
             pass
         except NONSENSE:
             if not doubtful:
                 raise
+            op += "?"
     if other_shapes is None:
         raise ValueError("its output shape is not known")
-    return other_shapes(draft)
+    return op, other_shapes(draft)
 
 
 def _is_constant(layer: Layer) -> bool:

@@ -123,6 +123,7 @@ OPERATORS: dict[str, Operator] = {
     "Gather": Operator(shapes.gather, work.per_output, fold=folding.gather),
     "Pad": Operator(shapes.pad, variant=variants.pad),
     "Resize": Operator(shapes.resize, variant=variants.resize),
+    "STFT": Operator(shapes.spectrogram),
     "Expand": Operator(shapes.expand, fold=folding.expand),
     "Tile": Operator(shapes.tile, fold=applying(np.tile)),
     "Cast": Operator(

@@ -234,6 +234,16 @@ def resize(layer: Layer) -> list[Shape]:
     return [tuple(sizes)]
 
 
+def spectrogram(layer: Layer) -> list[Shape]:
+    batch, samples = layer.input().shape[:2]
+    (step,), (size,) = (
+        read.integers(layer, "", 1),
+        read.integers(layer, "", 3) or layer.input(2).shape,
+    )
+    bins = size // 2 + 1 if layer.attrs.get("onesided", 1) else size
+    return [(batch, max(samples - size, 0) // step + 1, bins, 2)]
+
+
 def expand(layer: Layer) -> list[Shape]:
     return [broadcast_together([layer.input().shape, tuple(read.integers(layer, "shape", 1))])]
 

@@ -171,6 +171,12 @@ def test_layers_after_a_wrong_guess_are_guessed_too():
     assert graph.outputs[0].shape == (1, 2)
 
 
+def test_a_guess_of_the_wrong_rank_leaves_later_layers_unknown():
+    body = "a = acme.Fold(x) y = Transpose<perm = [0, 2, 1]>(a)"
+    graph = read(f"g (float[1, 8] x) => (float[1, 2, 4] y) {{ {body} }}")
+    assert graph.layers[1].op == "Transpose?" and graph.outputs[0].shape == (1, 2, 4)
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

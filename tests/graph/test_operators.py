@@ -33,6 +33,8 @@ CASES = [
     ("Conv", [floats(1, 1, 4, 5, 6), floats(2, 1, 3, 3, 3)], {"auto_pad": "SAME_LOWER"}),
     ("ConvTranspose", [IMAGE, floats(4, 3, 3, 3)], {"strides": [2, 2], "output_padding": [1, 0]}),
     ("ConvTranspose", [IMAGE, floats(4, 1, 3, 3)], {"auto_pad": "SAME_UPPER", "group": 2}),
+    ("STFT", [floats(2, 62, 1), np.int64(5), floats(20)], {}),
+    ("STFT", [floats(1, 30, 1), np.int64(4), None, np.int64(8)], {"onesided": 0}),
     ("ConvInteger", [small(1, 2, 5, 5), small(3, 2, 2, 2)], {}),
     ("QLinearConv", [small(1, 2, 5, 5), *QUANTISED, small(3, 2, 2, 2), *QUANTISED * 2], {}),
     ("QLinearMatMul", [small(2, 3), *QUANTISED, small(3, 4), *QUANTISED * 2], {}),
