@@ -30,6 +30,7 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.fusion
 	$(BIN)/python -m benchmarks.repeatability
 	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.scaling
 
 # The estimate borrows the LiteRT profile's rules, so it comes last.
 profiles: .venv/.installed-dev

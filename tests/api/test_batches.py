@@ -2,7 +2,11 @@
 
 import csv
 import json
+import re
+import subprocess
+import sys
 from itertools import count, islice
+from pathlib import Path
 
 import joblib
 import onnx
@@ -70,6 +74,13 @@ def test_dask_workers_need_no_profile_of_their_own(frozen_profile, tmp_path):
         spread = latpred.predict_many(MODELS, "local", on_error="return", jobs=-1)
         assert cluster.scheduler.n_tasks > 0
     assert comparable(spread) == comparable(alone)
+
+
+def test_the_search_example_keeps_to_its_limit():
+    command = [sys.executable, "examples/search.py", "--variants", "40", "--limit-ms", "45"]
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
+    assert 0 < int(re.search(r"(\d+) have", output)[1]) < 40
+    assert float(re.search(r"to ([\d.]+)\), an estimate", output)[1]) <= 45
 
 
 def test_a_dataframe_has_a_row_for_each_prediction(frozen_profile):
