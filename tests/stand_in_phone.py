@@ -21,13 +21,17 @@ case $3 in
     cp -r "$4" "$to"
     [ -f "$to/batch/run.sh" ] && here <"$4/run.sh" >"$to/batch/run.sh"
     echo "$4: 1 file pushed, 0 skipped." ;;
-  shell) PATH={root}/bin:$PATH sh -c "$(printf %s "$4" | here)" 2>&1 | sed 's/$/\\r/' ;;
+  shell)
+    PATH={root}/bin:$PATH sh -c "$(printf %s "$4" | here)" 2>errors | sed 's/$/\\r/' >output
+    case $4 in *run.sh*) [ -f lost ] && {{ rm lost; exit 255; }} ;; esac
+    cat output; cat errors >&2 ;;
 esac
 """
 TOOLS = {
     "getprop": '[ "$1" = ro.product.model ] && echo Stand-in || echo phone',
     "dumpsys": '[ "$1" = battery ] && echo "  temperature: 312" || echo "Thermal Status: 0"',
-    "taskset": 'echo "$1" >mask; shift; exec "$@"',
+    "taskset": 'grep -qsx "$1" refused && exit 1; echo "$1" >mask; shift; exec "$@"',
+    "pkill": "exit 1",
 }
 # Starting Python for each run would take longer than a phone does, so a thread here answers.
 BENCHMARK_MODEL = '#!/bin/sh\necho "$@" >{root}/request\nexec cat {root}/reply\n'

@@ -5,11 +5,12 @@ import os
 import pytest
 
 import latpred
-from latpred.device.android.benchmark_model import parse_output
-from latpred.device.connection import connect
+from latpred.device.android.benchmark_model import parse_output, resizing_flags
+from latpred.device.connection import Route, connect
 from latpred.device.runner import Effort
 from latpred.device.target import Target
 from latpred.errors import DeviceError, MeasurementError, UsageError
+from latpred.formats.options import InputOptions
 from latpred.fusion.probes import declared
 from latpred.loading.models import load_model
 from tests.command import error_from
@@ -107,3 +108,34 @@ def test_the_result_is_the_second_line_in_any_of_its_forms(result, times_ms):
 def test_a_warm_up_alone_is_no_result():
     with pytest.raises(MeasurementError, match="out of memory"):
         parse_output("INFO: count=1 curr=5\nERROR: out of memory", "cpu")
+
+
+def connected(phone):
+    return connect(Target("pixel", "litert"), Route(**phone.route).address_for("pixel", "litert"))
+
+
+def test_an_error_on_the_phones_other_stream_is_shown(phone):
+    phone.program.write_text("#!/bin/sh\necho 'CANNOT LINK EXECUTABLE' >&2\n")
+    with pytest.raises(DeviceError, match="CANNOT LINK"):
+        latpred.profile("pixel", **phone.route)
+
+
+@pytest.mark.parametrize(("refused", "where"), [("4", "core mask c"), ("4 c e f", "any core")])
+def test_a_phone_that_refuses_its_best_core_runs_on_others_and_says_so(phone, refused, where):
+    (phone.root / "refused").write_text(refused.replace(" ", "\n"))
+    with connected(phone) as runner:
+        assert runner.platform.cpu == f"Stand-in phone (on {where})"
+
+
+def test_a_batch_whose_answer_is_lost_runs_again(phone):
+    (phone.root / "lost").touch()
+    with connected(phone) as runner:
+        turns = runner.time_each([load_model("zoo:lenet").graph], 2, Effort(1, 0, 0), 30)
+    assert len(turns.times_ms[0]) == 2
+
+
+def test_input_shapes_are_given_only_where_they_differ_from_the_files(shared):
+    path = shared / "models" / "third-party" / "resnet8.tflite"
+    assert resizing_flags(load_model(path)) == []
+    resized = load_model(path, InputOptions({"input_1": (2, 32, 32, 3)}))
+    assert resizing_flags(resized) == ["--input_layer=input_1", "--input_layer_shape=2,32,32,3"]

@@ -12,7 +12,7 @@ _BRIEF_S, _PUSH_TIMEOUT_S = 20, 600
 _RETRY_PAUSES_S = (0.5, 2, 5)
 _DONE = "@latpred done"
 _STATES = {
-    "unauthorized": (
+    "unauthorized|authorizing": (
         "has not authorised this computer. Unlock it, and accept the prompt to allow USB debugging."
     ),
     "no permissions|insufficient permissions": (
@@ -21,7 +21,7 @@ _STATES = {
     "offline": "is offline. Plug it in again, or run `adb reconnect`.",
     "not found|no devices": (
         "is not connected. Plug it in, turn on USB debugging, and find its serial number with "
-        "`adb devices`."
+        "`adb devices`. Over Wi-Fi, run `adb connect ADDRESS` first."
     ),
 }
 
@@ -39,7 +39,8 @@ class Adb:
 
     def shell(self, script: str, timeout_s: float = _BRIEF_S) -> str:
         """All that it printed. An old phone reports no status, so a mark shows that it ended."""
-        printed = self._persist(["shell", f"{script}; echo {_DONE}"], timeout_s, _DONE)
+        # A new phone sends errors on a stream of their own, which may arrive after the mark.
+        printed = self._persist(["shell", f"exec 2>&1; {script}; echo {_DONE}"], timeout_s, _DONE)
         return printed.rpartition(_DONE)[0]
 
     def push(self, source: Path, destination: str) -> None:

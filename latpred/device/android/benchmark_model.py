@@ -1,11 +1,14 @@
 """The flags and the output of LiteRT's `benchmark_model`."""
 
+import mmap
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from latpred.device.runner import Effort
 from latpred.device.target import Target
 from latpred.errors import DeviceError, MeasurementError
+from latpred.loading.models import Model
 
 PROVIDERS = {"cpu": "--use_xnnpack=true", "gpu": "--use_gpu=true"}
 _NUMBER = r"\d+\.?\d*(?:[eE][+-]?\d+)?"
@@ -28,6 +31,23 @@ def flags_for(target: Target, effort: Effort) -> list[str]:
         f"--num_runs={effort.runs}",
         f"--min_secs={effort.seconds:g}",
     ]
+
+
+def resizing_flags(model: Model) -> list[str]:
+    """None unless they are needed, because they cannot spell a scalar or every name."""
+    if model.format != "tflite" or not isinstance(model.original, Path):
+        return []
+    import tflite
+
+    with model.original.open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    graph, inputs = tflite.Model.GetRootAs(data).Subgraphs(0), model.graph.inputs
+    stored = (graph.Tensors(graph.Inputs(i)) for i in range(graph.InputsLength()))
+    if [tuple(map(t.Shape, range(t.ShapeLength()))) for t in stored] == [t.shape for t in inputs]:
+        return []
+    names = ",".join(tensor.name.replace(",", "_") for tensor in inputs)  # it goes by their order
+    shapes = ":".join(",".join(map(str, tensor.shape)) for tensor in inputs)
+    return [f"--input_layer={names}", f"--input_layer_shape={shapes}"]
 
 
 def parse_output(printed: str, provider: str) -> Timing:

@@ -19,6 +19,7 @@ from latpred.device.android.benchmark_model import (
     check_target,
     flags_for,
     parse_output,
+    resizing_flags,
 )
 from latpred.device.runner import Effort, Health, Platform, Setup, Turns, Visit
 from latpred.device.target import Target
@@ -84,8 +85,7 @@ class PhoneRunner:
         # A phone's cores differ, so runs are kept on its fastest.
         speeds = re.findall(r"cpu(\d+)/cpufreq/cpuinfo_max_freq:(\d+)", facts)
         fastest = sorted(speeds, key=lambda pair: (-int(pair[1]), -int(pair[0])))
-        mask = sum(1 << int(core) for core, _ in fastest[: self.target.threads])
-        self._prefix = [*(["taskset", f"{mask:x}"] if mask else []), _PROGRAM]
+        self._prefix = [*self._pin([int(core) for core, _ in fastest]), _PROGRAM]
         try:
             self.time(load_model("zoo:lenet"), Effort(1, 0, 0), 60)
         except MeasurementError as error:
@@ -94,6 +94,19 @@ class PhoneRunner:
                 "--benchmark-model is the Android build for this phone's CPU"
                 f"{', or leave out --provider' if self.target.provider != 'cpu' else ''}."
             ) from error
+
+    def _pin(self, fastest: list[int]) -> list[str]:
+        """A phone may refuse its best cores. Times from others are named so, and never pooled."""
+        if not fastest:
+            return []
+        sizes = range(min(self.target.threads or 1, len(fastest)), len(fastest) + 1)
+        masks = [f"{sum(1 << core for core in fastest[:size]):x}" for size in sizes]
+        tries = " || ".join(f"taskset {mask} echo took={mask}" for mask in masks)
+        taken = re.findall(r"^took=(\w+)", self._adb.shell(tries), re.MULTILINE)[:1]
+        if taken != masks[:1]:
+            where = f"core mask {taken[0]}" if taken else "any core"
+            self.platform = replace(self.platform, cpu=f"{self.platform.cpu} (on {where})")
+        return ["taskset", *taken] if taken else []
 
     def close(self) -> None:
         with suppress(DeviceError):
@@ -109,11 +122,7 @@ class PhoneRunner:
         return self._health
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        command = self._command(self._on_phone(model), effort)
-        if model.format == "tflite":  # its inputs may have been resized
-            names = ",".join(tensor.name for tensor in model.graph.inputs)
-            shapes = ":".join(",".join(map(str, t.shape)) for t in model.graph.inputs)
-            command += [f"--input_layer={names}", f"--input_layer_shape={shapes}"]
+        command = self._command(self._on_phone(model), effort) + resizing_flags(model)
         timing = parse_output(self._run(shlex.join(command), timeout_s), self.target.provider)
         return Visit(tuple(vars(timing).values()), health=self._recent_health())
 
@@ -134,7 +143,8 @@ class PhoneRunner:
             (batch / "run.sh").write_bytes("".join(lines * turns).encode())
             self._adb.push(batch, _FOLDER)
         timeout_s += _START_S * len(lines) * turns * (self.target.provider != "cpu")
-        printed = self._run(f"sh {_FOLDER}/batch/run.sh; rm -rf {_FOLDER}/batch", timeout_s)
+        printed = self._run(f"sh {_FOLDER}/batch/run.sh", timeout_s)
+        self._adb.shell(f"rm -rf {_FOLDER}/batch")  # not before: a dropped run is tried again
         times: list[list[float]] = [[] for _ in graphs]
         for index, part in zip([*commands] * turns, printed.split(_NEXT)[1:], strict=False):
             with suppress(MeasurementError):
