@@ -204,3 +204,23 @@ def test_ordinary_hosts_are_taken(host):
 
 def test_a_new_name_goes_to_ssh_as_it_was_typed():
     assert Route().address_for("LabPi", "litert").host == "LabPi"
+
+
+def test_a_named_python_that_will_not_do_is_the_one_that_is_blamed(sshd):
+    old, bare = sshd.add_program("old", "exit 9"), sshd.add_program("bare", "exit 1")
+    assert "/old' on 'board' is older than" in failure(sshd, python=str(old))
+    assert "/bare' on 'board' cannot import" in failure(sshd, python=str(bare))
+    assert "no Python at" in failure(sshd, python=str(sshd.home))
+    with pytest.raises(DeviceError, match="no Python at"):
+        latpred.doctor("local", python="~no-such-user/python")
+
+
+def test_an_install_ends_with_latpred(sshd):
+    mark = sshd.folder / "installing"
+    slow = f"{shlex.quote(sys.executable)} -c 'import time; time.sleep(100)' {mark}"
+    sshd.add_program("python3", f'[ "$2" = venv ] && exec {slow}; exit 1')
+    command = command_line("profile", "--device", ALIAS, "--ssh-config", sshd.config, "--install")
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        wait_until(lambda: processes_naming(mark))
+        process.kill()
+    wait_until(lambda: is_clean(sshd))

@@ -1,5 +1,6 @@
 """This machine: the agent is a child process."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ from latpred.errors import DeviceError
 
 
 def local_python(given: str) -> str:
-    found = shutil.which(Path(given).expanduser())
+    found = shutil.which(os.path.expanduser(given))  # noqa: PTH111  (pathlib raises on `~nobody`)
     if found is None:
         raise DeviceError(
             f"There is no Python at '{given}'. Give --python the path of a Python program."

@@ -24,7 +24,7 @@ _CHECK = (
 _SEARCH = """
 export ORT_DISABLE_TELEMETRY=1
 for name in {candidates}; do
-  python=$(command -v "$name") && [ -x "$python" ] || continue
+  python=$(command -v "$name") && [ -f "$python" ] && [ -x "$python" ] || continue
   for module in {modules}; do
     "$python" -c {check} "$module" >/dev/null 2>&1
     status=$?
@@ -34,13 +34,26 @@ for name in {candidates}; do
 done
 exit 0
 """
+# `watched` ends its command when latpred goes, which nothing else would do without a terminal.
 _INSTALL = """
+watched() {{
+  "$@" &
+  job=$!
+  {{ read -r _ <&3; kill "$job"; }} >/dev/null 2>&1 &
+  watcher=$!
+  wait "$job" 2>/dev/null
+  status=$?
+  kill "$watcher" 2>/dev/null
+  return "$status"
+}}
 venv={venv}
-{python} -m venv --clear "$venv" && {{ {attempts}; }} && exit 0
+watched {python} -m venv --clear "$venv" && {{ {attempts}; }} && exit 0
 rm -rf "$venv"
 exit 1
 """
-_PIP = '"$venv/bin/python" -m pip install --quiet --no-cache-dir --only-binary :all: numpy {}'
+_PIP = (
+    'watched "$venv/bin/python" -m pip install --quiet --no-cache-dir --only-binary :all: numpy {}'
+)
 
 
 def find_python(
@@ -60,6 +73,10 @@ def find_python(
     if found and found[-1][0] == 0:
         return found[-1][1]
     usable = [python for status, python in found if status != _TOO_OLD]
+    if not usable and chosen:
+        raise DeviceError(
+            f"'{chosen}' on '{ssh.device}' is older than Python 3.9. Give --python a newer one."
+        )
     if not usable:
         raise DeviceError(
             f"'{ssh.device}' has no Python 3.9 or later. Install one there (sudo apt install "
@@ -67,6 +84,8 @@ def find_python(
         )
     base = next((python for python in usable if "/latpred/venv-" not in python), usable[0])
     lack = f"No Python on '{ssh.device}' has {target.runtime}."
+    if chosen:
+        lack = f"'{chosen}' on '{ssh.device}' cannot import NumPy and {target.runtime}."
     if any(status == _ILLEGAL_INSTRUCTION for status, _ in found):
         lack += " One build of it is for a newer CPU, and dies with an illegal instruction."
     if not may_install(f"{lack} Install it in a private virtual environment there?"):

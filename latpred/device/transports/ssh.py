@@ -4,6 +4,7 @@ One connection logs in, and every command shares it, so a password is asked for 
 lasts while its input is open, so it ends with latpred even after a kill.
 """
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -76,11 +77,16 @@ class SshConnection:
         return self._ssh(shell_text, "ControlMaster=no", "BatchMode=yes")
 
     def run_script(self, script: str, timeout_s: float) -> tuple[int, str]:
-        """Its status and all that it printed. Any login shell can start `sh`."""
+        """Its status and all that it printed. Any login shell can start `sh`.
+
+        The script's descriptor 3 stays open and silent for as long as latpred waits for it.
+        """
+        source, held = os.pipe()
         try:
+            os.write(held, f"{{\n{script}\n}} 3<&0 </dev/null; exit\n".encode())
             done = subprocess.run(
                 self.command("sh -s"),
-                input=f"{{\n{script}\n}} </dev/null\n".encode(),
+                stdin=source,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 timeout=timeout_s,
@@ -89,6 +95,9 @@ class SshConnection:
             raise DeviceError(
                 f"'{self.device}' gave no answer in {timeout_s:.0f} s. Check it: {self.by_hand}"
             ) from None
+        finally:
+            os.close(source)
+            os.close(held)
         if done.returncode == _OWN_FAILURE:
             raise DeviceError(f"The connection to '{self.device}' dropped. Run this again.")
         return done.returncode, done.stdout.decode(errors="replace")
