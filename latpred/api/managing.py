@@ -27,6 +27,15 @@ def devices(on_damaged: Callable[[ProfileError], None] | None = None) -> list[Pr
     return summaries
 
 
+def describe_choice(
+    device: str, runtime: str | None, provider: str | None, threads: int | None
+) -> tuple[str, list[str]]:
+    """The label and the caveats of the profile that `rules` and `export_profile` take."""
+    query = TargetQuery.parse(device, runtime, provider, threads)
+    profile = library.choose_profile(query, calibrated=False)
+    return profile.label, profile.caveats()
+
+
 def rules(
     device: str,
     *,
@@ -53,7 +62,7 @@ def export_profile(
     query = TargetQuery.parse(device, runtime, provider, threads)
     entry = library.best_entry(library.matching_entries(query), None)
     file = Path(os.path.expanduser(path or "."))  # noqa: PTH111  (pathlib raises on `~nobody`)
-    if file.is_dir():
+    if file.is_dir() or os.fspath(path or "").endswith(("/", os.sep)):
         file /= f"{'-'.join(entry.target.relative_folder.parts)}.latpred"
     export_archive(entry, file)
     return file

@@ -54,10 +54,13 @@ def rules(
     """List a profile's fusion rules with their evidence."""
     chosen = _one_device(name, device, context)
     found = managing.rules(chosen, runtime=runtime, provider=provider, threads=threads)
+    label, caveats = managing.describe_choice(chosen, runtime, provider, threads)
     if as_json or context.obj:
-        print_json({"rules": [vars(rule) for rule in found]})
+        print_json({"profile": label, "rules": [vars(rule) for rule in found]})
     else:
+        say(f"The rules of {label}.\n")
         show_rules(found)
+    warn(caveats)
 
 
 @app.command()
@@ -77,10 +80,12 @@ def export(
         name, file = None, name
     chosen, target = _one_device(name, device, context), {"runtime": runtime, "provider": provider}
     path = managing.export_profile(chosen, out or file, threads=threads, **target)
+    label, caveats = managing.describe_choice(chosen, runtime, provider, threads)
     if as_json or context.obj:
-        print_json({"path": str(path)})
+        print_json({"path": str(path), "profile": label})
     else:
-        say(f"Wrote {path}")
+        say(f"Wrote {label} to {path}")
+    warn(caveats)
 
 
 @app.command("import")

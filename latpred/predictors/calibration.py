@@ -44,10 +44,13 @@ class Calibration:
     interval_factor: Annotated[float, Field(ge=1, le=MOST_SCALE**2)]  # its worst left-out miss
 
 
+def calibration_bytes(calibration: Calibration) -> bytes:
+    return json.dumps({"format": FORMAT, **asdict(calibration)}, indent=1).encode()
+
+
 def save_calibration(calibration: Calibration, folder: Path) -> Path:
     make_state_folder(folder)
-    data = json.dumps({"format": FORMAT, **asdict(calibration)}, indent=1)
-    write_atomically(folder / CALIBRATION_FILE, data.encode())
+    write_atomically(folder / CALIBRATION_FILE, calibration_bytes(calibration))
     return folder / CALIBRATION_FILE
 
 

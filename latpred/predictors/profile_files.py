@@ -12,6 +12,7 @@ import zlib
 from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ FORMAT = 1
 RECORD_FILE, PREDICTORS_FILE, _NEXT_FILE = "profile.json", "predictors.npz", "predictors.next.npz"
 MAX_RECORD_BYTES, MAX_PREDICTOR_BYTES = 20_000_000, 200_000_000
 _PACKINGS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_NUMBER_TYPES = ("uint8", "int32", "int64", "float32", "float64")
 _LARGEST_NUMBER = 1e9  # beyond any real profile, and small enough that no prediction overflows
 _MOST_PATTERNS, _LONGEST_PATTERN = 100, 12
 
@@ -127,8 +129,14 @@ def _unpack(packed: bytes) -> dict[str, Array]:
             raise ValueError(f"{PREDICTORS_FILE} is packed in an unknown way")
         if sum(entry.file_size for entry in archive.infolist()) > MAX_PREDICTOR_BYTES:
             raise ValueError(f"{PREDICTORS_FILE} unpacks to over {MAX_PREDICTOR_BYTES // 10**6} MB")
-    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
-        return dict(arrays)
+    try:
+        with np.load(io.BytesIO(packed), allow_pickle=False) as stored:
+            arrays = dict(stored)
+    except (TokenError, SyntaxError, OverflowError, IndexError):  # from NumPy's header parser
+        raise ValueError(f"{PREDICTORS_FILE} has a broken header") from None
+    if any(x.dtype.kind != "U" and x.dtype.name not in _NUMBER_TYPES for x in arrays.values()):
+        raise ValueError(f"{PREDICTORS_FILE} holds numbers of an unknown type")
+    return arrays
 
 
 def _check_record(record: ProfileRecord) -> None:

@@ -1,6 +1,7 @@
 """A profile as one file. What is imported is untrusted: no name in it ever becomes a path."""
 
 import io
+import re
 import tempfile
 import zipfile
 import zlib
@@ -14,6 +15,7 @@ from latpred.predictors.calibration import (
     CALIBRATION_FILE,
     MAX_CALIBRATION_BYTES,
     Calibration,
+    calibration_bytes,
     load_calibration,
     save_calibration,
 )
@@ -39,14 +41,35 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
 
 
 def export_archive(entry: Entry, path: Path) -> None:
+    if path.exists() and not _may_overwrite(path):
+        raise UsageError(f"{path} exists, and is not an exported profile. Choose another name.")
     calibration = open_profile(entry).current_calibration
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in zip((RECORD_FILE, PREDICTORS_FILE), read_pair(entry.folder), strict=True):
             archive.writestr(name, data)
         if calibration is not None:
-            archive.write(entry.target.folder / CALIBRATION_FILE, CALIBRATION_FILE)
+            archive.writestr(CALIBRATION_FILE, calibration_bytes(_without_folders(calibration)))
     write_atomically(path, packed.getvalue())
+
+
+def _may_overwrite(path: Path) -> bool:
+    """A slip in the arguments must not cost a model, nor put a file in a device node's place."""
+    if not path.is_file():
+        return False
+    if path.suffix == ".latpred" or not path.stat().st_size:
+        return True
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return RECORD_FILE in archive.namelist()
+    except _DAMAGE:
+        return False
+
+
+def _without_folders(calibration: Calibration) -> Calibration:
+    """Where the user keeps their models is nobody else's business."""
+    examples = (replace(x, model=re.split(r"[/\\]", x.model)[-1]) for x in calibration.examples)
+    return replace(calibration, examples=tuple(examples))
 
 
 def import_archive(path: Path, name: str | None, replace_existing: bool) -> Entry:
@@ -54,16 +77,20 @@ def import_archive(path: Path, name: str | None, replace_existing: bool) -> Entr
     target, calibration = _checked(files, path)
     if name is not None:
         target = replace(target, device=TargetQuery.parse(name).device)
-    if (target.folder / RECORD_FILE).exists() and not replace_existing:
-        raise UsageError(
-            f"There is already a profile for {target}. Import this one under another name with "
-            "--device NAME, or add --replace."
-        )
+    # A shipped profile's calibration lies there alone.
+    for file, what in ((RECORD_FILE, "profile"), (CALIBRATION_FILE, "calibration")):
+        if (target.folder / file).exists() and not replace_existing:
+            raise UsageError(
+                f"There is already a {what} for {target}. Import this one under another name with "
+                "--device NAME, or add --replace."
+            )
     check_replaceable(target.folder)
     make_state_folder(target.folder)
     write_pair(target.folder, files[RECORD_FILE], files[PREDICTORS_FILE])
     if calibration is not None:
         save_calibration(calibration, target.folder)
+    else:
+        (target.folder / CALIBRATION_FILE).unlink(missing_ok=True)
     return Entry(target, target.folder)
 
 

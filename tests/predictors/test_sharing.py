@@ -1,9 +1,12 @@
 """Shipped, exported, imported and removed profiles, and which one a command takes."""
 
+import hashlib
+import io
 import json
 import shutil
 import zipfile
 
+import numpy as np
 import pytest
 
 import latpred
@@ -39,6 +42,25 @@ def edited(**changes):
         files["profile.json"] = json.dumps(record)
 
     return change
+
+
+def with_array(name, data):
+    def change(files):
+        packed = io.BytesIO()
+        with zipfile.ZipFile(io.BytesIO(files["predictors.npz"])) as old:
+            members = {x: old.read(x) for x in old.namelist()}
+        with zipfile.ZipFile(packed, "w") as new:
+            for member, content in members.items():
+                new.writestr(member, data(content) if member == f"{name}.npy" else content)
+        files["predictors.npz"] = packed.getvalue()
+        edited(predictors_sha256=hashlib.sha256(packed.getvalue()).hexdigest())(files)
+
+    return change
+
+
+def as_uint64(content):
+    np.save(changed := io.BytesIO(), np.load(io.BytesIO(content)).astype(np.uint64))
+    return changed.getvalue()
 
 
 def test_what_ships_is_small_complete_and_usable():
@@ -89,7 +111,7 @@ def test_an_exported_profile_predicts_the_same_elsewhere(frozen_profile, tmp_pat
     (tmp_path / "known.csv").write_text("model,latency_ms\nzoo:lenet,1\n")
     latpred.calibrate([], "local", csv=tmp_path / "known.csv")
     before, archive = latpred.predict(MODEL, "local"), tmp_path / "my profile"
-    assert json_from("devices", "export", "local", archive) == {"path": str(archive)}
+    assert json_from("devices", "export", "local", archive)["path"] == str(archive)
     monkeypatch.setenv("LATPRED_HOME", str(tmp_path / "elsewhere"))
     assert json_from("devices", "import", archive, "--device", "Desk")["calibrated"]
     assert latpred.predict(MODEL, "desk").kernels == before.kernels
@@ -112,6 +134,8 @@ def test_an_exported_profile_predicts_the_same_elsewhere(frozen_profile, tmp_pat
         (edited(target={"threads": -1}), "threads"),
         (edited(correction={"long_scale": 1e308}), "impossibly large"),
         (edited(format=99), "Upgrade"),
+        (with_array("left", as_uint64), "unknown type"),
+        (with_array("left", lambda content: content.replace(b"}", b" ", 1)), "damaged"),
     ],
 )
 def test_a_bad_archive_is_refused_and_writes_nothing(change, message, home, tmp_path):
@@ -142,3 +166,31 @@ def test_remove_takes_only_what_matches_and_the_estimate_returns(home):
     assert not latpred.predict(MODEL, "pi4").measured
     with pytest.raises(UsageError, match="ships with latpred"):
         latpred.remove_device("pi4")
+
+
+def test_rules_and_export_say_which_profile_they_took(tmp_path):
+    for arguments in (("rules", "pi4"), ("export", "pi4", tmp_path)):
+        result = run("devices", *arguments)
+        assert "pi4 (litert, cpu, unknown threads), an estimate" in result.stdout
+        assert "90th-percentile" in result.stderr
+
+
+def test_an_export_replaces_only_an_export(tmp_path):
+    (tmp_path / "net.onnx").write_text("weights")
+    with pytest.raises(UsageError, match="not an exported profile"):
+        latpred.export_profile("pi4", tmp_path / "net.onnx")
+    with pytest.raises(UsageError, match="folder exists"):
+        latpred.export_profile("pi4", f"{tmp_path}/missing/")
+    assert latpred.export_profile("pi4", tmp_path) == latpred.export_profile("pi4", tmp_path)
+
+
+def test_a_calibration_travels_without_paths_and_is_replaced_only_on_request(shared, tmp_path):
+    plain = latpred.export_profile("pi4", tmp_path / "plain")
+    model = shared / "models" / "third-party" / "vww_96.tflite"
+    (tmp_path / "known.csv").write_text(f"model,latency_ms\n{model},3\n")
+    latpred.calibrate([], "pi4", csv=tmp_path / "known.csv")
+    with zipfile.ZipFile(latpred.export_profile("pi4", tmp_path / "calibrated")) as archive:
+        assert json.loads(archive.read("calibration.json"))["examples"][0]["model"] == model.name
+    with pytest.raises(UsageError, match="already a calibration"):
+        latpred.import_profile(tmp_path / "calibrated")
+    assert not latpred.import_profile(plain, replace=True).calibrated
