@@ -7,8 +7,9 @@ from pathlib import Path
 
 from latpred.api.batches import Shapes, Values, for_each, input_options
 from latpred.api.measuring import measure_loaded
+from latpred.device.registry import stored_address
 from latpred.device.target import TargetQuery
-from latpred.errors import UsageError
+from latpred.errors import DeviceError, UsageError
 from latpred.loading.models import Model, ModelLike
 from latpred.predictors import library
 from latpred.predictors.calibration import CALIBRATION_FILE, GROUPS, save_calibration
@@ -44,6 +45,12 @@ def calibrate(
             "There is nothing to calibrate with. Give models to measure, or --csv FILE."
         )
     entry = library.best_entry(candidates, next(filter(None, (x.format for x in loaded)), None))
+    if given and stored_address(name := entry.target.device) is None:
+        raise DeviceError(
+            f"latpred has no way to reach '{name}', so it cannot measure there. Give times that "
+            f"you know with --csv FILE, or run: latpred doctor --device {name} --host USER@HOST "
+            "(or --adb SERIAL)"
+        )
     earlier = library.open_profile(entry).current_calibration
     profile = library.open_profile(entry, calibrated=False)
     results = measure_loaded(loaded[: len(given)], entry.target, duration, "raise", progress)[0]
@@ -54,7 +61,13 @@ def calibrate(
     calibration, rows = fit_calibration(
         [*(earlier.examples if earlier else ()), *examples], profile.checksum
     )
-    warnings = chain(*(x.warnings for x in predictions), *(x.warnings for x in measured))
+    strays = (
+        f"{model.name} corrects {entry.target}, but is predicted with {usual.target}. If its time "
+        f"is from that runtime, use --reset, and calibrate with --runtime {usual.target.runtime}."
+        for model in loaded
+        if model.format and (usual := library.best_entry(candidates, model.format)) != entry
+    )
+    warnings = chain(strays, *(x.warnings for x in predictions), *(x.warnings for x in measured))
     return CalibrationSummary(
         path=save_calibration(calibration, entry.target.folder),
         profile=profile.label,

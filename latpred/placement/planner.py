@@ -23,6 +23,7 @@ def plan_split(model: Model, cluster: Cluster) -> Plan:
     if not any(map(work_of, graph.layers)):
         raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
     times, bases, warnings = {}, {}, [*graph.assumptions, *graph.warnings]
+    hosts_warned: dict[str, list[str]] = {}
     for name in sorted(cluster.hosts, key=lambda host: host != cluster.source):
         speed = cluster.hosts[name].speed
         if isinstance(speed, float):
@@ -33,7 +34,12 @@ def plan_split(model: Model, cluster: Cluster) -> Plan:
         else:
             prediction = predict_graph(model, choose_profile(speed, model.format), "kernel")
             times[name], bases[name] = prediction.kernels, f"predicted for {prediction.profile}"
-            warnings += prediction.warnings
+            for text in prediction.warnings:
+                hosts_warned.setdefault(text, []).append(name)
+    # "This profile" could mean either host.
+    warnings += [
+        f"{' and '.join(hosts)}: {x}" for x, hosts in hosts_warned.items() if x not in warnings
+    ]
     problem = build_problem(graph, cluster, times)
     candidates = candidate_cuts(problem)
     cut = best_cut(problem, candidates)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from latpred.device.connection import Consent, open_device
 from latpred.device.registry import Address
-from latpred.device.runner import Effort, Runner
+from latpred.device.runner import Effort, Platform, Runner
 from latpred.device.target import Target, TargetQuery
 from latpred.errors import LatpredError, MissingRuntimeError
 from latpred.loading.models import load_model
@@ -32,23 +32,23 @@ def diagnose(
 ) -> list[Check]:
     """Of several runtimes, one that works is enough."""
     way = f"adb, {address.adb}" if address.adb else f"SSH, {address.host}"
-    checks, versions = [], dict[Target, str]()
+    checks, platforms = [], dict[Target, Platform]()
     try:
         with open_device(device, address) as start:
             checks.append(
                 Check("connection", "ok", way if address.adb or address.host else "local")
             )
             for target in targets:
-                checks += _try_runtime(target, lambda t: start(t, may_install), versions)
+                checks += _try_runtime(target, lambda t: start(t, may_install), platforms)
     except LatpredError as error:
         checks.append(Check("connection", "failed", str(error)))
-    if not versions:
+    if not platforms:
         checks = [Check(c.name, "failed", c.detail) if c.status != "ok" else c for c in checks]
-    return [*checks, *_profiles(device, versions, targets[0])]
+    return [*checks, *_profiles(device, platforms, targets[0])]
 
 
 def _try_runtime(
-    target: Target, start: Callable[[Target], Runner], versions: dict[Target, str]
+    target: Target, start: Callable[[Target], Runner], platforms: dict[Target, Platform]
 ) -> list[Check]:
     try:
         with closing(start(target)) as runner:
@@ -57,17 +57,24 @@ def _try_runtime(
             detail = (
                 f"{setup.package} {version} ran a model. Providers: {', '.join(setup.providers)}"
             )
-            machine = [] if versions else list(_machine(runner))
+            machine = [] if platforms else list(_machine(runner))
     except LatpredError as error:
         is_absent = isinstance(error, MissingRuntimeError)
         return [Check(target.runtime, "warning" if is_absent else "failed", str(error))]
-    versions[target] = version
+    platforms[target] = runner.platform
     return [*machine, Check(target.runtime, "ok", detail)]
+
+
+def thread_warnings(runner: Runner) -> list[str]:
+    threads, cores = runner.target.threads or 1, runner.setup.cores
+    text = f"{threads} threads share {cores} core(s), which slows them. Use --threads {cores}."
+    return [text] if threads > cores else []
 
 
 def _machine(runner: Runner) -> Iterator[Check]:
     setup, health = runner.setup, runner.health()
-    yield Check("cpu", "ok", f"{runner.platform.cpu}, {setup.cores} core(s)")
+    cpu, crowded = f"{runner.platform.cpu}, {setup.cores} core(s)", thread_warnings(runner)
+    yield Check("cpu", "warning" if crowded else "ok", ". ".join([cpu, *crowded]))
     for name, free, least, remedy in (
         ("memory", setup.memory_bytes, _SMALL_MEMORY_BYTES, "Close other programs there."),
         ("disk", setup.disk_bytes, _SMALL_DISK_BYTES, "Free some space in its temporary folder."),
@@ -92,20 +99,29 @@ def _machine(runner: Runner) -> Iterator[Check]:
     yield Check("temperature", "warning" if troubles else "ok", heat)
 
 
-def _profiles(device: str, versions: dict[Target, str], first: Target) -> Iterator[Check]:
-    running = {target.runtime: version for target, version in versions.items()}
+def _profiles(device: str, platforms: dict[Target, Platform], first: Target) -> Iterator[Check]:
+    running = {target.runtime: platform for target, platform in platforms.items()}
     found = [x for x in library.entries() if TargetQuery(device).matches(x.target)]
     if not found:
-        command = next(iter(versions), first).profile_command
+        command = next(iter(platforms), first).profile_command
         yield Check("profile", "warning", f"There is none yet. Run: {command}")
     for entry in found:
         try:
-            record = library.open_profile(entry).record
+            profile = library.open_profile(entry)
         except LatpredError as error:
             yield Check("profile", "failed", str(error))
             continue
-        troubles, made_with = record.shortcomings(), record.platform.runtime_version
-        if record.measured and running.get(entry.target.runtime, made_with) != made_with:
-            troubles.append(f"It is for version {made_with}. Run: {entry.target.profile_command}")
+        troubles, made_on = profile.caveats(), profile.record.platform
+        now = running.get(entry.target.runtime, made_on)
+        if profile.record.measured and now != made_on:
+            other = [
+                *([made_on.cpu] if now.cpu != made_on.cpu else []),
+                *(
+                    [f"version {made_on.runtime_version}"]
+                    if now.runtime_version != made_on.runtime_version
+                    else []
+                ),
+            ]
+            troubles.append(f"It is for {' and '.join(other)}. Run: {entry.target.profile_command}")
         detail = " ".join([f"{entry.target}.", *troubles])
         yield Check("profile", "warning" if troubles else "ok", detail)

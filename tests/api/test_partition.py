@@ -76,3 +76,8 @@ def test_a_bad_argument_says_what_to_give(arguments, message):
         latpred.partition(
             "zoo:lenet", **{"device": "1gflops", "server": "9gflops", "link": "3g"} | arguments
         )
+
+
+def test_a_warning_names_the_host_that_it_is_about():
+    plan = latpred.partition("zoo:lenet", device="amd-epyc", server="pi4", link="wifi")
+    assert any(text.startswith("server: This profile is an estimate") for text in plan.warnings)

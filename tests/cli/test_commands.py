@@ -106,7 +106,7 @@ def test_litert_is_profiled_from_timing_alone():
 def test_doctor_says_what_works_and_what_to_do(frozen_profile):
     checks = {check["name"]: check for check in json_from("doctor", *LOCAL)["checks"]}
     assert {checks[name]["status"] for name in ("onnxruntime", "openvino", "litert")} == {"ok"}
-    assert "for version simulated. Run: latpred profile" in checks["profile"]["detail"]
+    assert "version simulated. Run: latpred profile" in checks["profile"]["detail"]
     result = latpred("doctor", *LOCAL, "--provider", "cuda")
     assert result.returncode == 1 and "no provider 'cuda'" in result.stdout
 

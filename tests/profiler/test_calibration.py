@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import latpred
-from latpred.errors import ModelError, UsageError
+from latpred.errors import DeviceError, ModelError, UsageError
 from latpred.predictors.calibration import group_of
 from latpred.profiler.known_latencies import read_known_latencies
 from tests.command import json_from
@@ -99,3 +99,16 @@ def test_a_bad_row_is_named_and_the_calibration_is_kept(tmp_path, rows, message)
     with pytest.raises((UsageError, ModelError), match=message):
         latpred.calibrate([], "pi4", csv=tmp_path / "t.csv")
     assert path.read_bytes() == kept
+
+
+def test_a_model_that_another_profile_predicts_is_named(shared, tmp_path):
+    files = [shared / "models" / "third-party" / x for x in ("mnist.onnx", "vww_96.tflite")]
+    (tmp_path / "t.csv").write_text(f"model,latency_ms\n{files[0]},0.1\n{files[1]},0.3\n")
+    warnings = latpred.calibrate([], "amd-epyc", csv=tmp_path / "t.csv").warnings
+    (stray,) = (text for text in warnings if "is predicted with" in text)
+    assert "vww_96" in stray and "--runtime litert" in stray
+
+
+def test_a_profile_without_its_device_points_to_known_times():
+    with pytest.raises(DeviceError, match="--csv FILE"):
+        latpred.calibrate(["zoo:lenet"], "pi4")
