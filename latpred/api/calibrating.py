@@ -67,7 +67,15 @@ def calibrate(
         for model in loaded
         if model.format and (usual := library.best_entry(candidates, model.format)) != entry
     )
-    warnings = chain(strays, *(x.warnings for x in predictions), *(x.warnings for x in measured))
+    quantised = (
+        f"{model.name} is quantised, and its correction applies to float models too. "
+        "Predict those with --uncalibrated."
+        for model in loaded
+        if {"int8", "uint8"} & {tensor.dtype for tensor in model.graph.producers}
+    )
+    warnings = chain(
+        strays, quantised, *(x.warnings for x in predictions), *(x.warnings for x in measured)
+    )
     return CalibrationSummary(
         path=save_calibration(calibration, entry.target.folder),
         profile=profile.label,

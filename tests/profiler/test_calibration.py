@@ -112,3 +112,10 @@ def test_a_model_that_another_profile_predicts_is_named(shared, tmp_path):
 def test_a_profile_without_its_device_points_to_known_times():
     with pytest.raises(DeviceError, match="--csv FILE"):
         latpred.calibrate(["zoo:lenet"], "pi4")
+
+
+def test_a_quantised_model_is_said_to_move_float_predictions(shared, tmp_path):
+    model = shared / "models" / "third-party" / "vww_96_int8.tflite"
+    (tmp_path / "t.csv").write_text(f"model,latency_ms\n{model},1\n")
+    warnings = latpred.calibrate([], "pi4", csv=tmp_path / "t.csv").warnings
+    assert any("applies to float models too" in text for text in warnings)
