@@ -95,6 +95,8 @@ def check_output_path(given: str | os.PathLike[str], *suffixes: str) -> Path:
 
 def write_atomically(path: Path, data: bytes) -> None:
     """Readers see the old file or the new one, never a part."""
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110  (pathlib raises on a long name)
+        raise UsageError(f"Cannot write {path}: it is not a regular file. Choose another name.")
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
         try:

@@ -16,6 +16,7 @@ from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LayerModel
 
 METHODS = ("kernel", "layer", "flops")
+ESTIMATE_NOTICE = "This profile is an estimate, not a measurement."
 _FEW_NETWORKS = 10
 
 
@@ -60,8 +61,8 @@ class ProfileRecord:
         """What every prediction from an estimate or an unfinished profile must say."""
         if not self.measured:
             return [
-                f"This profile is an estimate, not a measurement. {self.basis or ''} Measure your "
-                f"own device with: {self.target.profile_command}"
+                f"{ESTIMATE_NOTICE} {self.basis or ''} Measure your own device with: "
+                f"{self.target.profile_command}"
             ]
         remedy = f"Add to it with: {self.target.profile_command}"
         causes = {

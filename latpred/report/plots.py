@@ -2,7 +2,9 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from textwrap import wrap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from latpred.errors import UsageError
 from latpred.files import write_atomically
 from latpred.placement.plan import Plan
+from latpred.predictors.profile import ESTIMATE_NOTICE
 from latpred.profiler.evaluation import Evaluation
 from latpred.report.plan_table import cut_name
 from latpred.report.terminal import milliseconds, printable, shortened
@@ -40,7 +43,12 @@ def _new_figure(width: float, height: float) -> "Figure":
     return Figure((width, height), dpi=130, layout="constrained")
 
 
-def _save(figure: "Figure", path: Path) -> None:
+def _save(figure: "Figure", path: Path, caveats: Sequence[str]) -> None:
+    """A chart travels without the terminal's warnings, so an estimate's basis goes on it."""
+    notes = [_literal(text, 600) for text in caveats if ESTIMATE_NOTICE in text]
+    lines = [line for text in notes for line in wrap(text, int(17 * figure.get_figwidth()))]
+    if lines:
+        figure.suptitle("\n".join(lines), fontsize=7, color="0.3")
     image = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -65,7 +73,7 @@ def plot_evaluation(evaluation: Evaluation, path: Path) -> None:
     axes.set(xlabel="Measured, ms", ylabel="Predicted, ms")
     axes.set_title(f"{evaluation.profile}: mean error {evaluation.mape:.1f}%")
     axes.legend(loc="upper left")
-    _save(figure, path)
+    _save(figure, path, evaluation.warnings)
 
 
 def plot_plan(plan: Plan, path: Path) -> None:
@@ -101,4 +109,4 @@ def plot_plan(plan: Plan, path: Path) -> None:
         xmargin=0.01,
     )
     figure.legend(loc="outside lower center", ncols=2, fontsize=8)
-    _save(figure, path)
+    _save(figure, path, plan.warnings)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import latpred
@@ -81,3 +83,12 @@ def test_a_bad_argument_says_what_to_give(arguments, message):
 def test_a_warning_names_the_host_that_it_is_about():
     plan = latpred.partition("zoo:lenet", device="amd-epyc", server="pi4", link="wifi")
     assert any(text.startswith("server: This profile is an estimate") for text in plan.warnings)
+
+
+def test_a_plot_says_what_an_estimate_rests_on_and_replaces_no_pipe(tmp_path):
+    hosts = {"device": "pi4", "server": "50gflops", "link": "wifi"}
+    latpred.partition("zoo:lenet", **hosts, plot=tmp_path / "cuts.svg")
+    assert "90th-percentile" in (tmp_path / "cuts.svg").read_text()
+    os.mkfifo(tmp_path / "pipe.svg")
+    with pytest.raises(latpred.UsageError, match="not a regular file"):
+        latpred.partition("zoo:lenet", **hosts, plot=tmp_path / "pipe.svg")
