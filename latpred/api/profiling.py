@@ -2,7 +2,6 @@
 
 import os
 import time
-from dataclasses import replace
 from typing import cast, get_args
 
 from latpred.api.targets import Install, consent_of, usual_target
@@ -13,7 +12,7 @@ from latpred.errors import UsageError, suggest
 from latpred.fusion.rules import EvidenceKind
 from latpred.predictors import library
 from latpred.predictors.profile import ProfileSummary, summary_of
-from latpred.profiler.diagnosis import Check, diagnose, thread_warnings
+from latpred.profiler.diagnosis import Check, diagnose
 from latpred.timing.budget import Deadline, parse_duration
 from latpred.timing.store import open_store
 
@@ -59,8 +58,7 @@ def profile(
             timed_progress(deadline.left_s, progress) as report,
         ):
             make_profile(target, runner, store, deadline, kind, report)
-    made = summary_of(library.open_profile(library.Entry(target, target.folder)), target.folder)
-    return replace(made, warnings=(*made.warnings, *thread_warnings(runner)))
+    return summary_of(library.open_profile(library.Entry(target, target.folder)), target.folder)
 
 
 def doctor(

@@ -65,7 +65,7 @@ def _try_runtime(
     return [*machine, Check(target.runtime, "ok", detail)]
 
 
-def thread_warnings(runner: Runner) -> list[str]:
+def _thread_warnings(runner: Runner) -> list[str]:
     threads, cores = runner.target.threads or 1, runner.setup.cores
     text = f"{threads} threads share {cores} core(s), which slows them. Use --threads {cores}."
     return [text] if threads > cores else []
@@ -73,7 +73,7 @@ def thread_warnings(runner: Runner) -> list[str]:
 
 def _machine(runner: Runner) -> Iterator[Check]:
     setup, health = runner.setup, runner.health()
-    cpu, crowded = f"{runner.platform.cpu}, {setup.cores} core(s)", thread_warnings(runner)
+    cpu, crowded = f"{runner.platform.cpu}, {setup.cores} core(s)", _thread_warnings(runner)
     yield Check("cpu", "warning" if crowded else "ok", ". ".join([cpu, *crowded]))
     for name, free, least, remedy in (
         ("memory", setup.memory_bytes, _SMALL_MEMORY_BYTES, "Close other programs there."),
