@@ -43,7 +43,7 @@ def read_onnx(model: onnx.ModelProto, name: str, options: InputOptions) -> Graph
         raise ModelError("The model has no outputs. Export it again.")
     try:
         return _read(model, name, options)
-    except (ValueError, TypeError, KeyError, IndexError, OverflowError) as error:
+    except (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError) as error:
         raise ModelError(f"The ONNX file is damaged ({error}). Export it again.") from error
 
 

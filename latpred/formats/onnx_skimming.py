@@ -48,6 +48,8 @@ class _Skimmer:
             head = file.read(20)
             key, key_end = _number(head, 0)
             inner, encoding = leads.get(key >> 3), key & 7
+            if key < 8:
+                raise ValueError("it holds a field without a number")
             if encoding in _FIXED_BYTES:
                 length, start = _FIXED_BYTES[encoding], key_end
             elif encoding in (_NUMBER, _DELIMITED):

@@ -51,3 +51,9 @@ def test_a_file_cut_anywhere_is_refused(tmp_path):
         path.write_bytes(whole[:end])
         with pytest.raises(ModelError, match="truncated"):
             load_model(path)
+
+
+def test_a_download_that_is_still_all_zeros_is_no_model(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(bytes(10_000_000))
+    with pytest.raises(ModelError, match="not an ONNX model"):
+        load_model(tmp_path / "m.onnx")
