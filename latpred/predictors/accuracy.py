@@ -1,6 +1,6 @@
 """How close predictions come to measurements, and the interval that this supports."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from math import ceil, exp, hypot, log
 from statistics import fmean
@@ -39,14 +39,19 @@ def scores(errors_percent: Sequence[float]) -> dict[str, float]:
 
 
 def accuracy_of(
-    predicted: Sequence[float], measured: Sequence[float], drift: float = 1.0
+    predicted: Sequence[float],
+    measured: Sequence[float],
+    drift: float = 1.0,
+    estimated: Collection[int] = (),
 ) -> Accuracy:
     """The interval is a conformal one: an order statistic of the held-out errors.
 
-    It widens by `drift`, the factor by which the device's own speed varies.
+    It widens by `drift`, the factor by which the device's own speed varies. It leaves out the networks
+    at the `estimated` places if they are few: a kernel without a predictor widens its own share.
     """
     pairs = list(zip(predicted, measured, strict=True))
-    misses = sorted(abs(log(p / m)) for p, m in pairs)
+    left_out = estimated if 2 * len(estimated) < len(pairs) else ()
+    misses = sorted(abs(log(p / m)) for i, (p, m) in enumerate(pairs) if i not in left_out)
     rank = ceil(COVERAGE * (len(misses) + 1))
     if rank <= len(misses):
         factor = max(exp(misses[rank - 1]), _LEAST_FACTOR)

@@ -120,8 +120,12 @@ def fit_profile(
         else [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in checks]
         for method, predict in PREDICTORS.items()
     }
+    guesses = (kernel_model.predict(describe_kernels(n.grouping))[1] for n in checks)
+    estimated = [index for index, guessed in enumerate(guesses) if guessed.any()]
     accuracy = {
-        method: accuracy_of(ms, measured_ms.tolist(), drift.spread)
+        method: accuracy_of(
+            ms, measured_ms.tolist(), drift.spread, estimated if method == "kernel" else ()
+        )
         for method, ms in predicted.items()
     }
     warnings = _warnings(checks, drift, sum(tally.failures for tally in tallies))

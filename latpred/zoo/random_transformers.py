@@ -15,16 +15,18 @@ from latpred.zoo.attention import (
 )
 from latpred.zoo.random_blocks import Draws
 
+_LEAST_SIDE = 4
+
 
 def draw_transformer(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
     source, depth = draw.name("token_source"), draw.number("head_depth")
-    side = max(round(draw.between("token_side") * zoom), 2)
+    side = max(round(draw.between("token_side") * zoom), _LEAST_SIDE)
     # As in real networks, many tokens go with few features.
     heads = max(round(draw.between("token_features") * scale / max(side / 14, 1) / depth), 1)
     x = _embedded(b, draw, source, side, heads * depth)
     rows = side if source == "patches" else None
     for index in range(draw.number("token_blocks")):
-        if rows and index and rows % 2 == 0 and draw.coin():
+        if rows and index and rows % 2 == 0 and rows > _LEAST_SIDE and draw.coin():
             x, rows = _merged(b, draw, x, rows), rows // 2
         x = _block(b, draw, x, rows, x.shape[2] // depth)
     return _head(b, draw, layer_norm(b, x), rows)

@@ -34,3 +34,10 @@ def test_the_interval_holds_nine_in_ten_unseen_measurements():
         factor = accuracy_of([1.0] * 19, random.lognormal(0, 0.2, 19)).interval_factor
         held.append(np.mean(abs(random.normal(0, 0.2, 50)) <= np.log(factor)))
     assert np.mean(held) == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_miss_by_an_estimated_kernel_counts_as_error_but_widens_no_other_interval():
+    predicted, measured = [1.0] * 10, [1.0] * 9 + [3.0]
+    plain, excused = accuracy_of(predicted, measured), accuracy_of(predicted, measured, 1, [9])
+    assert (plain.interval_factor, excused.interval_factor) == pytest.approx((3, 1.1))
+    assert plain.mape == excused.mape
