@@ -46,8 +46,8 @@ def accuracy_of(
 ) -> Accuracy:
     """The interval is a conformal one: an order statistic of the held-out errors.
 
-    It widens by `drift`, the factor by which the device's own speed varies. It leaves out the networks
-    at the `estimated` places if they are few: a kernel without a predictor widens its own share.
+    It widens by `drift`, the factor by which the device's own speed varies. It leaves out the
+    networks at the `estimated` places if they are few: such a kernel widens its own share.
     """
     pairs = list(zip(predicted, measured, strict=True))
     left_out = estimated if 2 * len(estimated) < len(pairs) else ()
