@@ -6,6 +6,7 @@ which costs a conversion for each copy exactly if its tensors existed only in th
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 
 from latpred.fusion.layouts import LayoutCase, channels_for
 from latpred.fusion.probes import declared
@@ -14,17 +15,17 @@ from latpred.graph.structure import Graph, Tensor
 
 _INPUTS, _OUTPUTS = 0, 1
 _LEAST_VISIBLE = 0.05  # of a probe's time
+_GAUGE_CHANNELS = (64, 16, 32, 48, 80, 96)
 
 
 class TimedLayouts:
     def __init__(self, time_groups: TimeGroups) -> None:
         self._time_groups = time_groups
         # A convolution shows whether there is a blocked layout at all, and what converting costs.
-        aligned = channels_for("blocked")
-        (rounds,) = self._time([LayoutCase("Conv", "blocked", aligned, aligned)])
-        copy_us = 1000 * min((times[0] for times in rounds), default=0) / _repeats()
-        added = passing_times(rounds, lambda added: min(added) > _LEAST_VISIBLE * copy_us)
-        self._conversion_us = min(added) if added else None
+        # Every layout rule hangs on this, so one disturbed probe must not decide it.
+        cases = [LayoutCase("Conv", "blocked", count, count) for count in _GAUGE_CHANNELS]
+        seen = list(filter(None, (_conversion_us(*self._time([case])) for case in cases)))
+        self._conversion_us = median(seen) if len(seen) > 1 else None
 
     def _time(self, cases: Sequence[LayoutCase]) -> Sequence[Rounds]:
         return self._time_groups(
@@ -52,6 +53,12 @@ class TimedLayouts:
             reads = converts(twin, _INPUTS) and (writes or case == twin)
             outcomes.append((reads, writes) if rounds[case] and rounds[twin] else None)
         return outcomes
+
+
+def _conversion_us(rounds: Rounds) -> float | None:
+    copy_us = 1000 * min((times[0] for times in rounds), default=0) / _repeats()
+    added = passing_times(rounds, lambda added: min(added) > _LEAST_VISIBLE * copy_us)
+    return min(added) if added else None
 
 
 def _repeats() -> int:
