@@ -57,7 +57,7 @@ class ControlFlow:
         elif op == "Scan":
             results = self._scan(use)
         else:
-            if len(use.inputs) > len(use.node.input) or bodies_of(use.node):
+            if bodies_of(use.node):
                 self._warn(use, "holds layers that are not counted")
             return None
         self._assembler.add_constant(use.name, Tensor(use.name, (), constant=True), op)

@@ -111,9 +111,7 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
 def _doubt(kernel: KernelTime) -> float:
     if kernel.estimated:
         return _ESTIMATE_FACTOR
-    return (
-        float((kernel.excess / _SAFE_EXCESS) ** _DOUBT_POWER) if kernel.excess > _SAFE_EXCESS else 1
-    )
+    return float(max(kernel.excess / _SAFE_EXCESS, 1) ** _DOUBT_POWER)
 
 
 def _excess_warnings(kernels: Sequence[KernelTime], total_ms: float) -> list[str]:

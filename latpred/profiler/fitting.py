@@ -83,7 +83,8 @@ def fit_profile(
         traced, overheads = without_transfers(traced, [n.best_ms for n in training], overheads)
     kernel_model = _fit_kernels(training, traced)
     measured_ms = drift.expected * np.array([network.best_ms for network in checks])
-    correction, held_out_ms = _correct(kernel_model, overheads, checks, measured_ms)
+    checked = [kernel_model.predict(describe_kernels(n.grouping)) for n in checks]
+    correction, held_out_ms = _correct([ms for ms, _ in checked], overheads, measured_ms)
     corrected = [
         dict(zip(times, correction.apply(np.array(list(times.values()))).tolist(), strict=True))
         for times in traced
@@ -120,8 +121,7 @@ def fit_profile(
         else [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in checks]
         for method, predict in PREDICTORS.items()
     }
-    guesses = (kernel_model.predict(describe_kernels(n.grouping))[1] for n in checks)
-    estimated = [index for index, guessed in enumerate(guesses) if guessed.any()]
+    estimated = [index for index, (_, guessed) in enumerate(checked) if guessed.any()]
     accuracy = {
         method: accuracy_of(
             ms, measured_ms.tolist(), drift.spread, estimated if method == "kernel" else ()
@@ -159,10 +159,9 @@ def _fit_kernels(training: Sequence[_Network], times: Sequence[dict[Kernel, floa
 
 
 def _correct(
-    model: KernelModel, overheads: Correction, checks: Sequence[_Network], measured_ms: Array
+    traced: Sequence[Array], overheads: Correction, measured_ms: Array
 ) -> tuple[Correction, list[float]]:
     """The correction, and each check network's prediction by one that was fitted without it."""
-    traced = [model.predict(describe_kernels(n.grouping))[0] for n in checks]
     parts = np.array([overheads.parts(times).sum(axis=0) for times in traced])
     held_out_ms = []
     for index, times in enumerate(traced):

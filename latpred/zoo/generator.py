@@ -8,6 +8,7 @@ from latpred.files import shipped_toml
 from latpred.graph.builder import GraphBuilder
 from latpred.graph.operators import work_of
 from latpred.graph.structure import Graph, Tensor
+from latpred.zoo.attention import part
 from latpred.zoo.random_blocks import BLOCKS, Draws
 from latpred.zoo.random_transformers import draw_transformer
 
@@ -81,12 +82,8 @@ def _draw_cnn(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor
 def _interleaved(b: GraphBuilder, x: Tensor) -> Tensor:
     """Halve the image by stacking every second row and column along the channels."""
     end = x.shape[2] // 2 * 2
-
-    def every_second(x: Tensor, start: int, axis: int) -> Tensor:
-        return b.layer("Slice", x, *(b.constant([number]) for number in (start, end, axis, 2)))
-
-    halves = [every_second(x, start, 2) for start in (0, 1)]
-    return b.concat(*(every_second(half, start, 3) for half in halves for start in (0, 1)))
+    halves = [part(b, x, 2, start, end, 2) for start in (0, 1)]
+    return b.concat(*(part(b, half, 3, start, end, 2) for half in halves for start in (0, 1)))
 
 
 def _head(b: GraphBuilder, draw: Draws, x: Tensor, scale: float) -> Tensor:
