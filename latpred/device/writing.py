@@ -11,8 +11,6 @@ def written(model: Model) -> WrittenModel:
     if isinstance(model.original, ModelProto):
         return WrittenModel(model.original.SerializeToString())
     try:
-        if {"int8", "uint8"} & {tensor.dtype for tensor in model.graph.producers}:
-            raise ModelError("it is quantised")
         if model.graph.channels_last:
             from latpred.formats.tflite_writer import write_tflite
 

@@ -22,7 +22,9 @@ def _pooled_weight(tensor: Tensor, layer: Layer, pools: dict[str, Noise]) -> onn
     noise = noise_for(tensor, layer)
     name = f"weights-{noise['mean']}-{noise['deviation']}.bin"
     pool = pools.setdefault(name, {**noise, "size_bytes": 0})
-    weight = onnx.TensorProto(name=tensor.name, dims=tensor.shape, data_type=onnx.TensorProto.FLOAT)
+    weight = onnx.TensorProto(
+        name=tensor.name, dims=tensor.shape, data_type=DTYPE_CODES[tensor.dtype]
+    )
     weight.data_location = onnx.TensorProto.EXTERNAL
     place = {"location": name, "offset": pool["size_bytes"], "length": tensor.size_bytes}
     for key, value in place.items():
@@ -40,7 +42,7 @@ def _attributes(layer: Layer) -> dict[str, Any]:
     if layer.op == "Cast":
         attrs["to"] = DTYPE_CODES[attrs["to"]]
     # ONNX Runtime refuses a dilated convolution that leaves its padding to the runtime.
-    if layer.op == "Conv" and attrs.pop("auto_pad", "").startswith("SAME"):
+    if layer.op in ("Conv", "ConvInteger") and attrs.pop("auto_pad", "").startswith("SAME"):
         attrs["pads"] = window(layer).pads
     return attrs
 
@@ -53,8 +55,8 @@ def write_onnx(graph: Graph) -> WrittenModel:
     proto.input.extend(map(_declare, graph.inputs))
     proto.output.extend(_declare(tensor) for tensor in graph.outputs if not tensor.constant)
     pools: dict[str, Noise] = {}
-    written: set[str] = set()
-    for layer in graph.layers:
+    written = {tensor.name for tensor in graph.dequantisers}
+    for layer in (*graph.dequantisers.values(), *graph.layers):
         if layer.op.startswith("tflite:"):
             raise ModelError(f"layer '{layer.name}' ({layer.op}) has no counterpart in ONNX")
         attrs = _attributes(layer)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from latpred.graph import parameters as read
+from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Layer, Tensor
 
 # Operators that differ only in name.
@@ -30,6 +31,10 @@ SAME_MEANING = {
     "MAXIMUM": "Max",
     "MINIMUM": "Min",
     "LOG_SOFTMAX": "LogSoftmax",
+    "SELECT_V2": "Where",
+    "GREATER": "Greater",
+    "LESS": "Less",
+    "EQUAL": "Equal",
 }
 REDUCTIONS = {
     "MEAN": "ReduceMean",
@@ -41,6 +46,7 @@ REDUCTIONS = {
 # The schema's ActivationFunctionType and Padding.
 FUSED_ACTIVATIONS = {1: "Relu", 3: "Clip", 4: "Tanh"}
 SAME, VALID = 0, 1
+_TANH, _INT64 = 4, 4  # an ActivationFunctionType and a TensorType
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,7 @@ class Builtin:
     options: str = ""  # the name of the schema's table
     fields: Mapping[str, Any] = field(default_factory=dict)
     version: int = 1
+    states: Sequence[Tensor] = ()  # inputs that the runtime keeps from one call to the next
 
 
 def builtin_for(layer: Layer) -> Builtin:
@@ -78,8 +85,10 @@ def _permuted(weight: Tensor, *order: int) -> Tensor:
 
 
 def _bias(layer: Layer, features: int) -> Tensor:
-    zeros = np.zeros(features, np.float32)
-    bias = layer.optional(2) or Tensor("", (features,), constant=True, value=zeros)
+    dtype = "int32" if layer.input().dtype in EIGHT_BIT else "float32"
+    bias = layer.optional(2)
+    if bias is None or dtype == "int32":
+        return Tensor("", (features,), dtype, True, np.zeros(features, dtype))
     if bias.elements != features:
         raise ValueError("its bias is not one value for each feature")
     return replace(bias, shape=(features,)) if bias.constant else bias
@@ -168,7 +177,7 @@ def _pad(layer: Layer) -> Builtin:
     if mode != "constant":
         raise ValueError(f"it pads in the mode '{mode}'")
     filling = np.array(read.numbers(layer, "value", 2) or [0], np.float32)
-    if not filling.any():
+    if not filling.any() or layer.output.dtype in EIGHT_BIT:
         return Builtin("PAD", inputs)
     return Builtin("PADV2", [*inputs, Tensor("", (1,), constant=True, value=filling)])
 
@@ -192,6 +201,42 @@ def _response_norm(layer: Layer) -> Builtin:
     return Builtin("LOCAL_RESPONSE_NORMALIZATION", layer.inputs, options, fields)
 
 
+def _volume_conv(layer: Layer) -> Builtin:
+    if "strides" not in layer.attrs:
+        raise ValueError("its window is not known")
+    fields = {"Padding": SAME if layer.attrs["same"] else VALID}
+    for axis, stride, dilation in zip(
+        "DHW", layer.attrs["strides"], layer.attrs["dilations"], strict=True
+    ):
+        fields |= {f"Stride{axis}": stride, f"Dilation{axis}Factor": dilation}
+    return Builtin("CONV_3D", layer.inputs, "Conv3DOptions", fields)
+
+
+def _lstm(layer: Layer) -> Builtin:
+    """Four matrices on the input, four on the state, four biases, and no optional part."""
+    if len(layer.outputs) > 1:
+        raise ValueError("its last states are used")
+    is_time_major, hidden = bool(layer.attrs.get("time_major")), layer.output.shape[2]
+    matrices = [
+        replace(weight, shape=(hidden, weight.shape[2]), value=None)
+        for weight in map(layer.input, (1, 2))
+        for _ in range(4)
+    ]
+    biases = [replace(layer.input(1), shape=(hidden,), value=None) for _ in range(4)]
+    states = [Tensor("", (layer.input().shape[is_time_major], hidden)) for _ in range(2)]
+    inputs = [layer.input(), *matrices, *[None] * 3, *biases, None, None, *states, *[None] * 4]
+    fields = {"TimeMajor": is_time_major, "FusedActivationFunction": _TANH}
+    options = "UnidirectionalSequenceLSTMOptions"
+    return Builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, options, fields, states=states)
+
+
+def _arg_max(layer: Layer) -> Builtin:
+    if layer.attrs.get("keepdims", 1):
+        raise ValueError("it keeps its axis")
+    inputs = [layer.input(), _integers(layer.attrs.get("axis", 0))]
+    return Builtin("ARG_MAX", inputs, "ArgMaxOptions", {"OutputType": _INT64})
+
+
 _CODES = {op: code for code, op in SAME_MEANING.items()}
 _WRITERS: dict[str, Callable[[Layer], Builtin]] = {
     "Conv": _conv,
@@ -204,6 +249,12 @@ _WRITERS: dict[str, Callable[[Layer], Builtin]] = {
     **dict.fromkeys(
         ("Add", "Sub", "Mul", "Div"), lambda x: Builtin(x.op.upper(), x.inputs, f"{x.op}Options")
     ),
+    "tflite:CONV_3D": _volume_conv,
+    "LSTM": _lstm,
+    "ArgMax": _arg_max,
+    "QuantizeLinear": lambda x: Builtin("QUANTIZE", x.inputs[:1]),
+    "DequantizeLinear": lambda x: Builtin("DEQUANTIZE", x.inputs[:1], version=2),
+    "Cast": lambda x: Builtin("CAST", x.inputs),
     "Split": _split,
     "Slice": _slice,
     "Pad": _pad,

@@ -45,7 +45,7 @@ def translate(call: Call) -> Translation:
             return SAME_MEANING[call.code], call.inputs, {}
         if call.code in _READERS:
             op, inputs, attrs = _READERS[call.code](call)
-            if fused := call.option("FusedActivationFunction"):
+            if op != "LSTM" and (fused := call.option("FusedActivationFunction")):
                 attrs["activation"] = FUSED_ACTIVATIONS.get(fused, "Clip")
             return op, inputs, attrs
     except UnknownShapeError:
@@ -201,9 +201,20 @@ def _clip(low: float, high: float) -> Callable[[Call], Translation]:
 
 def _cast(call: Call) -> Translation:
     """Weights that are stored as float16 or int8 are converted once, when the model loads."""
-    if call.code != "CAST" and not call.tensor().constant:
-        raise UnknownShapeError
+    if call.code == "DEQUANTIZE" and not call.tensor().constant:
+        return "DequantizeLinear", call.inputs[:1], {}
     return "Cast", call.inputs, {"to": call.output_dtype}
+
+
+def _lstm(call: Call) -> Translation:
+    """The four gates' matrices become one, as in ONNX. One with a projection keeps its own name."""
+    if call.inputs[16] is not None:
+        raise UnknownShapeError
+    weights = [
+        replace(gate, shape=(1, 4 * gate.shape[0], gate.shape[1]), value=None)
+        for gate in map(call.tensor, (4, 8))
+    ]
+    return "LSTM", [call.tensor(), *weights], {"time_major": int(call.option("TimeMajor"))}
 
 
 _READERS: dict[str, Callable[[Call], Translation]] = {
@@ -218,6 +229,9 @@ _READERS: dict[str, Callable[[Call], Translation]] = {
     **dict.fromkeys(("ADD", "SUB", "MUL", "DIV"), lambda c: (c.code.title(), c.inputs, {})),
     **dict.fromkeys(("PAD", "PADV2", "MIRROR_PAD"), _pad),
     **dict.fromkeys(("CAST", "DEQUANTIZE", "DENSIFY"), _cast),
+    "QUANTIZE": lambda c: ("QuantizeLinear", c.inputs[:1], {"to": c.output_dtype}),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
+    "ARG_MAX": lambda c: ("ArgMax", c.inputs[:1], {"axis": c.values(1)[0], "keepdims": 0}),
     "RESHAPE": _reshape,
     "SQUEEZE": _squeeze,
     "SPLIT": _split,

@@ -13,14 +13,20 @@ import numpy as np
 import tflite
 
 from latpred.errors import ModelError
-from latpred.formats.tflite_builtins import builtin_for
+from latpred.formats.tflite_builtins import Builtin, builtin_for
 from latpred.formats.written import Noise, WrittenModel, noise_for
 from latpred.graph.parameters import UnknownShapeError
+from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Graph, Layer, Tensor
 
 _SCHEMA_VERSION = 3
 _ALIGNMENT = 16
 _MOST_BYTES = 2**31 - 2**24
+_DTYPES = ("float32", "int32", "int64", "bool", *EIGHT_BIT)
+_WITH_WEIGHTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+# Softmax and Sigmoid must have this grid, and layers that only move data must keep theirs.
+_SCALE, _ZERO_POINTS = 2**-8, {"int8": -128, "uint8": 0}
+_WEIGHT_SCALE = 2**-10
 
 
 def write_tflite(graph: Graph) -> WrittenModel:
@@ -88,7 +94,9 @@ class _Writer:
         except (ValueError, UnknownShapeError) as error:
             cause = str(error) or "its shape depends on its data"
             raise ModelError(f"layer '{layer.name}' ({layer.op}) is not written: {cause}") from None
-        inputs = [self._input(tensor, layer) for tensor in builtin.inputs]
+        for state in builtin.states:
+            self._index(state, fields={"IsVariable": True})
+        inputs = [self._input(tensor, layer, builtin) for tensor in builtin.inputs]
         fields = {
             "OpcodeIndex": self._codes.setdefault(
                 (builtin.code, builtin.version), len(self._codes)
@@ -101,19 +109,40 @@ class _Writer:
             fields["BuiltinOptions"] = self._table(builtin.options, builtin.fields)
         return self._table("Operator", fields)
 
-    def _input(self, tensor: Tensor | None, layer: Layer) -> int:
+    def _input(self, tensor: Tensor | None, layer: Layer, builtin: Builtin) -> int:
         if tensor is None:
             return -1
         if tensor in self._indices or not tensor.constant:
             return self._index(tensor)
         if tensor.value is None:
             original = next(t for t in layer.weights if t.name == tensor.name)
-            data = self._append(noise_for(original, layer))
+            data = self._append({**noise_for(original, layer), "size_bytes": tensor.size_bytes})
         else:
             values = np.asarray(tensor.value, tensor.dtype).tobytes()
             data = self._vector(values, len(values), _ALIGNMENT)
         self._buffers.append(self._table("Buffer", {"Data": data}))
-        return self._index(tensor, buffer=len(self._buffers) - 1)
+        fields = {"Buffer": len(self._buffers) - 1}
+        if builtin.code in _WITH_WEIGHTS and tensor is not builtin.inputs[0]:
+            fields |= self._weight_grid(tensor, builtin.code, layer.input(1).dtype == "int8")
+        return self._index(tensor, fields)
+
+    def _weight_grid(self, tensor: Tensor, code: str, is_signed: bool) -> dict[str, int]:
+        """Signed convolutions have a scale for each channel, as the converter gives them."""
+        if tensor.dtype not in (*EIGHT_BIT, "int32"):
+            return {}
+        scale = _WEIGHT_SCALE * (_SCALE if tensor.dtype == "int32" else 1)
+        axis = 3 if code == "DEPTHWISE_CONV_2D" and len(tensor.shape) == 4 else 0
+        by_channel = code.endswith("CONV_2D") and is_signed
+        count = tensor.shape[axis] if by_channel else 1
+        return self._grid(scale, 128 * (tensor.dtype == "uint8"), count, axis * by_channel)
+
+    def _grid(self, scale: float, zero_point: int, count: int = 1, axis: int = 0) -> dict[str, int]:
+        fields = {
+            "Scale": self._vector(np.full(count, scale, "<f4").tobytes(), count),
+            "ZeroPoint": self._vector(np.full(count, zero_point, "<i8").tobytes(), count, 8),
+            "QuantizedDimension": axis,
+        }
+        return {"Quantization": self._table("QuantizationParameters", fields)}
 
     def _append(self, noise: Noise) -> int:
         """The builder counts offsets back from its end, so one past the end is negative."""
@@ -122,15 +151,17 @@ class _Writer:
         self._appended_bytes += _ALIGNMENT + noise["size_bytes"] + -noise["size_bytes"] % _ALIGNMENT
         return -length_at
 
-    def _index(self, tensor: Tensor, buffer: int = 0) -> int:
+    def _index(self, tensor: Tensor, fields: Mapping[str, int] | None = None) -> int:
         if tensor not in self._indices:
-            if tensor.dtype not in ("float32", "int32", "int64"):
+            if tensor.dtype not in _DTYPES:
                 raise ModelError(f"the tensor '{tensor.name}' is {tensor.dtype}, not float32")
             fields = {
                 "Shape": self._integers(tensor.shape),
                 "Type": getattr(tflite.TensorType, tensor.dtype.upper()),
-                "Buffer": buffer,
+                **(fields or {}),
             }
+            if tensor.dtype in EIGHT_BIT and "Quantization" not in fields:
+                fields |= self._grid(_SCALE, _ZERO_POINTS[tensor.dtype])
             if not tensor.constant:
                 fields["Name"] = self._b.CreateString(tensor.name)
             self._indices[tensor] = len(self._tensors)

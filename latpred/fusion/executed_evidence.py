@@ -1,11 +1,12 @@
 """Detects rules from the graphs that the runtime says it executed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 
 from latpred.device.runner import ExecutedKernel
 from latpred.fusion.chains import Chain, Start, explore_chains
+from latpred.fusion.integer_evidence import Inspect, detect_integers, detect_obstacles
 from latpred.fusion.layouts import LayoutCase, chain_starts, channels_for, detect_layouts
 from latpred.fusion.probes import Probe, ProbeBuilder, declared, pattern_layers
 from latpred.fusion.rules import (
@@ -16,10 +17,8 @@ from latpred.fusion.rules import (
     RemovalRule,
     Rules,
 )
-from latpred.graph.structure import Graph, Layer
+from latpred.graph.structure import Layer
 
-# The kernels that the runtime made of a probe, or None if the probe could not be run.
-Inspect = Callable[[Graph], Sequence[ExecutedKernel] | None]
 _CHAINS_IN_A_GRAPH = 12
 
 
@@ -74,10 +73,18 @@ class _Detector:
             lambda cases: list(map(self._layouts_of, cases)), "executed graphs", patterns, removals
         )
         fusions = explore_chains(chain_starts(layouts), self._judge)
+        wide_patterns = tuple(
+            self._pattern(name, form)
+            for form, names in declared()["wide_patterns"].items()
+            for name in names
+        )
+        integers = detect_integers(self._inspect)
         return Rules(
             fusions=fusions,
             layouts=layouts,
-            patterns=patterns,
+            patterns=patterns + wide_patterns,
+            integers=integers,
+            obstacles=detect_obstacles(self._inspect) if integers else (),
             leaders=leaders,
             removals=removals,
             several_inputs=several_inputs,
@@ -92,10 +99,11 @@ class _Detector:
             return RemovalRule(kind, "no kernel of its own between two Softmax layers")
         return None
 
-    def _pattern(self, name: str) -> PatternRule:
-        build = self._image()
+    def _pattern(self, name: str, form: str = "image") -> PatternRule:
+        """Spellings of one pattern share the first word of their names."""
+        build = ProbeBuilder(form, channels_for("blocked"))
         seen = self._see(build.finish(build.head(name, "plain")))
-        return PatternRule(name, pattern_layers(name), seen.together(0), str(seen))
+        return PatternRule(name.split()[0], pattern_layers(name, form), seen.together(0), str(seen))
 
     def _leader(self, leader: str, kind: str, form: str) -> LeaderRule | None:
         build = ProbeBuilder(form, channels_for("blocked"))

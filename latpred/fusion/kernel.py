@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from latpred.graph.operators import work_of
+from latpred.graph.precision import with_precision
 from latpred.graph.structure import Layer, Tensor
 
 TO_BLOCKED, TO_PLAIN = "ToBlocked", "ToPlain"
@@ -20,10 +21,11 @@ class Kernel:
     outputs: tuple[Tensor, ...]
     reads_blocked: bool
     writes_blocked: bool
+    precision: str = ""
 
     @property
     def label(self) -> str:
-        return "+".join((self.kind, *self.followers))
+        return "+".join((with_precision(self.kind, self.precision), *self.followers))
 
     @property
     def source(self) -> Tensor:

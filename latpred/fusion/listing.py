@@ -21,6 +21,11 @@ def list_rules(rules: Rules) -> list[Rule]:
         layers = " ".join(layer.kind for layer in pattern.layers)
         outcome = "is one kernel" if pattern.collapses else "is not one kernel by itself"
         listed.append(Rule("pattern", f"{pattern.name} ({layers}) {outcome}", pattern.evidence))
+    listed += [
+        Rule("int8", f"{rule.op} takes in the conversions around it", rule.evidence)
+        for rule in rules.integers
+    ]
+    listed += [Rule("int8", f"not with {r.obstacle}", r.evidence) for r in rules.obstacles]
     inputs, consumers = rules.several_inputs, rules.several_consumers
     listed += [
         Rule(

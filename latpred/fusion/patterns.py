@@ -1,5 +1,6 @@
 """Finds the patterns of several layers, such as x · sigmoid(x), in a graph."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -14,7 +15,7 @@ _COMMUTATIVE = ("Add", "Mul")
 class Match:
     rule: PatternRule
     layers: tuple[Layer, ...]
-    source: Tensor
+    sources: tuple[Tensor, ...]
 
 
 def find_patterns(
@@ -23,10 +24,13 @@ def find_patterns(
     """The match that each layer is part of, if any."""
     matches: dict[Layer, Match] = {}
     exposed = set(graph.outputs)
-    for layer in graph.layers:
-        for rule in rules:
-            if kinds[layer] != rule.layers[-1].kind:
-                continue
+    present = set(kinds.values())
+    ending_in = defaultdict(list)
+    for rule in rules:
+        if all(wanted.kind in present for wanted in rule.layers):
+            ending_in[rule.layers[-1].kind].append(rule)
+    for layer in graph.layers if ending_in else ():
+        for rule in ending_in.get(kinds[layer], ()):
             bound = _bind(graph, kinds, rule, len(rule.layers) - 1, layer.output, {})
             if bound is None:
                 continue
@@ -36,7 +40,8 @@ def find_patterns(
                 for inner in layers[:-1]
             )
             if private and not any(inner in matches for inner in layers):
-                matches.update(dict.fromkeys(layers, Match(rule, layers, bound[-1])))
+                sources = tuple(bound[index] for index in sorted(bound, reverse=True) if index < 0)
+                matches.update(dict.fromkeys(layers, Match(rule, layers, sources)))
     return matches
 
 

@@ -18,7 +18,9 @@ def declared() -> dict[str, Any]:
 
 
 def _layers_of(kind: str) -> list[dict[str, Any]]:
-    return declared()["patterns"].get(kind) or [declared()["steps"][kind]]
+    tables = (declared()["patterns"], *declared()["wide_patterns"].values())
+    pattern: list[dict[str, Any]] = next((table[kind] for table in tables if kind in table), [])
+    return pattern or [declared()["steps"][kind]]
 
 
 def has_two_inputs(kind: str) -> bool:
@@ -50,6 +52,7 @@ class ProbeBuilder:
             "image": (1, channels, side, side),
             "vector": (1, channels),
             "tokens": (1, side, channels),
+            "heads": (1, 3, channels, channels),
             "channels_last": (1, 2, 2, channels),
         }[form]
         self._kept: list[Tensor] = []
@@ -80,6 +83,8 @@ class ProbeBuilder:
                 return made[given]
             if isinstance(given, str):
                 return {"x": x, "y": y, "": None}[given]
+            if "input" in given:
+                return self.source("plain", given["input"] or self._shape)
             if "value" in given:
                 return self.builder.constant(given["value"])
             if given["weight"] == "channel":
@@ -141,11 +146,13 @@ def suits(kind: str, form: str) -> bool:
     return len(layers) > 1 or kind_of(probe.steps[0][0]) == kind
 
 
-def pattern_layers(name: str) -> tuple[PatternLayer, ...]:
-    build = ProbeBuilder("image", 8)
+def pattern_layers(name: str, form: str = "image") -> tuple[PatternLayer, ...]:
+    build = ProbeBuilder(form, 8 if form == "image" else 64)
     layers = build.finish(build.head(name, "plain")).steps[0]
     index = {layer.output: position for position, layer in enumerate(layers)}
+    given = dict.fromkeys(t for layer in layers for t in layer.activations if t not in index)
+    index |= {tensor: -place for place, tensor in enumerate(given, 1)}
     return tuple(
-        PatternLayer(kind_of(layer), tuple(index.get(tensor, -1) for tensor in layer.activations))
+        PatternLayer(kind_of(layer), tuple(index[tensor] for tensor in layer.activations))
         for layer in layers
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from latpred.fusion.conditions import Condition
+from latpred.lowering.integer_layers import Obstacle
 
 Layout = Literal["plain", "blocked"]
 # "mixed": the largest input is blocked, and another is plain.
@@ -54,7 +55,7 @@ class LayoutRule:
 @dataclass(frozen=True)
 class PatternLayer:
     kind: str
-    inputs: tuple[int, ...]  # earlier layers of the pattern; -1 is the pattern's input
+    inputs: tuple[int, ...]  # earlier layers of the pattern; -1, -2, ... are the pattern's inputs
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,22 @@ class BranchRule:
 
 
 @dataclass(frozen=True)
+class IntegerRule:
+    """A quantised `op` and the conversions around it are one kernel, on integers."""
+
+    op: str
+    evidence: str
+
+
+@dataclass(frozen=True)
+class ObstacleRule:
+    """With this `obstacle`, a quantised layer runs in floating point after all."""
+
+    obstacle: Obstacle
+    evidence: str
+
+
+@dataclass(frozen=True)
 class Rules:
     evidence: EvidenceKind = "executed"
     complete: bool = True  # False if time ran out before every probe had run
@@ -101,3 +118,5 @@ class Rules:
     removals: tuple[RemovalRule, ...] = ()
     several_inputs: BranchRule = BranchRule("first", "assumed")
     several_consumers: BranchRule = BranchRule("none", "assumed")
+    integers: tuple[IntegerRule, ...] = ()
+    obstacles: tuple[ObstacleRule, ...] = ()

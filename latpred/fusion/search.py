@@ -1,6 +1,6 @@
 """Applies fusion rules to a graph: one pass, in which each step joins a kernel or starts one."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from latpred.fusion.conditions import facts_of
@@ -8,7 +8,10 @@ from latpred.fusion.kernel import Kernel, conversion
 from latpred.fusion.patterns import find_patterns
 from latpred.fusion.rules import Given, Link, Rules, layout_name
 from latpred.graph.operators import kind_of
+from latpred.graph.precision import precision_of, with_precision
 from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.lowering.integer_layers import Abilities, with_integer_layers
+from latpred.lowering.rewriting import origins_of
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,14 @@ class _Growing:
 
 def find_kernels(graph: Graph, rules: Rules) -> Grouping:
     removable = {rule.kind for rule in rules.removals}
-    lean, removed = _without(graph, removable)
+    abilities = Abilities(
+        {rule.op for rule in rules.integers},
+        {rule.obstacle for rule in rules.obstacles},
+        converts_weights=bool(rules.integers),
+    )
+    lean, removed = _without(with_integer_layers(graph, abilities), removable)
     kernels = tuple(_with_conversions(_Search(lean, rules).run(), lean))
-    eliminated = [layer.name for layer in graph.folded]
-    return Grouping(graph, kernels, (*eliminated, *(n for x in removed for n in x.stands_for)))
+    return Grouping(graph, kernels, origins_of((*graph.folded, *removed)))
 
 
 def _without(graph: Graph, removable: set[str]) -> tuple[Graph, list[Layer]]:
@@ -71,6 +78,7 @@ class _Search:
     def __init__(self, graph: Graph, rules: Rules) -> None:
         self._graph, self._rules = graph, rules
         self._kinds = {layer: kind_of(layer) for layer in graph.layers}
+        self._precisions = {x: found for x in graph.layers if (found := precision_of(x))}
         self._exposed = set(graph.outputs)
         self._fusions = {(r.layout, r.chain, r.link): r.becomes for r in rules.fusions}
         self._layouts = {(rule.kind, rule.given): rule for rule in rules.layouts}
@@ -80,39 +88,48 @@ class _Search:
         self._position = 0
 
     def run(self) -> list[Kernel]:
-        matches = find_patterns(self._graph, self._kinds, self._rules.patterns)
-        leaders = self._find_leaders()
+        # Patterns and fusions were probed in floating point, and say nothing of other layers.
+        kinds = {x: with_precision(self._kinds[x], found) for x, found in self._precisions.items()}
+        followers = {rule.link.kind for rule in self._rules.fusions}
+        useful = [rule for rule in self._rules.patterns if rule.collapses or rule.name in followers]
+        matches = find_patterns(self._graph, self._kinds | kinds, useful)
+        steps = [
+            _Step(match.rule.name, match.layers, match.sources)
+            if (match := matches.get(layer))
+            else _Step(self._kinds[layer], (layer,), layer.activations)
+            for layer in self._graph.layers
+            if layer not in matches or layer is matches[layer].layers[-1]
+        ]
+        leaders = self._find_leaders(steps, matches)
         absorbed = set(leaders.values())
-        for layer in self._graph.layers:
-            match = matches.get(layer)
-            if layer in leaders:
-                leader = leaders[layer]
-                inputs = leader.activations + layer.activations[1:]
-                self._start(_Step(self._kinds[layer], (leader, layer), inputs))
-            elif match is None and layer not in absorbed:
-                self._place(layer)
-            elif match is not None and layer is match.layers[-1]:
-                step = _Step(match.rule.name, match.layers, (match.source,))
-                if self._join(step):
-                    continue
-                if match.rule.collapses:
-                    self._start(step)
-                else:
-                    for part in match.layers:
-                        self._place(part)
+        for step in steps:
+            last = step.layers[-1]
+            if leader := leaders.get(last):
+                inputs = leader.activations + step.inputs[1:]
+                self._start(_Step(step.kind, (leader, *step.layers), inputs))
+            elif last in absorbed or self._join(step):
+                continue
+            elif last not in matches or matches[last].rule.collapses:
+                self._start(step)
+            else:
+                for part in step.layers:
+                    self._place(part)
         self._kernels.sort(key=lambda kernel: kernel.last_position)
-        return [_finish(kernel) for kernel in self._kernels]
+        return [_finish(kernel, self._precisions) for kernel in self._kernels]
 
-    def _find_leaders(self) -> dict[Layer, Layer]:
-        found = {}
-        for layer in self._graph.layers:
-            before = self._graph.producers.get(layer.activations[0]) if layer.activations else None
+    def _find_leaders(self, steps: list[_Step], matched: Container[Layer]) -> dict[Layer, Layer]:
+        """By the last layer of the step that takes it in."""
+        found, led = {}, {kind for _, kind in self._leaders}
+        for step in steps:
+            before = self._graph.producers.get(step.inputs[0]) if step.inputs else None
             if (
-                before is not None
-                and (self._kinds[before], self._kinds[layer]) in self._leaders
-                and self._only_read_by(before.output, (layer,))
+                step.kind in led
+                and before is not None
+                and (self._kinds[before], step.kind) in self._leaders
+                and before not in matched
+                and self._only_read_by(before.output, step.layers)
             ):
-                found[layer] = before
+                found[step.layers[-1]] = before
         return found
 
     def _only_read_by(self, tensor: Tensor, layers: tuple[Layer, ...]) -> bool:
@@ -135,12 +152,13 @@ class _Search:
             self._start(step)
 
     def _start(self, step: _Step) -> None:
-        rule = self._layouts.get((step.kind, self._given(step.inputs)))
+        is_float = step.layers[-1] not in self._precisions
+        rule = self._layouts.get((step.kind, self._given(step.inputs))) if is_float else None
         reads = writes = False
         if rule is not None and len(step.layers[-1].output.shape) == 4:
             facts = facts_of(step.layers[-1])
             reads, writes = rule.reads_blocked.holds(facts), rule.writes_blocked.holds(facts)
-        chain = self._after_own_activation((step.kind,), step)
+        chain = self._after_own_activation((step.kind,), step) if is_float else None
         self._kernels.append(_Growing([step], chain, reads, writes, 0, list(step.inputs)))
         self._note_outputs(self._kernels[-1])
 
@@ -197,7 +215,7 @@ class _Search:
         self._maker.update(dict.fromkeys(kernel.steps[-1].layers[-1].outputs, kernel))
 
 
-def _finish(kernel: _Growing) -> Kernel:
+def _finish(kernel: _Growing, precisions: Mapping[Layer, str]) -> Kernel:
     first = kernel.steps[0]
     kinds = [k for s in kernel.steps for k in (s.kind, s.layers[-1].attrs.get("activation")) if k]
     return Kernel(
@@ -209,6 +227,7 @@ def _finish(kernel: _Growing) -> Kernel:
         outputs=(*kernel.steps[-1].layers[-1].outputs, *kernel.shared_outputs),
         reads_blocked=kernel.reads_blocked,
         writes_blocked=kernel.writes_blocked,
+        precision=precisions.get(first.layers[-1], ""),
     )
 
 

@@ -22,6 +22,7 @@ _SIMPLE_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "hard_sigmoid": ("HardSigmoid", {"alpha": 1 / 6}),
     "hard_swish": ("HardSwish", {}),
 }
+_GATES = {"LSTM": 4, "GRU": 3}
 
 
 def _pair(value: Pair) -> list[int]:
@@ -127,6 +128,21 @@ class GraphBuilder:
             "Gemm", x, self.weight(features, x.shape[1]), self.weight(features), transB=1
         )
         return self.activation(y, activation)
+
+    def recurrent(
+        self, x: Tensor, hidden: int, cell: str = "LSTM", *, bidirectional: bool = False
+    ) -> Tensor:
+        """An LSTM or a GRU over (steps, batch, features). Two directions give twice `hidden`."""
+        if cell not in _GATES:
+            raise ModelError(f"Unknown cell '{cell}'. Choose from: {', '.join(_GATES)}.")
+        directions, rows = 1 + bidirectional, _GATES[cell] * hidden
+        weights = [self.weight(directions, rows, size) for size in (x.shape[-1], hidden)]
+        attrs: dict[str, Any] = {"hidden_size": int(hidden)}
+        attrs |= {"direction": "bidirectional"} if bidirectional else {}
+        attrs |= {"linear_before_reset": 1} if cell == "GRU" else {}
+        inputs = [x, *weights, self.weight(directions, 2 * rows)]
+        y = self._add(cell, inputs, 3 if cell == "LSTM" else 2, attrs)[0]
+        return self.reshape(self.transpose(y, 0, 2, 1, 3) if bidirectional else y, *x.shape[:2], -1)
 
     def activation(self, x: Tensor, name: str | None) -> Tensor:
         """The layers that PyTorch exports for the named activation; none for None."""

@@ -8,11 +8,25 @@ import numpy as np
 
 from latpred.graph import folding, shapes, variants, work
 from latpred.graph.folding import Fold, applying, combining, reducing
+from latpred.graph.parameters import UnknownShapeError
 from latpred.graph.structure import Layer, Shape
 
 
 def _first_type(layer: Layer) -> str:
     return layer.input().dtype
+
+
+def _quantised_type(layer: Layer) -> str:
+    """LiteRT's form has no zero point among the inputs, and names the type."""
+    if zero_point := layer.optional(2):
+        return zero_point.dtype
+    if layer.attrs.get("output_dtype"):
+        raise UnknownShapeError
+    return str(layer.attrs.get("to", "uint8"))
+
+
+def _scale_type(layer: Layer) -> str:
+    return scale.dtype if (scale := layer.optional(1)) else "float32"
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,10 @@ OPERATORS: dict[str, Operator] = {
     "Gemm": Operator(shapes.gemm, work.gemm),
     "MatMul": Operator(shapes.matmul, work.matmul, variants.matmul),
     "Einsum": Operator(shapes.einsum, work.einsum),
+    **dict.fromkeys(("RNN", "LSTM", "GRU"), Operator(shapes.recurrent, work.recurrent)),
+    "tflite:CONV_3D": Operator(shapes.declared, work.conv_channels_last),
+    "QuantizeLinear": Operator(shapes.same, dtype=_quantised_type),
+    "DequantizeLinear": Operator(shapes.same, dtype=_scale_type),
     "ConvInteger": Operator(shapes.conv, work.conv, dtype=lambda _: "int32"),
     "MatMulInteger": Operator(shapes.matmul, work.matmul, dtype=lambda _: "int32"),
     "QLinearConv": Operator(
@@ -67,10 +85,19 @@ OPERATORS: dict[str, Operator] = {
     ),
     "QLinearMatMul": Operator(partial(shapes.matmul, right_index=3), work.matmul),
     # ONNX Runtime's quantiser writes these, and onnx knows nothing of their shapes.
-    "com.microsoft:QGemm": Operator(partial(shapes.gemm, right_index=3), work.gemm),
+    "com.microsoft:QGemm": Operator(
+        partial(shapes.gemm, right_index=3),
+        work.gemm,
+        dtype=lambda x: x.input().dtype if x.optional(7) else "float32",
+    ),
     "com.microsoft:QLinearAdd": Operator(shapes.quantised_binary),
     "com.microsoft:QLinearMul": Operator(shapes.quantised_binary),
     "com.microsoft:QLinearGlobalAveragePool": Operator(shapes.global_pool),
+    "com.microsoft:QLinearAveragePool": Operator(shapes.pool, work.pool),
+    "com.microsoft:QLinearConcat": Operator(
+        shapes.quantised_concat, dtype=lambda x: x.input(1).dtype
+    ),
+    **{f"com.microsoft:QLinear{op}": _unary() for op in ("Sigmoid", "LeakyRelu", "Softmax")},
     "MaxPool": Operator(shapes.pool, work.pool, variants.spatial),
     "AveragePool": Operator(shapes.pool, work.pool, variants.spatial),
     "GlobalAveragePool": Operator(shapes.global_pool, variant=variants.spatial),
@@ -103,6 +130,7 @@ OPERATORS: dict[str, Operator] = {
     "GreaterOrEqual": _comparison(np.greater_equal),
     "And": _comparison(np.logical_and),
     "Or": _comparison(np.logical_or),
+    "IsNaN": Operator(shapes.same, dtype=lambda _: "bool"),
     "Where": Operator(shapes.broadcast, fold=applying(np.where), dtype=lambda x: x.input(1).dtype),
     "ReduceMean": _reduction(None),
     "ReduceSum": _reduction(np.sum),
@@ -110,6 +138,7 @@ OPERATORS: dict[str, Operator] = {
     "ReduceMax": _reduction(np.max),
     "ReduceMin": _reduction(np.min),
     "ReduceL2": _reduction(None),
+    "ArgMax": Operator(shapes.position, variant=variants.position, dtype=lambda _: "int64"),
     "Identity": _view(shapes.same),
     "Dropout": Operator(shapes.same, work.none),
     "Reshape": _view(shapes.reshape),

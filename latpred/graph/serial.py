@@ -1,5 +1,6 @@
 """A graph as JSON data, so that measurements outlive the generator that made their graphs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,21 @@ from latpred.graph.structure import Graph, Layer, Tensor
 
 
 def graph_to_data(graph: Graph) -> dict[str, Any]:
-    """Folded layers are left out: their outputs become plain constants."""
+    """Folded layers' outputs become plain constants, unless a runtime sees how they are made."""
     indices: dict[Tensor, int] = {}
 
     def refer(tensors: tuple[Tensor | None, ...]) -> list[int | None]:
         return [None if t is None else indices.setdefault(t, len(indices)) for t in tensors]
 
+    def rows(layers: Iterable[Layer]) -> list[list[Any]]:
+        return [[x.name, x.op, refer(x.inputs), refer(x.outputs), x.attrs] for x in layers]
+
     return {
         "name": graph.name,
         "inputs": refer(graph.inputs),
         "outputs": refer(graph.outputs),
-        "layers": [
-            [x.name, x.op, refer(x.inputs), refer(x.outputs), x.attrs] for x in graph.layers
-        ],
+        "layers": rows(graph.layers),
+        **({"folded": rows(graph.dequantisers.values())} if graph.dequantisers else {}),
         "tensors": [
             [t.name, t.shape, t.dtype, t.constant, None if t.value is None else t.value.tolist()]
             for t in indices
@@ -40,9 +43,12 @@ def graph_from_data(data: dict[str, Any]) -> Graph:
     def look_up(indices: list[int]) -> tuple[Tensor, ...]:
         return tuple(tensors[index] for index in indices)
 
-    layers = [
-        Layer(name, op, tuple(None if i is None else tensors[i] for i in ins), look_up(outs), attrs)
-        for name, op, ins, outs, attrs in data["layers"]
-    ]
+    def layers(rows: list[Any]) -> tuple[Layer, ...]:
+        return tuple(
+            Layer(name, op, tuple(i if i is None else tensors[i] for i in ins), look_up(outs), rest)
+            for name, op, ins, outs, rest in rows
+        )
+
     ends = look_up(data["inputs"]), look_up(data["outputs"])
-    return Graph(data["name"], *ends, tuple(layers), channels_last="channels_last" in data)
+    parts = layers(data["layers"]), layers(data.get("folded", []))
+    return Graph(data["name"], *ends, *parts, channels_last="channels_last" in data)

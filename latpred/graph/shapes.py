@@ -1,6 +1,7 @@
 """Output shapes from input shapes. Each function raises ValueError on a contradiction."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from math import ceil, prod
 
@@ -33,6 +34,33 @@ def broadcast(layer: Layer) -> list[Shape]:
 def quantised_binary(layer: Layer) -> list[Shape]:
     """Each operand is followed by its scale and zero point."""
     return [broadcast_together([layer.input(0).shape, layer.input(3).shape])]
+
+
+def quantised_concat(layer: Layer) -> list[Shape]:
+    """The output's scale and zero point come first."""
+    return concat(replace(layer, inputs=layer.inputs[2::3]))
+
+
+def declared(layer: Layer) -> list[Shape]:
+    """Only its file can tell."""
+    raise read.UnknownShapeError
+
+
+def recurrent(layer: Layer) -> list[Shape]:
+    """Every step's result, then the last states. LiteRT's has only the first, in one direction."""
+    (steps, batch, features), (directions, _, hidden) = layer.input().shape, layer.input(2).shape
+    if layer.input(1).shape[2] != features:
+        raise ValueError("the weights do not suit the input")
+    if layer.attrs.get("channels_last"):
+        return [(steps, batch, hidden)]
+    states = 2 if layer.op == "LSTM" else 1
+    if len(layer.outputs) != 1 + states or layer.attrs.get("layout"):
+        raise read.UnknownShapeError  # only the file says which were left out
+    return [(steps, directions, batch, hidden)] + [(directions, batch, hidden)] * states
+
+
+def position(layer: Layer) -> list[Shape]:
+    return reduce(replace(layer, attrs={**layer.attrs, "axes": [layer.attrs.get("axis", 0)]}))
 
 
 def normalised(layer: Layer) -> list[Shape]:

@@ -117,6 +117,11 @@ class Graph:
         return readers
 
     @cached_property
+    def dequantisers(self) -> dict[Tensor, Layer]:
+        """For each float weight that is stored as integers, the layer that converts it."""
+        return {layer.output: layer for layer in self.folded if layer.op == "DequantizeLinear"}
+
+    @cached_property
     def weight_bytes(self) -> int:
         return sum(t.size_bytes for t in {t for layer in self.layers for t in layer.weights})
 

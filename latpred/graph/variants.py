@@ -84,6 +84,11 @@ def reduce(layer: Layer) -> str:
     return "strided" if prod(shape[max(axes) + 1 :]) > 1 else ""
 
 
+def position(layer: Layer) -> str:
+    shape = layer.input().shape
+    return "strided" if prod(shape[layer.attrs.get("axis", 0) % len(shape) + 1 :]) > 1 else ""
+
+
 def sliced(layer: Layer) -> str:
     try:
         whole = read.slices(layer) == [range(size) for size in layer.input().shape]

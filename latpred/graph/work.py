@@ -27,6 +27,14 @@ def conv_transpose(layer: Layer) -> int:
     return layer.input().elements * prod(layer.input(1).shape[1:])
 
 
+def conv_channels_last(layer: Layer) -> int:
+    return layer.output.elements * prod(layer.input(1).shape[:-1])
+
+
+def recurrent(layer: Layer) -> int:
+    return prod(layer.input().shape[:2]) * (layer.input(1).elements + layer.input(2).elements)
+
+
 def pool(layer: Layer) -> int:
     return layer.output.elements * int(prod(layer.attrs["kernel_shape"]))
 

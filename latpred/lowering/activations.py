@@ -12,6 +12,7 @@ _SPELLINGS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
     ("HardSwish", [("Add", 3.0), ("Clip", None), ("Mul", 1 / 6), ("Mul", "x")]),
     ("HardSwish", [("Add", 3.0), ("Clip", None), ("Mul", "x"), ("Div", 6.0)]),
     ("Gelu", [("Div", 2**0.5), ("Erf", None), ("Add", 1.0), ("Mul", "x"), ("Mul", 0.5)]),
+    ("Gelu", [("Div", 2**0.5), ("Erf", None), ("Add", 1.0), ("Mul", 0.5), ("Mul", "x")]),
 ]
 
 

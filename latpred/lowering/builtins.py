@@ -158,7 +158,42 @@ def _as_one_row(out: Rewriter, layer: Layer) -> None:
     image = replace(layer.output, name=out.fresh_name(), shape=raised(layer.output.shape))
     _windowed(out, replace(layer, inputs=(x, *rest), outputs=(image,), attrs=attrs))
     shape = out.constant(layer.output.shape, "int64")
-    out.keep(Layer(out.fresh_name(), "Reshape", (image, shape), (layer.output,), {}, ()))
+    out.make("Reshape", (image, shape), layer.outputs, {})
+
+
+def _volume_conv(out: Rewriter, layer: Layer) -> None:
+    window, weight = read.window(layer), layer.input(1)
+    sizes = layer.output.shape[2:]
+    same = tuple(-(-n // s) for n, s in zip(layer.input().shape[2:], window.strides, strict=True))
+    if layer.attrs.get("group", 1) > 1 or not weight.constant or any(window.pads) > (sizes == same):
+        raise ValueError("LiteRT has no such window")
+    x = out.insert("Transpose", layer.input(), perm=[0, 2, 3, 4, 1])
+    turned = out.weight((*weight.shape[2:], *weight.shape[1::-1]), None)
+    result = Tensor(out.fresh_name(), (x.shape[0], *sizes, weight.shape[0]))
+    attrs = {"strides": window.strides, "dilations": window.dilations, "same": any(window.pads)}
+    out.make("tflite:CONV_3D", (x, turned, *filter(None, layer.inputs[2:])), [result], attrs)
+    out.name_last_after(layer)
+    out.make("Transpose", [result], layer.outputs, {"perm": [0, 4, 1, 2, 3]})
+
+
+def _lstm(out: Rewriter, layer: Layer) -> None:
+    """LiteRT's runs in one direction."""
+    if layer.attrs.get("layout"):
+        raise ValueError("its batch comes first")
+    steps, directions, batch, hidden = layer.output.shape
+    backwards = [out.constant([number], "int64") for number in (-1, -steps - 1, 0, -1)]
+    results = []
+    for direction in range(directions):
+        x = out.insert("Slice", layer.input(), *backwards) if direction else layer.input()
+        weights = [out.weight((1, *layer.input(index).shape[1:]), None) for index in (1, 2)]
+        y = Tensor(out.fresh_name(), (steps, batch, hidden))
+        out.make("LSTM", (x, *weights), [y], {"time_major": 1})
+        if not direction:
+            out.name_last_after(layer)
+        results.append(out.insert("Slice", y, *backwards) if direction else y)
+    y = out.insert("Concat", *results, axis=1) if directions > 1 else results[0]
+    shape = out.constant(layer.output.shape, "int64")
+    out.make("Reshape", (y, shape), layer.outputs[:1], {})
 
 
 def _share_counted(layer: Layer, axis: int) -> list[float]:
@@ -191,6 +226,8 @@ _SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(_NO_OPS, _reshape),
     **dict.fromkeys(("Conv", "Conv.depthwise", "Conv.grouped", "Conv.dynamic"), _windowed),
     **dict.fromkeys(("Conv.1d", "MaxPool.1d", "AveragePool.1d"), _as_one_row),
+    "Conv.3d": _volume_conv,
+    "LSTM": _lstm,
     "MaxPool": _windowed,
     "AveragePool": _windowed,
     "ConvTranspose": _conv_transpose,

@@ -5,8 +5,11 @@ from collections import Counter
 from latpred.graph.structure import Graph
 from latpred.lowering.activations import collapse_activations
 from latpred.lowering.builtins import with_builtin_operators
+from latpred.lowering.integer_layers import DYNAMIC_OPS, Abilities, with_integer_layers
+from latpred.lowering.integer_spelling import spell_integers
 from latpred.lowering.layout import change_layout
 from latpred.lowering.merging import merge_followers, separate_followers
+from latpred.lowering.quantising import LITERT_INTEGER_OPS
 
 
 def lower(graph: Graph, channels_last: bool, naive: bool = False) -> Graph:
@@ -17,8 +20,9 @@ def lower(graph: Graph, channels_last: bool, naive: bool = False) -> Graph:
     if graph.channels_last == channels_last:
         return graph
     if not channels_last:
-        return change_layout(separate_followers(graph))
-    spelled = with_builtin_operators(collapse_activations(graph))
+        return spell_integers(change_layout(separate_followers(graph)))
+    integers = with_integer_layers(graph, Abilities((*LITERT_INTEGER_OPS, *DYNAMIC_OPS)))
+    spelled = with_builtin_operators(collapse_activations(integers))
     return change_layout(merge_followers(spelled), naive)
 
 

@@ -179,6 +179,15 @@ class _Mover:
                 operands = (self._new(x), out.constant(moved, "int64"))
                 return replace(layer, inputs=operands, attrs=without(layer.attrs, "axes"))
             return replace(layer, inputs=(self._new(x),), attrs={**layer.attrs, "axes": moved})
+        if layer.op == "ArgMax" and not layer.attrs.get("keepdims", 1):
+            axis = layer.attrs.get("axis", 0) % 4
+            kept = [other for other in self._order if other != axis]
+            attrs = {**layer.attrs, "axis": self._back[axis]}
+            return (
+                replace(layer, inputs=(self._new(x),), attrs=attrs)
+                if kept == sorted(kept)
+                else None
+            )
         if len(layer.output.shape) != 4:
             return None
         if layer.op in _ELEMENTWISE:

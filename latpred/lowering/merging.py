@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array, Graph, Layer, Tensor
 from latpred.lowering.rewriting import Rewriter, only_reader, origins_of, scalar_of, without
 
@@ -32,7 +33,8 @@ def _merged(out: Rewriter, layer: Layer, follower: Layer) -> Layer | None:
         return None
     if follower.op == "Relu" or (follower.op == "Clip" and scalar_of(follower.optional(2)) == 6):
         return replace(layer, attrs={**layer.attrs, "activation": follower.op})
-    if layer.op in _LINEAR and follower.op in ("Add", "Mul") and _is_per_feature(layer, follower):
+    is_float = layer.op in _LINEAR and layer.input(1).dtype not in EIGHT_BIT
+    if is_float and follower.op in ("Add", "Mul") and _is_per_feature(layer, follower):
         return _folded(out, layer, follower.op, follower.weights[0].value)
     return None
 
@@ -82,7 +84,10 @@ def separate_followers(graph: Graph) -> Graph:
         if layer.op == "MatMul" and layer.optional(2):
             steps.append(("Add", layer.inputs[2:]))
             layer = replace(layer, inputs=layer.inputs[:2])
-        if activation := layer.attrs.get("activation"):
+        if layer.op == "LSTM":
+            layer = _with_states(out, layer)
+        # The range of an integer result does the work of its activation.
+        if (activation := layer.attrs.get("activation")) and layer.output.dtype not in EIGHT_BIT:
             bounds = (out.constant(0), out.constant(6)) if activation == "Clip" else ()
             steps.append((activation, bounds))
         if layer.op == "Gelu":
@@ -97,3 +102,16 @@ def separate_followers(graph: Graph) -> Graph:
             layer = Layer(out.fresh_name(), op, (between, *operands), results, {}, ())
         out.keep(layer)
     return out.finish()
+
+
+def _with_states(out: Rewriter, layer: Layer) -> Layer:
+    """Adds ONNX's LSTM, and returns the layer that gives its result LiteRT's shape."""
+    x, order = layer.input(), [0, 1, 2] if layer.attrs.get("time_major") else [1, 0, 2]
+    x = out.insert("Transpose", x, perm=order) if order[0] else x
+    (steps, batch, _), hidden = x.shape, layer.output.shape[2]
+    shapes = (steps, 1, batch, hidden), (1, batch, hidden), (1, batch, hidden)
+    results = tuple(Tensor(out.fresh_name(), shape) for shape in shapes)
+    out.make("LSTM", (x, layer.input(1), layer.input(2)), results, {"hidden_size": hidden})
+    out.name_last_after(layer)
+    y = out.insert("Reshape", results[0], out.constant((steps, batch, hidden), "int64"))
+    return Layer(out.fresh_name(), "Transpose", (y,), layer.outputs, {"perm": order}, ())

@@ -40,6 +40,20 @@ class Rewriter:
         self.keep(replace(draft, outputs=(output,)))
         return output
 
+    def make(
+        self, op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], attrs: Mapping[str, Any]
+    ) -> None:
+        """Like `insert`, for outputs that exist already."""
+        self.keep(Layer(self.fresh_name(), op, tuple(inputs), tuple(outputs), attrs, ()))
+
+    def name_last_after(self, layer: Layer) -> None:
+        """The layer that was just added does this one's work."""
+        self.layers[-1] = replace(self.layers[-1], name=layer.name, origins=layer.origins)
+
+    def fold(self, op: str, inputs: Sequence[Tensor], result: Tensor, **attrs: Any) -> None:
+        """Add a layer on constants."""
+        self._dropped.append(Layer(self.fresh_name(), op, tuple(inputs), (result,), attrs, ()))
+
     def become(self, layer: Layer, op: str, *inputs: Tensor | None, **attrs: Any) -> None:
         """Add a layer that takes over this one's name and outputs."""
         self.keep(replace(layer, op=op, inputs=inputs, attrs=attrs))
@@ -50,7 +64,7 @@ class Rewriter:
         self.layers.append(layer)
 
     def drop(self, layer: Layer) -> None:
-        self._dropped += [replace(layer, name=name) for name in layer.stands_for]
+        self._dropped += [layer]
 
     def bypass(self, layer: Layer) -> None:
         """Drop a layer that changes nothing."""

@@ -23,7 +23,7 @@ Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
 
 def group_of(kernel_type: str) -> int:
     """The index in `GROUPS`. Devices differ most in how these three compare."""
-    kind = kernel_type.partition("+")[0]
+    kind = kernel_type.partition("+")[0].partition("[")[0]
     return 1 if kind == "Conv.depthwise" else 0 if kind.partition(".")[0] in _DENSE else 2
 
 

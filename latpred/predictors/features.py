@@ -10,14 +10,16 @@ from math import ceil, gcd, log2, prod
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.search import Grouping
 from latpred.graph import parameters
+from latpred.graph.precision import with_precision
 from latpred.graph.structure import Graph, Layer
 
 # The first terms are enough for a type with few samples, and for an unknown operator.
 BASIC_TERMS = 4
-TERMS = 32
+TERMS = 34
 FEATURES = 26
 
-_WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+_WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "ConvInteger")
+_RECURRENT = ("LSTM", "GRU", "RNN")
 # Fused activations of about equal cost.
 _ACTIVATIONS = (
     {"Relu"},
@@ -148,7 +150,10 @@ def _type_of(kernel: Kernel, shape: _Geometry) -> str:
         form = _transposition(kernel.main)
     elif kernel.kind == "LayerNormalization" and len(kernel.inputs) > 1:
         form = "joining"
-    return "/".join((kernel.kind, form, "blocked" if kernel.writes_blocked else "plain"))
+    elif kernel.kind in ("Conv.1d", "Conv.3d", "ConvInteger") and kernel.main:
+        form = "grouped" if kernel.main.attrs.get("group", 1) > 1 else ""
+    kind = with_precision(kernel.kind, kernel.precision)
+    return "/".join((kind, form, "blocked" if kernel.writes_blocked else "plain"))
 
 
 def _rounded_up(count: int, multiple: int) -> int:
@@ -216,6 +221,7 @@ def _describe(kernel: Kernel, graph: Graph, graph_work: int) -> Description:
         *(term * slides for term in _window_terms(kernel, shape)),
         # Weights that do not fit a cache are fetched again for every few outputs.
         *(work * max(1 - size / max(weight_bytes, 1), 0) for size in _WEIGHT_CACHE_BYTES),
+        *_recurrence(kernel.main),
     )
     features = (
         work,
@@ -246,6 +252,15 @@ def _describe(kernel: Kernel, graph: Graph, graph_work: int) -> Description:
         run,
     )
     return Description(_type_of(kernel, shape), terms, features)
+
+
+def _recurrence(layer: Layer | None) -> tuple[int, int]:
+    """Its steps, and the weights that they read one step at a time."""
+    if layer is None or layer.op not in _RECURRENT:
+        return 0, 0
+    batch_first = layer.attrs.get("layout") or layer.attrs.get("time_major") == 0
+    steps = layer.input().shape[1 if batch_first else 0]
+    return steps * layer.input(2).shape[0], steps * layer.input(2).elements
 
 
 def _weight_bytes(layer: Layer | None) -> int:

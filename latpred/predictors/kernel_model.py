@@ -3,6 +3,7 @@
 The linear part extrapolates to sizes that were not measured, which a forest alone cannot.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from latpred.predictors.features import BASIC_TERMS, TERMS, Description
 from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
 
+_PRECISION = re.compile(r"\[\w+\]")
 _LEAST_SAMPLES = 3
 _SAMPLES_FOR_ALL_TERMS, _SAMPLES_FOR_A_TERM = 25, 4
 _FOREST = {"n_estimators": 20, "min_samples_leaf": 4, "max_leaf_nodes": 500, "max_features": 0.35}
@@ -39,13 +41,22 @@ class KernelModel:
         choices = (name, name.rpartition("/")[0], name.partition("/")[0])
         return next((self._rows[key] for key in choices if key in self._rows), len(self.types))
 
+    def _stand_in_for(self, name: str) -> int:
+        """An operator that was measured in another precision says more than work and bytes do."""
+        names = (_PRECISION.sub(other, name) for other in ("[int8]", "[uint8]", ""))
+        return next((row for x in names if (row := self._row_of(x)) < len(self.types)), -1)
+
     def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
         """Each kernel's traced milliseconds, and whether that is a mere estimate."""
         if not kernels:
             return np.zeros(0), np.zeros(0, dtype=bool)
         rows = np.array([self._row_of(kernel.type) for kernel in kernels])
         terms = np.array([kernel.terms for kernel in kernels], dtype=float)
-        times_ms, known = (terms * self.coefficients[rows]).sum(axis=1), rows < len(self.types)
+        known = rows < len(self.types)
+        rows[~known] = [
+            self._stand_in_for(kernels[i].type) for i in np.flatnonzero(~known).tolist()
+        ]
+        times_ms = (terms * self.coefficients[rows]).sum(axis=1)
         features = np.array([kernel.features for kernel in kernels], dtype=float)
         times_ms[known] *= np.exp(self.forests.evaluate(rows[known], features[known]))
         return times_ms, ~known

@@ -11,6 +11,7 @@ from math import log1p
 import numpy as np
 
 from latpred.graph.operators import work_of
+from latpred.graph.precision import precision_of, with_precision
 from latpred.graph.structure import Array, Layer
 from latpred.predictors.linear import fit_non_negative
 
@@ -18,7 +19,8 @@ LAYER_TERMS = 5
 
 
 def _type_of(layer: Layer) -> str:
-    return "Conv.grouped" if layer.op == "Conv" and layer.attrs.get("group", 1) > 1 else layer.op
+    is_grouped = layer.op == "Conv" and layer.attrs.get("group", 1) > 1
+    return with_precision("Conv.grouped" if is_grouped else layer.op, precision_of(layer))
 
 
 def _terms(layer: Layer) -> tuple[float, ...]:

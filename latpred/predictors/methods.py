@@ -6,6 +6,7 @@ from dataclasses import replace
 from latpred.errors import UsageError, suggest
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.operators import kind_of, work_of
+from latpred.graph.precision import EIGHT_BIT
 from latpred.loading.models import Model
 from latpred.lowering.rewriting import origins_of
 from latpred.predictors.calibration import group_of
@@ -102,7 +103,7 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
             *model.graph.warnings,
             *_estimate_warnings(kernels, guessed_ms / total_ms),
             *_excess_warnings(kernels, total_ms),
-            *_type_warnings(model),
+            *_type_warnings(model, profile),
             *profile.caveats(),
         ),
     )
@@ -136,12 +137,13 @@ def _estimate_warnings(kernels: Sequence[KernelTime], share: float) -> list[str]
     ]
 
 
-def _type_warnings(model: Model) -> list[str]:
-    unprofiled = {"float16", "bfloat16", "float64", "int8", "uint8"}
+def _type_warnings(model: Model, profile: Profile) -> list[str]:
+    knows_integers = any("int8]" in name for name in profile.kernel_model.types)
+    unprofiled = {"float16", "bfloat16", "float64", *(() if knows_integers else EIGHT_BIT)}
     found = sorted({tensor.dtype for tensor in model.graph.producers} & unprofiled)
     if not found:
         return []
     return [
-        f"The model computes in {' and '.join(found)}, but only float32 was profiled. "
+        f"The model computes in {' and '.join(found)}, which was not profiled. "
         "Its true time may lie outside the interval."
     ]

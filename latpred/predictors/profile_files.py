@@ -151,12 +151,13 @@ def _check_record(record: ProfileRecord) -> None:
     for pattern in patterns:
         read = {source for layer in pattern.layers for source in layer.inputs}
         in_order = all(max(x.inputs, default=i) < i for i, x in enumerate(pattern.layers))
+        first = max(min({-1, *read}), -2 * _LONGEST_PATTERN)
         narrow = all(len(layer.inputs) <= 2 for layer in pattern.layers)
         if (
             not pattern.layers
             or not in_order
             or not narrow
-            or read != set(range(-1, len(pattern.layers) - 1))
+            or read != set(range(first, len(pattern.layers) - 1))
         ):
             raise ValueError(f"the layers of pattern '{pattern.name}' are not connected")
 

@@ -12,13 +12,13 @@ from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutErro
 from latpred.fusion.rules import Rules
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
-from latpred.lowering.conversion import lower
 from latpred.profiler.pieces import trace_by_pieces
 from latpred.timing.budget import Deadline
 from latpred.timing.cooling import Cooling
 from latpred.timing.protocol import WHOLE_EFFORT, calm_reference_ms
 from latpred.timing.store import Role, Store
-from latpred.zoo.generator import NAME_PREFIX, Limits, random_network
+from latpred.zoo.generator import NAME_PREFIX, Limits
+from latpred.zoo.runtime_forms import network_for_runtime
 
 TRAINING_ROUNDS = 3
 _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
@@ -27,7 +27,6 @@ _CHECK_SHARE = 0.22
 _SECONDS_PER_CHECK_NETWORK = 5
 _CHECK_NETWORKS = (4, 48)
 _FIRST_CHECK_SEED = 1_000_000_000
-_ONE_NAIVE_IN = 10
 _ROUND_GAP_S = 8.0
 _TIMEOUT_S = (3.0, 60.0)
 _MOST_FAILURES_IN_A_ROW = 10
@@ -91,9 +90,10 @@ class Collector:
         return checks + [_Subject(Role.CHECK, graph.name, graph) for graph in graphs]
 
     def _network(self, seed: int) -> Graph:
-        """In the form that the runtime gets. Users' files come from naive converters too."""
-        graph, naive = random_network(seed, self._limits), seed % _ONE_NAIVE_IN == 1
-        return lower(graph, channels_last=self._runner.target.format == "tflite", naive=naive)
+        """ONNX's spellings of int8 are of use only where the rules can group their layers."""
+        is_tflite = self._runner.target.format == "tflite"
+        may_quantise = is_tflite or bool(self._rules.integers)
+        return network_for_runtime(seed, self._limits, is_tflite, may_quantise)
 
     def run(
         self,

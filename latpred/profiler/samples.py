@@ -26,12 +26,22 @@ def kernel_times(
             identity = executed_identity(executed, eliminated)
             least[identity] = min(least[identity], scale * min(executed.samples_ms))
 
-    owners: dict[Identity, Kernel] = {}
+    kernel_of = {
+        name: kernel
+        for kernel in grouping.kernels
+        for layer in kernel.layers
+        for name in (layer.name, *layer.stands_for)
+    }
+    owners: dict[Identity, Kernel] = {
+        (tensor.name, to_blocked): kernel_of[layer.name]
+        for tensor, layer in grouping.graph.producers.items()
+        if layer.name in kernel_of
+        for to_blocked in (True, False)
+    }
     for kernel in reversed([kernel for kernel in grouping.kernels if kernel.layers]):
         owners.update({(tensor.name, True): kernel for tensor in kernel.inputs})
         owners.update({(tensor.name, False): kernel for tensor in kernel.outputs})
     owners.update({identity_of(kernel): kernel for kernel in grouping.kernels})
-    kernel_of = {x.name: kernel for kernel in grouping.kernels for x in kernel.layers}
 
     times: dict[Kernel, float] = defaultdict(float)
     for identity, ms in least.items():

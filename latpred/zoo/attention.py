@@ -12,12 +12,31 @@ def linear(b: GraphBuilder, x: Tensor, features: int, bias: bool = True) -> Tens
     return b.add(b.weight(features), y) if bias else y
 
 
-def layer_norm(b: GraphBuilder, x: Tensor) -> Tensor:
-    return b.layer("LayerNormalization", x, b.weight(x.shape[-1]), b.weight(x.shape[-1]))
+def layer_norm(b: GraphBuilder, x: Tensor, spelled: bool = False) -> Tensor:
+    """Before opset 17 it is `spelled` with nine layers."""
+    scale, shift = b.weight(x.shape[-1]), b.weight(x.shape[-1])
+    if not spelled:
+        return b.layer("LayerNormalization", x, scale, shift)
+    centred = b.layer("Sub", x, b.layer("ReduceMean", x, axes=[-1]))
+    variance = b.layer("ReduceMean", b.layer("Pow", centred, b.constant(2.0)), axes=[-1])
+    unit = b.layer("Div", centred, b.layer("Sqrt", b.add(variance, b.constant(1e-5))))
+    return b.add(b.multiply(unit, scale), shift)
+
+
+def activated(b: GraphBuilder, x: Tensor, name: str) -> Tensor:
+    """Also two more spellings of Gelu: torch.export's, and the approximation with tanh."""
+    if name == "gelu_halved_first":
+        erf = b.layer("Erf", b.layer("Div", x, b.constant(2**0.5)))
+        return b.multiply(x, b.multiply(b.constant(0.5), b.add(erf, b.constant(1.0))))
+    if name == "gelu_tanh":
+        half, cube = b.multiply(x, b.constant(0.5)), b.layer("Pow", x, b.constant(3.0))
+        inner = b.multiply(b.add(x, b.multiply(cube, b.constant(0.044715))), b.constant(0.7978846))
+        return b.multiply(half, b.add(b.layer("Tanh", inner), b.constant(1.0)))
+    return b.activation(x, name)
 
 
 def perceptron(b: GraphBuilder, x: Tensor, hidden: int, activation: str = "gelu") -> Tensor:
-    return linear(b, b.activation(linear(b, x, hidden), activation), x.shape[-1])
+    return linear(b, activated(b, linear(b, x, hidden), activation), x.shape[-1])
 
 
 def to_tokens(b: GraphBuilder, image: Tensor) -> Tensor:
@@ -37,6 +56,7 @@ class Attention:
     heads: int
     packed: bool = True  # one product makes the queries, keys and values
     scaled: str = "both"  # which get the scale: "both" queries and keys, "queries" or "scores"
+    guarded: bool = False  # rows that a mask leaves empty become zeros
 
     def __call__(
         self,
@@ -57,7 +77,10 @@ class Attention:
             scores = b.multiply(scores, b.constant(scale))
         for bias in biases:
             scores = b.add(scores, bias)
-        mixed = b.layer("MatMul", b.layer("Softmax", scores, axis=-1), values)
+        shares = b.layer("Softmax", scores, axis=-1)
+        if self.guarded:
+            shares = b.layer("Where", b.layer("IsNaN", shares), b.constant(0.0), shares)
+        mixed = b.layer("MatMul", shares, values)
         return linear(b, b.reshape(b.transpose(mixed, 0, 2, 1, 3), *x.shape), x.shape[-1])
 
     def _projections(self, b: GraphBuilder, x: Tensor, source: Tensor | None) -> list[Tensor]:

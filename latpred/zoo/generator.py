@@ -1,5 +1,6 @@
 """Seeded random networks: what the profiler measures and the predictors learn from."""
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ from latpred.graph.operators import work_of
 from latpred.graph.structure import Graph, Tensor
 from latpred.zoo.attention import part
 from latpred.zoo.random_blocks import BLOCKS, Draws
+from latpred.zoo.random_sequences import draw_recurrent, draw_sound, draw_video
 from latpred.zoo.random_transformers import draw_transformer
 
 NAME_PREFIX = "random"
@@ -32,29 +34,34 @@ class Limits:
         return Limits(**_catalogue()["limits"])
 
 
-def random_network(seed: int, limits: Limits | None = None) -> Graph:
-    """The same seed and limits give the same network."""
+def draws_for(seed: str) -> Draws:
+    return Draws(seed, _catalogue())
+
+
+def random_network(seed: int, limits: Limits | None = None, lacking: Container[str] = ()) -> Graph:
+    """The same arguments give the same network. It has none of the `lacking` operators."""
     limits = limits or Limits.usual()
-    size = Draws(f"{seed}/size", _catalogue())
+    size = draws_for(f"{seed}/size")
     if size.chance("small_network"):
         work = min(round(size.between("small_multiply_adds")), limits.multiply_adds)
         limits = replace(limits, multiply_adds=work)
     # Small limits are met by smaller images too, so that the networks keep their usual widths.
     zoom = min(limits.multiply_adds / Limits.usual().multiply_adds, 1) ** 0.25
-    draw_layers = draw_transformer if size.chance("transformer") else _draw_cnn
+    draw_layers = _FAMILIES[size.name("family")]
     attempt, scale = 0, 1.0
     while True:
         b = GraphBuilder(f"{NAME_PREFIX}{seed}")
-        graph = b.build(draw_layers(b, Draws(f"{seed}/{attempt}", _catalogue()), scale, zoom))
+        graph = b.build(draw_layers(b, draws_for(f"{seed}/{attempt}"), scale, zoom))
         excess = max(
             sum(map(work_of, graph.layers)) / limits.multiply_adds,
             graph.weight_bytes / limits.weight_bytes,
             sum(tensor.size_bytes for tensor in graph.consumers) / limits.activation_bytes,
         )
-        if excess <= 1:
+        suits = not any(layer.op in lacking for layer in graph.layers)
+        if excess <= 1 and suits:
             return graph
         scale *= 0.9 / excess**0.5
-        if scale < _NARROWEST:
+        if scale < _NARROWEST or not suits:
             attempt, scale = attempt + 1, 1.0
 
 
@@ -94,6 +101,15 @@ def _head(b: GraphBuilder, draw: Draws, x: Tensor, scale: float) -> Tensor:
         x = b.conv(b.conv(x, wide, activation=draw.activation), wide, 3, activation=draw.activation)
     if style == "map":
         return b.conv(x, round(draw.between("classes") / 4) + 1)
+    if style == "segments":
+        x = b.conv(
+            b.conv(x, features // 8 + 1, activation=draw.activation), draw.number("segments")
+        )
+        sizes = b.constant([*x.shape[:2], *[round(draw.between("segment_side") * scale)] * 2])
+        grid = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+        return b.layer(
+            "ArgMax", b.layer("Resize", x, None, None, sizes, **grid), axis=1, keepdims=0
+        )
     if style == "flat":
         x = b.dense(x, min(features, 8_000_000 // x.elements + 1), activation="relu")
     else:
@@ -106,3 +122,12 @@ def _head(b: GraphBuilder, draw: Draws, x: Tensor, scale: float) -> Tensor:
         x = b.conv(x, features, activation=draw.activation) if draw.chance("pooled_conv") else x
     x = b.dense(x, round(draw.between("classes")))
     return b.layer("Softmax", x) if draw.chance("softmax") else x
+
+
+_FAMILIES = {
+    "cnn": _draw_cnn,
+    "transformer": draw_transformer,
+    "recurrent": draw_recurrent,
+    "sound": draw_sound,
+    "video": draw_video,
+}

@@ -7,7 +7,10 @@ from typing import Any
 
 from latpred.errors import ModelError, suggest
 from latpred.graph.builder import GraphBuilder
+from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Graph, Tensor
+from latpred.lowering.integer_spelling import spell_integers
+from latpred.lowering.quantising import quantised
 from latpred.zoo import mobile_networks as mobile
 from latpred.zoo import plain_networks as plain
 from latpred.zoo.transformers import bert, vit
@@ -16,7 +19,9 @@ PREFIX = "zoo:"
 Option = int | float | str
 
 _COMMON: dict[str, Option] = {"width": 1.0, "resolution": 224, "classes": 1000, "batch": 1}
+_COMMON["precision"] = "float32"
 _CHOICES: dict[str, Collection[Option]] = {"depth": plain.RESNET_BLOCKS, "size": mobile.V3_BLOCKS}
+_CHOICES["precision"] = ("float32", *EIGHT_BIT)
 _LARGEST = {"width": 64, "resolution": 16384, "classes": 10**7, "batch": 65536}
 _LARGEST |= {"tokens": 65536, "layers": 1000, "patch": 64}
 
@@ -65,12 +70,13 @@ def build_zoo_model(spec: str) -> Graph:
         if key not in options:
             raise ModelError(f"{name} has no option '{key}'. {suggest(key, options)}")
         options[key] = _parse_option(key, text, type(options[key]))
-    builder, batch = GraphBuilder(spec), options.pop("batch")
+    builder, batch, precision = GraphBuilder(spec), options.pop("batch"), options.pop("precision")
     if architecture.input_channels:
         x = builder.input((batch, architecture.input_channels, *[options.pop("resolution")] * 2))
     else:
         x = builder.input((batch, options.pop("tokens")), "int64")
-    return builder.build(architecture.build(builder, x, **options))
+    graph = builder.build(architecture.build(builder, x, **options))
+    return graph if precision == "float32" else spell_integers(quantised(graph, precision))
 
 
 def _parse_option(key: str, text: str, kind: type) -> Option:

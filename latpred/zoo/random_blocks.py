@@ -1,7 +1,7 @@
 """The kinds of block that random networks are made of. Each draws its own details."""
 
 from collections.abc import Callable, Mapping
-from math import exp, log
+from math import exp, gcd, log
 from random import Random
 from typing import Any
 
@@ -18,6 +18,7 @@ class Draws:
         self._catalogue = catalogue
         self.multiple = self.number("channel_multiple")
         self.activation = self.name("activation")
+        self.spells_norms = self.chance("spelled_norms")
 
     def name(self, key: str) -> str:
         weights = self._catalogue["choices"][key]
@@ -230,11 +231,41 @@ def pointwise_mix(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride
     return b.add(x, b.transpose(y, 0, 3, 1, 2))
 
 
+def normalised(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
+    """Instance normalisation, or group normalisation as exporters write it."""
+    y = b.conv(x, channels, draw.number("conv_kernel"), stride)
+    if draw.coin():
+        y = b.layer("InstanceNormalization", y, b.weight(channels), b.weight(channels))
+        return b.activation(y, draw.activation)
+    groups = gcd(channels, draw.number("norm_groups"))
+    rows = b.reshape(y, y.shape[0], groups, -1)
+    y = b.reshape(
+        b.layer("InstanceNormalization", rows, b.weight(groups), b.weight(groups)), *y.shape
+    )
+    y = b.add(b.multiply(y, b.weight(channels, 1, 1)), b.weight(channels, 1, 1))
+    return b.activation(y, draw.activation)
+
+
+def _formula(b: GraphBuilder, name: str, x: Tensor) -> Tensor:
+    """Each keeps its values finite."""
+    if name in ("Sqrt", "Log"):
+        return b.layer(name, b.add(b.layer("Abs", x), b.constant(1.5)))
+    if name == "Exp":
+        return b.layer("Exp", b.layer("Neg", b.layer("Abs", x)))
+    positive = b.layer("Greater", x, b.constant(0.0))
+    if name == "Cast":
+        return b.multiply(x, b.layer("Cast", positive, to="float32"))
+    return b.layer("Where", positive, x, b.constant(0.5))
+
+
 def arithmetic(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
     """Element-wise layers that stand alone, as in gates and hand-written normalisation."""
     y = x = _entry(b, draw, x, channels, stride)
     for _ in range(draw.number("branches")):
-        y = b.activation(y, draw.name("lone_activation"))
+        if draw.chance("formula"):
+            y = _formula(b, draw.name("formula"), y)
+        else:
+            y = b.activation(y, draw.name("lone_activation"))
         match draw.name("operand"):
             case "scalar":
                 y = b.layer(draw.name("arithmetic"), y, b.constant(1.5))
@@ -270,6 +301,7 @@ BLOCKS: dict[str, Block] = {
         selective,
         two_scales,
         pointwise_mix,
+        normalised,
         arithmetic,
     )
 }

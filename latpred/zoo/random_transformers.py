@@ -6,6 +6,7 @@ from latpred.graph.builder import GraphBuilder
 from latpred.graph.structure import Tensor
 from latpred.zoo.attention import (
     Attention,
+    activated,
     layer_norm,
     linear,
     part,
@@ -56,14 +57,14 @@ def _embedded(b: GraphBuilder, draw: Draws, source: str, side: int, features: in
 def _block(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
     norm_first = not draw.chance("late_norm")
     for layers in (_mixing, _feed_forward):
-        y = layers(b, draw, layer_norm(b, x) if norm_first else x, rows, heads)
+        y = layers(b, draw, layer_norm(b, x, draw.spells_norms) if norm_first else x, rows, heads)
         y = b.multiply(y, b.weight(y.shape[-1])) if draw.chance("layer_scale") else y
-        x = b.add(x, y) if norm_first else layer_norm(b, b.add(y, x))
+        x = b.add(x, y) if norm_first else layer_norm(b, b.add(y, x), draw.spells_norms)
     return x
 
 
 def _mixing(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
-    attend = Attention(heads, draw.coin(), draw.name("attention_scale"))
+    attend = Attention(heads, draw.coin(), draw.name("attention_scale"), draw.chance("guard"))
     style, (batch, tokens, features) = draw.name("mixing") if rows else "global", x.shape
     divisor = next((n for n in range(min(isqrt(tokens) // 2, 8), 1, -1) if (rows or 1) % n == 0), 0)
     if rows and style == "depthwise":
@@ -115,9 +116,9 @@ def _feed_forward(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, hea
     hidden, activation = x.shape[2] * draw.number("token_widening"), draw.name("token_activation")
     if rows and draw.chance("inner_depthwise"):
         y = to_tokens(b, b.depthwise(to_image(b, linear(b, x, hidden), rows)))
-        return linear(b, b.activation(y, activation), x.shape[2])
+        return linear(b, activated(b, y, activation), x.shape[2])
     if draw.chance("gated"):
-        gate = b.activation(linear(b, x, hidden, False), activation)
+        gate = activated(b, linear(b, x, hidden, False), activation)
         return linear(b, b.multiply(gate, linear(b, x, hidden, False)), x.shape[2], False)
     return perceptron(b, x, hidden, activation)
 

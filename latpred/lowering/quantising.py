@@ -1,0 +1,107 @@
+"""Gives a float graph the integer layers that a quantiser would. It has shapes, and no values."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from latpred.graph.precision import PRODUCTS
+from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.lowering.rewriting import Rewriter, only_reader, origins_of
+
+ARITHMETIC = ("Add", "Sub", "Mul", "PRelu", "Concat")  # whose constants are quantised too
+_COMPUTING = (*PRODUCTS, "Add", "Mul", "AveragePool", "GlobalAveragePool", "Softmax")
+# These work on integers if that is what they are given.
+_FOLLOWING = (
+    *("Concat", "MaxPool", "Sigmoid", "LeakyRelu", "Resize", "Reshape", "Flatten", "Transpose"),
+    *("Squeeze", "Unsqueeze", "Split", "Slice"),
+)
+_FOLLOWING_IN_LITERT = ("Sub", "Pad", "Relu", "Clip", "HardSwish", "PRelu", "ReduceMean", "ArgMax")
+LITERT_INTEGER_OPS = (*_COMPUTING, *_FOLLOWING, *_FOLLOWING_IN_LITERT)
+_LEAST_DYNAMIC_WEIGHTS = 1024  # as in LiteRT's converter
+
+
+def quantised(graph: Graph, dtype: str, chosen: Collection[Layer] | None = None) -> Graph:
+    """Inputs and outputs stay float. Without `chosen` layers, it takes all that it can."""
+    return _Quantiser(graph, dtype).run(chosen)
+
+
+def with_dynamic_weights(graph: Graph) -> Graph:
+    """Only the weights of convolutions and matrix products become integers."""
+
+    def changed(layer: Layer) -> Layer:
+        if layer.op not in ("Conv", "Gemm", "MatMul") or layer.activations != layer.inputs[:1]:
+            return layer
+        if layer.input(1).elements < _LEAST_DYNAMIC_WEIGHTS:
+            return layer
+        weight = replace(layer.input(1), dtype="int8", value=None)
+        return replace(layer, inputs=(layer.input(), weight, *layer.inputs[2:]))
+
+    return replace(graph, layers=tuple(map(changed, graph.layers)))
+
+
+class _Quantiser:
+    def __init__(self, graph: Graph, dtype: str) -> None:
+        self._graph, self._dtype, self._out = graph, dtype, Rewriter(graph)
+        self._integers: dict[Tensor, Tensor] = {}
+        self._only_integer: set[Tensor] = set()
+        self._tag = {"channels_last": 1} if graph.channels_last else {}
+
+    def run(self, chosen: Collection[Layer] | None) -> Graph:
+        clamps: set[Layer] = set()
+        for layer in self._graph.layers:
+            if layer in clamps:
+                continue
+            if not (self._suits(layer) if chosen is None else layer in chosen):
+                self._provide_floats(layer.activations)
+                self._out.keep(layer)
+                continue
+            follower = only_reader(self._graph, layer.output) if len(layer.outputs) == 1 else None
+            if chosen is None and follower and follower.op in ("Relu", "Clip"):
+                clamps.add(follower)  # the range of the integers does its work
+                origins = origins_of((layer, follower))
+                layer = replace(layer, outputs=follower.outputs, origins=origins)
+            inputs = tuple(t and self._operand(layer, i, t) for i, t in enumerate(layer.inputs))
+            outputs = tuple(map(self._result, layer.outputs))
+            self._out.keep(replace(layer, inputs=inputs, outputs=outputs))
+        self._provide_floats(self._graph.outputs)
+        return self._out.finish()
+
+    def _suits(self, layer: Layer) -> bool:
+        if any(tensor.dtype != "float32" for tensor in layer.activations):
+            return False
+        is_litert = self._graph.channels_last
+        if is_litert and self._dtype == "uint8" and _needs_signs(layer):
+            return False
+        follows = layer.op in _FOLLOWING or (is_litert and layer.op in _FOLLOWING_IN_LITERT)
+        given = not self._only_integer.isdisjoint(layer.activations)
+        return layer.op in _COMPUTING or (follows and given)
+
+    def _operand(self, layer: Layer, index: int, tensor: Tensor) -> Tensor:
+        if not tensor.constant:
+            if tensor not in self._integers:
+                made = self._out.insert("QuantizeLinear", tensor, to=self._dtype, **self._tag)
+                self._integers[tensor] = made
+            return self._integers[tensor]
+        if layer.op in PRODUCTS and index:
+            weight_type = self._dtype if self._graph.channels_last else "int8"
+            return self._out.weight(tensor.shape, None, weight_type if index == 1 else "int32")
+        if layer.op in (*ARITHMETIC, *PRODUCTS):
+            return self._out.weight(tensor.shape, None, self._dtype)
+        return tensor
+
+    def _result(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype != "float32":
+            return tensor
+        self._only_integer.add(tensor)
+        self._integers[tensor] = Tensor(self._out.fresh_name(), tensor.shape, self._dtype)
+        return self._integers[tensor]
+
+    def _provide_floats(self, tensors: tuple[Tensor, ...]) -> None:
+        for tensor in filter(self._only_integer.__contains__, tensors):
+            self._only_integer.remove(tensor)
+            self._out.make("DequantizeLinear", [self._integers[tensor]], [tensor], self._tag)
+
+
+def _needs_signs(layer: Layer) -> bool:
+    """LiteRT's older, unsigned scheme lacks these."""
+    grouped = layer.op == "Conv" and layer.attrs.get("group", 1) > 1 < layer.input(1).shape[1]
+    return grouped or (layer.op == "MatMul" and not layer.input(1).constant)
