@@ -1,9 +1,11 @@
 """Rebuild the `pi4` estimate from published whole-model times, and report its held-out error."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
+from itertools import compress
 from math import exp, hypot, log
 from statistics import fmean
 
@@ -14,39 +16,45 @@ from latpred.device.target import Target
 from latpred.files import shipped
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import Grouping, find_kernels
-from latpred.graph.operators import work_of
-from latpred.graph.structure import Array
 from latpred.lowering.conversion import lower
+from latpred.lowering.quantising import quantised
 from latpred.predictors.accuracy import accuracy_of, error_percent
 from latpred.predictors.correction import Correction
-from latpred.predictors.features import TERMS, describe_kernels
+from latpred.predictors.features import TERMS, Description, describe_kernels
 from latpred.predictors.forest import Forests
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import fit_layer_model
 from latpred.predictors.linear import fit_non_negative
-from latpred.predictors.methods import PREDICTORS
-from latpred.predictors.profile import METHODS, FlopsLine, Profile, ProfileRecord
+from latpred.predictors.lookup_table import fit_lookup_table
+from latpred.predictors.methods import PREDICTORS, fit_lines
+from latpred.predictors.profile import METHODS, Profile, ProfileRecord
 from latpred.predictors.profile_files import load_profile, save_profile
 from latpred.timing.drift import COVERAGE
 from latpred.version import __version__
-from recipes.published_models import SERIES, Result, float_results, graph_of
+from recipes.published_models import SERIES, Result, graph_of, published_results
 
 TARGET = Target("pi4", "litert", "cpu", None)
 BASIS = (
-    "It is fitted to published 90th-percentile times of float CNNs on a Raspberry Pi 4 (MLPerf "
+    "It is fitted to published 90th-percentile times of CNNs on a Raspberry Pi 4 (MLPerf "
     "Inference v2.1, by Krai; TFLite 2.7 with ruy, thread count unknown), with another machine's "
     "fusion rules."
 )
 _FOLDS = 5
+_INTEGERS = ("[int8]", "[uint8]")  # too few results tell them apart
 _CONSTANT, _WORK, _BYTES, _WEIGHT_BYTES = range(4)  # the first of a kernel's linear terms
 _CALL_MS = 0.001
 
 
 def _is_dense(kind: str) -> bool:
-    return kind.startswith(("Conv/", "Conv.grouped", "Gemm", "MatMul"))
+    return re.match(r"Conv[/\[]|Conv\.grouped|Gemm|MatMul", kind) is not None
+
+
+def _is_integer(kind: str) -> bool:
+    return "int8]" in kind
 
 
 # Whole-model times support only a few numbers, so each is shared by many types of kernel.
+# Float and integer kernels each have a set of them.
 _SHARED: list[tuple[int, Callable[[str], bool]]] = [
     (_CONSTANT, lambda kind: True),
     (_BYTES, lambda kind: True),
@@ -65,23 +73,36 @@ def _borrowed_rules() -> Rules:
 
 
 @cache
-def _grouping(model: str) -> Grouping:
-    return find_kernels(lower(graph_of(model), channels_last=True), _borrowed_rules())
+def _grouping(result: Result) -> Grouping:
+    graph = lower(graph_of(result.model), channels_last=True)
+    if result.precision != "float32":
+        graph = quantised(graph, result.precision)
+    return find_kernels(graph, _borrowed_rules())
 
 
 @cache
-def _totals(model: str) -> list[float]:
-    kernels = describe_kernels(_grouping(model))
+def _kernels(result: Result) -> list[Description]:
+    """A quantised model's own input and output are integers, so nothing converts them."""
+    return [k for k in describe_kernels(_grouping(result)) if "uantizeLinear" not in k.type]
+
+
+def _totals(result: Result) -> list[float]:
+    kernels = _kernels(result)
     return [sum(k.terms[term] for k in kernels if applies(k.type)) for term, applies in _SHARED]
 
 
-def _kernel_model(results: Sequence[Result], times_ms: Array) -> KernelModel:
-    shared = fit_non_negative(np.array([_totals(x.model) for x in results]), times_ms)
-    types = sorted({k.type for x in results for k in describe_kernels(_grouping(x.model))})
+def _kernel_model(results: Sequence[Result]) -> KernelModel:
+    shared = {}
+    for is_integer in (False, True):
+        alike = [x for x in results if (x.precision != "float32") == is_integer]
+        times_ms = np.array([x.p90_ms for x in alike])
+        shared[is_integer] = fit_non_negative(np.array(list(map(_totals, alike))), times_ms)
+    floats = {k.type for x in results if x.precision == "float32" for k in _kernels(x)}
+    types = sorted(x.replace("/", f"{form}/", 1) for x in floats for form in ("", *_INTEGERS))
     coefficients = np.zeros((len(types) + 1, TERMS))
     # Any other type is marked as a guess. Of those, the ones with much work are convolutions.
     for row, kind in enumerate([*types, "Conv/spatial"]):
-        for (term, applies), value in zip(_SHARED, shared, strict=True):
+        for (term, applies), value in zip(_SHARED, shared[_is_integer(kind)], strict=True):
             coefficients[row, term] += value * applies(kind)
     leaves = np.arange(len(types), dtype=np.int32)
     no_forests = Forests(leaves[:, None], leaves * 0, leaves, leaves, np.zeros(len(types)))
@@ -90,12 +111,14 @@ def _kernel_model(results: Sequence[Result], times_ms: Array) -> KernelModel:
 
 def fit(results: Sequence[Result]) -> Profile:
     times_ms = np.array([result.p90_ms for result in results])
-    groupings = [_grouping(result.model) for result in results]
-    kernel_model = _kernel_model(results, times_ms)
-    # The layer model has no kernel times to learn from but the estimated ones.
-    kernel_ms = np.concatenate([kernel_model.predict(describe_kernels(x))[0] for x in groupings])
+    groupings = list(map(_grouping, results))
+    kernel_model = _kernel_model(results)
+    # The layer model and the table have no kernel times to learn from but the estimated ones.
+    kernels = [kernel for grouping in groupings for kernel in describe_kernels(grouping)]
+    kernel_ms = kernel_model.predict(kernels)[0]
     layer_model = fit_layer_model([k.layers for x in groupings for k in x.kernels], kernel_ms)
-    work = np.array([(1.0, sum(map(work_of, x.graph.layers))) for x in groupings])
+    is_float = np.array([result.precision == "float32" for result in results])
+    flops_line = fit_lines(list(compress(groupings, is_float)), times_ms[is_float])[0]
     record = ProfileRecord(
         latpred_version=__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -109,11 +132,14 @@ def fit(results: Sequence[Result]) -> Profile:
         accuracy={},
         warnings=(),
         correction=Correction(0.0, _CALL_MS),
-        flops_line=FlopsLine(*fit_non_negative(work, times_ms).tolist()),
+        flops_line=flops_line,
+        flops_bytes_line=fit_lines(groupings, times_ms)[1],
         rules=_borrowed_rules(),
         basis=BASIS,
     )
-    return Profile(record, kernel_model, layer_model)
+    return Profile(
+        record, kernel_model, layer_model, lookup_table=fit_lookup_table(kernels, kernel_ms)
+    )
 
 
 def left_out(results: Sequence[Result], part_of: Sequence[object]) -> dict[str, list[float]]:
@@ -121,7 +147,7 @@ def left_out(results: Sequence[Result], part_of: Sequence[object]) -> dict[str, 
     parts = list(zip(results, part_of, strict=True))
     blind = {part: fit([x for x, own in parts if own != part]) for part in set(part_of)}
     return {
-        method: [sum(k.latency_ms for k in predict(_grouping(x.model), blind[p])) for x, p in parts]
+        method: [sum(k.latency_ms for k in predict(_grouping(x), blind[p])) for x, p in parts]
         for method, predict in PREDICTORS.items()
     }
 
@@ -131,14 +157,14 @@ def _other_setups_factor(results: Sequence[Result]) -> float:
     ours = {result.model: result.p90_ms for result in results}
     misses = [
         abs(log(other.p90_ms / ours[other.model]))
-        for other in float_results()
+        for other in published_results()
         if other.series != SERIES and "armnn" not in other.series[1] and other.model in ours
     ]
     return exp(float(np.quantile(misses, COVERAGE)))
 
 
 def main() -> None:
-    results = [result for result in float_results() if result.series == SERIES]
+    results = [result for result in published_results() if result.series == SERIES]
     known_ms, families = [x.p90_ms for x in results], [x.family for x in results]
     by_fold = left_out(results, [index % _FOLDS for index in range(len(results))])
     by_family, setups = left_out(results, families), _other_setups_factor(results)
@@ -149,6 +175,11 @@ def main() -> None:
         factor = exp(hypot(worst, log(setups)))
         accuracy[method] = replace(accuracy_of(by_fold[method], known_ms), interval_factor=factor)
     print(f"{len(results)} results, {_FOLDS} folds: mean error {accuracy['kernel'].mape:.1f}%")
+    errors = list(map(error_percent, by_fold["kernel"], known_ms))
+    for name, is_float in (("Float", True), ("Quantised", False)):
+        pairs = zip(errors, results, strict=True)
+        own = [error for error, x in pairs if (x.precision == "float32") == is_float]
+        print(f"{name}: {fmean(map(abs, own)):.1f}% on {len(own)}")
     errors = list(map(error_percent, by_family["kernel"], known_ms))
     for family in dict.fromkeys(families):
         own = [error for error, name in zip(errors, families, strict=True) if name == family]

@@ -16,6 +16,12 @@ from latpred.zoo.names import build_zoo_model
 
 RESULTS = Path(__file__).resolve().parents[2] / "shared" / "data" / "pi4_mlperf.csv"
 SERIES = ("v2.1", "rpi4-tflite-v2.7.1-ruy")
+# The quantised MobileNets are in TFLite's older, unsigned scheme.
+_PRECISIONS = {
+    "float32": r"non-quantized$|_float$|^resnet50$",
+    "uint8": r"^mobilenet.*(\d-quantized|_uint8)$",
+    "int8": r"^efficientnet-lite\d-quantized$",
+}
 # From Tan and Le, 2019: width, depth, resolution; kernel, expansion, channels, repeats, stride.
 _LITE_SIZES = ((1, 1, 224), (1, 1.1, 240), (1.1, 1.2, 260), (1.2, 1.4, 280), (1.4, 1.8, 300))
 _LITE_STAGES = (
@@ -34,20 +40,22 @@ class Result:
     series: tuple[str, str]  # the round and the platform, which are never pooled
     model: str
     p90_ms: float
+    precision: str = "float32"
 
     @property
     def family(self) -> str:
         return re.split(r"(?<=-v\d)-|(?<=lite)\d", self.model)[0]
 
 
-def float_results() -> list[Result]:
+def published_results() -> list[Result]:
     if not RESULTS.is_file():
         sys.exit(f"The published results are not in {RESULTS}.")
     with RESULTS.open(newline="", encoding="utf-8") as file:
         return [
-            Result((row["round"], row["platform"]), row["model"], float(row["p90_ms"]))
+            Result((row["round"], row["platform"]), row["model"], float(row["p90_ms"]), precision)
             for row in csv.DictReader(file)
-            if re.search(r"non-quantized$|_float$|^resnet50$", row["model"])
+            for precision, ending in _PRECISIONS.items()
+            if re.search(ending, row["model"])
         ]
 
 

@@ -1,6 +1,7 @@
 """Running models on a device: measuring them, and checking predictions against that."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,9 +15,10 @@ from latpred.device.target import Target, TargetQuery
 from latpred.errors import LatpredError, UsageError
 from latpred.loading.models import Model, ModelLike
 from latpred.predictors import library
-from latpred.predictors.methods import check_method, predict_graph
+from latpred.predictors.methods import check_available, check_method, predict_graph
+from latpred.predictors.profile import Profile
 from latpred.profiler.evaluation import Evaluation, evaluation_of
-from latpred.timing.budget import parse_duration
+from latpred.timing.budget import Deadline, parse_duration
 from latpred.timing.cooling import COOLING, describe_heat
 from latpred.timing.protocol import Measurement, default_seconds, measure_models
 from latpred.timing.store import open_store
@@ -71,6 +73,7 @@ def evaluate(
     shapes: Shapes = None,
     values: Values = None,
     plot: str | os.PathLike[str] | None = None,
+    nn_meter_budget: str | float | None = None,
     on_error: OnError = "raise",
     progress: bool = False,
 ) -> Evaluation:
@@ -78,6 +81,8 @@ def evaluate(
     from latpred.report.plots import check_plot_path, plot_evaluation
 
     check_method(method)
+    if nn_meter_budget is not None:
+        nn_meter_budget = parse_duration(nn_meter_budget, "--nn-meter-budget", least_s=1)
     if plot is not None:
         check_plot_path(Path(plot))
     candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
@@ -87,19 +92,47 @@ def evaluate(
         raise UsageError("There is nothing to evaluate. Give at least one model.")
     formats = (model.format for model in loaded if isinstance(model, Model) and model.format)
     profile = library.open_profile(library.best_entry(candidates, next(formats, None)), calibrated)
+    check_available(method, profile)
     measured, version = measure_loaded(loaded, profile.record.target, duration, on_error, progress)
-    pairs = [
-        (predict_graph(model, profile, method), result)
+    good = [
+        (model, result)
         for model, result in zip(loaded, measured, strict=True)
         if isinstance(model, Model) and isinstance(result, Measurement)
     ]
     errors = [result for result in measured if isinstance(result, LatpredError)]
-    if not pairs:
+    if not good:
         raise type(errors[0])("\n".join(map(str, errors)))
-    evaluation = evaluation_of(pairs, profile.record, version, errors)
+    predicted = {
+        name: [predict_graph(model, profile, name) for model, _ in good] for name in profile.methods
+    }
+    by_method = {name: list(map(float, predictions)) for name, predictions in predicted.items()}
+    if nn_meter_budget is not None:
+        by_method["nn-meter-recipe"] = _by_lone_kernels(
+            [model for model, _ in good], profile, nn_meter_budget, progress
+        )
+    pairs = list(zip(predicted[method], (result for _, result in good), strict=True))
+    evaluation = evaluation_of(pairs, profile.record, version, errors, by_method)
     if plot is not None:
         plot_evaluation(evaluation, Path(plot))
     return evaluation
+
+
+def _by_lone_kernels(
+    models: Sequence[Model], profile: Profile, seconds: float, progress: bool
+) -> list[float]:
+    from latpred.profiler.lone_kernels import predict_from_lone_kernels
+    from latpred.report.progress import timed_progress
+
+    target = replace(profile.record.target, threads=profile.record.target.threads or 1)
+    graphs = [model.in_format(target.format).graph for model in models]
+    with waiting_for(target, progress) as runner, timed_progress(seconds, progress) as report:
+        return predict_from_lone_kernels(
+            graphs,
+            runner,
+            profile.record.rules,
+            Deadline(time.monotonic() + seconds),
+            lambda n: report("Timing lone kernels", f"network {n}"),
+        )
 
 
 def measure_loaded(

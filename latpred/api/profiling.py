@@ -2,17 +2,22 @@
 
 import os
 import time
+from collections.abc import Iterable
 from typing import cast, get_args
 
+from latpred.api.batches import Shapes, Values, for_each, input_options, several
 from latpred.api.targets import Install, consent_of, usual_target
 from latpred.device.connection import Route, connect
 from latpred.device.registry import Address, exclusive_use
 from latpred.device.target import RUNTIMES, Target, TargetQuery
 from latpred.errors import UsageError, suggest
 from latpred.fusion.rules import EvidenceKind
+from latpred.loading.folders import with_folders_opened
+from latpred.loading.models import Model, ModelLike
 from latpred.predictors import library
 from latpred.predictors.profile import ProfileSummary, summary_of
 from latpred.profiler.diagnosis import Check, diagnose
+from latpred.profiler.own_models import sample_of
 from latpred.timing.budget import Deadline, parse_duration
 from latpred.timing.store import open_store
 
@@ -28,6 +33,9 @@ def profile(
     budget: str | float = "10m",
     fresh: bool = False,
     evidence: str | None = None,
+    models: Iterable[ModelLike] = (),
+    shapes: Shapes = None,
+    values: Values = None,
     host: str | None = None,
     port: int | None = None,
     ssh_config: str | os.PathLike[str] | None = None,
@@ -37,7 +45,10 @@ def profile(
     benchmark_model: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> ProfileSummary:
-    """Measure `device` for `budget` of wall time, adding to what was measured before."""
+    """Measure `device` for `budget` of wall time, adding to what was measured before.
+
+    With `models`, or folders of them, it concentrates on their kernels.
+    """
     start = time.monotonic()
     from latpred.profiler.profiling import make_profile
     from latpred.report.progress import timed_progress
@@ -46,6 +57,7 @@ def profile(
     target, address = _resolve(device, TargetQuery.parse(device, runtime, provider, threads), route)
     seconds = parse_duration(budget, "--budget", LEAST_BUDGET_S)
     kind, installed = _evidence_for(target, evidence), []
+    own = _own_models(models, shapes, values)
 
     def may_install(question: str) -> bool:
         installed.append(consent_of(install, progress)(question))
@@ -57,7 +69,7 @@ def profile(
             open_store(target.folder, runner.platform, fresh) as store,
             timed_progress(deadline.left_s, progress) as report,
         ):
-            make_profile(target, runner, store, deadline, kind, report)
+            make_profile(target, runner, store, deadline, kind, report, own)
     return summary_of(library.open_profile(library.Entry(target, target.folder)), target.folder)
 
 
@@ -84,6 +96,15 @@ def doctor(
     with exclusive_use(target.device):
         consent = consent_of(install, progress)
         return diagnose(target.device, address, [target] if one_runtime else every, consent)
+
+
+def _own_models(models: Iterable[ModelLike], shapes: Shapes, values: Values) -> list[Model]:
+    given = [models] if isinstance(models, str | os.PathLike) else several(models)
+    chosen = sample_of(list(with_folders_opened(given)))
+    if (shapes or values) and not chosen:
+        raise UsageError("--shape and --value describe a model. Name it with --for.")
+    loaded = for_each(chosen, input_options(shapes, values), lambda model: model, "raise")
+    return [model for model in loaded if isinstance(model, Model)]
 
 
 def _resolve(typed_name: str, query: TargetQuery, route: Route) -> tuple[Target, Address]:

@@ -1,5 +1,9 @@
 """`latpred evaluate`."""
 
+from typing import Annotated
+
+import typer
+
 from latpred.api import measuring
 from latpred.cli import flags
 from latpred.cli.output import fail_on, print_json
@@ -19,6 +23,10 @@ def evaluate(
     shape: flags.Shape = None,
     value: flags.Value = None,
     plot: flags.Plot = None,
+    nn_meter_budget: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Also try nn-Meter's recipe, measuring for this long."),
+    ] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure models and compare them with their predictions."""
@@ -34,6 +42,7 @@ def evaluate(
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
         plot=plot,
+        nn_meter_budget=nn_meter_budget,
         on_error="return",
         progress=True,
     )

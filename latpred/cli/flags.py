@@ -21,7 +21,9 @@ Provider = Annotated[
     typer.Option(metavar="NAME", help="The runtime's execution provider: cpu, cuda, gpu, ..."),
 ]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Threads for one inference.")]
-Method = Annotated[str, typer.Option(metavar="NAME", help="kernel, layer or flops.")]
+Method = Annotated[
+    str, typer.Option(metavar="NAME", help="kernel, layer, lookup, flops-bytes or flops.")
+]
 Duration = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="How long to measure. Default: 6s, and 3s for each model."),

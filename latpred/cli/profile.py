@@ -7,6 +7,7 @@ import typer
 from latpred.api import profiling
 from latpred.cli import flags
 from latpred.cli.output import ask, can_ask, print_json
+from latpred.errors import UsageError
 from latpred.report.profile_tables import show_profile
 from latpred.report.terminal import note, warn
 
@@ -35,9 +36,18 @@ def profile(
             metavar="KIND", help="Detect fusion from the `executed` graph or by `timing`."
         ),
     ] = None,
+    first_models: Annotated[
+        list[str] | None,
+        typer.Option("--for", metavar="MODEL...", help="Concentrate on these models' kernels."),
+    ] = None,
+    more_models: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    shape: flags.Shape = None,
+    value: flags.Value = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure a device once, so that models can be predicted for it."""
+    if more_models and not first_models:
+        raise UsageError(f"Unexpected argument '{more_models[0]}'. Put --for before a model.")
     try:
         summary = profiling.profile(
             device,
@@ -47,6 +57,9 @@ def profile(
             budget=budget,
             fresh=fresh,
             evidence=evidence,
+            models=[*(first_models or ()), *(more_models or ())],
+            shapes=flags.parse_shapes(shape),
+            values=flags.parse_values(value),
             host=host,
             port=port,
             ssh_config=ssh_config,

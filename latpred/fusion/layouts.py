@@ -9,7 +9,10 @@ from latpred.fusion.probes import ProbeBuilder, declared, has_two_inputs, suits
 from latpred.fusion.rules import Given, Layout, LayoutRule, PatternRule, RemovalRule, layout_name
 
 LAYOUTS: tuple[Layout, ...] = ("blocked", "plain")
-_NO_IMAGES = ("Gemm", "MatMul", "Reshape", "Flatten", "Unsqueeze")
+_NO_IMAGES = (
+    *("Gemm", "MatMul", "MatMul.batched", "Conv.1d", "Conv.3d"),
+    *("Reshape", "Flatten", "Unsqueeze"),
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def detect_layouts(
     with_mixed: bool = True,
 ) -> tuple[LayoutRule, ...]:
     steps, removed = declared()["steps"], {rule.kind for rule in removals}
-    kinds = [k for k in steps if steps[k]["op"] not in _NO_IMAGES and suits(k, "image")]
+    kinds = [k for k in steps if k not in _NO_IMAGES and suits(k, "image")]
     kinds = [k for k in kinds if k not in removed] + [p.name for p in patterns if p.collapses]
     seen: dict[tuple[str, Given], dict[LayoutCase, tuple[bool, bool]]] = {
         (kind, given): {} for kind in kinds for given in LAYOUTS

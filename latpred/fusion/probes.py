@@ -51,6 +51,8 @@ class ProbeBuilder:
         self._shape = {
             "image": (1, channels, side, side),
             "vector": (1, channels),
+            "sequence": (1, channels, 2),
+            "volume": (1, channels, 1, 1, 2),
             "tokens": (1, side, channels),
             "heads": (1, 3, channels, channels),
             "channels_last": (1, 2, 2, channels),

@@ -98,3 +98,12 @@ def scalar_of(tensor: Tensor | None) -> float | None:
 def only_reader(graph: Graph, tensor: Tensor) -> Layer | None:
     readers = graph.consumers.get(tensor, ())
     return readers[0] if len(readers) == 1 and tensor not in graph.outputs else None
+
+
+def as_original(graph: Graph) -> Graph:
+    """The graph as a model in its own right, whose layers stand for themselves."""
+    layers, folded = (
+        tuple(replace(layer, origins=None) for layer in part)
+        for part in (graph.layers, graph.dequantisers.values())
+    )
+    return replace(graph, layers=layers, folded=folded)

@@ -75,6 +75,16 @@ def _sizes(terms: Array) -> Array:
     return np.column_stack([terms[:, 1], terms[:, 2] + terms[:, 3]])
 
 
+def fit_linear_part(terms: Array, times_ms: Array) -> Array:
+    # A term that few samples have would take their noise, and multiply it in a larger kernel.
+    used = np.count_nonzero(terms, axis=0) >= _SAMPLES_FOR_A_TERM
+    used &= len(times_ms) >= _SAMPLES_FOR_ALL_TERMS
+    used[:BASIC_TERMS] = True
+    coefficients = np.zeros(TERMS)
+    coefficients[used] = fit_non_negative(terms[:, used], times_ms, times_ms**_TIME_WEIGHT)
+    return coefficients
+
+
 def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelModel:
     from sklearn.ensemble import RandomForestRegressor
 
@@ -88,11 +98,7 @@ def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelM
         chosen = names == name
         own_terms, own_ms = terms[chosen], times_ms[chosen]
         weights = own_ms**_TIME_WEIGHT
-        # A term that few samples have would take their noise, and multiply it in a larger kernel.
-        used = np.count_nonzero(own_terms, axis=0) >= _SAMPLES_FOR_A_TERM
-        used &= len(own_ms) >= _SAMPLES_FOR_ALL_TERMS
-        used[:BASIC_TERMS] = True
-        coefficients[row, used] = fit_non_negative(own_terms[:, used], own_ms, weights)
+        coefficients[row] = fit_linear_part(own_terms, own_ms)
         residuals = np.log(own_ms / (own_terms @ coefficients[row]).clip(1e-6))
         forest = RandomForestRegressor(random_state=0, **_FOREST)
         forests.append(forest.fit(features[chosen], residuals, sample_weight=weights))

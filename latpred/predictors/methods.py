@@ -2,17 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
-from latpred.errors import UsageError, suggest
+import numpy as np
+
+from latpred.errors import ProfileError, UsageError, suggest
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.operators import kind_of, work_of
 from latpred.graph.precision import EIGHT_BIT
+from latpred.graph.structure import Array, Layer
 from latpred.loading.models import Model
 from latpred.lowering.rewriting import origins_of
 from latpred.predictors.calibration import group_of
 from latpred.predictors.features import describe_kernels
+from latpred.predictors.linear import fit_non_negative
+from latpred.predictors.lookup_table import LookupTable
 from latpred.predictors.prediction import KernelTime, Prediction
-from latpred.predictors.profile import METHODS, Profile
+from latpred.predictors.profile import METHODS, FlopsLine, Profile
 
 CALL_OVERHEAD = "Call"
 _LEAST_MS = 1e-5  # no layer that runs is free
@@ -51,23 +57,65 @@ def _by_layer(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     ]
 
 
-def _by_flops(grouping: Grouping, profile: Profile) -> list[KernelTime]:
-    line = profile.record.flops_line
+def _by_lookup(grouping: Grouping, profile: Profile) -> list[KernelTime]:
+    correction = profile.record.correction
+    traced_ms, missed = cast(LookupTable, profile.lookup_table).predict(describe_kernels(grouping))
+    times = zip(
+        grouping.kernels, correction.apply(traced_ms).tolist(), missed.tolist(), strict=True
+    )
     return [
-        *(
-            KernelTime(
-                kind_of(x), x.stands_for, max(work_of(x) * line.ms_per_multiply_add, _LEAST_MS)
-            )
-            for kernel in grouping.kernels
-            for x in kernel.layers
-        ),
+        *(KernelTime(k.label, origins_of(k.layers), max(ms, _LEAST_MS), x) for k, ms, x in times),
+        KernelTime(CALL_OVERHEAD, (), correction.call_ms),
+    ]
+
+
+def _line_terms(layer: Layer) -> tuple[int, int]:
+    """Its work, and the bytes that it reads and writes."""
+    work = work_of(layer)
+    return work, sum(t.size_bytes for t in (*layer.inputs, *layer.outputs) if t and work)
+
+
+def _by_line(grouping: Grouping, line: FlopsLine | None) -> list[KernelTime]:
+    line = cast(FlopsLine, line)
+
+    def time_ms(layer: Layer) -> float:
+        work, size = _line_terms(layer)
+        return max(work * line.ms_per_multiply_add + size * line.ms_per_byte, _LEAST_MS)
+
+    layers = [layer for kernel in grouping.kernels for layer in kernel.layers]
+    return [
+        *(KernelTime(kind_of(layer), layer.stands_for, time_ms(layer)) for layer in layers),
         KernelTime(CALL_OVERHEAD, (), max(line.constant_ms, _LEAST_MS)),
     ]
 
 
-PREDICTORS: dict[str, Callable[[Grouping, Profile], list[KernelTime]]] = dict(
-    zip(METHODS, (_by_kernel, _by_layer, _by_flops), strict=True)
-)
+PREDICTORS: dict[str, Callable[[Grouping, Profile], list[KernelTime]]] = {
+    "kernel": _by_kernel,
+    "layer": _by_layer,
+    "lookup": _by_lookup,
+    "flops-bytes": lambda grouping, profile: _by_line(grouping, profile.record.flops_bytes_line),
+    "flops": lambda grouping, profile: _by_line(grouping, profile.record.flops_line),
+}
+
+
+def fit_lines(groupings: Sequence[Grouping], totals_ms: Array) -> tuple[FlopsLine, FlopsLine]:
+    """The line in work alone, and the one in work and bytes."""
+    terms = np.array(
+        [
+            (1.0, *np.sum([_line_terms(x) for k in grouping.kernels for x in k.layers], axis=0))
+            for grouping in groupings
+        ]
+    )
+    first, second = (fit_non_negative(terms[:, :count], totals_ms).tolist() for count in (2, 3))
+    return FlopsLine(*first), FlopsLine(*second)
+
+
+def check_available(method: str, profile: Profile) -> None:
+    if method not in profile.methods:
+        raise ProfileError(
+            f"The profile of {profile.record.target} was made before the {method} method. "
+            f"Fit it again with: {profile.record.target.profile_command} --budget 2m"
+        )
 
 
 def check_method(method: str) -> None:
@@ -76,6 +124,7 @@ def check_method(method: str) -> None:
 
 
 def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
+    check_available(method, profile)
     record = profile.record
     model = model.in_format(record.target.format)
     grouping = find_kernels(model.graph, record.rules)

@@ -14,8 +14,10 @@ from latpred.predictors.calibration import Calibration
 from latpred.predictors.correction import Correction
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LayerModel
+from latpred.predictors.lookup_table import LookupTable
 
-METHODS = ("kernel", "layer", "flops")
+METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
+FIRST_METHODS = ("kernel", "layer", "flops")  # which every profile has
 ESTIMATE_NOTICE = "This profile is an estimate, not a measurement."
 _FEW_NETWORKS = 10
 
@@ -24,6 +26,7 @@ _FEW_NETWORKS = 10
 class FlopsLine:
     constant_ms: NonNegativeFloat
     ms_per_multiply_add: NonNegativeFloat
+    ms_per_byte: NonNegativeFloat = 0.0
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class ProfileRecord:
     rules: Rules
     conditions: Conditions | None = None
     basis: str | None = None  # what an estimate rests on
+    flops_bytes_line: FlopsLine | None = None
+    own_models: int = 0  # how many of the user's it learned from
 
     def shortcomings(self) -> list[str]:
         """What every prediction from an estimate or an unfinished profile must say."""
@@ -80,6 +85,14 @@ class Profile:
     layer_model: LayerModel
     checksum: str = ""  # of its predictors, once they are stored
     calibration: Calibration | None = None
+    lookup_table: LookupTable | None = None
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        lacks = {"lookup": not self.lookup_table, "flops-bytes": not self.record.flops_bytes_line}
+        return tuple(
+            name for name in self.record.accuracy if name in METHODS and not lacks.get(name)
+        )
 
     @property
     def current_calibration(self) -> Calibration | None:

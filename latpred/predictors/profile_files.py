@@ -25,7 +25,8 @@ from latpred.predictors.features import FEATURES, TERMS
 from latpred.predictors.forest import Forests
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LAYER_TERMS, LayerModel
-from latpred.predictors.profile import METHODS, Profile, ProfileRecord
+from latpred.predictors.lookup_table import LookupTable
+from latpred.predictors.profile import FIRST_METHODS, Profile, ProfileRecord
 
 FORMAT = 1
 RECORD_FILE, PREDICTORS_FILE, _NEXT_FILE = "profile.json", "predictors.npz", "predictors.next.npz"
@@ -43,7 +44,11 @@ def _record_adapter() -> TypeAdapter[ProfileRecord]:
 
 def save_profile(profile: Profile, folder: Path) -> None:
     kernels, layers, packed = profile.kernel_model, profile.layer_model, io.BytesIO()
-    sizes: dict[str, Any] = {} if kernels.largest is None else {"kernel_largest": kernels.largest}
+    optional: dict[str, Any] = {}
+    if kernels.largest is not None:
+        optional["kernel_largest"] = kernels.largest
+    if profile.lookup_table:
+        optional |= {f"lookup_{name}": array for name, array in vars(profile.lookup_table).items()}
     np.savez_compressed(
         packed,
         kernel_types=np.array(kernels.types),
@@ -51,7 +56,7 @@ def save_profile(profile: Profile, folder: Path) -> None:
         layer_types=np.array(layers.types),
         layer_coefficients=layers.coefficients,
         **vars(kernels.forests),
-        **sizes,
+        **optional,
     )
     data = {
         "format": FORMAT,
@@ -140,9 +145,10 @@ def _unpack(packed: bytes) -> dict[str, Array]:
 
 
 def _check_record(record: ProfileRecord) -> None:
-    if not record.accuracy.keys() >= set(METHODS):
+    if not record.accuracy.keys() >= set(FIRST_METHODS):
         raise ValueError("a method has no accuracy")
     numbers = [*vars(record.correction).values(), *vars(record.flops_line).values()]
+    numbers += vars(record.flops_bytes_line or record.flops_line).values()
     if max(*numbers, *(x.interval_factor for x in record.accuracy.values())) > _LARGEST_NUMBER:
         raise ValueError("a number in it is impossibly large")
     patterns = record.rules.patterns
@@ -180,4 +186,10 @@ def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile
     if largest is not None and not (largest.shape == (len(types), 2) and (largest >= 0).all()):
         raise ValueError("the kernels' sizes are not valid")
     layer_model = LayerModel(*table("layer", LAYER_TERMS))
-    return Profile(record, KernelModel(types, coefficients, forests, largest), layer_model)
+    lookup_table = None
+    if "lookup_keys" in arrays:
+        lookup_table = LookupTable(*(arrays[f"lookup_{x.name}"] for x in fields(LookupTable)))
+        if not lookup_table.is_sound():
+            raise ValueError("the lookup table is not valid")
+    kernel_model = KernelModel(types, coefficients, forests, largest)
+    return Profile(record, kernel_model, layer_model, lookup_table=lookup_table)

@@ -1,7 +1,7 @@
 """Decides what to measure next, until the time is up."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import cast
@@ -12,7 +12,9 @@ from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutErro
 from latpred.fusion.rules import Rules
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
+from latpred.profiler.own_models import OWN_PREFIX
 from latpred.profiler.pieces import trace_by_pieces
+from latpred.profiler.steering import Steering
 from latpred.timing.budget import Deadline
 from latpred.timing.cooling import Cooling
 from latpred.timing.protocol import WHOLE_EFFORT, calm_reference_ms
@@ -23,7 +25,8 @@ from latpred.zoo.runtime_forms import network_for_runtime
 TRAINING_ROUNDS = 3
 _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
 _TRACE_EFFORT = Effort(runs=4, seconds=0.025, patience_s=0.1)
-_CHECK_SHARE = 0.22
+_CHECK_SHARE, _OWN_SHARE = 0.22, 0.5
+_OWN_ROUNDS = 12
 _SECONDS_PER_CHECK_NETWORK = 5
 _CHECK_NETWORKS = (4, 48)
 _FIRST_CHECK_SEED = 1_000_000_000
@@ -35,11 +38,18 @@ _MOST_FAILURES_IN_A_ROW = 10
 @dataclass
 class _Subject:
     role: Role
-    name: str
-    graph: Graph
+    model: Model
     visits: int = 0
     was_calm: bool = False
     due: float = float("-inf")
+
+    @property
+    def is_own(self) -> bool:
+        return self.model.name.startswith(OWN_PREFIX)
+
+
+def _generated(role: Role, graph: Graph, visits: int = 0) -> _Subject:
+    return _Subject(role, Model(graph.name, graph), visits)
 
 
 def _seed_of(name: str) -> int:
@@ -50,7 +60,14 @@ class Collector:
     """Traces training networks, and all along times check networks as `measure` would."""
 
     def __init__(
-        self, runner: Runner, store: Store, rules: Rules, limits: Limits, deadline: Deadline
+        self,
+        runner: Runner,
+        store: Store,
+        rules: Rules,
+        limits: Limits,
+        deadline: Deadline,
+        own: Sequence[Model] = (),
+        adaptive: bool = True,
     ) -> None:
         self._runner, self._store, self._clock = runner, store, deadline.clock
         self._rules, self._limits = rules, limits
@@ -64,13 +81,19 @@ class Collector:
         self._seconds = dict.fromkeys((Role.TRAINING, Role.CHECK), 0.0)
 
         training = store.tallies(Role.TRAINING)
-        self._seeds = count(max((_seed_of(t.name) for t in training), default=-1) + 1)
+        generated = [t for t in training if t.name.startswith(NAME_PREFIX)]
+        seeds = count(max((_seed_of(t.name) for t in generated), default=-1) + 1)
+        self._draws = map(self._network, seeds)
+        self._steering = Steering(self._draws, rules, [x.graph for x in own]) if adaptive else None
         self.networks = len(training)
         self._unfinished = deque(
-            _Subject(Role.TRAINING, t.name, store.graph(Role.TRAINING, t.name), t.visits)
-            for t in training
+            _generated(Role.TRAINING, store.graph(Role.TRAINING, t.name), t.visits)
+            for t in generated
             if t.visits < TRAINING_ROUNDS and not t.failures
         )
+        self._own = deque(_Subject(Role.TRAINING, x) for x in {x.name: x for x in own}.values())
+        self._own_seconds = 0.0
+        self.refusals: dict[str, str] = {}  # why the runtime could not trace one of the user's
         self._checks = self._check_networks(span_s)
         self._unmeasured = {
             role for role in self._seconds if not any(t.visits for t in store.tallies(role))
@@ -81,13 +104,13 @@ class Collector:
         least, most = _CHECK_NETWORKS
         wanted = min(max(round(span_s / _SECONDS_PER_CHECK_NETWORK), least), most)
         checks = [
-            _Subject(Role.CHECK, t.name, self._store.graph(Role.CHECK, t.name), t.visits)
+            _generated(Role.CHECK, self._store.graph(Role.CHECK, t.name), t.visits)
             for t in stored
             if t.visits
         ]
         first = max((_seed_of(t.name) + 1 for t in stored), default=_FIRST_CHECK_SEED)
         graphs = map(self._network, range(first, first + wanted - len(checks)))
-        return checks + [_Subject(Role.CHECK, graph.name, graph) for graph in graphs]
+        return checks + [_generated(Role.CHECK, graph) for graph in graphs]
 
     def _network(self, seed: int) -> Graph:
         """ONNX's spellings of int8 are of use only where the rules can group their layers."""
@@ -115,34 +138,41 @@ class Collector:
             start = self._clock()
             self._visit(subject, left_s)
             self._seconds[subject.role] += self._clock() - start
+            self._own_seconds += (self._clock() - start) * subject.is_own
             on_visit()
 
     def _next_subject(self, left_s: float) -> _Subject:
         if self._checks and self._seconds[Role.CHECK] < _CHECK_SHARE * sum(self._seconds.values()):
             return min(self._checks, key=lambda subject: subject.due)
+        has_turn = self._own_seconds <= _OWN_SHARE * sum(self._seconds.values())
+        if self._own and has_turn and self._own[0].due <= self._clock():
+            self.networks += not self._own[0].visits
+            return self._own.popleft()
         may_revisit = self._unfinished and self.networks >= _NETWORKS_BEFORE_REVISITS
         if may_revisit and (self._unfinished[0].due <= self._clock() or left_s < self._gap_s):
             return self._unfinished.popleft()
         return self._new_network()
 
     def _new_network(self) -> _Subject:
-        graph = self._network(next(self._seeds))
         self.networks += 1
-        return _Subject(Role.TRAINING, graph.name, graph)
+        graph = self._steering.next_network() if self._steering else next(self._draws)
+        return _generated(Role.TRAINING, graph)
 
     def _visit(self, subject: _Subject, left_s: float) -> None:
-        model, timeout_s = Model(subject.name, subject.graph), min(self._timeout_s, left_s + 0.5)
+        model, timeout_s = subject.model, min(self._timeout_s, left_s + 0.5)
         try:
             if subject.role is Role.CHECK:
                 visit = self._runner.time(model, WHOLE_EFFORT, timeout_s)
             elif self._runner.target.is_black_box:
-                visit = trace_by_pieces(self._runner, subject.graph, self._rules, timeout_s)
+                visit = trace_by_pieces(self._runner, model.graph, self._rules, timeout_s)
             else:
                 visit = cast(TracingRunner, self._runner).trace(model, _TRACE_EFFORT, timeout_s)
         except MeasurementError as error:
             self._fail(subject, error, out_of_time=timeout_s < self._timeout_s)
             return
-        self._store.record(subject.role, subject.name, visit, subject.graph)
+        self._store.record(subject.role, model.name, visit, model.graph)
+        if self._steering:
+            self._steering.note(model.graph, visit)
         self._failures_in_a_row = 0
         self._unmeasured.discard(subject.role)
         subject.visits += 1
@@ -153,12 +183,17 @@ class Collector:
         subject.was_calm |= max(visit.reference_ms[:2], default=0) <= calm_ms
         # A network that was disturbed every time would teach that networks like it are slow.
         rounds = TRAINING_ROUNDS if subject.was_calm else 2 * TRAINING_ROUNDS
-        if subject.role is Role.TRAINING and subject.visits < rounds:
+        if subject.is_own and subject.visits < _OWN_ROUNDS:
+            self._own.append(subject)
+        elif subject.role is Role.TRAINING and subject.visits < rounds:
             self._unfinished.append(subject)
 
     def _fail(self, subject: _Subject, error: MeasurementError, out_of_time: bool) -> None:
+        if subject.is_own:
+            self.refusals[subject.model.name] = str(error)
+            return
         if not (out_of_time and isinstance(error, MeasurementTimeoutError)):
-            self._store.record(subject.role, subject.name, str(error), subject.graph)
+            self._store.record(subject.role, subject.model.name, str(error), subject.model.graph)
         if subject.role is Role.CHECK:
             self._checks.remove(subject)
         self._failures_in_a_row += 1

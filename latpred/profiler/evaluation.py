@@ -1,7 +1,7 @@
 """Predictions set against measurements."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from math import isnan
 from statistics import median
 from typing import Any
@@ -37,6 +37,7 @@ class Evaluation:
     kendall_tau: float | None
     warnings: tuple[str, ...]
     errors: tuple[LatpredError, ...]
+    methods: dict[str, dict[str, float]] = field(default_factory=dict)  # those three, for each
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -51,7 +52,8 @@ def evaluation_of(
     pairs: Sequence[tuple[Prediction, Measurement]],
     record: ProfileRecord,
     runtime_version: str | None,
-    errors: Sequence[LatpredError] = (),
+    errors: Sequence[LatpredError],
+    by_method: Mapping[str, Sequence[float]],
 ) -> Evaluation:
     from scipy.stats import kendalltau
 
@@ -72,6 +74,10 @@ def evaluation_of(
         kendall_tau=None if isnan(tau) else tau,
         warnings=(*_changes_since(record, runtime_version, [m for _, m in pairs]), *own),
         errors=tuple(errors),
+        methods={
+            method: scores(list(map(error_percent, times_ms, (row.measured_ms for row in rows))))
+            for method, times_ms in by_method.items()
+        },
         **scores([row.error_percent for row in rows]),
     )
 
@@ -79,12 +85,17 @@ def evaluation_of(
 def _changes_since(
     record: ProfileRecord, runtime_version: str | None, measurements: Sequence[Measurement]
 ) -> list[str]:
-    """Ways in which the device is no longer the one that was profiled."""
+    """What the errors include beside the predictors' own."""
     changes, profiled = [], record.platform.runtime_version
     if record.measured and runtime_version != profiled:
         changes.append(
             f"The profile is for runtime version {profiled}, but {runtime_version} ran. "
             "Profile the device again."
+        )
+    if record.own_models:
+        changes.append(
+            f"The profile learned from {record.own_models} model(s) given with --for. Its errors "
+            "on those say little about other models."
         )
     readings = [m.reference_ms for m in measurements if m.reference_ms]
     drift = median(readings) / record.reference_ms - 1 if readings and record.reference_ms else 0

@@ -14,16 +14,16 @@ from latpred.errors import ProfileError
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import Grouping, find_kernels
-from latpred.graph.operators import work_of
 from latpred.graph.structure import Array, Layer
 from latpred.predictors.accuracy import accuracy_of
 from latpred.predictors.correction import Correction, fit_overheads, fit_scales
-from latpred.predictors.features import describe_kernels
-from latpred.predictors.kernel_model import KernelModel, fit_kernel_model
+from latpred.predictors.features import Description, describe_kernels
+from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.predictors.layer_model import LayerModel, fit_layer_model
-from latpred.predictors.linear import fit_non_negative
-from latpred.predictors.methods import PREDICTORS
-from latpred.predictors.profile import Conditions, FlopsLine, Profile, ProfileRecord
+from latpred.predictors.lookup_table import fit_lookup_table
+from latpred.predictors.methods import PREDICTORS, fit_lines
+from latpred.predictors.profile import Conditions, Profile, ProfileRecord
+from latpred.profiler.own_models import OWN_PREFIX
 from latpred.profiler.pieces import without_transfers
 from latpred.profiler.samples import kernel_times
 from latpred.timing.cooling import health_warnings
@@ -32,6 +32,7 @@ from latpred.timing.protocol import calm_reference_ms, latency_ms
 from latpred.timing.store import Role, Store
 from latpred.version import __version__
 
+_OWN_COPIES = 6  # of a kernel of the user's, so that it can fill a forest's leaf by itself
 _BUSY_RATIO = 1.25
 _NOTABLE_SPREAD = 1.05
 
@@ -41,6 +42,7 @@ class _Network:
     grouping: Grouping
     visits: Sequence[Visit]
     times_s: Sequence[float]
+    is_own: bool
 
     @cached_property
     def best_ms(self) -> float:
@@ -61,6 +63,7 @@ def _networks(store: Store, role: Role, rules: Rules) -> list[_Network]:
             find_kernels(store.graph(role, tally.name), rules),
             store.visits(role, tally.name),
             store.visit_times(role, tally.name),
+            tally.name.startswith(OWN_PREFIX),
         )
         for tally in store.tallies(role)
         if tally.visits
@@ -81,7 +84,8 @@ def fit_profile(
     overheads = fit_overheads([visit for network in training for visit in network.visits])
     if target.provider != "cpu":
         traced, overheads = without_transfers(traced, [n.best_ms for n in training], overheads)
-    kernel_model = _fit_kernels(training, traced)
+    samples = _samples(training, traced)
+    kernel_model = fit_kernel_model(*samples)
     measured_ms = drift.expected * np.array([network.best_ms for network in checks])
     checked = [kernel_model.predict(describe_kernels(n.grouping)) for n in checks]
     correction, held_out_ms = _correct([ms for ms, _ in checked], overheads, measured_ms)
@@ -89,6 +93,8 @@ def fit_profile(
         dict(zip(times, correction.apply(np.array(list(times.values()))).tolist(), strict=True))
         for times in traced
     ]
+    totals_ms = np.array([sum(own.values()) + correction.call_ms for own in corrected])
+    flops_line, flops_bytes_line = fit_lines([n.grouping for n in training], totals_ms)
     tallies = [
         tally for role in (Role.PROBE, Role.TRAINING, Role.CHECK) for tally in store.tallies(role)
     ]
@@ -106,7 +112,9 @@ def fit_profile(
         accuracy={},
         warnings=(),
         correction=correction,
-        flops_line=_fit_flops_line(training, corrected, correction.call_ms),
+        flops_line=flops_line,
+        flops_bytes_line=flops_bytes_line,
+        own_models=sum(network.is_own for network in training),
         rules=rules,
         conditions=Conditions(
             setup,
@@ -114,7 +122,8 @@ def fit_profile(
             sum(health.throttled for health in readings),
         ),
     )
-    profile = Profile(record, kernel_model, _fit_layers(training, corrected))
+    layer_model = _fit_layers(training, corrected)
+    profile = Profile(record, kernel_model, layer_model, lookup_table=fit_lookup_table(*samples))
     predicted = {
         method: held_out_ms
         if method == "kernel"
@@ -146,7 +155,9 @@ def _expected_reference_ms(checks: Sequence[_Network], drift: Drift) -> float | 
     )
 
 
-def _fit_kernels(training: Sequence[_Network], times: Sequence[dict[Kernel, float]]) -> KernelModel:
+def _samples(
+    training: Sequence[_Network], times: Sequence[dict[Kernel, float]]
+) -> tuple[list[Description], Array]:
     samples = [
         (description, own[kernel])
         for n, own in zip(training, times, strict=True)
@@ -154,8 +165,9 @@ def _fit_kernels(training: Sequence[_Network], times: Sequence[dict[Kernel, floa
             n.grouping.kernels, describe_kernels(n.grouping), strict=True
         )
         if kernel in own
+        for _ in range(_OWN_COPIES if n.is_own else 1)
     ]
-    return fit_kernel_model([sample[0] for sample in samples], np.array([ms for _, ms in samples]))
+    return [sample[0] for sample in samples], np.array([ms for _, ms in samples])
 
 
 def _correct(
@@ -183,14 +195,6 @@ def _fit_layers(training: Sequence[_Network], times: Sequence[dict[Kernel, float
                 groups_ms.append(carried_ms)
                 carried_ms = 0.0
     return fit_layer_model(groups, np.array(groups_ms))
-
-
-def _fit_flops_line(
-    training: Sequence[_Network], times: Sequence[dict[Kernel, float]], call_ms: float
-) -> FlopsLine:
-    work = [(1.0, sum(map(work_of, network.grouping.graph.layers))) for network in training]
-    totals_ms = np.array([sum(own.values()) + call_ms for own in times])
-    return FlopsLine(*fit_non_negative(np.array(work), totals_ms).tolist())
 
 
 def _warnings(checks: Sequence[_Network], drift: Drift, failures: int) -> tuple[str, ...]:

@@ -1,8 +1,9 @@
 """Makes a profile within a budget: probe, measure, fit, save."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from latpred.errors import ProfileError, UsageError
 from latpred.fusion.detection import detect_rules
 from latpred.fusion.rules import EvidenceKind, Rules
 from latpred.fusion.search import find_kernels
+from latpred.loading.models import Model
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.predictors.profile import Profile
 from latpred.predictors.profile_files import check_replaceable, load_profile, save_profile
 from latpred.profiler.collection import Collector
 from latpred.profiler.fitting import fit_profile
+from latpred.profiler.own_models import as_subject
 from latpred.profiler.sizing import limits_for
 from latpred.timing.budget import Clock, Deadline
 from latpred.timing.cooling import COOLING, describe_heat
@@ -25,6 +28,7 @@ from latpred.timing.store import Role, Store
 from latpred.zoo.generator import random_network
 
 _PROBE_SHARE = 0.6
+_MOST_NAMED = 5
 _START_AND_EXIT_S = 0.7  # the part of the command's wall time that it cannot see
 _TOLERATED_OVERRUN_S = 1.0
 # What fitting takes, in rehearsals, with half as much again for a busy spell.
@@ -38,8 +42,12 @@ def make_profile(
     deadline: Deadline,
     evidence: EvidenceKind = "executed",
     report: Callable[[str, str], None] = lambda phase, detail: None,
+    own: Sequence[Model] = (),
+    adaptive: bool = True,
 ) -> Profile:
+    """It concentrates on the kernels of the `own` models, if there are any."""
     check_replaceable(target.folder)
+    subjects = [as_subject(model, target.format) for model in own]
     report("Detecting fusion rules", "")
     limits = limits_for(runner)
     rehearsal_s = _rehearse_fit(deadline.clock)
@@ -61,7 +69,7 @@ def make_profile(
     if not rules.complete:
         rules = _earlier_complete_rules(target, runner) or rules
 
-    collector = Collector(runner, store, rules, limits, deadline)
+    collector = Collector(runner, store, rules, limits, deadline, subjects, adaptive)
     collector.run(
         lambda: spare_s(collector.networks),
         lambda: report("Measuring", f"network {collector.networks}"),
@@ -70,6 +78,14 @@ def make_profile(
     report("Fitting", "")
     with _without_garbage_collection():
         profile = fit_profile(target, runner.platform, runner.setup, store, rules)
+    left_out = [
+        f"{model.name} could not be timed by kernel, and only steered the choice of networks: "
+        f"{collector.refusals[subject.name]}"
+        for model, subject in zip(own, subjects, strict=True)
+        if subject.name in collector.refusals
+    ]
+    warnings = (*profile.record.warnings, *left_out[:_MOST_NAMED])
+    profile = replace(profile, record=replace(profile.record, warnings=warnings))
     save_profile(profile, target.folder)
     store.mark_profiled()
     return profile

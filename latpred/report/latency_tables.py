@@ -97,3 +97,9 @@ def show_evaluation(evaluation: Evaluation) -> None:
         f"\nMean error {evaluation.mape:.1f}%. {evaluation.within_5:.0f}% of the models are "
         f"within 5%, and {evaluation.within_10:.0f}% within 10%.{tau}"
     )
+    say()
+    rows = [
+        [method, f"{score['mape']:.1f}%", f"{score['within_5']:.0f}%", f"{score['within_10']:.0f}%"]
+        for method, score in evaluation.methods.items()
+    ]
+    show_table(["Method", ">Mean error", ">Within 5%", ">Within 10%"], rows)

@@ -11,6 +11,7 @@ from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Graph, Tensor
 from latpred.lowering.integer_spelling import spell_integers
 from latpred.lowering.quantising import quantised
+from latpred.lowering.rewriting import as_original
 from latpred.zoo import mobile_networks as mobile
 from latpred.zoo import plain_networks as plain
 from latpred.zoo.transformers import bert, vit
@@ -76,7 +77,9 @@ def build_zoo_model(spec: str) -> Graph:
     else:
         x = builder.input((batch, options.pop("tokens")), "int64")
     graph = builder.build(architecture.build(builder, x, **options))
-    return graph if precision == "float32" else spell_integers(quantised(graph, precision))
+    if precision == "float32":
+        return graph
+    return as_original(spell_integers(quantised(graph, precision)))
 
 
 def _parse_option(key: str, text: str, kind: type) -> Option:

@@ -71,8 +71,11 @@ def test_the_other_format_is_lowered_and_says_so(files, shared, frozen_profile):
         assert any("was lowered" in warning for warning in result.warnings)
     assert not any("lowered" in x for x in latpred.predict(files["vww_96"], "pi4").warnings)
     for name in ("mnist_lstm", "vww_96_int8"):
-        with pytest.raises(DeviceError, match="Convert the file yourself"):
-            latpred.measure(files[name], "local", runtime="onnxruntime", duration=0.1)
+        assert float(latpred.measure(files[name], "local", runtime="onnxruntime", duration=0.1)) > 0
+    b = latpred.GraphBuilder()
+    gated = b.build(b.recurrent(b.input((3, 1, 4)), 8, "GRU"))
+    with pytest.raises(DeviceError, match="Convert the file yourself"):
+        latpred.measure(gated, "local", runtime="litert", duration=0.1)
 
 
 def test_prediction_loads_no_runtime(lenet):

@@ -63,7 +63,7 @@ def real_rules(runner, tmp_path_factory):
 
 def test_executed_graphs_give_exactly_the_simulated_rules(simulated_rules):
     rules = simulated_rules
-    assert fused(rules) == known_fusions(CONVS)
+    assert fused(rules) == known_fusions((*CONVS, "Conv.1d", "Conv.3d"))
     assert layouts(rules) == KNOWN_LAYOUTS
     assert [rule.kind for rule in rules.removals] == ["Identity"]
     assert (rules.several_inputs.choice, rules.several_consumers.choice) == ("last", "none")

@@ -46,6 +46,32 @@ CASES = [
     ("com.microsoft:QLinearAdd", [small(2, 1), *QUANTISED, small(3), *QUANTISED * 2], {}),
     ("com.microsoft:QLinearMul", [small(2, 1), *QUANTISED, small(3), *QUANTISED * 2], {}),
     ("com.microsoft:QLinearGlobalAveragePool", [small(1, 2, 3, 3), *QUANTISED * 2], {}),
+    (
+        "com.microsoft:QLinearAveragePool",
+        [small(1, 2, 5, 5), *QUANTISED * 2],
+        {"kernel_shape": [2, 2]},
+    ),
+    (
+        "com.microsoft:QLinearConcat",
+        [*QUANTISED, small(2, 3), *QUANTISED, small(2, 1), *QUANTISED],
+        {"axis": 1},
+    ),
+    ("com.microsoft:QLinearLeakyRelu", [small(2, 3), *QUANTISED * 2], {}),
+    ("com.microsoft:QLinearSigmoid", [small(2, 3), *QUANTISED * 2], {}),
+    ("com.microsoft:QLinearSoftmax", [small(2, 3), *QUANTISED * 2], {"opset": 13}),
+    ("QuantizeLinear", [IMAGE, np.float32(1)], {}),
+    ("QuantizeLinear", [IMAGE, np.float32(1), np.int8(0)], {}),
+    ("QuantizeLinear", [IMAGE, np.float32(1)], {"output_dtype": onnx.TensorProto.INT8}),
+    ("DequantizeLinear", [small(2, 3), *QUANTISED], {}),
+    *[
+        (
+            op,
+            [floats(5, 2, 3), floats(1, gates * 4, 3), floats(1, gates * 4, 4)],
+            {"hidden_size": 4},
+        )
+        for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))
+    ],
+    ("ArgMax", [IMAGE], {"axis": -3, "keepdims": 0}),
     ("MatMulInteger", [small(2, 3), small(3, 4)], {}),
     ("Gemm", [floats(3, 2), floats(5, 3)], {"transA": 1, "transB": 1}),
     ("MatMul", [floats(2, 1, 3, 4), floats(5, 4, 6)], {}),
@@ -97,6 +123,7 @@ CASES = [
     ("ConstantOfShape", [ints(2, 3)], {"value": numpy_helper.from_array(ints(7))}),
 ]
 CASES += [(op, [IMAGE], {}) for op in OPERATORS.keys() - {op for op, _, _ in CASES}]
+CASES = [case for case in CASES if not case[0].startswith("tflite:")]
 
 
 def one_layer(op, inputs, attrs, constant):
@@ -105,7 +132,7 @@ def one_layer(op, inputs, attrs, constant):
     tensors = [
         numpy_helper.from_array(np.asarray(v), n) for n, v in zip(names, inputs, strict=True) if n
     ]
-    outputs = ["out", "more"] if op == "Split" else ["out"]
+    outputs = ["out", "more", "last"][: {"Split": 2, "GRU": 2, "LSTM": 3}.get(op, 1)]
     first = helper.make_tensor_value_info("in0", tensors[0].data_type, tensors[0].dims)
     domain, _, op = op.rpartition(":")
     graph = helper.make_graph(

@@ -69,6 +69,10 @@ CASES = {
     "three terms": lambda b, x: b.layer("Sum", x, b.activation(x, "elu"), b.weight(10)),
     "instance norm": lambda b, x: b.layer("InstanceNormalization", x, b.weight(6), b.weight(6)),
     "response norm": literals("LRN", size=3, alpha=0.5),
+    "best channel": lambda b, x: b.layer(
+        "Cast", b.layer("ArgMax", x, axis=1, keepdims=0), to="float32"
+    ),
+    "choice": lambda b, x: b.layer("Where", b.layer("Greater", x, b.constant(0.0)), x, b.weight(1)),
     "nearest": lambda b, x: b.upsample(x),
     "linear": lambda b, x: b.upsample(x, mode="linear"),
     "identity": lambda b, x: b.activation(b.layer("Identity", x), "leaky_relu"),
@@ -83,10 +87,8 @@ CASES = {
 
 
 def assert_accounts_for_every_layer(lowered, graph):
-    names = [name for layer in lowered.layers for name in layer.stands_for]
-    assert sorted(names + [layer.name for layer in lowered.folded]) == sorted(
-        layer.name for layer in (*graph.layers, *graph.folded)
-    )
+    names = [name for layer in (*lowered.layers, *lowered.folded) for name in layer.stands_for]
+    assert sorted(names) == sorted(layer.name for layer in (*graph.layers, *graph.folded))
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
