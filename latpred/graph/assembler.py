@@ -32,9 +32,9 @@ def too_many_layers() -> ModelError:
 
 
 def check_shape(shape: Shape, owner: str) -> None:
-    if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+    if len(shape) > MAX_RANK or (shape and min(shape) < 0):
         raise ModelError(f"{owner} has the impossible shape {list(shape)[:MAX_RANK]}. Correct it.")
-    if prod(max(size, 1) for size in shape) > MAX_ELEMENTS:
+    if (prod(shape) or prod(filter(None, shape))) > MAX_ELEMENTS:
         raise ModelError(
             f"{owner} has the shape {list(shape)}, past the limit of 2^40 elements. "
             "Use a smaller input."
@@ -79,17 +79,18 @@ class Assembler:
         """
         if len(self.layers) + len(self.folded) >= MAX_LAYERS:
             raise too_many_layers()
-        draft = Layer(name, op, tuple(inputs), tuple(Tensor(n, ()) for n in output_names), attrs)
+        # Operators read the layer to find its outputs, so at first these have only names.
+        layer = Layer(name, op, tuple(inputs), tuple([Tensor(n, ()) for n in output_names]), attrs)
         try:
-            op, typed = _infer(draft, other_shapes, doubtful)
+            op, typed = _infer(layer, other_shapes, doubtful)
             for shape, _ in typed:
                 check_shape(shape, f"The output of layer '{name}' ({op})")
-            constant = _is_constant(draft)
+            constant = _is_constant(layer)
             outputs = [
                 Tensor(output, tuple(map(int, shape)), dtype, constant)
                 for output, (shape, dtype) in zip(output_names, typed, strict=True)
             ]
-            layer = Layer(name, op, draft.inputs, tuple(outputs), attrs)
+            layer.op, layer.outputs = op, tuple(outputs)
             if constant:
                 layer = _with_values(layer)
             else:

@@ -70,7 +70,7 @@ def slices(layer: Layer) -> list[range]:
     return kept
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Window:
     """The sliding window of a convolution or a pooling layer."""
 

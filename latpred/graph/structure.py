@@ -3,6 +3,9 @@
 Shapes are as they lie in memory. A graph in LiteRT's form differs from ONNX in three ways: each
 layer has the attribute `channels_last`, a layer may end in a fused `activation`, and a MatMul may
 have a bias. Weights keep ONNX's shapes.
+
+Tensors and layers are not frozen, only because that makes them several times slower to create.
+Change one with `dataclasses.replace`, which works out its derived fields anew.
 """
 
 from collections.abc import Mapping
@@ -20,7 +23,7 @@ _ITEM_BYTES = {"float64": 8, "int64": 8, "uint64": 8, "float32": 4, "int32": 4, 
 _ITEM_BYTES |= {"float16": 2, "bfloat16": 2, "int16": 2, "uint16": 2}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Tensor:
     name: str
     shape: Shape
@@ -28,21 +31,19 @@ class Tensor:
     constant: bool = False
     # Kept only for small constants, which may steer shapes. Weights have none.
     value: Array | None = None
+    elements: int = field(init=False, repr=False)
+    size_bytes: int = field(init=False, repr=False)
 
-    @property
-    def elements(self) -> int:
-        return prod(self.shape)
-
-    @property
-    def size_bytes(self) -> int:
-        return self.elements * _ITEM_BYTES.get(self.dtype, 1)
+    def __post_init__(self) -> None:
+        self.elements = prod(self.shape)
+        self.size_bytes = self.elements * _ITEM_BYTES.get(self.dtype, 1)
 
     @property
     def channels(self) -> int:
         return self.shape[1] if len(self.shape) > 1 else self.elements
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Layer:
     """One use of an operator. An optional input that was left out is None."""
 
@@ -52,6 +53,17 @@ class Layer:
     outputs: tuple[Tensor, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     origins: tuple[str, ...] | None = None  # set by lowering, which merges and inserts layers
+    # The inputs that change from one inference to the next, and those that do not.
+    activations: tuple[Tensor, ...] = field(init=False, repr=False)
+    weights: tuple[Tensor, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        activations: list[Tensor] = []
+        weights: list[Tensor] = []
+        for tensor in self.inputs:
+            if tensor is not None:
+                (weights if tensor.constant else activations).append(tensor)
+        self.activations, self.weights = tuple(activations), tuple(weights)
 
     @property
     def stands_for(self) -> tuple[str, ...]:
@@ -64,16 +76,9 @@ class Layer:
     def image_shape(self, tensor: Tensor) -> Shape:
         """The shape of one of its activations, with the channels second."""
         shape = tensor.shape
-        return shape if self.channel_axis(tensor) == 1 else (shape[0], shape[3], *shape[1:3])
-
-    @property
-    def activations(self) -> tuple[Tensor, ...]:
-        """The inputs that change from one inference to the next."""
-        return tuple(t for t in self.inputs if t is not None and not t.constant)
-
-    @property
-    def weights(self) -> tuple[Tensor, ...]:
-        return tuple(t for t in self.inputs if t is not None and t.constant)
+        if "channels_last" not in self.attrs or self.channel_axis(tensor) == 1:
+            return shape
+        return (shape[0], shape[3], *shape[1:3])
 
     @property
     def output(self) -> Tensor:
@@ -83,7 +88,7 @@ class Layer:
         return self.inputs[index] if index < len(self.inputs) else None
 
     def input(self, index: int = 0) -> Tensor:
-        tensor = self.optional(index)
+        tensor = self.inputs[index] if index < len(self.inputs) else None
         if tensor is None:
             raise ValueError(f"input {index} is missing")
         return tensor
