@@ -24,71 +24,93 @@ _FIXED_BYTES = {1: 8, 5: 4}
 _SMALL_BYTES = 16 * MAX_VALUE_ELEMENTS  # holds any constant whose value is kept
 _MOST_FIELDS = 10 * MAX_LAYERS
 _MOST_DEPTH = 100  # Protobuf's own limit
+_HEAD_BYTES = 20  # two varints: a field's key, and its number or length
+_BLOCK_BYTES = 8192
 
 
 def structure_of(path: Path) -> bytes:
     """The model's bytes without those values. ValueError says that it is no Protobuf message."""
     with path.open("rb") as file:
-        return _Skimmer(file).message("model", os.fstat(file.fileno()).st_size, 0)
+        return _Skimmer(file).message("model", 0, os.fstat(file.fileno()).st_size, 0)
 
 
 class _Skimmer:
+    """It reads in blocks, since the pages of a mapped file would count as the process's memory."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._fields = 0
+        self._block, self._block_start = b"", 0
 
-    def message(self, kind: str, size: int, depth: int) -> bytes:
+    def message(self, kind: str, position: int, end: int, depth: int) -> bytes:
         if depth > _MOST_DEPTH:
             raise ValueError("it is nested too deeply")
-        file, leads, kept = self._file, _FIELDS[kind], []
-        position = file.tell()
-        end = position + size
+        leads, kept = _FIELDS[kind], []
+        unchanged = position  # where the run of fields that stay as they are began
         while position < end:
-            self._count_field()
-            head = file.read(20)
-            key, key_end = _number(head, 0)
-            inner, encoding = leads.get(key >> 3), key & 7
-            if key < 8:
-                raise ValueError("it holds a field without a number")
-            if encoding in _FIXED_BYTES:
-                length, start = _FIXED_BYTES[encoding], key_end
-            elif encoding in (_NUMBER, _DELIMITED):
-                length, start = _number(head, key_end)
-                length *= encoding == _DELIMITED
-            else:
-                raise ValueError("it holds an unknown kind of field")
-            following = position + start + length
+            key, start, length = self._head(position)
+            inner, following = leads.get(key >> 3), start + length
             if following > end:
                 raise ValueError("it is truncated")
-            if inner == _VALUES and encoding != _DELIMITED:
-                following = end  # one field for each element, which Protobuf reads faster
-            if inner is None or length <= _SMALL_BYTES:
-                file.seek(position)
-                kept.append(file.read(following - position))
-            elif inner != _VALUES:
-                file.seek(position + start)
-                body = self.message(inner, length, depth + 1)
-                kept += (head[:key_end], _encoded(len(body)), body)
-            position = file.seek(following)
+            if inner == _VALUES and key & 7 != _DELIMITED:
+                break  # one field for each element, which Protobuf reads faster
+            if inner is not None and length > _SMALL_BYTES:
+                kept.append(self._bytes(unchanged, position))
+                unchanged = following
+                if inner != _VALUES:
+                    body = self.message(inner, start, following, depth + 1)
+                    kept += (_encoded(key), _encoded(len(body)), body)
+            position = following
+        kept.append(self._bytes(unchanged, end))
         return b"".join(kept)
 
-    def _count_field(self) -> None:
+    def _head(self, position: int) -> tuple[int, int, int]:
+        """A field's key, and the start and length of what follows its head."""
         self._fields += 1
         if self._fields > _MOST_FIELDS:
             raise ModelError(
                 f"The model is past the limit of {_MOST_FIELDS} layers, weights and shapes. "
                 "Split it first."
             )
+        if position + _HEAD_BYTES > self._block_start + len(self._block):
+            self._block_start = self._file.seek(position)
+            self._block = self._file.read(_BLOCK_BYTES)
+        key, offset = _number(self._block, position - self._block_start)
+        if key < 8:
+            raise ValueError("it holds a field without a number")
+        encoding = key & 7
+        if encoding == _DELIMITED:
+            length, offset = _number(self._block, offset)
+        elif encoding == _NUMBER:
+            length, offset = 0, _number(self._block, offset)[1]
+        elif encoding in _FIXED_BYTES:
+            length = _FIXED_BYTES[encoding]
+        else:
+            raise ValueError("it holds an unknown kind of field")
+        return key, self._block_start + offset, length
+
+    def _bytes(self, start: int, end: int) -> bytes:
+        offset = start - self._block_start
+        if start == end or 0 <= offset <= len(self._block) - (end - start):
+            return self._block[offset : offset + end - start]
+        self._file.seek(start)
+        return self._file.read(end - start)
 
 
 def _number(data: bytes, start: int) -> tuple[int, int]:
     """A varint, and where it ends."""
-    value = shift = 0
-    for byte in data[start : start + 10]:
-        value |= (byte & 127) << shift
-        shift += 7
-        if byte < 128:
-            return value, start + shift // 7
+    try:
+        value = data[start]
+        if value < 128:
+            return value, start + 1
+        value &= 127
+        for count in range(1, 10):
+            byte = data[start + count]
+            value |= (byte & 127) << 7 * count
+            if byte < 128:
+                return value, start + count + 1
+    except IndexError:
+        pass
     raise ValueError("it is truncated")
 
 
