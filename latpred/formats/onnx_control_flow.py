@@ -21,7 +21,7 @@ _MOST_ASSUMED_NODES = MAX_LAYERS // 10
 _FunctionKey = tuple[str, str, str]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Use:
     """A node, as it is read in one scope."""
 
@@ -46,7 +46,7 @@ class ControlFlow:
         self._nodes_left = MAX_LAYERS
         self._spend(self._size(model.graph.node, 0) if self._functions else len(model.graph.node))
 
-    def inline(self, op: str, use: Use) -> Sequence[Tensor | None] | None:
+    def inline(self, op: str, use: Use, has_bodies: bool) -> Sequence[Tensor | None] | None:
         """The node's results, if it stands for other nodes."""
         if self._functions and _key_of(use.node) in self._functions:
             results: Sequence[Tensor | None] = self._call(use)
@@ -57,7 +57,7 @@ class ControlFlow:
         elif op == "Scan":
             results = self._scan(use)
         else:
-            if bodies_of(use.node):
+            if has_bodies:
                 self._warn(use, "holds layers that are not counted")
             return None
         self._assembler.add_constant(use.name, Tensor(use.name, (), constant=True), op)

@@ -2,15 +2,33 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 
 from latpred.errors import ModelError
 
+_GRAPH = onnx.AttributeProto.GRAPH
+
+
+class Node:
+    """A node's fields, fetched once: Protobuf makes new objects each time that it is asked."""
+
+    __slots__ = ("attributes", "bodies", "domain", "name", "op_type", "outputs", "proto", "reads")
+
+    def __init__(self, proto: onnx.NodeProto) -> None:
+        self.proto = proto
+        self.name, self.op_type, self.domain = proto.name, proto.op_type, proto.domain
+        self.attributes, self.outputs = proto.attribute[:], proto.output[:]
+        self.bodies = {a.name: a.g for a in self.attributes if a.type == _GRAPH}
+        self.reads = proto.input[:]  # then the outer tensors that its subgraphs use
+        if self.bodies:
+            captured = (name for body in self.bodies.values() for name in captured_by(body))
+            self.reads += dict.fromkeys(captured)
+
 
 def bodies_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
-    return {a.name: a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH}
+    return {a.name: a.g for a in node.attribute if a.type == _GRAPH}
 
 
 def captured_by(body: onnx.GraphProto) -> list[str]:
@@ -18,23 +36,24 @@ def captured_by(body: onnx.GraphProto) -> list[str]:
     own = {"", *(v.name for v in body.input), *(t.name for t in body.initializer)}
     own.update(sparse.values.name for sparse in body.sparse_initializer)
     own.update(output for node in body.node for output in node.output)
-    used = [name for node in body.node for name in reads_of(node)]
+    used = [name for node in body.node for name in Node(node).reads]
     used += [value.name for value in body.output]
     return [name for name in dict.fromkeys(used) if name not in own]
 
 
-def reads_of(node: onnx.NodeProto) -> list[str]:
-    captured = [name for body in bodies_of(node).values() for name in captured_by(body)]
-    return [*node.input, *dict.fromkeys(captured)]
+def in_running_order(nodes: list[Node], known: Iterable[str]) -> list[Node]:
+    """The file's order where it is valid."""
+    given = {"", *known}
+    ready = given.copy()
+    for node in nodes:
+        if not ready.issuperset(node.reads):
+            return list(_sorted(nodes, given))
+        ready.update(node.outputs)
+    return nodes
 
 
-def in_running_order(
-    nodes: Sequence[onnx.NodeProto], known: Container[str]
-) -> Iterator[tuple[onnx.NodeProto, list[str]]]:
-    """The file's order where it is valid. Each node comes with the names that it reads."""
-    nodes = list(nodes)
-    reads = [reads_of(node) for node in nodes]
-    missing = [{name for name in names if name and name not in known} for names in reads]
+def _sorted(nodes: Sequence[Node], given: set[str]) -> Iterator[Node]:
+    missing = [{name for name in node.reads if name not in given} for node in nodes]
     waiting = defaultdict(list)
     for index, names in enumerate(missing):
         for name in names:
@@ -42,18 +61,18 @@ def in_running_order(
     ready = [index for index, names in enumerate(missing) if not names]
     while ready:
         index = heapq.heappop(ready)
-        yield nodes[index], reads[index]
-        for output in nodes[index].output:
+        yield nodes[index]
+        for output in nodes[index].outputs:
             for reader in waiting.pop(output, ()):
                 missing[reader].remove(output)
                 if not missing[reader]:
                     heapq.heappush(ready, reader)
     if waiting:
-        made = {output for node in nodes for output in node.output}
+        made = {output for node in nodes for output in node.outputs}
         tensor = next((name for name in waiting if name not in made), next(iter(waiting)))
         node = nodes[waiting[tensor][0]]
         cause = "which depends on a cycle of layers" if tensor in made else "which nothing makes"
         raise ModelError(
-            f"Layer '{node.name or next(iter(node.output), '')}' ({node.op_type}) reads "
+            f"Layer '{node.name or next(iter(node.outputs), '')}' ({node.op_type}) reads "
             f"'{tensor}', {cause}. Export the model again."
         )

@@ -1,5 +1,6 @@
 """The constants and attributes of an ONNX model, as plain values."""
 
+from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -9,22 +10,44 @@ from onnx import AttributeProto, numpy_helper
 
 from latpred.formats.onnx_inference import dtype_name
 from latpred.graph.assembler import MAX_VALUE_ELEMENTS, check_shape
-from latpred.graph.structure import Tensor
+from latpred.graph.structure import Array, Shape, Tensor
+
+# Protobuf is slow to look its own constants up, and to iterate: `[:]` makes a list at once.
+_EXTERNAL = onnx.TensorProto.EXTERNAL
+_PLAIN_TYPES: dict[int, np.dtype[Any]] = {
+    onnx.TensorProto.FLOAT: np.dtype("<f4"),
+    onnx.TensorProto.INT64: np.dtype("<i8"),
+}
+_ATTRIBUTE_READERS: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.INT: lambda x: x.i,
+    AttributeProto.INTS: lambda x: x.ints[:],
+    AttributeProto.FLOAT: lambda x: x.f,
+    AttributeProto.FLOATS: lambda x: x.floats[:],
+    AttributeProto.STRING: lambda x: x.s.decode(errors="replace"),
+    AttributeProto.TENSOR: lambda x: constant_of(x.name, x.t).value,
+}
 
 
 def check_text(*names: str | bytes) -> None:
     """Protobuf hands over bytes where a name is not valid UTF-8."""
-    if any(isinstance(name, bytes) for name in names):
+    if bytes in map(type, names):
         raise ValueError("a name in it is not text")
 
 
 def constant_of(name: str, proto: onnx.TensorProto) -> Tensor:
-    shape, dtype = tuple(proto.dims), dtype_name(proto.data_type)
+    shape, dtype = tuple(proto.dims[:]), dtype_name(proto.data_type)
     check_shape(shape, f"The constant '{name}'")
     # External data is never opened, so a path in the file leads nowhere.
-    inside = proto.data_location != onnx.TensorProto.EXTERNAL
-    small = inside and prod(shape) <= MAX_VALUE_ELEMENTS
-    return Tensor(name, shape, dtype, True, numpy_helper.to_array(proto) if small else None)
+    small = prod(shape) <= MAX_VALUE_ELEMENTS and proto.data_location != _EXTERNAL
+    return Tensor(name, shape, dtype, True, _value_of(proto, shape) if small else None)
+
+
+def _value_of(proto: onnx.TensorProto, shape: Shape) -> Array:
+    """onnx's own decoder takes what is unusual, and words the errors."""
+    dtype, raw = _PLAIN_TYPES.get(proto.data_type), proto.raw_data
+    if dtype is None or len(raw) != prod(shape) * dtype.itemsize or proto.HasField("segment"):
+        return numpy_helper.to_array(proto)
+    return np.ndarray(shape, dtype, raw)
 
 
 def literal_of(name: str, node: onnx.NodeProto) -> Tensor:
@@ -32,24 +55,14 @@ def literal_of(name: str, node: onnx.NodeProto) -> Tensor:
     if attribute.type == AttributeProto.TENSOR:
         return constant_of(name, attribute.t)
     if attribute.type == AttributeProto.SPARSE_TENSOR:
-        return Tensor(name, tuple(attribute.sparse_tensor.dims), constant=True)
+        shape = tuple(attribute.sparse_tensor.dims)
+        check_shape(shape, f"The constant '{name}'")
+        return Tensor(name, shape, constant=True)
     value = np.asarray(attribute_of(attribute))
     value = value.astype(np.float32) if value.dtype.kind == "f" else value
     return Tensor(name, value.shape, value.dtype.name, True, value)
 
 
 def attribute_of(attribute: AttributeProto) -> Any:
-    match attribute.type:
-        case AttributeProto.INT:
-            return attribute.i
-        case AttributeProto.INTS:
-            return list(attribute.ints)
-        case AttributeProto.FLOAT:
-            return attribute.f
-        case AttributeProto.FLOATS:
-            return list(attribute.floats)
-        case AttributeProto.STRING:
-            return attribute.s.decode(errors="replace")
-        case AttributeProto.TENSOR:
-            return constant_of(attribute.name, attribute.t).value
-    return None
+    reader = _ATTRIBUTE_READERS.get(attribute.type)
+    return reader(attribute) if reader else None
