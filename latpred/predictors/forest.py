@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from latpred.graph.structure import Array
 
 _MOST_TREES, _MOST_NODES, _LARGEST_LOG = 500, 4096, 50
+_STEPS_AT_ONCE = 4  # between two looks at which walks have reached a leaf
 
 
 def _coarse(log_factors: Array) -> Array:
@@ -45,17 +47,27 @@ class Forests:
             number=np.where(leaf, _coarse(joined("value")), joined("threshold")).astype(np.float32),
         )
 
+    @cached_property
+    def _children(self) -> Array:
+        """Each node's right child and then its left one, so that one lookup takes a step."""
+        return np.column_stack([self.right, self.left]).astype(np.int32).ravel()
+
     def evaluate(self, forest_of_row: Array, features: Array) -> Array:
         """Walk every row down every tree of its forest at once."""
-        nodes = self.roots[forest_of_row]
-        values, rows = features.astype(np.float32), np.arange(len(features))[:, None]
-        while True:
-            goes_left = values[rows, self.feature[nodes]] <= self.number[nodes]
-            children = np.where(goes_left, self.left[nodes], self.right[nodes])
-            if np.array_equal(children, nodes):
-                means: Array = self.number[nodes].mean(axis=1, dtype=np.float64)
-                return means
-            nodes = children
+        roots, values = self.roots[forest_of_row], features.astype(np.float32).ravel()
+        ends = roots.astype(np.intp).ravel()
+        nodes, walks = ends, np.arange(len(ends))
+        row_starts = walks // roots.shape[1] * features.shape[1]
+        while len(walks):
+            for _ in range(_STEPS_AT_ONCE):
+                before, given = nodes, values.take(row_starts + self.feature.take(nodes))
+                goes_left = given <= self.number.take(nodes)
+                nodes = self._children.take(2 * nodes + goes_left).astype(np.intp)
+            ends[walks] = nodes
+            going = np.flatnonzero(nodes != before)
+            nodes, walks, row_starts = nodes[going], walks[going], row_starts[going]
+        means: Array = self.number.take(ends).reshape(roots.shape).mean(axis=1, dtype=np.float64)
+        return means
 
     def is_sound(self, forests: int, features: int) -> bool:
         """Whether every walk stays inside its own tree, and soon ends at a leaf."""

@@ -35,22 +35,22 @@ def target_of(folder: Path) -> Target | None:
     return Target(folder.parent.name, name[1], name[2], threads) if name else None
 
 
-def _entries_in(root: Path) -> list[Entry]:
+def _entries_in(root: Path, device: str | None) -> list[Entry]:
     return [
         Entry(target, folder)
-        for folder in root.glob("*/*")
+        for folder in (root.glob("*/*") if device is None else (root / device).glob("*"))
         if (target := target_of(folder))
         and any((folder / file).exists() for file in (RECORD_FILE, PREDICTORS_FILE))
     ]
 
 
-def entries() -> list[Entry]:
+def entries(device: str | None = None) -> list[Entry]:
     """By device. The user's own profile takes the place of a shipped one."""
-    own = _entries_in(profiles_folder())
+    own = _entries_in(profiles_folder(), device)
     taken = {
         replace(x.target, threads=threads) for x in own for threads in (x.target.threads, None)
     }
-    found = own + [x for x in _entries_in(shipped("profiles")) if x.target not in taken]
+    found = own + [x for x in _entries_in(shipped("profiles"), device) if x.target not in taken]
     return sorted(found, key=lambda entry: (entry.target.device, _rank(entry.target, None)))
 
 
@@ -65,9 +65,9 @@ def _rank(target: Target, model_format: Format | None) -> tuple[object, ...]:
 
 def matching_entries(query: TargetQuery) -> list[Entry]:
     """At least one, or else an error that says how to make one."""
-    found = entries()
-    if matching := [entry for entry in found if query.matches(entry.target)]:
+    if matching := [entry for entry in entries(query.device) if query.matches(entry.target)]:
         return matching
+    found = entries()
     known = sorted({*registered_devices(), *(entry.target.device for entry in found)})
     if query.device not in known:
         raise DeviceError(
