@@ -26,6 +26,12 @@ _MOST_FIELDS = 10 * MAX_LAYERS
 _MOST_DEPTH = 100  # Protobuf's own limit
 _HEAD_BYTES = 20  # two varints: a field's key, and its number or length
 _BLOCK_BYTES = 8192
+# Keys of one byte.
+_SHORT_DELIMITED_KEYS = frozenset(field << 3 | _DELIMITED for field in range(1, 16))
+_SHORT_NUMBER_KEYS = {
+    kind: frozenset(field << 3 | _NUMBER for field in range(1, 16) if leads.get(field) != _VALUES)
+    for kind, leads in _FIELDS.items()
+}
 
 
 def structure_of(path: Path) -> bytes:
@@ -47,7 +53,7 @@ class _Skimmer:
             raise ValueError("it is nested too deeply")
         leads, kept = _FIELDS[kind], []
         unchanged = position  # where the run of fields that stay as they are began
-        while position < end:
+        while (position := self._past_short_fields(position, end, kind)) < end:
             key, start, length = self._head(position)
             inner, following = leads.get(key >> 3), start + length
             if following > end:
@@ -64,14 +70,40 @@ class _Skimmer:
         kept.append(self._bytes(unchanged, end))
         return b"".join(kept)
 
-    def _head(self, position: int) -> tuple[int, int, int]:
-        """A field's key, and the start and length of what follows its head."""
-        self._fields += 1
+    def _past_short_fields(self, position: int, end: int, kind: str) -> int:
+        """Nearly all fields are short, and stay. It stops at any other, and at the block's end."""
+        block, base, count = self._block, self._block_start, 0
+        offset, stop = position - base, min(end - base, len(block) - 2)
+        short_numbers = _SHORT_NUMBER_KEYS[kind]
+        while offset < stop:
+            key, first = block[offset], block[offset + 1]
+            if first < 128:
+                following, length = offset + 2, first
+            elif (second := block[offset + 2]) < 128:
+                following, length = offset + 3, first & 127 | second << 7  # under _SMALL_BYTES
+            else:
+                break
+            if key in _SHORT_DELIMITED_KEYS:
+                following += length
+            elif key not in short_numbers:
+                break
+            if base + following > end:
+                break
+            offset, count = following, count + 1
+        self._count_fields(count)
+        return base + offset
+
+    def _count_fields(self, count: int) -> None:
+        self._fields += count
         if self._fields > _MOST_FIELDS:
             raise ModelError(
                 f"The model is past the limit of {_MOST_FIELDS} layers, weights and shapes. "
                 "Split it first."
             )
+
+    def _head(self, position: int) -> tuple[int, int, int]:
+        """A field's key, and the start and length of what follows its head."""
+        self._count_fields(1)
         if position + _HEAD_BYTES > self._block_start + len(self._block):
             self._block_start = self._file.seek(position)
             self._block = self._file.read(_BLOCK_BYTES)
