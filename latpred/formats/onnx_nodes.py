@@ -1,5 +1,6 @@
 """Turns ONNX nodes into layers."""
 
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 
@@ -21,7 +22,8 @@ class NodeReader:
     def __init__(self, model: onnx.ModelProto, assembler: Assembler) -> None:
         self._assembler = assembler
         self._foreign = ForeignShapes(model, assembler.warnings)
-        self._control_flow = ControlFlow(model, assembler, self)
+        # A cycle would keep the whole model alive until the next full garbage collection.
+        self._control_flow = ControlFlow(model, assembler, weakref.proxy(self))
         self._layer_names: set[str] = set()
         self._constants: dict[tuple[str, str], Tensor] = {}
 
