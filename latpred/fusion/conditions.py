@@ -20,13 +20,14 @@ _MOST_TESTS = 3
 
 def facts_of(layer: Layer) -> Facts:
     """With several inputs, `in_channels` is what all their channel counts are multiples of."""
-    inputs = gcd(*(tensor.channels for tensor in layer.activations))
+    inputs = gcd(*[tensor.channels for tensor in layer.activations])
+    outputs = layer.output.channels
     groups = layer.attrs.get("group", 1) if layer.op == "Conv" else 1
     return {
         "in_channels": inputs,
-        "out_channels": layer.output.channels,
+        "out_channels": outputs,
         "in_per_group": inputs // groups,
-        "out_per_group": layer.output.channels // groups,
+        "out_per_group": outputs // groups,
     }
 
 
@@ -53,7 +54,13 @@ class Condition:
     alternatives: tuple[tuple[Comparison, ...], ...] = ()
 
     def holds(self, facts: Facts) -> bool:
-        return any(all(test.holds(facts) for test in tests) for tests in self.alternatives)
+        for tests in self.alternatives:  # nested generators would be slower
+            for test in tests:
+                if not test.holds(facts):
+                    break
+            else:
+                return True
+        return False
 
     def __str__(self) -> str:
         texts = [" and ".join(map(str, tests)) or "always" for tests in self.alternatives]

@@ -9,7 +9,7 @@ from latpred.graph.structure import Layer, Tensor
 TO_BLOCKED, TO_PLAIN = "ToBlocked", "ToPlain"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # not frozen, which is several times slower to create
 class Kernel:
     """A layout conversion has no layers; its one input is also its output."""
 

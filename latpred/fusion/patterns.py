@@ -11,7 +11,7 @@ from latpred.graph.structure import Graph, Layer, Tensor
 _COMMUTATIVE = ("Add", "Mul")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Match:
     rule: PatternRule
     layers: tuple[Layer, ...]
@@ -34,12 +34,12 @@ def find_patterns(
             bound = _bind(graph, kinds, rule, len(rule.layers) - 1, layer.output, {})
             if bound is None:
                 continue
-            layers = tuple(graph.producers[bound[index]] for index in range(len(rule.layers)))
+            layers = tuple([graph.producers[bound[index]] for index in range(len(rule.layers))])
             private = all(
                 inner.output not in exposed and set(graph.consumers[inner.output]) <= set(layers)
                 for inner in layers[:-1]
             )
-            if private and not any(inner in matches for inner in layers):
+            if private and matches.keys().isdisjoint(layers):
                 sources = tuple(bound[index] for index in sorted(bound, reverse=True) if index < 0)
                 matches.update(dict.fromkeys(layers, Match(rule, layers, sources)))
     return matches
@@ -56,12 +56,12 @@ def _bind(
     """Extend `bound` so that `tensor` is the output of the pattern's layer `index`."""
     if index in bound:
         return bound if bound[index] is tensor else None
-    bound = {**bound, index: tensor}
     if index < 0:
-        return bound
+        return {**bound, index: tensor}
     layer, wanted = graph.producers.get(tensor), rule.layers[index]
     if layer is None or kinds[layer] != wanted.kind or len(layer.activations) != len(wanted.inputs):
         return None
+    bound = {**bound, index: tensor}
     for order in (
         permutations(layer.activations) if layer.op in _COMMUTATIVE else [layer.activations]
     ):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from latpred.fusion.conditions import facts_of
 from latpred.fusion.kernel import Kernel, conversion
 from latpred.fusion.patterns import find_patterns
-from latpred.fusion.rules import Given, Link, Rules, layout_name
+from latpred.fusion.rules import Given, Rules, layout_name
 from latpred.graph.operators import kind_of
 from latpred.graph.precision import precision_of, with_precision
 from latpred.graph.structure import Graph, Layer, Tensor
@@ -23,14 +23,14 @@ class Grouping:
     eliminated: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Step:
     kind: str
     layers: tuple[Layer, ...]
     inputs: tuple[Tensor, ...]
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class _Growing:
     steps: list[_Step]
     chain: tuple[str, ...] | None  # its state in the rules; None once it can take no more
@@ -48,24 +48,32 @@ def find_kernels(graph: Graph, rules: Rules) -> Grouping:
         {rule.obstacle for rule in rules.obstacles},
         converts_weights=bool(rules.integers),
     )
-    lean, removed = _without(with_integer_layers(graph, abilities), removable)
-    kernels = tuple(_with_conversions(_Search(lean, rules).run(), lean))
+    whole = with_integer_layers(graph, abilities)
+    kinds = {layer: kind_of(layer) for layer in whole.layers}
+    lean, removed = _without(whole, kinds, removable)
+    kernels = tuple(_with_conversions(_Search(lean, kinds, rules).run(), lean))
     return Grouping(graph, kernels, origins_of((*graph.folded, *removed)))
 
 
-def _without(graph: Graph, removable: set[str]) -> tuple[Graph, list[Layer]]:
-    """The graph with layers of these kinds bypassed."""
+def _without(
+    graph: Graph, kinds: dict[Layer, str], removable: set[str]
+) -> tuple[Graph, list[Layer]]:
+    """The graph with layers of these kinds bypassed. Rewired layers are added to `kinds`."""
+    if removable.isdisjoint(kinds.values()):
+        return graph, []
     stand_in: dict[Tensor | None, Tensor] = {}
     kept, removed = [], []
     exposed = set(graph.outputs)
     for layer in graph.layers:
-        extras_used = any(graph.consumers[t] or t in exposed for t in layer.outputs[1:])
-        if kind_of(layer) in removable and not extras_used:
+        if kinds[layer] in removable and not any(
+            graph.consumers[extra] or extra in exposed for extra in layer.outputs[1:]
+        ):
             source = layer.activations[0]
             stand_in[layer.output] = stand_in.get(source, source)
             removed.append(layer)
-        elif any(tensor in stand_in for tensor in layer.inputs):
+        elif not stand_in.keys().isdisjoint(layer.inputs):
             kept.append(replace(layer, inputs=tuple(stand_in.get(t, t) for t in layer.inputs)))
+            kinds[kept[-1]] = kind_of(kept[-1])
         else:
             kept.append(layer)
     if not removed:
@@ -75,12 +83,15 @@ def _without(graph: Graph, removable: set[str]) -> tuple[Graph, list[Layer]]:
 
 
 class _Search:
-    def __init__(self, graph: Graph, rules: Rules) -> None:
-        self._graph, self._rules = graph, rules
-        self._kinds = {layer: kind_of(layer) for layer in graph.layers}
+    def __init__(self, graph: Graph, kinds: dict[Layer, str], rules: Rules) -> None:
+        self._graph, self._kinds, self._rules = graph, kinds, rules
         self._precisions = {x: found for x in graph.layers if (found := precision_of(x))}
         self._exposed = set(graph.outputs)
-        self._fusions = {(r.layout, r.chain, r.link): r.becomes for r in rules.fusions}
+        self._fusions = {
+            (r.layout, r.chain, r.link.kind, r.link.position, r.link.other): r.becomes
+            for r in rules.fusions
+        }
+        self._followers = {rule.link.kind for rule in rules.fusions}
         self._layouts = {(rule.kind, rule.given): rule for rule in rules.layouts}
         self._leaders = {(rule.leader, rule.kind) for rule in rules.leaders}
         self._maker: dict[Tensor, _Growing] = {}
@@ -90,8 +101,7 @@ class _Search:
     def run(self) -> list[Kernel]:
         # Patterns and fusions were probed in floating point, and say nothing of other layers.
         kinds = {x: with_precision(self._kinds[x], found) for x, found in self._precisions.items()}
-        followers = {rule.link.kind for rule in self._rules.fusions}
-        useful = [rule for rule in self._rules.patterns if rule.collapses or rule.name in followers]
+        useful = [x for x in self._rules.patterns if x.collapses or x.name in self._followers]
         matches = find_patterns(self._graph, self._kinds | kinds, useful)
         steps = [
             _Step(match.rule.name, match.layers, match.sources)
@@ -121,10 +131,11 @@ class _Search:
         """By the last layer of the step that takes it in."""
         found, led = {}, {kind for _, kind in self._leaders}
         for step in steps:
-            before = self._graph.producers.get(step.inputs[0]) if step.inputs else None
+            if step.kind not in led or not step.inputs:
+                continue
+            before = self._graph.producers.get(step.inputs[0])
             if (
-                step.kind in led
-                and before is not None
+                before is not None
                 and (self._kinds[before], step.kind) in self._leaders
                 and before not in matched
                 and self._only_read_by(before.output, step.layers)
@@ -134,7 +145,7 @@ class _Search:
 
     def _only_read_by(self, tensor: Tensor, layers: tuple[Layer, ...]) -> bool:
         readers = self._graph.consumers[tensor]
-        return tensor not in self._exposed and all(reader in layers for reader in readers)
+        return tensor not in self._exposed and all(map(layers.__contains__, readers))
 
     def _is_blocked(self, tensor: Tensor) -> bool:
         return tensor in self._maker and self._maker[tensor].writes_blocked
@@ -142,6 +153,8 @@ class _Search:
     def _given(self, inputs: tuple[Tensor, ...]) -> Given:
         if all(map(self._is_blocked, inputs)):
             return "blocked"
+        if not any(map(self._is_blocked, inputs)):
+            return "plain"
         most = max(tensor.elements for tensor in inputs)
         mixed = any(self._is_blocked(tensor) for tensor in inputs if tensor.elements == most)
         return "mixed" if mixed else "plain"
@@ -163,13 +176,12 @@ class _Search:
         self._note_outputs(self._kernels[-1])
 
     def _join(self, step: _Step) -> bool:
-        if len(set(step.inputs)) != len(step.inputs) or len(step.inputs) > 2:
+        count = len(step.inputs)
+        if step.kind not in self._followers or count > 2 or len(set(step.inputs)) != count:
             return False
-        positions = range(len(step.inputs))
-        choice = self._rules.several_inputs.choice
-        return any(
-            self._join_at(step, i) for i in (positions[::-1] if choice == "last" else positions)
-        )
+        positions = range(count)
+        last_first = self._rules.several_inputs.choice == "last"
+        return any(self._join_at(step, i) for i in (positions[::-1] if last_first else positions))
 
     def _join_at(self, step: _Step, position: int) -> bool:
         tensor, others = step.inputs[position], step.inputs[:position] + step.inputs[position + 1 :]
@@ -180,14 +192,13 @@ class _Search:
             or kernel.steps[-1].layers[-1].outputs != (tensor,)
         ):
             return False
+        layout = layout_name(kernel.writes_blocked)
+        other = layout_name(self._is_blocked(others[0])) if others else None
+        becomes = self._fusions.get((layout, kernel.chain, step.kind, position, other))
+        if becomes is None:
+            return False
         shared = not self._only_read_by(tensor, step.layers)
         if shared and (others or not self._is_chosen_consumer(tensor, step)):
-            return False
-        link = Link(
-            step.kind, position, layout_name(self._is_blocked(others[0])) if others else None
-        )
-        becomes = self._fusions.get((layout_name(kernel.writes_blocked), kernel.chain, link))
-        if becomes is None:
             return False
         kernel.steps.append(step)
         kernel.inputs += others
@@ -202,7 +213,7 @@ class _Search:
     def _after_own_activation(self, chain: tuple[str, ...], step: _Step) -> tuple[str, ...] | None:
         """A layer of a TFLite file may have taken one in already."""
         fused = step.layers[-1].attrs.get("activation")
-        return self._fusions.get(("plain", chain, Link(str(fused)))) if fused else chain
+        return self._fusions.get(("plain", chain, str(fused), 0, None)) if fused else chain
 
     def _is_chosen_consumer(self, tensor: Tensor, step: _Step) -> bool:
         choice = self._rules.several_consumers.choice
@@ -212,16 +223,23 @@ class _Search:
     def _note_outputs(self, kernel: _Growing) -> None:
         self._position += 1
         kernel.last_position = self._position
-        self._maker.update(dict.fromkeys(kernel.steps[-1].layers[-1].outputs, kernel))
+        for tensor in kernel.steps[-1].layers[-1].outputs:
+            self._maker[tensor] = kernel
 
 
 def _finish(kernel: _Growing, precisions: Mapping[Layer, str]) -> Kernel:
     first = kernel.steps[0]
-    kinds = [k for s in kernel.steps for k in (s.kind, s.layers[-1].attrs.get("activation")) if k]
+    kinds: list[str] = []
+    layers: list[Layer] = []
+    for step in kernel.steps:
+        layers += step.layers
+        kinds.append(step.kind)
+        if fused := step.layers[-1].attrs.get("activation"):
+            kinds.append(str(fused))
     return Kernel(
         kind=first.kind,
-        followers=tuple(map(str, kinds[1:])),
-        layers=tuple(layer for step in kernel.steps for layer in step.layers),
+        followers=tuple(kinds[1:]),
+        layers=tuple(layers),
         main=first.layers[-1],
         inputs=tuple(kernel.inputs),
         outputs=(*kernel.steps[-1].layers[-1].outputs, *kernel.shared_outputs),
@@ -236,15 +254,17 @@ def _with_conversions(kernels: list[Kernel], graph: Graph) -> Iterator[Kernel]:
     made_blocked = {t for kernel in kernels if kernel.writes_blocked for t in kernel.outputs}
     converted: set[Tensor] = set()
 
-    def provide(tensor: Tensor, blocked: bool) -> Iterator[Kernel]:
-        if (tensor in made_blocked) != blocked and tensor not in converted:
-            converted.add(tensor)
-            yield conversion(tensor, blocked)
+    def lacks(tensor: Tensor, blocked: bool) -> bool:
+        return (tensor in made_blocked) != blocked and tensor not in converted
+
+    def convert(tensor: Tensor, blocked: bool) -> Kernel:
+        converted.add(tensor)
+        return conversion(tensor, blocked)
 
     for kernel in kernels:
         for index, tensor in enumerate(kernel.inputs):
             # A further input, such as a residual, is combined with the output in its layout.
-            yield from provide(tensor, kernel.writes_blocked if index else kernel.reads_blocked)
+            if lacks(tensor, blocked := kernel.writes_blocked if index else kernel.reads_blocked):
+                yield convert(tensor, blocked)
         yield kernel
-    for tensor in graph.outputs:
-        yield from provide(tensor, False)
+    yield from (convert(tensor, False) for tensor in graph.outputs if lacks(tensor, False))
