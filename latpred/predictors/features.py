@@ -4,6 +4,7 @@ Stored predictors depend on the meaning and order of these, so a change needs a 
 Only a new term at the end does not: older predictors give it no weight.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from math import ceil, gcd, log2, prod
 
@@ -11,7 +12,7 @@ from latpred.fusion.kernel import Kernel
 from latpred.fusion.search import Grouping
 from latpred.graph import parameters
 from latpred.graph.precision import with_precision
-from latpred.graph.structure import Graph, Layer
+from latpred.graph.structure import Graph, Layer, Tensor
 
 # The first terms are enough for a type with few samples, and for an unknown operator.
 BASIC_TERMS = 4
@@ -32,6 +33,7 @@ _DEPTHWISE_TILES = (9, 25)  # window sizes for which LiteRT has code of their ow
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _LAST_CACHE_BYTES = 16 << 20
 _WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, _LAST_CACHE_BYTES)
+_NO_WINDOW_TERMS = (0,) * 11
 _STAYS_WARM_WORK = 20_000_000
 
 
@@ -42,7 +44,7 @@ class Description:
     features: tuple[float, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Geometry:
     """Any kernel, seen as a window that slides over an image."""
 
@@ -61,10 +63,9 @@ class _Geometry:
 
 def _geometry(kernel: Kernel) -> _Geometry:
     main = kernel.main
-    source, result = (
-        main.image_shape(tensor) if main else tensor.shape
-        for tensor in (kernel.source, kernel.outputs[0])
-    )
+    source, result = kernel.source.shape, kernel.outputs[0].shape
+    if main is not None:
+        source, result = main.image_shape(kernel.source), main.image_shape(kernel.outputs[0])
     if main is not None and main.op in ("Gemm", "MatMul") and main.output.shape:
         rows = prod(main.output.shape[:-1])
         depth = (
@@ -115,6 +116,8 @@ def _run_length(kernel: Kernel) -> int:
     shapes = [tensor.shape for tensor in (*kernel.inputs, *kernel.outputs)]
     if main is not None and main.op in ("Add", "Sub", "Mul", "Div"):
         shapes += [tensor.shape for tensor in main.weights]
+    if shapes.count(shape) == len(shapes):
+        return prod(shape)
     # Trailing axes that all tensors share, or that all but the largest lack, form one run.
     largest, run, pattern = max(shapes, key=prod), 1, None
     for back, size in enumerate(reversed(largest), 1):
@@ -166,24 +169,24 @@ def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
     positions = shape.rows * shape.columns
     depth = max(shape.channels // max(shape.groups, 1), 1)
     each_alone = depth == 1 and shape.groups == shape.out_channels
+    direct = kernel.writes_blocked > kernel.reads_blocked
 
     def pairs(in_block: int, out_block: int) -> int:
         if each_alone:
             return _rounded_up(shape.out_channels, out_block)
-        inputs = (
-            depth if kernel.writes_blocked > kernel.reads_blocked else _rounded_up(depth, in_block)
-        )
+        inputs = depth if direct else _rounded_up(depth, in_block)
         return shape.groups * inputs * _rounded_up(shape.out_channels // shape.groups, out_block)
 
+    narrow, wide = pairs(16, 16), pairs(16, 64)
     return [
         positions * taps * pairs(8, 8),
-        positions * taps * pairs(16, 16),
+        positions * taps * narrow,
         positions * taps * pairs(16, 32),
-        positions * taps * pairs(16, 64),
-        shape.rows * shape.border_columns * taps * pairs(16, 16),
-        shape.rows * taps * pairs(16, 16),
-        shape.rows * pairs(16, 64),
-        positions * pairs(16, 16),
+        positions * taps * wide,
+        shape.rows * shape.border_columns * taps * narrow,
+        shape.rows * taps * narrow,
+        shape.rows * wide,
+        positions * narrow,
         positions * taps * shape.channels,
         positions * taps * shape.channels * (shape.stride > 1),
         shape.groups,
@@ -191,17 +194,37 @@ def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
 
 
 def describe_kernels(grouping: Grouping) -> list[Description]:
-    graph_work = sum(kernel.work for kernel in grouping.kernels if kernel.layers)
-    return [_describe(kernel, grouping.graph, graph_work) for kernel in grouping.kernels]
+    """Networks repeat their blocks, so kernels that are alike share one description."""
+    firsts: dict[Hashable, Kernel] = {}
+    alike = [firsts.setdefault(_likeness(kernel), kernel) for kernel in grouping.kernels]
+    works = {kernel: kernel.work for kernel in firsts.values()}
+    graph_work = sum([works[kernel] for kernel in alike if kernel.layers])
+    described = {x: _describe(x, work, grouping.graph, graph_work) for x, work in works.items()}
+    return [described[kernel] for kernel in alike]
 
 
-def _describe(kernel: Kernel, graph: Graph, graph_work: int) -> Description:
-    shape, followers = _geometry(kernel), set(kernel.followers)
-    work, run = kernel.work, max(_run_length(kernel), 1)
-    input_bytes = sum(tensor.size_bytes for tensor in kernel.inputs)
-    output_bytes = sum(tensor.size_bytes for tensor in kernel.outputs)
+def _likeness(kernel: Kernel) -> Hashable:
+    """All that a description may depend on. That leaves out names, and the values of constants."""
+    main, tensors = kernel.main, [*kernel.inputs, None, *kernel.outputs]
+    if main is not None:
+        tensors += (None, *main.outputs, None, *main.inputs)
+    return (
+        kernel.kind,
+        kernel.precision,
+        kernel.followers,
+        kernel.reads_blocked,
+        kernel.writes_blocked,
+        main and (main.op, repr(main.attrs)),
+        *[t and (t.shape, t.dtype, t.constant) for t in tensors],
+    )
+
+
+def _describe(kernel: Kernel, work: int, graph: Graph, graph_work: int) -> Description:
+    shape, run = _geometry(kernel), max(_run_length(kernel), 1)
+    input_bytes = _bytes_of(kernel.inputs)
+    output_bytes = _bytes_of(kernel.outputs)
     weight_bytes = _weight_bytes(kernel.main)
-    activations = [bool(followers & members) for members in _ACTIVATIONS]
+    activations = [not members.isdisjoint(kernel.followers) for members in _ACTIVATIONS]
     # In a large or slow model, data has left the cache by the time that it is needed again.
     coldness = min(graph.weight_bytes / _LAST_CACHE_BYTES, 2)
     cold_start = min(log2(max(graph_work / _STAYS_WARM_WORK, 1)) / 5, 1)
@@ -216,11 +239,14 @@ def _describe(kernel: Kernel, graph: Graph, graph_work: int) -> Description:
         cold_start,
         len(kernel.inputs),
         max(input_bytes, output_bytes) / run,
-        *(max(input_bytes + output_bytes - size, 0) for size in _CACHE_BYTES),
-        *(output_bytes * present for present in activations),
-        *(term * slides for term in _window_terms(kernel, shape)),
+        *[max(input_bytes + output_bytes - size, 0) for size in _CACHE_BYTES],
+        *[output_bytes * present for present in activations],
+        *(_window_terms(kernel, shape) if slides else _NO_WINDOW_TERMS),
         # Weights that do not fit a cache are fetched again for every few outputs.
-        *(work * max(1 - size / max(weight_bytes, 1), 0) for size in _WEIGHT_CACHE_BYTES),
+        *[
+            work * (1 - size / weight_bytes) if weight_bytes > size else 0
+            for size in _WEIGHT_CACHE_BYTES
+        ],
         *_recurrence(kernel.main),
     )
     features = (
@@ -247,7 +273,7 @@ def _describe(kernel: Kernel, graph: Graph, graph_work: int) -> Description:
         shape.stride,
         shape.dilation,
         shape.border_columns,
-        sum(present << index for index, present in enumerate(activations)),
+        sum([present << index for index, present in enumerate(activations)]),
         len(kernel.inputs),
         run,
     )
@@ -263,9 +289,13 @@ def _recurrence(layer: Layer | None) -> tuple[int, int]:
     return steps * layer.input(2).shape[0], steps * layer.input(2).elements
 
 
+def _bytes_of(tensors: tuple[Tensor, ...]) -> int:
+    return sum([tensor.size_bytes for tensor in tensors])
+
+
 def _weight_bytes(layer: Layer | None) -> int:
     if layer is None:
         return 0
     # A lookup reads only the rows that it returns.
     most = layer.output.size_bytes if layer.op.startswith("Gather") else float("inf")
-    return int(min(sum(tensor.size_bytes for tensor in layer.weights), most))
+    return int(min(_bytes_of(layer.weights), most))

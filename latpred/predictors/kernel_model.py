@@ -38,7 +38,9 @@ class KernelModel:
         return kinds | forms | {name: row for row, name in enumerate(self.types)}
 
     def _row_of(self, name: str) -> int:
-        choices = (name, name.rpartition("/")[0], name.partition("/")[0])
+        if name in self._rows:
+            return self._rows[name]
+        choices = (name.rpartition("/")[0], name.partition("/")[0])
         return next((self._rows[key] for key in choices if key in self._rows), len(self.types))
 
     def _stand_in_for(self, name: str) -> int:
@@ -50,6 +52,7 @@ class KernelModel:
         """Each kernel's traced milliseconds, and whether that is a mere estimate."""
         if not kernels:
             return np.zeros(0), np.zeros(0, dtype=bool)
+        kernels, places = _distinct(kernels)
         rows = np.array([self._row_of(kernel.type) for kernel in kernels])
         terms = np.array([kernel.terms for kernel in kernels], dtype=float)
         known = rows < len(self.types)
@@ -59,16 +62,24 @@ class KernelModel:
         times_ms = (terms * self.coefficients[rows]).sum(axis=1)
         features = np.array([kernel.features for kernel in kernels], dtype=float)
         times_ms[known] *= np.exp(self.forests.evaluate(rows[known], features[known]))
-        return times_ms, ~known
+        return times_ms[places], ~known[places]
 
     def excess(self, kernels: Sequence[Description]) -> Array:
         """How many times larger each kernel is than any measured one of its type; at least 1."""
         if self.largest is None or not kernels:
             return np.ones(len(kernels))
+        kernels, places = _distinct(kernels)
         largest = np.vstack([self.largest.clip(1), [np.inf, np.inf]])
         sizes = _sizes(np.array([kernel.terms[:BASIC_TERMS] for kernel in kernels], dtype=float))
         ratios: Array = sizes / largest[[self._row_of(kernel.type) for kernel in kernels]]
-        return np.asarray(ratios.max(axis=1).clip(1))
+        return np.asarray(ratios.max(axis=1).clip(1)[places])
+
+
+def _distinct(kernels: Sequence[Description]) -> tuple[list[Description], Array]:
+    """Each shared description once, and the place of every kernel's among them."""
+    distinct = {id(kernel): kernel for kernel in kernels}
+    places = {key: place for place, key in enumerate(distinct)}
+    return list(distinct.values()), np.array([places[id(kernel)] for kernel in kernels])
 
 
 def _sizes(terms: Array) -> Array:
