@@ -8,7 +8,7 @@ from typing import TypeAlias
 from latpred.device.registry import Address, exclusive_use
 from latpred.device.runner import Runner
 from latpred.device.target import Target, TargetQuery
-from latpred.formats.recognition import Format
+from latpred.formats.recognition import OPENVINO_SUFFIXES, Format
 from latpred.predictors import library
 
 # True, False, or a function that gets the question and answers it.
@@ -32,9 +32,11 @@ def usual_target(query: TargetQuery, address: Address) -> Target:
 
 
 def target_to_run(query: TargetQuery, address: Address, model_format: Format | None) -> Target:
-    """That of the profile that would predict the model. A TFLite file stays with LiteRT."""
+    """That of the profile that would predict the model. Only ONNX files change runtime for it."""
     if model_format == "tflite":
         query = replace(query, runtime=query.runtime or "litert")
+    elif model_format in OPENVINO_SUFFIXES and not address.adb:
+        query = replace(query, runtime=query.runtime or "openvino")
     own = [x for x in library.entries() if query.matches(x.target) and x.target.threads]
     return library.best_entry(own, model_format).target if own else usual_target(query, address)
 

@@ -8,7 +8,10 @@ import typer
 
 from latpred.errors import UsageError
 
-_MODEL_HELP = "An ONNX, TFLite or nn-Meter file, or a zoo name such as zoo:mobilenet_v2,width=0.5."
+_MODEL_HELP = (
+    "An ONNX, TFLite, OpenVINO IR, frozen TensorFlow or nn-Meter file, "
+    "or a zoo name such as zoo:mobilenet_v2,width=0.5."
+)
 
 OneModel = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
 Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP)]

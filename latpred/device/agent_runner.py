@@ -16,6 +16,7 @@ from latpred.device.target import Target
 from latpred.device.transports import Transport
 from latpred.device.writing import written
 from latpred.errors import ConnectionLostError, DeviceError, MeasurementError
+from latpred.formats.recognition import OPENVINO_SUFFIXES
 from latpred.graph.structure import Array, Graph
 from latpred.loading.models import Model
 
@@ -93,10 +94,11 @@ class AgentRunner:
         return self._persist(ask)
 
     def _described(self, model: Model) -> tuple[Message, bytes]:
-        model = model.in_format(self.target.format)
+        model = model.in_format(self.target.format).for_runtime(self.target.runtime)
+        port = ":0" if model.format == "tensorflow" else ""  # a node's first output
         inputs = [
             {
-                "name": tensor.name,
+                "name": tensor.name + port,
                 "shape": tensor.shape,
                 "dtype": tensor.dtype,
                 "value": None if tensor.value is None else tensor.value.tolist(),
@@ -110,14 +112,17 @@ class AgentRunner:
 
     def _path_on_device(self, model: Model, path: Path) -> str:
         """A user's file is sent with its real weights, once for each start of the agent."""
-        if self._transport.shares_files:
+        suffix = OPENVINO_SUFFIXES.get(model.format)
+        names = [path.name, *model.companion_files()] if suffix else []
+        if self._transport.shares_files and all(x.endswith((suffix or "", ".bin")) for x in names):
             return str(path.absolute())
         self.agent.start()
         if (self.agent.starts, path) not in self._sent:
             folder = f"files-{next(self._numbers)}"
             for name in model.companion_files():
-                self._send(path.parent / name, f"{folder}/{name}")
-            self._send(path, remote := f"{folder}/{folder}.{self.target.format}")
+                # OpenVINO looks for the weights under the model's name.
+                self._send(path.parent / name, f"{folder}/{f'{folder}.bin' if suffix else name}")
+            self._send(path, remote := f"{folder}/{folder}{suffix or f'.{self.target.format}'}")
             self._sent[self.agent.starts, path] = remote
         return self._sent[self.agent.starts, path]
 

@@ -7,14 +7,30 @@ from typing import Literal
 from latpred.errors import ModelError
 from latpred.files import decode_text
 
-Format = Literal["onnx", "tflite"]
-FORMAT_NAMES: dict[Format, str] = {"onnx": "ONNX", "tflite": "TFLite"}
+Format = Literal["onnx", "tflite", "openvino", "tensorflow"]
+FORMAT_NAMES: dict[Format, str] = {
+    "onnx": "ONNX",
+    "tflite": "TFLite",
+    "openvino": "OpenVINO",
+    "tensorflow": "TensorFlow",
+}
+# The formats that only OpenVINO runs, and the suffix by which it knows each.
+OPENVINO_SUFFIXES: dict[Format | None, str] = {"openvino": ".xml", "tensorflow": ".pb"}
+_FIRST_NODE = re.compile(
+    rb"\n[\x80-\xff]{0,4}[^\x80-\xff]\n.[\w./-]+\x12", re.DOTALL
+)  # of a GraphDef
+_SAVED_MODEL = (
+    "This is a SavedModel, not a frozen graph. Convert its folder with OpenVINO's `ovc FOLDER`, "
+    "and name the .xml file that results."
+)
 _EXPORT = "Export the model with torch.onnx.export(model, example_input, 'model.onnx')."
 
 
 def recognise(path: Path) -> Format | Literal["nn-meter"]:
     """The file's format, or an error that says what it is if it clearly is no readable model."""
     try:
+        if (path / "saved_model.pb").is_file():
+            raise ModelError(_SAVED_MODEL)
         if path.is_dir():
             raise ModelError("This is a folder. Name the model files in it, or use predict_many.")
         if path.exists() and not path.is_file():
@@ -40,8 +56,29 @@ def recognise(path: Path) -> Format | Literal["nn-meter"]:
         raise ModelError(f"A checkpoint can run code when opened, so it is not read. {_EXPORT}")
     if re.match(r'\{\s*["}]', text):
         return "nn-meter"
+    if re.match(r"<(\?xml|!|net\b)", text):
+        return "openvino"
     if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ")):
         raise ModelError("This is a compressed archive, not a model. Unpack it first.")
     if path.suffix.lower() == ".tflite" and not head.startswith(b"\x08"):
         raise ModelError("This is not a TFLite model: it lacks the mark TFL3. Convert it again.")
-    return "onnx"
+    return "onnx" if _begins_as_onnx(path, head) else _other_format(path, head, text)
+
+
+def _begins_as_onnx(path: Path, head: bytes) -> bool:
+    """Its first field is the IR version. A SavedModel has the same field, which is always 1."""
+    is_saved_model = head.startswith(b"\x08\x01\x12") and path.suffix.lower() == ".pb"
+    return head.startswith(b"\x08") and not is_saved_model
+
+
+def _other_format(path: Path, head: bytes, text: str) -> Format:
+    suffix = path.suffix.lower()
+    if head.startswith(b"\x08"):
+        raise ModelError(_SAVED_MODEL)
+    if re.match(r"node\s*\{", text):
+        raise ModelError("This is a TensorFlow graph as text. Save it with as_text=False.")
+    if suffix == ".bin" and path.with_suffix(".xml").is_file():
+        raise ModelError(f"These are the weights of an IR. Name {path.stem}.xml instead.")
+    if suffix == ".pb" or _FIRST_NODE.match(head):
+        return "tensorflow"
+    return "openvino" if suffix == ".xml" else "onnx"

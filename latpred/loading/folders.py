@@ -8,6 +8,10 @@ from latpred.errors import UsageError
 from latpred.files import decode_text
 from latpred.loading.models import ModelLike
 
+# Most files with these suffixes are settings, or labels.
+_MARKS = {".json": ('"inbounds"', '"output_shape"'), ".xml": ("<net ", "<net>", "<layers>")}
+_SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
+
 
 def is_folder(model: object) -> bool:
     # Unlike pathlib's, these raise neither on `~nobody` nor on a name that is too long.
@@ -29,8 +33,8 @@ def _models_in(folder: Path) -> list[Path]:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
     if not found:
         raise UsageError(
-            f"The folder {folder} has no .onnx, .tflite or nn-Meter .json file. "
-            "Name the folder that holds the files themselves."
+            f"The folder {folder} has no .onnx, .tflite, .pb, OpenVINO .xml or nn-Meter .json "
+            "file. Name the folder that holds the files themselves."
         )
     return found
 
@@ -39,8 +43,8 @@ def _is_model(path: Path) -> bool:
     suffix = path.suffix.lower()
     if path.name.startswith(".") or path.is_dir():
         return False
-    if suffix == ".json" and path.is_file():  # most are settings, or labels
+    if suffix in _MARKS and path.is_file():
         with path.open("rb") as file:
             head = decode_text(file.read(4096))
-        return '"inbounds"' in head or '"output_shape"' in head
-    return suffix in (".onnx", ".tflite")
+        return any(mark in head for mark in _MARKS[suffix])
+    return suffix in (".onnx", ".tflite", ".pb") and path.name not in _SAVED_MODEL_EXTRAS

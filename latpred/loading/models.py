@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from latpred.errors import ModelError
 from latpred.formats.nnmeter_reader import read_nnmeter, read_nnmeter_file
 from latpred.formats.options import InputOptions
-from latpred.formats.recognition import FORMAT_NAMES, Format, recognise
+from latpred.formats.recognition import FORMAT_NAMES, OPENVINO_SUFFIXES, Format, recognise
 from latpred.graph.assembler import NONSENSE
 from latpred.graph.serial import graph_to_data
 from latpred.graph.structure import Graph
@@ -38,11 +38,14 @@ class Model:
     name: str
     graph: Graph
     original: "Path | ModelProto | None" = None
+    converted_from: Format | None = None  # the original's format, if the graph has another's form
 
     @property
     def format(self) -> Format | None:
         """That of its file. A built graph suits any runtime."""
-        return None if self.original is None else "tflite" if self.graph.channels_last else "onnx"
+        if self.original is None:
+            return None
+        return self.converted_from or ("tflite" if self.graph.channels_last else "onnx")
 
     def in_format(self, wanted: Format) -> "Model":
         """The model as a runtime that reads this format would get it."""
@@ -63,8 +66,19 @@ class Model:
             graph = replace(graph, assumptions=(*graph.assumptions, note))
         return Model(self.name, graph)
 
+    def for_runtime(self, runtime: str) -> "Model":
+        """Without an original that the runtime cannot open, so that the graph is run instead."""
+        lacks_weights = self.format == "openvino" and not self.companion_files()
+        if lacks_weights or (self.format in OPENVINO_SUFFIXES and runtime != "openvino"):
+            return Model(self.name, self.graph)
+        return self
+
     def companion_files(self) -> list[str]:
         """The files of external weights, relative to the model's folder."""
+        if isinstance(self.original, Path) and self.format == "openvino":
+            from latpred.formats.openvino_weights import weights_file
+
+            return [file.name for file in [weights_file(self.original)] if file]
         if not isinstance(self.original, Path) or self.format != "onnx":
             return []
         from latpred.formats.onnx_external import external_files
@@ -101,6 +115,14 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
             from latpred.formats.tflite_reader import read_tflite_file
 
             return Model(name, read_tflite_file(path, options), path)
+        if kind == "openvino":
+            from latpred.formats.openvino_reader import read_openvino_file
+
+            return Model(name, read_openvino_file(path, options), path, kind)
+        if kind == "tensorflow":
+            from latpred.formats.tensorflow_reader import read_tensorflow_file
+
+            return Model(name, read_tensorflow_file(path, options), path, kind)
         from latpred.formats.onnx_reader import read_onnx_file
 
         return Model(name, read_onnx_file(path, options), path)

@@ -9,7 +9,7 @@ from latpred.device.registry import registered_devices
 from latpred.device.target import RUNTIMES, UNKNOWN_THREADS, Target, TargetQuery, profiles_folder
 from latpred.errors import DeviceError, ProfileError, suggest
 from latpred.files import shipped
-from latpred.formats.recognition import Format
+from latpred.formats.recognition import OPENVINO_SUFFIXES, Format
 from latpred.predictors.calibration import CALIBRATION_FILE, load_calibration
 from latpred.predictors.profile import Profile
 from latpred.predictors.profile_files import PREDICTORS_FILE, RECORD_FILE, load_profile
@@ -57,6 +57,8 @@ def entries() -> list[Entry]:
 def _rank(target: Target, model_format: Format | None) -> tuple[object, ...]:
     """Measured first, then the model's own runtime, then the fewest threads."""
     suited = [name for name, facts in RUNTIMES.items() if facts.format == model_format]
+    if model_format in OPENVINO_SUFFIXES:
+        suited = ["openvino", "onnxruntime"]  # the latter takes the graph without lowering
     fit = (target.runtime not in suited, target.runtime not in suited[:1])
     order = list(RUNTIMES).index(target.runtime)
     is_estimate = target.threads is None

@@ -1,0 +1,43 @@
+"""A script that has OpenVINO read a model, fix its inputs and save it as an IR with known shapes.
+
+It runs in a process of its own, because a damaged file can crash or hang OpenVINO's readers.
+"""
+
+import json
+import sys
+from typing import Any
+
+import numpy as np
+
+
+def _convert(request: dict[str, Any]) -> None:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it is on by default
+    import openvino as ov
+
+    model = ov.Core().read_model(*request["files"])
+    ports = {port.get_node().get_friendly_name(): port for port in model.inputs}
+    ports |= {name: port for port in model.inputs for name in port.get_names()}
+    if request["is_tensorflow"]:
+        ports = {name.removesuffix(":0"): port for name, port in ports.items()}
+    for name in ports.keys() & request["shapes"]:
+        ports[name].get_node().set_partial_shape(ov.PartialShape(request["shapes"][name]))
+    for name in ports.keys() & request["values"]:
+        dtype = ports[name].get_element_type().to_dtype()
+        value = ov.op.Constant(np.full(request["shapes"][name], request["values"][name], dtype))
+        for reader in ports[name].get_target_inputs():
+            reader.replace_source_output(value.output(0))
+    model.validate_nodes_and_infer_types()
+    if request["is_tensorflow"]:
+        from openvino._offline_transformations import apply_moc_transformations
+
+        # As the runtime does: fold batch norms, and cancel the transpositions that are left.
+        apply_moc_transformations(model, True)
+    ov.save_model(model, request["target"], compress_to_fp16=False)
+
+
+if __name__ == "__main__":
+    try:
+        _convert(json.load(sys.stdin))
+    except Exception as error:  # OpenVINO raises many unrelated types
+        print(json.dumps(str(error)))
+        sys.exit(1)
