@@ -41,6 +41,8 @@ class Node:
         return self.stored.get("attr") or {}
 
     def declared(self, key: str, index: int = 0) -> list[int]:
+        if not self.stored.get(key):
+            raise ValueError(f"it has the type {self.type!r} and no {key}")
         return [int(size) for size in self.stored[key][index]]
 
     def output_shape(self, batch: int, index: int = 0) -> Shape:
@@ -98,7 +100,7 @@ def _binary(node: Node, given: list[Tensor], x: Tensor) -> Translation:
 def _concat(node: Node, data: list[Tensor]) -> Translation:
     axis = node.attrs.get("axis", [-1])
     if isinstance(axis, list):  # TensorFlow's, which counts with the channels last
-        axis = _AXIS_FIRST[axis[0]] if len(data[0].shape) == 4 else axis[0]
+        axis = _AXIS_FIRST[int(axis[0])] if len(data[0].shape) == 4 else axis[0]
     return Translation("Concat", data, {"axis": int(axis)})
 
 
@@ -152,7 +154,7 @@ def _mean(node: Node, x: Tensor) -> Translation:
     axes = node.attrs.get("axes")
     if axes is None:
         stored = node.attrs.get("reduction_indices") or [1, 2]
-        axes = [_AXIS_FIRST[axis] for axis in stored] if len(x.shape) == 4 else stored
+        axes = [_AXIS_FIRST[int(axis)] for axis in stored] if len(x.shape) == 4 else stored
     keeps = len(node.declared("output_shape")) == len(x.shape)
     return Translation("ReduceMean", [x], {"axes": list(map(int, axes)), "keepdims": int(keeps)})
 

@@ -74,9 +74,11 @@ class _Reader:
 
     def _add_inputs(self, starts: list[Node]) -> dict[str, list[Tensor]]:
         """A graph from ONNX has no placeholder, so its first layers stand in."""
-        found = {x.name: x.declared("output_shape") for x in starts if x.type == "Placeholder"} or {
-            x.name: x.declared("input_shape") for x in starts if x.type not in _CONSTANTS
-        }
+        found = {}
+        placeholders = [x for x in starts if x.type == "Placeholder"]
+        for node in placeholders or [x for x in starts if x.type not in _CONSTANTS]:
+            self.at = node.name
+            found[node.name] = node.declared("output_shape" if placeholders else "input_shape")
         declared = {name: [n if n > 0 else "" for n in shape] for name, shape in found.items()}
         shapes = self._options.shapes_of(declared, self._assembler.assumptions)
         return {
@@ -98,8 +100,10 @@ class _Reader:
 
 def _constant(node: Node) -> Tensor:
     numbers = node.attrs.get("constant")
-    if isinstance(numbers, list) and len(numbers) == 1 and isinstance(numbers[0], int | float):
+    if isinstance(numbers, list) and len(numbers) == 1:
+        # That it is one number matters, and which hardly does.
+        number = numbers[0] if isinstance(numbers[0], int | float) else 0.5
         with np.errstate(over="ignore"):
-            return Tensor(node.name, (), "float32", True, np.asarray(numbers[0], np.float32))
+            return Tensor(node.name, (), "float32", True, np.asarray(number, np.float32))
     shape = node.attrs.get("tensor_shape") or ()
     return Tensor(node.name, tuple(max(int(size), 1) for size in shape[:5]), constant=True)

@@ -71,7 +71,7 @@ def _begins_as_onnx(path: Path, head: bytes) -> bool:
     return head.startswith(b"\x08") and not is_saved_model
 
 
-def _other_format(path: Path, head: bytes, text: str) -> Format:
+def _other_format(path: Path, head: bytes, text: str) -> Format | Literal["nn-meter"]:
     suffix = path.suffix.lower()
     if head.startswith(b"\x08"):
         raise ModelError(_SAVED_MODEL)
@@ -81,4 +81,4 @@ def _other_format(path: Path, head: bytes, text: str) -> Format:
         raise ModelError(f"These are the weights of an IR. Name {path.stem}.xml instead.")
     if suffix == ".pb" or _FIRST_NODE.match(head):
         return "tensorflow"
-    return "openvino" if suffix == ".xml" else "onnx"
+    return "openvino" if suffix == ".xml" else "nn-meter" if suffix == ".json" else "onnx"

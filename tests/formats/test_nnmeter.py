@@ -82,6 +82,16 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, encoding):
     assert len(load_model(path).graph.layers) == 5
 
 
+def test_whole_numbers_may_have_a_point():
+    assert not wrong_shapes(json.loads(json.dumps(FROM_TENSORFLOW), parse_int=float))
+
+
+def test_a_json_file_that_does_not_begin_as_json_is_told_so(tmp_path):
+    (tmp_path / "m.json").write_text("// my graph\n" + json.dumps(FROM_ONNX))
+    with pytest.raises(ModelError, match="JSON file cannot be read"):
+        load_model(tmp_path / "m.json")
+
+
 def test_an_unknown_type_is_estimated_and_named(frozen_profile):
     data = FROM_ONNX | {"odd": node("Blur", ["dense"], [[1, 10]])}
     assert any("nn-Meter:Blur" in text for text in latpred.predict(data, "local").warnings)
@@ -93,6 +103,7 @@ def test_an_unknown_type_is_estimated_and_named(frozen_profile):
         ({"hidden_size": 768}, "not an nn-Meter graph"),
         (FROM_ONNX | {"clip": node("Clip", ["dense"], [IMAGE])}, "cycle"),
         (FROM_ONNX | {"dense": node("Gemm", ["flat"], None)}, "Layer 'dense'"),
+        (FROM_TENSORFLOW | {"image": node("Input", [], [IMAGE])}, "Layer 'image'.*type 'Input'"),
     ],
 )
 def test_a_bad_graph_is_refused(data, message):
