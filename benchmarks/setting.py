@@ -30,6 +30,7 @@ MODERN = (
     *("convnext_atto", "deit_tiny_patch16_224", "swin_tiny_patch4_window7_224", "mobilevit_xxs"),
     *("segformer_b0", "bert_mini", "whisper_tiny_encoder"),
 )
+INT8 = ("mobilenetv2_100.qdq", "resnet18.qoperator", "bert_mini.dynquant")
 ZOO_CNNS = tuple(
     f"zoo:{name}"
     for name in (

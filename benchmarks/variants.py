@@ -1,7 +1,7 @@
 """Seeded variants of the zoo's CNNs, after those of nn-Meter's evaluation (Zhang et al., 2021)."""
 
 from collections.abc import Iterator
-from itertools import count, cycle, islice
+from itertools import cycle, islice
 from random import Random
 from typing import Any
 
@@ -20,13 +20,14 @@ _MOST_WORK = 4e9  # so that 200 can be measured in minutes
 class _Resampling(GraphBuilder):
     """Channels become 0.2 to 1.8 times as many, and a window takes any odd size up to 9."""
 
-    def __init__(self, name: str, random: Random) -> None:
+    def __init__(self, name: str, random: Random, keeps_channels: bool) -> None:
         super().__init__(name)
-        self._random = random
+        self._random, self._keeps_channels = random, keeps_channels
         self._widths: dict[int, int] = {}  # the same everywhere, or shortcuts would not fit
 
     def conv(self, x: Tensor, channels: int, kernel: Any = 1, *rest: Any, **named: Any) -> Tensor:
-        if named.get("groups", 1) == 1 and channels not in self._widths.values():
+        is_tied = named.get("groups", 1) > 1 or channels in self._widths.values()
+        if not is_tied and not self._keeps_channels:
             drawn = max(round(channels * self._random.uniform(0.2, 1.8)), 2)
             channels = self._widths.setdefault(channels, drawn)
         if kernel != 1 and named.get("padding") is None:
@@ -36,18 +37,19 @@ class _Resampling(GraphBuilder):
 
 def _variant(family: str, seed: int, by_layer: bool) -> Graph:
     architecture = ARCHITECTURES[family]
-    for attempt in count():
+    for attempt in range(1000):
         random = Random(f"{seed}/{attempt}")
         name = f"{family} {'resampled' if by_layer else 'scaled'} {seed}"
-        b = _Resampling(name, random) if by_layer else GraphBuilder(name)
+        splits_channels = family == "shufflenet_v2"
+        b = _Resampling(name, random, splits_channels) if by_layer else GraphBuilder(name)
         side, width = random.randrange(96, 257, 32), 1 if by_layer else random.uniform(0.25, 1.5)
         try:
             graph = b.build(architecture.build(b, b.input((1, 3, side, side)), width, 1000))
         except ModelError:
             continue
         if sum(map(work_of, graph.layers)) <= _MOST_WORK:
-            break
-    return graph
+            return graph
+    raise ModelError(f"No variant of {family} is small enough.")
 
 
 def zoo_variants(number: int = 200, first_seed: int = 0) -> Iterator[Graph]:
