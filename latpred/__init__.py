@@ -3,7 +3,7 @@
 from latpred.api.calibrating import calibrate, reset_calibration
 from latpred.api.managing import devices, export_profile, import_profile, remove_device, rules
 from latpred.api.measuring import evaluate, measure, measure_many
-from latpred.api.partitioning import partition
+from latpred.api.partitioning import partition, place, sweep
 from latpred.api.predicting import predict, predict_each, predict_many
 from latpred.api.profiling import doctor, profile
 from latpred.api.reporting import to_dataframe, write_csv, write_report
@@ -19,6 +19,8 @@ from latpred.errors import (
 from latpred.fusion.listing import Rule
 from latpred.graph.builder import GraphBuilder
 from latpred.placement.plan import Plan
+from latpred.placement.sweep import Sweep
+from latpred.placement.workload_plan import WorkloadPlan
 from latpred.predictors.prediction import KernelTime, Prediction
 from latpred.predictors.profile import ProfileSummary
 from latpred.profiler.calibrating import CalibrationSummary
@@ -43,7 +45,9 @@ __all__ = [
     "ProfileError",
     "ProfileSummary",
     "Rule",
+    "Sweep",
     "UsageError",
+    "WorkloadPlan",
     "__version__",
     "calibrate",
     "devices",
@@ -54,6 +58,7 @@ __all__ = [
     "measure",
     "measure_many",
     "partition",
+    "place",
     "predict",
     "predict_each",
     "predict_many",
@@ -61,6 +66,7 @@ __all__ = [
     "remove_device",
     "reset_calibration",
     "rules",
+    "sweep",
     "to_dataframe",
     "write_csv",
     "write_report",

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from latpred.api.batches import OnError, Shapes, Values, for_each, input_options
@@ -78,13 +77,13 @@ def evaluate(
     progress: bool = False,
 ) -> Evaluation:
     """Predict and measure the models. With `on_error="return"`, bad ones are listed in `errors`."""
-    from latpred.report.plots import check_plot_path, plot_evaluation
+    from latpred.report.charts import check_plot_path
+    from latpred.report.evaluation_chart import plot_evaluation
 
     check_method(method)
     if nn_meter_budget is not None:
         nn_meter_budget = parse_duration(nn_meter_budget, "--nn-meter-budget", least_s=1)
-    if plot is not None:
-        check_plot_path(Path(plot))
+    chart_path = None if plot is None else check_plot_path(plot)
     candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
     options = input_options(shapes, values)
     loaded = for_each(models, options, lambda model: model, on_error)
@@ -112,8 +111,8 @@ def evaluate(
         )
     pairs = list(zip(predicted[method], (result for _, result in good), strict=True))
     evaluation = evaluation_of(pairs, profile.record, version, errors, by_method)
-    if plot is not None:
-        plot_evaluation(evaluation, Path(plot))
+    if chart_path:
+        plot_evaluation(evaluation, chart_path)
     return evaluation
 
 

@@ -13,8 +13,10 @@ from latpred.cli import (
     evaluate,
     measure,
     partition,
+    place,
     predict,
     profile,
+    sweep,
     zoo,
 )
 from latpred.cli.output import show_error
@@ -31,8 +33,10 @@ app = typer.Typer(
 )
 for command in (profile.profile, predict.predict, measure.measure, evaluate.evaluate):
     app.command()(command)
-for other in (calibrate.calibrate, partition.partition, doctor.doctor, zoo.zoo):
+for other in (calibrate.calibrate, partition.partition, sweep.sweep, place.place):
     app.command()(other)
+for last in (doctor.doctor, zoo.zoo):
+    app.command()(last)
 app.add_typer(devices.app, name="devices")
 
 

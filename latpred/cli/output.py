@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import typer
 
@@ -19,6 +19,24 @@ _MOST_NAMED = 5
 
 def print_json(data: Any) -> None:
     print(json.dumps(data, allow_nan=False), flush=True)
+
+
+class _Printable(Protocol):
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+Single = TypeVar("Single", bound=_Printable)
+
+
+def show_result(result: Single, as_json: bool, show: Callable[[Single], None]) -> None:
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        show(result)
+    warn(result.warnings)
 
 
 def can_ask() -> bool:

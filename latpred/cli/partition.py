@@ -6,53 +6,66 @@ import typer
 
 from latpred.api import partitioning
 from latpred.cli import flags
-from latpred.cli.output import print_json
+from latpred.cli import placing_flags as placing
+from latpred.cli.output import show_result
+from latpred.errors import UsageError
 from latpred.report.plan_table import show_plan
-from latpred.report.terminal import warn
-
-_HOST = "a profiled device, or a what-if speed such as 5gflops."
 
 
 def partition(
-    model: flags.OneModel,
-    cluster: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A cluster file with two hosts.")
-    ] = None,
-    device: Annotated[
-        str | None, typer.Option(metavar="HOST", help=f"Where inputs appear: {_HOST}")
-    ] = None,
-    server: Annotated[
-        str | None, typer.Option(metavar="HOST", help=f"The other host: {_HOST}")
-    ] = None,
-    link: Annotated[
-        str | None, typer.Option(metavar="SPEED", help="3g, lte, wifi, or a rate such as 20mbps.")
-    ] = None,
+    context: typer.Context,
+    model: placing.Model = None,
+    cluster: placing.Cluster = None,
+    problem: placing.Problem = None,
+    device: placing.Device = None,
+    server: placing.Server = None,
+    link: placing.Link = None,
+    objective: placing.Objective = "latency",
+    max_cuts: placing.MaxCuts = None,
+    time_limit: placing.TimeLimit = "10s",
+    solver: placing.Solver = "auto",
+    pin: placing.Pin = None,
+    forbid: placing.Forbid = None,
+    keep_input: placing.KeepInput = False,
+    power: placing.Power = None,
+    load: placing.Load = None,
     runtime: flags.Runtime = None,
     provider: flags.Provider = None,
     threads: flags.Threads = None,
-    objective: Annotated[str, typer.Option(metavar="GOAL", help="What to minimise.")] = "latency",
+    method: placing.Method = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    frame_rate: Annotated[
+        float | None, typer.Option(metavar="N", help="Frames a second that it must keep up with.")
+    ] = None,
+    exits: Annotated[
+        list[str] | None,
+        typer.Option("--exit", metavar="OUTPUT=ACCURACY", help="An exit to choose from."),
+    ] = None,
+    deadline: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The most latency, as in 50ms.")
+    ] = None,
+    upload_order: Annotated[
+        bool, typer.Option("--upload-order", help="Plan how to send the weights to the servers.")
+    ] = False,
+    save_problem: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write the problem as JSON.")
+    ] = None,
     plot: flags.Plot = None,
+    report: placing.Report = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Choose where to cut a model between a device and a server."""
-    plan = partitioning.partition(
-        model,
-        cluster,
-        device=device,
-        server=server,
-        link=link,
-        runtime=runtime,
-        provider=provider,
-        threads=threads,
-        objective=objective,
-        shapes=flags.parse_shapes(shape),
-        values=flags.parse_values(value),
-        plot=plot,
-    )
-    if as_json:
-        print_json(plan.to_dict())
-    else:
-        show_plan(plan)
-    warn(plan.warnings)
+    """Choose which host runs each part of a model."""
+    plan = partitioning.partition(**placing.arguments_of(context, exits=_parse_exits(exits)))
+    show_result(plan, as_json, show_plan)
+
+
+def _parse_exits(settings: list[str] | None) -> dict[str, float]:
+    accuracies = {}
+    for setting in settings or ():
+        output, _, text = setting.rpartition("=")
+        try:
+            accuracies[output] = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+        except ValueError:
+            raise UsageError(f"--exit cannot be '{setting}'. Write it as early=0.71.") from None
+    return accuracies

@@ -3,27 +3,40 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from latpred.device.target import TargetQuery
 from latpred.errors import ClusterError
 from latpred.placement.problem import Link
+from latpred.placement.tables import LARGEST, SMALLEST
 
-# Mbit/s up and down, from JointDNN (Eshratifar et al.), table 3.
-PRESETS = {"3g": (1.1, 2.0275), "lte": (5.85, 13.76), "wifi": (18.88, 54.97)}
-# Figures are kept to a range in which every time and sum stays finite.
-SMALLEST, LARGEST = 1e-9, 1e12
+# From JointDNN (Eshratifar et al.), table 3: Mbit/s up and down, the radio's mW for each Mbit/s up
+# and down, and its mW beside that.
+PRESETS = {
+    "3g": (1.1, 2.0275, 868.98, 122.12, 817.88),
+    "lte": (5.85, 13.76, 438.39, 51.97, 1288.04),
+    "wifi": (18.88, 54.97, 283.17, 137.01, 132.86),
+}
 
 _NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
 _MBPS = {"kbps": 1e-3, "mbps": 1.0, "gbps": 1e3}
+_MILLIWATTS = {"mw": 1.0, "w": 1e3}
 
 
 @dataclass(frozen=True)
 class Host:
-    """A profile, or a what-if speed in 10⁹ multiply-adds a second."""
+    """Its speed is a profile, 10⁹ multiply-adds a second, or a CSV file of layers' times."""
 
-    speed: TargetQuery | float
+    speed: TargetQuery | float | Path
     memory_bytes: float = math.inf
+    method: str | None = None
+    load: str | float | None = None
+    power_mw: float | None = None
+    cut_ms: float | None = None
+    price_per_hour: float = 0.0
+    pinned: tuple[str, ...] = ()  # patterns of layers' names
+    forbidden: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,17 +45,31 @@ class Cluster:
     links: Mapping[tuple[str, str], Link]
     source: str
     sink: str
+    keeps_input: bool = False
+    prices_per_gb: Mapping[tuple[str, str], float] = field(default_factory=dict)
 
 
 def two_host_cluster(device: Host, server: Host, link: str) -> Cluster:
-    up, down = _parse_link(link)
-    links = {("device", "server"): Link(up), ("server", "device"): Link(down)}
+    lowered = str(link).strip().lower()
+    up, down = preset_links(lowered) if lowered in PRESETS else [Link(parse_rate(link))] * 2
+    links = {("device", "server"): up, ("server", "device"): down}
     return Cluster({"device": device, "server": server}, links, "device", "device")
 
 
+def preset_links(name: str) -> tuple[Link, Link]:
+    """Up and down. The radio is at the lower end."""
+    up, down, per_mbps_up, per_mbps_down, base_mw = PRESETS[name]
+    return (
+        Link(up, send_mw=per_mbps_up * up + base_mw),
+        Link(down, receive_mw=per_mbps_down * down + base_mw),
+    )
+
+
 def parse_host(text: str, runtime: str | None, provider: str | None, threads: int | None) -> Host:
-    """A device's name, or a speed written as `5gflops` or `gflops=5`."""
+    """A device's name, a CSV file, or a speed written as `5gflops` or `gflops=5`."""
     lowered = str(text).strip().lower()
+    if lowered.endswith((".csv", ".tsv")):
+        return Host(Path(text))
     figure = re.fullmatch(rf"{_NUMBER}\s*gflops|gflops\s*[=:]\s*{_NUMBER}", lowered)
     if figure is None:
         return Host(TargetQuery.parse(text, runtime, provider, threads))
@@ -52,14 +79,23 @@ def parse_host(text: str, runtime: str | None, provider: str | None, threads: in
     return Host(gflops)
 
 
-def _parse_link(text: str) -> tuple[float, float]:
-    lowered = str(text).strip().lower()
-    if lowered in PRESETS:
-        return PRESETS[lowered]
-    figure = re.fullmatch(rf"{_NUMBER}\s*([kmg]bps)", lowered)
-    if figure is None or not SMALLEST <= (mbps := float(figure[1]) * _MBPS[figure[2]]) <= LARGEST:
+def _quantity(text: object, units: Mapping[str, float]) -> float | None:
+    figure = re.fullmatch(rf"{_NUMBER}\s*({'|'.join(units)})", str(text).strip().lower()[:100])
+    value = float(figure[1]) * units[figure[2]] if figure else math.nan
+    return value if SMALLEST <= value <= LARGEST else None
+
+
+def parse_rate(text: str, flag: str = "--link") -> float:
+    if (mbps := _quantity(text, _MBPS)) is None:
+        presets = f", or one of: {', '.join(PRESETS)}" * (flag == "--link")
         raise ClusterError(
-            f"--link cannot be '{text}'. Give a positive bit rate such as 20mbps or 1gbps, "
-            f"or one of: {', '.join(PRESETS)}."
+            f"{flag} cannot be '{text}'. Give a positive bit rate such as 20mbps or 1gbps{presets}."
         )
-    return mbps, mbps
+    return mbps
+
+
+def parse_power(given: str | float) -> float:
+    """A bare number is in milliwatts."""
+    if (milliwatts := _quantity(given, _MILLIWATTS | {"": 1.0})) is None:
+        raise ClusterError(f"--power cannot be '{given}'. Give one such as 3.5w or 3500mw.")
+    return milliwatts

@@ -1,163 +1,149 @@
-"""Reads a cluster file. Keys and host names may be in any letter case."""
+"""Reads a cluster file."""
 
 import math
-import tomllib
-from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from latpred.device.target import TargetQuery
 from latpred.errors import ClusterError, LatpredError, suggest
-from latpred.files import decode_text
-from latpred.placement.cluster import LARGEST, PRESETS, SMALLEST, Cluster, Host
+from latpred.placement.cluster import PRESETS, Cluster, Host, preset_links
 from latpred.placement.problem import Link
+from latpred.placement.tables import HostNames, Table, read_toml
+from latpred.predictors.methods import check_method
 
 FORMAT = 1
-MAX_BYTES = 1_000_000
-_MAX_LINE = 2_000  # the parser's time grows with the square of a dotted key's length
-_TARGET_KEYS = ("device", "runtime", "provider", "threads")
+_PROFILE_KEYS = ("device", "runtime", "provider", "threads", "method", "load")
+_HOST_KEYS = (
+    *(*_PROFILE_KEYS, "gflops", "times", "memory_mb", "power_mw", "cut_ms", "price_per_hour"),
+    *("pin", "forbid"),
+)
+_SPEED_KEYS = ("mbps", "up_mbps", "down_mbps", "preset")
+_LINK_KEYS = (
+    *("between", "from", "to", *_SPEED_KEYS),
+    *("latency_ms", "send_mw", "receive_mw", "price_per_gb"),
+)
 
 
 def read_cluster(path: Path) -> Cluster:
     try:
-        return _cluster(_parse(path))
+        data = read_toml(path, "cluster", "source, [hosts.NAME] and [[links]]")
+        return _cluster(data, path.parent)
     except LatpredError as error:
         raise ClusterError(f"{path}: {error}") from error
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ClusterError(
-            f"Cannot open the cluster file: {error.strerror}. Check the path."
-        ) from error
-    text = decode_text(data)
-    if len(data) > MAX_BYTES or any(len(line) > _MAX_LINE for line in text.split("\n")):
-        raise ClusterError(
-            f"A cluster file is at most 1 MB, in lines of at most {_MAX_LINE} characters. "
-            "Check that this is the right file."
-        )
-    if not text.strip():
-        raise ClusterError(
-            "The cluster file is empty. It needs source, [hosts.NAME] and [[links]]."
-        )
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise ClusterError(
-            f"The cluster file is not valid TOML: {cause}. "
-            'Write text in straight quotes and numbers with a point, as in source = "camera".'
-        ) from None
-
-
-class _Table:
-    """One table of the file, which knows where it is for its error messages."""
-
-    def __init__(self, given: Any, where: str, allowed: Collection[str]) -> None:
-        if not isinstance(given, dict):
-            raise ClusterError(f"{where} must be a table with keys from: {', '.join(allowed)}.")
-        self.where = where
-        self.values = {key.strip().lower(): value for key, value in given.items()}
-        if len(self.values) < len(given):
-            raise ClusterError(f"{where} gives a key twice, in different case. Keep one.")
-        for key in self.values:
-            if key not in allowed:
-                raise ClusterError(f"Unknown key '{key}' in {where}. {suggest(key, allowed)}")
-
-    def number(self, key: str, default: float | None = None, least: float = SMALLEST) -> float:
-        if key not in self.values and default is not None:
-            return default
-        value = self.values.get(key)
-        if type(value) not in (int, float) or value is None or not least <= value <= LARGEST:
-            wanted = "a positive number" if least else "zero or a positive number"
-            found = "is missing" if value is None else f"cannot be {value!r}"
-            raise ClusterError(f"'{key}' in {self.where} {found}. Give {wanted}, without quotes.")
-        return float(value)
-
-    def text(self, key: str) -> str | None:
-        value = self.values.get(key)
-        if value is not None and not isinstance(value, str):
-            raise ClusterError(
-                f"'{key}' in {self.where} cannot be {value!r}. Give a name in quotes."
-            )
-        return value
-
-
-def _cluster(data: dict[str, Any]) -> Cluster:
-    top = _Table(data, "the cluster file", ("format", "source", "sink", "hosts", "links"))
-    if (version := top.number("format", FORMAT)) > FORMAT:
-        raise ClusterError(f"Format {version:g} is newer than this latpred reads. Upgrade latpred.")
+def _cluster(data: dict[str, Any], folder: Path) -> Cluster:
+    keys = ("format", "source", "sink", "keep_input", "hosts", "links")
+    top = Table(data, "the cluster file", keys)
+    top.check_format(FORMAT)
     tables, links = top.values.get("hosts"), top.values.get("links", [])
     if not tables or not isinstance(tables, dict):
         raise ClusterError("There are no hosts. Add a [hosts.NAME] table for each.")
     if not isinstance(links, list):
         raise ClusterError("Each link needs a table with double brackets: [[links]].")
-    hosts = {name: _host(name, table) for name, table in tables.items()}
-    names = {name.strip().casefold(): name for name in hosts}
-    if len(names) < len(hosts):
-        raise ClusterError("Two hosts have names that differ only in case. Rename one.")
-    if (source := top.text("source")) is None:
+    hosts = {name: _host(name, table, folder) for name, table in tables.items()}
+    names = HostNames(hosts)
+    if (given := top.text("source")) is None:
         raise ClusterError(
             "'source' is missing. Put it on the first line: the host with the input."
         )
+    source, sink = names.find(given, "source"), names.find(top.text("sink") or given, "sink")
     routes: dict[tuple[str, str], Link] = {}
-    for index, table in enumerate(links, 1):
-        added = _link(table, f"link {index}", names)
+    prices: dict[tuple[str, str], float] = {}
+    for index, entry in enumerate(links, 1):
+        table = Table(entry, f"link {index}", _LINK_KEYS)
+        added = _links(table, names)
         if routes.keys() & added.keys():
             raise ClusterError(f"Link {index} joins hosts that an earlier link joins. Keep one.")
         routes |= added
-    sink = top.text("sink") or source
-    return Cluster(
-        hosts, routes, _host_name(source, "source", names), _host_name(sink, "sink", names)
-    )
+        if price := table.number("price_per_gb", 0, least=0):
+            prices |= dict.fromkeys(added, price)
+    cluster = Cluster(hosts, routes, source, sink, top.flag("keep_input"), prices)
+    _check_reach(cluster)
+    return cluster
 
 
-def _host_name(given: str, where: str, names: Mapping[str, str]) -> str:
-    if given.strip().casefold() not in names:
-        raise ClusterError(f"Unknown host '{given}' in {where}. {suggest(given, names.values())}")
-    return names[given.strip().casefold()]
+def _check_reach(cluster: Cluster) -> None:
+    """Another camera may only send, so either direction of a link will do."""
+    reached = {cluster.source}
+    while (
+        more := {x for ends in cluster.links if reached.intersection(ends) for x in ends} - reached
+    ):
+        reached |= more
+    for host in cluster.hosts:
+        if host not in reached:
+            raise ClusterError(
+                f"No link joins '{cluster.source}' and '{host}', even through other hosts. "
+                "Add a [[links]] table, or remove the host."
+            )
 
 
-def _host(name: str, given: Any) -> Host:
-    table = _Table(given, f"[hosts.{name}]", (*_TARGET_KEYS, "gflops", "memory_mb"))
-    memory_bytes, device = table.number("memory_mb", math.inf) * 1e6, table.text("device")
-    if "gflops" in table.values and not table.values.keys() & _TARGET_KEYS:
-        return Host(table.number("gflops"), memory_bytes)
-    if device is None or "gflops" in table.values:
+def _host(name: str, given: Any, folder: Path) -> Host:
+    table = Table(given, f"[hosts.{name}]", _HOST_KEYS)
+    sources = table.values.keys() & {"device", "gflops", "times"}
+    if len(sources) != 1 or ("device" not in sources and table.values.keys() & _PROFILE_KEYS):
         raise ClusterError(
-            f"{table.where} needs either 'device' (with any of runtime, provider and threads) "
-            "or 'gflops'. Give exactly one of the two."
+            f"{table.where} needs either 'device' (with any of {', '.join(_PROFILE_KEYS[1:])}), "
+            "'gflops' or 'times'. Give exactly one of the three."
         )
-    runtime, provider = table.text("runtime"), table.text("provider")
+    speed: TargetQuery | float | Path
+    if "device" in sources:
+        runtime, provider = table.text("runtime"), table.text("provider")
+        threads = table.values.get("threads")
+        speed = TargetQuery.parse(table.name("device"), runtime, provider, threads)
+    else:
+        speed = folder / table.name("times") if "times" in sources else table.number("gflops")
+    if method := (table.text("method") or "").strip().lower():
+        check_method(method)
+    load = table.values.get("load")
     return Host(
-        TargetQuery.parse(device, runtime, provider, table.values.get("threads")), memory_bytes
+        speed,
+        table.number("memory_mb", math.inf) * 1e6,
+        method or None,
+        load if isinstance(load, str) else table.optional_number("load", least=0),
+        table.optional_number("power_mw"),
+        table.optional_number("cut_ms", least=0),
+        table.number("price_per_hour", 0, least=0),
+        table.names("pin"),
+        table.names("forbid"),
     )
 
 
-def _link(given: Any, where: str, names: Mapping[str, str]) -> dict[tuple[str, str], Link]:
-    table = _Table(
-        given, where, ("between", "mbps", "up_mbps", "down_mbps", "preset", "latency_ms")
-    )
-    ends = table.values.get("between")
-    if not (isinstance(ends, list) and len(ends) == 2 and all(isinstance(e, str) for e in ends)):
-        raise ClusterError(f'{where} needs its two hosts, as in between = ["camera", "server"].')
-    first, second = (_host_name(end, where, names) for end in ends)
+def _links(table: Table, names: HostNames) -> dict[tuple[str, str], Link]:
+    where, is_one_way = table.where, "between" not in table.values
+    ends = [table.values.get(x) for x in ("from", "to")] if is_one_way else table.values["between"]
+    is_pair = isinstance(ends, list) and len(ends) == 2 and all(isinstance(e, str) for e in ends)
+    if not is_pair or (not is_one_way and table.values.keys() & {"from", "to"}):
+        raise ClusterError(
+            f'{where} needs its two hosts, as in between = ["camera", "server"], '
+            "or else 'from' and 'to' for one direction."
+        )
+    first, second = (names.find(str(end), where) for end in ends)
     if first == second:
         raise ClusterError(f"{where} joins '{first}' to itself. Name two different hosts.")
-    speed_keys = table.values.keys() - {"between", "latency_ms"}
-    if speed_keys == {"preset"}:
-        preset = (table.text("preset") or "").strip().lower()
-        if preset not in PRESETS:
-            raise ClusterError(f"Unknown preset '{preset}' in {where}. {suggest(preset, PRESETS)}")
-        up, down = PRESETS[preset]
-    elif speed_keys == {"mbps"}:
-        up = down = table.number("mbps")
-    elif speed_keys == {"up_mbps", "down_mbps"}:
-        up, down = table.number("up_mbps"), table.number("down_mbps")
-    else:
-        raise ClusterError(f"{where} needs one speed: mbps, or up_mbps with down_mbps, or preset.")
+    up, down = _speeds(table, is_one_way)
     latency_ms = table.number("latency_ms", 0, least=0)
-    return {(first, second): Link(up, latency_ms), (second, first): Link(down, latency_ms)}
+    send_mw, receive_mw = (table.optional_number(key) for key in ("send_mw", "receive_mw"))
+    if is_one_way:
+        return {(first, second): Link(up.mbps, latency_ms, send_mw or up.send_mw, receive_mw)}
+    return {
+        (first, second): replace(up, latency_ms=latency_ms, send_mw=send_mw or up.send_mw),
+        (second, first): Link(down.mbps, latency_ms, None, receive_mw or down.receive_mw),
+    }
+
+
+def _speeds(table: Table, is_one_way: bool) -> tuple[Link, Link]:
+    keys = table.values.keys() & _SPEED_KEYS
+    if keys == {"preset"}:
+        if (preset := table.name("preset").strip().lower()) not in PRESETS:
+            raise ClusterError(
+                f"Unknown preset '{preset}' in {table.where}. {suggest(preset, PRESETS)}"
+            )
+        return preset_links(preset)
+    if keys == {"mbps"}:
+        return Link(table.number("mbps")), Link(table.number("mbps"))
+    if keys == {"up_mbps", "down_mbps"} and not is_one_way:
+        return Link(table.number("up_mbps")), Link(table.number("down_mbps"))
+    both_ways = "" if is_one_way else "or up_mbps with down_mbps, "
+    raise ClusterError(f"{table.where} needs one speed: mbps, {both_ways}or preset.")

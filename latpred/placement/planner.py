@@ -1,82 +1,123 @@
-"""From a model and a cluster to a plan."""
+"""From a problem and a goal to a plan."""
 
-from math import isclose
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from latpred.errors import ClusterError, ModelError
-from latpred.graph.operators import kind_of, work_of
-from latpred.graph.structure import Graph
-from latpred.loading.models import Model
-from latpred.placement.cluster import Cluster
+from latpred.errors import ClusterError
 from latpred.placement.cost import cost_of
-from latpred.placement.lower_bound import least_latency_ms
+from latpred.placement.exits import best_exit
+from latpred.placement.gain import gain_of
 from latpred.placement.plan import Plan
-from latpred.placement.single_cut import best_cut, candidate_cuts, placement_of
-from latpred.placement.units import build_problem
-from latpred.predictors.library import choose_profile
-from latpred.predictors.methods import predict_graph
-from latpred.predictors.prediction import KernelTime
+from latpred.placement.posing import Posed
+from latpred.placement.problem import Objective, Placement, Problem
+from latpred.placement.solvers.choice import solve
+from latpred.placement.solvers.search import Search
+from latpred.placement.solvers.single_cut import best_cut, candidate_cuts
+from latpred.placement.stages import loads_of, stages_of
+from latpred.placement.upload_order import upload_order
 
 
-def plan_split(model: Model, cluster: Cluster) -> Plan:
-    _check_shape_of(cluster)
-    graph = model.graph
-    if not any(map(work_of, graph.layers)):
-        raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
-    times, bases, warnings = {}, {}, [*graph.assumptions, *graph.warnings]
-    hosts_warned: dict[str, list[str]] = {}
-    for name in sorted(cluster.hosts, key=lambda host: host != cluster.source):
-        speed = cluster.hosts[name].speed
-        if isinstance(speed, float):
-            times[name], bases[name] = (
-                _what_if(graph, speed),
-                f"a what-if estimate, {speed:g} gflops",
+@dataclass(frozen=True)
+class Goal:
+    objective: Objective = "latency"
+    max_cuts: int | None = None
+    seconds: float = 10.0
+    solver: str = "auto"
+    frame_rate: float | None = None
+    exits: Mapping[str, float] = field(default_factory=dict)  # accuracies, by output
+    deadline_ms: float | None = None
+    upload: bool = False
+
+    def search(self, problem: Problem) -> Search:
+        if self.objective == "energy" and not problem.has_power:
+            raise ClusterError(
+                "The energy objective needs power figures. Give --power 3.5w for the device, or "
+                "power_mw for a host in the file."
             )
-        else:
-            prediction = predict_graph(model, choose_profile(speed, model.format), "kernel")
-            times[name], bases[name] = prediction.kernels, f"predicted for {prediction.profile}"
-            for text in prediction.warnings:
-                hosts_warned.setdefault(text, []).append(name)
-    # "This profile" could mean either host.
-    warnings += [
-        f"{' and '.join(hosts)}: {x}" for x, hosts in hosts_warned.items() if x not in warnings
-    ]
-    problem = build_problem(graph, cluster, times)
-    candidates = candidate_cuts(problem)
-    cut = best_cut(problem, candidates)
-    placement = placement_of(problem, cut)
-    cost, bound = cost_of(problem, placement), least_latency_ms(problem)
-    optimal = isclose(bound, cost.latency_ms, rel_tol=1e-9, abs_tol=1e-8 * len(problem.units))
+        return solve(problem, self.objective, self.max_cuts, self.seconds, self.solver)
+
+
+def make_plan(posed: Posed, goal: Goal) -> Plan:
+    problem, warnings = posed.problem, list[str]()
+    extras: dict[str, Any] = {"frame_rate": goal.frame_rate}
+    goal = replace(goal, seconds=goal.seconds / (1 + goal.upload))
+    if goal.exits and goal.deadline_ms:
+        settings = goal.max_cuts, goal.seconds, goal.solver
+        search, extras["exits"] = best_exit(problem, goal.exits, goal.deadline_ms, *settings)
+        extras["exit"] = search.problem.outputs[0]
+    elif goal.frame_rate:
+        search, warnings = _for_frame_rate(problem, goal, goal.frame_rate)
+    else:
+        search = goal.search(problem)
+    problem, placement = search.problem, search.placement_of(search.best)
+    if goal.upload:
+        extras["upload"] = upload_order(problem, placement, goal.max_cuts, goal.seconds)
+    if search.objective == "energy" and problem.source not in problem.power_mw:
+        warnings.append(f"{problem.source} has no power figure, so its computing counts as free.")
+    plan = describe(
+        replace(posed, problem=problem, warnings=(*posed.warnings, *warnings)),
+        placement,
+        search.objective,
+        optimal=search.is_proven,
+        lower_bound=search.value if search.is_proven else search.bound,
+        solver=search.found_by,
+        **extras,
+    )
+    if goal.deadline_ms and plan.latency_ms > goal.deadline_ms:
+        raise ClusterError(
+            f"The plan takes {plan.latency_ms:.4g} ms, past the deadline of {goal.deadline_ms:g} "
+            "ms. Allow that, or use faster hosts or links."
+        )
+    return plan
+
+
+def describe(posed: Posed, placement: Placement, objective: Objective, **known: Any) -> Plan:
+    """`known` has the fields that only a search can give."""
+    problem, model = posed.problem, posed.model
+    cost = cost_of(problem, placement)
+    candidates = candidate_cuts(problem) if len(problem.hosts) == 2 else []
     return Plan(
-        model=model.name,
-        model_sha256=model.sha256(),
-        shapes={tensor.name: tensor.shape for tensor in graph.inputs},
-        objective="latency",
-        hosts=bases,
+        model=model.name if model else None,
+        model_sha256=model.sha256() if model else None,
+        shapes={tensor.name: tensor.shape for tensor in model.graph.inputs} if model else None,
+        objective=objective,
+        hosts=posed.bases,
         units={unit.name: unit.layers for unit in problem.units},
         placement=placement,
         latency_ms=cost.latency_ms,
         period_ms=cost.period_ms,
-        optimal=optimal,
-        lower_bound=cost.latency_ms if optimal else bound,
-        cut=cut,
+        energy_mj=cost.energy_mj if problem.has_power else None,
+        cut=best_cut(candidates, objective),
         candidates=tuple(candidates),
-        warnings=tuple(dict.fromkeys(warnings)),
+        warnings=posed.warnings,
+        cuts=cost.cuts,
+        stages=stages_of(problem, placement),
+        loads_ms=loads_of(cost),
+        gain=gain_of(posed, cost, objective),
+        optimal=known.pop("optimal", False),
+        lower_bound=known.pop("lower_bound", 0.0),
+        **known,
     )
 
 
-def _check_shape_of(cluster: Cluster) -> None:
-    if len(cluster.hosts) != 2:
-        raise ClusterError(
-            f"The cluster has {len(cluster.hosts)} host(s), and latpred splits between two. "
-            "List one device and one server."
+def _for_frame_rate(problem: Problem, goal: Goal, rate: float) -> tuple[Search, list[str]]:
+    """DADS's choice: the goal's own plan if it keeps up, and otherwise the best throughput."""
+    alone = goal.objective == "throughput"
+    goal = replace(goal, seconds=goal.seconds / (1 if alone else 2))
+    search, warnings = goal.search(problem), []
+    period_ms = cost_of(problem, search.placement_of(search.best)).period_ms
+    if period_ms * rate > 1000 and not alone:
+        warnings.append(
+            f"The plan of least {goal.objective} manages only {1000 / period_ms:.4g} frames a "
+            "second, so this one is for throughput."
         )
-    if not cluster.links:
-        first, second = cluster.hosts
-        raise ClusterError(f"No link joins '{first}' and '{second}'. Add a [[links]] table.")
-
-
-def _what_if(graph: Graph, gflops: float) -> tuple[KernelTime, ...]:
-    return tuple(
-        KernelTime(kind_of(layer), (layer.name,), work_of(layer) / (gflops * 1e6), estimated=True)
-        for layer in graph.layers
-    )
+        solver = "auto" if goal.solver == "shortest-path" else goal.solver
+        search = replace(goal, objective="throughput", solver=solver).search(problem)
+        period_ms = search.value
+    if period_ms * rate > 1000:
+        warnings.append(
+            f"It keeps up with {1000 / period_ms:.4g} frames a second, not {rate:g}. "
+            "Drop frames, or add hosts."
+        )
+    return search, warnings

@@ -1,9 +1,11 @@
 """A placement problem: only numbers, which is all that a solver sees."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
 Placement = Mapping[str, str]  # the host of each unit
+Objective = Literal["latency", "throughput", "energy"]
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,12 @@ class Link:
 
     mbps: float
     latency_ms: float = 0.0
+    send_mw: float | None = None  # the radio power of its two ends while it carries data
+    receive_mw: float | None = None
+
+    @property
+    def power_mw(self) -> float:
+        return (self.send_mw or 0) + (self.receive_mw or 0)
 
     def busy_ms(self, size_bytes: int) -> float:
         return size_bytes * 8 / (self.mbps * 1000)
@@ -25,7 +33,7 @@ class Unit:
     """Layers that stay together, because some host runs them as one kernel."""
 
     name: str
-    ms: Mapping[str, float]  # by host
+    ms: Mapping[str, float]  # by host; one that is left out cannot run it
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     weights: Mapping[str, int]  # bytes by name; a host holds a shared one once
@@ -41,6 +49,17 @@ class Problem:
     outputs: tuple[str, ...]
     source: str
     sink: str
+    power_mw: Mapping[str, float] = field(default_factory=dict)  # by host, while it computes
+    cut_ms: Mapping[str, float] = field(default_factory=dict)  # for each stage beyond its first
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(self.memory_bytes)
+
+    @property
+    def has_power(self) -> bool:
+        ends = (end for link in self.links.values() for end in (link.send_mw, link.receive_mw))
+        return bool(self.power_mw) or any(end is not None for end in ends)
 
     def two_hosts(self) -> tuple[str, str]:
         """The device, where inputs appear, and the server."""

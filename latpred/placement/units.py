@@ -4,17 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-import networkx as nx
-
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.placement.cluster import Cluster
 from latpred.placement.problem import Problem, Unit
 from latpred.predictors.prediction import KernelTime
 
-HostTimes = Mapping[str, Sequence[KernelTime]]
+KernelTimes = Mapping[str, Sequence[KernelTime]]  # by host
 
 
-def build_problem(graph: Graph, cluster: Cluster, times: HostTimes) -> Problem:
+def build_problem(graph: Graph, cluster: Cluster, times: KernelTimes) -> Problem:
     groups = _groups(graph, times)
     unit_of = {layer.name: index for index, group in enumerate(groups) for layer in group}
     ms = {host: _unit_times(kernels, unit_of, len(groups)) for host, kernels in times.items()}
@@ -40,7 +38,7 @@ def build_problem(graph: Graph, cluster: Cluster, times: HostTimes) -> Problem:
             )
         )
     return Problem(
-        memory_bytes={name: host.memory_bytes for name, host in cluster.hosts.items()},
+        memory_bytes={name: cluster.hosts[name].memory_bytes for name in times},
         links=cluster.links,
         units=tuple(units),
         tensors={tensor.name: tensor.size_bytes for tensor in graph.consumers},
@@ -50,8 +48,10 @@ def build_problem(graph: Graph, cluster: Cluster, times: HostTimes) -> Problem:
     )
 
 
-def _groups(graph: Graph, times: HostTimes) -> list[list[Layer]]:
+def _groups(graph: Graph, times: KernelTimes) -> list[list[Layer]]:
     """Layers that share a kernel on any host are made a cycle, and each cycle becomes one unit."""
+    import networkx as nx
+
     position = {layer.name: index for index, layer in enumerate(graph.layers)}
     flow = nx.DiGraph()
     flow.add_nodes_from(range(len(graph.layers)))

@@ -12,10 +12,11 @@ from latpred.version import __version__
 MOST_DETAILED = 50
 
 
-def save_page(predictions: Sequence[Prediction], path: Path) -> None:
-    from jinja2 import Environment, StrictUndefined
+def save_filled(template: str, path: Path, **values: object) -> None:
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -23,15 +24,19 @@ def save_page(predictions: Sequence[Prediction], path: Path) -> None:
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.filters.update(ms=milliseconds, label=kernel_label, by_type=kernels_by_type)
-    template = Path(__file__).with_name("page.html.jinja").read_text(encoding="utf-8")
+    page = environment.get_template(template).render(version=__version__, **values)
+    write_atomically(path, page.encode())
+
+
+def save_page(predictions: Sequence[Prediction], path: Path) -> None:
     by_model: dict[str, list[tuple[int, Prediction]]] = {}
     for number, prediction in enumerate(predictions):
         by_model.setdefault(prediction.model, []).append((number, prediction))
-    page = environment.from_string(template).render(
+    save_filled(
+        "page.html.jinja",
+        path,
         predictions=predictions,
         by_model=by_model,
         longest_ms=max(prediction.interval_ms[1] for prediction in predictions),
         most_detailed=MOST_DETAILED,
-        version=__version__,
     )
-    write_atomically(path, page.encode())

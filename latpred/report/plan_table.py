@@ -1,21 +1,24 @@
-"""A plan and its candidate cuts, for the terminal."""
+"""Plans and sweeps, for the terminal."""
+
+from collections.abc import Mapping
 
 from rich.text import Text
 
 from latpred.placement.plan import Plan
-from latpred.placement.single_cut import Cut
+from latpred.placement.solvers.single_cut import Cut
+from latpred.placement.sweep import Sweep
+from latpred.placement.workload_plan import WorkloadPlan
+from latpred.report import plan_text
 from latpred.report.terminal import console, milliseconds, printable, say, shortened, show_table
 
 _PARTS = (("#", "blue"), ("~", "yellow"), ("=", "green"))  # device, transfer, server
-_ROOM_FOR_NUMBERS = 44
-_NOTABLE_GAP = 0.01
-
-
-def cut_name(plan: Plan, cut: Cut) -> str:
-    device, server = plan.hosts
-    if cut.units_on_device == len(plan.units):
-        return f"all on {device}"
-    return f"after {cut.after}" if cut.after else f"all on {server}"
+_ROOM_FOR_NUMBERS, _ROOM_FOR_ENERGY = 44, 9
+_MOST_ROWS, _MOST_CANDIDATES = 60, 1000
+_WORKLOAD_VALUES = {
+    "delay": "a mean delay of {} ms",
+    "energy": "a mean power of {} mW",
+    "cost": "a price of {} an hour",
+}
 
 
 def _bar(cut: Cut, ms_per_cell: float, cells: int) -> Text:
@@ -28,40 +31,77 @@ def _bar(cut: Cut, ms_per_cell: float, cells: int) -> Text:
     return bar + ">" if round(reached_ms / ms_per_cell) > cells else bar
 
 
-def show_plan(plan: Plan) -> None:
-    device, server = plan.hosts
-    on_server, on_device = plan.candidates[0], plan.candidates[-1]
-    room = max(min(console().width, 130) - _ROOM_FOR_NUMBERS, 20)
+def _show_candidates(plan: Plan) -> None:
+    cuts, has_energy = plan.candidates, plan.energy_mj is not None
+    room = max(min(console().width, 130) - _ROOM_FOR_NUMBERS - _ROOM_FOR_ENERGY * has_energy, 20)
     cells = max(room // 4, room - max(len(name) for name in plan.units) - 1, 1)
     cells = min(cells, room - 14, 50)
     # A cut far slower than not cutting at all would flatten the bars that matter.
-    slowest = max(cut.latency_ms for cut in plan.candidates)
-    ms_per_cell = min(slowest, 2 * max(on_server.latency_ms, on_device.latency_ms)) / cells
+    slowest = max(cut.latency_ms for cut in cuts)
+    ms_per_cell = min(slowest, 2 * max(cuts[0].latency_ms, cuts[-1].latency_ms)) / cells or 1
     rows: list[list[str | Text]] = []
-    for cut in plan.candidates:
-        name, best = cut_name(plan, cut).removeprefix("after "), cut == plan.cut
-        times = (cut.device_ms, cut.transfer_ms, cut.server_ms, cut.latency_ms)
+    for cut in cuts:
+        name, best = plan_text.cut_name(plan, cut).removeprefix("after "), cut == plan.cut
+        figures = [cut.device_ms, cut.transfer_ms, cut.server_ms, cut.latency_ms]
         rows.append(
             [
                 Text(printable(shortened(name, room - cells)), "bold" if best else ""),
-                *map(milliseconds, times),
+                *map(milliseconds, figures + [cut.energy_mj or 0] * has_energy),
                 _bar(cut, ms_per_cell, cells),
                 Text("best" if best else "" if cut.fits_memory else "too big", "bold"),
             ]
         )
-    show_table(["Cut after", ">Device", ">Transfer", ">Server", ">Total", "", ""], rows)
-    say("\nPredicted milliseconds. Bars: # device, ~ transfer, = server.")
-    for host, basis in plan.hosts.items():
-        say(f"{host}: {basis}")
-    say(f"\nBest: {cut_name(plan, plan.cut)}, {milliseconds(plan.latency_ms)} ms", "bold")
-    for host, cut in ((device, on_device), (server, on_server)):
-        too_big = "" if cut.fits_memory else ", and does not fit its memory"
-        ratio = cut.latency_ms / plan.latency_ms
+    headers = ["Cut after", ">Device", ">Transfer", ">Server", ">Total", *[">mJ"] * has_energy]
+    show_table([*headers, "", ""], rows)
+    say("\nSingle cuts, in predicted milliseconds. Bars: # device, ~ transfer, = server.")
+    for cut in (cuts[-1], cuts[0]):
+        if cut.units_on_device in (0, len(plan.units)):
+            too_big = "" if cut.fits_memory else ", and does not fit its memory"
+            name = plan_text.cut_name(plan, cut).replace("all", "All", 1)
+            say(f"{name}: {milliseconds(cut.latency_ms)} ms{too_big}")
+    say()
+
+
+def _show_rows(table: plan_text.Rows) -> None:
+    show_table(table.headers, table.rows[:_MOST_ROWS])
+    if len(table.rows) > _MOST_ROWS:
+        say(f"and {len(table.rows) - _MOST_ROWS} more, which --json and --report list.")
+    say()
+
+
+def _show_bases(hosts: Mapping[str, str]) -> None:
+    for basis in dict.fromkeys(hosts.values()):
+        say(f"{', '.join(host for host in hosts if hosts[host] == basis)}: {basis}")
+
+
+def show_plan(plan: Plan) -> None:
+    if 0 < len(plan.candidates) <= _MOST_CANDIDATES and plan.objective != "throughput":
+        _show_candidates(plan)
+    for table in plan_text.plan_tables(plan):
+        _show_rows(table)
+    _show_bases(plan.hosts)
+    say(f"\n{plan_text.headline(plan)}", "bold")
+    say("\n".join(plan_text.findings(plan)))
+
+
+def show_sweep(sweep: Sweep) -> None:
+    table = plan_text.sweep_table(sweep)
+    show_table(table.headers, table.rows)
+    say("\nThe gain is over the best single host.")
+    _show_bases(sweep.hosts)
+    say("\n" + "\n".join(plan_text.sweep_findings(sweep)), "bold")
+
+
+def show_workload_plan(result: WorkloadPlan) -> None:
+    for name, plan in result.plans.items():
         say(
-            f"All on {host}: {milliseconds(cut.latency_ms)} ms, {ratio:.2f} times the best{too_big}"
+            f"{name}: {plan.frame_rate:g} a second, {milliseconds(plan.latency_ms)} ms each", "bold"
         )
-    if plan.lower_bound < (1 - _NOTABLE_GAP) * plan.latency_ms:
-        say(
-            "This is the best single cut. No placement of any kind is faster than "
-            f"{milliseconds(plan.lower_bound)} ms."
-        )
+        _show_rows(plan_text.plan_tables(plan)[-1])
+    show_table(["Host or link", ">Busy"], [[x, f"{y:.1%}"] for x, y in result.utilisation.items()])
+    say()
+    _show_bases(next(iter(result.plans.values())).hosts)
+    value = _WORKLOAD_VALUES[result.objective].format(milliseconds(result.value))
+    proof = f"It is not proven best. None is below {milliseconds(result.lower_bound)}."
+    say(f"\nBest: {value}, as predicted.", "bold")
+    say("It is proven that no placement is better." if result.optimal else proof)

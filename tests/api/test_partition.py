@@ -21,12 +21,15 @@ def test_a_split_worked_by_hand():
     assert plan.optimal and plan.lower_bound == plan.latency_ms
 
 
-def test_a_plan_is_not_called_optimal_when_two_cuts_would_be_faster():
+def test_work_returns_to_the_device_where_that_beats_every_single_cut():
     b = latpred.GraphBuilder()
     graph = b.build(b.dense(b.dense(b.dense(b.dense(b.input((1, 4)), 100_000), 4), 1), 100_000))
-    plan = latpred.partition(graph, device="1gflops", server="100gflops", link="8mbps")
-    assert not plan.optimal
-    assert plan.lower_bound < plan.latency_ms
+    hosts = {"device": "1gflops", "server": "100gflops", "link": "8mbps"}
+    single = latpred.partition(graph, **hosts, solver="neurosurgeon")
+    best = latpred.partition(graph, **hosts)
+    assert not single.optimal and best.optimal and best.cut == single.cut
+    assert single.lower_bound <= best.latency_ms < single.latency_ms
+    assert [stage.host for stage in best.stages] == ["server", "device"]
 
 
 def test_the_link_decides_between_the_device_and_the_server(frozen_profile):
@@ -69,7 +72,21 @@ def test_constants_and_dropped_layers_are_in_a_unit_too(frozen_profile):
         ({"link": "0mbps"}, "positive"),
         ({"device": "-5gflops"}, "positive"),
         ({"device": "pi9"}, "Unknown device 'pi9'"),
-        ({"objective": "beauty"}, "Use 'latency'"),
+        ({"objective": "beauty"}, "latency, throughput, energy"),
+        ({"objective": "energy"}, "needs power figures"),
+        ({"power": "-1w"}, "3.5w"),
+        ({"max_cuts": -1}, "from 0 up"),
+        ({"time_limit": "0"}, "positive time"),
+        ({"solver": "mincut"}, "Did you mean 'min-cut'"),
+        ({"solver": "shortest-path", "objective": "throughput"}, "Leave out --solver"),
+        ({"pin": {"conf1": "server"}}, "Did you mean 'conv1'"),
+        ({"pin": {"conv1": "sever"}}, "Did you mean 'server'"),
+        ({"pin": {"conv1": "server"}, "keep_input": True}, "No host is left for 'conv1'"),
+        ({"exits": {"y": 0.5}}, "--deadline"),
+        ({"deadline": "0.001ms"}, "past the deadline"),
+        ({"frame_rate": float("nan")}, "positive"),
+        ({"load": "50%"}, "Only a profiled device"),
+        ({"problem": "p.json"}, "without a model"),
         ({"plot": "chart.bmp"}, r"\.png"),
     ],
 )

@@ -1,101 +1,139 @@
-"""The solvers against brute force, and the cost against the reference."""
+"""One suite for all solvers: against brute force, with the cost checked against the reference."""
 
 import math
 import runpy
-from itertools import product
+from dataclasses import replace
 from random import Random
 
 import pytest
 
 from latpred.errors import ClusterError
 from latpred.placement.cost import cost_of
-from latpred.placement.lower_bound import least_latency_ms
 from latpred.placement.problem import Link, Problem, Unit
-from latpred.placement.single_cut import best_cut, candidate_cuts, placement_of
+from latpred.placement.problem_file import problem_from_data, problem_to_data
+from latpred.placement.solvers.choice import SOLVERS, attempt, solve
+from latpred.placement.solvers.search import Search
+from latpred.placement.solvers.single_cut import candidate_cuts
+from latpred.placement.solvers.tally import Tally
+from tests.placement.brute_force import feasible_costs, placements, random_problem
 
-HOSTS = ("device", "server")
-
-
-def random_problem(seed):
-    """Up to seven units, with skips, fan-out, several outputs and unequal directions."""
-    random, tensors, units = Random(seed), ["x", "y"], []
-    for index in range(random.randint(1, 7)):
-        inputs = tuple(random.sample(tensors[-4:], random.randint(1, 2)))
-        outputs = tuple(f"t{index}.{k}" for k in range(random.randint(1, 2)))
-        size = random.randint(0, 9)  # units with the same size share their weight
-        ms = {host: random.uniform(0, 10) for host in HOSTS}
-        units.append(Unit(f"u{index}", ms, inputs, outputs, {f"w{size}": size}))
-        tensors += outputs
-    return Problem(
-        memory_bytes={host: random.choice([math.inf, math.inf, 12]) for host in HOSTS},
-        links={
-            route: Link(random.uniform(1, 50), random.choice([0, 1.5]))
-            for route in (HOSTS, HOSTS[::-1])
-        },
-        units=tuple(units),
-        tensors={name: random.randint(1, 9000) for name in tensors},
-        outputs=tuple({tensors[-1]: 0, random.choice(tensors): 0}),
-        source="device",
-        sink=random.choice(HOSTS),
-    )
+OBJECTIVES = ("latency", "throughput", "energy")
 
 
-def placements(problem):
-    names = [unit.name for unit in problem.units]
-    return [dict(zip(names, hosts, strict=True)) for hosts in product(HOSTS, repeat=len(names))]
+def cuts_allowed(seed):
+    return [None, None, 0, 1, 2][seed % 5]
 
 
-def fits(problem, placement):
-    return all(
-        sum(
-            {
-                n
-                for unit in problem.units
-                if placement[unit.name] == host
-                for n in unit.weights.values()
-            }
-        )
-        <= limit
-        for host, limit in problem.memory_bytes.items()
-    )
-
-
-def test_the_best_cut_is_the_best_of_all_single_cuts():
+def test_every_objective_equals_brute_force_with_the_fewest_cuts_and_hosts():
     infeasible = 0
-    for problem in map(random_problem, range(400)):
+    for seed in range(1000):
+        problem = random_problem(seed)
+        costs = feasible_costs(problem, cuts_allowed(seed))
+        infeasible += not costs
+        for objective in OBJECTIVES:
+            search = attempt(problem, objective, cuts_allowed(seed), 60, "auto")
+            least = min((cost.value(objective) for cost in costs), default=math.inf)
+            assert search.is_proven and search.value == pytest.approx(least), (seed, objective)
+            ties = [x for x in costs if x.value(objective) <= least * (1 + 1e-10)]
+            simplest = min(((x.cuts, len(x.host_ms)) for x in ties), default=(0, 0))
+            assert (search.cuts, search.hosts_used) == simplest, (seed, objective)
+    assert 50 < infeasible < 500
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_no_solver_beats_brute_force_or_claims_too_much(solver):
+    is_slow, exact = solver in ("highs", "local-search"), []
+    for seed in range(40 if is_slow else 200):
+        problem = random_problem(seed, hosts=2 if solver == "min-cut" else None)
+        costs = feasible_costs(problem, cuts_allowed(seed))
+        for objective in OBJECTIVES[:: 2 if solver in ("min-cut", "shortest-path") else 1]:
+            least = min((cost.value(objective) for cost in costs), default=math.inf)
+            seconds = 0.02 if solver == "local-search" else 60
+            search = attempt(problem, objective, cuts_allowed(seed), seconds, solver)
+            assert search.bound <= least * (1 + 1e-9) and search.value >= least * (1 - 1e-9)
+            exact.append(search.is_proven and search.value == pytest.approx(least))
+            unbound = not search.numbers.memory_binds
+            if solver in ("branch-and-bound", "highs") or (solver == "shortest-path" and unbound):
+                assert exact[-1], (seed, objective)
+            if solver == "min-cut" and unbound and not search.limits_cuts and not problem.cut_ms:
+                assert exact[-1], (seed, objective)
+    assert any(exact)
+
+
+def test_the_candidates_are_all_the_single_cuts_at_their_true_cost():
+    for seed in range(300):
+        problem = random_problem(seed, hosts=2)
+        roomy = replace(problem, memory_bytes=dict.fromkeys(problem.hosts, math.inf))
+        ordered = (x for x in placements(problem) if list(x.values()) == sorted(x.values()))
+        possible = {list(x.values()).count("h0"): x for x in ordered if not cost_of(roomy, x).fault}
         cuts = candidate_cuts(problem)
+        assert [cut.units_on_device for cut in cuts] == sorted(possible)
         for cut in cuts:
-            placement = placement_of(problem, cut)
-            assert cut.latency_ms == pytest.approx(cost_of(problem, placement).latency_ms)
-        allowed = [
-            cost_of(problem, placement).latency_ms
-            for placement in placements(problem)
-            if list(placement.values()) == sorted(placement.values()) and fits(problem, placement)
-        ]
-        if allowed:
-            assert best_cut(problem, cuts).latency_ms == pytest.approx(min(allowed))
-        else:
-            infeasible += 1
-            with pytest.raises(ClusterError, match="memory_mb"):
-                best_cut(problem, cuts)
-    assert infeasible
+            cost = cost_of(problem, possible[cut.units_on_device])
+            figures = cut.latency_ms, cut.period_ms, cut.energy_mj
+            assert figures == pytest.approx([cost.value(goal) for goal in OBJECTIVES])
+            assert cut.fits_memory == (not cost.fault)
 
 
-def test_the_lower_bound_is_the_best_of_all_placements():
-    for problem in map(random_problem, range(200)):
-        least = min(cost_of(problem, placement).latency_ms for placement in placements(problem))
-        assert least - 1e-6 <= least_latency_ms(problem) <= least + 1e-12
+def test_a_tally_follows_the_cost_through_any_moves():
+    for seed in range(150):
+        problem, random = random_problem(seed), Random(seed)
+        options = [[problem.hosts.index(host) for host in unit.ms] for unit in problem.units]
+        search = Search(problem, OBJECTIVES[seed % 3], None, 1)
+        tally = Tally(search, [hosts[0] for hosts in options]) if all(options) else None
+        for _ in range(20 if tally else 0):
+            unit = random.randrange(len(options))
+            if (host := random.choice(options[unit])) != tally.hosts[unit]:
+                tally.move(unit, host)
+            cost = cost_of(problem, search.placement_of(tally.hosts))
+            assert (bool(tally.faults), tally.cuts) == (bool(cost.fault), cost.cuts)
+            assert tally.value == pytest.approx(cost.value(search.objective), abs=1e-9)
 
 
 def test_the_cost_is_the_reference_cost(shared):
     score = runpy.run_path(str(shared / "problems" / "score.py"))["score"]
-    for problem in map(random_problem, range(40)):
-        data = vars(problem) | {
-            "hosts": [{"name": host} for host in HOSTS],
-            "links": [{"from": a, "to": b, **vars(link)} for (a, b), link in problem.links.items()],
-            "units": [vars(unit) for unit in problem.units],
-        }
+    for seed in range(60):
+        data = problem_to_data(replace(random_problem(seed, most_units=4), cut_ms={}))
+        for unit in data["units"]:
+            unit["weight_bytes"] += sum(unit.pop("shared_weights", {}).values())
+        problem = problem_from_data(data)
         for placement in placements(problem):
-            expected = score(data, placement)
-            del expected["cuts"]
-            assert vars(cost_of(problem, placement)) == pytest.approx(expected)
+            cost = cost_of(problem, placement)
+            if cost.fault:
+                with pytest.raises(ValueError):
+                    score(data, placement)
+            else:
+                expected = score(data, placement)
+                assert {key: getattr(cost, key) for key in expected} == pytest.approx(expected)
+
+
+def chain(times, **changes):
+    units = [
+        Unit(f"u{i}", ms, (f"t{i}",), (f"t{i + 1}",), {f"w{i}": 10}) for i, ms in enumerate(times)
+    ]
+    links = {("a", "b"): Link(8, 1, 500, 100), ("b", "a"): Link(8)}
+    tensors = {f"t{i}": 1000 for i in range(len(units) + 1)}
+    memory = {"a": math.inf, "b": math.inf}
+    return replace(Problem(memory, links, tuple(units), tensors, (), "a", "a"), **changes)
+
+
+def test_power_and_cuts_are_priced_as_documented():
+    problem = chain([{"a": 2}, {"b": 3}, {"a": 4}], power_mw={"a": 1000}, cut_ms={"a": 0.5, "b": 9})
+    cost = cost_of(problem, {"u0": "a", "u1": "b", "u2": "a"})
+    assert (cost.latency_ms, cost.period_ms) == (6.5 + 3 + 2 + 1, 6.5)
+    assert cost.energy_mj == pytest.approx(6.5 + 0.6)
+
+
+@pytest.mark.parametrize(
+    ("problem", "max_cuts", "message"),
+    [
+        (chain([{"a": 1}, {}]), None, "No host may run 'u1'"),
+        (chain([{"a": 1}, {"b": 1}, {"a": 1}]), 1, "more than 1 cut"),
+        (chain([{"a": 1}] * 2, memory_bytes={"a": 15, "b": 99}), None, "memory_mb"),
+        (chain([{"a": 1}, {"b": 1}], links={}), None, "no link from a to b"),
+    ],
+)
+def test_an_infeasible_problem_names_the_constraint(problem, max_cuts, message):
+    for objective in OBJECTIVES:
+        with pytest.raises(ClusterError, match=message):
+            solve(problem, objective, max_cuts)

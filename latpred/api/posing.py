@@ -1,0 +1,138 @@
+"""Turns the arguments of the functions that plan into a problem and a goal."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar, cast, get_args
+
+from latpred.api.batches import Shapes, Values, input_options
+from latpred.errors import UsageError, suggest
+from latpred.loading.models import ModelLike, load_model
+from latpred.placement.cluster import Cluster, parse_host, parse_power, two_host_cluster
+from latpred.placement.cluster_file import read_cluster
+from latpred.placement.planner import Goal
+from latpred.placement.posing import Posed, pose, pose_given
+from latpred.placement.problem import Objective
+from latpred.placement.problem_file import problem_from_data, read_problem
+from latpred.placement.restrictions import given_tensors, restricted
+from latpred.placement.solvers.choice import solver_named
+from latpred.predictors.methods import check_method
+from latpred.timing.budget import parse_duration
+
+FilePath = str | os.PathLike[str]
+HostRules = Mapping[str, str | Sequence[str]] | None  # hosts, by a pattern of layers' names
+Choice = TypeVar("Choice", bound=str)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is to be placed, and where it may go."""
+
+    model: "ModelLike | None"
+    cluster: FilePath | None
+    problem: FilePath | Mapping[str, Any] | None = None
+    device: str | None = None
+    server: str | None = None
+    link: str | None = None
+    runtime: str | None = None
+    provider: str | None = None
+    threads: int | None = None
+    method: str | None = None
+    power: str | float | None = None
+    load: str | float | None = None
+    shapes: Shapes = None
+    values: Values = None
+    pin: HostRules = None
+    forbid: HostRules = None
+    keep_input: bool = False
+
+    def posed(self) -> Posed:
+        if self.problem is not None:
+            posed = self._given(self.problem)
+        elif self.model is None:
+            raise UsageError("There is nothing to place. Give a model, or --problem FILE.")
+        else:
+            check_method(method := self.method or "kernel")
+            cluster = self._cluster()
+            cluster = replace(cluster, keeps_input=cluster.keeps_input or self.keep_input)
+            model = load_model(self.model, input_options(self.shapes, self.values))
+            posed = pose(model, cluster, method)
+        private = given_tensors(posed.problem) if self.keep_input else ()
+        rules = _rules(self.pin), _rules(self.forbid)
+        return replace(posed, problem=restricted(posed.problem, *rules, private))
+
+    def _given(self, given: FilePath | Mapping[str, Any]) -> Posed:
+        allowed = ("problem", "pin", "forbid", "keep_input")
+        if any(x not in (None, {}) for name, x in vars(self).items() if name not in allowed):
+            raise UsageError(
+                "A problem has its own hosts and times. Give --problem without a model, a cluster "
+                "or the flags that describe them."
+            )
+        is_data = isinstance(given, Mapping)
+        return pose_given(
+            problem_from_data(given) if is_data else read_problem(path_of(given, "problem"))
+        )
+
+    def _cluster(self) -> Cluster:
+        device, server, link = self.device, self.server, self.link
+        target = self.runtime, self.provider, self.threads
+        flags = (device, server, link, *target, self.power, self.load)
+        if self.cluster is not None and all(flag is None for flag in flags):
+            return read_cluster(path_of(self.cluster, "cluster"))
+        if self.cluster is None and device is not None and server is not None and link is not None:
+            power_mw = None if self.power is None else parse_power(self.power)
+            near, far = (parse_host(name, *target) for name in (device, server))
+            return two_host_cluster(
+                replace(near, power_mw=power_mw), replace(far, load=self.load), link
+            )
+        raise UsageError(
+            "Give either --cluster FILE alone, or all of --device, --server and --link, "
+            "as in --device 5gflops --server local --link wifi."
+        )
+
+
+def path_of(given: object, what: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"A {type(given).__name__} is not a {what}. Give a {what} file's path.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111  (pathlib raises on `~nobody`)
+
+
+def _rules(given: HostRules) -> list[tuple[str, str]]:
+    if not isinstance(given or {}, Mapping):
+        raise UsageError("Give pins and bans as hosts by layer, as in pin={'conv*': 'camera'}.")
+    return [
+        (str(pattern), host)
+        for pattern, hosts in (given or {}).items()
+        for host in (hosts if isinstance(hosts, list | tuple) else [str(hosts)])
+    ]
+
+
+def one_of(given: object, choices: Sequence[Choice], what: str) -> Choice:
+    if (name := str(given).strip().lower()) not in choices:
+        raise UsageError(f"Unknown {what} '{given}'. {suggest(name, choices)}")
+    return cast(Choice, name)
+
+
+def goal_of(objective: str, max_cuts: int | None, time_limit: str | float, solver: str) -> Goal:
+    if max_cuts is not None and (type(max_cuts) is not int or max_cuts < 0):
+        raise UsageError(f"--max-cuts cannot be {max_cuts!r}. Give a whole number from 0 up.")
+    wanted: Objective = one_of(objective, get_args(Objective), "objective")
+    return Goal(wanted, max_cuts, seconds_of(time_limit, "--time-limit"), solver_named(solver))
+
+
+def seconds_of(given: str | float, flag: str, bare_unit_s: float = 1) -> float:
+    """A duration that may also be in milliseconds."""
+    short = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms)?", str(given).strip().lower()[:50])
+    if short is None:
+        return parse_duration(given, flag, least_s=1e-6)
+    if not float(short[1]):
+        raise UsageError(f"{flag} cannot be {given}. Give a positive time, such as 50ms or 10s.")
+    return float(short[1]) * (1e-3 if short[2] else bare_unit_s)
+
+
+def positive(given: Any, flag: str) -> float:
+    if isinstance(given, bool) or not isinstance(given, int | float) or not 1e-9 <= given <= 1e12:
+        raise UsageError(f"{flag} cannot be {given!r}. Give a positive number.")
+    return float(given)

@@ -1,0 +1,24 @@
+"""`latpred place`."""
+
+from typing import Annotated
+
+import typer
+
+from latpred.api import partitioning
+from latpred.cli import flags, placing_flags
+from latpred.cli.output import show_result
+from latpred.report.plan_table import show_workload_plan
+
+
+def place(
+    workload: Annotated[str, typer.Argument(help="A file of models, rates and deadlines.")],
+    cluster: Annotated[str, typer.Option(metavar="FILE", help="A cluster file.")],
+    objective: Annotated[
+        str, typer.Option(metavar="GOAL", help="delay, energy or cost.")
+    ] = "delay",
+    time_limit: placing_flags.TimeLimit = "10s",
+    as_json: flags.Json = False,
+) -> None:
+    """Place several models on one cluster."""
+    result = partitioning.place(workload, cluster, objective=objective, time_limit=time_limit)
+    show_result(result, as_json, show_workload_plan)

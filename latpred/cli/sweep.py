@@ -1,0 +1,77 @@
+"""`latpred sweep`."""
+
+import re
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from latpred.api import partitioning
+from latpred.cli import flags
+from latpred.cli import placing_flags as placing
+from latpred.cli.output import show_result
+from latpred.errors import UsageError
+from latpred.placement.cluster import parse_rate
+from latpred.placement.sweep import WHOLE
+from latpred.report.plan_table import show_sweep
+
+_STEPS, _MOST_WHOLE = 13, 1000
+
+
+def sweep(
+    context: typer.Context,
+    model: placing.Model = None,
+    cluster: placing.Cluster = None,
+    problem: placing.Problem = None,
+    device: placing.Device = None,
+    server: placing.Server = None,
+    link: placing.Link = None,
+    vary: Annotated[
+        str, typer.Option(metavar="WHAT", help="bandwidth, speed, hosts or cuts.")
+    ] = "bandwidth",
+    over: Annotated[
+        str | None, typer.Option(metavar="VALUES", help="As in 1mbps..1gbps, 1..6 or 0.5,1,2.")
+    ] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Whose speed or links vary, or which to copy."),
+    ] = None,
+    objective: placing.Objective = "latency",
+    max_cuts: placing.MaxCuts = None,
+    time_limit: placing.TimeLimit = "1s",
+    solver: placing.Solver = "auto",
+    pin: placing.Pin = None,
+    forbid: placing.Forbid = None,
+    keep_input: placing.KeepInput = False,
+    power: placing.Power = None,
+    load: placing.Load = None,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    threads: flags.Threads = None,
+    method: placing.Method = None,
+    shape: flags.Shape = None,
+    value: flags.Value = None,
+    plot: flags.Plot = None,
+    report: placing.Report = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Vary the bandwidth, a host's speed, the hosts or the cuts, and see the best plan change."""
+    points = None if over is None else _parse_values(over, vary.strip().lower())
+    result = partitioning.sweep(**placing.arguments_of(context, over=points))
+    show_result(result, as_json, show_sweep)
+
+
+def _parse_values(text: str, vary: str) -> list[float]:
+    def number(part: str) -> float:
+        if vary == "bandwidth" and "bps" in part.lower():
+            return parse_rate(part, "--over")
+        if not re.fullmatch(r"\s*(\d{1,12}\.?\d*|\.\d+)\s*", part):
+            raise UsageError(f"--over cannot be '{text}'. Write it as 1mbps..1gbps, 1..6 or 1,2,4.")
+        return float(part)
+
+    if ".." not in text:
+        return list(map(number, text.split(",")))
+    low, high = sorted(map(number, text.split("..", 1)))
+    if vary in WHOLE:
+        return list(range(int(low), int(min(high, low + _MOST_WHOLE)) + 1))
+    return [float(f"{x:.3g}") for x in np.geomspace(low, high, _STEPS)] if low else [low]

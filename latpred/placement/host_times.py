@@ -1,0 +1,86 @@
+"""A model's kernel times on one host: predicted, from a what-if speed, or from the user's CSV."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import sqrt
+from pathlib import Path
+from statistics import median
+
+from latpred.csv_times import TimesFormat, read_times
+from latpred.device.target import TargetQuery
+from latpred.errors import ClusterError, suggest
+from latpred.fusion.kernel import TO_BLOCKED, TO_PLAIN
+from latpred.graph.assembler import MAX_LAYERS
+from latpred.graph.operators import kind_of, work_of
+from latpred.graph.structure import Graph
+from latpred.loading.models import Model
+from latpred.placement.cluster import Host
+from latpred.predictors.library import choose_profile
+from latpred.predictors.methods import CALL_OVERHEAD, predict_graph
+from latpred.predictors.prediction import KernelTime
+
+_FORMAT = TimesFormat("layer", ["ms", "latency_ms", "time_ms"], MAX_LAYERS, 50_000_000, True)
+_EXAMPLE = "Its first line is `layer,ms`, and a row is like `conv1,4.5`."
+
+
+@dataclass(frozen=True)
+class HostTimes:
+    kernels: Sequence[KernelTime]
+    basis: str
+    cut_ms: float = 0.0
+    power_mw: float | None = None
+    doubt: float | None = None  # the factor either way that holds the truth nine times in ten
+    warnings: Sequence[str] = ()
+
+
+def times_on(host: Host, model: Model, method: str) -> HostTimes:
+    if isinstance(host.speed, TargetQuery):
+        return _predicted(host, host.speed, model, host.method or method)
+    if host.load is not None:
+        raise ClusterError(
+            "Only a profiled device can have a load. Lower this host's speed instead."
+        )
+    if isinstance(host.speed, Path):
+        return HostTimes(_from_file(host.speed, model.graph), f"your times in {host.speed.name}")
+    kernels = [
+        KernelTime(kind_of(x), (x.name,), work_of(x) / (host.speed * 1e6), estimated=True)
+        for x in model.graph.layers
+    ]
+    return HostTimes(kernels, f"a what-if estimate, {host.speed:g} gflops")
+
+
+def _predicted(host: Host, query: TargetQuery, model: Model, method: str) -> HostTimes:
+    profile = choose_profile(query, model.format)
+    prediction = predict_graph(model, profile, method)
+    # One more stage is one more call, and a tensor that leaves and enters the runtime's layout.
+    cut_ms = sum(
+        median([k.latency_ms for k in prediction.kernels if k.type == kind] or [0])
+        for kind in (CALL_OVERHEAD, TO_BLOCKED, TO_PLAIN)
+    )
+    low, high = prediction.interval_ms
+    basis = f"predicted for {prediction.profile}"
+    return HostTimes(prediction.kernels, basis, cut_ms, None, sqrt(high / low), prediction.warnings)
+
+
+def _from_file(path: Path, graph: Graph) -> list[KernelTime]:
+    """A layer that only reshapes may be left out."""
+    try:
+        rows = read_times(path, _FORMAT)
+    except ValueError as error:
+        raise ClusterError(f"Cannot read {path}: {error}. {_EXAMPLE}") from None
+    names = {layer.name: layer.name for layer in (*graph.layers, *graph.folded)}
+    names = {name.strip().casefold(): name for name in names} | names
+    times_ms = {}
+    for given, ms in rows:
+        if (name := names.get(given) or names.get(given.casefold())) is None:
+            hint = suggest(given, [layer.name for layer in graph.layers[:2000]])[:200]
+            raise ClusterError(f"{path}: The model has no layer '{given}'. {hint}")
+        if name in times_ms:
+            raise ClusterError(f"{path}: The layer '{name}' has two rows. Keep one.")
+        times_ms[name] = ms
+    if missing := [x.name for x in graph.layers if x.name not in times_ms and work_of(x)]:
+        raise ClusterError(
+            f"{path}: {len(missing)} layer(s) have no time, first '{missing[0]}'. Add their rows, "
+            "with 0 for a layer whose time is in another's."
+        )
+    return [KernelTime(kind_of(x), (x.name,), times_ms.get(x.name, 0.0)) for x in graph.layers]

@@ -1,0 +1,74 @@
+"""Poses a model and a cluster as a problem, and remembers what its numbers rest on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from latpred.errors import ModelError
+from latpred.graph.operators import work_of
+from latpred.loading.models import Model
+from latpred.placement.cluster import Cluster
+from latpred.placement.host_times import times_on
+from latpred.placement.problem import Problem
+from latpred.placement.restrictions import raw_tensors, restricted
+from latpred.placement.units import build_problem
+
+
+@dataclass(frozen=True)
+class Posed:
+    problem: Problem
+    bases: Mapping[str, str]  # by host, the source first
+    doubts: Mapping[str, float] = field(default_factory=dict)  # of the hosts with predictions
+    warnings: tuple[str, ...] = ()
+    model: Model | None = None
+
+
+def pose_given(problem: Problem) -> Posed:
+    hosts = sorted(problem.hosts, key=lambda host: host != problem.source)
+    senders = {problem.source, *(receiver for _, receiver in problem.links)}
+    warnings = [
+        f"No link leads to '{host}', so it gets no data." for host in hosts if host not in senders
+    ]
+    return Posed(problem, dict.fromkeys(hosts, "the problem's own times"), {}, tuple(warnings))
+
+
+def pose(model: Model, cluster: Cluster, method: str = "kernel") -> Posed:
+    graph, hosts = model.graph, cluster.hosts
+    if not any(map(work_of, graph.layers)):
+        raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
+    alike = {host: times_on(host, model, method) for host in dict.fromkeys(hosts.values())}
+    times = {name: alike[hosts[name]] for name in sorted(hosts, key=cluster.source.__ne__)}
+    problem = build_problem(graph, cluster, {name: own.kernels for name, own in times.items()})
+    power_mw = {x: mw for x in times if (mw := hosts[x].power_mw or times[x].power_mw)}
+    cut_ms = {
+        x: own.cut_ms if (given := hosts[x].cut_ms) is None else given for x, own in times.items()
+    }
+    # A radio's energy alone would make computing look free.
+    silent = {
+        route: replace(x, send_mw=None, receive_mw=None) for route, x in cluster.links.items()
+    }
+    problem = restricted(
+        replace(
+            problem,
+            links=cluster.links if power_mw else silent,
+            power_mw=power_mw,
+            cut_ms={name: ms for name, ms in cut_ms.items() if ms},
+        ),
+        [(pattern, name) for name, host in hosts.items() for pattern in host.pinned],
+        [(pattern, name) for name, host in hosts.items() for pattern in host.forbidden],
+        set(raw_tensors(graph)) if cluster.keeps_input else (),
+    )
+    own_warnings = [*graph.assumptions, *graph.warnings]
+    warned: dict[str, list[str]] = {}  # "this profile" could mean any host
+    for name, own in times.items():
+        for text in own.warnings:
+            warned.setdefault(text, []).append(name)
+    warnings = [
+        f"{' and '.join(x)}: {text}" for text, x in warned.items() if text not in own_warnings
+    ]
+    return Posed(
+        problem,
+        {name: own.basis for name, own in times.items()},
+        {name: own.doubt for name, own in times.items() if own.doubt},
+        tuple(dict.fromkeys((*own_warnings, *warnings))),
+        model,
+    )

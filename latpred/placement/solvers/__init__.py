@@ -1,0 +1,1 @@
+"""One file for each way to search. They see only numbers, and share one `Search`."""

@@ -1,0 +1,83 @@
+"""A problem as lists by index, priced for one objective."""
+
+from collections import Counter
+from functools import cached_property
+from math import inf
+
+from latpred.placement.problem import Objective, Problem
+
+NO_MAKER = -1
+
+
+class Numbers:
+    """A missing link costs infinitely much, and so does a host that cannot run a unit."""
+
+    def __init__(self, problem: Problem, objective: Objective) -> None:
+        self.problem, self.adds_up = problem, objective != "throughput"
+        hosts, units = problem.hosts, problem.units
+        self.hosts, self.units = range(len(hosts)), range(len(units))
+        self.source, self.sink = hosts.index(problem.source), hosts.index(problem.sink)
+        is_energy = objective == "energy"
+        rates = [problem.power_mw.get(host, 0) / 1000 if is_energy else 1 for host in hosts]
+        self.compute = [
+            [
+                unit.ms[x] * rate if x in unit.ms else inf
+                for x, rate in zip(hosts, rates, strict=True)
+            ]
+            for unit in units
+        ]
+        self.per_stage = [problem.cut_ms.get(x, 0) * r for x, r in zip(hosts, rates, strict=True)]
+        self.per_byte = [[0.0] * len(hosts) for _ in hosts]
+        self.per_tensor = [[0.0 if a == b else inf for b in hosts] for a in hosts]
+        for (sender, receiver), link in problem.links.items():
+            a, b = hosts.index(sender), hosts.index(receiver)
+            self.per_byte[a][b] = link.busy_ms(1) * (link.power_mw / 1000 if is_energy else 1)
+            self.per_tensor[a][b] = link.latency_ms if objective == "latency" else 0.0
+
+        needed = dict.fromkeys((*(t for unit in units for t in unit.inputs), *problem.outputs))
+        index = {name: number for number, name in enumerate(needed)}
+        self.sizes = [problem.tensors[name] for name in needed]
+        self.reads = [[index[t] for t in dict.fromkeys(unit.inputs)] for unit in units]
+        self.makes = [[index[t] for t in unit.outputs if t in index] for unit in units]
+        self.results = {index[name] for name in problem.outputs}
+        self.maker = [NO_MAKER] * len(needed)
+        self.readers: list[list[int]] = [[] for _ in needed]
+        for unit in self.units:
+            for tensor in self.makes[unit]:
+                self.maker[tensor] = unit
+            for tensor in self.reads[unit]:
+                self.readers[tensor].append(unit)
+        self.given = [tensor for tensor, maker in enumerate(self.maker) if maker == NO_MAKER]
+
+        uses = Counter(name for unit in units for name in unit.weights)
+        sizes = {name: size for unit in units for name, size in unit.weights.items()}
+        shared = {name: i for i, name in enumerate(x for x in uses if uses[x] > 1)}
+        self.shared_bytes = [sizes[name] for name in shared]
+        self.shares = [[shared[x] for x in unit.weights if x in shared] for unit in units]
+        self.own_bytes = [sum(n for x, n in u.weights.items() if x not in shared) for u in units]
+        self.weight_bytes = sum(sizes.values())
+        self.memory = [x if x < self.weight_bytes else inf for x in problem.memory_bytes.values()]
+        self.memory_binds = min(self.memory) < inf
+
+    def transfer(self, tensor: int, sender: int, receiver: int) -> float:
+        per_byte, per_tensor = self.per_byte[sender][receiver], self.per_tensor[sender][receiver]
+        return self.sizes[tensor] * per_byte + per_tensor
+
+    @cached_property
+    def earlier_twin(self) -> list[int | None]:
+        """For each host, the latest one before it that could take its place in every respect."""
+
+        def is_twin(a: int, b: int) -> bool:
+            swap = [{a: b, b: a}.get(host, host) for host in self.hosts]
+            return (
+                {a, b}.isdisjoint((self.source, self.sink))
+                and (self.memory[a], self.per_stage[a]) == (self.memory[b], self.per_stage[b])
+                and all(row[a] == row[b] for row in self.compute)
+                and all(
+                    table[a][x] == table[b][swap[x]] and table[x][a] == table[swap[x]][b]
+                    for table in (self.per_byte, self.per_tensor)
+                    for x in self.hosts
+                )
+            )
+
+        return [next((a for a in reversed(range(b)) if is_twin(a, b)), None) for b in self.hosts]

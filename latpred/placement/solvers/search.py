@@ -1,0 +1,59 @@
+"""What the solvers share: the best placement so far, the best bound, and the time that is left."""
+
+import time
+from collections.abc import Sequence
+from math import inf
+
+from latpred.placement.cost import cost_of
+from latpred.placement.problem import Objective, Placement, Problem
+from latpred.placement.solvers.numbers import Numbers
+
+TOLERANCE = 1e-9  # values that differ by less than this share are equal
+
+
+class Search:
+    def __init__(
+        self, problem: Problem, objective: Objective, max_cuts: int | None, seconds: float
+    ) -> None:
+        self.end = time.monotonic() + seconds
+        self.problem, self.objective = problem, objective
+        self.numbers = Numbers(problem, objective)
+        most = len(problem.units) - 1
+        self.max_cuts = most if max_cuts is None else min(max_cuts, most)
+        self.limits_cuts = self.max_cuts < most
+        self.best: list[int] = []  # each unit's host, by index
+        self.value, self.bound = inf, 0.0
+        self.cuts = self.hosts_used = 0
+        self.found_by = self.running = ""
+
+    @property
+    def left_s(self) -> float:
+        return self.end - time.monotonic()
+
+    @property
+    def is_proven(self) -> bool:
+        """That nothing is better, or else that there is no placement at all."""
+        return self.bound >= self.value * (1 - TOLERANCE)
+
+    def share(self, part: float) -> float:
+        """The moment at which that part of the remaining time is used up."""
+        return time.monotonic() + part * self.left_s
+
+    def placement_of(self, hosts: Sequence[int]) -> Placement:
+        names = self.problem.hosts
+        return {unit.name: names[x] for unit, x in zip(self.problem.units, hosts, strict=True)}
+
+    def offer(self, hosts: Sequence[int]) -> bool:
+        """Keep it if it is better, or is as good with fewer cuts or hosts."""
+        cost = cost_of(self.problem, self.placement_of(hosts))
+        value, size = cost.value(self.objective), (cost.cuts, len(cost.host_ms))
+        if cost.fault or cost.cuts > self.max_cuts or value > self.value * (1 + TOLERANCE):
+            return False
+        if value >= self.value * (1 - TOLERANCE) and size >= (self.cuts, self.hosts_used):
+            return False
+        self.best, self.value, (self.cuts, self.hosts_used) = list(hosts), value, size
+        self.found_by = self.running
+        return True
+
+    def raise_bound(self, bound: float) -> None:
+        self.bound = max(self.bound, min(bound, self.value))

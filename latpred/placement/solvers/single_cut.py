@@ -1,0 +1,125 @@
+"""Neurosurgeon's search (Kang et al., 2017): try every cut between a device and a server."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from math import inf
+
+from latpred.placement.problem import Objective, Problem, Unit
+from latpred.placement.solvers.search import Search
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The first `units_on_device` units run on the device, and the rest on the server."""
+
+    units_on_device: int
+    after: str | None  # the last unit on the device
+    device_ms: float
+    transfer_ms: float
+    server_ms: float
+    sent_bytes: int  # both ways
+    fits_memory: bool
+    period_ms: float
+    energy_mj: float | None
+
+    @property
+    def latency_ms(self) -> float:
+        return self.device_ms + self.transfer_ms + self.server_ms
+
+
+class _Traffic:
+    """What crosses one direction of the link at each cut, summed in linear time."""
+
+    def __init__(self, cuts: int) -> None:
+        self._bytes, self._tensors = [0] * (cuts + 1), [0] * (cuts + 1)
+
+    def add(self, size_bytes: int, first_cut: int, last_cut: int) -> None:
+        for changes, amount in ((self._bytes, size_bytes), (self._tensors, 1)):
+            changes[first_cut] += amount
+            changes[last_cut + 1] -= amount
+
+    def by_cut(self) -> list[tuple[int, int]]:
+        return list(zip(accumulate(self._bytes), accumulate(self._tensors), strict=True))
+
+
+def _held_bytes(units: Sequence[Unit]) -> list[int]:
+    """The weights of no unit, of the first, of the first two, and so on."""
+    held, seen = [0], set[str]()
+    for unit in units:
+        held.append(held[-1] + sum(n for name, n in unit.weights.items() if name not in seen))
+        seen.update(unit.weights)
+    return held
+
+
+def candidate_cuts(problem: Problem) -> list[Cut]:
+    """Every cut that the links and pins allow, from all on the server to all on the device."""
+    device, server = problem.two_hosts()
+    units, count = problem.units, len(problem.units)
+    made_by = {tensor: index for index, unit in enumerate(units) for tensor in unit.outputs}
+    last_read = {tensor: index for index, unit in enumerate(units) for tensor in unit.inputs}
+    up, down = _Traffic(count + 1), _Traffic(count + 1)
+    for tensor in set(problem.outputs):
+        if problem.sink == server:
+            last_read[tensor] = count
+        else:
+            down.add(problem.tensors[tensor], 0, made_by.get(tensor, -1))
+    for tensor, reader in last_read.items():
+        up.add(problem.tensors[tensor], made_by.get(tensor, -1) + 1, reader)
+
+    device_ms = [0.0, *accumulate(unit.ms.get(device, inf) for unit in units)]
+    server_ms = [0.0, *accumulate(unit.ms.get(server, inf) for unit in reversed(units))][::-1]
+    on_device, on_server = _held_bytes(units), _held_bytes(units[::-1])[::-1]
+    links = problem.links.get((device, server)), problem.links.get((server, device))
+    memory, has_power = problem.memory_bytes, problem.has_power
+    device_mw, server_mw = (problem.power_mw.get(host, 0) for host in (device, server))
+    cuts = []
+    for k, traffic in enumerate(zip(up.by_cut(), down.by_cut(), strict=True)):
+        used = [
+            (link, *sent) for link, sent in zip(links, traffic, strict=True) if link and sent[1]
+        ]
+        needed = sum(tensors > 0 for _, tensors in traffic)
+        if k > count or len(used) < needed or inf in (device_ms[k], server_ms[k]):
+            continue
+        microjoules = device_ms[k] * device_mw + server_ms[k] * server_mw
+        microjoules += sum(link.busy_ms(size) * link.power_mw for link, size, _ in used)
+        cut = Cut(
+            units_on_device=k,
+            after=units[k - 1].name if k else None,
+            device_ms=device_ms[k],
+            transfer_ms=sum((link.transfer_ms(*sent) for link, *sent in used), 0.0),
+            server_ms=server_ms[k],
+            sent_bytes=sum(size for _, size, _ in used),
+            fits_memory=on_device[k] <= memory[device] and on_server[k] <= memory[server],
+            period_ms=max(device_ms[k], server_ms[k], *(x.busy_ms(size) for x, size, _ in used)),
+            energy_mj=microjoules / 1000 if has_power else None,
+        )
+        cuts.append(cut)
+    return cuts
+
+
+def two_host_parts(problem: Problem) -> Iterator[Problem]:
+    """The source with each other host."""
+    for server in problem.hosts:
+        if server != problem.source and problem.sink in (problem.source, server):
+            memory = {host: problem.memory_bytes[host] for host in (problem.source, server)}
+            yield replace(problem, memory_bytes=memory)
+
+
+def value_of(cut: Cut, objective: Objective) -> float:
+    values = {"latency": cut.latency_ms, "throughput": cut.period_ms, "energy": cut.energy_mj}
+    return values[objective] or 0.0
+
+
+def best_cut(cuts: Sequence[Cut], objective: Objective) -> Cut | None:
+    """The best that fits. Among equals, the one that keeps most on the device."""
+    fitting = (cut for cut in reversed(cuts) if cut.fits_memory)
+    return min(fitting, key=lambda cut: value_of(cut, objective), default=None)
+
+
+def solve(search: Search) -> None:
+    hosts, count = search.problem.hosts, len(search.problem.units)
+    for part in two_host_parts(search.problem):
+        if cut := best_cut(candidate_cuts(part), search.objective):
+            device, server = map(hosts.index, part.two_hosts())
+            search.offer([device] * cut.units_on_device + [server] * (count - cut.units_on_device))

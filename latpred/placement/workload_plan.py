@@ -1,0 +1,61 @@
+"""The plans of several models that share a cluster."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from latpred.errors import ClusterError
+from latpred.placement.cluster import Cluster
+from latpred.placement.plan import FORMAT, Plan, as_data
+from latpred.placement.planner import describe
+from latpred.placement.workload import Workload, WorkloadObjective, place_together
+from latpred.placement.workload_file import PosedJob
+
+_CROWDED = 0.7
+
+
+@dataclass(frozen=True)
+class WorkloadPlan:
+    """`value` is the mean delay in ms, the mean power in mW, or the price of an hour."""
+
+    objective: str
+    value: float
+    optimal: bool
+    lower_bound: float
+    plans: Mapping[str, Plan]  # by model; each is the best only together with the others
+    utilisation: Mapping[str, float]  # the share of the time that each host and link is busy
+    warnings: tuple[str, ...]
+    format: int = FORMAT
+
+    def to_dict(self) -> dict[str, Any]:
+        plans = {name: plan.to_dict() for name, plan in self.plans.items()}
+        return dict(as_data({**vars(self), "plans": plans}))
+
+
+def plan_workload(
+    jobs: Sequence[PosedJob], cluster: Cluster, objective: WorkloadObjective, seconds: float
+) -> WorkloadPlan:
+    prices = {name: host.price_per_hour for name, host in cluster.hosts.items()}
+    if objective == "energy" and not jobs[0].job.problem.has_power:
+        raise ClusterError("The energy objective needs power figures. Give the hosts a power_mw.")
+    if objective == "cost" and not (any(prices.values()) or cluster.prices_per_gb):
+        raise ClusterError("The cost objective needs prices. Give price_per_hour or price_per_gb.")
+    workload = Workload([x.job for x in jobs], objective, prices, cluster.prices_per_gb)
+    placements, bound = place_together(workload, seconds)
+    value, shares = (
+        workload.value_of(placements),
+        workload.utilisation(workload.costs_of(placements)),
+    )
+    warnings = [text for x in jobs for text in x.posed.warnings]
+    warnings += [
+        f"{name} is busy {share:.0%} of the time. Frames will wait for it, which is not counted."
+        for name, share in shares.items()
+        if share > _CROWDED
+    ]
+    plans = {
+        x.job.name: describe(x.posed, placement, "latency", frame_rate=x.job.rate)
+        for x, placement in zip(jobs, placements, strict=True)
+    }
+    return WorkloadPlan(
+        objective, value, bound >= value, bound, plans, shares, tuple(dict.fromkeys(warnings))
+    )

@@ -1,0 +1,107 @@
+"""Charts of a plan's candidate cuts or loads, and of a sweep."""
+
+from math import nan
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from latpred.placement.plan import Plan
+from latpred.placement.solvers.single_cut import Cut
+from latpred.placement.sweep import WHOLE, Sweep
+from latpred.report.charts import MOST_LABELS, literal, new_figure
+from latpred.report.plan_text import MEASURES, cut_name, varied
+from latpred.report.terminal import milliseconds
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_BARS, _MOST_HOST_LINES = 600, 8
+
+
+def plan_chart(plan: Plan) -> "Figure":
+    return _candidates(plan, plan.cut) if plan.cut else _loads(plan)
+
+
+def _candidates(plan: Plan, best: Cut) -> "Figure":
+    has_energy = plan.energy_mj is not None
+    figure = new_figure(12, 8.5 if has_energy else 6.5)
+    panels = figure.subplots(1 + has_energy, sharex=True, squeeze=False)[:, 0]
+    every = -(-len(plan.candidates) // _MOST_BARS)
+    ends = (plan.candidates[0], plan.candidates[-1])
+    cuts = [x for i, x in enumerate(plan.candidates) if not i % every or x in (best, *ends)]
+    (device, device_basis), (server, server_basis) = plan.hosts.items()
+    parts = {
+        f"Compute on {device} ({device_basis})": [cut.device_ms for cut in cuts],
+        "Transfer": [cut.transfer_ms for cut in cuts],
+        f"Compute on {server} ({server_basis})": [cut.server_ms for cut in cuts],
+    }
+    axes, base = panels[0], np.zeros(len(cuts))
+    for label, times in parts.items():
+        axes.bar(range(len(cuts)), times, bottom=base, label=literal(label, 100))
+        base += times
+    lines = [(cut_name(plan, x), x.latency_ms, c) for x, c in zip(ends, "gb", strict=True)]
+    lines.append((f"Best single cut: {cut_name(plan, best)}", best.latency_ms, "r"))
+    lines += [(f"The plan, with {plan.cuts} cuts", plan.latency_ms, "k")] * (plan.cuts > 1)
+    for name, ms, colour in lines:
+        label = literal(f"{name}, {milliseconds(ms)} ms", 100)
+        axes.axhline(ms, color=colour, linestyle=":", label=label)
+    axes.plot(cuts.index(best), best.latency_ms, "*", color="tab:red", markersize=16)
+    _set_top(axes, base.tolist(), best.latency_ms)
+    axes.set(ylabel="Predicted latency, ms", title=literal(plan.model or "", 80), xmargin=0.01)
+    if has_energy:
+        energies = [cut.energy_mj or 0 for cut in cuts]
+        panels[1].bar(range(len(cuts)), energies, color="tab:purple")
+        panels[1].plot(cuts.index(best), best.energy_mj, "*", color="tab:red", markersize=16)
+        panels[1].set(ylabel="Predicted energy, mJ")
+        _set_top(panels[1], energies, best.energy_mj or 0)
+    step = -(-len(cuts) // MOST_LABELS)
+    ticks = sorted({*range(0, len(cuts) - step, step), len(cuts) - 1})
+    names = [literal(cut_name(plan, cuts[tick]).removeprefix("after "), 32) for tick in ticks]
+    panels[-1].set_xticks(ticks, names, rotation=90, fontsize=7)
+    panels[-1].set(xlabel="Cut after")
+    figure.legend(loc="outside lower center", ncols=2, fontsize=8)
+    return figure
+
+
+def _set_top(axes: Any, values: list[float], best: float) -> None:
+    """A cut far worse than not cutting at all would flatten the bars that matter."""
+    axes.set_ylim(0, 1.05 * min(max(values), 3 * max(values[0], values[-1], best)) or 1)
+
+
+def _loads(plan: Plan) -> "Figure":
+    loads = list((plan.loads_ms or {}).items())[: MOST_LABELS // 2]
+    figure = new_figure(9, 1.5 + 0.3 * len(loads))
+    axes = figure.subplots()
+    colours = ["tab:blue" if name in plan.hosts else "tab:orange" for name, _ in loads]
+    axes.barh(range(len(loads)), [ms for _, ms in loads], color=colours)
+    axes.set_yticks(range(len(loads)), [literal(name) for name, _ in loads])
+    axes.invert_yaxis()
+    axes.set(xlabel="Predicted time for each frame, ms", title=literal(plan.model or "", 80))
+    return figure
+
+
+def sweep_chart(sweep: Sweep) -> "Figure":
+    figure, points = new_figure(9, 5.5), sweep.points
+    axes, places = figure.subplots(), [point.at for point in sweep.points]
+    for index, (low, high) in enumerate(sweep.acceleration):
+        label = None if index else "Acceleration region: a split is best"
+        axes.axvspan(low, high, color="tab:green", alpha=0.15, label=label)
+    for host in list(dict.fromkeys(x for point in points for x in point.alone))[:_MOST_HOST_LINES]:
+        alone = [point.alone.get(host, nan) for point in points]
+        axes.plot(places, alone, "--", linewidth=1, label=literal(f"All on {host}"))
+    best = [nan if point.value is None else point.value for point in points]
+    axes.plot(places, best, "ko-", markersize=4, label="Best plan")
+    for turn in sweep.break_even:
+        axes.axvline(turn.at, color="0.4", linestyle=":")
+        place = {"xycoords": ("data", "axes fraction"), "va": "top", "rotation": 90, "fontsize": 8}
+        axes.annotate(f"break-even at {turn.at:.3g} ", (turn.at, 1), ha="right", **place)  # type: ignore[arg-type]
+    if sweep.vary in WHOLE:
+        axes.set_xticks(places)
+    elif all(point.value for point in points):
+        axes.set(xscale="log", yscale="log")
+    else:
+        axes.set(xscale="log")
+    axes.set(xlabel=literal(varied(sweep), 80), title=literal(sweep.model or "", 80))
+    axes.set(ylabel="Predicted {}, {}".format(*MEASURES[sweep.objective]))
+    axes.legend(fontsize=8)
+    return figure

@@ -1,0 +1,59 @@
+"""Seeded small problems, and every placement of them."""
+
+import math
+from itertools import permutations, product
+from random import Random
+
+from latpred.placement.cost import cost_of
+from latpred.placement.problem import Link, Problem, Unit
+
+
+def random_problem(seed, hosts=None, most_units=6):
+    """Skips, fan-out, unequal or equal hosts, missing links, memory limits, pins and ties."""
+    random, tensors, units = Random(seed), ["x", "y"], []
+    names = [f"h{index}" for index in range(hosts or random.choice([1, 2, 2, 3, 3, 4]))]
+    alike, coarse = random.random() < 0.3, random.random() < 0.3
+
+    def draw(low, high):
+        return random.choice([low, high]) if coarse else random.uniform(low, high)
+
+    def by_host(make, keys=names):
+        common = make()
+        return {key: common if alike else make() for key in keys}
+
+    for index in range(random.randint(1, most_units - (len(names) > 3))):
+        inputs = tuple(random.sample(tensors[-4:], random.randint(0 if index else 1, 2)))
+        outputs = tuple(f"t{index}.{k}" for k in range(random.randint(1, 2)))
+        size = random.randint(0, 9)  # units with the same size share their weight
+        ms = {x: t for x, t in by_host(lambda: draw(0, 10)).items() if random.random() > 0.04}
+        units.append(Unit(f"u{index}", ms, inputs, outputs, {f"w{size}": size}))
+        tensors += outputs
+    links = by_host(
+        lambda: Link(
+            draw(2, 50), random.choice([0, 1.5]), draw(0, 900), random.choice([None, 300])
+        ),
+        list(permutations(names, 2)),
+    )
+    missing, has_cut_costs = random.choice([0, 0.3]), random.random() < 0.4
+    return Problem(
+        memory_bytes=by_host(lambda: random.choice([math.inf, math.inf, 12])),
+        links={route: link for route, link in links.items() if random.random() >= missing},
+        units=tuple(units),
+        tensors={name: random.choice([0, 4000, random.randint(1, 9000)]) for name in tensors},
+        outputs=tuple({tensors[-1]: 0, random.choice(tensors): 0}),
+        source=names[0],
+        sink=random.choice(names),
+        power_mw=by_host(lambda: draw(100, 3000)),
+        cut_ms=by_host(lambda: draw(0, 3)) if has_cut_costs else {},
+    )
+
+
+def placements(problem):
+    names = [unit.name for unit in problem.units]
+    for hosts in product(problem.hosts, repeat=len(names)):
+        yield dict(zip(names, hosts, strict=True))
+
+
+def feasible_costs(problem, max_cuts=None):
+    costs = (cost_of(problem, placement) for placement in placements(problem))
+    return [x for x in costs if not x.fault and (max_cuts is None or x.cuts <= max_cuts)]
