@@ -26,6 +26,9 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.accuracy --threads 2
 	$(BIN)/python -m benchmarks.accuracy --runtime openvino
 	$(BIN)/python -m benchmarks.accuracy --runtime litert
+	$(BIN)/python -m benchmarks.baselines
+	$(BIN)/python -m benchmarks.sampling
+	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.over_ssh
 	$(BIN)/python -m benchmarks.fusion
 	$(BIN)/python -m benchmarks.repeatability

@@ -12,7 +12,7 @@ from latpred.predictors.accuracy import error_percent
 from latpred.predictors.profile import METHODS
 
 # For the third-party files with free dimensions.
-_SHAPES = {
+_SHAPES: dict[str, dict[str, tuple[int, ...]]] = {
     "yunet_dynamic": {"input": (1, 3, 320, 320)},
     "ppocr_det": {"image": (1, 3, 640, 640)},
     "silero_vad": {"input": (1, 576), "state": (2, 1, 128)},
@@ -36,7 +36,8 @@ def compare(models: Sequence[ModelLike], each: bool = True) -> list[Row]:
     alone = [x for x in models if isinstance(x, Path) and x.stem in _SHAPES]
     usual = [x for x in models if x not in alone]
     batches = [usual[start : start + _AT_ONCE] for start in range(0, len(usual), _AT_ONCE)]
-    rows = [row for batch in (*batches, *([x] for x in alone)) for row in _rows(batch, each)]
+    batches += [[x] for x in alone]
+    rows = [row for batch in batches for row in _rows(batch, each)]
     print(f"\n{'':30}{'measured ms':>12}" + "".join(f"{method:>12}" for method in METHODS))
     for row in rows:
         if each or abs(row.errors["kernel"]) > 10:

@@ -26,6 +26,7 @@ _ATTRIBUTE_READERS: dict[int, Callable[[AttributeProto], Any]] = {
     AttributeProto.STRING: lambda x: x.s.decode(errors="replace"),
     AttributeProto.TENSOR: lambda x: constant_of(x.name, x.t).value,
 }
+_MOST_SCALES = 4 * MAX_VALUE_ELEMENTS  # a quantised layer's scales can decide how it runs
 
 
 def check_text(*names: str | bytes) -> None:
@@ -38,7 +39,8 @@ def constant_of(name: str, proto: onnx.TensorProto) -> Tensor:
     shape, dtype = tuple(proto.dims[:]), dtype_name(proto.data_type)
     check_shape(shape, f"The constant '{name}'")
     # External data is never opened, so a path in the file leads nowhere.
-    small = prod(shape) <= MAX_VALUE_ELEMENTS and proto.data_location != _EXTERNAL
+    most = _MOST_SCALES if len(shape) == 1 and dtype == "float32" else MAX_VALUE_ELEMENTS
+    small = prod(shape) <= most and proto.data_location != _EXTERNAL
     return Tensor(name, shape, dtype, True, _value_of(proto, shape) if small else None)
 
 

@@ -18,8 +18,9 @@ class Rewriter:
         self._dropped: list[Layer] = []
         self._stand_ins: dict[Tensor | None, Tensor] = {}
         self._numbers = count()
-        self._taken = {t.name for x in graph.layers for t in (*x.inputs, *x.outputs) if t}
-        self._taken.update(layer.name for layer in graph.layers)
+        layers = (*graph.layers, *graph.folded)
+        self._taken = {t.name for x in layers for t in (*x.inputs, *x.outputs) if t}
+        self._taken.update(layer.name for layer in layers)
 
     def fresh_name(self) -> str:
         return next(name for n in self._numbers if (name := f"lowered{n}") not in self._taken)

@@ -17,8 +17,9 @@ _SHORT_MS = 0.04
 _LEAST_SHARE = 0.1  # of a traced time that is the kernel's own
 _LEAST_CALL_MS = 0.001
 _TYPICAL_ERROR = 0.04
-# How far each scale is expected to lie from 1, which steadies a fit to few networks.
-_EXPECTED_SPREAD = np.array([0.15, 0.1])
+# How far the long scale is expected to lie from 1, and the short one from that. Few networks have
+# many short kernels, so a looser second figure lets the errors of those few set it.
+_EXPECTED_SPREAD = np.array([0.1, 0.04])
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,12 @@ def fit_overheads(visits: Sequence[Visit]) -> Correction:
     return Correction(max(float(tracing_ms), 0.0), max(float(call_ms), _LEAST_CALL_MS))
 
 
-def fit_scales(overheads: Correction, parts_ms: Array, measured_ms: Array) -> Correction:
-    """`parts_ms` has, for each measured network, the sums of its kernels' `parts`."""
+def fit_scales(
+    overheads: Correction, parts_ms: Array, measured_ms: Array, spreads: Array
+) -> Correction:
+    """For each measured network: the sums of its kernels' `parts`, and how unsure those are."""
     rows, targets = parts_ms / measured_ms[:, None], 1 - overheads.call_ms / measured_ms
-    short, long = _robust_fit(rows, targets, np.ones(2), _EXPECTED_SPREAD).clip(0.1).tolist()
+    rows = np.column_stack([rows.sum(axis=1), rows[:, 0]]) / spreads[:, None]
+    fitted = _robust_fit(rows, targets / spreads, np.array([1, 0]), _EXPECTED_SPREAD)
+    long, short = fitted.cumsum().clip(0.1).tolist()
     return Correction(overheads.tracing_ms, overheads.call_ms, short, long)

@@ -149,6 +149,8 @@ def _type_of(kernel: Kernel, shape: _Geometry) -> str:
     elif kernel.kind == "Conv.depthwise" and kernel.main and "channels_last" in kernel.main.attrs:
         taps = shape.window_rows * shape.window_columns
         form = next((str(tile) for tile in _DEPTHWISE_TILES if taps <= tile), "large")
+    elif kernel.kind == "Conv.depthwise" and not (kernel.writes_blocked or kernel.precision):
+        form = "3x3" if (shape.window_rows, shape.window_columns, shape.stride) == (3, 3, 1) else ""
     elif kernel.kind == "Transpose" and kernel.main:
         form = _transposition(kernel.main)
     elif kernel.kind == "LayerNormalization" and len(kernel.inputs) > 1:

@@ -53,6 +53,10 @@ class Forests:
         return np.column_stack([self.right, self.left]).astype(np.int32).ravel()
 
     def evaluate(self, forest_of_row: Array, features: Array) -> Array:
+        means: Array = self.leaves(forest_of_row, features).mean(axis=1, dtype=np.float64)
+        return means
+
+    def leaves(self, forest_of_row: Array, features: Array) -> Array:
         """Walk every row down every tree of its forest at once."""
         roots, values = self.roots[forest_of_row], features.astype(np.float32).ravel()
         ends = roots.astype(np.intp).ravel()
@@ -66,8 +70,7 @@ class Forests:
             ends[walks] = nodes
             going = np.flatnonzero(nodes != before)
             nodes, walks, row_starts = nodes[going], walks[going], row_starts[going]
-        means: Array = self.number.take(ends).reshape(roots.shape).mean(axis=1, dtype=np.float64)
-        return means
+        return self.number.take(ends).reshape(roots.shape)
 
     def is_sound(self, forests: int, features: int) -> bool:
         """Whether every walk stays inside its own tree, and soon ends at a leaf."""

@@ -4,9 +4,11 @@ The linear part extrapolates to sizes that were not measured, which a forest alo
 """
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import hypot
 
 import numpy as np
 
@@ -21,6 +23,7 @@ _SAMPLES_FOR_ALL_TERMS, _SAMPLES_FOR_A_TERM = 25, 4
 _FOREST = {"n_estimators": 20, "min_samples_leaf": 4, "max_leaf_nodes": 500, "max_features": 0.35}
 # A sample's weight is its time to this power: long kernels matter most, but short ones are many.
 _TIME_WEIGHT = 0.5
+_LEAST_DOUBT, _TYPICAL_DOUBT = 0.03, 0.07
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class KernelModel:
     coefficients: Array  # a row for each type, then one for all others, from work and bytes
     forests: Forests
     largest: Array | None = None  # for each type, the most work and bytes that were measured
+    errors: Array | None = None  # for each type, how far off one kernel is expected to be
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -40,7 +44,8 @@ class KernelModel:
     def _row_of(self, name: str) -> int:
         if name in self._rows:
             return self._rows[name]
-        choices = (name.rpartition("/")[0], name.partition("/")[0])
+        kind, layout = name.partition("/")[0], name.rpartition("/")[2]
+        choices = (f"{kind}//{layout}", name.rpartition("/")[0], kind)
         return next((self._rows[key] for key in choices if key in self._rows), len(self.types))
 
     def _stand_in_for(self, name: str) -> int:
@@ -50,8 +55,12 @@ class KernelModel:
 
     def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
         """Each kernel's traced milliseconds, and whether that is a mere estimate."""
+        return self.predict_with_spread(kernels)[:2]
+
+    def predict_with_spread(self, kernels: Sequence[Description]) -> tuple[Array, Array, float]:
+        """Also how much less sure their sum is than that of a typical network."""
         if not kernels:
-            return np.zeros(0), np.zeros(0, dtype=bool)
+            return np.zeros(0), np.zeros(0, dtype=bool), 1.0
         kernels, places = _distinct(kernels)
         rows = np.array([self._row_of(kernel.type) for kernel in kernels])
         terms = np.array([kernel.terms for kernel in kernels], dtype=float)
@@ -61,8 +70,15 @@ class KernelModel:
         ]
         times_ms = (terms * self.coefficients[rows]).sum(axis=1)
         features = np.array([kernel.features for kernel in kernels], dtype=float)
-        times_ms[known] *= np.exp(self.forests.evaluate(rows[known], features[known]))
-        return times_ms[places], ~known[places]
+        leaves = self.forests.leaves(rows[known], features[known])
+        times_ms[known] *= np.exp(leaves.mean(axis=1, dtype=np.float64))
+        spread = 1.0
+        if self.errors is not None and (total_ms := times_ms[places].sum()):
+            # Trees disagree where samples are few. Errors of different kernels partly cancel.
+            shares = (times_ms * np.bincount(places) / total_ms)[known]
+            errors = float(np.linalg.norm(shares * self.errors[rows[known]]))
+            spread = hypot(_LEAST_DOUBT, shares @ leaves.std(axis=1), errors) / _TYPICAL_DOUBT
+        return times_ms[places], ~known[places], spread
 
     def excess(self, kernels: Sequence[Description]) -> Array:
         """How many times larger each kernel is than any measured one of its type; at least 1."""
@@ -105,14 +121,18 @@ def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelM
     found, counts = np.unique(names, return_counts=True)
     types = found[counts >= min(_LEAST_SAMPLES, counts.max())].tolist()
     coefficients, forests = np.zeros((len(types) + 1, TERMS)), []
+    errors = np.zeros(len(types))
     for row, name in enumerate(types):
         chosen = names == name
         own_terms, own_ms = terms[chosen], times_ms[chosen]
         weights = own_ms**_TIME_WEIGHT
         coefficients[row] = fit_linear_part(own_terms, own_ms)
         residuals = np.log(own_ms / (own_terms @ coefficients[row]).clip(1e-6))
-        forest = RandomForestRegressor(random_state=0, **_FOREST)
-        forests.append(forest.fit(features[chosen], residuals, sample_weight=weights))
+        forest = RandomForestRegressor(random_state=0, oob_score=len(own_ms) > 1, **_FOREST)
+        with warnings.catch_warnings(action="ignore"):  # that a sample is in every tree
+            forests.append(forest.fit(features[chosen], residuals, sample_weight=weights))
+        misses = abs(residuals - getattr(forest, "oob_prediction_", 0))
+        errors[row] = min(np.average(misses, weights=weights) + len(own_ms) ** -0.5, 1)
     coefficients[-1, :BASIC_TERMS] = fit_non_negative(terms[:, :BASIC_TERMS], times_ms)
     largest = np.array([_sizes(terms[names == name]).max(axis=0) for name in types])
-    return KernelModel(tuple(types), coefficients, Forests.from_fitted(forests), largest)
+    return KernelModel(tuple(types), coefficients, Forests.from_fitted(forests), largest, errors)

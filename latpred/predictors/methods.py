@@ -13,6 +13,7 @@ from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array, Layer
 from latpred.loading.models import Model
 from latpred.lowering.rewriting import origins_of
+from latpred.predictors.accuracy import factor_for
 from latpred.predictors.calibration import group_of
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.linear import fit_non_negative
@@ -28,10 +29,11 @@ _SAFE_EXCESS, _DOUBT_POWER = 2.0, 0.1
 _NOTABLE_SHARE = 0.05
 
 
-def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
+def _by_kernel(grouping: Grouping, profile: Profile) -> tuple[list[KernelTime], float]:
+    """Also the spread of their sum."""
     kernels, correction = grouping.kernels, profile.record.correction
     described = describe_kernels(grouping)
-    traced_ms, estimated = profile.kernel_model.predict(described)
+    traced_ms, estimated, spread = profile.kernel_model.predict_with_spread(described)
     columns = correction.apply(traced_ms), estimated, profile.kernel_model.excess(described)
     return [
         *(
@@ -41,7 +43,7 @@ def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
             )
         ),
         KernelTime(CALL_OVERHEAD, (), correction.call_ms),
-    ]
+    ], spread
 
 
 def _by_layer(grouping: Grouping, profile: Profile) -> list[KernelTime]:
@@ -90,7 +92,7 @@ def _by_line(grouping: Grouping, line: FlopsLine | None) -> list[KernelTime]:
 
 
 PREDICTORS: dict[str, Callable[[Grouping, Profile], list[KernelTime]]] = {
-    "kernel": _by_kernel,
+    "kernel": lambda grouping, profile: _by_kernel(grouping, profile)[0],
     "layer": _by_layer,
     "lookup": _by_lookup,
     "flops-bytes": lambda grouping, profile: _by_line(grouping, profile.record.flops_bytes_line),
@@ -128,8 +130,7 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
     record = profile.record
     model = model.in_format(record.target.format)
     grouping = find_kernels(model.graph, record.rules)
-    kernels = PREDICTORS[method](grouping, profile)
-    factor = record.accuracy[method].interval_factor
+    kernels, factor = _kernels_and_factor(grouping, profile, method)
     if (calibration := profile.current_calibration) is not None:
         scales, factor = calibration.scales, max(factor, calibration.interval_factor)
         kernels = [replace(k, latency_ms=k.latency_ms * scales[group_of(k.type)]) for k in kernels]
@@ -156,6 +157,16 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
             *profile.caveats(),
         ),
     )
+
+
+def _kernels_and_factor(
+    grouping: Grouping, profile: Profile, method: str
+) -> tuple[list[KernelTime], float]:
+    factor = profile.record.accuracy[method].interval_factor
+    if method != "kernel":
+        return PREDICTORS[method](grouping, profile), factor
+    kernels, spread = _by_kernel(grouping, profile)
+    return kernels, factor_for(spread, factor, profile.record.drift_factor)
 
 
 def _doubt(kernel: KernelTime) -> float:

@@ -2,9 +2,9 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, with_config
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, with_config
 
 from latpred.device.runner import Platform, Setup
 from latpred.device.target import Target
@@ -60,6 +60,7 @@ class ProfileRecord:
     conditions: Conditions | None = None
     basis: str | None = None  # what an estimate rests on
     flops_bytes_line: FlopsLine | None = None
+    drift_factor: Annotated[float, Field(ge=1)] = 1.0  # the part of each interval that is drift
     own_models: int = 0  # how many of the user's it learned from
 
     def shortcomings(self) -> list[str]:

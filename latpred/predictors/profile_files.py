@@ -44,9 +44,8 @@ def _record_adapter() -> TypeAdapter[ProfileRecord]:
 
 def save_profile(profile: Profile, folder: Path) -> None:
     kernels, layers, packed = profile.kernel_model, profile.layer_model, io.BytesIO()
-    optional: dict[str, Any] = {}
-    if kernels.largest is not None:
-        optional["kernel_largest"] = kernels.largest
+    by_type = {"kernel_largest": kernels.largest, "kernel_errors": kernels.errors}
+    optional: dict[str, Any] = {name: x for name, x in by_type.items() if x is not None}
     if profile.lookup_table:
         optional |= {f"lookup_{name}": array for name, array in vars(profile.lookup_table).items()}
     np.savez_compressed(
@@ -149,6 +148,7 @@ def _check_record(record: ProfileRecord) -> None:
         raise ValueError("a method has no accuracy")
     numbers = [*vars(record.correction).values(), *vars(record.flops_line).values()]
     numbers += vars(record.flops_bytes_line or record.flops_line).values()
+    numbers.append(record.drift_factor)
     if max(*numbers, *(x.interval_factor for x in record.accuracy.values())) > _LARGEST_NUMBER:
         raise ValueError("a number in it is impossibly large")
     patterns = record.rules.patterns
@@ -185,11 +185,14 @@ def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile
     largest = arrays.get("kernel_largest")
     if largest is not None and not (largest.shape == (len(types), 2) and (largest >= 0).all()):
         raise ValueError("the kernels' sizes are not valid")
+    errors = arrays.get("kernel_errors")
+    if errors is not None and not (errors.shape == (len(types),) and (abs(errors) <= 1).all()):
+        raise ValueError("the kernels' errors are not valid")
     layer_model = LayerModel(*table("layer", LAYER_TERMS))
     lookup_table = None
     if "lookup_keys" in arrays:
         lookup_table = LookupTable(*(arrays[f"lookup_{x.name}"] for x in fields(LookupTable)))
         if not lookup_table.is_sound():
             raise ValueError("the lookup table is not valid")
-    kernel_model = KernelModel(types, coefficients, forests, largest)
+    kernel_model = KernelModel(types, coefficients, forests, largest, errors)
     return Profile(record, kernel_model, layer_model, lookup_table=lookup_table)

@@ -87,8 +87,9 @@ def fit_profile(
     samples = _samples(training, traced)
     kernel_model = fit_kernel_model(*samples)
     measured_ms = drift.expected * np.array([network.best_ms for network in checks])
-    checked = [kernel_model.predict(describe_kernels(n.grouping)) for n in checks]
-    correction, held_out_ms = _correct([ms for ms, _ in checked], overheads, measured_ms)
+    checked = [kernel_model.predict_with_spread(describe_kernels(n.grouping)) for n in checks]
+    checked_ms, spreads = [ms for ms, _, _ in checked], [spread for _, _, spread in checked]
+    correction, held_out_ms = _correct(checked_ms, overheads, measured_ms, np.array(spreads))
     corrected = [
         dict(zip(times, correction.apply(np.array(list(times.values()))).tolist(), strict=True))
         for times in traced
@@ -114,6 +115,7 @@ def fit_profile(
         correction=correction,
         flops_line=flops_line,
         flops_bytes_line=flops_bytes_line,
+        drift_factor=drift.spread,
         own_models=sum(network.is_own for network in training),
         rules=rules,
         conditions=Conditions(
@@ -130,11 +132,11 @@ def fit_profile(
         else [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in checks]
         for method, predict in PREDICTORS.items()
     }
-    estimated = [index for index, (_, guessed) in enumerate(checked) if guessed.any()]
+    estimated = [index for index, (_, guessed, _) in enumerate(checked) if guessed.any()]
     accuracy = {
-        method: accuracy_of(
-            ms, measured_ms.tolist(), drift.spread, estimated if method == "kernel" else ()
-        )
+        method: accuracy_of(ms, measured_ms.tolist(), drift.spread, estimated, spreads)
+        if method == "kernel"
+        else accuracy_of(ms, measured_ms.tolist(), drift.spread)
         for method, ms in predicted.items()
     }
     warnings = _warnings(checks, drift, sum(tally.failures for tally in tallies))
@@ -171,15 +173,17 @@ def _samples(
 
 
 def _correct(
-    traced: Sequence[Array], overheads: Correction, measured_ms: Array
+    traced: Sequence[Array], overheads: Correction, measured_ms: Array, spreads: Array
 ) -> tuple[Correction, list[float]]:
     """The correction, and each check network's prediction by one that was fitted without it."""
     parts = np.array([overheads.parts(times).sum(axis=0) for times in traced])
     held_out_ms = []
     for index, times in enumerate(traced):
-        blind = fit_scales(overheads, np.delete(parts, index, 0), np.delete(measured_ms, index))
+        blind = fit_scales(
+            overheads, *(np.delete(x, index, 0) for x in (parts, measured_ms, spreads))
+        )
         held_out_ms.append(float(blind.apply(times).sum()) + blind.call_ms)
-    return fit_scales(overheads, parts, measured_ms), held_out_ms
+    return fit_scales(overheads, parts, measured_ms, spreads), held_out_ms
 
 
 def _fit_layers(training: Sequence[_Network], times: Sequence[dict[Kernel, float]]) -> LayerModel:

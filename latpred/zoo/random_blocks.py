@@ -16,12 +16,15 @@ class Draws:
     def __init__(self, seed: str, catalogue: Mapping[str, Any]) -> None:
         self._random = Random(seed)
         self._catalogue = catalogue
+        # An architecture search tries windows and widths that no designer would.
+        self._is_searched = self.chance("searched")
         self.multiple = self.number("channel_multiple")
         self.activation = self.name("activation")
         self.spells_norms = self.chance("spelled_norms")
 
     def name(self, key: str) -> str:
-        weights = self._catalogue["choices"][key]
+        choices = self._catalogue["choices"]
+        weights = choices["searched"].get(key, choices[key]) if self._is_searched else choices[key]
         return str(self._random.choices(list(weights), list(weights.values()))[0])
 
     def number(self, key: str) -> int:
@@ -99,14 +102,15 @@ def plain(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -
 
 
 def basic(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    y = b.conv(b.conv(x, channels, 3, stride, activation=draw.activation), channels, 3)
+    y = b.conv(x, channels, draw.number("residual_kernel"), stride, activation=draw.activation)
+    y = b.conv(y, channels, draw.number("residual_kernel"))
     return residual(b, x, _maybe_excite(b, draw, y), stride, draw.activation)
 
 
 def bottleneck(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
     inner = draw.channels(channels * draw.between("bottleneck_ratio"))
     y = b.conv(x, inner, activation=draw.activation)
-    y = b.conv(y, inner, 3, stride, activation=draw.activation)
+    y = b.conv(y, inner, draw.number("residual_kernel"), stride, activation=draw.activation)
     return residual(b, x, b.conv(y, channels * draw.number("widening")), stride, draw.activation)
 
 

@@ -46,11 +46,15 @@ def test_every_shape_and_type_is_what_the_runtime_allocates(files):
             )
 
 
-def test_float16_weights_cost_no_kernel_and_integers_get_a_warning(files):
+def test_float16_weights_cost_no_kernel_and_integers_have_their_own_times(files):
     half = latpred.predict(files["face_detection"], "pi4")
     assert len(half.eliminated) == 74 and not any("computes in" in x for x in half.warnings)
     for name, dtype in (("resnet8_int8", "int8"), ("mobilenet_v2_uint8", "uint8")):
-        assert any(f"in {dtype}" in x for x in latpred.predict(files[name], "pi4").warnings)
+        prediction = latpred.predict(files[name], "pi4")
+        assert prediction.kernels[0].type.startswith(f"Conv[{dtype}]")
+        assert not prediction.kernels[0].estimated
+    whole, small = (latpred.predict(files[name], "pi4") for name in ("vww_96", "vww_96_int8"))
+    assert 2 < whole.latency_ms / small.latency_ms < 3.5  # as in the published results
 
 
 def test_a_free_batch_can_be_set(files):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestRegressor
 
-from latpred.predictors.accuracy import accuracy_of
+from latpred.predictors.accuracy import accuracy_of, factor_for
 from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
 
@@ -39,5 +39,12 @@ def test_the_interval_holds_nine_in_ten_unseen_measurements():
 def test_a_miss_by_an_estimated_kernel_counts_as_error_but_widens_no_other_interval():
     predicted, measured = [1.0] * 10, [1.0] * 9 + [3.0]
     plain, excused = accuracy_of(predicted, measured), accuracy_of(predicted, measured, 1, [9])
-    assert (plain.interval_factor, excused.interval_factor) == pytest.approx((3, 1.1))
+    assert (plain.interval_factor, excused.interval_factor) == pytest.approx((3, 1.06))
     assert plain.mape == excused.mape
+
+
+def test_an_unsure_network_has_a_wider_interval_and_its_miss_counts_for_less():
+    spreads = [1.0] * 9 + [2.0]
+    typical = accuracy_of([1.0] * 10, [1.0] * 9 + [4.0], spreads=spreads).interval_factor
+    assert (typical, factor_for(2, typical, 1)) == pytest.approx((2, 4))
+    assert factor_for(3, 1.2, drift=1.2) == pytest.approx(1.2)
