@@ -28,6 +28,8 @@ _EXIT_TIMEOUT_S = 5
 _MAIN = """import sys
 if sys.argv[1:] == ["serve"]:
     from latpred_agent.server import main
+elif sys.argv[1:] == ["load"]:
+    from latpred_agent.background import main
 else:
     from latpred_agent.supervisor import main
 main()

@@ -11,6 +11,7 @@ import numpy as np
 
 from latpred.device.agent_process import AgentProcess, Message
 from latpred.device.executed import executed_kernels
+from latpred.device.load import Background, Load
 from latpred.device.runner import Effort, Health, Platform, Setup, Turns, Visit
 from latpred.device.target import Target
 from latpred.device.transports import Transport
@@ -59,14 +60,35 @@ class AgentRunner:
         return Visit(tuple(reply["whole_ms"]), kernels, *_conditions(reply))
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
+        reply = self._ask_about_kept(model, {"action": "time", "effort": vars(effort)}, timeout_s)
+        return Visit(tuple(reply["whole_ms"]), (), *_conditions(reply), reply["power_mw"])
+
+    def read_load(self, seconds: float) -> Load:
+        request = {"action": "read_load", "seconds": seconds}
+        return Load(**self._persist(lambda: self.agent.ask(request, b"", seconds + 30)))
+
+    def time_loaded(
+        self, model: Model, background: Background | None, effort: Effort, timeout_s: float
+    ) -> Visit:
+        order = background and vars(background)
+        request = {"action": "time_loaded", "background": order, "effort": vars(effort)}
+        reply = self._ask_about_kept(model, request, timeout_s)
+        return Visit(
+            tuple(reply["whole_ms"]),
+            health=Health(**reply["health"]),
+            load=Load(**reply["load"]),
+            mean_ms=reply["mean_ms"],
+        )
+
+    def _ask_about_kept(self, model: Model, request: Message, timeout_s: float) -> Message:
+        """The model is sent only if the agent no longer has it."""
         graph = model.graph
-        key = self._keys.setdefault(graph, next(self._numbers))
-        request = {"action": "time", "key": key, "effort": vars(effort)}
+        request["key"] = self._keys.setdefault(graph, next(self._numbers))
         reply = self._persist(lambda: self.agent.ask(request, b"", timeout_s))
         if reply.get("send_model"):
             request["memory_bytes"] = 2 * graph.weight_bytes + 4 * graph.largest_activation_bytes
             reply = self._ask_about(model, request, timeout_s)
-        return Visit(tuple(reply["whole_ms"]), (), *_conditions(reply))
+        return reply
 
     def time_each(
         self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float

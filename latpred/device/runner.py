@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from latpred.device.load import Background, Load
 from latpred.device.target import Target
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
@@ -58,6 +59,10 @@ class Visit:
     # A fixed loop, just before and just after, and perhaps later. A phone has none.
     reference_ms: tuple[float, ...] = ()
     health: Health = Health()
+    power_mw: float | None = None  # the mean during the runs
+    # Under load, `whole_ms` may be a selection of the runs, and this mean is that of all.
+    load: Load | None = None
+    mean_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,17 @@ class Runner(Protocol):
         self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
     ) -> Turns:
         """Many small graphs, one after another, so that they share their noise."""
+
+
+class LoadedRunner(Runner, Protocol):
+    """A runner with an agent, which can create a load and read one."""
+
+    def read_load(self, seconds: float) -> Load: ...
+
+    def time_loaded(
+        self, model: Model, background: Background | None, effort: Effort, timeout_s: float
+    ) -> Visit:
+        """The mean time of the whole model, beside `background` and the device's own load."""
 
 
 class TracingRunner(Runner, Protocol):

@@ -19,7 +19,7 @@ WHOLE_EFFORT = Effort(runs=2, seconds=0.04, patience_s=0.1)
 
 _LEAST_ROUNDS = 5
 _BASE_SECONDS, _SECONDS_PER_MODEL = 6.0, 3.0
-_MODEL_TIMEOUT_S = 600.0
+MODEL_TIMEOUT_S = 600.0
 _UNSTEADY = 0.05
 
 
@@ -34,6 +34,7 @@ class Measurement:
     rounds: int
     reference_ms: float | None
     warnings: tuple[str, ...] = ()
+    load: dict[str, float] | None = None  # as it was read; `latency_ms` is then the mean
 
     def __float__(self) -> float:
         return self.latency_ms
@@ -66,6 +67,13 @@ def summarise(model: Model, target: str, visits: Sequence[Visit]) -> Measurement
     )
 
 
+def cannot_run(model: Model, error: MeasurementError) -> MeasurementError:
+    return MeasurementError(
+        f"{model.name}: The runtime cannot run this model: {error}\n"
+        "Check its --shape and --value. `latpred predict` can still estimate it."
+    )
+
+
 def default_seconds(models: int) -> float:
     return _BASE_SECONDS + _SECONDS_PER_MODEL * models
 
@@ -91,15 +99,12 @@ def measure_models(
                 continue
             cooling.wait(health, start + seconds - clock(), on_wait)
             try:
-                visits[index].append(runner.time(model, WHOLE_EFFORT, _MODEL_TIMEOUT_S))
+                visits[index].append(runner.time(model, WHOLE_EFFORT, MODEL_TIMEOUT_S))
                 health = visits[index][-1].health
                 store.record(Role.MODEL, model.name, visits[index][-1])
             except MeasurementError as error:
                 store.record(Role.MODEL, model.name, str(error))
-                failures[index] = MeasurementError(
-                    f"{model.name}: The runtime cannot run this model: {error}\n"
-                    "Check its --shape and --value. `latpred predict` can still estimate it."
-                )
+                failures[index] = cannot_run(model, error)
             on_round(rounds + 1)
         rounds += 1
     target = str(runner.target)

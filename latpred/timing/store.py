@@ -11,6 +11,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
 
+from latpred.device.load import Load
 from latpred.device.runner import ExecutedKernel, Health, Platform, Visit
 from latpred.errors import ProfileError
 from latpred.files import make_state_folder
@@ -47,6 +48,7 @@ class Role(StrEnum):
     PROBE = "probe"  # evidence for fusion rules
     TRAINING = "training"  # a random network, timed kernel by kernel
     CHECK = "check"  # a random network that no predictor learns from, timed whole
+    LOADED = "loaded"  # a random network, timed whole with and without load
     MODEL = "model"  # the user's own, which nothing learns from
 
 
@@ -105,7 +107,9 @@ def _unpack(blob: bytes, convert: Callable[[Any], Unpacked]) -> Unpacked:
 
 def _pack_visit(visit: Visit) -> bytes:
     kernels = [list(vars(kernel).values()) for kernel in visit.kernels]
-    return _pack({**vars(visit), "kernels": kernels, "health": vars(visit.health)})
+    load = visit.load and visit.load.to_dict()
+    data = {**vars(visit), "kernels": kernels, "health": vars(visit.health), "load": load}
+    return _pack({key: value for key, value in data.items() if value is not None})
 
 
 def _visit_from_data(data: Any) -> Visit:
@@ -114,7 +118,9 @@ def _visit_from_data(data: Any) -> Visit:
         for layers, reads, writes, converts, samples in data["kernels"]
     )
     health = Health(**data.get("health", {}))
-    return Visit(tuple(data["whole_ms"]), kernels, tuple(data["reference_ms"]), health)
+    load = Load(**data["load"]) if "load" in data else None
+    optional = data.get("power_mw"), load, data.get("mean_ms")
+    return Visit(tuple(data["whole_ms"]), kernels, tuple(data["reference_ms"]), health, *optional)
 
 
 class Store:

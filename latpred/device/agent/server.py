@@ -11,15 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from . import machine
+from .background import Background
 from .frames import read_frame, write_frame
+from .load_gauge import LoadGauge
+from .power import PowerMeter
 from .random_data import fill_weight_pools, make_feeds, with_appended_weights
 from .runtimes import Session, open_runtime
 from .sensors import Sensors
-from .stopwatch import Stopwatch, time_runs
+from .stopwatch import Stopwatch, time_runs, time_throughout
 
 Message = dict[str, Any]
 _SESSION_OVERHEAD_BYTES = 2 << 20
 _ACTIONS = ("inspect", "trace", "time", "time_each", "compute", "health", "receive")
+_LOAD_ACTIONS = ("read_load", "time_loaded")
 
 
 class Server:
@@ -33,6 +37,8 @@ class Server:
             "memory_bytes": machine.memory_bytes(),
             "disk_bytes": shutil.disk_usage(scratch).free,
         }
+        self._power, self._background = PowerMeter(), Background()
+        self._gauge = LoadGauge(hello["threads"], hello["provider"])
         self._stopwatch = Stopwatch(hello["threads"])
         self._loaded: OrderedDict[str, tuple[Session, int]] = OrderedDict()
         self._room_bytes = min(machine.memory_bytes() // 4, 4 << 30)
@@ -77,14 +83,32 @@ class Server:
 
     def time(self, request: Message, payload: bytes) -> Message:
         """Time the whole model, which stays loaded for its next visit while there is room."""
-        key = request["key"]
-        if key not in self._loaded:
-            if "inputs" not in request:
-                return {"send_model": True}
-            self._keep_loaded(request, payload)
-        self._loaded.move_to_end(key)
-        timed = self._stopwatch.time_calmly(self._loaded[key][0].run, **request["effort"])
-        return {"whole_ms": timed[0], "reference_ms": timed[1], "health": self._sensors.health()}
+        if (session := self._kept(request, payload)) is None:
+            return {"send_model": True}
+        whole_ms, reference_ms = self._stopwatch.time_calmly(
+            session.run, **request["effort"], around_burst=self._power.watching
+        )
+        return {
+            "whole_ms": whole_ms,
+            "reference_ms": reference_ms,
+            "health": self._sensors.health(),
+            "power_mw": self._power.latest_mw,
+        }
+
+    def read_load(self, request: Message, payload: bytes) -> Message:
+        with self._background.running(None):
+            return self._gauge.read(request["seconds"], self._sensors.health()["temperature_c"])
+
+    def time_loaded(self, request: Message, payload: bytes) -> Message:
+        """Read the load as a prediction would, with the model at rest, and then time the model."""
+        if (session := self._kept(request, payload)) is None:
+            return {"send_model": True}
+        effort, health = request["effort"], self._sensors.health()
+        with self._background.running(request["background"]):
+            load = self._gauge.read(effort["seconds"] * 2 / 3, health["temperature_c"])
+            session.run()
+            mean_ms, whole_ms = time_throughout(session.run, effort["runs"], effort["seconds"])
+        return {"whole_ms": whole_ms, "mean_ms": mean_ms, "load": load, "health": health}
 
     def time_each(self, request: Message, payload: bytes) -> Message:
         """Time many small models in turns. One that the runtime refuses gets no times."""
@@ -110,6 +134,15 @@ class Server:
 
         timed = self._stopwatch.time_calmly(take_turns, request["turns"], 0, effort["patience_s"])
         return {"turns_ms": turns, "reference_ms": timed[1], "health": self._sensors.health()}
+
+    def _kept(self, request: Message, payload: bytes) -> Session | None:
+        key = request["key"]
+        if key not in self._loaded:
+            if "inputs" not in request:
+                return None
+            self._keep_loaded(request, payload)
+        self._loaded.move_to_end(key)
+        return self._loaded[key][0]
 
     def _keep_loaded(self, request: Message, payload: bytes) -> None:
         size = request["memory_bytes"] + _SESSION_OVERHEAD_BYTES
@@ -149,7 +182,7 @@ def main() -> None:
                     server = Server(request, scratch)
                     reply = server.describe()
                 else:
-                    actions = {name: getattr(server, name) for name in _ACTIONS}
+                    actions = {name: getattr(server, name) for name in _ACTIONS + _LOAD_ACTIONS}
                     reply = actions[request["action"]](request, payload)
             except Exception as error:  # a failed measurement is a result
                 reply = _failure(error)

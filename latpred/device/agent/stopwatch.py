@@ -6,6 +6,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 _MAX_RUNS = 200
 # A neighbour on the same physical core slows the reference loop by a third or more.
@@ -21,6 +22,17 @@ def time_runs(run: Callable[[], object], least_runs: int, least_seconds: float) 
         run()
         samples.append((time.perf_counter_ns() - start) / 1e6)
     return samples
+
+
+def time_throughout(
+    run: Callable[[], object], least_runs: int, seconds: float
+) -> tuple[float, list[float]]:
+    """The mean of all runs that fit the time, however many, and an even selection of them."""
+    end = time.perf_counter() + seconds
+    samples = time_runs(run, least_runs, seconds)
+    while (left_s := end - time.perf_counter()) > 0:
+        samples += time_runs(run, 1, left_s)
+    return sum(samples) / len(samples), samples[:: -(-len(samples) // _MAX_RUNS)]
 
 
 def _reference_loop() -> None:
@@ -59,7 +71,12 @@ class Stopwatch:
         return reading
 
     def time_calmly(
-        self, run: Callable[[], object], runs: int, seconds: float, patience_s: float
+        self,
+        run: Callable[[], object],
+        runs: int,
+        seconds: float,
+        patience_s: float,
+        around_burst: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> tuple[list[float], list[float]]:
         """Time bursts of runs until one begins and ends calm, or patience runs out.
 
@@ -70,7 +87,8 @@ class Stopwatch:
         while True:
             before = self.reference_ms()
             if self._is_calm(before) or time.perf_counter() >= end:
-                samples += time_runs(run, runs, seconds)
+                with around_burst():
+                    samples += time_runs(run, runs, seconds)
                 after = self.reference_ms()
                 if self._is_calm(after) or time.perf_counter() >= end:
                     return samples, [before, after]
