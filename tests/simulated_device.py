@@ -5,11 +5,14 @@ Its rules differ from ONNX Runtime's on purpose:
   second input, then one Relu or Tanh. Nothing else fuses. Identity is dropped.
 - An ungrouped convolution runs blocked if its input channels are a multiple of 8. Sum and MaxPool
   run blocked if all their inputs are.
+
+Under load it shares its core evenly, and slows further when hot and for a network of large weights.
 """
 
 from dataclasses import dataclass, field
 from random import Random
 
+from latpred.device.load import Load
 from latpred.device.runner import ExecutedKernel, Health, Platform, Setup, Turns, Visit
 from latpred.device.target import Target
 from latpred.errors import MeasurementError, MeasurementTimeoutError
@@ -85,6 +88,12 @@ def true_ms(graph):
     return CALL_MS + sum(ms for _, ms in executed(graph))
 
 
+def true_loaded_ms(graph, load):
+    is_evicted = graph.weight_bytes > 4_000_000 and load.cpu > 0
+    heat = 1.3 if load.temperature > 65 else 1
+    return true_ms(graph) * (1 + load.cpu) * heat * (1.2 if is_evicted else 1)
+
+
 class SimulatedDevice:
     platform = Platform("simulated", "a simulated CPU")
     target = Target("simulated")
@@ -121,6 +130,14 @@ class SimulatedDevice:
         return Visit(
             (self._alone_ms(model.graph) * slowdown,), (), (0.05 * slowdown,), self.health()
         )
+
+    def time_loaded(self, model, background, effort, timeout_s):
+        self._visit(model, effort, timeout_s, loading_s=0.2)
+        memory = 0.1 + background.held_bytes / self.setup.memory_bytes
+        load = Load(background.cpu, memory, temperature=self._random.uniform(50, 80))
+        mean_ms = true_loaded_ms(model.graph, load)
+        # Some runs fall between two turns of the load.
+        return Visit((true_ms(model.graph), mean_ms), load=load, mean_ms=mean_ms)
 
     def time_each(self, graphs, turns, effort, timeout_s):
         self.now += 0.001 * len(graphs) + turns * effort.runs * sum(map(true_ms, graphs)) / 1000

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
 from latpred.api.batches import OnError, Shapes, Values, for_each, input_options
 from latpred.api.targets import target_to_run, waiting_for
 from latpred.device.connection import known_address
+from latpred.device.load import Load, LoadLike, check_has_agent, mean_load, parse_load
+from latpred.device.runner import LoadedRunner
 from latpred.device.target import Target, TargetQuery
 from latpred.errors import LatpredError, UsageError
 from latpred.loading.models import Model, ModelLike
@@ -22,6 +24,7 @@ from latpred.timing.budget import Deadline, parse_duration
 from latpred.timing.cooling import COOLING, describe_heat
 from latpred.timing.protocol import Measurement, default_seconds, measure_models
 from latpred.timing.store import open_store
+from latpred.timing.under_load import check_creatable, measure_under_load
 
 
 def measure(model: ModelLike, device: str, **options: Any) -> Measurement:
@@ -40,6 +43,7 @@ def measure_many(
     provider: str | None = None,
     threads: int | None = None,
     duration: str | float | None = None,
+    load: LoadLike = None,
     shapes: Shapes = None,
     values: Values = None,
     on_error: OnError = "raise",
@@ -47,7 +51,7 @@ def measure_many(
 ) -> list[Measurement | LatpredError]:
     """Time the models side by side. With `on_error="return"`, an error takes a bad one's place."""
     query = TargetQuery.parse(device, runtime, provider, threads)
-    address = known_address(query.device)
+    address, asked = known_address(query.device), parse_load(load)
     loaded = for_each(models, input_options(shapes, values), lambda model: model, on_error)
     by_target = defaultdict(list)
     for index, model in enumerate(loaded):
@@ -55,7 +59,8 @@ def measure_many(
         by_target[target_to_run(query, address, model_format)].append(index)
     results: dict[int, Measurement | LatpredError] = {}
     for target, indices in by_target.items():
-        timed = measure_loaded([loaded[i] for i in indices], target, duration, on_error, progress)
+        own = [loaded[i] for i in indices]
+        timed = measure_loaded(own, target, duration, on_error, progress, asked)
         results.update(zip(indices, timed[0], strict=True))
     return [results[index] for index in range(len(loaded))]
 
@@ -70,6 +75,7 @@ def evaluate(
     method: str = "kernel",
     calibrated: bool = True,
     duration: str | float | None = None,
+    load: LoadLike = None,
     shapes: Shapes = None,
     values: Values = None,
     plot: str | os.PathLike[str] | None = None,
@@ -81,6 +87,9 @@ def evaluate(
     from latpred.report.plots import check_plot_path, plot_evaluation
 
     check_method(method)
+    asked = parse_load(load)
+    if nn_meter_budget is not None and load is not None:
+        raise UsageError("nn-Meter's recipe knows no load. Leave out --nn-meter-budget or --load.")
     if nn_meter_budget is not None:
         nn_meter_budget = parse_duration(nn_meter_budget, "--nn-meter-budget", least_s=1)
     if plot is not None:
@@ -93,7 +102,10 @@ def evaluate(
     formats = (model.format for model in loaded if isinstance(model, Model) and model.format)
     profile = library.open_profile(library.best_entry(candidates, next(formats, None)), calibrated)
     check_available(method, profile)
-    measured, version = measure_loaded(loaded, profile.record.target, duration, on_error, progress)
+    if load is not None:
+        profile.required_load_model()
+    target = profile.record.target
+    measured, version = measure_loaded(loaded, target, duration, on_error, progress, asked)
     good = [
         (model, result)
         for model, result in zip(loaded, measured, strict=True)
@@ -102,9 +114,13 @@ def evaluate(
     errors = [result for result in measured if isinstance(result, LatpredError)]
     if not good:
         raise type(errors[0])("\n".join(map(str, errors)))
+    read = mean_load([Load(**x.load) for _, x in good if x.load]) if asked else None
     predicted = {
-        name: [predict_graph(model, profile, name) for model, _ in good] for name in profile.methods
+        name: [predict_graph(model, profile, name, read) for model, _ in good]
+        for name in profile.methods
     }
+    if load is not None:
+        predicted["ignoring-load"] = [predict_graph(model, profile, method) for model, _ in good]
     by_method = {name: list(map(float, predictions)) for name, predictions in predicted.items()}
     if nn_meter_budget is not None:
         by_method["nn-meter-recipe"] = _by_lone_kernels(
@@ -141,6 +157,7 @@ def measure_loaded(
     duration: str | float | None,
     on_error: OnError,
     progress: bool,
+    load: Load | Literal["live"] | None = None,
 ) -> tuple[list[Measurement | LatpredError], str | None]:
     """The results in the order of `loaded`, and the version of the runtime if it was needed."""
     from latpred.report.progress import timed_progress
@@ -152,21 +169,32 @@ def measure_loaded(
     if not models:
         return [error for error in loaded if isinstance(error, LatpredError)], None
 
+    if load is not None:
+        check_creatable(load)
+        check_has_agent(target.device, known_address(target.device))
+
     target = replace(target, threads=target.threads or 1)
     with (
         waiting_for(target, progress) as runner,
         open_store(target.folder, runner.platform) as store,
         timed_progress(seconds, progress) as report,
     ):
-        phase = f"Measuring on {target}"
-        timed = measure_models(
-            runner,
-            store,
-            models,
-            seconds,
-            lambda n: report(phase, f"round {n}"),
-            on_wait=lambda health: report(COOLING, describe_heat(health)),
-        )
+
+        def on_round(number: int) -> None:
+            report(f"Measuring on {target}", f"round {number}")
+
+        if load is None:
+            timed = measure_models(
+                runner,
+                store,
+                models,
+                seconds,
+                on_round,
+                on_wait=lambda health: report(COOLING, describe_heat(health)),
+            )
+        else:
+            agent = cast(LoadedRunner, runner)
+            timed = measure_under_load(agent, store, models, load, seconds, on_round)
     for result in timed:
         if on_error == "raise" and isinstance(result, LatpredError):
             raise result

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeAlias, overload
 
 from latpred.api.batches import OnError, Shapes, Values, input_options, several, stream
+from latpred.device.load import Load, LoadLike, parse_load
 from latpred.device.target import TargetQuery
 from latpred.errors import LatpredError
 from latpred.formats.recognition import FORMAT_NAMES, Format
@@ -27,12 +28,13 @@ def predict(
     threads: int | None = None,
     method: str = "kernel",
     calibrated: bool = True,
+    load: LoadLike = None,
     shapes: Shapes = None,
     values: Values = None,
 ) -> Prediction:
     """How long one inference of `model` takes on `device`, without running it."""
     query = TargetQuery.parse(device, runtime, provider, threads)
-    predictor = _predictor(query, method, calibrated)
+    predictor = _predictor(query, method, calibrated, load)
     return predictor(load_model(model, input_options(shapes, values)))
 
 
@@ -60,6 +62,7 @@ def predict_each(
     threads: int | None = None,
     method: str = "kernel",
     calibrated: bool = True,
+    load: LoadLike = None,
     shapes: Shapes = None,
     values: Values = None,
     on_error: OnError = "raise",
@@ -70,16 +73,17 @@ def predict_each(
     With `on_error="return"`, a bad model's error takes its place.
     """
     query = TargetQuery.parse(device, runtime, provider, threads)
-    predictor = _predictor(query, method, calibrated, travels=jobs != 1)
+    predictor = _predictor(query, method, calibrated, load, travels=jobs != 1)
     given: Any = [models] if is_folder(models) else models
     options = input_options(shapes, values)
     return stream(with_folders_opened(several(given)), options, predictor, on_error, jobs)
 
 
 def _predictor(
-    query: TargetQuery, method: str, calibrated: bool, travels: bool = False
+    query: TargetQuery, method: str, calibrated: bool, load: LoadLike, travels: bool = False
 ) -> Callable[[Model], Prediction]:
     check_method(method)
+    load = parse_load(load)
     candidates = library.matching_entries(query)
     profiles: dict[Format | None, Profile] = {}
 
@@ -92,4 +96,22 @@ def _predictor(
     # A damaged profile is reported once, and a worker on another machine has none of the files.
     for model_format in (None, *FORMAT_NAMES) if travels or len(candidates) == 1 else ():
         profile_for(model_format)
-    return lambda model: predict_graph(model, profile_for(model.format), method)
+    if load is None:
+        return lambda model: predict_graph(model, profile_for(model.format), method)
+    loads = _loads(load, {key: profile_for(key) for key in (None, *FORMAT_NAMES)})
+    return lambda model: predict_graph(
+        model, profile_for(model.format), method, loads[model.format]
+    )
+
+
+def _loads(given: LoadLike, profiles: dict[Format | None, Profile]) -> dict[Format | None, Load]:
+    """A live load is read before the first model, once for each thread count."""
+    from latpred.profiler.load_reading import resolve_load
+
+    usable = [x.record.target for x in profiles.values() if x.current_load_model]
+    if not usable:
+        profiles[None].required_load_model()
+    by_threads = {target.threads: target for target in usable}
+    read = {threads: resolve_load(given, target) for threads, target in by_threads.items()}
+    # A profile that was never under load refuses any, with its own remedy.
+    return {key: read.get(x.record.target.threads) or Load() for key, x in profiles.items()}

@@ -8,13 +8,16 @@ from typing import cast, get_args
 from latpred.api.batches import Shapes, Values, for_each, input_options, several
 from latpred.api.targets import Install, consent_of, usual_target
 from latpred.device.connection import Route, connect
+from latpred.device.load import check_has_agent
 from latpred.device.registry import Address, exclusive_use
+from latpred.device.runner import LoadedRunner
 from latpred.device.target import RUNTIMES, Target, TargetQuery
 from latpred.errors import UsageError, suggest
 from latpred.fusion.rules import EvidenceKind
 from latpred.loading.folders import with_folders_opened
 from latpred.loading.models import Model, ModelLike
 from latpred.predictors import library
+from latpred.predictors.load_file import check_load_replaceable
 from latpred.predictors.profile import ProfileSummary, summary_of
 from latpred.profiler.diagnosis import Check, diagnose
 from latpred.profiler.own_models import sample_of
@@ -32,6 +35,7 @@ def profile(
     threads: int | None = None,
     budget: str | float = "10m",
     fresh: bool = False,
+    under_load: bool = False,
     evidence: str | None = None,
     models: Iterable[ModelLike] = (),
     shapes: Shapes = None,
@@ -47,9 +51,11 @@ def profile(
 ) -> ProfileSummary:
     """Measure `device` for `budget` of wall time, adding to what was measured before.
 
-    With `models`, or folders of them, it concentrates on their kernels.
+    With `models`, or folders of them, it concentrates on their kernels. With `under_load`, it
+    learns how load slows the device, after making a profile if there is no finished one.
     """
     start = time.monotonic()
+    from latpred.profiler.load_profiling import IDLE_SHARE, add_load_model, profile_to_add_to
     from latpred.profiler.profiling import make_profile
     from latpred.report.progress import timed_progress
 
@@ -58,6 +64,9 @@ def profile(
     seconds = parse_duration(budget, "--budget", LEAST_BUDGET_S)
     kind, installed = _evidence_for(target, evidence), []
     own = _own_models(models, shapes, values)
+    if under_load:
+        check_has_agent(target.device, address)
+        check_load_replaceable(target.folder)
 
     def may_install(question: str) -> bool:
         installed.append(consent_of(install, progress)(question))
@@ -69,7 +78,13 @@ def profile(
             open_store(target.folder, runner.platform, fresh) as store,
             timed_progress(deadline.left_s, progress) as report,
         ):
-            make_profile(target, runner, store, deadline, kind, report, own)
+            adds_only = under_load and not (fresh or own or evidence)
+            made = profile_to_add_to(target, runner) if adds_only else None
+            if made is None:
+                idle = deadline.within(IDLE_SHARE * deadline.left_s) if under_load else deadline
+                made = make_profile(target, runner, store, idle, kind, report, own)
+            if under_load:
+                add_load_model(target, made, cast(LoadedRunner, runner), store, deadline, report)
     return summary_of(library.open_profile(library.Entry(target, target.folder)), target.folder)
 
 

@@ -31,6 +31,14 @@ Duration = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="How long to measure. Default: 6s, and 3s for each model."),
 ]
+Load = Annotated[
+    str | None,
+    typer.Option(
+        "--load",
+        metavar="LOAD",
+        help="Other work on the device: live, 0.5, 50% or cpu=1.5,memory=0.4,temperature=70.",
+    ),
+]
 Shape = Annotated[
     list[str] | None,
     typer.Option(

@@ -30,6 +30,9 @@ def profile(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Start a new series. The old measurements are kept.")
     ] = False,
+    under_load: Annotated[
+        bool, typer.Option("--under-load", help="Learn how other work slows it, for --load.")
+    ] = False,
     evidence: Annotated[
         str | None,
         typer.Option(
@@ -56,6 +59,7 @@ def profile(
             threads=threads,
             budget=budget,
             fresh=fresh,
+            under_load=under_load,
             evidence=evidence,
             models=[*(first_models or ()), *(more_models or ())],
             shapes=flags.parse_shapes(shape),

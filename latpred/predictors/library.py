@@ -11,6 +11,7 @@ from latpred.errors import DeviceError, ProfileError, suggest
 from latpred.files import shipped
 from latpred.formats.recognition import OPENVINO_SUFFIXES, Format
 from latpred.predictors.calibration import CALIBRATION_FILE, load_calibration
+from latpred.predictors.load_file import LOAD_FILE, read_load_model
 from latpred.predictors.profile import Profile
 from latpred.predictors.profile_files import PREDICTORS_FILE, RECORD_FILE, load_profile
 
@@ -98,7 +99,7 @@ def choose_profile(
 
 def open_profile(entry: Entry, calibrated: bool = True) -> Profile:
     """Loaded once for as long as its files stay the same."""
-    paths = [entry.folder / RECORD_FILE, entry.folder / PREDICTORS_FILE]
+    paths = [entry.folder / RECORD_FILE, entry.folder / PREDICTORS_FILE, entry.folder / LOAD_FILE]
     stats = [p.stat() for p in (*paths, entry.target.folder / CALIBRATION_FILE) if p.exists()]
     return _load(entry, calibrated, tuple((s.st_ino, s.st_size, s.st_mtime_ns) for s in stats))
 
@@ -112,4 +113,5 @@ def _load(entry: Entry, calibrated: bool, file_versions: object) -> Profile:
         profile,
         record=replace(profile.record, target=target),  # one that was imported has a new name
         calibration=load_calibration(target.folder) if calibrated else None,
+        load_model=read_load_model(entry.folder),
     )

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import exp, hypot, log
 from typing import cast
 
 import numpy as np
 
+from latpred.device.load import Load
 from latpred.errors import ProfileError, UsageError, suggest
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.operators import kind_of, work_of
@@ -123,7 +125,21 @@ def check_method(method: str) -> None:
         raise UsageError(f"Unknown method '{method}'. {suggest(str(method), METHODS)}")
 
 
-def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
+def _slowed(
+    kernels: Sequence[KernelTime], grouping: Grouping, profile: Profile, method: str, load: Load
+) -> list[KernelTime]:
+    """The call, and the rows of a method that knows no kernels, slow as the whole model does."""
+    has_kernels = method in ("kernel", "lookup")
+    times_ms = [k.latency_ms for k in (kernels if has_kernels else _by_kernel(grouping, profile))]
+    load_model = profile.required_load_model()
+    each, whole = load_model.slowdowns(describe_kernels(grouping), times_ms[:-1], load)
+    factors = [*each, whole] if has_kernels else [whole] * len(kernels)
+    return [replace(k, latency_ms=k.latency_ms * x) for k, x in zip(kernels, factors, strict=True)]
+
+
+def predict_graph(
+    model: Model, profile: Profile, method: str, load: Load | None = None
+) -> Prediction:
     check_available(method, profile)
     record = profile.record
     model = model.in_format(record.target.format)
@@ -133,11 +149,15 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
     if (calibration := profile.current_calibration) is not None:
         scales, factor = calibration.scales, max(factor, calibration.interval_factor)
         kernels = [replace(k, latency_ms=k.latency_ms * scales[group_of(k.type)]) for k in kernels]
+    if load is not None:
+        kernels = _slowed(kernels, grouping, profile, method, load)
+        held_out = profile.required_load_model().record.accuracy
+        factor = exp(hypot(log(factor), log(held_out.interval_factor)))
     total_ms = sum(kernel.latency_ms for kernel in kernels)
     guessed_ms = sum(kernel.latency_ms for kernel in kernels if kernel.estimated)
     return Prediction(
         model=model.name,
-        profile=profile.label,
+        profile=f"{profile.label}, under load {load}" if load else profile.label,
         measured=record.measured,
         method=method,
         latency_ms=total_ms,
@@ -154,7 +174,9 @@ def predict_graph(model: Model, profile: Profile, method: str) -> Prediction:
             *_excess_warnings(kernels, total_ms),
             *_type_warnings(model, profile),
             *profile.caveats(),
+            *(profile.required_load_model().warnings(load) if load else ()),
         ),
+        load=load.to_dict() if load else None,
     )
 
 

@@ -28,6 +28,7 @@ class Prediction:
     kernels: tuple[KernelTime, ...]
     eliminated: tuple[str, ...]
     warnings: tuple[str, ...]
+    load: dict[str, float] | None = None  # under which the times are means
 
     def __float__(self) -> float:
         return self.latency_ms

@@ -8,12 +8,14 @@ from pydantic import ConfigDict, NonNegativeFloat, PositiveFloat, with_config
 
 from latpred.device.runner import Platform, Setup
 from latpred.device.target import Target
+from latpred.errors import ProfileError
 from latpred.fusion.rules import Rules
 from latpred.predictors.accuracy import Accuracy
 from latpred.predictors.calibration import Calibration
 from latpred.predictors.correction import Correction
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LayerModel
+from latpred.predictors.load_model import LoadModel
 from latpred.predictors.lookup_table import LookupTable
 
 METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
@@ -36,6 +38,7 @@ class Conditions:
     setup: Setup
     hottest_c: float | None
     throttled_visits: int
+    power_mw: PositiveFloat | None = None  # the mean while computing, where there is a counter
 
 
 @with_config(ConfigDict(allow_inf_nan=False))
@@ -86,6 +89,7 @@ class Profile:
     checksum: str = ""  # of its predictors, once they are stored
     calibration: Calibration | None = None
     lookup_table: LookupTable | None = None
+    load_model: LoadModel | None = None
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -98,6 +102,21 @@ class Profile:
     def current_calibration(self) -> Calibration | None:
         holds = self.calibration and self.calibration.predictors_sha256 == self.checksum
         return self.calibration if holds else None
+
+    @property
+    def current_load_model(self) -> LoadModel | None:
+        holds = self.load_model and self.load_model.record.platform == self.record.platform
+        return self.load_model if holds else None
+
+    def required_load_model(self) -> LoadModel:
+        if self.current_load_model is None:
+            target = self.record.target
+            since = " since its runtime or CPU changed" if self.load_model else ""
+            raise ProfileError(
+                f"The profile of {target} has not been measured under load{since}. "
+                f"Run: {target.profile_command} --under-load"
+            )
+        return self.current_load_model
 
     @property
     def label(self) -> str:
@@ -134,6 +153,7 @@ class ProfileSummary:
     accuracy: dict[str, dict[str, float]]
     conditions: dict[str, Any]
     warnings: tuple[str, ...]
+    under_load: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "path": str(self.path), "warnings": list(self.warnings)}
@@ -160,4 +180,5 @@ def summary_of(profile: Profile, path: Path) -> ProfileSummary:
         accuracy={method: asdict(accuracy) for method, accuracy in record.accuracy.items()},
         conditions=conditions.pop("setup", {}) | conditions,
         warnings=(*profile.caveats(), *record.warnings),
+        under_load=load_model.summary() if (load_model := profile.current_load_model) else None,
     )

@@ -20,6 +20,13 @@ from latpred.predictors.calibration import (
     save_calibration,
 )
 from latpred.predictors.library import Entry, open_profile
+from latpred.predictors.load_file import (
+    LOAD_FILE,
+    MAX_LOAD_BYTES,
+    check_load_replaceable,
+    load_model_bytes,
+    read_load_model,
+)
 from latpred.predictors.profile_files import (
     MAX_RECORD_BYTES,
     PREDICTORS_FILE,
@@ -35,6 +42,7 @@ _MOST_BYTES = {
     RECORD_FILE: MAX_RECORD_BYTES,
     PREDICTORS_FILE: MAX_ARCHIVE_BYTES,
     CALIBRATION_FILE: MAX_CALIBRATION_BYTES,
+    LOAD_FILE: MAX_LOAD_BYTES,
 }
 _REMEDY = "Export it again with `latpred devices export`."
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError)
@@ -50,6 +58,8 @@ def export_archive(entry: Entry, path: Path) -> None:
             archive.writestr(name, data)
         if calibration is not None:
             archive.writestr(CALIBRATION_FILE, calibration_bytes(_without_folders(calibration)))
+        if (load_model := open_profile(entry).current_load_model) is not None:
+            archive.writestr(LOAD_FILE, load_model_bytes(load_model))
     write_atomically(path, packed.getvalue())
 
 
@@ -85,12 +95,17 @@ def import_archive(path: Path, name: str | None, replace_existing: bool) -> Entr
                 "--device NAME, or add --replace."
             )
     check_replaceable(target.folder)
+    check_load_replaceable(target.folder)
     make_state_folder(target.folder)
     write_pair(target.folder, files[RECORD_FILE], files[PREDICTORS_FILE])
     if calibration is not None:
         save_calibration(calibration, target.folder)
     else:
         (target.folder / CALIBRATION_FILE).unlink(missing_ok=True)
+    if LOAD_FILE in files:
+        write_atomically(target.folder / LOAD_FILE, files[LOAD_FILE])
+    else:
+        (target.folder / LOAD_FILE).unlink(missing_ok=True)
     return Entry(target, target.folder)
 
 
@@ -124,6 +139,7 @@ def _checked(files: dict[str, bytes], path: Path) -> tuple[Target, Calibration |
             (Path(scratch) / name).write_bytes(data)
         try:
             given = load_profile(Path(scratch), _REMEDY).record.target
+            read_load_model(Path(scratch))
             target = TargetQuery.parse(**vars(given)).with_defaults()
             return replace(target, threads=given.threads), load_calibration(Path(scratch))
         except LatpredError as error:

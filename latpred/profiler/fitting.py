@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 
@@ -120,6 +120,7 @@ def fit_profile(
             setup,
             max(filter(None, (health.temperature_c for health in readings)), default=None),
             sum(health.throttled for health in readings),
+            _mean_power_mw(checks),
         ),
     )
     layer_model = _fit_layers(training, corrected)
@@ -142,6 +143,12 @@ def fit_profile(
     if (target.threads or 1) > setup.cores:
         warnings += (f"{target.threads} threads share {setup.cores} core(s). Fewer are faster.",)
     return replace(profile, record=replace(record, accuracy=accuracy, warnings=warnings))
+
+
+def _mean_power_mw(checks: Sequence[_Network]) -> float | None:
+    """A slow counter reads 0 in one visit and makes up for it in another. A dead one never does."""
+    readings = [v.power_mw for n in checks for v in n.visits if v.power_mw is not None]
+    return fmean(readings) if any(readings) else None
 
 
 def _expected_reference_ms(checks: Sequence[_Network], drift: Drift) -> float | None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from latpred.device.load import Load, mean_load
 from latpred.predictors.prediction import KernelTime, Prediction
 from latpred.profiler.evaluation import Evaluation
 from latpred.report.terminal import milliseconds, say, shortened, show_table
@@ -76,7 +77,11 @@ def show_measurements(measurements: Sequence[Measurement]) -> None:
             for m in measurements
             if m.target == target
         ]
-        show_table(["Model", ">Latency, ms", ">Median run, ms", ">Rounds"], rows)
+        loads = [Load(**m.load) for m in measurements if m.target == target and m.load]
+        latency = ">Mean, ms" if loads else ">Latency, ms"
+        show_table(["Model", latency, ">Median run, ms", ">Rounds"], rows)
+        if loads:
+            say(f"\nThe load was {mean_load(loads)}.")
 
 
 def show_evaluation(evaluation: Evaluation) -> None:

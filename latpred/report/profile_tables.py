@@ -19,6 +19,7 @@ def show_profile(summary: ProfileSummary) -> None:
         "governor ": facts.get("governor"),
         "precision ": facts.get("precision"),
         "at most ": facts.get("hottest_c") and f"{facts['hottest_c']:.0f} °C",
+        "drawing ": facts.get("power_mw") and f"{facts['power_mw'] / 1000:.3g} W",
     }
     say(", ".join(f"{name}{value}" for name, value in known.items() if value))
     say(f"Saved in {summary.path}\n")
@@ -28,6 +29,15 @@ def show_profile(summary: ProfileSummary) -> None:
         for method, score in summary.accuracy.items()
     ]
     show_table(["Method", ">Mean error", ">Within 10%"], rows)
+    if loaded := summary.under_load:
+        ranges = (
+            f"{name} {low:.2f} to {high:.2f}" for name, (low, high) in loaded["ranges"].items()
+        )
+        say(f"\nUnder load: {loaded['measurements']} measurements, with {', '.join(ranges)}.")
+        say(
+            f"The slowdown's held-out error is {loaded['mape']:.1f}%. "
+            f"Ignoring the load gives {loaded['mape_ignoring_load']:.1f}%."
+        )
 
 
 def show_devices(summaries: Sequence[ProfileSummary]) -> None:

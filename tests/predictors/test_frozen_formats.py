@@ -30,7 +30,7 @@ def test_format_1_measurements_can_be_refitted_without_the_device(frozen_profile
         refitted = fit_profile(
             record.target, record.platform, SimulatedDevice.setup, store, record.rules
         ).record
-    assert counts == {"probe": 3, "training": 9, "check": 86, "model": 0}
+    assert counts == {"probe": 3, "training": 9, "check": 86, "loaded": 0, "model": 0}
     assert (refitted.measurements, refitted.held_out) == (98, 3)
 
 
@@ -50,6 +50,12 @@ def test_a_format_1_export_brings_its_format_1_calibration():
         latpred.predict("zoo:mobilenet_v3_small", "local", calibrated=on) for on in (False, True)
     )
     assert (float(plain), float(corrected)) == pytest.approx((4.38718, 9), rel=1e-5)
+
+
+def test_a_format_1_model_of_load_predicts_what_it_did(frozen_profile):
+    shutil.copy(FROZEN / "load-1.json", frozen_profile / "load.json")
+    prediction = latpred.predict("zoo:mobilenet_v3_small", "local", load="cpu=1.5,temperature=75")
+    assert prediction.latency_ms == pytest.approx(14.8561, rel=1e-5)
 
 
 def test_a_format_1_device_keeps_its_address(home):
