@@ -34,6 +34,9 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.repeatability
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.partitioning
+	$(BIN)/python -m benchmarks.workloads
+	$(BIN)/python -m benchmarks.under_load
 
 # The estimate borrows the LiteRT profile's rules, so it comes last.
 profiles: .venv/.installed-dev

@@ -18,6 +18,7 @@ from latpred.placement.cluster import Host
 from latpred.predictors.library import choose_profile
 from latpred.predictors.methods import CALL_OVERHEAD, predict_graph
 from latpred.predictors.prediction import KernelTime
+from latpred.profiler.load_reading import resolve_load
 
 _FORMAT = TimesFormat("layer", ["ms", "latency_ms", "time_ms"], MAX_LAYERS, 50_000_000, True)
 _EXAMPLE = "Its first line is `layer,ms`, and a row is like `conv1,4.5`."
@@ -51,15 +52,20 @@ def times_on(host: Host, model: Model, method: str) -> HostTimes:
 
 def _predicted(host: Host, query: TargetQuery, model: Model, method: str) -> HostTimes:
     profile = choose_profile(query, model.format)
-    prediction = predict_graph(model, profile, method)
+    if host.load is not None:
+        profile.required_load_model()  # before the device is disturbed for nothing
+    load = resolve_load(host.load, profile.record.target)
+    prediction = predict_graph(model, profile, method, load=load)
     # One more stage is one more call, and a tensor that leaves and enters the runtime's layout.
     cut_ms = sum(
         median([k.latency_ms for k in prediction.kernels if k.type == kind] or [0])
         for kind in (CALL_OVERHEAD, TO_BLOCKED, TO_PLAIN)
     )
     low, high = prediction.interval_ms
-    basis = f"predicted for {prediction.profile}"
-    return HostTimes(prediction.kernels, basis, cut_ms, None, sqrt(high / low), prediction.warnings)
+    basis = f"predicted for {prediction.profile}" + (f", under the load {load}" if load else "")
+    power_mw = conditions.power_mw if (conditions := profile.record.conditions) else None
+    doubt = sqrt(high / low)
+    return HostTimes(prediction.kernels, basis, cut_ms, power_mw, doubt, prediction.warnings)
 
 
 def _from_file(path: Path, graph: Graph) -> list[KernelTime]:

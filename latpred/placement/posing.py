@@ -35,8 +35,7 @@ def pose(model: Model, cluster: Cluster, method: str = "kernel") -> Posed:
     graph, hosts = model.graph, cluster.hosts
     if not any(map(work_of, graph.layers)):
         raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
-    alike = {host: times_on(host, model, method) for host in dict.fromkeys(hosts.values())}
-    times = {name: alike[hosts[name]] for name in sorted(hosts, key=cluster.source.__ne__)}
+    times = {x: times_on(hosts[x], model, method) for x in sorted(hosts, key=cluster.source.__ne__)}
     problem = build_problem(graph, cluster, {name: own.kernels for name, own in times.items()})
     power_mw = {x: mw for x in times if (mw := hosts[x].power_mw or times[x].power_mw)}
     cut_ms = {

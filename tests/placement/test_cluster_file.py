@@ -68,6 +68,9 @@ def test_a_preset_is_slower_up_than_down(tmp_path):
         ("[[links]]", "[links]", "double brackets"),
         ('"camera", "server"', '"camera", "camera"', "to itself"),
         ('"camera", "server"', '"camera"', "its two hosts"),
+        ("[[links]]", "[hosts.spare]\ngflops = 1\n[[links]]", "No link joins 'camera' and 'spare'"),
+        ("gflops = 5", "gflops = 5\npower_mw = 0", "'power_mw' in"),
+        ('"local"', '"local"\nmethod = "layers"', "Did you mean 'layer'"),
     ],
     ids=lambda text: text[:20],
 )

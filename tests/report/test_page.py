@@ -1,5 +1,6 @@
 """The HTML report, in a real browser."""
 
+import json
 import shutil
 
 import onnx
@@ -8,7 +9,7 @@ from selenium import webdriver
 
 import latpred
 from tests.command import latpred as run
-from tests.conftest import require
+from tests.conftest import FROZEN, require
 from tests.onnx_models import parsed
 
 MARKUP = "<img src=x onerror=alert(1)>\"'{{7*7}}"
@@ -61,3 +62,22 @@ def test_names_stay_text_and_nothing_else_is_loaded(frozen_profile, browser, tmp
     for selector in ("h2", ".warnings", ".types .name", ".kernels .name"):
         assert any(MARKUP in element.text for element in found(browser, selector))
     assert MARKUP in browser.title
+
+
+def test_a_plans_page_and_a_sweeps_show_their_figures_and_keep_names_as_text(browser, tmp_path):
+    text = (FROZEN / "problem-1.json").read_text().replace('"cloud"', json.dumps(MARKUP))
+    page, problem = tmp_path / "plan.html", json.loads(text)
+    plan = latpred.partition(problem=problem, report=page)
+    browser.get(page.as_uri())
+    hosts = [cell.text for cell in found(browser, "#stages td:nth-child(2)")]
+    assert hosts == [stage.host for stage in plan.stages] == ["phone", MARKUP, "phone"]
+    assert "7.25 ms" in found(browser, "#findings")[0].text
+    (chart,) = found(browser, "img")
+    assert chart.get_property("naturalWidth") > 500 and not found(browser, "script, [onerror]")
+
+    sweep = latpred.sweep(problem=problem, over=[0.01, 100], report=page)
+    browser.get(page.as_uri())
+    shown = [float(cell.text) for cell in found(browser, "#points td:nth-child(2)")]
+    assert shown == pytest.approx([point.value for point in sweep.points], rel=0.01)
+    assert "Break-even at" in found(browser, "#findings")[0].text
+    assert len(found(browser, "img")) == 1
