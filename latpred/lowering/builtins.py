@@ -168,7 +168,8 @@ def _volume_conv(out: Rewriter, layer: Layer) -> None:
     if layer.attrs.get("group", 1) > 1 or not weight.constant or any(window.pads) > (sizes == same):
         raise ValueError("LiteRT has no such window")
     x = out.insert("Transpose", layer.input(), perm=[0, 2, 3, 4, 1])
-    turned = out.weight((*weight.shape[2:], *weight.shape[1::-1]), None)
+    values = None if weight.value is None else weight.value.transpose(2, 3, 4, 1, 0)
+    turned = out.weight((*weight.shape[2:], *weight.shape[1::-1]), values)
     result = Tensor(out.fresh_name(), (x.shape[0], *sizes, weight.shape[0]))
     attrs = {"strides": window.strides, "dilations": window.dilations, "same": any(window.pads)}
     out.make("tflite:CONV_3D", (x, turned, *filter(None, layer.inputs[2:])), [result], attrs)

@@ -62,7 +62,7 @@ def _predicted(host: Host, query: TargetQuery, model: Model, method: str) -> Hos
         for kind in (CALL_OVERHEAD, TO_BLOCKED, TO_PLAIN)
     )
     low, high = prediction.interval_ms
-    basis = f"predicted for {prediction.profile}" + (f", under the load {load}" if load else "")
+    basis = f"predicted for {prediction.profile}"
     power_mw = conditions.power_mw if (conditions := profile.record.conditions) else None
     doubt = sqrt(high / low)
     return HostTimes(prediction.kernels, basis, cut_ms, power_mw, doubt, prediction.warnings)

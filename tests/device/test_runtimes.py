@@ -34,10 +34,12 @@ from tests.valued_graphs import assert_same, output_of, with_values
 BRIEF = Effort(runs=3, seconds=0, patience_s=0)
 LENET = load_model("zoo:lenet")
 SMALL = Limits(20_000_000, 2_000_000, 20_000_000)
+# LiteRT lacks the first two, lowering makes up an LSTM's weights, and rounding can flip an ArgMax.
+NOT_COMPARABLE = ("GRU", "IsNaN", "LSTM", "ArgMax")
 # OpenVINO 2026.5 computes attention wrongly where there are as many heads as tokens.
 NETWORKS = [
     graph
-    for graph in (random_network(seed, SMALL) for seed in range(20))
+    for graph in (random_network(seed, SMALL, NOT_COMPARABLE) for seed in range(20))
     if not any(
         x.op == "MatMul" and len(set(x.output.shape[1:3])) == 1 < len(x.output.shape) - 2
         for x in graph.layers
