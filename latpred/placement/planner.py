@@ -12,7 +12,7 @@ from latpred.placement.plan import Plan
 from latpred.placement.posing import Posed
 from latpred.placement.problem import Objective, Placement, Problem
 from latpred.placement.solvers.choice import solve
-from latpred.placement.solvers.search import Search
+from latpred.placement.solvers.search import TOLERANCE, Search
 from latpred.placement.solvers.single_cut import best_cut, candidate_cuts
 from latpred.placement.stages import loads_of, stages_of
 from latpred.placement.upload_order import upload_order
@@ -60,7 +60,7 @@ def make_plan(posed: Posed, goal: Goal) -> Plan:
         placement,
         search.objective,
         optimal=search.is_proven,
-        lower_bound=search.value if search.is_proven else search.bound,
+        lower_bound=search.value if search.is_proven else search.bound * (1 - TOLERANCE),
         solver=search.found_by,
         **extras,
     )

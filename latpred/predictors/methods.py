@@ -132,7 +132,8 @@ def _slowed(
 ) -> list[KernelTime]:
     """The call, and the rows of a method that knows no kernels, slow as the whole model does."""
     has_kernels = method in ("kernel", "lookup")
-    times_ms = [k.latency_ms for k in (kernels if has_kernels else _by_kernel(grouping, profile))]
+    timed = kernels if has_kernels else _by_kernel(grouping, profile)[0]
+    times_ms = [kernel.latency_ms for kernel in timed]
     load_model = profile.required_load_model()
     each, whole = load_model.slowdowns(describe_kernels(grouping), times_ms[:-1], load)
     factors = [*each, whole] if has_kernels else [whole] * len(kernels)
