@@ -162,16 +162,18 @@ def _as_one_row(out: Rewriter, layer: Layer) -> None:
 
 
 def _volume_conv(out: Rewriter, layer: Layer) -> None:
-    window, weight = read.window(layer), layer.input(1)
-    sizes = layer.output.shape[2:]
-    same = tuple(-(-n // s) for n, s in zip(layer.input().shape[2:], window.strides, strict=True))
-    if layer.attrs.get("group", 1) > 1 or not weight.constant or any(window.pads) > (sizes == same):
+    window, weight, sizes = read.window(layer), layer.input(1), layer.output.shape[2:]
+    if layer.attrs.get("group", 1) > 1 or not weight.constant:
         raise ValueError("LiteRT has no such window")
     x = out.insert("Transpose", layer.input(), perm=[0, 2, 3, 4, 1])
+    is_same = any(window.pads) and window.pads == window.same_pads(layer.input().shape[2:])
+    if any(window.pads) and not is_same:
+        pads = [0, *window.pads[:3], 0, 0, *window.pads[3:], 0]
+        x = out.insert("Pad", x, out.constant(pads, "int64"))
     values = None if weight.value is None else weight.value.transpose(2, 3, 4, 1, 0)
     turned = out.weight((*weight.shape[2:], *weight.shape[1::-1]), values)
     result = Tensor(out.fresh_name(), (x.shape[0], *sizes, weight.shape[0]))
-    attrs = {"strides": window.strides, "dilations": window.dilations, "same": any(window.pads)}
+    attrs = {"strides": window.strides, "dilations": window.dilations, "same": is_same}
     out.make("tflite:CONV_3D", (x, turned, *filter(None, layer.inputs[2:])), [result], attrs)
     out.name_last_after(layer)
     out.make("Transpose", [result], layer.outputs, {"perm": [0, 4, 1, 2, 3]})
