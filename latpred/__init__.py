@@ -4,9 +4,13 @@ from latpred.api.calibrating import calibrate, reset_calibration
 from latpred.api.managing import devices, export_profile, import_profile, remove_device, rules
 from latpred.api.measuring import evaluate, measure, measure_many
 from latpred.api.partitioning import partition, place, sweep
+from latpred.api.pipelines import Pipeline
 from latpred.api.predicting import predict, predict_each, predict_many
 from latpred.api.profiling import doctor, profile
 from latpred.api.reporting import to_dataframe, write_csv, write_report
+from latpred.api.running import run
+from latpred.api.splitting import split
+from latpred.api.workers import measure_links, save_worker, serve_worker
 from latpred.api.zoo_listing import zoo_models
 from latpred.errors import (
     ClusterError,
@@ -14,10 +18,14 @@ from latpred.errors import (
     LatpredError,
     ModelError,
     ProfileError,
+    RunError,
     UsageError,
 )
 from latpred.fusion.listing import Rule
 from latpred.graph.builder import GraphBuilder
+from latpred.pipeline.manifest import Split
+from latpred.pipeline.reports import RunReport
+from latpred.placement.link_file import MeasuredLink
 from latpred.placement.plan import Plan
 from latpred.placement.sweep import Sweep
 from latpred.placement.workload_plan import WorkloadPlan
@@ -38,13 +46,18 @@ __all__ = [
     "GraphBuilder",
     "KernelTime",
     "LatpredError",
+    "MeasuredLink",
     "Measurement",
     "ModelError",
+    "Pipeline",
     "Plan",
     "Prediction",
     "ProfileError",
     "ProfileSummary",
     "Rule",
+    "RunError",
+    "RunReport",
+    "Split",
     "Sweep",
     "UsageError",
     "WorkloadPlan",
@@ -56,6 +69,7 @@ __all__ = [
     "export_profile",
     "import_profile",
     "measure",
+    "measure_links",
     "measure_many",
     "partition",
     "place",
@@ -66,6 +80,10 @@ __all__ = [
     "remove_device",
     "reset_calibration",
     "rules",
+    "run",
+    "save_worker",
+    "serve_worker",
+    "split",
     "sweep",
     "to_dataframe",
     "write_csv",

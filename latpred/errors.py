@@ -44,6 +44,14 @@ class ClusterError(LatpredError):
     """A cluster is described wrongly, or cannot hold the model."""
 
 
+class RunError(LatpredError):
+    """A pipeline stopped. The first `frames_done` inputs got their outputs, and no others."""
+
+    def __init__(self, message: str, frames_done: int = 0) -> None:
+        super().__init__(message)
+        self.frames_done = frames_done
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The sentence that follows an unknown name: the nearest valid one, or all of them."""
     choices = list(valid)

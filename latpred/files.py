@@ -5,8 +5,10 @@ import json
 import os
 import secrets
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import platformdirs
 
@@ -94,6 +96,12 @@ def check_output_path(given: str | os.PathLike[str], *suffixes: str) -> Path:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    with writing_atomically(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def writing_atomically(path: Path) -> Iterator[IO[bytes]]:
     """Readers see the old file or the new one, never a part."""
     if os.path.exists(path) and not path.is_file():  # noqa: PTH110  (pathlib raises on a long name)
         raise UsageError(f"Cannot write {path}: it is not a regular file. Choose another name.")
@@ -101,7 +109,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     try:
         try:
             with partial.open("wb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)

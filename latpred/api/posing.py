@@ -12,11 +12,11 @@ from latpred.errors import UsageError, suggest
 from latpred.loading.models import ModelLike, load_model
 from latpred.placement.cluster import Cluster, parse_host, parse_power, two_host_cluster
 from latpred.placement.cluster_file import read_cluster
+from latpred.placement.plan import Constraints
 from latpred.placement.planner import Goal
-from latpred.placement.posing import Posed, pose, pose_given
+from latpred.placement.posing import Posed, constrained, pose, pose_given
 from latpred.placement.problem import Objective
 from latpred.placement.problem_file import problem_from_data, read_problem
-from latpred.placement.restrictions import given_tensors, restricted
 from latpred.placement.solvers.choice import solver_named
 from latpred.predictors.methods import check_method
 from latpred.timing.budget import parse_duration
@@ -59,9 +59,7 @@ class Question:
             cluster = replace(cluster, keeps_input=cluster.keeps_input or self.keep_input)
             model = load_model(self.model, input_options(self.shapes, self.values))
             posed = pose(model, cluster, method)
-        private = given_tensors(posed.problem) if self.keep_input else ()
-        rules = _rules(self.pin), _rules(self.forbid)
-        return replace(posed, problem=restricted(posed.problem, *rules, private))
+        return constrained(posed, constraints_of(self.pin, self.forbid, self.keep_input))
 
     def _given(self, given: FilePath | Mapping[str, Any]) -> Posed:
         allowed = ("problem", "pin", "forbid", "keep_input")
@@ -97,6 +95,10 @@ def path_of(given: object, what: str) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"A {type(given).__name__} is not a {what}. Give a {what} file's path.")
     return Path(os.path.expanduser(given))  # noqa: PTH111  (pathlib raises on `~nobody`)
+
+
+def constraints_of(pin: HostRules, forbid: HostRules, keep_input: bool) -> Constraints:
+    return Constraints(tuple(_rules(pin)), tuple(_rules(forbid)), bool(keep_input))
 
 
 def _rules(given: HostRules) -> list[tuple[str, str]]:

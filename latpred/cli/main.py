@@ -11,12 +11,16 @@ from latpred.cli import (
     devices,
     doctor,
     evaluate,
+    links,
     measure,
     partition,
     place,
     predict,
     profile,
+    run,
+    split,
     sweep,
+    worker,
     zoo,
 )
 from latpred.cli.output import show_error
@@ -35,7 +39,7 @@ for command in (profile.profile, predict.predict, measure.measure, evaluate.eval
     app.command()(command)
 for other in (calibrate.calibrate, partition.partition, sweep.sweep, place.place):
     app.command()(other)
-for last in (doctor.doctor, zoo.zoo):
+for last in (split.split, run.run, links.links, worker.worker, doctor.doctor, zoo.zoo):
     app.command()(last)
 app.add_typer(devices.app, name="devices")
 

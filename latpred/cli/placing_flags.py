@@ -18,6 +18,8 @@ Model = Annotated[
     str | None, typer.Argument(metavar="[MODEL]", help="A model file or a zoo name, as in predict.")
 ]
 Cluster = Annotated[str | None, _text("FILE", "A cluster file.")]
+RequiredCluster = Annotated[str, _text("FILE", "A cluster file.")]
+Timeout = Annotated[str, _text("TIME", "How long a worker may be silent before it counts as gone.")]
 Problem = Annotated[str | None, _text("FILE", "A problem file, in place of a model and hosts.")]
 Device = Annotated[str | None, _text("HOST", f"Where inputs appear: {_HOST}")]
 Server = Annotated[str | None, _text("HOST", f"The other host: {_HOST}")]

@@ -44,15 +44,19 @@ _BOOTSTRAP = (
 
 
 @cache
-def agent_zipapp() -> bytes:
+def agent_zipapp(main: str = _MAIN) -> bytes:
     source, packed = Path(__file__).parent / "agent", io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("__main__.py", _MAIN)
+        archive.writestr("__main__.py", main)
         for path in sorted(source.rglob("*.py")):
             archive.writestr(
                 f"latpred_agent/{path.relative_to(source).as_posix()}", path.read_bytes()
             )
     return packed.getvalue()
+
+
+def worker_zipapp() -> bytes:
+    return agent_zipapp("from latpred_agent.worker.by_hand import main\nmain()\n")
 
 
 class AgentProcess:
@@ -97,6 +101,13 @@ class AgentProcess:
         watchdog.cancel()
         process.stdout.close()
         self._log.close()
+
+    def keep_alive(self) -> None:
+        """The agent skips what is not a message, but sees that latpred is still there."""
+        if self.process and self.process.stdin:
+            with suppress(OSError):
+                self.process.stdin.write(b"\n")
+                self.process.stdin.flush()
 
     def ask(self, request: Message, payload: bytes, timeout_s: float) -> Message:
         self.start()

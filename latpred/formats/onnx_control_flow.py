@@ -48,6 +48,7 @@ class ControlFlow:
 
     def inline(self, op: str, use: Use, has_bodies: bool) -> Sequence[Tensor | None] | None:
         """The node's results, if it stands for other nodes."""
+        first = len(self._assembler.layers)
         if self._functions and _key_of(use.node) in self._functions:
             results: Sequence[Tensor | None] = self._call(use)
         elif op == "If":
@@ -60,6 +61,8 @@ class ControlFlow:
             if has_bodies:
                 self._warn(use, "holds layers that are not counted")
             return None
+        if has_bodies:
+            self._assembler.add_block(first)
         self._assembler.add_constant(use.name, Tensor(use.name, (), constant=True), op)
         return results
 

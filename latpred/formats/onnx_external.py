@@ -12,7 +12,10 @@ def external_files(path: Path) -> list[str]:
     """Only those below the model's folder, as runtimes demand: a model may name any file."""
     graph = onnx.load_model_from_string(structure_of(path)).graph
     named = {
-        e.value for tensor in _tensors(graph) for e in tensor.external_data if e.key == "location"
+        e.value
+        for tensor in stored_tensors(graph)
+        for e in tensor.external_data
+        if e.key == "location"
     }
     folder = path.parent.resolve()
     return sorted(
@@ -31,9 +34,9 @@ def external_files(path: Path) -> list[str]:
     )
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         yield attribute.t
         if attribute.HasField("g"):
-            yield from _tensors(attribute.g)
+            yield from stored_tensors(attribute.g)

@@ -34,7 +34,10 @@ def read_onnx_file(path: Path, options: InputOptions) -> Graph:
     return read_onnx(model, path.stem, options)
 
 
-def read_onnx(model: onnx.ModelProto, name: str, options: InputOptions) -> Graph:
+def read_onnx(
+    model: onnx.ModelProto, name: str, options: InputOptions, scope: Scope | None = None
+) -> Graph:
+    """A `scope` is left holding the tensor that each name in the main graph stands for."""
     if not model.HasField("graph"):
         if model.ir_version and model.producer_name:
             raise ModelError("The ONNX file is truncated: it has no graph. Export it again.")
@@ -42,13 +45,13 @@ def read_onnx(model: onnx.ModelProto, name: str, options: InputOptions) -> Graph
     if not model.graph.output:
         raise ModelError("The model has no outputs. Export it again.")
     try:
-        return _read(model, name, options)
+        return _read(model, name, options, scope or Scope())
     except (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError) as error:
         raise ModelError(f"The ONNX file is damaged ({error}). Export it again.") from error
 
 
-def _read(model: onnx.ModelProto, name: str, options: InputOptions) -> Graph:
-    graph, assembler, scope = model.graph, Assembler(), Scope()
+def _read(model: onnx.ModelProto, name: str, options: InputOptions, scope: Scope) -> Graph:
+    graph, assembler = model.graph, Assembler()
     reader = NodeReader(model, assembler)
     reader.add_weights(graph, scope)
     inputs = {value.name: value.type for value in graph.input if value.name not in scope.tensors}

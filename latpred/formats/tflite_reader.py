@@ -2,6 +2,8 @@
 
 import mmap
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -29,7 +31,7 @@ _MOST_OPERANDS = 10 * MAX_LAYERS
 _LONGEST_NAME = 4096
 _BUILTIN_CODE_SLOT = 10
 _NUMERIC = ("float32", "float16", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
-_WITH_BODIES = ("IF", "WHILE", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE")
+WITH_BODIES = ("IF", "WHILE", "STABLEHLO_WHILE", "STABLEHLO_COMPOSITE")
 _DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 
@@ -45,22 +47,33 @@ _CODES, _OPTIONS, _DTYPES = map(
 def read_tflite_file(path: Path, options: InputOptions) -> Graph:
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with reading_tflite():
+        return TfliteReader(data, options).read(path.stem)
+
+
+@contextmanager
+def reading_tflite() -> Iterator[None]:
     try:
-        return _Reader(data, options).read(path.stem)
+        yield
     except _DAMAGE as error:
         raise ModelError(
             f"The TFLite file is truncated or damaged ({error}). Convert or download it again."
         ) from None
 
 
-class _Reader:
-    def __init__(self, data: mmap.mmap, options: InputOptions) -> None:
+def builtin_code(entry: Any) -> int:
+    """The schema has an old and a new field, and the runtime takes the larger."""
+    return int(max(entry.BuiltinCode(), entry._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)))
+
+
+class TfliteReader:
+    def __init__(self, data: mmap.mmap | bytes, options: InputOptions) -> None:
         self._data, self._model, self._options = data, tflite.Model.GetRootAs(data), options
         if not self._model.SubgraphsLength():
             raise ValueError("it has no graph")
         self._graph = self._model.Subgraphs(0)
         self._assembler = Assembler()
-        self._tensors: dict[int, Tensor] = {}
+        self.tensors: dict[int, Tensor] = {}
         self._names: set[str] = set()
         self._operands = 0
         self._resized = False
@@ -111,7 +124,7 @@ class _Reader:
         for name, index in indices.items():
             stored_shape, dtype = self._declared(index)
             self._resized |= shapes[name] != stored_shape
-            self._tensors[index] = self._assembler.add_input(
+            self.tensors[index] = self._assembler.add_input(
                 name, shapes[name], dtype, self._options.values.get(name)
             )
 
@@ -123,11 +136,11 @@ class _Reader:
 
     def _operand(self, index: int) -> Tensor:
         """One that nothing has made is a weight, or the state of a recurrent layer."""
-        if index not in self._tensors:
+        if index not in self.tensors:
             shape, dtype = self._declared(index)
             value = self._value(self._stored(index), shape, dtype)
-            self._tensors[index] = Tensor(self._new_name(index), shape, dtype, True, value)
-        return self._tensors[index]
+            self.tensors[index] = Tensor(self._new_name(index), shape, dtype, True, value)
+        return self.tensors[index]
 
     def _value(self, stored: Any, shape: Shape, dtype: str) -> Any:
         if stored.Buffer() >= self._model.BuffersLength():
@@ -144,12 +157,11 @@ class _Reader:
             return None
         return data.copy().view(dtype).reshape(shape)
 
-    def _code_of(self, operator: Any) -> str:
+    def code_of(self, operator: Any) -> str:
         if operator.OpcodeIndex() >= self._model.OperatorCodesLength():
             raise ValueError("an operator has no code")
         entry = self._model.OperatorCodes(operator.OpcodeIndex())
-        # The schema has an old and a new field, and the runtime takes the larger.
-        code = max(entry.BuiltinCode(), entry._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags))
+        code = builtin_code(entry)
         if code == tflite.BuiltinOperator.CUSTOM:
             return f"custom {(entry.CustomCode() or b'')[:100].decode(errors='replace')}"
         return _CODES.get(code, f"builtin {code}")
@@ -157,16 +169,16 @@ class _Reader:
     def _add_operator(self, operator: Any) -> None:
         reads, writes = map(self._indices, (operator.InputsAsNumpy(), operator.OutputsAsNumpy()))
         code, inputs = (
-            self._code_of(operator),
+            self.code_of(operator),
             [self._operand(i) if i >= 0 else None for i in reads],
         )
         if not writes:  # it only sets a variable
             return
-        if not self._tensors.keys().isdisjoint(writes):
+        if not self.tensors.keys().isdisjoint(writes):
             raise ValueError("a tensor is made twice")
         names, declared = list(map(self._new_name, writes)), list(map(self._declared, writes))
         op, operands, attrs = translate(Call(code, inputs, declared[0][1], _options_of(operator)))
-        if code in _WITH_BODIES:
+        if code in WITH_BODIES:
             self._assembler.warnings.append(
                 f"The layers inside '{names[0]}' ({code}) are not counted, so the true time may "
                 "be far above the prediction and its interval."
@@ -182,7 +194,7 @@ class _Reader:
 
         attrs["channels_last"] = 1
         made = self._assembler.add_layer(names[0], op, operands, names, attrs, as_declared)
-        self._tensors.update(zip(writes, made, strict=True))
+        self.tensors.update(zip(writes, made, strict=True))
 
 
 def _options_of(operator: Any) -> Any:

@@ -48,6 +48,7 @@ class Assembler:
         self.folded: list[Layer] = []
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
+        self._blocks: list[range] = []
 
     def add_input(self, name: str, shape: Shape, dtype: str, value: float | None = None) -> Tensor:
         """An input whose `value` is given counts as a constant."""
@@ -104,6 +105,12 @@ class Assembler:
         (self.folded if constant else self.layers).append(layer)
         return layer.outputs
 
+    def add_block(self, first: int) -> None:
+        """The layers from this one on are one operator in the file. Blocks inside it go."""
+        while self._blocks and self._blocks[-1].start >= first:
+            self._blocks.pop()
+        self._blocks.append(range(first, len(self.layers)))
+
     @contextmanager
     def aside(self) -> Iterator["Assembler"]:
         """What is added meanwhile ends up in a part, which may then be included."""
@@ -127,6 +134,7 @@ class Assembler:
             tuple(self.folded),
             tuple(self.assumptions),
             tuple(dict.fromkeys(self.warnings)),
+            blocks=tuple(tuple(self.layers[i].name for i in block) for block in self._blocks),
         )
 
 

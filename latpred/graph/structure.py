@@ -107,6 +107,7 @@ class Graph:
     warnings: tuple[str, ...] = ()  # about shapes and control flow that had to be guessed
     channels_last: bool = False  # whether it is in LiteRT's form
     dimension_names: tuple[str, ...] = ()  # of the inputs' free dimensions, in the file
+    blocks: tuple[tuple[str, ...], ...] = ()  # the layers of each branch or loop, which stays whole
 
     @cached_property
     def producers(self) -> dict[Tensor, Layer]:

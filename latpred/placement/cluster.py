@@ -37,6 +37,9 @@ class Host:
     price_per_hour: float = 0.0
     pinned: tuple[str, ...] = ()  # patterns of layers' names
     forbidden: tuple[str, ...] = ()
+    worker: tuple[str, int] | None = None  # where one that was started by hand listens
+    address: str | None = None  # by which the others reach one that latpred starts
+    port: int | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Cluster:
     sink: str
     keeps_input: bool = False
     prices_per_gb: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    key_file: Path | None = None  # of the workers that were started by hand
+    link_files: tuple[Path, ...] = ()
 
 
 def two_host_cluster(device: Host, server: Host, link: str) -> Cluster:

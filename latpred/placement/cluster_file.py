@@ -5,36 +5,39 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from latpred.device.agent.worker.addresses import checked_host, checked_port, split_address
 from latpred.device.target import TargetQuery
 from latpred.errors import ClusterError, LatpredError, suggest
 from latpred.placement.cluster import PRESETS, Cluster, Host, preset_links
+from latpred.placement.link_file import read_link
 from latpred.placement.problem import Link
-from latpred.placement.tables import HostNames, Table, read_toml
+from latpred.placement.tables import LARGEST, HostNames, Table, read_toml
 from latpred.predictors.methods import check_method
 
 FORMAT = 1
 _PROFILE_KEYS = ("device", "runtime", "provider", "threads", "method", "load")
 _HOST_KEYS = (
     *(*_PROFILE_KEYS, "gflops", "times", "memory_mb", "power_mw", "cut_ms", "price_per_hour"),
-    *("pin", "forbid"),
+    *("pin", "forbid", "worker", "address", "port"),
 )
-_SPEED_KEYS = ("mbps", "up_mbps", "down_mbps", "preset")
+_SPEED_KEYS = ("mbps", "up_mbps", "down_mbps", "preset", "measured")
 _LINK_KEYS = (
     *("between", "from", "to", *_SPEED_KEYS),
     *("latency_ms", "send_mw", "receive_mw", "price_per_gb"),
 )
 
 
-def read_cluster(path: Path) -> Cluster:
+def read_cluster(path: Path, unmeasured: bool = False) -> Cluster:
+    """`unmeasured` is for measuring the links: their files need not exist yet."""
     try:
         data = read_toml(path, "cluster", "source, [hosts.NAME] and [[links]]")
-        return _cluster(data, path.parent)
+        return _cluster(data, path.parent, unmeasured)
     except LatpredError as error:
         raise ClusterError(f"{path}: {error}") from error
 
 
-def _cluster(data: dict[str, Any], folder: Path) -> Cluster:
-    keys = ("format", "source", "sink", "keep_input", "hosts", "links")
+def _cluster(data: dict[str, Any], folder: Path, unmeasured: bool) -> Cluster:
+    keys = ("format", "source", "sink", "keep_input", "key_file", "hosts", "links")
     top = Table(data, "the cluster file", keys)
     top.check_format(FORMAT)
     tables, links = top.values.get("hosts"), top.values.get("links", [])
@@ -51,15 +54,21 @@ def _cluster(data: dict[str, Any], folder: Path) -> Cluster:
     source, sink = names.find(given, "source"), names.find(top.text("sink") or given, "sink")
     routes: dict[tuple[str, str], Link] = {}
     prices: dict[tuple[str, str], float] = {}
+    files: dict[Path, None] = {}
     for index, entry in enumerate(links, 1):
         table = Table(entry, f"link {index}", _LINK_KEYS)
         added = _links(table, names)
+        if "measured" in table.values:
+            files[file := folder / table.name("measured")] = None
+            added = added if unmeasured else _as_measured(added, file, table)
         if routes.keys() & added.keys():
             raise ClusterError(f"Link {index} joins hosts that an earlier link joins. Keep one.")
         routes |= added
         if price := table.number("price_per_gb", 0, least=0):
             prices |= dict.fromkeys(added, price)
-    cluster = Cluster(hosts, routes, source, sink, top.flag("keep_input"), prices)
+    key_file = folder / top.name("key_file") if "key_file" in top.values else None
+    keeps_input = top.flag("keep_input")
+    cluster = Cluster(hosts, routes, source, sink, keeps_input, prices, key_file, tuple(files))
     _check_reach(cluster)
     return cluster
 
@@ -107,7 +116,34 @@ def _host(name: str, given: Any, folder: Path) -> Host:
         table.number("price_per_hour", 0, least=0),
         table.names("pin"),
         table.names("forbid"),
+        **_whereabouts(table),
     )
+
+
+def _whereabouts(table: Table) -> dict[str, Any]:
+    worker, address, port = table.text("worker"), table.text("address"), table.values.get("port")
+    if worker is not None and (address, port) != (None, None):
+        raise ClusterError(f"{table.where} has 'worker', so leave out 'address' and 'port'.")
+    try:
+        return {
+            "worker": None if worker is None else split_address(worker),
+            "address": None if address is None else checked_host(address),
+            "port": None if port is None else checked_port(port),
+        }
+    except ValueError as error:
+        raise ClusterError(f"{table.where}: {error}") from None
+
+
+def _as_measured(
+    links: dict[tuple[str, str], Link], file: Path, table: Table
+) -> dict[tuple[str, str], Link]:
+    measured = {route: read_link(file, *route) for route in links}
+    return {
+        route: replace(
+            links[route], mbps=x.mbps, latency_ms=table.number("latency_ms", x.latency_ms, least=0)
+        )
+        for route, x in measured.items()
+    }
 
 
 def _links(table: Table, names: HostNames) -> dict[tuple[str, str], Link]:
@@ -141,9 +177,11 @@ def _speeds(table: Table, is_one_way: bool) -> tuple[Link, Link]:
                 f"Unknown preset '{preset}' in {table.where}. {suggest(preset, PRESETS)}"
             )
         return preset_links(preset)
+    if keys == {"measured"}:
+        return Link(LARGEST), Link(LARGEST)  # until their file is read
     if keys == {"mbps"}:
         return Link(table.number("mbps")), Link(table.number("mbps"))
     if keys == {"up_mbps", "down_mbps"} and not is_one_way:
         return Link(table.number("up_mbps")), Link(table.number("down_mbps"))
     both_ways = "" if is_one_way else "or up_mbps with down_mbps, "
-    raise ClusterError(f"{table.where} needs one speed: mbps, {both_ways}or preset.")
+    raise ClusterError(f"{table.where} needs one speed: mbps, {both_ways}preset or measured.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from latpred.csv_times import TimesFormat, read_times
-from latpred.device.target import TargetQuery
+from latpred.device.target import Target, TargetQuery
 from latpred.errors import ClusterError, suggest
 from latpred.fusion.kernel import TO_BLOCKED, TO_PLAIN
 from latpred.graph.assembler import MAX_LAYERS
@@ -32,6 +32,7 @@ class HostTimes:
     power_mw: float | None = None
     doubt: float | None = None  # the factor either way that holds the truth nine times in ten
     warnings: Sequence[str] = ()
+    target: Target | None = None
 
 
 def times_on(host: Host, model: Model, method: str) -> HostTimes:
@@ -64,8 +65,10 @@ def _predicted(host: Host, query: TargetQuery, model: Model, method: str) -> Hos
     low, high = prediction.interval_ms
     basis = f"predicted for {prediction.profile}"
     power_mw = conditions.power_mw if (conditions := profile.record.conditions) else None
-    doubt = sqrt(high / low)
-    return HostTimes(prediction.kernels, basis, cut_ms, power_mw, doubt, prediction.warnings)
+    doubt, target = sqrt(high / low), profile.record.target
+    return HostTimes(
+        prediction.kernels, basis, cut_ms, power_mw, doubt, prediction.warnings, target
+    )
 
 
 def _from_file(path: Path, graph: Graph) -> list[KernelTime]:

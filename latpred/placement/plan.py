@@ -15,6 +15,16 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
+class Constraints:
+    """Those that were given beside the cluster file. A run keeps to them when it plans again."""
+
+    pin: tuple[tuple[str, str], ...] = ()  # a pattern of layers' names, and a host
+    forbid: tuple[tuple[str, str], ...] = ()
+    keep_input: bool = False
+    max_cuts: int | None = None
+
+
+@dataclass(frozen=True)
 class Plan:
     model: str | None  # these three are None for a problem
     model_sha256: str | None
@@ -41,6 +51,9 @@ class Plan:
     exit: str | None = None
     exits: tuple[Exit, ...] = ()
     upload: tuple[Piece, ...] = ()
+    values: Mapping[str, float] | None = None  # of the inputs that steer the graph
+    runtimes: Mapping[str, str] | None = None  # of the hosts with a profile
+    constraints: Constraints = Constraints()
 
     @property
     def throughput_per_s(self) -> float:

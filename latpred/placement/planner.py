@@ -62,6 +62,7 @@ def make_plan(posed: Posed, goal: Goal) -> Plan:
         optimal=search.is_proven,
         lower_bound=search.value if search.is_proven else search.bound * (1 - TOLERANCE),
         solver=search.found_by,
+        constraints=replace(posed.constraints, max_cuts=goal.max_cuts),
         **extras,
     )
     if goal.deadline_ms and plan.latency_ms > goal.deadline_ms:
@@ -82,7 +83,9 @@ def describe(posed: Posed, placement: Placement, objective: Objective, **known: 
         model_sha256=model.sha256() if model else None,
         shapes={tensor.name: tensor.shape for tensor in model.graph.inputs} if model else None,
         objective=objective,
+        values=posed.values if model else None,
         hosts=posed.bases,
+        runtimes={host: target.runtime for host, target in posed.targets.items()},
         units={unit.name: unit.layers for unit in problem.units},
         placement=placement,
         latency_ms=cost.latency_ms,

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from latpred.device.target import Target
 from latpred.errors import ModelError
 from latpred.graph.operators import work_of
 from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster
 from latpred.placement.host_times import times_on
+from latpred.placement.plan import Constraints
 from latpred.placement.problem import Problem
-from latpred.placement.restrictions import raw_tensors, restricted
+from latpred.placement.restrictions import given_tensors, raw_tensors, restricted
 from latpred.placement.units import build_problem
 
 
@@ -20,6 +22,19 @@ class Posed:
     doubts: Mapping[str, float] = field(default_factory=dict)  # of the hosts with predictions
     warnings: tuple[str, ...] = ()
     model: Model | None = None
+    targets: Mapping[str, Target] = field(default_factory=dict)  # of the hosts with a profile
+    constraints: Constraints = field(default_factory=Constraints)
+
+    @property
+    def values(self) -> dict[str, float]:
+        inputs = self.model.graph.inputs if self.model else ()
+        return {x.name: x.value.item(0) for x in inputs if x.value is not None and x.elements}
+
+
+def constrained(posed: Posed, given: Constraints) -> Posed:
+    private = given_tensors(posed.problem) if given.keep_input else ()
+    problem = restricted(posed.problem, given.pin, given.forbid, private)
+    return replace(posed, problem=problem, constraints=given)
 
 
 def pose_given(problem: Problem) -> Posed:
@@ -70,4 +85,5 @@ def pose(model: Model, cluster: Cluster, method: str = "kernel") -> Posed:
         {name: own.doubt for name, own in times.items() if own.doubt},
         tuple(dict.fromkeys((*own_warnings, *warnings))),
         model,
+        {name: own.target for name, own in times.items() if own.target},
     )

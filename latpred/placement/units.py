@@ -1,7 +1,7 @@
 """Turns a graph and each host's kernel times into a problem whose units never cut a kernel."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from latpred.graph.structure import Graph, Layer, Tensor
@@ -10,10 +10,12 @@ from latpred.placement.problem import Problem, Unit
 from latpred.predictors.prediction import KernelTime
 
 KernelTimes = Mapping[str, Sequence[KernelTime]]  # by host
+# What these make is a list or an option, which cannot be sent.
+_NO_TENSOR = ("SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence", "Optional")
 
 
 def build_problem(graph: Graph, cluster: Cluster, times: KernelTimes) -> Problem:
-    groups = _groups(graph, times)
+    groups = uncut_groups(graph, (x.layers for kernels in times.values() for x in kernels))
     unit_of = {layer.name: index for index, group in enumerate(groups) for layer in group}
     ms = {host: _unit_times(kernels, unit_of, len(groups)) for host, kernels in times.items()}
     folded = _folded_by_unit(graph, unit_of)
@@ -48,21 +50,22 @@ def build_problem(graph: Graph, cluster: Cluster, times: KernelTimes) -> Problem
     )
 
 
-def _groups(graph: Graph, times: KernelTimes) -> list[list[Layer]]:
-    """Layers that share a kernel on any host are made a cycle, and each cycle becomes one unit."""
+def uncut_groups(graph: Graph, together: Iterable[Sequence[str]]) -> list[list[Layer]]:
+    """In running order. Layers that belong together are made a cycle, and each cycle is a group."""
     import networkx as nx
 
     position = {layer.name: index for index, layer in enumerate(graph.layers)}
     flow = nx.DiGraph()
     flow.add_nodes_from(range(len(graph.layers)))
     for tensor, maker in graph.producers.items():
-        flow.add_edges_from(
-            (position[maker.name], position[x.name]) for x in graph.consumers[tensor]
-        )
+        edges = [(position[maker.name], position[x.name]) for x in graph.consumers[tensor]]
+        flow.add_edges_from(edges)
+        if maker.op in _NO_TENSOR:
+            flow.add_edges_from(edge[::-1] for edge in edges)
     timed: set[str] = set()
-    for kernel in (kernel for kernels in times.values() for kernel in kernels):
-        timed.update(kernel.layers)
-        for first, second in pairwise(position[name] for name in kernel.layers):
+    for names in (*together, *graph.blocks):
+        timed.update(names)
+        for first, second in pairwise(position[name] for name in names):
             flow.add_edges_from(((first, second), (second, first)))
     for layer in graph.layers:
         if layer.name not in timed:  # every host drops it, so it needs no unit of its own

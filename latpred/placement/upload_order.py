@@ -4,6 +4,7 @@ Each pass finds the fastest placement if uploading what is still missing counted
 time. That share halves from pass to pass, so the pieces that gain most for their size come first.
 """
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from latpred.errors import ClusterError
@@ -25,11 +26,18 @@ class Piece:
 
 
 def upload_order(
-    problem: Problem, final: Placement, max_cuts: int | None, seconds: float
+    problem: Problem,
+    final: Placement,
+    max_cuts: int | None,
+    seconds: float,
+    present: Mapping[str, Collection[str]] | None = None,
 ) -> tuple[Piece, ...]:
-    """Only what the `final` placement needs is sent, from the source, one piece after another."""
+    """Only what the `final` placement needs is sent, from the source, one piece after another.
+
+    `present` has the weights that hosts hold already.
+    """
     source, seconds = problem.source, seconds / (2 * len(_SHARES) + 2)
-    held: dict[str, set[str]] = {host: set() for host in problem.hosts}
+    held = {host: set((present or {}).get(host, ())) for host in problem.hosts}
 
     def missing_bytes(unit: Unit, host: str) -> int:
         lacking = (n for name, n in unit.weights.items() if name not in held[host])

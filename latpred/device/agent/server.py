@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import errno
 import os
+import shlex
 import shutil
 import sys
+import threading
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
@@ -19,11 +21,12 @@ from .random_data import fill_weight_pools, make_feeds, with_appended_weights
 from .runtimes import Session, open_runtime
 from .sensors import Sensors
 from .stopwatch import Stopwatch, time_runs, time_throughout
+from .worker.addresses import LOOPBACK
 
 Message = dict[str, Any]
 _SESSION_OVERHEAD_BYTES = 2 << 20
 _ACTIONS = ("inspect", "trace", "time", "time_each", "compute", "health", "receive")
-_LOAD_ACTIONS = ("read_load", "time_loaded")
+_MORE_ACTIONS = ("read_load", "time_loaded", "work")
 
 
 class Server:
@@ -57,6 +60,19 @@ class Server:
         with path.open("ab" if request["offset"] else "wb") as file:
             file.write(payload)
         return {}
+
+    def work(self, request: Message, payload: bytes) -> Message:
+        """Start a pipeline's worker. Without a host, it listens where SSH reached this machine."""
+        try:
+            from .worker.listener import Listener
+        except ImportError as error:
+            remedy = f"Run there: {shlex.quote(sys.executable)} -m pip install pyzmq"
+            raise ValueError(f"{error}. {remedy}") from None
+        reached = os.environ.get("SSH_CONNECTION", "").split()[2:3] or [LOOPBACK]
+        host = request["host"] or reached[0]
+        listener = Listener(request["key"], host, request["port"], self._scratch)
+        threading.Thread(target=listener.serve, daemon=True).start()
+        return {"host": host, "port": listener.port}
 
     def compute(self, request: Message, payload: bytes) -> Message:
         session = self._load(request, payload, traced=False)
@@ -182,7 +198,7 @@ def main() -> None:
                     server = Server(request, scratch)
                     reply = server.describe()
                 else:
-                    actions = {name: getattr(server, name) for name in _ACTIONS + _LOAD_ACTIONS}
+                    actions = {name: getattr(server, name) for name in _ACTIONS + _MORE_ACTIONS}
                     reply = actions[request["action"]](request, payload)
             except Exception as error:  # a failed measurement is a result
                 reply = _failure(error)

@@ -47,13 +47,11 @@ watched() {{
   return "$status"
 }}
 venv={venv}
-watched {python} -m venv --clear "$venv" && {{ {attempts}; }} && exit 0
+watched {python} -m venv --clear "$venv" && {{ {attempts}; }} && {{ {extra}; exit 0; }}
 rm -rf "$venv"
 exit 1
 """
-_PIP = (
-    'watched "$venv/bin/python" -m pip install --quiet --no-cache-dir --only-binary :all: numpy {}'
-)
+_PIP = 'watched "$venv/bin/python" -m pip install --quiet --no-cache-dir --only-binary :all: {}'
 
 
 def find_python(
@@ -113,11 +111,12 @@ def _search(ssh: SshConnection, target: Target, candidates: str) -> list[tuple[i
 
 
 def _install(ssh: SshConnection, target: Target, python: str) -> None:
-    attempts = (_PIP.format(shlex.join(names)) for names in RUNTIMES[target.runtime].packages)
+    attempts = (_PIP.format(shlex.join(("numpy", *x))) for x in RUNTIMES[target.runtime].packages)
     script = _INSTALL.format(
         venv=_PRIVATE.format(runtime=target.runtime),
         python=shlex.quote(python),
         attempts=" || ".join(attempts),
+        extra=_PIP.format("pyzmq"),  # only pipelines need it, so it may fail
     )
     status, printed = ssh.run_script(script, _INSTALL_TIMEOUT_S)
     if not status:

@@ -26,12 +26,15 @@ class Node(TypedDict):
 
 
 class Session(Protocol):
+    def feed(self, feeds: Feeds) -> None:
+        """New inputs, in the order of the first. Nothing is remembered from earlier runs."""
+
     def run(self) -> None: ...
 
     def run_traced(self) -> None: ...
 
     def outputs(self) -> list[Any]:
-        """Those of the latest run."""
+        """Those of the latest run. The next run leaves them alone."""
 
     def nodes(self) -> list[Node]:
         """The executed graph of a traced session, in running order."""

@@ -49,6 +49,13 @@ class Runtime:
 class Session:
     def __init__(self, interpreter: Any) -> None:
         self._interpreter = interpreter
+        self._inputs = [details["index"] for details in interpreter.get_input_details()]
+        self._outputs = [details["index"] for details in interpreter.get_output_details()]
+
+    def feed(self, feeds: Feeds) -> None:
+        self._interpreter.reset_all_variables()
+        for index, values in zip(self._inputs, feeds.values()):
+            self._interpreter.set_tensor(index, values)
 
     def run(self) -> None:
         self._interpreter.invoke()
@@ -56,8 +63,7 @@ class Session:
     run_traced = run
 
     def outputs(self) -> list[Any]:
-        outputs = self._interpreter.get_output_details()
-        return [self._interpreter.get_tensor(details["index"]) for details in outputs]
+        return [self._interpreter.get_tensor(index) for index in self._outputs]
 
     def nodes(self) -> list[Node]:
         raise ValueError(_BLACK_BOX)

@@ -72,6 +72,9 @@ class Session:
         self._names = [output.name for output in session.get_outputs()]
         self._outputs: list[Any] = []
 
+    def feed(self, feeds: Feeds) -> None:
+        self._feeds = feeds
+
     def run(self) -> None:
         self._outputs = self._session.run(self._names, self._feeds)
 

@@ -41,21 +41,26 @@ class Runtime:
         with as_file(model, self._scratch) as path:
             network = self._core.read_model(str(path))
         ports = [port for port in network.inputs if port.get_names() & feeds.keys()]
-        values = [feeds[min(port.get_names() & feeds.keys())] for port in ports]
+        names = [min(port.get_names() & feeds.keys()) for port in ports]
         if network.is_dynamic():
             network.reshape(
-                {port: ov.PartialShape(list(v.shape)) for port, v in zip(ports, values)}
+                {port: ov.PartialShape(list(feeds[x].shape)) for port, x in zip(ports, names)}
             )
         config = {**self._config, "PERF_COUNT": traced}
-        return Session(self._core.compile_model(network, self._device, config), values)
+        session = Session(self._core.compile_model(network, self._device, config), names)
+        session.feed(feeds)
+        return session
 
 
 class Session:
-    def __init__(self, compiled: Any, inputs: list[Any]) -> None:
+    def __init__(self, compiled: Any, inputs: list[str]) -> None:
         self._compiled, self._request = compiled, compiled.create_infer_request()
-        for index, values in enumerate(inputs):
-            self._request.get_input_tensor(index).data[...] = values
+        self._inputs = inputs
         self._means_us: list[dict[str, int]] = []
+
+    def feed(self, feeds: Feeds) -> None:
+        for index, name in enumerate(self._inputs):
+            self._request.get_input_tensor(index).data[...] = feeds[name]
 
     def run(self) -> None:
         self._request.infer(share_outputs=True)
@@ -68,7 +73,7 @@ class Session:
         )
 
     def outputs(self) -> list[Any]:
-        return [tensor.data for tensor in self._request.output_tensors]
+        return [tensor.data.copy() for tensor in self._request.output_tensors]
 
     def nodes(self) -> list[Node]:
         return [node for _, node in self._named_nodes()]

@@ -1,0 +1,184 @@
+"""Running pipelines against their predictions, on two emulated hosts with one core each."""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import latpred
+from benchmarks.setting import clean_setting, report, run_latpred
+from benchmarks.shaped_hosts import ShapedHosts, enter_private_network, shaped_hosts
+from latpred.device.agent.worker.tensors import random_inputs
+
+MODELS = (
+    *("resnet18", "resnet50", "mobilenetv2_100", "efficientnet_b0", "regnety_004"),
+    "deit_tiny_patch16_224",
+)
+BANDWIDTHS_MBPS = (50, 200, 1000)
+PARTS = ("transfers", "predictions", "cuts", "speed-up", "drop")
+_WINDOWS, _WINDOW_S = 5, 0.7
+
+
+@dataclass(frozen=True)
+class Lab:
+    hosts: ShapedHosts
+    folder: Path
+
+    def cluster(self, mbps: float) -> Path:
+        """Shapes the link, and gives a cluster file with its measured figures."""
+        self.hosts.shape("near", "far", mbps)
+        path = self.folder / f"{mbps}.toml"
+        if not path.exists():
+            tables = (
+                f'[hosts.{x}]\ndevice = "local"\nworker = "{self.hosts.address(x)}"\n'
+                for x in self.hosts.names
+            )
+            link = f'[[links]]\nbetween = ["near", "far"]\nmeasured = "{mbps}.json"\n'
+            path.write_text(f'source = "near"\nkey_file = "lab.key"\n{"".join(tables)}{link}')
+            for x in latpred.measure_links(path):
+                figure = f"{x.mbps:.1f} Mbit/s, R² {x.r_squared:.5f}, worst {x.worst_error:.1%}"
+                is_met = x.r_squared >= 0.999 and x.worst_error <= 0.1
+                report(f"{x.sender} -> {x.receiver} at {mbps}", figure, "0.999, 10%", is_met)
+        return path
+
+
+@contextmanager
+def two_hosts(folder: Path) -> Iterator[Lab]:
+    with shaped_hosts("near", "far") as hosts:
+        workers = []
+        try:
+            for core, name in enumerate(hosts.names):
+                flags = "--key-file", folder / "lab.key", "--listen", hosts.address(name)
+                command = hosts.command(name, core, sys.executable, "-m", "latpred", "worker")
+                workers.append(subprocess.Popen([*command, *map(str, flags)], stderr=-1, text=True))
+                assert any("Listening" in line for line in workers[-1].stderr or ())
+            yield Lab(hosts, folder)
+        finally:
+            for worker in workers:
+                worker.terminate()
+                worker.wait()
+
+
+def best_of_windows(
+    trials: Sequence[tuple[Lab, float, Path, Any]], windows: int = _WINDOWS
+) -> list[tuple[float, float]]:
+    """Throughput and latency of each model and plan. They take turns, to spread their windows."""
+    best = [(0.0, float("inf"))] * len(trials)
+    for _ in range(windows):
+        for index, (lab, mbps, model, plan) in enumerate(trials):
+            frames = max(round(_WINDOW_S * plan["throughput_per_s"]), 8)
+            run = latpred.run(model, lab.cluster(mbps), plan=plan, frames=frames)
+            best[index] = (
+                max(best[index][0], run.throughput_per_s),
+                min(best[index][1], run.latency_ms),
+            )
+    return best
+
+
+def split_plan(model: Path, cluster: Path) -> dict[str, Any]:
+    return latpred.partition(model, cluster, objective="throughput", max_cuts=1).to_dict()
+
+
+def predictions(lab: Lab, models: Sequence[Path]) -> None:
+    trials = [(lab, b, x, split_plan(x, lab.cluster(b))) for b in BANDWIDTHS_MBPS for x in models]
+    errors = []
+    for (_, mbps, model, plan), (rate, ms) in zip(trials, best_of_windows(trials), strict=True):
+        errors.append((plan["throughput_per_s"] / rate - 1, plan["latency_ms"] / ms - 1))
+        print(
+            f"{model.stem:24}{mbps:5} Mbit/s, {plan['cuts']} cut(s): {rate:6.1f} a second "
+            f"({errors[-1][0]:+.1%}), {ms:6.1f} ms ({errors[-1][1]:+.1%})"
+        )
+    for what, own in zip(("Throughput", "Latency"), zip(*errors, strict=True), strict=True):
+        mean = fmean(map(abs, own))
+        report(f"{what}, mean error", f"{mean:.1%}", "at most 10%", mean <= 0.1)
+
+
+def all_cuts(lab: Lab, model: Path, mbps: float) -> None:
+    """Every cut is run once. The five best and the chosen one then get all their windows."""
+    chosen = split_plan(model, lab.cluster(mbps))
+    units = list(chosen["units"])
+    plans = [
+        chosen
+        | {"placement": {x: "near" if i < cut else "far" for i, x in enumerate(units)}}
+        | {"throughput_per_s": 0}
+        for cut in range(len(units) + 1)
+    ]
+    first = best_of_windows([(lab, mbps, model, plan) for plan in plans], 1)
+    ranked = sorted(range(len(plans)), key=lambda index: -first[index][0])[:5]
+    others = (chosen | {"placement": plans[index]["placement"]} for index in ranked)
+    finalists = [chosen, *(plan for plan in others if plan != chosen)]
+    rates = [rate for rate, _ in best_of_windows([(lab, mbps, model, x) for x in finalists])]
+    loss = 1 - rates[0] / max(rates)
+    what = f"{model.stem} at {mbps} Mbit/s, the chosen cut against the best of {len(plans)}"
+    report(what, f"{loss:.1%} slower", "within 5%", loss <= 0.05)
+
+
+def speed_up(lab: Lab, model: Path) -> None:
+    plan = split_plan(model, lab.cluster(1000))
+    alone = plan | {"placement": dict.fromkeys(plan["units"], "near")}
+    (two, _), (one, _) = best_of_windows([(lab, 1000, model, x) for x in (plan, alone)], 10)
+    figure = f"{two / one:.2f} times ({two:.1f} against {one:.1f} a second)"
+    report(f"{model.stem} on two hosts", figure, "at least 1.6", two >= 1.6 * one)
+
+
+def drop(lab: Lab, model: Path, before: float, after: float) -> None:
+    """Each try's three seconds from the fifth on, in turn with the plan made for the slow link."""
+    fresh, adapted, stale = [], [], []
+    for _ in range(3):
+        slow = [split_plan(model, lab.cluster(x)) for x in (after, before)]
+        rates = best_of_windows([(lab, after, model, plan) for plan in slow], 1)
+        fresh.append(rates[0][0])
+        stale.append(rates[1][0])
+        cluster, times, fell = lab.cluster(before), [], None
+        with latpred.Pipeline(model, cluster, objective="throughput", max_cuts=1, adapt=True) as p:
+            specs = {x: {"shape": s, "dtype": t} for x, (s, t) in p.inputs.items()}
+            began = time.monotonic()
+            for _ in p.map(repeat(random_inputs(specs, 0))):
+                if fell is None and time.monotonic() > began + 6:
+                    lab.hosts.shape("near", "far", after)
+                    fell = time.monotonic()
+                elif fell is not None and time.monotonic() > fell + 5:
+                    times.append(time.monotonic())
+                    if times[-1] > fell + 8:
+                        break
+            print(*(f"{x.seconds:.1f} s: {x.text}" for x in p.events), sep="\n")
+        adapted.append((len(times) - 1) / (times[-1] - times[0]))
+    share = max(adapted) / max(fresh)
+    figure = f"{share:.0%} of the new best plan; the old plan gives {max(stale) / max(fresh):.0%}"
+    report(f"{model.stem}, 5 s after {before} falls to {after}", figure, "90%", share >= 0.9)
+
+
+def main() -> None:
+    enter_private_network()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--budget", default="10m")
+    parser.add_argument("--home", help="one with a profile of `local`, in place of a new profile")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    given = parser.parse_args()
+    with clean_setting(MODELS) as models, two_hosts(models[0].parent) as lab:
+        if given.home:
+            os.environ["LATPRED_HOME"] = given.home
+        else:
+            run_latpred("profile", "--device", "local", "--budget", given.budget)
+        for mbps in BANDWIDTHS_MBPS if "transfers" in given.only else ():
+            lab.cluster(mbps)
+        if "predictions" in given.only:
+            predictions(lab, models)
+        if "cuts" in given.only:
+            all_cuts(lab, models[0], 200)
+        if "speed-up" in given.only:
+            speed_up(lab, models[1])
+        if "drop" in given.only:
+            drop(lab, models[1], 200, 20)
+
+
+if __name__ == "__main__":
+    main()

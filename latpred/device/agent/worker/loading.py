@@ -1,0 +1,60 @@
+"""The pieces of stages' files that a worker holds, and the sessions made of them."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..runtimes import Runtime, Session, open_runtime
+from .sockets import Header, RefusalError
+from .tensors import DTYPES, START
+
+_RUNTIMES = {"onnxruntime": ".onnx", "openvino": ".onnx", "litert": ".tflite"}
+
+
+class Store:
+    """A piece goes by its SHA-256, so a weight is sent once, whichever stages come to use it."""
+
+    def __init__(self, scratch: Path) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="latpred-run-", dir=scratch))
+        self._paths: dict[str, Path] = {}
+        self._runtime: Runtime | None = None
+
+    def add(self, data: Any) -> None:
+        name = hashlib.sha256(data).hexdigest()
+        (self._folder / name).write_bytes(data)
+        self._paths[name] = self._folder / name
+
+    def close(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def load(self, order: Header) -> list[Session]:
+        """Each stage has run once, so that the first frame is as fast as the rest."""
+        if any(spec["dtype"] not in DTYPES for spec in order["specs"].values()):
+            raise RefusalError("a tensor has a type that cannot be sent")
+        return [self._session(order, stage) for stage in order["stages"]]
+
+    def _session(self, order: Header, stage: Header) -> Session:
+        target, specs = order["target"], order["specs"]
+        suffix = _RUNTIMES[target["runtime"]]
+        self._runtime = self._runtime or open_runtime(target, self._folder)
+        names = [name for name in stage["inputs"] if name != START]
+        feeds = {name: np.ones(specs[name]["shape"], specs[name]["dtype"]) for name in names}
+        path = self._folder / f"stage-{int(order['epoch'])}-{int(stage['number'])}{suffix}"
+        try:
+            with path.open("wb") as file:
+                for piece in stage["pieces"]:
+                    file.write(self._paths[piece].read_bytes())
+            session = self._runtime.load(path, feeds, False)
+        finally:
+            with suppress(OSError):  # Windows keeps a file that is mapped
+                path.unlink()
+        with suppress(Exception):  # made-up values may not suit it
+            session.run()
+        return session

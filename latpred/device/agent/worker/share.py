@@ -1,0 +1,120 @@
+"""One host's share of one plan: its stages, and where each tensor goes next."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..runtimes import Feeds, Session
+from .parcels import Outbox, raw
+from .sockets import Header
+from .stages import Activity, Gathering, Stage
+from .tensors import START, random_inputs
+
+RANDOM_FRAMES = 8  # they take turns, since making one takes longer than many a stage
+
+
+class Surroundings(Protocol):
+    to_coordinator: Outbox
+
+    def to_peer(self, host: str) -> Outbox: ...
+
+    def soon(self, job: Callable[[], None]) -> None: ...
+
+
+class Share:
+    def __init__(self, order: Header, sessions: list[Session], around: Surroundings) -> None:
+        self.epoch, self.specs = int(order["epoch"]), order["specs"]
+        self._routes, self._around = order["routes"], around
+        self._activity = Activity()
+        self._stages: dict[int, Stage] = {}
+        self._gatherings: list[Gathering] = []
+        self._frames: dict[int, float] = {}  # when each began, on the source
+        self._floor = 0
+        for stage, session in zip(order["stages"], sessions):
+            own = Stage(session, self._activity, partial(self._from_thread, stage))
+            self._stages[stage["number"]] = own
+            self._gatherings.append(Gathering(stage["inputs"], partial(_without_start, own)))
+        if order["outputs"]:
+            self._gatherings.append(Gathering(order["outputs"], self._finish))
+        self._readers = defaultdict(list)
+        for gathering in self._gatherings:
+            for name in gathering.names:
+                self._readers[name].append(gathering)
+        self._inputs = {name: self.specs[name] for name in order["inputs"]}
+        self._given: dict[int, Feeds] = defaultdict(dict)
+        self._random: dict[int, Feeds] = {}
+
+    def stop(self) -> None:
+        for stage in self._stages.values():
+            stage.stop()
+
+    def wait(self, seconds: float) -> None:
+        for stage in self._stages.values():
+            stage.thread.join(seconds)
+
+    def figures(self) -> Header:
+        stages = {number: stage.figures() for number, stage in self._stages.items()}
+        return {"epoch": self.epoch, "stages": stages, "busy_s": self._activity.busy_s}
+
+    def forget(self, before: int) -> None:
+        """What is left of frames that failed or were given up."""
+        self._floor = before
+        for gathering in self._gatherings:
+            gathering.forget(before)
+        for kept in (self._frames, self._given):
+            for frame in [frame for frame in kept if frame < before]:
+                del kept[frame]
+
+    def give(self, frame: int, name: str, tensor: Any) -> None:
+        """An input, which waits for its frame's start."""
+        self._given[frame][name] = tensor
+
+    def start(self, frame: int, seed: int | None) -> None:
+        if seed is not None and (seed := seed % RANDOM_FRAMES) not in self._random:
+            self._random[seed] = random_inputs(self._inputs, seed)
+        inputs = self._given.pop(frame, {}) if seed is None else self._random[seed]
+        self._frames[frame] = time.monotonic()
+        self._pass_on(frame, {START: np.zeros(0, np.uint8), **inputs})
+
+    def receive(self, frame: int, name: str, tensor: Any) -> None:
+        for gathering in self._readers.get(name, ()) if frame >= self._floor else ():
+            gathering.add(frame, name, tensor)
+
+    def _pass_on(self, frame: int, tensors: Feeds) -> None:
+        for name, tensor in tensors.items():
+            for host in self._routes.get(name, ()):
+                label = self._label("tensor", frame, name=name, shape=list(tensor.shape))
+                self._around.to_peer(host).put(label, raw(tensor))
+        for name, tensor in tensors.items():
+            self.receive(frame, name, tensor)
+
+    def _from_thread(self, stage: Header, frame: int, result: list[Any] | Exception) -> None:
+        self._around.soon(partial(self._computed, stage, frame, result))
+
+    def _computed(self, stage: Header, frame: int, result: list[Any] | Exception) -> None:
+        if isinstance(result, Exception):
+            cause = str(result).strip()[:2000] or type(result).__name__
+            label = self._label("failed", frame, stage=stage["number"], cause=cause)
+            self._around.to_coordinator.put(label)
+        else:
+            self._pass_on(frame, dict(zip(stage["outputs"], map(np.asarray, result))))
+
+    def _finish(self, frame: int, outputs: Feeds) -> None:
+        began = self._frames.pop(frame, None)
+        taken_ms = None if began is None else (time.monotonic() - began) * 1000
+        for name, tensor in outputs.items():
+            label = self._label("output", frame, name=name, shape=list(tensor.shape), ms=taken_ms)
+            self._around.to_coordinator.put(label, raw(tensor))
+
+    def _label(self, what: str, frame: int, **more: Any) -> Header:
+        return {"what": what, "epoch": self.epoch, "frame": frame, **more}
+
+
+def _without_start(stage: Stage, frame: int, feeds: Feeds) -> None:
+    stage.put(frame, {name: tensor for name, tensor in feeds.items() if name != START})

@@ -1,0 +1,52 @@
+"""What a tensor that is sent must look like."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .sockets import Header, RefusalError
+
+DTYPES = (
+    *("float16", "float32", "float64", "bool"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
+START = ""  # an empty tensor of each frame, for a stage that reads no other
+_MOST_AXES = 32
+
+Spec = Mapping[str, Any]  # `shape`, `dtype`, and `is_exact` unless the shape is only a guess
+
+
+def check_tensor(specs: Mapping[str, Spec], label: Header, size_bytes: int) -> None:
+    name, shape = label["name"], label["shape"]
+    if name not in specs:
+        raise RefusalError(f"no tensor '{name!s:.80}' is expected")
+    spec = specs[name]
+    is_shape = isinstance(shape, list) and len(shape) <= _MOST_AXES
+    if not is_shape or not all(type(size) is int and 0 <= size < 2**40 for size in shape):
+        raise RefusalError(f"the tensor '{name}' has a malformed shape")
+    if spec["is_exact"] and shape != list(spec["shape"]):
+        raise RefusalError(f"the tensor '{name}' has the shape {shape}, not {list(spec['shape'])}")
+    if size_bytes != prod(shape) * np.dtype(spec["dtype"]).itemsize:
+        raise RefusalError(f"the tensor '{name}' cannot be {size_bytes} bytes of {spec['dtype']}")
+
+
+def as_tensor(specs: Mapping[str, Spec], label: Header, data: Any) -> Any:
+    return data.view(specs[label["name"]]["dtype"]).reshape(label["shape"])
+
+
+def random_inputs(specs: Mapping[str, Spec], seed: int) -> dict[str, Any]:
+    """The same on every host and NumPy. Wide integers may be indices, so they are 0 or 1."""
+    random, inputs = np.random.RandomState(seed), {}
+    for name, spec in specs.items():
+        dtype, shape = np.dtype(spec["dtype"]), tuple(spec["shape"])
+        if dtype.kind == "f":
+            values = random.random_sample(shape)
+        else:
+            is_pixel = dtype.kind != "b" and dtype.itemsize == 1
+            values = random.randint(0, 256 if is_pixel else 2, shape)
+        inputs[name] = np.asarray(values).astype(dtype)
+    return inputs

@@ -1,0 +1,1 @@
+"""Cuts a model file into standalone files, one for each stage."""

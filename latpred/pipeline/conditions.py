@@ -1,0 +1,151 @@
+"""What the hosts, the links and the frame rate are believed to be now."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from latpred.device.agent.worker.sockets import Header
+from latpred.pipeline.crew import Crew
+from latpred.pipeline.flow import Flow
+from latpred.pipeline.loads import growth, mbps_of
+from latpred.placement.cost import cost_of
+from latpred.placement.problem import Placement, Problem
+
+_NOTICED = 1.25  # a smaller factor is taken for noise
+_SAMPLE_S, _PROBE_EVERY_S = 0.4, 1.5
+_PROBE_MS, _PROBE_BYTES = 40, (32 << 10, 1 << 20)
+_FRAMES_FOR_A_RATE = 4
+
+
+@dataclass
+class Belief:
+    value: float
+    _previous: float | None = None
+
+    def offer(self, sample: float) -> bool:
+        """It changes once two samples in a row agree with each other, and not with it."""
+        previous, self._previous = self._previous, sample
+        if previous is None or _differ(previous, sample):
+            return False
+        if not (_differ(previous, self.value) and _differ(sample, self.value)):
+            return False
+        self.value = (previous + sample) / 2
+        return True
+
+
+def _differ(first: float, second: float) -> bool:
+    return max(first, second) > _NOTICED * min(first, second)
+
+
+class Conditions:
+    def __init__(self, problem: Problem, frame_rate: float | None) -> None:
+        self._problem = problem
+        self._mbps = {route: Belief(link.mbps) for route, link in problem.links.items()}
+        self._slowdowns = {host: Belief(1.0) for host in problem.hosts}
+        self._at_rest = defaultdict[str, float](lambda: 1.0)  # the slowdown without other work
+        self._rate = Belief(frame_rate or 0.0)
+        self.restart()
+
+    @property
+    def frame_rate(self) -> float | None:
+        """None while the inputs come as fast as they are taken."""
+        return self._rate.value or None
+
+    def mbps(self, sender: str, receiver: str) -> float | None:
+        belief = self._mbps.get((sender, receiver))
+        return belief.value if belief else None
+
+    def problem(self) -> Problem:
+        given, slowdowns = self._problem, self._slowdowns
+        links = {
+            route: replace(x, mbps=self._mbps[route].value) for route, x in given.links.items()
+        }
+        units = (
+            replace(unit, ms={host: ms * slowdowns[host].value for host, ms in unit.ms.items()})
+            for unit in given.units
+        )
+        return replace(given, links=links, units=tuple(units))
+
+    def restart(self) -> None:
+        """After a switch, whose uploads and loading would distort the samples."""
+        self._sampled = self._probed = time.monotonic()
+        self._hosts_before: dict[str, Header] = {}
+        self._links_before: dict[tuple[str, str], Header] = {}
+        self._flow_before: tuple[float, int, float] | None = None
+        self._lively: set[tuple[str, str]] = set()
+
+    def watch(self, crew: Crew, flow: Flow, placement: Placement) -> list[str]:
+        """What has changed, in words."""
+        if time.monotonic() < self._sampled + _SAMPLE_S:
+            return []
+        self._sampled = time.monotonic()
+        expected_ms, changes = cost_of(self._problem, placement).host_ms, []
+        for host, remote in crew.remotes.items():
+            if remote.figures and (figures := remote.figures[-1]).get("epoch") == flow.epoch:
+                changes += self._watch_links(host, figures)
+                changes += self._watch_host(host, figures, expected_ms.get(host))
+        if self._sampled > self._probed + _PROBE_EVERY_S:
+            self._probe(crew, expected_ms)
+        return [*changes, *self._watch_rate(flow)]
+
+    def _watch_links(self, host: str, figures: Header) -> list[str]:
+        changes = []
+        for receiver, totals in figures["links"].items():
+            route = host, receiver
+            grown = growth(self._links_before.setdefault(route, totals), totals)
+            if route in self._mbps and (mbps := mbps_of(grown)):
+                self._links_before[route] = totals
+                self._lively.add(route)
+                if self._mbps[route].offer(mbps):
+                    changes.append(f"{host} -> {receiver} has {self._mbps[route].value:.3g} Mbit/s")
+        return changes
+
+    def _watch_host(self, host: str, figures: Header, expected_ms: float | None) -> list[str]:
+        if expected_ms:
+            stages = figures["stages"].values()
+            totals = {
+                "busy_s": figures["busy_s"],
+                "cpu_s": sum(stage["cpu_s"] for stage in stages),
+                "frames": sum(stage["frames"] for stage in stages) / max(len(stages), 1),
+            }
+            grown = growth(self._hosts_before.setdefault(host, totals), totals)
+            if grown["frames"] < 1 or not grown["busy_s"]:
+                return []
+            self._hosts_before[host], expected_s = totals, grown["frames"] * expected_ms / 1000
+            self._at_rest[host] = grown["cpu_s"] / expected_s
+            sample = grown["busy_s"] / expected_s
+        else:
+            before, self._hosts_before[host] = self._hosts_before.get(host, figures), figures
+            if figures["contention"] == before["contention"]:
+                return []
+            sample = self._at_rest[host] * figures["contention"]
+        if not self._slowdowns[host].offer(sample):
+            return []
+        return [f"{host} takes {self._slowdowns[host].value:.2g} times its predicted time"]
+
+    def _watch_rate(self, flow: Flow) -> list[str]:
+        now = time.monotonic(), flow.admitted, flow.starved_s
+        self._flow_before = self._flow_before or now
+        seconds, frames, starved_s = (a - b for a, b in zip(now, self._flow_before, strict=True))
+        if frames < _FRAMES_FOR_A_RATE:
+            return []
+        self._flow_before = now
+        if self._rate.value and flow.is_backlogged:  # more come than are done, by an unknown share
+            if self._rate.value <= _NOTICED * frames / seconds and self._rate.offer(
+                2 * frames / seconds
+            ):
+                return ["frames are queueing up"]
+        elif starved_s > seconds / 2 and self._rate.offer(frames / seconds):
+            return [f"{self._rate.value:.3g} frames come a second"]
+        return []
+
+    def _probe(self, crew: Crew, working: Collection[str]) -> None:
+        """Hosts and links that the plan leaves idle show nothing by themselves."""
+        for (sender, receiver), mbps in self._mbps.items():
+            if (sender, receiver) not in self._lively and {sender, receiver} <= crew.remotes.keys():
+                size = min(max(int(mbps.value * 125 * _PROBE_MS), _PROBE_BYTES[0]), _PROBE_BYTES[1])
+                crew.tell(sender, {"kind": "probe", "to": receiver, "size_bytes": size})
+        for host in crew.remotes.keys() - set(working):
+            crew.tell(host, {"kind": "spin"})
+        self._probed, self._lively = self._sampled, set()

@@ -1,0 +1,89 @@
+"""What each worker is told for one placement, and the pieces of files that it needs for that."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from latpred.device.agent.worker.parcels import MOST_PARCEL_BYTES
+from latpred.device.agent.worker.sockets import Header
+from latpred.device.agent.worker.tensors import DTYPES, START, Spec
+from latpred.device.target import Target
+from latpred.errors import ModelError
+from latpred.graph.structure import Tensor
+from latpred.pipeline.crew import Crew, HostLostError
+from latpred.pipeline.remote import Remote
+from latpred.pipeline.splitting import Splitter, StagePart
+
+
+def spec_of(tensor: Tensor, is_exact: bool = True) -> Spec:
+    if tensor.dtype not in DTYPES or tensor.size_bytes > MOST_PARCEL_BYTES:
+        raise ModelError(
+            f"The tensor '{tensor.name}' is {list(tensor.shape)} of {tensor.dtype}, and only "
+            "NumPy's numbers up to 2 GB can be sent. Pin the layers around it to one host, or "
+            "export the model with other inputs and outputs."
+        )
+    return {"shape": list(tensor.shape), "dtype": tensor.dtype, "is_exact": is_exact}
+
+
+@dataclass(frozen=True)
+class Deployment:
+    epoch: int
+    stages: Sequence[StagePart]
+    source: str
+    sink: str
+    splitter: Splitter
+
+    def specs(self) -> dict[str, Spec]:
+        file = self.splitter.file
+        made = (name for stage in self.stages for name in stage.part.outputs)
+        specs = {name: spec_of(file.tensors[name], not file.graph.warnings) for name in made}
+        specs[START] = spec_of(Tensor(START, (0,), "uint8"))
+        return specs | {tensor.name: spec_of(tensor) for tensor in self.splitter.inputs}
+
+    def routes(self) -> dict[str, dict[str, list[str]]]:
+        """For each host, the other hosts that need each tensor of its own."""
+        made_on = {name: stage.host for stage in self.stages for name in stage.part.outputs}
+        needs = [(name, x.host) for x in self.stages for name in x.part.inputs or [START]]
+        needs += [(name, self.sink) for name in self.splitter.outputs]
+        routes: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for name, host in dict.fromkeys(needs):
+            if (maker := made_on.get(name, self.source)) != host:
+                routes[maker][name].append(host)
+        return routes
+
+    def prepare(self, crew: Crew, targets: Mapping[str, Target]) -> None:
+        """Returns once every worker has loaded its stages. The present ones run on meanwhile."""
+        specs, routes, remotes = self.specs(), self.routes(), crew.remotes
+        for host, remote in remotes.items():
+            own = [(number, x) for number, x in enumerate(self.stages, 1) if x.host == host]
+            order = {
+                "epoch": self.epoch,
+                "target": {**vars(targets[host]), "threads": targets[host].threads or 1},
+                "stages": [self._uploaded(crew, remote, *stage) for stage in own],
+                "specs": specs,
+                "routes": routes[host],
+                "inputs": [x.name for x in self.splitter.inputs if host == self.source],
+                "outputs": self.splitter.outputs if host == self.sink else [],
+            }
+            _put(crew, remote, "order", json.dumps(order).encode())
+        crew.wait(lambda: all(x.ready.get("epoch") == self.epoch for x in remotes.values()))
+        for host, remote in remotes.items():
+            if cause := remote.ready["error"]:
+                runtime = targets[host].runtime
+                raise HostLostError(host, f"{runtime} cannot load its stage ({cause})")
+
+    def _uploaded(self, crew: Crew, remote: Remote, number: int, stage: StagePart) -> Header:
+        names = []
+        for piece in self.splitter.pieces(stage.part):
+            names.append(name := hashlib.sha256(piece).hexdigest())
+            if name not in remote.pieces:
+                remote.pieces.add(name)
+                _put(crew, remote, "piece", piece)
+        inputs, outputs = stage.part.inputs or [START], stage.part.outputs
+        return {"number": number, "pieces": names, "inputs": inputs, "outputs": outputs}
+
+
+def _put(crew: Crew, remote: Remote, what: str, data: bytes) -> None:
+    crew.soon(lambda: remote.outbox.put({"what": what}, data))

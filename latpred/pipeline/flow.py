@@ -1,0 +1,186 @@
+"""The frames under way: each is kept until its outputs are taken, so that it can be replayed."""
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from latpred.device.agent.worker.parcels import Outbox, raw
+from latpred.device.agent.worker.sockets import Header
+from latpred.device.agent.worker.tensors import Spec, as_tensor, check_tensor
+from latpred.errors import LatpredError, ModelError, RunError, UsageError
+from latpred.graph.structure import Array
+
+Inputs = Mapping[str, Array] | int  # a number is the seed of random ones, which the source makes
+
+
+@dataclass
+class Frame:
+    number: int
+    inputs: Inputs
+    outputs: dict[str, Array] = field(default_factory=dict)
+    epoch: int = 0  # in which it was last sent
+    sent_at: float = 0.0
+    done_at: float | None = None
+    latency_ms: float = 0.0
+    error: Exception | None = None
+
+
+@dataclass
+class _Stream:
+    most_under_way: int | None
+    is_fed: bool = False
+    error: BaseException | None = None  # of the inputs
+
+
+class Flow:
+    def __init__(self, outputs: list[str]) -> None:
+        self._outputs, self._specs = outputs, dict[str, Spec]()
+        self._changed = threading.Condition()
+        self._frames: dict[int, Frame] = {}  # in order
+        self._stream: _Stream | None = None
+        self._source: Outbox | None = None
+        self._error: Exception | None = None
+        self.soon: Callable[[Callable[[], None]], None] = lambda job: None
+        self.epoch, self.window = 0, 1
+        self.admitted = self.finished = self.replayed = 0
+        self.starved_s = 0.0  # spent waiting for inputs
+
+    def state(self) -> Header:
+        with self._changed:
+            return {"epoch": self.epoch, "floor": next(iter(self._frames), self.admitted)}
+
+    @property
+    def is_backlogged(self) -> bool:
+        with self._changed:
+            return sum(x.done_at is None for x in self._frames.values()) >= self.window - 1
+
+    def stream(
+        self, inputs: Iterator[Inputs], most: int | None = None
+    ) -> Generator[Frame, None, None]:
+        """The inputs are drawn in a thread of their own, and only while there is room."""
+        stream, count = _Stream(most), 0
+        with self._changed:
+            if self._stream is not None:
+                raise UsageError("The pipeline is still on other inputs. Finish or close those.")
+            self._stream = stream
+        try:
+            threading.Thread(target=self._feed, args=(stream, inputs), daemon=True).start()
+            while frame := self._next_done(stream, count):
+                yield frame
+                count += 1
+        finally:
+            with self._changed:
+                self._stream = None
+                self._frames.clear()
+                self._changed.notify_all()
+
+    def fail(self, error: Exception) -> None:
+        with self._changed:
+            self._error = self._error or error
+            self._changed.notify_all()
+
+    # The next three, and `_send`, run in the sockets' thread.
+
+    def switch(self, epoch: int, specs: dict[str, Spec], source: Outbox, window: int) -> None:
+        with self._changed:
+            if self._source:
+                self._source.withdraw(lambda label: "frame" in label)
+            self.epoch, self._specs, self._source, self.window = epoch, specs, source, window
+            self._changed.notify_all()
+        self._send()
+
+    def admits(self, label: Header, size_bytes: int) -> bool:
+        if label["epoch"] != self.epoch or label["frame"] not in self._frames:
+            return False
+        if label["what"] == "output":
+            check_tensor({x: self._specs[x] for x in self._outputs}, label, size_bytes)
+        return label["what"] == "output" or not size_bytes
+
+    def receive(self, host: str, label: Header, data: Any) -> None:
+        with self._changed:
+            frame = self._frames.get(label["frame"])
+            if frame is None or frame.done_at is not None or label["epoch"] != self.epoch:
+                return
+            if label["what"] == "output":
+                frame.outputs[label["name"]] = as_tensor(self._specs, label, data)
+            else:
+                cause = f"Stage {label['stage']} on '{host}' failed: {label['cause']}"
+                frame.error = ModelError(f"{cause} Check that frame's values.")
+            if frame.error or len(frame.outputs) == len(self._outputs):
+                frame.outputs = {x: frame.outputs[x] for x in self._outputs if x in frame.outputs}
+                frame.done_at = time.monotonic()
+                # The source's own figure leaves out the way to and from this process.
+                frame.latency_ms = label.get("ms") or (frame.done_at - frame.sent_at) * 1000
+                self.finished += 1
+                self._changed.notify_all()
+
+    def _send(self) -> None:
+        with self._changed:
+            due = [x for x in self._frames.values() if x.done_at is None and x.epoch != self.epoch]
+        for frame in due:
+            assert self._source is not None
+            self.replayed += bool(frame.epoch)
+            frame.epoch, frame.sent_at, frame.outputs = self.epoch, time.monotonic(), {}
+            label, given = {"epoch": self.epoch, "frame": frame.number}, frame.inputs
+            for name, tensor in () if isinstance(given, int) else given.items():
+                about = {"what": "input", "name": name, "shape": list(tensor.shape)}
+                self._source.put({**label, **about}, raw(tensor))
+            seed = given if isinstance(given, int) else None
+            self._source.put({**label, "what": "start", "seed": seed})
+
+    def _feed(self, stream: _Stream, inputs: Iterator[Inputs]) -> None:
+        try:
+            while self._has_room(stream):
+                began = time.monotonic()
+                if (given := next(inputs, None)) is None:
+                    break
+                self.starved_s += time.monotonic() - began
+                with self._changed:
+                    if self._stream is stream:
+                        self._frames[self.admitted] = Frame(self.admitted, given)
+                        self.admitted += 1
+                self.soon(self._send)
+        except BaseException as error:  # it is raised where the outputs are taken
+            stream.error = error
+        with self._changed:
+            stream.is_fed = True
+            self._changed.notify_all()
+
+    def _has_room(self, stream: _Stream) -> bool:
+        with self._changed:
+            while self._stream is stream and not self._error:
+                if len(self._frames) < (stream.most_under_way or self.window):
+                    return True
+                self._changed.wait()
+        return False
+
+    def _next_done(self, stream: _Stream, count: int) -> Frame | None:
+        with self._changed:
+            while True:
+                first = next(iter(self._frames.values()), None)
+                if first and first.done_at is not None:
+                    if first.error:
+                        raise _stopped(first.error, count)
+                    self._changed.notify_all()
+                    return self._frames.pop(first.number)
+                if self._error:
+                    raise _stopped(self._error, count)
+                if first is None and stream.is_fed:
+                    if stream.error:
+                        raise _stopped(stream.error, count)
+                    return None
+                self._changed.wait()
+
+
+def _stopped(error: BaseException, count: int) -> BaseException:
+    """An error of the user's own code stays as it is."""
+    if not isinstance(error, LatpredError):
+        return error
+    done = {0: "No frame was done", 1: "Frame 0 was done"}.get(
+        count, f"Frames 0 to {count - 1} were done"
+    )
+    stopped = RunError(f"The run stopped at frame {count}. {error} {done}.", count)
+    stopped.__cause__ = error
+    return stopped

@@ -1,0 +1,77 @@
+"""Starts a host's worker on its device, or finds the one that the user started."""
+
+import ipaddress
+import socket
+from collections.abc import Iterable
+from contextlib import ExitStack, closing, suppress
+
+from latpred.device.agent.worker.addresses import LOOPBACK, USUAL_PORT
+from latpred.device.agent_runner import AgentRunner
+from latpred.device.connection import open_device
+from latpred.device.registry import LOCAL, stored_address
+from latpred.device.target import Target
+from latpred.errors import DeviceError, LatpredError
+from latpred.placement.cluster import Host
+
+_START_TIMEOUT_S = 60
+_BY_HAND = 'start one there with `latpred worker`, and give the host worker = "ADDRESS:PORT"'
+
+
+def starts_here(host: Host, target: Target) -> bool:
+    return host.worker is None and target.device == LOCAL
+
+
+def own_address(others: Iterable[str]) -> str:
+    """This machine's address, as the first of the others that is elsewhere would reach it."""
+    for other in others:
+        with suppress(OSError, ValueError):
+            found = socket.getaddrinfo(other, USUAL_PORT, 0, socket.SOCK_DGRAM)
+            family, kind, _, _, place = found[0]
+            if not ipaddress.ip_address(place[0]).is_loopback:
+                with socket.socket(family, kind) as unused:
+                    unused.connect(place)  # this only looks the route up, and sends nothing
+                    return str(unused.getsockname()[0])
+    return LOOPBACK
+
+
+class Launch:
+    """A worker that latpred starts ends when its standard input closes, so even after a kill."""
+
+    def __init__(self, name: str, host: Host, target: Target, key: str, here: str) -> None:
+        self._stack = ExitStack()
+        self._runner: AgentRunner | None = None
+        try:
+            self.address = host.worker or self._start(host, target, key, here)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, LatpredError):
+                raise DeviceError(f"Cannot start a worker for '{name}'. {error}") from error
+            raise
+
+    def keep_alive(self) -> None:
+        if self._runner:
+            self._runner.agent.keep_alive()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _start(self, host: Host, target: Target, key: str, here: str) -> tuple[str, int]:
+        device = target.device
+        if (address := stored_address(device)) is None:
+            raise DeviceError(
+                f"latpred has no way to reach the device '{device}'. Add one with `latpred doctor "
+                f"--device {device} --host USER@HOST`, or {_BY_HAND}."
+            )
+        if address.adb is not None:
+            raise DeviceError(f"adb gives no Python on a phone. If it has one, {_BY_HAND}.")
+        start = self._stack.enter_context(open_device(device, address))
+        runner = self._stack.enter_context(closing(start(target, lambda question: False)))
+        assert isinstance(runner, AgentRunner)
+        self._runner = runner
+        listen = here if device == LOCAL else None
+        if host.address:  # perhaps a router's, which the device cannot listen on itself
+            is_own = host.address in (LOOPBACK, "localhost", "::1")
+            listen = host.address if is_own else "::" if ":" in host.address else "0.0.0.0"
+        request = {"action": "work", "key": key, "host": listen, "port": host.port or 0}
+        reply = runner.agent.ask(request, b"", _START_TIMEOUT_S)
+        return host.address or reply["host"], reply["port"]

@@ -1,0 +1,97 @@
+"""Saves the stages as files, with a manifest that says how they join."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from latpred.errors import UsageError
+from latpred.files import read_versioned_json, write_atomically
+from latpred.pipeline.splitting import Splitter, StagePart
+from latpred.placement.plan import as_data
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+_MOST_BYTES = 100_000_000
+_STAGE_FILE = r"stage-\d+-[\w-]*\.(onnx|tflite)"
+
+
+@dataclass(frozen=True)
+class StageFile:
+    file: str  # relative to the folder
+    host: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class Split:
+    model: str
+    model_sha256: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    stages: tuple[StageFile, ...]  # in running order
+    tensors: Mapping[str, Mapping[str, Any]]  # the `shape` and `dtype` of each name above
+    warnings: tuple[str, ...]
+    format: int = FORMAT
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(as_data(self))
+
+
+def save_stages(
+    splitter: Splitter, stages: Sequence[StagePart], folder: Path, model: str, sha256: str
+) -> Split:
+    """An earlier split in the folder is replaced, once all the new stages are written."""
+    earlier = _earlier_files(folder)
+    names = [
+        f"stage-{number}-{re.sub(r'[^A-Za-z0-9_-]+', '_', x.host)[:40]}{splitter.file.suffix}"
+        for number, x in enumerate(stages, 1)
+    ]
+    if taken := next((x for x in names if x not in earlier and (folder / x).exists()), None):
+        raise UsageError(f"{folder / taken} is not from a split. Give --out another folder.")
+    drafts = [folder / f".{name}.partial" for name in names]
+    files = []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for stage, name, draft in zip(stages, names, drafts, strict=True):
+            part = stage.part
+            write_atomically(draft, data := b"".join(splitter.pieces(part)))
+            files.append(StageFile(name, stage.host, part.inputs, part.outputs, len(data)))
+        split = _described(splitter, files, model, sha256)
+        for name, draft in zip(names, drafts, strict=True):
+            draft.replace(folder / name)
+        write_atomically(folder / MANIFEST, json.dumps(split.to_dict(), indent=1).encode())
+        for name in earlier.difference(names):
+            (folder / name).unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to {folder}: {error.strerror}. Give --out a writable folder."
+        ) from error
+    finally:
+        for draft in drafts if folder.is_dir() else ():
+            draft.unlink(missing_ok=True)
+    return split
+
+
+def _described(splitter: Splitter, files: list[StageFile], model: str, sha256: str) -> Split:
+    inputs, outputs = tuple(x.name for x in splitter.inputs), tuple(splitter.outputs)
+    named = (*inputs, *(name for file in files for name in file.outputs))
+    tensors = {name: splitter.file.tensors[name] for name in named}
+    types = {name: {"shape": x.shape, "dtype": x.dtype} for name, x in tensors.items()}
+    return Split(model, sha256, inputs, outputs, tuple(files), types, tuple(splitter.warnings))
+
+
+def _earlier_files(folder: Path) -> set[str]:
+    if not (folder / MANIFEST).exists():
+        return set()
+    try:
+        stages = read_versioned_json(folder / MANIFEST, FORMAT, _MOST_BYTES, UsageError)["stages"]
+        return {x["file"] for x in stages if re.fullmatch(_STAGE_FILE, x["file"], re.ASCII)}
+    except (OSError, ValueError, LookupError, TypeError):
+        raise UsageError(
+            f"{folder / MANIFEST} is not from a split. Give --out another folder."
+        ) from None

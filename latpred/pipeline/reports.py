@@ -1,0 +1,61 @@
+"""What a pipeline says about itself, while it runs and afterwards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from latpred.device.agent.worker.sockets import Header
+from latpred.pipeline.conductor import Conductor, Event
+from latpred.pipeline.loads import LinkLoad, StageLoad, link_loads, stage_loads
+from latpred.pipeline.outputs import Verification
+from latpred.placement.plan import Plan, as_data
+
+
+@dataclass(frozen=True)
+class Status:
+    frames: int  # done so far
+    stages: tuple[StageLoad, ...]
+    links: tuple[LinkLoad, ...]
+
+
+@dataclass(frozen=True)
+class RunReport:
+    model: str
+    frames: int
+    seconds: float
+    throughput_per_s: float
+    predicted_throughput_per_s: float
+    latency_ms: float  # the median, with one frame in flight
+    predicted_latency_ms: float
+    stages: tuple[StageLoad, ...]
+    links: tuple[LinkLoad, ...]
+    replayed: int
+    events: tuple[Event, ...]
+    verification: Verification | None
+    plan: Plan  # the one that it ended on
+    warnings: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**as_data({**vars(self), "plan": None}), "plan": self.plan.to_dict()}
+
+
+def latest_figures(conductor: Conductor) -> dict[str, Header]:
+    return {host: x.figures[-1] for host, x in conductor.crew.remotes.items() if x.figures}
+
+
+def status_of(conductor: Conductor, since: Mapping[str, Header] | None = None) -> Status:
+    """Over the last second, unless earlier figures are given."""
+    stages, links, routes = list[StageLoad](), list[LinkLoad](), conductor.deployment.routes()
+    for host, remote in conductor.crew.remotes.items():
+        if not (figures := list(remote.figures)):
+            continue
+        pair = (since or {}).get(host, figures[0]), figures[-1]
+        receivers = {receiver for hosts in routes[host].values() for receiver in hosts}
+        stages += stage_loads(host, *pair)
+        links += (
+            replace(link, planned_mbps=conductor.conditions.mbps(host, link.receiver))
+            for link in link_loads(host, *pair)
+            if link.receiver in receivers
+        )
+    stages.sort(key=lambda load: load.stage)
+    return Status(conductor.flow.finished, tuple(stages), tuple(links))

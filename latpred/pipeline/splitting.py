@@ -1,0 +1,143 @@
+"""A model, ready to be cut into the stages of any placement."""
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from latpred.device.agent.random_data import fill_weight_pools, with_appended_weights
+from latpred.device.target import RUNTIMES
+from latpred.device.writing import written
+from latpred.errors import ClusterError, MeasurementError, ModelError, suggest
+from latpred.formats.options import InputOptions
+from latpred.formats.recognition import FORMAT_NAMES
+from latpred.formats.slicing.parts import Part, SlicedFile, divide, fed_inputs
+from latpred.graph.structure import Tensor
+from latpred.loading.models import Model
+from latpred.placement.units import uncut_groups
+
+_CONVERTERS = {
+    "tflite": "onnx2tf -i model.onnx (or export it with ai-edge-torch)",
+    "onnx": "python -m tf2onnx.convert --tflite model.tflite --output model.onnx",
+    "tensorflow": "python -m tf2onnx.convert --graphdef model.pb --inputs IN:0 --outputs OUT:0 "
+    "--output model.onnx",
+    "openvino": "the exporter of the framework that it came from, such as torch.onnx.export",
+}
+
+
+@dataclass(frozen=True)
+class StagePart:
+    host: str
+    part: Part
+
+
+class Splitter:
+    """`runtimes` has those of the hosts that get stages, as far as they are known."""
+
+    def __init__(
+        self, model: Model, runtimes: Mapping[str, str], output: str | None = None
+    ) -> None:
+        self._model = model
+        self.warnings: list[str] = []
+        if model.format in ("tensorflow", "openvino"):
+            raise ModelError(
+                f"{model.name}: Only ONNX and TFLite files can be cut, not "
+                f"{FORMAT_NAMES[model.format]}. Convert it with {_CONVERTERS[model.format]}, "
+                "and plan again."
+            )
+        formats = [RUNTIMES[name].format for name in runtimes.values() if name in RUNTIMES]
+        self._written = model if model.format else model.in_format(next(iter(formats), "onnx"))
+        self.format = "tflite" if self._written.graph.channels_last else "onnx"
+        for host, runtime in runtimes.items():
+            self.check_runtime(host, runtime)
+        self._folder = tempfile.TemporaryDirectory(prefix="latpred-")
+        try:
+            self.file = self._open()
+        except (ModelError, MeasurementError) as error:
+            self.close()
+            raise ModelError(f"{model.name}: {error}") from error
+        if output is not None and output not in self.file.outputs:
+            hint = suggest(output, self.file.outputs)
+            raise ClusterError(f"The model has no output '{output}'. {hint}")
+        self.outputs = list(dict.fromkeys(self.file.outputs)) if output is None else [output]
+        self.inputs: list[Tensor] = [self.file.tensors[x] for x in fed_inputs(self.file.graph)]
+
+    def close(self) -> None:
+        self._folder.cleanup()
+
+    def reads(self, runtime: str) -> bool:
+        return runtime not in RUNTIMES or RUNTIMES[runtime].format == self.format
+
+    def check_runtime(self, host: str, runtime: str) -> None:
+        if self.reads(runtime):
+            return
+        wanted = RUNTIMES[runtime].format
+        own = " or ".join(name for name, facts in RUNTIMES.items() if facts.format == self.format)
+        convert = f"convert the model with {_CONVERTERS[wanted]}, " * bool(self._model.format)
+        raise ClusterError(
+            f"The host '{host}' has {runtime}, which reads {FORMAT_NAMES[wanted]} files, and "
+            f"these stages are {self.format}. All hosts must read one format: {convert}"
+            f"{'or ' * bool(convert)}give that host the runtime {own}. Then plan again."
+        )
+
+    def stages(self, units: Iterable[Sequence[str]], hosts: Mapping[str, str]) -> list[StagePart]:
+        """`units` lists the layers of each, and `hosts` has the host of each layer."""
+        graph = self._model.graph
+        running = {layer.name for layer in graph.layers}
+        groups = uncut_groups(graph, ([x for x in unit if x in running] for unit in units))
+        placed = [[x.name for x in group if x.name in hosts] for group in groups]
+        order, stage_of = list[str](), dict[str, int]()
+        for host, stage in groupby(filter(None, placed), key=lambda names: hosts[names[-1]]):
+            stage_of |= dict.fromkeys((name for names in stage for name in names), len(order))
+            order.append(host)
+        if moved := [name for name, stage in stage_of.items() if hosts[name] != order[stage]]:
+            self.warnings.append(
+                f"'{moved[0]}' cannot be cut from the layers around it, so it runs on "
+                f"{order[stage_of[moved[0]]]}. Plan again for times that allow for that."
+            )
+        numbers = [
+            max((stage_of.get(name, 0) for name in layer.stands_for), default=0)
+            for layer in self._written.graph.layers
+        ]
+        return [StagePart(order[x.stage], x) for x in divide(self.file, numbers, self.outputs)]
+
+    def pieces(self, part: Part) -> list[bytes]:
+        try:
+            return self.file.write(part)
+        except ModelError as error:
+            raise ModelError(f"{self._model.name}: {error}") from error
+
+    def whole(self) -> Path | bytes:
+        """The model that the stages are cut from."""
+        return self._source if isinstance(self._source, Path) else self._source.SerializeToString()
+
+    def _open(self) -> SlicedFile:
+        model = self._written
+        self._source = self._with_random_weights() if model.original is None else model.original
+        inputs = model.graph.inputs
+        values = {x.name: x.value.item(0) for x in inputs if x.value is not None and x.elements}
+        options = InputOptions({x.name: x.shape for x in inputs}, values, must_apply=False)
+        file: SlicedFile
+        if self.format == "tflite" and isinstance(self._source, Path):
+            from latpred.formats.slicing.tflite_file import TfliteFile
+
+            file = TfliteFile(self._source.read_bytes(), options)
+        else:
+            from latpred.formats.slicing.onnx_file import OnnxFile
+
+            file = OnnxFile(self._source, options)
+        if len(file.graph.layers) != len(model.graph.layers):
+            raise ModelError("Its file has other layers than were planned. Plan for the file.")
+        return file
+
+    def _with_random_weights(self) -> Path:
+        self.warnings.append(
+            f"{self._model.name} has no weights, so its stages get random ones. They take the "
+            "right time, but their outputs mean nothing."
+        )
+        file, folder = written(self._written), Path(self._folder.name)
+        fill_weight_pools(folder, file.pools)
+        path = folder / f"model.{self.format}"
+        path.write_bytes(with_appended_weights(file.data, file.appended))
+        return path

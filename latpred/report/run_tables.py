@@ -1,0 +1,68 @@
+"""A split, a run and measured links, in the terminal."""
+
+from collections.abc import Sequence
+
+from latpred.pipeline.manifest import MANIFEST, Split
+from latpred.pipeline.reports import RunReport
+from latpred.placement.link_file import MeasuredLink
+from latpred.report.terminal import milliseconds, say, shortened, show_table
+
+
+def _names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 2} more" * (len(names) > 2)
+    return ", ".join(shortened(name, 36) for name in names[:2]) + more
+
+
+def show_split(split: Split) -> None:
+    rows = (
+        [x.file, x.host, f"{x.size_bytes / 1e6:.2f}", _names(x.inputs), _names(x.outputs)]
+        for x in split.stages
+    )
+    show_table(["File", "Host", ">MB", "Inputs", "Outputs"], rows)
+    say(f"\nRun them in this order. {MANIFEST} lists every tensor.")
+
+
+def show_run(report: RunReport) -> None:
+    planned = [stage for stage in report.plan.stages if stage.units]
+    is_same = [x.host for x in planned] == [x.host for x in report.stages]
+    rows = [
+        [
+            f"stage {x.stage} on {x.host}",
+            f"{milliseconds(planned[x.stage - 1].compute_ms)} ms" if is_same else "",
+            "" if x.ms is None else f"{milliseconds(x.ms)} ms",
+            f"{x.load:.0%}",
+        ]
+        for x in report.stages
+    ]
+    for x in report.links:
+        rate = "" if x.mbps is None else f"{x.mbps:,.1f} Mbit/s"
+        expected = "" if x.planned_mbps is None else f"{x.planned_mbps:,.1f} Mbit/s"
+        rows.append([f"{x.sender} -> {x.receiver}", expected, rate, f"{x.load:.0%}"])
+    show_table(["Part", ">Predicted", ">Measured", ">Busy"], rows)
+    say()
+    pairs = {
+        "Frames a second": (report.predicted_throughput_per_s, report.throughput_per_s),
+        "Latency, ms": (report.predicted_latency_ms, report.latency_ms),
+    }
+    show_table(
+        ["", ">Predicted", ">Measured", ">Error"],
+        ([what, *map(milliseconds, x), f"{x[0] / x[1] - 1:+.1%}"] for what, x in pairs.items()),
+    )
+    replayed = f", {report.replayed} of them replayed" * bool(report.replayed)
+    say(f"\n{report.frames} frames in {report.seconds:.3g} s{replayed}.", "bold")
+    if report.events:
+        say("The plan changed on the way. The predictions are for the last one.")
+    if (check := report.verification) and check.passed:
+        within = f"to {check.difference:.1g} of the largest value"
+        say(f"{check.frames} frames match the unsplit model, {within}.")
+
+
+def show_links(links: Sequence[MeasuredLink]) -> None:
+    rows = (
+        [
+            *(x.sender, x.receiver, f"{x.mbps:,.2f}", milliseconds(x.latency_ms)),
+            *(f"{x.r_squared:.4f}", f"{x.worst_error:.1%}"),
+        ]
+        for x in links
+    )
+    show_table(["From", "To", ">Mbit/s", ">Delay, ms", ">R²", ">Worst error"], rows)
