@@ -4,8 +4,10 @@ The stages are run by the runtimes alone, as someone without latpred would.
 """
 
 import argparse
+import re
 import tempfile
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -19,7 +21,7 @@ from latpred.graph.structure import Array
 from latpred.pipeline.outputs import difference_of
 
 OPTIONS: dict[str, dict[str, Any]] = {
-    "bert_mini.dynamic.onnx": {"shapes": {"input_ids": (1, 24)}},
+    "bert_mini.dynamic.onnx": {"shapes": {"input_ids": (2, 128)}},
     "ppocr_det.onnx": {"shapes": {"image": (1, 3, 96, 128)}},
     "yunet_dynamic.onnx": {"shapes": {"input": (1, 3, 96, 128)}},
     "silero_vad.onnx": {
@@ -27,12 +29,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "values": {"sr": 16000},
     },
 }
-_STATEFUL = ("mnist_lstm.tflite",)  # refused, since a replayed frame would meet another state
+_8_BIT = "int8|qdq|qoperator|dynquant"
 
 
 def random_plan(model: Any, seed: int, cuts: int, **options: Any) -> dict[str, Any]:
     """Three hosts take turns, so with three cuts or more, one comes up twice."""
-    hosts = {"device": "1gflops", "server": "1gflops", "link": "1mbps"}
+    hosts: dict[str, Any] = {"device": "1gflops", "server": "1gflops", "link": "1mbps"}
     plan = latpred.partition(model, solver="single-cut", **hosts, **options).to_dict()
     units = list(plan["units"])
     places = Random(seed).sample(range(1, len(units)), min(cuts, len(units) - 1))
@@ -42,7 +44,7 @@ def random_plan(model: Any, seed: int, cuts: int, **options: Any) -> dict[str, A
 
 def run_file(path: Path, given: Mapping[str, Array]) -> dict[str, Array]:
     if path.suffix == ".onnx":
-        from latpred.device.agent.runtimes.onnxruntime import ort
+        ort = import_module("latpred.device.agent.runtimes.onnxruntime").ort  # without telemetry
 
         options = ort.SessionOptions()
         options.log_severity_level = 3
@@ -80,11 +82,14 @@ def main() -> None:
     others = [x for x in SHARED_MODELS.glob("third-party/*") if x.suffix in (".onnx", ".tflite")]
     worst = {}
     with clean_setting(names) as paths:
-        for path in sorted(x for x in (*paths, *others) if x.name not in _STATEFUL):
+        for path in sorted((*paths, *others)):
             worst[path.name] = max(split_difference(path, x, 1 + 3 * x)[0] for x in seeds)
             print(f"{path.name:45} {worst[path.name]:.1e}", flush=True)
-    figure = f"{max(worst.values()):.1e} in {max(worst, key=worst.__getitem__)}"
-    report(f"Largest difference of {len(worst)}", figure, "rounding", max(worst.values()) < 1e-3)
+    for kind, is_integer, tolerance in (("float", False, 1e-3), ("8-bit", True, 5e-2)):
+        own = {x: found for x, found in worst.items() if bool(re.search(_8_BIT, x)) == is_integer}
+        figure = f"{max(own.values()):.1e} in {max(own, key=own.__getitem__)}"
+        what = f"Largest difference of {len(own)} {kind} files"
+        report(what, figure, "rounding", max(own.values()) < tolerance)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ from latpred.errors import UsageError, suggest
 from latpred.loading.models import ModelLike, load_model
 from latpred.placement.cluster import Cluster, parse_host, parse_power, two_host_cluster
 from latpred.placement.cluster_file import read_cluster
-from latpred.placement.plan import Constraints
 from latpred.placement.planner import Goal
 from latpred.placement.posing import Posed, constrained, pose, pose_given
 from latpred.placement.problem import Objective
 from latpred.placement.problem_file import problem_from_data, read_problem
+from latpred.placement.restrictions import Constraints
 from latpred.placement.solvers.choice import solver_named
 from latpred.predictors.methods import check_method
 from latpred.timing.budget import parse_duration

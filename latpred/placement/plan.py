@@ -1,27 +1,18 @@
 """A plan: where each unit of a model runs, and what that is predicted to cost."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from math import inf
 from typing import Any
 
 from latpred.placement.exits import Exit
 from latpred.placement.gain import Gain
+from latpred.placement.restrictions import Constraints
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.stages import Stage
 from latpred.placement.upload_order import Piece
 
 FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Constraints:
-    """Those that were given beside the cluster file. A run keeps to them when it plans again."""
-
-    pin: tuple[tuple[str, str], ...] = ()  # a pattern of layers' names, and a host
-    forbid: tuple[tuple[str, str], ...] = ()
-    keep_input: bool = False
-    max_cuts: int | None = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +44,7 @@ class Plan:
     upload: tuple[Piece, ...] = ()
     values: Mapping[str, float] | None = None  # of the inputs that steer the graph
     runtimes: Mapping[str, str] | None = None  # of the hosts with a profile
-    constraints: Constraints = Constraints()
+    constraints: Constraints = field(default_factory=Constraints)
 
     @property
     def throughput_per_s(self) -> float:

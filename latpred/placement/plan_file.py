@@ -12,8 +12,9 @@ from latpred.device.target import RUNTIMES
 from latpred.errors import ClusterError
 from latpred.files import read_versioned_json
 from latpred.graph.structure import Graph
-from latpred.placement.plan import FORMAT, Constraints
+from latpred.placement.plan import FORMAT
 from latpred.placement.problem import Objective
+from latpred.placement.restrictions import Constraints
 
 _MOST_BYTES = 100_000_000
 _REMEDY = "Make one with: latpred partition MODEL --cluster FILE --json > plan.json"

@@ -9,9 +9,8 @@ from latpred.graph.operators import work_of
 from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster
 from latpred.placement.host_times import times_on
-from latpred.placement.plan import Constraints
 from latpred.placement.problem import Problem
-from latpred.placement.restrictions import given_tensors, raw_tensors, restricted
+from latpred.placement.restrictions import Constraints, given_tensors, raw_tensors, restricted
 from latpred.placement.units import build_problem
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from latpred.errors import ClusterError, suggest
 from latpred.graph.structure import Graph
@@ -11,6 +11,16 @@ from latpred.placement.tables import HostNames
 
 Rules = Iterable[tuple[str, str]]  # a pattern of layers' or units' names, and a host
 _MIXING = ("Conv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "CONV")  # parts of names
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Those that were given beside the cluster file. A run keeps to them when it plans again."""
+
+    pin: tuple[tuple[str, str], ...] = ()  # a pattern of layers' names, and a host
+    forbid: tuple[tuple[str, str], ...] = ()
+    keep_input: bool = False
+    max_cuts: int | None = None
 
 
 def restricted(

@@ -9,7 +9,7 @@ import pytest
 
 import latpred
 from benchmarks.random_cuts import random_plan, run_file, split_difference
-from latpred.errors import ClusterError, ModelError, UsageError
+from latpred.errors import ClusterError, UsageError
 from tests.command import error_from, json_from
 from tests.conftest import FROZEN
 from tests.onnx_models import parsed
@@ -47,7 +47,7 @@ def test_branches_skips_and_shared_weights_survive_any_cuts(branches, cuts):
 )
 def test_exported_files(exported_models, name):
     difference, split = split_difference(exported_models / f"{name}.onnx", 1, 4)
-    assert difference < 1e-3
+    assert difference < (0.02 if "qdq" in name else 1e-3)  # a step of the 8-bit grid
     assert len(split.stages) > 2
 
 
@@ -59,16 +59,11 @@ def test_exported_files(exported_models, name):
         "face_detection.tflite",
         "silero_vad.onnx",
         "dtln_1.onnx",
+        "mnist_lstm.tflite",
     ],
 )
 def test_other_projects_files(shared, name):
     assert split_difference(shared / "models" / "third-party" / name, 2, 4)[0] < 1e-3
-
-
-def test_a_model_that_remembers_is_refused(shared, tmp_path):
-    path = shared / "models" / "third-party" / "mnist_lstm.tflite"
-    with pytest.raises(ModelError, match="state"):
-        latpred.split(path, random_plan(path, 0, 1), tmp_path / "out")
 
 
 def test_the_command_writes_checked_files_and_replaces_an_earlier_split(branches, tmp_path):

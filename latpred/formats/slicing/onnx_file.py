@@ -48,10 +48,12 @@ class OnnxFile:
     def write(self, part: Part) -> list[bytes]:
         whole = self._model
         used = {*part.outputs, *(name for i in part.steps for name in self.steps[i].reads)}
+        # An input's given value stays a default: ONNX Runtime may crash folding nested branches.
+        given = [x for x in part.literals if self.tensors[x] in self.graph.inputs]
         graph = helper.make_graph(
             [self._nodes[index].proto for index in part.steps],
             f"stage {part.stage}",
-            [self._declared(name) for name in part.inputs],
+            [self._declared(name) for name in (*part.inputs, *given)],
             [self._declared(name) for name in part.outputs],
             [numpy_helper.from_array(self.tensors[x].value, x) for x in part.literals],  # type: ignore[arg-type]
             sparse_initializer=[x for x in whole.graph.sparse_initializer if x.values.name in used],
@@ -85,6 +87,9 @@ class OnnxFile:
 
     def _declared(self, name: str) -> onnx.ValueInfoProto:
         tensor = self.tensors[name]
+        own = next((value for value in self._model.graph.input if value.name == name), None)
+        if own is not None and self.graph.blocks:  # fixed sizes may contradict a branch not taken
+            return own
         is_sure = not self.graph.warnings or tensor in self.graph.inputs
         shape = tensor.shape if is_sure else [None] * len(tensor.shape)
         return helper.make_tensor_value_info(name, DTYPE_CODES[tensor.dtype], shape)

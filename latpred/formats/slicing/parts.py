@@ -1,6 +1,6 @@
 """Which of a file's operators each stage needs, whatever the format."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -31,9 +31,9 @@ class Part:
 class SlicedFile(Protocol):
     suffix: str
     graph: Graph
-    steps: Sequence[Step]
-    tensors: Mapping[str, Tensor]  # by their names in the file
-    outputs: Sequence[str]
+    steps: list[Step]
+    tensors: dict[str, Tensor]  # by their names in the file
+    outputs: list[str]
 
     def write(self, part: Part) -> list[bytes]:
         """A file, in pieces. A large weight is a piece of its own, the same in every stage."""
@@ -70,8 +70,8 @@ def divide(file: SlicedFile, stages: Sequence[int], outputs: Collection[str]) ->
                 seen.update(step.reads)
         if wanted[stage]:
             inputs.sort(key=lambda name: maker.get(name, _GIVEN))
-            found = sorted(steps), inputs, wanted[stage], literals
-            parts.append(Part(stage, *map(tuple, found)))
+            names = tuple(inputs), tuple(wanted[stage]), tuple(literals)
+            parts.append(Part(stage, tuple(sorted(steps)), *names))
     return parts[::-1]
 
 

@@ -50,6 +50,8 @@ class Run:
         self._sockets.soon(partial(self._guarded, job))
 
     def to_peer(self, host: str) -> Outbox:
+        if host not in self._addresses:  # it has gone, and the next epoch replays these frames
+            return Outbox(lambda header, payload: None)
         if host not in self._peers:
             address, port = self._addresses[host]
             dealer = self._sockets.dealer(address, partial(self._from_peer, host))

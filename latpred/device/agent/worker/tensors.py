@@ -44,7 +44,7 @@ def random_inputs(specs: Mapping[str, Spec], seed: int) -> dict[str, Any]:
     for name, spec in specs.items():
         dtype, shape = np.dtype(spec["dtype"]), tuple(spec["shape"])
         if dtype.kind == "f":
-            values = random.random_sample(shape)
+            values: Any = random.random_sample(shape)
         else:
             is_pixel = dtype.kind != "b" and dtype.itemsize == 1
             values = random.randint(0, 256 if is_pixel else 2, shape)
