@@ -1,4 +1,4 @@
-"""Hosts emulated on this machine: a network namespace and one core each, and links shaped by tbf.
+"""Hosts emulated on this machine: a network namespace each, and links shaped by tbf.
 
 It needs iproute2. `enter_private_network` gives the rights for that, without root.
 """
@@ -59,9 +59,9 @@ class ShapedHosts:
             tbf = f"tbf rate {mbps * 1000:.0f}kbit burst {burst} limit 20000000"
             _run(f"tc -n {near} qdisc replace dev {far} root {tbf}")
 
-    def command(self, name: str, core: int, *arguments: object) -> list[str]:
+    def command(self, name: str, core: int | None, *arguments: object) -> list[str]:
         cores = sorted(os.sched_getaffinity(0))
-        pinned = ["taskset", "--cpu-list", str(cores[core % len(cores)])]
+        pinned = [] if core is None else ["taskset", "--cpu-list", str(cores[core % len(cores)])]
         return ["ip", "netns", "exec", name, *pinned, *map(str, arguments)]
 
 

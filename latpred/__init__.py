@@ -10,6 +10,8 @@ from latpred.api.profiling import doctor, profile
 from latpred.api.reporting import to_dataframe, write_csv, write_report
 from latpred.api.running import run
 from latpred.api.splitting import split
+from latpred.api.training import train
+from latpred.api.training_plans import plan_training
 from latpred.api.workers import measure_links, save_worker, serve_worker
 from latpred.api.zoo_listing import zoo_models
 from latpred.errors import (
@@ -19,6 +21,7 @@ from latpred.errors import (
     ModelError,
     ProfileError,
     RunError,
+    TrainingError,
     UsageError,
 )
 from latpred.fusion.listing import Rule
@@ -31,10 +34,13 @@ from latpred.placement.sweep import Sweep
 from latpred.placement.workload_plan import WorkloadPlan
 from latpred.predictors.prediction import KernelTime, Prediction
 from latpred.predictors.profile import ProfileSummary
+from latpred.predictors.training_step import TrainingPrediction
 from latpred.profiler.calibrating import CalibrationSummary
 from latpred.profiler.diagnosis import Check
 from latpred.profiler.evaluation import Evaluation
 from latpred.timing.protocol import Measurement
+from latpred.training.history import TrainingResult
+from latpred.training.planning.planner import TrainingPlans
 from latpred.version import __version__
 
 __all__ = [
@@ -59,6 +65,10 @@ __all__ = [
     "RunReport",
     "Split",
     "Sweep",
+    "TrainingError",
+    "TrainingPlans",
+    "TrainingPrediction",
+    "TrainingResult",
     "UsageError",
     "WorkloadPlan",
     "__version__",
@@ -73,6 +83,7 @@ __all__ = [
     "measure_many",
     "partition",
     "place",
+    "plan_training",
     "predict",
     "predict_each",
     "predict_many",
@@ -86,6 +97,7 @@ __all__ = [
     "split",
     "sweep",
     "to_dataframe",
+    "train",
     "write_csv",
     "write_report",
     "zoo_models",

@@ -52,6 +52,10 @@ class RunError(LatpredError):
         self.frames_done = frames_done
 
 
+class TrainingError(LatpredError):
+    """Training stopped. The checkpoint has the rounds that were finished."""
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The sentence that follows an unknown name: the nearest valid one, or all of them."""
     choices = list(valid)

@@ -9,6 +9,7 @@ from math import ceil
 from operator import index
 from typing import Generic, Literal, TypeVar
 
+from latpred.device.target import TargetQuery
 from latpred.errors import LatpredError, UsageError
 from latpred.formats.options import InputOptions
 from latpred.graph.structure import Graph
@@ -18,6 +19,7 @@ Shapes = Mapping[str, Sequence[int] | int] | None
 Values = Mapping[str, float] | None
 OnError = Literal["raise", "return"]
 Result = TypeVar("Result")
+USUAL_BATCH = 64
 _MOST_JOBS = 256
 _BATCH, _TASKS_PER_WORKER = 64, 4
 
@@ -37,6 +39,22 @@ def input_options(shapes: Shapes, values: Values) -> InputOptions:
 
 def _sizes(shape: Sequence[int] | int) -> tuple[int, ...]:
     return tuple(map(index, shape if isinstance(shape, Iterable) else [shape]))
+
+
+def step_options(
+    query: TargetQuery, batch: int | None, shapes: Shapes, values: Values
+) -> InputOptions:
+    """Those of an inference, unless the query is for training."""
+    if batch is not None and not query.trains:
+        raise UsageError("--batch is for --training. For an inference, give it with --shape.")
+    size = whole_number(USUAL_BATCH if batch is None else batch, "--batch", 2**20)
+    return replace(input_options(shapes, values), training_batch=size if query.trains else None)
+
+
+def whole_number(given: object, flag: str, most: int, least: int = 1) -> int:
+    if type(given) is not int or not least <= given <= most:
+        raise UsageError(f"{flag} cannot be {given!r}. Give a whole number from {least} to {most}.")
+    return given
 
 
 def for_each(

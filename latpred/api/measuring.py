@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast
 
-from latpred.api.batches import OnError, Shapes, Values, for_each, input_options
+from latpred.api.batches import OnError, Shapes, Values, for_each, step_options
 from latpred.api.targets import target_to_run, waiting_for
 from latpred.device.connection import known_address
 from latpred.device.load import Load, LoadLike, check_has_agent, mean_load, parse_load
@@ -41,6 +41,8 @@ def measure_many(
     runtime: str | None = None,
     provider: str | None = None,
     threads: int | None = None,
+    training: bool = False,
+    batch: int | None = None,
     duration: str | float | None = None,
     load: LoadLike = None,
     shapes: Shapes = None,
@@ -49,9 +51,11 @@ def measure_many(
     progress: bool = False,
 ) -> list[Measurement | LatpredError]:
     """Time the models side by side. With `on_error="return"`, an error takes a bad one's place."""
-    query = TargetQuery.parse(device, runtime, provider, threads)
+    query = TargetQuery.parse(device, runtime, provider, threads, training)
     address, asked = known_address(query.device), parse_load(load)
-    loaded = for_each(models, input_options(shapes, values), lambda model: model, on_error)
+    loaded = for_each(
+        models, step_options(query, batch, shapes, values), lambda model: model, on_error
+    )
     by_target = defaultdict(list)
     for index, model in enumerate(loaded):
         model_format = model.format if isinstance(model, Model) else None
@@ -71,6 +75,8 @@ def evaluate(
     runtime: str | None = None,
     provider: str | None = None,
     threads: int | None = None,
+    training: bool = False,
+    batch: int | None = None,
     method: str = "kernel",
     calibrated: bool = True,
     duration: str | float | None = None,
@@ -93,8 +99,11 @@ def evaluate(
     if nn_meter_budget is not None:
         nn_meter_budget = parse_duration(nn_meter_budget, "--nn-meter-budget", least_s=1)
     chart_path = None if plot is None else check_plot_path(plot)
-    candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
-    options = input_options(shapes, values)
+    query = TargetQuery.parse(device, runtime, provider, threads, training)
+    if query.trains and nn_meter_budget is not None:
+        raise UsageError("nn-Meter's recipe knows no training. Leave out --nn-meter-budget.")
+    candidates = library.matching_entries(query)
+    options = step_options(query, batch, shapes, values)
     loaded = for_each(models, options, lambda model: model, on_error)
     if not loaded:
         raise UsageError("There is nothing to evaluate. Give at least one model.")

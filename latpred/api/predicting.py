@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeAlias, overload
 
-from latpred.api.batches import OnError, Shapes, Values, input_options, several, stream
+from latpred.api.batches import OnError, Shapes, Values, several, step_options, stream
 from latpred.device.load import Load, LoadLike, parse_load
 from latpred.device.target import TargetQuery
-from latpred.errors import LatpredError
+from latpred.errors import LatpredError, UsageError
 from latpred.formats.recognition import FORMAT_NAMES, Format
 from latpred.loading.folders import is_folder, with_folders_opened
 from latpred.loading.models import Model, ModelLike, load_model
@@ -15,6 +15,7 @@ from latpred.predictors import library
 from latpred.predictors.methods import check_method, predict_graph
 from latpred.predictors.prediction import Prediction
 from latpred.predictors.profile import Profile
+from latpred.predictors.training_step import predict_step
 
 Models: TypeAlias = Iterable[ModelLike] | os.PathLike[str]
 
@@ -26,16 +27,18 @@ def predict(
     runtime: str | None = None,
     provider: str | None = None,
     threads: int | None = None,
+    training: bool = False,
+    batch: int | None = None,
     method: str = "kernel",
     calibrated: bool = True,
     load: LoadLike = None,
     shapes: Shapes = None,
     values: Values = None,
 ) -> Prediction:
-    """How long one inference of `model` takes on `device`, without running it."""
-    query = TargetQuery.parse(device, runtime, provider, threads)
+    """How long one inference of `model` takes on `device`, or with `training` one step."""
+    query = TargetQuery.parse(device, runtime, provider, threads, training)
     predictor = _predictor(query, method, calibrated, load)
-    return predictor(load_model(model, input_options(shapes, values)))
+    return predictor(load_model(model, step_options(query, batch, shapes, values)))
 
 
 @overload
@@ -60,6 +63,8 @@ def predict_each(
     runtime: str | None = None,
     provider: str | None = None,
     threads: int | None = None,
+    training: bool = False,
+    batch: int | None = None,
     method: str = "kernel",
     calibrated: bool = True,
     load: LoadLike = None,
@@ -72,10 +77,10 @@ def predict_each(
 
     With `on_error="return"`, a bad model's error takes its place.
     """
-    query = TargetQuery.parse(device, runtime, provider, threads)
+    query = TargetQuery.parse(device, runtime, provider, threads, training)
     predictor = _predictor(query, method, calibrated, load, travels=jobs != 1)
     given: Any = [models] if is_folder(models) else models
-    options = input_options(shapes, values)
+    options = step_options(query, batch, shapes, values)
     return stream(with_folders_opened(several(given)), options, predictor, on_error, jobs)
 
 
@@ -96,6 +101,10 @@ def _predictor(
     # A damaged profile is reported once, and a worker on another machine has none of the files.
     for model_format in (None, *FORMAT_NAMES) if travels or len(candidates) == 1 else ():
         profile_for(model_format)
+    if query.trains:
+        if load is not None:
+            raise UsageError("A training step cannot be predicted under load. Leave out --load.")
+        return lambda model: predict_step(model, profile_for(None), method)
     if load is None:
         return lambda model: predict_graph(model, profile_for(model.format), method)
     loads = _loads(load, {key: profile_for(key) for key in (None, *FORMAT_NAMES)})

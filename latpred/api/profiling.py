@@ -33,6 +33,7 @@ def profile(
     runtime: str | None = None,
     provider: str | None = None,
     threads: int | None = None,
+    training: bool = False,
     budget: str | float = "10m",
     fresh: bool = False,
     under_load: bool = False,
@@ -60,7 +61,13 @@ def profile(
     from latpred.report.progress import timed_progress
 
     route = Route(host, port, ssh_config, python, adb, benchmark_model)
-    target, address = _resolve(device, TargetQuery.parse(device, runtime, provider, threads), route)
+    query = TargetQuery.parse(device, runtime, provider, threads, training)
+    target, address = _resolve(device, query, route)
+    if target.trains and (under_load or evidence or models or address.adb):
+        raise UsageError(
+            "Training is profiled on this machine or over SSH, and without --under-load, "
+            "--evidence and --for. Leave those out."
+        )
     seconds = parse_duration(budget, "--budget", LEAST_BUDGET_S)
     kind, installed = _evidence_for(target, evidence), []
     own = _own_models(models, shapes, values)

@@ -37,7 +37,7 @@ def target_to_run(query: TargetQuery, address: Address, model_format: Format | N
         query = replace(query, runtime=query.runtime or "litert")
     elif model_format in OPENVINO_SUFFIXES and not address.adb:
         query = replace(query, runtime=query.runtime or "openvino")
-    own = [x for x in library.entries() if query.matches(x.target) and x.target.threads]
+    own = [x for x in library.entries() if query.selects(x.target) and x.target.threads]
     return library.best_entry(own, model_format).target if own else usual_target(query, address)
 
 

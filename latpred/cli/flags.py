@@ -71,7 +71,21 @@ Adb = Annotated[str | None, typer.Option(metavar="SERIAL", help="Reach an Androi
 BenchmarkModel = Annotated[
     str | None, typer.Option(metavar="FILE", help="LiteRT's benchmark_model, built for the phone.")
 ]
+Training = Annotated[
+    bool, typer.Option("--training", help="A training step in PyTorch, and no inference.")
+]
+Batch = Annotated[
+    int | None, typer.Option(metavar="N", help="The samples in a training step. Default: 64.")
+]
+TrainingBatch = Annotated[int, typer.Option(metavar="N", help="The samples in a training step.")]
+MinDepth = Annotated[
+    int, typer.Option(metavar="N", help="The fewest layers with weights that stay on a client.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def described(metavar: str, text: str) -> object:
+    return typer.Option(metavar=metavar, help=text)
 
 
 def parse_shapes(settings: list[str] | None) -> dict[str, tuple[int, ...]]:

@@ -15,11 +15,13 @@ from latpred.cli import (
     measure,
     partition,
     place,
+    plan_training,
     predict,
     profile,
     run,
     split,
     sweep,
+    train,
     worker,
     zoo,
 )
@@ -39,7 +41,9 @@ for command in (profile.profile, predict.predict, measure.measure, evaluate.eval
     app.command()(command)
 for other in (calibrate.calibrate, partition.partition, sweep.sweep, place.place):
     app.command()(other)
-for last in (split.split, run.run, links.links, worker.worker, doctor.doctor, zoo.zoo):
+for running in (split.split, run.run, links.links, worker.worker):
+    app.command()(running)
+for last in (plan_training.plan_training, train.train, doctor.doctor, zoo.zoo):
     app.command()(last)
 app.add_typer(devices.app, name="devices")
 

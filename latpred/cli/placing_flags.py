@@ -4,46 +4,47 @@ from typing import Annotated, Any
 
 import typer
 
-from latpred.cli.flags import parse_shapes, parse_values
+from latpred.cli.flags import described, parse_shapes, parse_values
 from latpred.errors import UsageError
 
 _HOST = "a profiled device, a what-if speed such as 5gflops, or a CSV file of layers' times."
 
-
-def _text(metavar: str, text: str) -> object:
-    return typer.Option(metavar=metavar, help=text)
-
-
 Model = Annotated[
     str | None, typer.Argument(metavar="[MODEL]", help="A model file or a zoo name, as in predict.")
 ]
-Cluster = Annotated[str | None, _text("FILE", "A cluster file.")]
-RequiredCluster = Annotated[str, _text("FILE", "A cluster file.")]
-Timeout = Annotated[str, _text("TIME", "How long a worker may be silent before it counts as gone.")]
-Problem = Annotated[str | None, _text("FILE", "A problem file, in place of a model and hosts.")]
-Device = Annotated[str | None, _text("HOST", f"Where inputs appear: {_HOST}")]
-Server = Annotated[str | None, _text("HOST", f"The other host: {_HOST}")]
-Link = Annotated[str | None, _text("SPEED", "3g, lte, wifi, or a rate such as 20mbps.")]
-Method = Annotated[str | None, _text("NAME", "How to predict the hosts' times. Default: kernel.")]
-Power = Annotated[str | None, _text("WATTS", "The device's power while it computes, as in 3.5w.")]
-Load = Annotated[str | None, _text("LOAD", "The server's load, as in predict: 50%, or live.")]
-Pin = Annotated[list[str] | None, _text("LAYER=HOST", "Run these layers there. * is any text.")]
-Forbid = Annotated[list[str] | None, _text("LAYER=HOST", "Do not run these layers there.")]
+Cluster = Annotated[str | None, described("FILE", "A cluster file.")]
+RequiredCluster = Annotated[str, described("FILE", "A cluster file.")]
+Timeout = Annotated[
+    str, described("TIME", "How long a worker may be silent before it counts as gone.")
+]
+Problem = Annotated[str | None, described("FILE", "A problem file, in place of a model and hosts.")]
+Device = Annotated[str | None, described("HOST", f"Where inputs appear: {_HOST}")]
+Server = Annotated[str | None, described("HOST", f"The other host: {_HOST}")]
+Link = Annotated[str | None, described("SPEED", "3g, lte, wifi, or a rate such as 20mbps.")]
+Method = Annotated[
+    str | None, described("NAME", "How to predict the hosts' times. Default: kernel.")
+]
+Power = Annotated[
+    str | None, described("WATTS", "The device's power while it computes, as in 3.5w.")
+]
+Load = Annotated[str | None, described("LOAD", "The server's load, as in predict: 50%, or live.")]
+Pin = Annotated[list[str] | None, described("LAYER=HOST", "Run these layers there. * is any text.")]
+Forbid = Annotated[list[str] | None, described("LAYER=HOST", "Do not run these layers there.")]
 KeepInput = Annotated[
     bool, typer.Option("--keep-input", help="The raw input must not leave its host.")
 ]
-Objective = Annotated[str, _text("GOAL", "latency, throughput or energy.")]
-MaxCuts = Annotated[int | None, _text("S", "The most changes of host along the model.")]
-TimeLimit = Annotated[str, _text("TIME", "How long to search for a plan.")]
+Objective = Annotated[str, described("GOAL", "latency, throughput or energy.")]
+MaxCuts = Annotated[int | None, described("S", "The most changes of host along the model.")]
+TimeLimit = Annotated[str, described("TIME", "How long to search for a plan.")]
 Solver = Annotated[
     str,
-    _text(
+    described(
         "NAME",
         "auto, single-cut, min-cut, shortest-path, branch-and-bound, dynamic-programming, "
         "local-search or highs.",
     ),
 ]
-Report = Annotated[str | None, _text("FILE", "Save an HTML page.")]
+Report = Annotated[str | None, described("FILE", "Save an HTML page.")]
 
 
 def _parse_rules(settings: list[str] | None, flag: str) -> dict[str, list[str]]:

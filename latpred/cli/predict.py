@@ -13,8 +13,10 @@ from latpred.cli.output import print_json, show_problems
 from latpred.errors import LatpredError
 from latpred.files import check_output_path
 from latpred.predictors.prediction import Prediction
+from latpred.predictors.training_step import TrainingPrediction
 from latpred.report.latency_tables import show_prediction, show_predictions
 from latpred.report.page import MOST_DETAILED
+from latpred.report.step_tables import show_steps
 from latpred.report.terminal import note, say
 
 Devices = Annotated[
@@ -29,6 +31,8 @@ def predict(
     runtime: flags.Runtime = None,
     provider: flags.Provider = None,
     threads: flags.Threads = None,
+    training: flags.Training = False,
+    batch: flags.Batch = None,
     method: flags.Method = "kernel",
     uncalibrated: flags.Uncalibrated = False,
     load: flags.Load = None,
@@ -51,6 +55,8 @@ def predict(
             runtime=runtime,
             provider=provider,
             threads=threads,
+            training=training,
+            batch=batch,
             method=method,
             calibrated=not uncalibrated,
             load=load,
@@ -82,6 +88,9 @@ def predict(
 
 
 def _show(predictions: list[Prediction], every_kernel: bool) -> None:
+    if steps := [x for x in predictions if isinstance(x, TrainingPrediction)]:
+        show_steps(steps, every_kernel)
+        return
     if len(predictions) > 1 and not every_kernel:
         show_predictions(predictions)
         return

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from latpred.device.agent.frames import read_frame, write_frame
-from latpred.device.target import RUNTIMES, Target
+from latpred.device.target import ALL_RUNTIMES, Target
 from latpred.device.transports import Transport
 from latpred.errors import (
     ConnectionLostError,
@@ -119,7 +119,9 @@ class AgentProcess:
         if reply["cause"] == "disk":
             raise self._disk_is_full()
         if reply["cause"] == "import":
-            raise self._is_missing(reply["error"], RUNTIMES[self._target.runtime].packages[0][0])
+            raise self._is_missing(
+                reply["error"], ALL_RUNTIMES[self._target.runtime].packages[0][0]
+            )
         raise MeasurementError(reply["error"].strip())
 
     def _exchange(self, data: bytes, timeout_s: float) -> Message:
@@ -153,6 +155,9 @@ class AgentProcess:
         return MeasurementError(crash.strip())
 
     def _is_missing(self, cause: str, package: str) -> DeviceError:
+        package = (
+            "'latpred[train]'" if package == "torch" and self._transport.shares_files else package
+        )
         return MissingRuntimeError(
             f"Cannot load the runtime on {self._target}: {cause}. Install it with "
             f"`pip install {package}`, or name a Python that has it with --python."

@@ -10,12 +10,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from latpred.device.agent_process import AgentProcess, Message
-from latpred.device.executed import executed_kernels
+from latpred.device.executed import executed_kernels, executed_phases
 from latpred.device.load import Background, Load
 from latpred.device.runner import Effort, Health, Platform, Setup, Turns, Visit
 from latpred.device.target import Target
 from latpred.device.transports import Transport
-from latpred.device.writing import written
+from latpred.device.writing import written, written_for_training
 from latpred.errors import ConnectionLostError, DeviceError, MeasurementError
 from latpred.formats.recognition import OPENVINO_SUFFIXES
 from latpred.graph.structure import Array, Graph
@@ -56,7 +56,10 @@ class AgentRunner:
 
     def trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
         reply = self._ask_about(model, {"action": "trace", "effort": vars(effort)}, timeout_s)
-        kernels = executed_kernels(model.graph, reply["nodes"], reply["node_ms"])
+        if self.target.trains:
+            kernels = executed_phases(reply["nodes"], reply["node_ms"])
+        else:
+            kernels = executed_kernels(model.graph, reply["nodes"], reply["node_ms"])
         return Visit(tuple(reply["whole_ms"]), kernels, *_conditions(reply))
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
@@ -86,7 +89,10 @@ class AgentRunner:
         request["key"] = self._keys.setdefault(graph, next(self._numbers))
         reply = self._persist(lambda: self.agent.ask(request, b"", timeout_s))
         if reply.get("send_model"):
-            request["memory_bytes"] = 2 * graph.weight_bytes + 4 * graph.largest_activation_bytes
+            copies = 4 if self.target.trains else 2  # with the gradients and Adam's averages
+            request["memory_bytes"] = (
+                copies * graph.weight_bytes + 4 * graph.largest_activation_bytes
+            )
             reply = self._ask_about(model, request, timeout_s)
         return reply
 
@@ -129,7 +135,7 @@ class AgentRunner:
         ]
         if isinstance(model.original, Path):
             return {"inputs": inputs, "path": self._path_on_device(model, model.original)}, b""
-        file = written(model)
+        file = written_for_training(model) if self.target.trains else written(model)
         return {"inputs": inputs, "pools": file.pools, "appended": file.appended}, file.data
 
     def _path_on_device(self, model: Model, path: Path) -> str:

@@ -26,6 +26,16 @@ def executed_kernels(
     return tuple(matcher.kernels)
 
 
+def executed_phases(
+    nodes: Sequence[Node], node_ms: Sequence[Sequence[float]]
+) -> tuple[ExecutedKernel, ...]:
+    """In a training step, a node is one phase of one layer."""
+    return tuple(
+        ExecutedKernel(tuple(node["origins"]), samples_ms=_totals([ms]), phase=node["op"])
+        for node, ms in zip(nodes, node_ms, strict=True)
+    )
+
+
 def _totals(samples: list[Sequence[float]]) -> tuple[float, ...]:
     return tuple(round(sum(run), 5) for run in zip(*samples, strict=True))
 

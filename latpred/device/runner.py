@@ -48,6 +48,7 @@ class ExecutedKernel:
     writes_blocked: bool = False
     converts: str | None = None
     samples_ms: tuple[float, ...] = ()
+    phase: str = ""  # of a training step
 
 
 @dataclass(frozen=True)

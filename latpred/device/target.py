@@ -31,7 +31,10 @@ RUNTIMES = {
         shows_graph=False,
     ),
 }
-_OTHER_NAMES = {"tflite": "litert"}
+# Its profiles are of a training step, so none is ever chosen for an inference.
+TRAINING = "torch"
+ALL_RUNTIMES = RUNTIMES | {TRAINING: RuntimeFacts("onnx", ("torch",), (("torch",),))}
+_OTHER_NAMES = {"tflite": "litert", "pytorch": TRAINING}
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,16 @@ class Target:
 
     @property
     def format(self) -> Format:
-        return RUNTIMES[self.runtime].format
+        return ALL_RUNTIMES[self.runtime].format
+
+    @property
+    def trains(self) -> bool:
+        return self.runtime == TRAINING
 
     @property
     def is_black_box(self) -> bool:
         """An accelerator's trace shows when work was handed over, not how long it took."""
-        return not RUNTIMES[self.runtime].shows_graph or self.provider != "cpu"
+        return not ALL_RUNTIMES[self.runtime].shows_graph or self.provider != "cpu"
 
     @property
     def relative_folder(self) -> Path:
@@ -65,11 +72,13 @@ class Target:
         usual = Target(self.device)
         chosen = {key: value for key, value in vars(self).items() if value != getattr(usual, key)}
         flags = "".join(f" --{key} {value}" for key, value in chosen.items() if value)
+        flags = flags.replace(f"--runtime {TRAINING}", "--training")
         return f"latpred profile --device {self.device}{flags}"
 
     def __str__(self) -> str:
         threads = f"{self.threads or UNKNOWN_THREADS} thread{'' if self.threads == 1 else 's'}"
-        return f"{self.device} ({self.runtime}, {self.provider}, {threads})"
+        runtime = f"training in {self.runtime}" if self.trains else self.runtime
+        return f"{self.device} ({runtime}, {self.provider}, {threads})"
 
 
 def profiles_folder() -> Path:
@@ -91,11 +100,15 @@ class TargetQuery:
         runtime: str | None = None,
         provider: str | None = None,
         threads: int | None = None,
+        training: bool = False,
     ) -> "TargetQuery":
+        runtime = TRAINING if training and runtime is None else runtime
         if runtime is not None:
             runtime = str(runtime).strip().lower()
             runtime = _OTHER_NAMES.get(runtime, runtime)
-            if runtime not in RUNTIMES:
+            if training and runtime != TRAINING:
+                raise UsageError("Training is always in PyTorch. Leave out --runtime.")
+            if runtime not in ALL_RUNTIMES:
                 raise UsageError(
                     f"The runtime '{runtime}' is not supported. {suggest(runtime, RUNTIMES)}"
                 )
@@ -109,6 +122,14 @@ class TargetQuery:
 
     def matches(self, target: Target) -> bool:
         return all(want in (None, getattr(target, key)) for key, want in vars(self).items())
+
+    @property
+    def trains(self) -> bool:
+        return self.runtime == TRAINING
+
+    def selects(self, target: Target) -> bool:
+        """Like `matches`, but a training profile must be asked for."""
+        return self.matches(target) and self.trains == target.trains
 
     def with_defaults(self) -> Target:
         return Target(**{key: want for key, want in vars(self).items() if want is not None})

@@ -1,6 +1,9 @@
 """The file that a device gets for a model that is not a file already."""
 
+import json
+
 from latpred.errors import MeasurementError, ModelError
+from latpred.formats.torch_program import torch_program
 from latpred.formats.written import WrittenModel
 from latpred.loading.models import Model
 
@@ -23,3 +26,10 @@ def written(model: Model) -> WrittenModel:
             f"latpred cannot write it in the runtime's format: {error}. Convert the file yourself, "
             "or choose its own runtime with --runtime."
         ) from error
+
+
+def written_for_training(model: Model) -> WrittenModel:
+    try:
+        return WrittenModel(json.dumps(torch_program(model.graph)).encode())
+    except ModelError as error:
+        raise MeasurementError(str(error)) from error

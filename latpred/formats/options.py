@@ -20,6 +20,7 @@ class InputOptions:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by input or dimension
     values: Mapping[str, float] = field(default_factory=dict)
     must_apply: bool = True  # False where a name may be meant for another of several models
+    training_batch: int | None = None  # if a training step is meant, and no inference
 
     def check_names(self, inputs: Sequence[str], dimensions: Sequence[str] = ()) -> None:
         for given, known in ((self.shapes, [*inputs, *dimensions]), (self.values, inputs)):

@@ -3,6 +3,7 @@
 import io
 import sys
 import warnings
+from copy import deepcopy
 from typing import Any
 
 import onnx
@@ -27,13 +28,17 @@ def export_module(module: Any, options: InputOptions) -> onnx.ModelProto:
             "shapes={'input': (1, 3, 224, 224)}."
         )
     place = next((weight.device for weight in module.parameters()), None)
+    trains = options.training_batch is not None
+    shapes = list(options.shapes.values())
+    if trains:  # that changes its statistics, and batch normalisation needs two samples
+        module, shapes = deepcopy(module), [(2, *shape[1:]) for shape in shapes]
     modes = {part: part.training for part in module.modules()}
     failures = []
     try:
         for dtype in (torch.float32, torch.int64):
             try:
-                given = [torch.ones(x, dtype=dtype, device=place) for x in options.shapes.values()]
-                return _exported(torch, module.eval(), tuple(given), list(options.shapes))
+                given = [torch.ones(x, dtype=dtype, device=place) for x in shapes]
+                return exported(module.train(trains), tuple(given), list(options.shapes))
             except Exception as error:  # the module's own code may raise anything
                 failures.append(error)
     finally:
@@ -45,12 +50,15 @@ def export_module(module: Any, options: InputOptions) -> onnx.ModelProto:
     ) from failures[0]
 
 
-def _exported(torch: Any, module: Any, given: tuple[Any, ...], names: list[str]) -> onnx.ModelProto:
-    file = io.BytesIO()
+def exported(module: Any, given: tuple[Any, ...], names: list[str], **more: Any) -> onnx.ModelProto:
+    """A module in training mode keeps its dropout and its batch normalisation."""
+    torch, file = sys.modules["torch"], io.BytesIO()
+    if module.training:
+        more |= {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # The tracing exporter needs no further package, and takes a fraction of the time.
         torch.onnx.export(
-            module, given, file, input_names=names, opset_version=_OPSET, dynamo=False
+            module, given, file, input_names=names, opset_version=_OPSET, dynamo=False, **more
         )
     return onnx.load_model_from_string(file.getvalue())

@@ -31,6 +31,8 @@ def detect_rules(
     deadline: Deadline,
     on_probe: Callable[[], None] = lambda: None,
 ) -> Rules:
+    if runner.target.trains:
+        return Rules(training=True)
     prober = _Prober(runner, store, deadline, on_probe)
     if evidence == "timing":
         rules = detect_from_timing(prober.time_groups, runner.target)

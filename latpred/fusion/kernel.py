@@ -22,10 +22,12 @@ class Kernel:
     reads_blocked: bool
     writes_blocked: bool
     precision: str = ""
+    phase: str = ""  # of a training step
 
     @property
     def label(self) -> str:
-        return "+".join((with_precision(self.kind, self.precision), *self.followers))
+        followers = () if self.phase else self.followers
+        return "+".join((with_precision(self.kind, self.precision), *followers))
 
     @property
     def source(self) -> Tensor:

@@ -120,3 +120,4 @@ class Rules:
     several_consumers: BranchRule = BranchRule("none", "assumed")
     integers: tuple[IntegerRule, ...] = ()
     obstacles: tuple[ObstacleRule, ...] = ()
+    training: bool = False  # each layer then runs once in each phase of a step

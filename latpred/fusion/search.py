@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from latpred.fusion.conditions import facts_of
 from latpred.fusion.kernel import Kernel, conversion
 from latpred.fusion.patterns import find_patterns
+from latpred.fusion.phases import step_kernels
 from latpred.fusion.rules import Given, Rules, layout_name
 from latpred.graph.operators import kind_of
 from latpred.graph.precision import precision_of, with_precision
@@ -42,6 +43,8 @@ class _Growing:
 
 
 def find_kernels(graph: Graph, rules: Rules) -> Grouping:
+    if rules.training:
+        return Grouping(graph, tuple(step_kernels(graph)), origins_of(graph.folded))
     removable = {rule.kind for rule in rules.removals}
     abilities = Abilities(
         {rule.op for rule in rules.integers},

@@ -15,7 +15,9 @@ from latpred.formats.recognition import FORMAT_NAMES, OPENVINO_SUFFIXES, Format,
 from latpred.graph.assembler import NONSENSE
 from latpred.graph.serial import graph_to_data
 from latpred.graph.structure import Graph
+from latpred.loading.factories import is_factory, made_by
 from latpred.lowering.conversion import lower
+from latpred.lowering.training_form import training_form
 from latpred.zoo.names import PREFIX, build_zoo_model
 
 if TYPE_CHECKING:
@@ -97,6 +99,17 @@ class Model:
 
 def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
     options = options or InputOptions()
+    if (batch := options.training_batch) is None:
+        return _load(model, options)
+    loaded = _load(made_by(str(model)) if is_factory(model) else model, options)
+    name = str(model) if is_factory(model) else loaded.name
+    try:
+        return Model(name, training_form(loaded.graph, batch))
+    except (ModelError, *NONSENSE) as error:
+        raise ModelError(f"{name}: Its training step cannot be worked out. {error}") from error
+
+
+def _load(model: ModelLike, options: InputOptions) -> Model:
     if isinstance(model, Graph):
         return _built(model, options)
     if isinstance(model, Mapping):
@@ -151,7 +164,9 @@ def _in_memory(model: object, options: InputOptions) -> Model:
 
     if is_module(model):
         exported, name = export_module(model, options), type(model).__name__
-        return Model(name, read_onnx(exported, name, replace(options, must_apply=False)), exported)
+        # For training it was exported at a batch size of its own.
+        rest = InputOptions() if options.training_batch else replace(options, must_apply=False)
+        return Model(name, read_onnx(exported, name, rest), exported)
     if not isinstance(model, ModelProto):
         raise ModelError(
             f"A {type(model).__name__} is not a model. Pass a path, a zoo name, "

@@ -40,6 +40,9 @@ class Host:
     worker: tuple[str, int] | None = None  # where one that was started by hand listens
     address: str | None = None  # by which the others reach one that latpred starts
     port: int | None = None
+    samples: int | None = None  # that it trains on
+    machine: str | None = None  # hosts that train on the same one share its cores
+    cores: float | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Cluster:
     prices_per_gb: Mapping[tuple[str, str], float] = field(default_factory=dict)
     key_file: Path | None = None  # of the workers that were started by hand
     link_files: tuple[Path, ...] = ()
+    server: str | None = None  # of training
 
 
 def two_host_cluster(device: Host, server: Host, link: str) -> Cluster:

@@ -18,7 +18,7 @@ FORMAT = 1
 _PROFILE_KEYS = ("device", "runtime", "provider", "threads", "method", "load")
 _HOST_KEYS = (
     *(*_PROFILE_KEYS, "gflops", "times", "memory_mb", "power_mw", "cut_ms", "price_per_hour"),
-    *("pin", "forbid", "worker", "address", "port"),
+    *("pin", "forbid", "worker", "address", "port", "samples", "machine", "cores"),
 )
 _SPEED_KEYS = ("mbps", "up_mbps", "down_mbps", "preset", "measured")
 _LINK_KEYS = (
@@ -37,7 +37,7 @@ def read_cluster(path: Path, unmeasured: bool = False) -> Cluster:
 
 
 def _cluster(data: dict[str, Any], folder: Path, unmeasured: bool) -> Cluster:
-    keys = ("format", "source", "sink", "keep_input", "key_file", "hosts", "links")
+    keys = ("format", "source", "sink", "server", "keep_input", "key_file", "hosts", "links")
     top = Table(data, "the cluster file", keys)
     top.check_format(FORMAT)
     tables, links = top.values.get("hosts"), top.values.get("links", [])
@@ -47,9 +47,11 @@ def _cluster(data: dict[str, Any], folder: Path, unmeasured: bool) -> Cluster:
         raise ClusterError("Each link needs a table with double brackets: [[links]].")
     hosts = {name: _host(name, table, folder) for name, table in tables.items()}
     names = HostNames(hosts)
-    if (given := top.text("source")) is None:
+    server = (text := top.text("server")) and names.find(text, "server")
+    if (given := top.text("source") or server) is None:
         raise ClusterError(
-            "'source' is missing. Put it on the first line: the host with the input."
+            "'source' is missing. Put it on the first line: the host with the input. For "
+            "training, give 'server' there."
         )
     source, sink = names.find(given, "source"), names.find(top.text("sink") or given, "sink")
     routes: dict[tuple[str, str], Link] = {}
@@ -68,7 +70,9 @@ def _cluster(data: dict[str, Any], folder: Path, unmeasured: bool) -> Cluster:
             prices |= dict.fromkeys(added, price)
     key_file = folder / top.name("key_file") if "key_file" in top.values else None
     keeps_input = top.flag("keep_input")
-    cluster = Cluster(hosts, routes, source, sink, keeps_input, prices, key_file, tuple(files))
+    cluster = Cluster(
+        hosts, routes, source, sink, keeps_input, prices, key_file, tuple(files), server
+    )
     _check_reach(cluster)
     return cluster
 
@@ -117,6 +121,9 @@ def _host(name: str, given: Any, folder: Path) -> Host:
         table.names("pin"),
         table.names("forbid"),
         **_whereabouts(table),
+        samples=math.ceil(table.number("samples", 0)) or None,
+        machine=table.text("machine"),
+        cores=table.optional_number("cores"),
     )
 
 

@@ -52,6 +52,8 @@ def times_on(host: Host, model: Model, method: str) -> HostTimes:
 
 
 def _predicted(host: Host, query: TargetQuery, model: Model, method: str) -> HostTimes:
+    if query.trains:
+        raise ClusterError("PyTorch's profiles are for training. Give that host another runtime.")
     profile = choose_profile(query, model.format)
     if host.load is not None:
         profile.required_load_model()  # before the device is disturbed for nothing

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from math import ceil, gcd, log2, prod
 
 from latpred.fusion.kernel import Kernel
+from latpred.fusion.phases import OPTIMISER, WEIGHTS_ONLY
 from latpred.fusion.search import Grouping
 from latpred.graph import parameters
+from latpred.graph.learning import learned
 from latpred.graph.precision import with_precision
 from latpred.graph.structure import Graph, Layer, Tensor
 
@@ -35,6 +37,7 @@ _LAST_CACHE_BYTES = 16 << 20
 _WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, _LAST_CACHE_BYTES)
 _NO_WINDOW_TERMS = (0,) * 11
 _STAYS_WARM_WORK = 20_000_000
+_LARGEST_REUSED_BYTES = 32 << 20  # glibc maps a larger block anew each time
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,6 +203,9 @@ def describe_kernels(grouping: Grouping) -> list[Description]:
     firsts: dict[Hashable, Kernel] = {}
     alike = [firsts.setdefault(_likeness(kernel), kernel) for kernel in grouping.kernels]
     works = {kernel: kernel.work for kernel in firsts.values()}
+    if any(kernel.phase for kernel in works):
+        described = {x: _describe_phase(x, work) for x, work in works.items()}
+        return [described[kernel] for kernel in alike]
     graph_work = sum([works[kernel] for kernel in alike if kernel.layers])
     described = {x: _describe(x, work, grouping.graph, graph_work) for x, work in works.items()}
     return [described[kernel] for kernel in alike]
@@ -214,6 +220,7 @@ def _likeness(kernel: Kernel) -> Hashable:
         kernel.kind,
         kernel.precision,
         kernel.followers,
+        kernel.phase,
         kernel.reads_blocked,
         kernel.writes_blocked,
         main and (main.op, repr(main.attrs)),
@@ -280,6 +287,34 @@ def _describe(kernel: Kernel, work: int, graph: Graph, graph_work: int) -> Descr
         run,
     )
     return Description(_type_of(kernel, shape), terms, features)
+
+
+def _describe_phase(kernel: Kernel, work: int) -> Description:
+    """A step outgrows the caches in any network, so the rest of the graph plays no part."""
+    assert kernel.main is not None
+    if kernel.phase == OPTIMISER:
+        sizes = [tensor.size_bytes for tensor in learned(kernel.main)]
+        beyond = [sum(max(x - cache, 0) for x in sizes) for cache in _WEIGHT_CACHE_BYTES]
+        terms = [1, len(sizes), 0, sum(sizes), _in_fresh_pages(sizes), *beyond]
+        features = [len(sizes), 0, 0, 0, sum(sizes)]
+        return Description(
+            f"{OPTIMISER}//plain",
+            (*terms, *[0] * (TERMS - len(terms))),
+            (*features, *[0] * (FEATURES - len(features))),
+        )
+    usual = _describe(kernel, work, Graph("", (), (), ()), 0)
+    tensors = [[t.size_bytes for t in x] for x in (kernel.inputs, kernel.outputs)]
+    batch, is_first = kernel.source.shape[:1] or (1,), WEIGHTS_ONLY in kernel.followers
+    # These take the places of the terms and features about the whole graph.
+    return Description(
+        f"{kernel.phase}{'-first' * is_first}:{usual.type}",
+        (*usual.terms[:5], *map(_in_fresh_pages, tensors), *usual.terms[7:]),
+        (*usual.features[:5], *batch, work / max(*batch, 1), 0, *usual.features[8:]),
+    )
+
+
+def _in_fresh_pages(sizes: list[int]) -> int:
+    return sum(size for size in sizes if size >= _LARGEST_REUSED_BYTES)
 
 
 def _recurrence(layer: Layer | None) -> tuple[int, int]:

@@ -49,7 +49,8 @@ class KernelModel:
         return next((self._rows[key] for key in choices if key in self._rows), len(self.types))
 
     def _stand_in_for(self, name: str) -> int:
-        """An operator that was measured in another precision says more than work and bytes do."""
+        """An operator that was measured in another precision or place says more than its sizes."""
+        name = name.replace("backward-first:", "backward:")
         names = (_PRECISION.sub(other, name) for other in ("[int8]", "[uint8]", ""))
         return next((row for x in names if (row := self._row_of(x)) < len(self.types)), -1)
 

@@ -6,7 +6,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from latpred.device.registry import registered_devices
-from latpred.device.target import RUNTIMES, UNKNOWN_THREADS, Target, TargetQuery, profiles_folder
+from latpred.device.target import (
+    ALL_RUNTIMES,
+    RUNTIMES,
+    UNKNOWN_THREADS,
+    Target,
+    TargetQuery,
+    profiles_folder,
+)
 from latpred.errors import DeviceError, ProfileError, suggest
 from latpred.files import shipped
 from latpred.formats.recognition import OPENVINO_SUFFIXES, Format
@@ -15,7 +22,7 @@ from latpred.predictors.load_file import LOAD_FILE, read_load_model
 from latpred.predictors.profile import Profile
 from latpred.predictors.profile_files import PREDICTORS_FILE, RECORD_FILE, load_profile
 
-_FOLDER_NAME = re.compile(rf"({'|'.join(RUNTIMES)})-(.+)-([1-9][0-9]*|{UNKNOWN_THREADS})")
+_FOLDER_NAME = re.compile(rf"({'|'.join(ALL_RUNTIMES)})-(.+)-([1-9][0-9]*|{UNKNOWN_THREADS})")
 
 
 @dataclass(frozen=True)
@@ -61,14 +68,14 @@ def _rank(target: Target, model_format: Format | None) -> tuple[object, ...]:
     if model_format in OPENVINO_SUFFIXES:
         suited = ["openvino", "onnxruntime"]  # the latter takes the graph without lowering
     fit = (target.runtime not in suited, target.runtime not in suited[:1])
-    order = list(RUNTIMES).index(target.runtime)
+    order = list(ALL_RUNTIMES).index(target.runtime)
     is_estimate = target.threads is None
     return is_estimate, fit, target.threads or 0, target.provider != "cpu", order, target.provider
 
 
 def matching_entries(query: TargetQuery) -> list[Entry]:
     """At least one, or else an error that says how to make one."""
-    if matching := [entry for entry in entries(query.device) if query.matches(entry.target)]:
+    if matching := [entry for entry in entries(query.device) if query.selects(entry.target)]:
         return matching
     found = entries()
     known = sorted({*registered_devices(), *(entry.target.device for entry in found)})

@@ -21,10 +21,12 @@ from latpred.timing.protocol import WHOLE_EFFORT, calm_reference_ms
 from latpred.timing.store import Role, Store
 from latpred.zoo.generator import NAME_PREFIX, Limits
 from latpred.zoo.runtime_forms import network_for_runtime
+from latpred.zoo.training_networks import training_network
 
-TRAINING_ROUNDS = 3
+TRAINING_ROUNDS, _STEP_ROUNDS = 3, 2
 _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
 _TRACE_EFFORT = Effort(runs=4, seconds=0.025, patience_s=0.1)
+_STEP_EFFORT = Effort(runs=1, seconds=0.025, patience_s=0.1)  # a training step is long
 _CHECK_SHARE, _OWN_SHARE = 0.22, 0.5
 _OWN_ROUNDS = 12
 _SECONDS_PER_CHECK_NETWORK = 5
@@ -76,6 +78,7 @@ class Collector:
         self._health = runner.health()
         self._gap_s = min(_ROUND_GAP_S, span_s / 6)
         self._timeout_s = min(max(span_s / 10, _TIMEOUT_S[0]), _TIMEOUT_S[1])
+        self._rounds = _STEP_ROUNDS if runner.target.trains else TRAINING_ROUNDS
         self._failures_in_a_row = 0
         self._readings_ms: deque[float] = deque(maxlen=200)
         self._seconds = dict.fromkeys((Role.TRAINING, Role.CHECK), 0.0)
@@ -89,7 +92,7 @@ class Collector:
         self._unfinished = deque(
             _generated(Role.TRAINING, store.graph(Role.TRAINING, t.name), t.visits)
             for t in generated
-            if t.visits < TRAINING_ROUNDS and not t.failures
+            if t.visits < self._rounds and not t.failures
         )
         self._own = deque(_Subject(Role.TRAINING, x) for x in {x.name: x for x in own}.values())
         self._own_seconds = 0.0
@@ -114,6 +117,8 @@ class Collector:
 
     def _network(self, seed: int) -> Graph:
         """ONNX's spellings of int8 are of use only where the rules can group their layers."""
+        if self._runner.target.trains:
+            return training_network(seed, self._limits, is_whole=seed >= _FIRST_CHECK_SEED)
         is_tflite = self._runner.target.format == "tflite"
         may_quantise = is_tflite or bool(self._rules.integers)
         return network_for_runtime(seed, self._limits, is_tflite, may_quantise)
@@ -166,7 +171,8 @@ class Collector:
             elif self._runner.target.is_black_box:
                 visit = trace_by_pieces(self._runner, model.graph, self._rules, timeout_s)
             else:
-                visit = cast(TracingRunner, self._runner).trace(model, _TRACE_EFFORT, timeout_s)
+                effort = _STEP_EFFORT if self._runner.target.trains else _TRACE_EFFORT
+                visit = cast(TracingRunner, self._runner).trace(model, effort, timeout_s)
         except MeasurementError as error:
             self._fail(subject, error, out_of_time=timeout_s < self._timeout_s)
             return
@@ -182,7 +188,7 @@ class Collector:
         calm_ms = CALM_RATIO * (calm_reference_ms(self._readings_ms) or 0)
         subject.was_calm |= max(visit.reference_ms[:2], default=0) <= calm_ms
         # A network that was disturbed every time would teach that networks like it are slow.
-        rounds = TRAINING_ROUNDS if subject.was_calm else 2 * TRAINING_ROUNDS
+        rounds = self._rounds if subject.was_calm else 2 * self._rounds
         if subject.is_own and subject.visits < _OWN_ROUNDS:
             self._own.append(subject)
         elif subject.role is Role.TRAINING and subject.visits < rounds:

@@ -19,6 +19,8 @@ def kernel_times(
     Where the runtime ran several of them as one, they share its time, so that predictions still
     add up. A kernel that gets no time is left out.
     """
+    if any(kernel.phase for kernel in grouping.kernels[:1]):
+        return _phase_times(grouping, visits, scales)
     eliminated = frozenset(grouping.eliminated)
     least: dict[Identity, float] = defaultdict(lambda: float("inf"))
     for visit, scale in zip(visits, scales, strict=True):
@@ -57,6 +59,19 @@ def kernel_times(
             for kernel in sharing:
                 times[kernel] += ms * _rough_cost(kernel) / total
     return dict(times)
+
+
+def _phase_times(
+    grouping: Grouping, visits: Sequence[Visit], scales: Sequence[float]
+) -> dict[Kernel, float]:
+    kernels = {(x.phase, x.layers[0].name): x for x in grouping.kernels}
+    least: dict[Kernel, float] = {}
+    for visit, scale in zip(visits, scales, strict=True):
+        for executed in visit.kernels:
+            if kernel := kernels.get((executed.phase, executed.layers[0])):
+                ms = scale * min(executed.samples_ms)
+                least[kernel] = min(ms, least.get(kernel, ms))
+    return least
 
 
 def _rough_cost(kernel: Kernel) -> int:

@@ -106,7 +106,7 @@ def _unpack(blob: bytes, convert: Callable[[Any], Unpacked]) -> Unpacked:
 
 
 def _pack_visit(visit: Visit) -> bytes:
-    kernels = [list(vars(kernel).values()) for kernel in visit.kernels]
+    kernels = [list(vars(x).values())[: None if x.phase else -1] for x in visit.kernels]
     load = visit.load and visit.load.to_dict()
     data = {**vars(visit), "kernels": kernels, "health": vars(visit.health), "load": load}
     return _pack({key: value for key, value in data.items() if value is not None})
@@ -114,8 +114,8 @@ def _pack_visit(visit: Visit) -> bytes:
 
 def _visit_from_data(data: Any) -> Visit:
     kernels = tuple(
-        ExecutedKernel(tuple(layers), reads, writes, converts, tuple(samples))
-        for layers, reads, writes, converts, samples in data["kernels"]
+        ExecutedKernel(tuple(layers), reads, writes, converts, tuple(samples), *phase)
+        for layers, reads, writes, converts, samples, *phase in data["kernels"]
     )
     health = Health(**data.get("health", {}))
     load = Load(**data["load"]) if "load" in data else None

@@ -38,7 +38,9 @@ def draws_for(seed: str) -> Draws:
     return Draws(seed, _catalogue())
 
 
-def random_network(seed: int, limits: Limits | None = None, lacking: Container[str] = ()) -> Graph:
+def random_network(
+    seed: int, limits: Limits | None = None, lacking: Container[str] = (), family: str = ""
+) -> Graph:
     """The same arguments give the same network. It has none of the `lacking` operators."""
     limits = limits or Limits.usual()
     size = draws_for(f"{seed}/size")
@@ -47,7 +49,7 @@ def random_network(seed: int, limits: Limits | None = None, lacking: Container[s
         limits = replace(limits, multiply_adds=work)
     # Small limits are met by smaller images too, so that the networks keep their usual widths.
     zoom = min(limits.multiply_adds / Limits.usual().multiply_adds, 1) ** 0.25
-    draw_layers = _FAMILIES[size.name("family")]
+    draw_layers = _FAMILIES[family or size.name("family")]
     attempt, scale = 0, 1.0
     while True:
         b = GraphBuilder(f"{NAME_PREFIX}{seed}")
@@ -124,7 +126,24 @@ def _head(b: GraphBuilder, draw: Draws, x: Tensor, scale: float) -> Tensor:
     return b.layer("Softmax", x) if draw.chance("softmax") else x
 
 
+def _draw_for_small_images(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
+    """Few channels and no stem, as in the networks that small devices train."""
+    side = round(draw.between("small_side"))
+    x = b.input((1, 1 if draw.coin() else 3, side, side))
+    channels = draw.between("small_channels") * scale
+    while x.shape[2] > draw.between("last_side"):
+        block = BLOCKS[draw.name("small_block")] if x.channels > 3 else BLOCKS["plain"]
+        x = block(b, draw, x, max(round(channels), 4), 1)
+        if draw.coin() or x.shape[2] == side:
+            x = b.max_pool(x) if x.shape[2] > 1 else x
+            channels *= draw.between("stage_growth")
+    for _ in range(draw.number("blocks_per_stage")):
+        x = b.dense(x, round(draw.between("small_features") * scale), activation="relu")
+    return b.dense(x, round(draw.between("small_classes")))
+
+
 _FAMILIES = {
+    "small_images": _draw_for_small_images,
     "cnn": _draw_cnn,
     "transformer": draw_transformer,
     "recurrent": draw_recurrent,

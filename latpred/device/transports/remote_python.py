@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Callable
 
-from latpred.device.target import RUNTIMES, Target
+from latpred.device.target import ALL_RUNTIMES, Target
 from latpred.device.transports.ssh import SshConnection
 from latpred.errors import DeviceError, MissingRuntimeError
 
@@ -104,14 +104,16 @@ def find_python(
 
 def _search(ssh: SshConnection, target: Target, candidates: str) -> list[tuple[int, str]]:
     """The status of each import that was tried, up to the first that worked, and its Python."""
-    modules = shlex.join(RUNTIMES[target.runtime].modules)
+    modules = shlex.join(ALL_RUNTIMES[target.runtime].modules)
     script = _SEARCH.format(candidates=candidates, modules=modules, check=shlex.quote(_CHECK))
     printed = ssh.run_script(script, _SEARCH_TIMEOUT_S)[1]
     return [(int(n), path) for n, path in re.findall(r"^@latpred (\d+) (.+)$", printed, re.M)]
 
 
 def _install(ssh: SshConnection, target: Target, python: str) -> None:
-    attempts = (_PIP.format(shlex.join(("numpy", *x))) for x in RUNTIMES[target.runtime].packages)
+    attempts = (
+        _PIP.format(shlex.join(("numpy", *x))) for x in ALL_RUNTIMES[target.runtime].packages
+    )
     script = _INSTALL.format(
         venv=_PRIVATE.format(runtime=target.runtime),
         python=shlex.quote(python),

@@ -1,0 +1,1 @@
+"""Split and federated training, and its planner."""

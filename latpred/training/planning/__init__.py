@@ -1,0 +1,1 @@
+"""Which scheme and which cut: predicted without PyTorch or data."""

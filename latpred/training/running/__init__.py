@@ -1,0 +1,1 @@
+"""The processes that train. Only this package needs PyTorch."""

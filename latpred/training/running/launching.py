@@ -1,0 +1,140 @@
+"""Starts the members of a run: as forks on this machine, or as one of torchrun's."""
+
+import ipaddress
+import os
+import signal
+import socket
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from latpred.device.agent import machine
+from latpred.device.agent.worker.addresses import LOOPBACK
+from latpred.errors import TrainingError, UsageError
+from latpred.training.history import TrainingResult
+from latpred.training.running.client import Client
+from latpred.training.running.job import Job
+from latpred.training.running.server import Charge, Server
+from latpred.training.running.wire import Wire
+
+_LEAST_JOINING_S = 60
+distributed: Any = torch.distributed  # most of it has no types
+
+
+def torchrun_members() -> int | None:
+    is_member = all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR"))
+    return int(os.environ["WORLD_SIZE"]) if is_member else None
+
+
+def is_one_machine() -> bool:
+    members = torchrun_members()
+    return members is None or os.environ.get("LOCAL_WORLD_SIZE") == str(members) or _is_loopback()
+
+
+def _is_loopback() -> bool:
+    with suppress(OSError, ValueError):
+        return ipaddress.ip_address(socket.gethostbyname(os.environ["MASTER_ADDR"])).is_loopback
+    return False
+
+
+def train_here(job: Job, charge: Charge) -> TrainingResult:
+    """A fork hands over the user's module and data sets as they are, so nothing is pickled."""
+    members = 1 + job.recipe.clients * job.scheme.has_clients
+    if members > 1 and not hasattr(os, "fork"):
+        raise UsageError("This system cannot fork. Start the members with torchrun, or use WSL.")
+    children: list[int] = []
+    with tempfile.TemporaryDirectory(prefix="latpred-") as folder, _as_member(job):
+        meeting = str(Path(folder, "meeting"))
+        try:
+            children.extend(_fork_client(job, meeting, x, members) for x in range(1, members))
+            group = members > 1 and _join(
+                distributed.FileStore(meeting, -1), 0, members, LOOPBACK, job
+            )
+            return Server(job, charge, [Wire(group, x) for x in range(1, members)]).run()
+        finally:
+            for child in children:
+                with suppress(ProcessLookupError, ChildProcessError):
+                    os.kill(child, signal.SIGKILL)
+                    os.waitpid(child, 0)
+
+
+def _fork_client(job: Job, meeting: str, number: int, members: int) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        stream.flush()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        if child := os.fork():
+            return child
+    try:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which ends this
+        group = _join(distributed.FileStore(meeting, -1), number, members, LOOPBACK, job)
+        Client(job, Wire(group, 0), number).run()
+    finally:
+        os._exit(0)  # the server has been told of any error
+
+
+def train_as_member(job: Job, charge: Charge, is_trusted: bool) -> TrainingResult | None:
+    """Rank 0 is the server, and only it gets a result."""
+    if not is_one_machine() and not is_trusted:
+        raise UsageError(
+            "torch.distributed neither authenticates nor encrypts. If this network is yours alone, "
+            "or is a tunnel such as WireGuard, add --trusted-network."
+        )
+    patience = timedelta(seconds=max(job.timeout_s, 10 * _LEAST_JOINING_S))
+    try:
+        store, rank, members = next(distributed.rendezvous("env://", timeout=patience))
+    except (RuntimeError, ValueError) as error:
+        raise TrainingError(f"The members cannot meet: {error}. Check torchrun's flags.") from error
+    address = LOOPBACK if is_one_machine() else _address_towards(os.environ["MASTER_ADDR"])
+    prefix = f"latpred-run-{store.add(f'latpred-runs-{rank}', 1)}"  # a script may train twice
+    with _as_member(job):
+        group = _join(distributed.PrefixStore(prefix, store), rank, members, address, job)
+        if rank == 0:
+            return Server(job, charge, [Wire(group, x) for x in range(1, members)]).run()
+        Client(job, Wire(group, 0), rank).run()
+    return None
+
+
+def _address_towards(server: str) -> str:
+    with socket.socket(type=socket.SOCK_DGRAM) as unused:
+        unused.connect((server, 1))  # this only looks the route up, and sends nothing
+        return str(unused.getsockname()[0])
+
+
+def _join(store: Any, rank: int, members: int, address: str, job: Job) -> Any:
+    """Left to itself, Gloo would listen on whatever address the machine's name has."""
+    gloo = distributed.ProcessGroupGloo
+    interface = os.environ.get("GLOO_SOCKET_IFNAME") if address != LOOPBACK else None
+    try:
+        options = gloo._Options()
+        options._devices = [
+            gloo.create_device(**{"interface": interface} if interface else {"hostname": address})
+        ]
+        options._timeout = timedelta(seconds=max(job.timeout_s, _LEAST_JOINING_S))
+        return gloo(store, rank, members, options)
+    except RuntimeError as error:
+        raise TrainingError(
+            f"The members cannot connect: {str(error)[:300]}. Check that all have started, and "
+            "that each can reach the others."
+        ) from error
+
+
+@contextmanager
+def _as_member(job: Job) -> Iterator[None]:
+    """With the settings under which steps were profiled. The caller's come back afterwards."""
+    threads = torch.get_num_threads()
+    machine.keep_freed_memory()
+    torch.set_num_threads(job.threads)
+    torch.set_flush_denormal(True)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)

@@ -1,0 +1,102 @@
+"""The server's side of one round, in which every client goes once through its samples."""
+
+import threading
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+
+import torch
+from torch import Tensor, nn
+
+from latpred.training.running.cutting import Form
+from latpred.training.running.job import Job
+from latpred.training.running.parts import (
+    Boundary,
+    Parts,
+    averaged,
+    continue_backward,
+    forms_of,
+    learn_from,
+    new_optimiser,
+    set_state,
+    state_of,
+)
+from latpred.training.running.samples import Samples
+from latpred.training.running.watch import Watch
+from latpred.training.running.wire import Transfer, Wire
+
+_LOSS = Form((1,), torch.float64)
+
+
+def central_round(
+    job: Job, samples: Samples, classes: int, number: int, on_batch: Callable[[int], None]
+) -> float:
+    """Its batches are those that a single client would draw."""
+    optimiser, loss = new_optimiser(job.module, job.recipe), 0.0
+    for batch, labels in samples.batches(job.recipe, classes, (number, 1)):
+        optimiser.zero_grad()
+        loss += learn_from(job.module(batch), labels)
+        optimiser.step()
+        on_batch(len(labels))
+    return loss
+
+
+class SharedRound:
+    def __init__(self, job: Job, parts: Parts, samples: Mapping[Wire, int], number: int) -> None:
+        self._job, self._parts, self._samples, self._number = job, parts, samples, number
+        self._computing = threading.Lock()  # the server takes one step at a time
+        copies = job.scheme.copies_server_part
+        self._served = {
+            wire: deepcopy(parts.server) if copies else parts.server for wire in samples
+        }
+        served = set(self._served.values()) if job.scheme.is_cut else ()
+        self._optimisers = {part: new_optimiser(part, job.recipe) for part in served}
+
+    def run(self, watch: Watch, tick: Callable[[], None]) -> float:
+        """The sum of the losses."""
+        scheme, wires, loss = self._job.scheme, list(self._samples), 0.0
+        for group in [[wire] for wire in wires] if scheme.takes_turns else [wires]:
+            states, losses = zip(*watch.each(self._serve, group, tick), strict=True)
+            set_state(self._parts.client, averaged(states, [self._samples[x] for x in group]))
+            loss += sum(losses)
+        if scheme.copies_server_part:
+            copies = list(map(state_of, self._served.values()))
+            set_state(self._parts.server, averaged(copies, list(self._samples.values())))
+        return loss
+
+    def _serve(self, wire: Wire) -> tuple[list[Tensor], float]:
+        torch.set_flush_denormal(True)
+        scheme, state, loss = self._job.scheme, state_of(self._parts.client), 0.0
+        wire.send_number(self._number)
+        wire.send(state).wait()
+        sizes = self._job.recipe.batch_sizes(self._samples[wire]) if scheme.is_cut else []
+        messages = [*(self._messages_up(size) for size in sizes), [[*forms_of(state), _LOSS]]]
+        coming = list(map(wire.receive, messages[0]))
+        for following in messages[1:]:
+            now, coming = coming, list(map(wire.receive, following))
+            loss += self._step(wire, *now)
+        *new_state, own_loss = coming[0].wait()
+        return new_state, loss + float(own_loss)
+
+    def _messages_up(self, batch: int) -> list[list[Form]]:
+        up, down = ([form.at(batch) for form in x] for x in (self._parts.up, self._parts.down))
+        return [up, down] if down else [[*up, Form((batch,), torch.int64)]]
+
+    def _step(self, wire: Wire, activations: Transfer, gradients: Transfer | None = None) -> float:
+        part: nn.Module = self._served[wire]
+        received, optimiser, loss = activations.wait(), self._optimisers[part], 0.0
+        with self._computing:
+            optimiser.zero_grad()
+            if self._job.scheme.has_local_loss:
+                loss = learn_from(part(*received[:-1])[0], received[-1])
+                optimiser.step()
+                return loss
+            if gradients is None:
+                boundary = Boundary(received[:-1])
+                loss = learn_from(part(*boundary.values)[0], received[-1])
+            else:
+                boundary = Boundary(received)
+                wire.send(outputs := part(*boundary.values)).wait()
+                continue_backward(outputs, gradients.wait())
+            optimiser.step()
+        wire.send(boundary.gradients()).wait()
+        return loss

@@ -1,0 +1,83 @@
+"""The server's thread for each client, and its watch for clients that fail or fall silent."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from latpred.errors import ConnectionLostError, TrainingError
+from latpred.training.running.client import FAILED
+from latpred.training.running.wire import PULSE, Wire
+
+Result = TypeVar("Result")
+_TICK_S = 0.25
+_FROZEN_S = 2  # a longer tick is this process's own pause
+
+
+class Watch:
+    def __init__(self, wires: Sequence[Wire], names: Sequence[str], timeout_s: float) -> None:
+        self._wires, self._timeout_s = wires, timeout_s
+        self._names = dict(zip(wires, names, strict=True))
+        self.samples_done = dict.fromkeys(wires, 0)
+        self._errors: list[BaseException] = []
+        self._changed = threading.Event()
+        self._threads = [self._start(self._follow_pulse, wire) for wire in wires]
+
+    def each(
+        self,
+        job: Callable[[Wire], Result],
+        wires: Sequence[Wire] | None = None,
+        tick: Callable[[], None] = lambda: None,
+    ) -> list[Result]:
+        """The job for each client at once. The first failure of any client is raised."""
+        wires, results = self._wires if wires is None else wires, dict[Wire, Result]()
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        self._threads += [
+            self._start(lambda x: results.update({x: job(x)}), wire) for wire in wires
+        ]
+        while len(results) < len(wires):
+            began = time.monotonic()
+            self._changed.wait(_TICK_S)
+            self._changed.clear()
+            self._check(time.monotonic() - began)
+            tick()
+        return [results[wire] for wire in wires]
+
+    def close(self, is_finished: bool) -> None:
+        for thread in self._threads if is_finished else ():
+            thread.join(self._timeout_s)
+        for wire in self._wires:
+            wire.sever()
+        for thread in self._threads:
+            thread.join(self._timeout_s)
+
+    def _check(self, waited_s: float) -> None:
+        if self._errors:
+            raise self._errors[0]
+        for wire in self.samples_done:
+            wire.heard += waited_s if waited_s > _FROZEN_S else 0
+            if time.monotonic() > wire.heard + self._timeout_s:
+                raise TrainingError(
+                    f"{self._names[wire]} gave no sign of life for {self._timeout_s:g} s."
+                )
+
+    def _start(self, job: Callable[[Wire], Any], wire: Wire) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                job(wire)
+            except ConnectionLostError as error:
+                time.sleep(_TICK_S)  # its last words may be on their way through the other thread
+                self._errors.append(TrainingError(f"{self._names[wire]} is gone: {error}."))
+            except BaseException as error:
+                self._errors.append(error)
+            self._changed.set()
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _follow_pulse(self, wire: Wire) -> None:
+        while (count := int(wire.receive_number(PULSE))) >= 0:
+            self.samples_done[wire] = count
+        if count == FAILED:
+            raise TrainingError(f"{self._names[wire]} failed: {wire.hear(PULSE)['cause']}")
