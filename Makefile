@@ -10,6 +10,8 @@ demo: .venv/.installed
 	$(BIN)/latpred evaluate zoo:mobilenet_v2 zoo:mobilenet_v3 zoo:shufflenet_v2 zoo:squeezenet \
 		zoo:resnet18 --device local --duration 15s
 	$(BIN)/latpred partition zoo:mobilenet_v2 --device pi4 --server local --link wifi
+	$(BIN)/latpred run zoo:resnet18 --cluster examples/two_hosts.toml --objective throughput \
+		--max-cuts 1 --verify
 
 test: .venv/.installed-dev .venv/.tried-tflite-runtime
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -37,6 +39,12 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.partitioning
 	$(BIN)/python -m benchmarks.workloads
 	$(BIN)/python -m benchmarks.under_load
+	$(BIN)/python -m benchmarks.random_cuts
+	$(BIN)/python -m benchmarks.pipelines
+	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.training_steps
+	$(BIN)/python -m benchmarks.training_accuracy
+	$(BIN)/python -m benchmarks.training_epochs
 
 # The estimate borrows the LiteRT profile's rules, so it comes last.
 profiles: .venv/.installed-dev

@@ -53,6 +53,7 @@ def test_order_bad_frames_and_a_slow_consumer(model, tmp_path):
     before, drawn = children_of(os.getpid()), []
     cluster = three_hosts(tmp_path / "lab.toml")
     with latpred.Pipeline(model, cluster, plan=spread_plan(model, cluster)) as pipeline:
+        assert os.sched_getaffinity(worker_of(pipeline, "one")) == os.sched_getaffinity(0)
         assert pipeline.inputs == {"x": (SHAPE, "float32")}
         assert numbers(pipeline(numbered(300))) == list(range(300))
         for bad, cause in (

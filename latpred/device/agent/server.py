@@ -68,6 +68,7 @@ class Server:
         except ImportError as error:
             remedy = f"Run there: {shlex.quote(sys.executable)} -m pip install pyzmq"
             raise ValueError(f"{error}. {remedy}") from None
+        self._stopwatch.free_cores()
         reached = os.environ.get("SSH_CONNECTION", "").split()[2:3] or [LOOPBACK]
         host = request["host"] or reached[0]
         listener = Listener(request["key"], host, request["port"], self._scratch)

@@ -50,6 +50,7 @@ class Stopwatch:
 
     def __init__(self, threads: int) -> None:
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
+        self._allowed = cores
         self._cores = itertools.cycle(cores) if cores and threads == 1 else None
         # Where the threads fill the machine, any disturbed core holds up the others.
         self._shared = cores if threads > 1 and threads >= len(cores) else []
@@ -57,6 +58,11 @@ class Stopwatch:
         for _ in range(40):
             self._change_core()
             self.reference_ms()
+
+    def free_cores(self) -> None:
+        """For work that is not timed, which several agents would otherwise do on one core."""
+        if self._allowed:
+            os.sched_setaffinity(0, self._allowed)
 
     def reference_ms(self) -> float:
         readings = []

@@ -26,6 +26,9 @@ from latpred.training.running.rounds import SharedRound, central_round
 from latpred.training.running.samples import Samples, open_samples, pooled
 from latpred.training.running.watch import Watch
 from latpred.training.running.wire import Wire
+from latpred.training.shares import WHOLE
+
+_DIVIDED = "Each client took only a share of its --data. If that is its own, add --shares all."
 
 
 class Display(Protocol):
@@ -217,6 +220,8 @@ class Server:
         untested = ["There is no test set, so no accuracy. Give one with --test."] * (
             self._test is None
         )
+        job, is_here = self._job, charge.forecaster.is_here
+        is_divided = not is_here and len(job.sources) == 1 and job.recipe.shares != WHOLE
         return TrainingResult(
             model=charge.name,
             scheme=self._job.recipe.scheme,
@@ -233,7 +238,7 @@ class Server:
             rounds=tuple(rounds),
             path=charge.folder,
             files=(checkpoints.WEIGHTS, *[checkpoints.ONNX] * (not unsaved)),
-            warnings=(*forecast.warnings, *untested, *unsaved),
+            warnings=(*forecast.warnings, *untested, *unsaved, *[_DIVIDED] * is_divided),
             module=self._job.module.eval(),
         )
 
