@@ -13,6 +13,7 @@ from latpred.placement.cost import cost_of
 from latpred.placement.problem import Placement, Problem
 
 _NOTICED = 1.25  # a smaller factor is taken for noise
+_FAR_OFF = 10  # two samples so far from the belief need not agree with each other
 _SAMPLE_S, _PROBE_EVERY_S = 0.4, 1.5
 _PROBE_MS, _PROBE_BYTES = 40, (32 << 10, 1 << 20)
 _FRAMES_FOR_A_RATE = 4
@@ -26,16 +27,21 @@ class Belief:
     def offer(self, sample: float) -> bool:
         """It changes once two samples in a row agree with each other, and not with it."""
         previous, self._previous = self._previous, sample
-        if previous is None or _differ(previous, sample):
+        if previous is None:
             return False
+        if _differ(previous, sample):
+            nearest = sorted((previous, sample, self.value))[1]
+            is_far_off = self.value > 0 and _differ(nearest, self.value, _FAR_OFF)
+            self.value = nearest if is_far_off else self.value
+            return is_far_off
         if not (_differ(previous, self.value) and _differ(sample, self.value)):
             return False
         self.value = (previous + sample) / 2
         return True
 
 
-def _differ(first: float, second: float) -> bool:
-    return max(first, second) > _NOTICED * min(first, second)
+def _differ(first: float, second: float, factor: float = _NOTICED) -> bool:
+    return max(first, second) > factor * min(first, second)
 
 
 class Conditions:

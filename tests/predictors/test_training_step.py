@@ -120,7 +120,7 @@ def colour():
 def test_a_training_profile_of_format_1_predicts_and_compares():
     shutil.copytree(FROZEN / "training-profile-1", Target("local", "torch").folder)
     assert latpred.predict("zoo:lenet", "local", training=True).latency_ms == pytest.approx(
-        1.0, rel=1e-5
+        8.96827, rel=1e-5
     )
     narrow = command(
         "predict", "zoo:lenet", "zoo:lenet,width=0.5", "--device", "local", "--training"

@@ -1,5 +1,6 @@
 """Training through the real processes."""
 
+import gc
 import json
 import os
 import shutil
@@ -129,6 +130,27 @@ def test_a_client_that_dies_is_named_and_the_run_resumes_exactly(residual, tmp_p
     assert_same(
         resumed.module, latpred.train(*arguments, **options | {"out": tmp_path / "new"}).module
     )
+
+
+def test_a_client_leaves_its_parents_garbage_alone(tmp_path):
+    class Garbage:
+        def __del__(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    def source():
+        gc.collect()
+        return labelled(9)
+
+    gc.disable()
+    try:
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        latpred.train(perceptron(), "split", [source], epochs=1)
+    finally:
+        gc.enable()
+    gc.collect()
+    assert [path.name for path in tmp_path.glob("[0-9]*")] == [str(os.getpid())]
 
 
 def test_a_checkpoint_of_format_1_resumes(tmp_path):

@@ -69,7 +69,8 @@ def _slice(s: Settings, x: Tensor) -> Tensor:
 def _gather(s: Settings, x: Tensor, indices: Tensor) -> Tensor:
     if s["axis"] == 0 and len(x.shape) == 2 and len(indices.shape):
         return functional.embedding(indices, x)
-    return x[(*[slice(None)] * (s["axis"] % len(x.shape)), indices)]
+    before: list[Any] = [slice(None)] * (s["axis"] % len(x.shape))
+    return x[(*before, indices)]
 
 
 def _concat(s: Settings, *parts: Tensor) -> Tensor:

@@ -87,7 +87,9 @@ class OnnxFile:
 
     def _declared(self, name: str) -> onnx.ValueInfoProto:
         tensor = self.tensors[name]
-        own = next((value for value in self._model.graph.input if value.name == name), None)
+        own: onnx.ValueInfoProto | None = next(
+            (value for value in self._model.graph.input if value.name == name), None
+        )
         if own is not None and self.graph.blocks:  # fixed sizes may contradict a branch not taken
             return own
         is_sure = not self.graph.warnings or tensor in self.graph.inputs

@@ -1,5 +1,6 @@
 """Starts the members of a run: as forks on this machine, or as one of torchrun's."""
 
+import gc
 import ipaddress
 import os
 import signal
@@ -21,6 +22,7 @@ from latpred.errors import TrainingError, UsageError
 from latpred.training.history import TrainingResult
 from latpred.training.running.client import Client
 from latpred.training.running.job import Job
+from latpred.training.running.parts import new_optimiser
 from latpred.training.running.server import Charge, Server
 from latpred.training.running.wire import Wire
 
@@ -52,6 +54,7 @@ def train_here(job: Job, charge: Charge) -> TrainingResult:
     children: list[int] = []
     with tempfile.TemporaryDirectory(prefix="latpred-") as folder, _as_member(job):
         meeting = str(Path(folder, "meeting"))
+        new_optimiser(job.module, job.recipe)  # its slow imports then serve every fork
         try:
             children.extend(_fork_client(job, meeting, x, members) for x in range(1, members))
             group = members > 1 and _join(
@@ -68,8 +71,12 @@ def train_here(job: Job, charge: Charge) -> TrainingResult:
 def _fork_client(job: Job, meeting: str, number: int, members: int) -> int:
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
+    # The child must not collect the parent's garbage: freeing an earlier run's connections
+    # waits for threads that a fork does not have.
+    gc.freeze()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         if child := os.fork():
+            gc.unfreeze()
             return child
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which ends this

@@ -11,6 +11,7 @@ from latpred.training.running.wire import PULSE, Wire
 
 Result = TypeVar("Result")
 _TICK_S = 0.25
+_PARTING_S = 3  # Gloo never wakes a send that was under way when its peer died
 _FROZEN_S = 2  # a longer tick is this process's own pause
 
 
@@ -48,8 +49,9 @@ class Watch:
             thread.join(self._timeout_s)
         for wire in self._wires:
             wire.sever()
+        end = time.monotonic() + _PARTING_S
         for thread in self._threads:
-            thread.join(self._timeout_s)
+            thread.join(max(end - time.monotonic(), 0))
 
     def _check(self, waited_s: float) -> None:
         if self._errors:
