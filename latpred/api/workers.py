@@ -34,14 +34,14 @@ def measure_links(
             f"{cluster} has no links. Add a [[links]] table for each pair to measure."
         )
     targets = {name: _target_of(name, host) for name, host in hosts.hosts.items()}
-    links = []
+    links, threads = [], {name: target.threads or 1 for name, target in targets.items()}
     with closing(Crew(hosts, targets, max(seconds_of(timeout, "--timeout"), 1))) as crew:
         for error in crew.start_all().values():
             raise error
         for sender, receiver in hosts.links:
             if progress:
                 note(f"Measuring {sender} -> {receiver}")
-            links.append(measure_link(crew, sender, receiver))
+            links.append(measure_link(crew, sender, receiver, threads))
     for path in paths:
         write_links(links, path)
     return links

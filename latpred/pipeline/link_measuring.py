@@ -1,55 +1,76 @@
-"""Times parcels between workers, as a pipeline sends them, and fits a delay and a bandwidth."""
+"""Times parcels between workers, as a pipeline sends them, and fits a line to each cost."""
 
-from collections.abc import Sequence
-from statistics import median
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from latpred.errors import DeviceError
 from latpred.pipeline.crew import Crew
 from latpred.placement.link_file import MeasuredLink
+from latpred.placement.problem import HANDLING_KEYS
 
 SIZES_BYTES = (10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000)
-_FEWEST_SIZES, _MOST_REPEATS = 3, 15
-_SECONDS_A_SIZE, _LONGEST_PARCEL_S = 0.5, 10
+_FEWEST_SIZES, _MOST_REPEATS = 3, 25
+_SECONDS_A_SIZE, _LONGEST_S = 1.5, 10
+_CLOCK_MS = 1e-3
 
 
-def measure_link(crew: Crew, sender: str, receiver: str) -> MeasuredLink:
-    """Sizes that would take over ten seconds are left out."""
+def measure_link(
+    crew: Crew, sender: str, receiver: str, threads: Mapping[str, int]
+) -> MeasuredLink:
+    """The sizes take turns, so that a slow spell of a host falls on them all."""
+    before = _probe(crew, sender, receiver, SIZES_BYTES[0])  # it has to connect first
+    samples: dict[int, list[tuple[float, float, float]]] = {}
 
-    def typical_ms(size_bytes: int) -> float:
-        times = [_probe_s(crew, sender, receiver, size_bytes)]
-        while len(times) < _MOST_REPEATS and sum(times) < _SECONDS_A_SIZE:
-            times.append(_probe_s(crew, sender, receiver, size_bytes))
-        return median(times) * 1000
+    def sample(size_bytes: int) -> None:
+        nonlocal before
+        now = _probe(crew, sender, receiver, size_bytes)
+        samples.setdefault(size_bytes, []).append((now[0], now[1] - before[1], now[2] - before[2]))
+        before = now
 
-    _probe_s(crew, sender, receiver, SIZES_BYTES[0])  # it has to connect first
-    answer_ms = typical_ms(0) / 2  # each time includes the acknowledgement's way back
-    times: list[tuple[int, float]] = []
-    for size in SIZES_BYTES:
-        is_enough = len(times) >= _FEWEST_SIZES
-        if is_enough and times[-1][1] * size / times[-1][0] > 1000 * _LONGEST_PARCEL_S:
+    for size in (0, *SIZES_BYTES):
+        largest = max(samples, default=0)
+        if len(samples) > _FEWEST_SIZES and samples[largest][0][0] * size / largest > _LONGEST_S:
             break
-        taken_ms = typical_ms(size)
-        times.append((size, max(taken_ms - answer_ms, taken_ms / 2)))
-    return fitted_link(sender, receiver, times)
+        sample(size)
+    for _ in range(_MOST_REPEATS - 1):
+        for size, own in samples.items():
+            if sum(seconds for seconds, *_ in own) < _SECONDS_A_SIZE:
+                sample(size)
+    typical = {size: (1000 * np.median(own, axis=0)).tolist() for size, own in samples.items()}
+    answer_ms = typical.pop(0)[0] / 2  # each time includes the acknowledgement's way back
+    times = [(size, max(ms - answer_ms, ms / 2)) for size, (ms, *_) in typical.items()]
+    handling: list[float] = []
+    for end, host in enumerate((sender, receiver), 1):
+        each_ms, per_byte = _line([(size, ms[end]) for size, ms in typical.items()])
+        has_spare_core = crew.remotes[host].cores > threads[host]
+        handling += (0.0, 0.0) if has_spare_core else (each_ms, per_byte * 1e6)
+    link = fitted_link(sender, receiver, times)
+    return replace(link, **dict[str, Any](zip(HANDLING_KEYS, handling, strict=True)))
 
 
 def fitted_link(sender: str, receiver: str, times_ms: Sequence[tuple[int, float]]) -> MeasuredLink:
-    """The least relative error, so that small parcels count as much as large ones."""
+    sizes, taken = np.array(times_ms, float).T
+    delay_ms, per_byte = _line(times_ms)
+    misses = delay_ms + per_byte * sizes - taken
+    r_squared = 1 - (misses**2).sum() / max(((taken - taken.mean()) ** 2).sum(), 1e-30)
+    mbps, worst = 1 / max(per_byte * 125, 1e-6), float(abs(misses / taken).max())
+    return MeasuredLink(sender, receiver, mbps, delay_ms, float(r_squared), worst, tuple(times_ms))
+
+
+def _line(times_ms: Sequence[tuple[int, float]]) -> tuple[float, float]:
+    """For a parcel and for a byte, with the least relative error, so that small parcels count."""
     from scipy.optimize import nnls
 
     sizes, taken = np.array(times_ms, float).T
-    terms = np.stack([np.ones_like(sizes), sizes * 8 / 1000], axis=1)
-    delay_ms, per_mbps = nnls(terms / taken[:, None], np.ones_like(taken))[0]
-    misses = terms @ (delay_ms, per_mbps) - taken
-    r_squared = 1 - (misses**2).sum() / max(((taken - taken.mean()) ** 2).sum(), 1e-30)
-    figures = 1 / max(per_mbps, 1e-6), delay_ms, r_squared, abs(misses / taken).max()
-    mbps, latency_ms, r_squared, worst = map(float, figures)
-    return MeasuredLink(sender, receiver, mbps, latency_ms, r_squared, worst, tuple(times_ms))
+    terms = np.stack([np.ones_like(sizes), sizes / 1e6], axis=1)
+    each, per_mb = nnls(terms / taken.clip(_CLOCK_MS)[:, None], np.sign(taken))[0]
+    return float(each), float(per_mb) / 1e6
 
 
-def _probe_s(crew: Crew, sender: str, receiver: str, size_bytes: int) -> float:
+def _probe(crew: Crew, sender: str, receiver: str, size_bytes: int) -> tuple[float, ...]:
     remote = crew.remotes[sender]
 
     def is_done() -> bool:
@@ -59,9 +80,9 @@ def _probe_s(crew: Crew, sender: str, receiver: str, size_bytes: int) -> float:
                 f"Nothing gets from {sender} to {receiver}. Give '{receiver}' an 'address' that "
                 f"'{sender}' can reach, and check the firewall."
             )
-        return remote.probed_s is not None
+        return remote.probed is not None
 
-    remote.probed_s = None
+    remote.probed = None
     crew.tell(sender, {"kind": "probe", "to": receiver, "size_bytes": size_bytes})
     crew.wait(is_done)
-    return remote.probed_s or 0.0
+    return remote.probed or ()

@@ -50,7 +50,9 @@ class Remote:
         self.refusal: str | None = None  # of a message, which sending again would not help
         self.pieces: set[str] = set()
         self.ready: Header = {}
-        self.probed_s: float | None = None
+        self.cores = 1
+        # The latest probe's seconds, and the CPU time so far of this worker and of its peer.
+        self.probed: tuple[float, ...] | None = None
         self.figures: deque[Header] = deque(maxlen=_FIGURES_KEPT)
 
     def connect(self) -> None:
@@ -111,11 +113,12 @@ class Remote:
     def _note(self, header: Header) -> None:
         kind = header["kind"]
         if kind == "welcome":
-            self.is_welcome = True
+            self.is_welcome, self.cores = True, int(header["cores"])
         elif kind == "ready" and header["epoch"] >= self.ready.get("epoch", 0):
             self.ready = header
         elif kind == "probed":
-            self.probed_s = float(header["seconds"])
+            own_s, peer_s = header["cpu_s"]
+            self.probed = float(header["seconds"]), float(own_s), float(peer_s)
         elif kind == "stranger" or (kind == "refused" and not self.is_welcome):
             self.fault = self.fault or str(header["cause"])
         elif kind == "refused":

@@ -147,7 +147,10 @@ def _as_measured(
     measured = {route: read_link(file, *route) for route in links}
     return {
         route: replace(
-            links[route], mbps=x.mbps, latency_ms=table.number("latency_ms", x.latency_ms, least=0)
+            x,
+            latency_ms=table.number("latency_ms", x.latency_ms, least=0),
+            send_mw=links[route].send_mw,
+            receive_mw=links[route].receive_mw,
         )
         for route, x in measured.items()
     }

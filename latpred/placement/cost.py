@@ -19,6 +19,13 @@ class Cost:
     energy_mj: float
     cuts: int
     fault: str | None  # why the placement cannot run
+    handling_ms: Mapping[str, float]  # of tensors, by host
+
+    @property
+    def busy_ms(self) -> dict[str, float]:
+        """Each host's computing and handling."""
+        own, handling = self.host_ms, self.handling_ms
+        return {x: own.get(x, 0) + handling.get(x, 0) for x in (*own, *handling)}
 
     @property
     def latency_ms(self) -> float:
@@ -26,7 +33,7 @@ class Cost:
 
     @property
     def period_ms(self) -> float:
-        return max((*self.host_ms.values(), *self.link_ms.values()), default=0.0)
+        return max((*self.busy_ms.values(), *self.link_ms.values()), default=0.0)
 
     def value(self, objective: Objective) -> float:
         """What the objective makes least."""
@@ -63,15 +70,21 @@ def cost_of(problem: Problem, placement: Placement) -> Cost:
         if sum(weights.values()) > problem.memory_bytes[host]
     ]
     sent_bytes: dict[Route, int] = defaultdict(int)
-    delay_ms = 0.0
+    delay_ms, handling_ms = 0.0, dict[str, float]()
     for tensor, route in transfers_of(problem, placement):
         if route in problem.links:
             sent_bytes[route] += problem.tensors[tensor]
             delay_ms += problem.links[route].latency_ms
+            ends_ms = problem.links[route].handling_ms(problem.tensors[tensor])
+            for host, ms in zip(route, ends_ms, strict=True):
+                if ms:
+                    handling_ms[host] = handling_ms.get(host, 0) + ms
         else:
             faults.append(f"no link leads from {route[0]} to {route[1]}")
     link_ms = {route: problem.links[route].busy_ms(size) for route, size in sent_bytes.items()}
     microjoules = sum(ms * problem.power_mw.get(host, 0) for host, ms in host_ms.items())
     microjoules += sum(ms * problem.links[route].power_mw for route, ms in link_ms.items())
-    fault = next(iter(faults), None)
-    return Cost(host_ms, link_ms, dict(sent_bytes), delay_ms, microjoules / 1000, stages - 1, fault)
+    fault, energy_mj = next(iter(faults), None), microjoules / 1000
+    return Cost(
+        host_ms, link_ms, dict(sent_bytes), delay_ms, energy_mj, stages - 1, fault, handling_ms
+    )

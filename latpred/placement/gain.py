@@ -56,9 +56,10 @@ def gain_of(posed: Posed, cost: Cost, objective: Objective) -> Gain | None:
 def _values(
     problem: Problem, cost: Cost, objective: Objective, slowdowns: dict[str, Array]
 ) -> Array:
-    loads = np.array([ms * slowdowns[host] for host, ms in cost.host_ms.items()])
     if objective == "throughput":
+        loads = np.array([ms * slowdowns[host] for host, ms in cost.busy_ms.items()])
         return np.asarray(loads.max(axis=0).clip(max(cost.link_ms.values(), default=0)))
+    loads = np.array([ms * slowdowns[host] for host, ms in cost.host_ms.items()])
     is_energy = objective == "energy"
     rates = np.array([problem.power_mw.get(x, 0) / 1000 if is_energy else 1 for x in cost.host_ms])
     return np.asarray(cost.value(objective) + rates @ loads - rates @ list(cost.host_ms.values()))

@@ -8,7 +8,7 @@ from typing import Any
 
 from latpred.errors import ClusterError
 from latpred.files import read_versioned_json, write_atomically
-from latpred.placement.problem import Link
+from latpred.placement.problem import HANDLING_KEYS, Link
 from latpred.placement.tables import checked_number
 
 FORMAT = 1
@@ -27,6 +27,10 @@ class MeasuredLink:
     r_squared: float
     worst_error: float  # of the fit at any size, as a share
     times_ms: tuple[tuple[int, float], ...]
+    send_ms: float = 0.0  # these four are as in `Link`, and zero for a host with a core to spare
+    send_ms_per_mb: float = 0.0
+    receive_ms: float = 0.0
+    receive_ms_per_mb: float = 0.0
 
     def to_dict(self) -> dict[str, Any]:
         figures = {k: x for k, x in vars(self).items() if k not in ("sender", "receiver")}
@@ -55,5 +59,10 @@ def read_link(path: Path, sender: str, receiver: str) -> Link:
             return Link(
                 checked_number(entry.get("mbps"), f"'mbps' {where}"),
                 checked_number(entry.get("latency_ms"), f"'latency_ms' {where}", least=0),
+                **{
+                    key: checked_number(entry[key], f"'{key}' {where}", least=0)
+                    for key in HANDLING_KEYS
+                    if key in entry
+                },
             )
     raise ClusterError(f"{path} has no link from {sender} to {receiver}. {_REMEDY}")

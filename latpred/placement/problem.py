@@ -6,6 +6,7 @@ from typing import Literal
 
 Placement = Mapping[str, str]  # the host of each unit
 Objective = Literal["latency", "throughput", "energy"]
+HANDLING_KEYS = ("send_ms", "send_ms_per_mb", "receive_ms", "receive_ms_per_mb")
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,11 @@ class Link:
     latency_ms: float = 0.0
     send_mw: float | None = None  # the radio power of its two ends while it carries data
     receive_mw: float | None = None
+    # What a tensor takes from the computing at each end, for encrypting and copying.
+    send_ms: float | None = None
+    send_ms_per_mb: float | None = None
+    receive_ms: float | None = None
+    receive_ms_per_mb: float | None = None
 
     @property
     def power_mw(self) -> float:
@@ -26,6 +32,14 @@ class Link:
 
     def transfer_ms(self, size_bytes: int, tensors: int = 1) -> float:
         return self.busy_ms(size_bytes) + tensors * self.latency_ms
+
+    def handling_ms(self, size_bytes: int, tensors: int = 1) -> tuple[float, float]:
+        """The sender's and the receiver's. A transfer's own time already includes both."""
+        megabytes = size_bytes / 1e6
+        return (
+            tensors * (self.send_ms or 0) + megabytes * (self.send_ms_per_mb or 0),
+            tensors * (self.receive_ms or 0) + megabytes * (self.receive_ms_per_mb or 0),
+        )
 
 
 @dataclass(frozen=True)

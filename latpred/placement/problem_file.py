@@ -10,7 +10,7 @@ from typing import Any
 from latpred.errors import ClusterError, LatpredError, suggest
 from latpred.files import decode_text, read_within, write_atomically
 from latpred.graph.assembler import MAX_LAYERS
-from latpred.placement.problem import Link, Problem, Unit
+from latpred.placement.problem import HANDLING_KEYS, Link, Problem, Unit
 from latpred.placement.tables import HostNames, Table, checked_number
 
 FORMAT = 1
@@ -19,7 +19,8 @@ _MOST_SIZE = 1e18
 _KEYS = ("format", "hosts", "links", "units", "tensors", "outputs", "source", "sink")
 _REMARKS = ("name", "description", "comment")
 _HOST_KEYS = ("name", "memory_bytes", "power_mw", "cut_ms")
-_LINK_KEYS = ("from", "to", "mbps", "latency_ms", "send_mw", "receive_mw")
+_LINK_OPTIONS = ("send_mw", "receive_mw", *HANDLING_KEYS)
+_LINK_KEYS = ("from", "to", "mbps", "latency_ms", *_LINK_OPTIONS)
 _UNIT_KEYS = ("name", "ms", "inputs", "outputs", "weight_bytes", "shared_weights", "layers")
 _MOST_SUGGESTED = 2000
 
@@ -105,9 +106,9 @@ def _links(entries: Sequence[Any], names: HostNames) -> Iterator[tuple[tuple[str
                 "repeats another. Remove it."
             )
         seen.add((sender, receiver))
-        powers = (table.optional_number(key, least=0) for key in ("send_mw", "receive_mw"))
+        options = {key: table.optional_number(key, least=0) for key in _LINK_OPTIONS}
         delay_ms = table.number("latency_ms", 0, least=0)
-        yield (sender, receiver), Link(table.number("mbps"), delay_ms, *powers)
+        yield (sender, receiver), Link(table.number("mbps"), delay_ms, **options)
 
 
 def _unit(entry: Any, index: int, names: HostNames) -> Unit:

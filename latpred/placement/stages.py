@@ -49,5 +49,5 @@ def stages_of(problem: Problem, placement: Placement) -> tuple[Stage, ...]:
 
 def loads_of(cost: Cost) -> dict[str, float]:
     """Each host's and link's milliseconds for one frame, the busiest first."""
-    loads = {**cost.host_ms, **{f"{a} -> {b}": ms for (a, b), ms in cost.link_ms.items()}}
+    loads = {**cost.busy_ms, **{f"{a} -> {b}": ms for (a, b), ms in cost.link_ms.items()}}
     return dict(sorted(loads.items(), key=lambda item: -item[1]))

@@ -1,6 +1,7 @@
 """Workers that are started by hand: their keys, their links, and bad messages."""
 
 import json
+import os
 import shutil
 import sys
 
@@ -120,6 +121,22 @@ def test_a_tensor_is_checked_before_memory_is_taken(name, shape, size):
     check_tensor(specs, {"name": "x", "shape": [2]}, 8)
     with pytest.raises(RefusalError):
         check_tensor(specs, {"name": name, "shape": shape}, size)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="It needs Linux.")
+def test_hosts_without_a_spare_core_pay_for_each_tensor(model, tmp_path):
+    cluster, cores = tmp_path / "lab.toml", os.sched_getaffinity(0)
+    hosts = '[hosts.a]\ndevice = "local"\n[hosts.b]\ndevice = "local"\n'
+    link = '[[links]]\nfrom = "a"\nto = "b"\nmeasured = "links.json"'
+    cluster.write_text(f'source = "a"\n{hosts}{link}')
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        (measured,) = latpred.measure_links(cluster)
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert min(measured.send_ms_per_mb, measured.receive_ms_per_mb) > 0
+    expected = measured.send_ms + measured.send_ms_per_mb
+    assert read_cluster(cluster).links["a", "b"].handling_ms(10**6)[0] == pytest.approx(expected)
 
 
 def test_a_links_delay_and_bandwidth_are_recovered():

@@ -1,11 +1,12 @@
 """Seeded small problems, and every placement of them."""
 
 import math
+from dataclasses import replace
 from itertools import permutations, product
 from random import Random
 
 from latpred.placement.cost import cost_of
-from latpred.placement.problem import Link, Problem, Unit
+from latpred.placement.problem import HANDLING_KEYS, Link, Problem, Unit
 
 
 def random_problem(seed, hosts=None, most_units=6):
@@ -34,6 +35,11 @@ def random_problem(seed, hosts=None, most_units=6):
         ),
         list(permutations(names, 2)),
     )
+    if seed % 3 == 0:
+        handling = by_host(
+            lambda: {key: draw(0, 300 if "mb" in key else 2) for key in HANDLING_KEYS}, links
+        )
+        links = {route: replace(link, **handling[route]) for route, link in links.items()}
     missing, has_cut_costs = random.choice([0, 0.3]), random.random() < 0.4
     return Problem(
         memory_bytes=by_host(lambda: random.choice([math.inf, math.inf, 12])),

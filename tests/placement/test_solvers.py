@@ -3,13 +3,14 @@
 import math
 import runpy
 from dataclasses import replace
+from itertools import product
 from random import Random
 
 import pytest
 
 from latpred.errors import ClusterError
 from latpred.placement.cost import cost_of
-from latpred.placement.problem import Link, Problem, Unit
+from latpred.placement.problem import HANDLING_KEYS, Link, Problem, Unit
 from latpred.placement.problem_file import problem_from_data, problem_to_data
 from latpred.placement.solvers.choice import SOLVERS, attempt, solve
 from latpred.placement.solvers.search import Search
@@ -137,3 +138,12 @@ def test_an_infeasible_problem_names_the_constraint(problem, max_cuts, message):
     for objective in OBJECTIVES:
         with pytest.raises(ClusterError, match=message):
             solve(problem, objective, max_cuts)
+
+
+def test_handling_loads_both_ends_and_leaves_the_latency_alone():
+    link = Link(800, send_ms=1, send_ms_per_mb=4, receive_ms=0.5, receive_ms_per_mb=2)
+    unit = Unit("u", {"b": 30}, ("x",), ("y",), {})
+    hosts, sizes = dict.fromkeys("ab", math.inf), {"x": 2_000_000, "y": 0}
+    problem = Problem(hosts, {("a", "b"): link}, (unit,), sizes, ("y",), "a", "b")
+    cost = cost_of(problem, {"u": "b"})
+    assert (cost.busy_ms, cost.period_ms, cost.latency_ms) == ({"a": 9, "b": 34.5}, 34.5, 50)

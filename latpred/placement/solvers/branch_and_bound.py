@@ -121,9 +121,15 @@ class _Tree:
             places[tensor] = host << count | 1 << host
             if tensor in numbers.results and host != numbers.sink:
                 places[tensor] |= 1 << numbers.sink
-                loads[count * (1 + host) + numbers.sink] += numbers.transfer(
-                    tensor, host, numbers.sink
-                )
+                self._send(tensor, host, numbers.sink, loads)
+
+    def _send(self, tensor: int, sender: int, receiver: int, loads: list[float]) -> None:
+        numbers = self._numbers
+        loads[self._count * (1 + sender) + receiver] += numbers.transfer(tensor, sender, receiver)
+        if numbers.has_handling:
+            sending, receiving = numbers.handling(numbers.sizes[tensor], sender, receiver)
+            loads[sender] += sending
+            loads[receiver] += receiving
 
     def _children(self, node: _Node) -> list[_Node]:
         """The most promising comes last."""
@@ -143,8 +149,7 @@ class _Tree:
             loads[host] = load
             for tensor in numbers.reads[unit]:
                 if not places[tensor] & bit:
-                    origin = places[tensor] >> count
-                    loads[count * (1 + origin) + host] += numbers.transfer(tensor, origin, host)
+                    self._send(tensor, places[tensor] >> count, host, loads)
                     places[tensor] |= bit
             self._make(numbers.makes[unit], host, loads, places)
             if numbers.adds_up:

@@ -149,6 +149,9 @@ class Placing:
             loads[host][further] = numbers.per_stage[host]
         for (tensor, sender, receiver), sent in self.sends.items():
             loads[sender, receiver][sent] = numbers.transfer(tensor, sender, receiver)
+            if numbers.has_handling:
+                ends = numbers.handling(numbers.sizes[tensor], sender, receiver)
+                loads[sender][sent], loads[receiver][sent] = ends
         return loads
 
     def total(self, numbers: Numbers) -> Sum:

@@ -1,10 +1,11 @@
 """A problem as lists by index, priced for one objective."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from math import inf
 
-from latpred.placement.problem import Objective, Problem
+from latpred.placement.problem import Link, Objective, Problem
 
 NO_MAKER = -1
 
@@ -29,10 +30,14 @@ class Numbers:
         self.per_stage = [problem.cut_ms.get(x, 0) * r for x, r in zip(hosts, rates, strict=True)]
         self.per_byte = [[0.0] * len(hosts) for _ in hosts]
         self.per_tensor = [[0.0 if a == b else inf for b in hosts] for a in hosts]
+        self._handled: dict[tuple[int, int], Link] = {}
         for (sender, receiver), link in problem.links.items():
             a, b = hosts.index(sender), hosts.index(receiver)
             self.per_byte[a][b] = link.busy_ms(1) * (link.power_mw / 1000 if is_energy else 1)
             self.per_tensor[a][b] = link.latency_ms if objective == "latency" else 0.0
+            if not self.adds_up and any(link.handling_ms(1)):
+                self._handled[a, b] = link
+        self.has_handling = bool(self._handled)
 
         needed = dict.fromkeys((*(t for unit in units for t in unit.inputs), *problem.outputs))
         index = {name: number for number, name in enumerate(needed)}
@@ -63,9 +68,20 @@ class Numbers:
         per_byte, per_tensor = self.per_byte[sender][receiver], self.per_tensor[sender][receiver]
         return self.sizes[tensor] * per_byte + per_tensor
 
+    def handling(self, size_bytes: int, sender: int, receiver: int) -> tuple[float, float]:
+        """What one tensor adds to the loads of the two hosts."""
+        link = self._handled.get((sender, receiver))
+        return link.handling_ms(size_bytes) if link else (0.0, 0.0)
+
     @cached_property
     def earlier_twin(self) -> list[int | None]:
         """For each host, the latest one before it that could take its place in every respect."""
+
+        handled = [
+            [(self.handling(0, a, b), self.handling(10**6, a, b)) for b in self.hosts]
+            for a in self.hosts
+        ]
+        tables: tuple[Sequence[Sequence[object]], ...] = self.per_byte, self.per_tensor, handled
 
         def is_twin(a: int, b: int) -> bool:
             swap = [{a: b, b: a}.get(host, host) for host in self.hosts]
@@ -75,7 +91,7 @@ class Numbers:
                 and all(row[a] == row[b] for row in self.compute)
                 and all(
                     table[a][x] == table[b][swap[x]] and table[x][a] == table[swap[x]][b]
-                    for table in (self.per_byte, self.per_tensor)
+                    for table in tables
                     for x in self.hosts
                 )
             )

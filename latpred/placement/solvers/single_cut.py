@@ -83,6 +83,11 @@ def candidate_cuts(problem: Problem) -> list[Cut]:
             continue
         microjoules = device_ms[k] * device_mw + server_ms[k] * server_mw
         microjoules += sum(link.busy_ms(size) * link.power_mw for link, size, _ in used)
+        (sends_up, receives_up), (sends_down, receives_down) = (
+            link.handling_ms(*sent) if link else (0, 0)
+            for link, sent in zip(links, traffic, strict=True)
+        )
+        busy_ms = device_ms[k] + sends_up + receives_down, server_ms[k] + receives_up + sends_down
         cut = Cut(
             units_on_device=k,
             after=units[k - 1].name if k else None,
@@ -91,7 +96,7 @@ def candidate_cuts(problem: Problem) -> list[Cut]:
             server_ms=server_ms[k],
             sent_bytes=sum(size for _, size, _ in used),
             fits_memory=on_device[k] <= memory[device] and on_server[k] <= memory[server],
-            period_ms=max(device_ms[k], server_ms[k], *(x.busy_ms(size) for x, size, _ in used)),
+            period_ms=max(*busy_ms, *(x.busy_ms(size) for x, size, _ in used)),
             energy_mj=microjoules / 1000 if has_power else None,
         )
         cuts.append(cut)

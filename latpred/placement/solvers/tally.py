@@ -97,8 +97,13 @@ class Tally:
                 del needs[host]
 
     def _send(self, tensor: int, sender: int, receiver: int, sign: int) -> None:
+        numbers = self._numbers
         if sender != receiver:
-            if (cost := self._numbers.transfer(tensor, sender, receiver)) == inf:
+            if (cost := numbers.transfer(tensor, sender, receiver)) == inf:
                 self._unlinked += sign
             else:
                 self._add(self._count * (1 + sender) + receiver, sign * cost)
+            if numbers.has_handling:
+                sending, receiving = numbers.handling(numbers.sizes[tensor], sender, receiver)
+                self._add(sender, sign * sending)
+                self._add(receiver, sign * receiving)

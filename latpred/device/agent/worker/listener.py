@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .. import machine
 from .run import Run, refusal_of
 from .sockets import PROTOCOL, Header, RefusalError, Sockets, opened, send
 
@@ -58,7 +59,8 @@ class Listener:
         elif self._run is None or (kind != "chunk" and sender != self._coordinator):
             send(self._router, [sender], {"kind": "stranger", "cause": "it is not in this run"})
         elif kind == "chunk":
-            send(self._router, [sender], {"kind": "ack", "number": header["number"]})
+            ack = {"kind": "ack", "number": header["number"], "cpu_s": time.process_time()}
+            send(self._router, [sender], ack)
             self._run.take_chunk(sender, header, payload)
         elif kind == "bye":
             self._end_run()
@@ -78,4 +80,4 @@ class Listener:
         self._end_run()
         self._coordinator, self._name = sender, header["name"]
         self._run = Run(self._sockets, self._scratch, partial(send, self._router, [sender]))
-        self._run.tell({"kind": "welcome"})
+        self._run.tell({"kind": "welcome", "cores": machine.cores()})

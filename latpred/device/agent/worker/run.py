@@ -32,6 +32,7 @@ class Run:
         self._inbox, self._store = Inbox(self._admits), Store(scratch)
         self._addresses: dict[str, Any] = {}
         self._peers: dict[str, tuple[Any, Outbox]] = {}
+        self._peer_cpu_s: dict[str, float] = {}  # of its whole process so far
         self._share: Share | None = None
         self._prepared: Share | None = None
         self._contention = 1.0
@@ -102,11 +103,12 @@ class Run:
             raise RefusalError("a probe is past the limit of 16 MB")
         outbox, data = self.to_peer(header["to"]), bytes(header["size_bytes"])
         began = time.monotonic()
-        outbox.put(
-            {"what": "probe"},
-            data,
-            lambda: self.tell({"kind": "probed", "seconds": time.monotonic() - began}),
-        )
+
+        def report() -> None:
+            cpu_s = time.process_time(), self._peer_cpu_s[header["to"]]
+            self.tell({"kind": "probed", "seconds": time.monotonic() - began, "cpu_s": cpu_s})
+
+        outbox.put({"what": "probe"}, data, report)
 
     def spin(self, header: Header) -> None:
         """See how much longer a little work takes than the time that a core gives to it."""
@@ -169,6 +171,7 @@ class Run:
             if header["kind"] == "refused":
                 raise RefusalError(f"{host} says that {header['cause']}")
             if header["kind"] == "ack":  # one that has left the run shows as a stalled link
+                self._peer_cpu_s[host] = header["cpu_s"]
                 self._peers[host][1].acknowledge(header["number"])
 
         self._guarded(read)
