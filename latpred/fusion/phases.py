@@ -6,16 +6,44 @@ from dataclasses import replace
 from latpred.fusion.kernel import Kernel
 from latpred.graph.learning import learned, with_gradients
 from latpred.graph.operators import kind_of
-from latpred.graph.structure import Graph
+from latpred.graph.parameters import permutation
+from latpred.graph.structure import Graph, Tensor
 
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 WEIGHTS_ONLY = "first"  # as a follower: no earlier layer waits for this one's gradient
+_WITH_CODE_BY_LAYOUT = ("Conv", "MaxPool", "AveragePool", "BatchNormalization")
+_ORDERING = (
+    "Reshape",
+    "Unsqueeze",
+    "MatMul",
+    "Softmax",
+    "LayerNormalization",
+    "InstanceNormalization",
+)
+
+
+def channels_last(graph: Graph) -> set[Tensor]:
+    """A permutation moves no data, and most layers keep their first input's order in memory.
+
+    So a network that normalises over its channels, as ConvNeXt does, goes on with them last.
+    """
+    turned: set[Tensor] = set()
+    for layer in (x for x in graph.layers if x.activations and len(x.output.shape) == 4):
+        was_turned = layer.activations[0] in turned
+        if layer.op == "Transpose":
+            is_turned = not was_turned and tuple(permutation(layer)) == (0, 3, 1, 2)
+        else:
+            is_turned = was_turned and layer.op not in _ORDERING
+        turned.update(layer.outputs if is_turned else ())
+    return turned
 
 
 def step_kernels(graph: Graph) -> Iterator[Kernel]:
+    turned = channels_last(graph)
     forward = [
-        Kernel(kind_of(x), (), (x,), x, x.activations, outputs, False, False, phase=FORWARD)
+        Kernel(kind_of(x), (), (x,), x, x.activations, outputs, is_last, is_last, phase=FORWARD)
         for x in graph.layers
+        for is_last in [x.op in _WITH_CODE_BY_LAYOUT and x.output in turned]
         for outputs in [x.outputs if x.op == "Split" else x.outputs[:1]]
     ]
     yield from forward

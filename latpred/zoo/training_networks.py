@@ -28,6 +28,8 @@ def training_network(seed: int, limits: Limits, is_whole: bool) -> Graph:
     graph = random_network(seed, replace(limits, multiply_adds=most), _LACKING, family)
     graph = as_original(training_form(_with_habits(graph, draw), 1))
     graph = _drawn_stretch(graph, draw) if is_stretch else graph
+    if family == "cnn" and draw.chance("channels_last"):
+        graph = _with_channels_last(graph)
     size = sum(tensor.size_bytes for tensor in graph.consumers)
     batch = min(
         work / (sum(map(work_of, graph.layers)) + _WORK_PER_BYTE * size),
@@ -61,6 +63,26 @@ def _with_habits(graph: Graph, draw: Draws) -> Graph:
         else:
             out.keep(layer)
     return out.finish()
+
+
+def _with_channels_last(graph: Graph) -> Graph:
+    """One normalisation over the channels is enough to leave them last in memory."""
+    out, is_due = Rewriter(graph), True
+    for layer in graph.layers:
+        if not (is_due and layer.op == "Conv" and len(layer.output.shape) == 4):
+            out.keep(layer)
+            continue
+        is_due, (batch, channels, *sides) = False, layer.output.shape
+        image = replace(layer.output, name=out.fresh_name())
+        rows, normalised = (
+            replace(image, name=out.fresh_name(), shape=(batch, *sides, channels)) for _ in range(2)
+        )
+        affine = [out.weight((channels,), None) for _ in range(2)]
+        out.keep(replace(layer, outputs=(image,)))
+        out.make("Transpose", (image,), (rows,), {"perm": (0, 2, 3, 1)})
+        out.make("LayerNormalization", (rows, *affine), (normalised,), {"axis": -1})
+        out.make("Transpose", (normalised,), layer.outputs, {"perm": (0, 3, 1, 2)})
+    return as_original(out.finish())
 
 
 def _follow(out: Rewriter, layer: Layer, op: str, weights: list[Tensor]) -> None:

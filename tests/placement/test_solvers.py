@@ -95,6 +95,8 @@ def test_the_cost_is_the_reference_cost(shared):
     score = runpy.run_path(str(shared / "problems" / "score.py"))["score"]
     for seed in range(60):
         data = problem_to_data(replace(random_problem(seed, most_units=4), cut_ms={}))
+        for link, key in product(data["links"], HANDLING_KEYS):
+            link.pop(key, None)
         for unit in data["units"]:
             unit["weight_bytes"] += sum(unit.pop("shared_weights", {}).values())
         problem = problem_from_data(data)

@@ -1,6 +1,7 @@
 """Profiling and predicting a training step, with real PyTorch."""
 
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from latpred.device.target import Target
 from latpred.errors import ModelError, ProfileError, UsageError
 from latpred.formats.options import InputOptions
 from latpred.formats.torch_program import SETTINGS, torch_program
+from latpred.fusion.phases import channels_last
 from latpred.graph.learning import memory_of
 from latpred.loading.models import load_model
 from latpred.zoo.generator import Limits
@@ -46,8 +48,21 @@ def test_every_operator_that_is_written_can_be_run():
 @pytest.mark.parametrize("seed", range(25))
 def test_generated_networks_have_pytorchs_shapes(seed):
     graph, found = training_network(seed, Limits(20_000_000, 2_000_000, 20_000_000), seed % 2), []
-    Network(torch_program(graph)).outputs(inputs_of(graph), lambda x: found.append(tuple(x.shape)))
-    assert found == [layer.output.shape for layer in graph.layers]
+    Network(torch_program(graph)).outputs(inputs_of(graph), found.append)
+    assert [x.shape for x in found] == [layer.output.shape for layer in graph.layers]
+
+
+def test_convolutions_have_their_channels_last_where_pytorchs_do():
+    agreements = Counter()
+    for seed in range(60):
+        graph, found = training_network(seed, Limits(20_000_000, 2_000_000, 20_000_000), False), []
+        Network(torch_program(graph)).outputs(inputs_of(graph), found.append)
+        turned = channels_last(graph)
+        for layer, x in zip(graph.layers, found, strict=True):
+            if layer.op == "Conv" and x.dim() == 4 and min(x.shape[1:]) > 1:
+                agreements[layer.output in turned, x.stride(1) == 1] += 1
+    assert agreements[True, True] > 20
+    assert agreements[True, False] + agreements[False, True] < 0.03 * agreements.total()
 
 
 @pytest.mark.parametrize("name", SMALL)
