@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import cycle, islice, repeat
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,7 +16,9 @@ from typing import Any
 import latpred
 from benchmarks.setting import clean_setting, report, run_latpred
 from benchmarks.shaped_hosts import ShapedHosts, enter_private_network, shaped_hosts
+from latpred.device.agent.worker.share import RANDOM_FRAMES
 from latpred.device.agent.worker.tensors import random_inputs
+from latpred.pipeline.trial import run_trial
 
 MODELS = (
     *("resnet18", "resnet50", "mobilenetv2_100", "efficientnet_b0", "regnety_004"),
@@ -25,6 +27,7 @@ MODELS = (
 BANDWIDTHS_MBPS = (50, 200, 1000)
 PARTS = ("transfers", "predictions", "cuts", "speed-up", "drop")
 _WINDOWS, _WINDOW_S = 5, 0.7
+_SETTLING_S = 2.5  # a virtual machine spends CPU time on the memory that loading has freed
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,10 @@ def best_of_windows(
     for _ in range(windows):
         for index, (lab, mbps, model, plan) in enumerate(trials):
             frames = max(round(_WINDOW_S * plan["throughput_per_s"]), 8)
-            run = latpred.run(model, lab.cluster(mbps), plan=plan, frames=frames)
+            with latpred.Pipeline(model, lab.cluster(mbps), plan=plan) as pipeline:
+                time.sleep(_SETTLING_S)
+                seeds = islice(cycle(range(RANDOM_FRAMES)), frames)
+                run = run_trial(pipeline._conductor, seeds, lambda frame: None)
             best[index] = (
                 max(best[index][0], run.throughput_per_s),
                 min(best[index][1], run.latency_ms),

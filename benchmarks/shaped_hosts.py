@@ -54,7 +54,7 @@ class ShapedHosts:
 
     def shape(self, first: str, second: str, mbps: float) -> None:
         """Both ways. A larger burst would let a small message through at no cost."""
-        burst = max(2 * _MTU, round(mbps * 125 * 0.1))
+        burst = max(_MTU + 100, round(mbps * 125 * 0.1))
         for near, far in ((first, second), (second, first)):
             tbf = f"tbf rate {mbps * 1000:.0f}kbit burst {burst} limit 20000000"
             _run(f"tc -n {near} qdisc replace dev {far} root {tbf}")
