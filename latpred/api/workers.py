@@ -24,6 +24,7 @@ def measure_links(
 ) -> list[MeasuredLink]:
     """Each direction of each link. It is saved in `out`, or else in the files that links name."""
     from latpred.pipeline.crew import Crew
+    from latpred.pipeline.launching import starts_here
     from latpred.pipeline.link_measuring import measure_link
     from latpred.report.terminal import note
 
@@ -35,6 +36,8 @@ def measure_links(
         )
     targets = {name: _target_of(name, host) for name, host in hosts.hosts.items()}
     links, threads = [], {name: target.threads or 1 for name, target in targets.items()}
+    here = [name for name, host in hosts.hosts.items() if starts_here(host, targets[name])]
+    threads |= dict.fromkeys(here, sum(threads[name] for name in here))  # they share the cores
     with closing(Crew(hosts, targets, max(seconds_of(timeout, "--timeout"), 1))) as crew:
         for error in crew.start_all().values():
             raise error

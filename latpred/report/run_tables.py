@@ -7,6 +7,12 @@ from latpred.pipeline.reports import RunReport
 from latpred.placement.link_file import MeasuredLink
 from latpred.report.terminal import milliseconds, say, shortened, show_table
 
+_FAR_SHORT = 1.25
+_WHY_SHORT = (
+    "Predictions are for undisturbed hosts, and a typed link leaves out what sending costs them. "
+    "Stop other work, and measure the links with `latpred links`."
+)
+
 
 def _names(names: Sequence[str]) -> str:
     more = f" and {len(names) - 2} more" * (len(names) > 2)
@@ -46,15 +52,19 @@ def show_run(report: RunReport) -> None:
     }
     show_table(
         ["", ">Predicted", ">Measured", ">Error"],
-        ([what, *map(milliseconds, x), f"{x[0] / x[1] - 1:+.1%}"] for what, x in pairs.items()),
+        ([what, *map(milliseconds, x), f"{x[0] / x[1] - 1:+z.1%}"] for what, x in pairs.items()),
     )
     replayed = f", {report.replayed} of them replayed" * bool(report.replayed)
     say(f"\n{report.frames} frames in {report.seconds:.3g} s{replayed}.", "bold")
     if report.events:
         say("The plan changed on the way. The predictions are for the last one.")
+    if report.predicted_throughput_per_s > _FAR_SHORT * report.throughput_per_s:
+        say(_WHY_SHORT)
     if (check := report.verification) and check.passed:
-        within = f"to {check.difference:.1g} of the largest value"
-        say(f"{check.frames} frames match the unsplit model, {within}.")
+        within = (
+            f"to {check.difference:.1g} of the largest value" if check.difference else "exactly"
+        )
+        say(f"{check.frames} frames match the unsplit model {within}.")
 
 
 def show_links(links: Sequence[MeasuredLink]) -> None:

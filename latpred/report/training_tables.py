@@ -49,7 +49,7 @@ def show_training(result: TrainingResult) -> None:
             what,
             "" if predicted is None else milliseconds(predicted / unit),
             milliseconds(measured / unit),
-            f"{predicted / measured - 1:+.1%}" if predicted and measured else "",
+            f"{predicted / measured - 1:+z.1%}" if predicted and measured else "",
         ]
         for what, (predicted, measured, unit) in pairs.items()
     )
