@@ -34,6 +34,8 @@ class RefusalError(Exception):
 
 
 def send(target: Any, route: Sequence[bytes], header: Header, payload: Any = b"") -> None:
+    if target.closed:  # its host was dismissed, and the next epoch sends the frames again
+        return
     with suppress(zmq.Again):  # nobody is there, which the silence will show
         target.send_multipart([*route, json.dumps(header).encode(), payload], zmq.NOBLOCK, False)
 
