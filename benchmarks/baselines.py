@@ -7,9 +7,9 @@ from benchmarks.setting import CNNS, MODERN, clean_setting
 from benchmarks.whole_graph import predict_whole
 from latpred.loading.models import load_model
 from latpred.predictors.accuracy import error_percent, scores
-from latpred.predictors.profile_files import load_profile
-from latpred.timing.protocol import latency_ms
-from latpred.timing.store import Role, open_store
+from latpred.profiler.timing.protocol import latency_ms
+from latpred.profiler.timing.store import Role, open_store
+from latpred.profiles.profile_files import load_profile
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import latpred
 from benchmarks.setting import report
 from latpred.loading.models import ModelLike
 from latpred.predictors.accuracy import error_percent
-from latpred.predictors.profile import METHODS
+from latpred.profiles.profile import METHODS
 
 # For the third-party files with free dimensions.
 _SHAPES: dict[str, dict[str, tuple[int, ...]]] = {

@@ -44,7 +44,7 @@ def children_of(parent: int) -> list[int]:
 
 def worker_of(pipeline: latpred.Pipeline, host: str) -> int:
     """The process that computes, below the one that watches it."""
-    runner = pipeline._conductor.crew._launches[host]._runner
+    runner = pipeline._coordinator.pool._launches[host]._runner
     assert runner and runner.agent.process
     return children_of(runner.agent.process.pid)[0]
 

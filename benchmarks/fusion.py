@@ -7,14 +7,14 @@ from typing import cast
 from benchmarks.setting import clean_setting, report
 from latpred.device.connection import connect
 from latpred.device.runner import ExecutedKernel, TracingRunner
-from latpred.device.target import Target
-from latpred.fusion.agreement import compare
-from latpred.fusion.detection import detect_rules
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import find_kernels
 from latpred.loading.models import Model, load_model
-from latpred.timing.budget import Deadline
-from latpred.timing.store import open_store
+from latpred.profiler.probes.agreement import compare
+from latpred.profiler.probes.detection import detect_rules
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import open_store
+from latpred.profiles.target import Target
 
 Executed = Sequence[tuple[Model, Sequence[ExecutedKernel]]]
 

@@ -12,16 +12,16 @@ from random import Random
 from typing import TypeVar
 
 from benchmarks.setting import SHARED_MODELS, clean_setting, report
-from latpred.device.target import TargetQuery
 from latpred.formats.options import InputOptions
 from latpred.loading.models import load_model
+from latpred.placement.building import build_problem
 from latpred.placement.cluster import Host, two_host_cluster
+from latpred.placement.io.problem_file import read_problem
 from latpred.placement.planner import Goal, make_plan
-from latpred.placement.posing import pose
 from latpred.placement.problem import Link, Objective, Problem, Unit
-from latpred.placement.problem_file import read_problem
 from latpred.placement.solvers.choice import solve
 from latpred.placement.solvers.integer_program import Program
+from latpred.profiles.target import TargetQuery
 
 Result = TypeVar("Result")
 _PROBLEMS = SHARED_MODELS.parent / "problems"
@@ -96,14 +96,14 @@ def two_hosts() -> None:
     with clean_setting(names) as paths:
         for path in paths:
             model = load_model(path, _options_for(path.stem))
-            posed = replace(pose(model, two_host_cluster(*hosts, "wifi")), model=None)
+            built = replace(build_problem(model, two_host_cluster(*hosts, "wifi")), model=None)
             times = []
             for mbps in (0.5, 2, 10, 50, 1000):
                 problem = replace(
-                    posed.problem, links=dict.fromkeys(posed.problem.links, Link(mbps))
+                    built.problem, links=dict.fromkeys(built.problem.links, Link(mbps))
                 )
                 plan, seconds = _timed(
-                    partial(make_plan, replace(posed, problem=problem), Goal()), 2
+                    partial(make_plan, replace(built, problem=problem), Goal()), 2
                 )
                 exact &= plan.optimal
                 times.append(seconds)

@@ -16,8 +16,8 @@ from typing import Any
 import latpred
 from benchmarks.setting import clean_setting, report, run_latpred
 from benchmarks.shaped_hosts import ShapedHosts, enter_private_network, shaped_hosts
-from latpred.device.agent.worker.share import RANDOM_FRAMES
-from latpred.device.agent.worker.tensors import random_inputs
+from latpred.agent.worker.share import RANDOM_FRAMES
+from latpred.agent.worker.tensors import random_inputs
 from latpred.pipeline.trial import run_trial
 
 MODELS = (
@@ -81,7 +81,7 @@ def best_of_windows(
             with latpred.Pipeline(model, lab.cluster(mbps), plan=plan) as pipeline:
                 time.sleep(_SETTLING_S)
                 seeds = islice(cycle(range(RANDOM_FRAMES)), frames)
-                run = run_trial(pipeline._conductor, seeds, lambda frame: None)
+                run = run_trial(pipeline._coordinator, seeds, lambda frame: None)
             best[index] = (
                 max(best[index][0], run.throughput_per_s),
                 min(best[index][1], run.latency_ms),

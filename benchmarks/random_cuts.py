@@ -16,7 +16,7 @@ import numpy as np
 
 import latpred
 from benchmarks.setting import SHARED_MODELS, clean_setting, report
-from latpred.device.agent.worker.tensors import random_inputs
+from latpred.agent.worker.tensors import random_inputs
 from latpred.graph.structure import Array
 from latpred.pipeline.outputs import difference_of
 
@@ -44,7 +44,7 @@ def random_plan(model: Any, seed: int, cuts: int, **options: Any) -> dict[str, A
 
 def run_file(path: Path, given: Mapping[str, Array]) -> dict[str, Array]:
     if path.suffix == ".onnx":
-        ort = import_module("latpred.device.agent.runtimes.onnxruntime").ort  # without telemetry
+        ort = import_module("latpred.agent.runtimes.onnxruntime").ort  # without telemetry
 
         options = ort.SessionOptions()
         options.log_severity_level = 3

@@ -15,19 +15,20 @@ import numpy as np
 from benchmarks.setting import clean_setting
 from latpred.device.connection import connect
 from latpred.device.runner import Visit
-from latpred.device.target import Target
-from latpred.fusion.detection import detect_rules
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import find_kernels
 from latpred.graph.structure import Array, Graph
 from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.kernel_model import fit_kernel_model
+from latpred.profiler.adaptive_sampling import NETWORKS_BEFORE_STEERING, AdaptiveSampler
 from latpred.profiler.collection import Collector
+from latpred.profiler.networks.sizing import limits_for
+from latpred.profiler.probes.detection import detect_rules
 from latpred.profiler.samples import kernel_times
-from latpred.profiler.sizing import limits_for
-from latpred.profiler.steering import NETWORKS_BEFORE_STEERING, Steering
-from latpred.timing.budget import Deadline, parse_duration
-from latpred.timing.store import Role, open_store
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import Role, open_store
+from latpred.profiles.target import Target
+from latpred.quantities import parse_duration
 
 _SHUFFLES, _HELD_OUT_SHARE = 8, 0.25
 
@@ -60,7 +61,7 @@ def _pool(seconds: float) -> tuple[list[_Traced], Rules]:
 
 def _steered(pool: Sequence[_Traced], rules: Rules) -> Iterator[_Traced]:
     by_graph = {network.graph: network for network in pool}
-    steering = Steering(iter(by_graph), rules)
+    steering = AdaptiveSampler(iter(by_graph), rules)
     while True:
         network = by_graph[steering.next_network()]
         for visit in network.visits:

@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from latpred import GraphBuilder, ModelError
-from latpred.graph.operators import work_of
+from latpred.graph.operators import macs_of
 from latpred.graph.structure import Graph, Tensor
 from latpred.zoo.names import ARCHITECTURES
 
@@ -47,7 +47,7 @@ def _variant(family: str, seed: int, by_layer: bool) -> Graph:
             graph = b.build(architecture.build(b, b.input((1, 3, side, side)), width, 1000))
         except ModelError:
             continue
-        if sum(map(work_of, graph.layers)) <= _MOST_WORK:
+        if sum(map(macs_of, graph.layers)) <= _MOST_WORK:
             return graph
     raise ModelError(f"No variant of {family} is small enough.")
 

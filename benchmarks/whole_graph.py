@@ -10,7 +10,7 @@ from random import Random
 
 import torch
 
-from latpred.graph.operators import kind_of, work_of
+from latpred.graph.operators import kind_of, macs_of
 from latpred.graph.structure import Graph
 
 _WIDTH, _DEPTH, _EPOCHS, _BATCH = 64, 3, 40, 8
@@ -41,7 +41,7 @@ def _encoded(graph: Graph, kinds: Sequence[str]) -> _Encoded:
         for reader in graph.consumers[tensor]:
             neighbours[place[maker], place[reader]] = neighbours[place[reader], place[maker]] = 1
     sizes = [
-        (work_of(x), *(sum(t.size_bytes for t in y) for y in (x.activations, x.outputs, x.weights)))
+        (macs_of(x), *(sum(t.size_bytes for t in y) for y in (x.activations, x.outputs, x.weights)))
         for x in graph.layers
     ]
     return (

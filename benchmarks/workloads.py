@@ -13,8 +13,8 @@ from random import Random
 
 from latpred.errors import ClusterError
 from latpred.loading.models import load_model
+from latpred.placement.building import build_problem
 from latpred.placement.cluster import Cluster, Host
-from latpred.placement.posing import pose
 from latpred.placement.problem import Link, Placement
 from latpred.placement.workload import Job, Workload, place_together
 
@@ -38,8 +38,10 @@ def _workload(seed: int) -> Workload:
     cluster, jobs = Cluster(hosts, links, "camera", "camera"), []
     for name in random.sample(_MODELS, 3):
         source = random.choice(("camera", "phone"))
-        posed = pose(load_model(f"zoo:{name}"), replace(cluster, source=source, sink=source))
-        jobs.append(Job(name, posed.problem, random.uniform(3, 12), random.uniform(90, 250)))
+        built = build_problem(
+            load_model(f"zoo:{name}"), replace(cluster, source=source, sink=source)
+        )
+        jobs.append(Job(name, built.problem, random.uniform(3, 12), random.uniform(90, 250)))
     return Workload(jobs, "energy")
 
 

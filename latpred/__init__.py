@@ -28,17 +28,17 @@ from latpred.fusion.listing import Rule
 from latpred.graph.builder import GraphBuilder
 from latpred.pipeline.manifest import Split
 from latpred.pipeline.reports import RunReport
-from latpred.placement.link_file import MeasuredLink
+from latpred.placement.io.link_file import MeasuredLink
 from latpred.placement.plan import Plan
 from latpred.placement.sweep import Sweep
 from latpred.placement.workload_plan import WorkloadPlan
-from latpred.predictors.prediction import KernelTime, Prediction
-from latpred.predictors.profile import ProfileSummary
-from latpred.predictors.training_step import TrainingPrediction
-from latpred.profiler.calibrating import CalibrationSummary
 from latpred.profiler.diagnosis import Check
 from latpred.profiler.evaluation import Evaluation
-from latpred.timing.protocol import Measurement
+from latpred.profiler.timing.protocol import Measurement
+from latpred.profiles.calibration_fit import CalibrationSummary
+from latpred.profiles.prediction import KernelTime, Prediction
+from latpred.profiles.profile import ProfileSummary
+from latpred.profiles.training_step import TrainingPrediction
 from latpred.training.history import TrainingResult
 from latpred.training.planning.planner import TrainingPlans
 from latpred.version import __version__

@@ -120,3 +120,12 @@ def writing_atomically(path: Path) -> Iterator[IO[bytes]]:
             f"Cannot write {path}: {error.strerror}. "
             "Check that its folder exists, is writable and has free space."
         ) from error
+
+
+FilePath = str | os.PathLike[str]
+
+
+def path_of(given: object, what: str) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"A {type(given).__name__} is not a {what}. Give a {what} file's path.")
+    return Path(os.path.expanduser(given))  # noqa: PTH111  (pathlib raises on `~nobody`)

@@ -11,14 +11,13 @@ from statistics import fmean
 
 import numpy as np
 
-from latpred.device.runner import Platform
-from latpred.device.target import Target
 from latpred.files import shipped
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import Grouping, find_kernels
+from latpred.graph.structure import Dialect
 from latpred.lowering.conversion import lower
 from latpred.lowering.quantising import quantised
-from latpred.predictors.accuracy import accuracy_of, error_percent
+from latpred.predictors.accuracy import COVERAGE, accuracy_of, error_percent
 from latpred.predictors.correction import Correction
 from latpred.predictors.features import TERMS, Description, describe_kernels
 from latpred.predictors.forest import Forests
@@ -26,10 +25,11 @@ from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import fit_layer_model
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.lookup_table import fit_lookup_table
-from latpred.predictors.methods import PREDICTORS, fit_lines
-from latpred.predictors.profile import METHODS, Profile, ProfileRecord
-from latpred.predictors.profile_files import load_profile, save_profile
-from latpred.timing.drift import COVERAGE
+from latpred.profiles.methods import PREDICTORS, fit_lines
+from latpred.profiles.platform import Platform
+from latpred.profiles.profile import METHODS, Profile, ProfileRecord
+from latpred.profiles.profile_files import load_profile, save_profile
+from latpred.profiles.target import Target
 from latpred.version import __version__
 from recipes.published_models import SERIES, Result, graph_of, published_results
 
@@ -74,7 +74,7 @@ def _borrowed_rules() -> Rules:
 
 @cache
 def _grouping(result: Result) -> Grouping:
-    graph = lower(graph_of(result.model), channels_last=True)
+    graph = lower(graph_of(result.model), Dialect.LITERT)
     if result.precision != "float32":
         graph = quantised(graph, result.precision)
     return find_kernels(graph, _borrowed_rules())

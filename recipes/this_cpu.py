@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import latpred
-from latpred.device.target import RUNTIMES
 from latpred.files import shipped
-from latpred.predictors.profile_files import load_profile, save_profile
+from latpred.profiles.profile_files import load_profile, save_profile
+from latpred.profiles.target import RUNTIMES
 
 
 def ship(made: Path) -> Path:

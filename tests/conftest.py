@@ -13,8 +13,8 @@ from hypothesis import settings
 
 from benchmarks.loopback_ssh import SSHD, LoopbackSsh
 from latpred.device.agent_runner import AgentRunner
-from latpred.device.target import Target
 from latpred.device.transports.local import LocalTransport
+from latpred.profiles.target import Target
 from tests.command import latpred
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

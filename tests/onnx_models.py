@@ -5,8 +5,8 @@ import onnx
 import onnx.parser
 from onnx import numpy_helper
 
-from latpred.device.agent.random_data import fill_weight_pools
-from latpred.formats.onnx_writer import write_onnx
+from latpred.agent.random_data import fill_weight_pools
+from latpred.formats.onnx.writer import write_onnx
 
 
 def parsed(text, opset=17, **weights):
@@ -30,8 +30,8 @@ def standalone(graph, folder):
 
 def run_for_shapes(model, graph):
     """What ONNX Runtime computes for every activation of the graph."""
-    from latpred.device.agent.random_data import make_feeds
-    from latpred.device.agent.runtimes.onnxruntime import ort
+    from latpred.agent.random_data import make_feeds
+    from latpred.agent.runtimes.onnxruntime import ort
 
     exposed = onnx.ModelProto()
     exposed.CopyFrom(model)

@@ -12,11 +12,12 @@ Under load it shares its core evenly, and slows further when hot and for a netwo
 from dataclasses import dataclass, field
 from random import Random
 
-from latpred.device.load import Load
-from latpred.device.runner import ExecutedKernel, Health, Platform, Setup, Turns, Visit
-from latpred.device.target import Target
+from latpred.device.runner import ExecutedKernel, Health, Turns, Visit
 from latpred.errors import MeasurementError, MeasurementTimeoutError
-from latpred.graph.operators import kind_of, work_of
+from latpred.graph.operators import kind_of, macs_of
+from latpred.predictors.load import Load
+from latpred.profiles.platform import Platform, Setup
+from latpred.profiles.target import Target
 
 CALL_MS, START_MS, TRACING_MS = 0.008, 0.002, 0.003
 
@@ -60,7 +61,7 @@ def _cost_ms(kernel):
     main = kernel.layers[0]
     moved = sum(t.size_bytes for t in (*kernel.inputs, *main.outputs))
     per_ms = 5e7 if kernel.blocked else 1e7
-    return START_MS + work_of(main) / per_ms + moved / 2e7
+    return START_MS + macs_of(main) / per_ms + moved / 2e7
 
 
 def executed(graph):

@@ -6,39 +6,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from math import ceil
-from operator import index
 from typing import Generic, Literal, TypeVar
 
-from latpred.device.target import TargetQuery
 from latpred.errors import LatpredError, UsageError
-from latpred.formats.options import InputOptions
+from latpred.formats.options import InputOptions, Shapes, Values, input_options
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model, ModelLike, load_model
+from latpred.profiles.target import TargetQuery
+from latpred.quantities import whole_number
 
-Shapes = Mapping[str, Sequence[int] | int] | None
-Values = Mapping[str, float] | None
 OnError = Literal["raise", "return"]
 Result = TypeVar("Result")
 USUAL_BATCH = 64
 _MOST_JOBS = 256
 _BATCH, _TASKS_PER_WORKER = 64, 4
-
-
-def input_options(shapes: Shapes, values: Values) -> InputOptions:
-    try:
-        return InputOptions(
-            {name: _sizes(shape) for name, shape in (shapes or {}).items()},
-            {name: float(value) for name, value in (values or {}).items()},
-        )
-    except (AttributeError, TypeError, ValueError):
-        raise UsageError(
-            "Give shapes and values by input name, as in shapes={'input': (1, 3, 224, 224)} "
-            "and values={'sr': 16000}."
-        ) from None
-
-
-def _sizes(shape: Sequence[int] | int) -> tuple[int, ...]:
-    return tuple(map(index, shape if isinstance(shape, Iterable) else [shape]))
 
 
 def step_options(
@@ -49,12 +30,6 @@ def step_options(
         raise UsageError("--batch is for --training. For an inference, give it with --shape.")
     size = whole_number(USUAL_BATCH if batch is None else batch, "--batch", 2**20)
     return replace(input_options(shapes, values), training_batch=size if query.trains else None)
-
-
-def whole_number(given: object, flag: str, most: int, least: int = 1) -> int:
-    if type(given) is not int or not least <= given <= most:
-        raise UsageError(f"{flag} cannot be {given!r}. Give a whole number from {least} to {most}.")
-    return given
 
 
 def for_each(

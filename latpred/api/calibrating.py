@@ -5,18 +5,24 @@ from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
-from latpred.api.batches import Shapes, Values, for_each, input_options
+from latpred.api.batches import for_each
 from latpred.api.measuring import measure_loaded
 from latpred.device.registry import stored_address
-from latpred.device.target import TargetQuery
 from latpred.errors import DeviceError, UsageError
+from latpred.formats.options import Shapes, Values, input_options
 from latpred.loading.models import Model, ModelLike
-from latpred.predictors import library
-from latpred.predictors.calibration import CALIBRATION_FILE, GROUPS, save_calibration
-from latpred.predictors.methods import predict_graph
-from latpred.profiler.calibrating import CalibrationSummary, example_of, fit_calibration, mean_error
-from latpred.profiler.known_latencies import read_known_latencies
-from latpred.timing.protocol import Measurement
+from latpred.profiler.timing.protocol import Measurement
+from latpred.profiles import library
+from latpred.profiles.calibration import CALIBRATION_FILE, GROUPS, save_calibration
+from latpred.profiles.calibration_fit import (
+    CalibrationSummary,
+    example_of,
+    fit_calibration,
+    mean_error,
+)
+from latpred.profiles.known_latencies import read_known_latencies
+from latpred.profiles.methods import predict_graph
+from latpred.profiles.target import TargetQuery
 
 
 def calibrate(

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from latpred.device import registry
-from latpred.device.target import TargetQuery, profiles_folder
 from latpred.errors import ProfileError, UsageError
 from latpred.fusion.listing import Rule, list_rules
-from latpred.predictors import library
-from latpred.predictors.profile import ProfileSummary, summary_of
-from latpred.predictors.sharing import export_archive, import_archive
+from latpred.profiles import library
+from latpred.profiles.profile import ProfileSummary, summary_of
+from latpred.profiles.sharing import export_archive, import_archive
+from latpred.profiles.target import TargetQuery, profiles_folder
 
 
 def devices(on_damaged: Callable[[ProfileError], None] | None = None) -> list[ProfileSummary]:

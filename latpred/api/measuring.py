@@ -7,23 +7,26 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, cast
 
-from latpred.api.batches import OnError, Shapes, Values, for_each, step_options
+from latpred.api.batches import OnError, for_each, step_options
 from latpred.api.targets import target_to_run, waiting_for
 from latpred.device.connection import known_address
-from latpred.device.load import Load, LoadLike, check_has_agent, mean_load, parse_load
+from latpred.device.registry import check_has_agent
 from latpred.device.runner import LoadedRunner
-from latpred.device.target import Target, TargetQuery
 from latpred.errors import LatpredError, UsageError
+from latpred.formats.options import Shapes, Values
 from latpred.loading.models import Model, ModelLike
-from latpred.predictors import library
-from latpred.predictors.methods import check_available, check_method, predict_graph
-from latpred.predictors.profile import Profile
+from latpred.predictors.load import Load, LoadLike, mean_load, parse_load
 from latpred.profiler.evaluation import Evaluation, evaluation_of
-from latpred.timing.budget import Deadline, parse_duration
-from latpred.timing.cooling import COOLING, describe_heat
-from latpred.timing.protocol import Measurement, default_seconds, measure_models
-from latpred.timing.store import open_store
-from latpred.timing.under_load import check_creatable, measure_under_load
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.cooling import COOLING, describe_heat
+from latpred.profiler.timing.protocol import Measurement, default_seconds, measure_models
+from latpred.profiler.timing.store import open_store
+from latpred.profiler.timing.under_load import check_creatable, measure_under_load
+from latpred.profiles import library
+from latpred.profiles.methods import check_available, check_method, predict_graph
+from latpred.profiles.profile import Profile
+from latpred.profiles.target import Target, TargetQuery
+from latpred.quantities import parse_duration
 
 
 def measure(model: ModelLike, device: str, **options: Any) -> Measurement:

@@ -7,30 +7,22 @@ from typing import Any, get_args
 
 import numpy as np
 
-from latpred.api.batches import Shapes, Values
-from latpred.api.posing import (
-    FilePath,
-    HostRules,
-    Question,
-    goal_of,
-    one_of,
-    path_of,
-    positive,
-    seconds_of,
-)
+from latpred.api.arguments import HostRules, PartitionRequest, goal_of
 from latpred.errors import UsageError
-from latpred.files import check_output_path
+from latpred.files import FilePath, check_output_path, path_of
+from latpred.formats.options import Shapes, Values
 from latpred.loading.models import ModelLike
-from latpred.placement.cluster_file import read_cluster
+from latpred.placement.io.cluster_file import read_cluster
+from latpred.placement.io.problem_file import write_problem
+from latpred.placement.io.tables import MAX_HOSTS, HostNames
+from latpred.placement.io.workload_file import read_workload
 from latpred.placement.plan import Plan
 from latpred.placement.planner import Goal, make_plan
 from latpred.placement.problem import Problem
-from latpred.placement.problem_file import write_problem
 from latpred.placement.sweep import UNITS, WHOLE, Sweep, run_sweep
-from latpred.placement.tables import MAX_HOSTS, HostNames
 from latpred.placement.workload import WorkloadObjective
-from latpred.placement.workload_file import read_workload
 from latpred.placement.workload_plan import WorkloadPlan, plan_workload
+from latpred.quantities import one_of, positive, seconds_of
 from latpred.report.charts import check_plot_path, save_chart
 from latpred.report.plan_charts import plan_chart, sweep_chart
 from latpred.report.plan_page import save_plan_page, save_sweep_page
@@ -71,7 +63,9 @@ def partition(
 ) -> Plan:
     """The best placement on a cluster file's hosts, on `device` and `server`, or of a `problem`."""
     arguments = locals()
-    question = Question(**{field.name: arguments[field.name] for field in fields(Question)})
+    question = PartitionRequest(
+        **{field.name: arguments[field.name] for field in fields(PartitionRequest)}
+    )
     goal = replace(
         goal_of(objective, max_cuts, time_limit, solver),
         frame_rate=None if frame_rate is None else positive(frame_rate, "--frame-rate"),
@@ -83,11 +77,11 @@ def partition(
     chart_path = None if plot is None else check_plot_path(plot)
     page_path = None if report is None else check_output_path(report, ".html", ".htm")
     problem_path = None if save_problem is None else check_output_path(save_problem, ".json")
-    start, posed = time.monotonic(), question.posed()
+    start, built = time.monotonic(), question.built()
     if problem_path:
-        write_problem(posed.problem, problem_path)
+        write_problem(built.problem, problem_path)
     left_s = max(goal.seconds - (time.monotonic() - start), goal.seconds / 2)
-    plan = make_plan(posed, replace(goal, seconds=left_s))
+    plan = make_plan(built, replace(goal, seconds=left_s))
     if chart_path:
         save_chart(plan_chart(plan), chart_path, plan.warnings)
     if page_path:
@@ -131,14 +125,14 @@ def sweep(
     page_path = None if report is None else check_output_path(report, ".html", ".htm")
     if vary == "bandwidth" and question.get("server") and not question.get("link"):
         question["link"] = "1mbps"
-    posed = Question(model, cluster, **question).posed()
-    problem = posed.problem
+    built = PartitionRequest(model, cluster, **question).built()
+    problem = built.problem
     if host is not None:
         host = HostNames(problem.hosts).find(host, "--host")
     elif vary == "speed":
         host = problem.source
     points = _usual_values(vary, problem) if over is None else _checked(vary, over)
-    result = run_sweep(posed, goal, vary, points, host)
+    result = run_sweep(built, goal, vary, points, host)
     if chart_path:
         save_chart(sweep_chart(result), chart_path, result.warnings)
     if page_path:

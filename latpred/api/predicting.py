@@ -4,18 +4,19 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeAlias, overload
 
-from latpred.api.batches import OnError, Shapes, Values, several, step_options, stream
-from latpred.device.load import Load, LoadLike, parse_load
-from latpred.device.target import TargetQuery
+from latpred.api.batches import OnError, several, step_options, stream
 from latpred.errors import LatpredError, UsageError
+from latpred.formats.options import Shapes, Values
 from latpred.formats.recognition import FORMAT_NAMES, Format
 from latpred.loading.folders import is_folder, with_folders_opened
 from latpred.loading.models import Model, ModelLike, load_model
-from latpred.predictors import library
-from latpred.predictors.methods import check_method, predict_graph
-from latpred.predictors.prediction import Prediction
-from latpred.predictors.profile import Profile
-from latpred.predictors.training_step import predict_step
+from latpred.predictors.load import Load, LoadLike, parse_load
+from latpred.profiles import library
+from latpred.profiles.methods import check_method, predict_graph
+from latpred.profiles.prediction import Prediction
+from latpred.profiles.profile import Profile
+from latpred.profiles.target import TargetQuery
+from latpred.profiles.training_step import predict_step
 
 Models: TypeAlias = Iterable[ModelLike] | os.PathLike[str]
 
@@ -115,7 +116,7 @@ def _predictor(
 
 def _loads(given: LoadLike, profiles: dict[Format | None, Profile]) -> dict[Format | None, Load]:
     """A live load is read before the first model, once for each thread count."""
-    from latpred.profiler.load_reading import resolve_load
+    from latpred.device.load_reading import resolve_load
 
     usable = [x.record.target for x in profiles.values() if x.current_load_model]
     if not usable:

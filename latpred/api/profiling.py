@@ -5,24 +5,25 @@ import time
 from collections.abc import Iterable
 from typing import cast, get_args
 
-from latpred.api.batches import Shapes, Values, for_each, input_options, several
+from latpred.api.batches import for_each, several
 from latpred.api.targets import Install, consent_of, usual_target
 from latpred.device.connection import Route, connect
-from latpred.device.load import check_has_agent
-from latpred.device.registry import Address, exclusive_use
+from latpred.device.registry import Address, check_has_agent, exclusive_use
 from latpred.device.runner import LoadedRunner
-from latpred.device.target import RUNTIMES, Target, TargetQuery
 from latpred.errors import UsageError, suggest
+from latpred.formats.options import Shapes, Values, input_options
 from latpred.fusion.rules import EvidenceKind
 from latpred.loading.folders import with_folders_opened
 from latpred.loading.models import Model, ModelLike
-from latpred.predictors import library
-from latpred.predictors.load_file import check_load_replaceable
-from latpred.predictors.profile import ProfileSummary, summary_of
 from latpred.profiler.diagnosis import Check, diagnose
 from latpred.profiler.own_models import sample_of
-from latpred.timing.budget import Deadline, parse_duration
-from latpred.timing.store import open_store
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import open_store
+from latpred.profiles import library
+from latpred.profiles.load_file import check_load_replaceable
+from latpred.profiles.profile import ProfileSummary, summary_of
+from latpred.profiles.target import RUNTIMES, Target, TargetQuery
+from latpred.quantities import parse_duration
 
 LEAST_BUDGET_S = 5
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from latpred.errors import UsageError
 from latpred.files import check_output_path
-from latpred.predictors.prediction import Prediction
+from latpred.profiles.prediction import Prediction
 from latpred.report.page import save_page
 from latpred.report.rows import COLUMNS, row_of, save_csv
 

@@ -6,12 +6,11 @@ from contextlib import ExitStack, closing
 from itertools import chain, cycle, islice
 from typing import Any
 
+from latpred.agent.worker.share import RANDOM_FRAMES
+from latpred.agent.worker.tensors import random_inputs
 from latpred.api.pipelines import Pipeline
-from latpred.api.posing import FilePath, path_of
-from latpred.device.agent.worker.share import RANDOM_FRAMES
-from latpred.device.agent.worker.tensors import random_inputs
 from latpred.errors import UsageError
-from latpred.files import check_output_path
+from latpred.files import FilePath, check_output_path, path_of
 from latpred.graph.structure import Tensor
 from latpred.loading.models import ModelLike
 from latpred.pipeline import outputs
@@ -49,7 +48,7 @@ def run(
         live = stack.enter_context(closing(LiveRun(progress)))
         arguments = {"on_event": live.show_event, **pipeline_arguments}
         pipeline = stack.enter_context(Pipeline(model, cluster, **arguments))
-        conductor, setting = pipeline._conductor, pipeline._setting
+        coordinator, setting = pipeline._coordinator, pipeline._setting
         tensors = setting.splitter.inputs
         files = [InputFile(path, tensors) for path in paths]
         total = frames or sum(file.frames for file in files) or _USUAL_FRAMES
@@ -65,7 +64,7 @@ def run(
             live.show_status(pipeline.status, total)
 
         rate = pipeline_arguments.get("frame_rate")
-        trial = run_trial(conductor, paced(stream, rate) if rate else stream, take)
+        trial = run_trial(coordinator, paced(stream, rate) if rate else stream, take)
         if saved:
             saved.save()
         plan = pipeline.plan
@@ -91,7 +90,7 @@ def run(
             predicted_latency_ms=plan.latency_ms,
             stages=trial.status.stages,
             links=trial.status.links,
-            replayed=conductor.flow.replayed,
+            replayed=coordinator.flow.replayed,
             events=pipeline.events,
             verification=verification,
             plan=plan,

@@ -6,15 +6,14 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from typing import Any, TypeAlias
 
-from latpred.api.batches import Shapes, Values, input_options
-from latpred.api.posing import FilePath, path_of
 from latpred.errors import ClusterError, ModelError, UsageError
-from latpred.formats.options import InputOptions
+from latpred.files import FilePath, path_of
+from latpred.formats.options import InputOptions, Shapes, Values, input_options
 from latpred.loading.models import Model, ModelLike, load_model
 from latpred.pipeline.manifest import Split, save_stages
 from latpred.pipeline.splitting import Splitter
+from latpred.placement.io.plan_file import SavedPlan, plan_from_data, read_plan
 from latpred.placement.plan import Plan
-from latpred.placement.plan_file import SavedPlan, plan_from_data, read_plan
 
 PlanLike: TypeAlias = Plan | FilePath | Mapping[str, Any]
 

@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 from latpred.device.registry import Address, exclusive_use
 from latpred.device.runner import Runner
-from latpred.device.target import Target, TargetQuery
 from latpred.formats.recognition import OPENVINO_SUFFIXES, Format
-from latpred.predictors import library
+from latpred.profiles import library
+from latpred.profiles.target import Target, TargetQuery
 
 # True, False, or a function that gets the question and answers it.
 Install: TypeAlias = bool | Callable[[str], bool]

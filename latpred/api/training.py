@@ -7,14 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from latpred.api.batches import USUAL_BATCH, whole_number
-from latpred.api.posing import FilePath, one_of, path_of, positive, seconds_of
-from latpred.device.target import MAX_THREADS
+from latpred.api.batches import USUAL_BATCH
 from latpred.errors import UsageError
-from latpred.files import home
+from latpred.files import FilePath, home, path_of
 from latpred.loading.factories import require_torch
-from latpred.placement.cluster_file import read_cluster
-from latpred.placement.tables import MAX_HOSTS
+from latpred.placement.io.cluster_file import read_cluster
+from latpred.placement.io.tables import MAX_HOSTS
+from latpred.profiles.target import MAX_THREADS
+from latpred.quantities import one_of, positive, seconds_of, whole_number
 from latpred.training.history import Round, TrainingResult
 from latpred.training.planning.fleet import fleet_of
 from latpred.training.schemes import OPTIMISERS, SCHEMES, Recipe
@@ -59,9 +59,9 @@ def train(
     from latpred.report.live_training import LiveTraining
     from latpred.training.running import launching
     from latpred.training.running.forecast import AUTO, Forecaster
-    from latpred.training.running.job import Job
+    from latpred.training.running.job import TrainingJob
     from latpred.training.running.modules import module_of
-    from latpred.training.running.server import Charge
+    from latpred.training.running.server import ServerConfig
 
     scheme = one_of(scheme, list(SCHEMES), "scheme")
     optimiser = one_of(optimiser, OPTIMISERS, "optimiser")
@@ -98,10 +98,12 @@ def train(
             whole_number(threads, "--threads", MAX_THREADS),
             max(seconds_of(timeout, "--timeout"), 2),
         )
-        job = Job(module, recipe, sources, *limits)
+        job = TrainingJob(module, recipe, sources, *limits)
         depth = whole_number(min_depth, "--min-depth", 10**6)
         forecaster = Forecaster(cut, depth, fleet, graph, launching.is_one_machine())
-        charge = Charge(name, test, epochs, until, folder, resumes, forecaster, display, on_round)
+        charge = ServerConfig(
+            name, test, epochs, until, folder, resumes, forecaster, display, on_round
+        )
         if members is None or members == 1:
             return launching.train_here(job, charge)
         return launching.train_as_member(job, charge, trusted_network)

@@ -5,15 +5,16 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
-from latpred.api.batches import USUAL_BATCH, Shapes, Values, input_options, whole_number
-from latpred.api.posing import FilePath, one_of, path_of
+from latpred.api.batches import USUAL_BATCH
 from latpred.errors import ModelError
-from latpred.formats.options import InputOptions
+from latpred.files import FilePath, path_of
+from latpred.formats.options import InputOptions, Shapes, Values, input_options
 from latpred.graph.structure import Graph
 from latpred.loading.factories import is_factory, made_by
 from latpred.loading.models import ModelLike, load_model
-from latpred.placement.cluster_file import read_cluster
-from latpred.training.planning.cuts import Cut, cuts_of
+from latpred.placement.io.cluster_file import read_cluster
+from latpred.quantities import one_of, whole_number
+from latpred.training.planning.cuts import TrainingCut, cuts_of
 from latpred.training.planning.fleet import fleet_of
 from latpred.training.planning.planner import TrainingPlans, rank_plans
 from latpred.training.schemes import SCHEMES
@@ -53,7 +54,9 @@ def plan_training(
     return plans
 
 
-def _with_cuts(model: Any, options: InputOptions) -> tuple[str, Graph, list[Cut], list[str]]:
+def _with_cuts(
+    model: Any, options: InputOptions
+) -> tuple[str, Graph, list[TrainingCut], list[str]]:
     """A module's cuts have the names by which `train` knows them."""
     module = made_by(model) if is_factory(model) else model
     loaded = load_model(module, options)

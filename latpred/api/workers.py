@@ -3,16 +3,16 @@
 from contextlib import closing
 from pathlib import Path
 
-from latpred.api.posing import FilePath, path_of, seconds_of
+from latpred.agent.worker.by_hand import USUAL_ADDRESS, serve
 from latpred.api.targets import target_to_run
-from latpred.device.agent.worker.by_hand import USUAL_ADDRESS, serve
-from latpred.device.registry import LOCAL, Address, stored_address
-from latpred.device.target import Target, TargetQuery
+from latpred.device.registry import Address, stored_address
 from latpred.errors import ClusterError, DeviceError
-from latpred.files import check_output_path, write_atomically
+from latpred.files import FilePath, check_output_path, path_of, write_atomically
 from latpred.placement.cluster import Host
-from latpred.placement.cluster_file import read_cluster
-from latpred.placement.link_file import MeasuredLink, write_links
+from latpred.placement.io.cluster_file import read_cluster
+from latpred.placement.io.link_file import MeasuredLink, write_links
+from latpred.profiles.target import LOCAL, Target, TargetQuery
+from latpred.quantities import seconds_of
 
 
 def measure_links(
@@ -23,9 +23,9 @@ def measure_links(
     progress: bool = False,
 ) -> list[MeasuredLink]:
     """Each direction of each link. It is saved in `out`, or else in the files that links name."""
-    from latpred.pipeline.crew import Crew
     from latpred.pipeline.launching import starts_here
     from latpred.pipeline.link_measuring import measure_link
+    from latpred.pipeline.worker_pool import WorkerPool
     from latpred.report.terminal import note
 
     hosts = read_cluster(path_of(cluster, "cluster"), unmeasured=True)
@@ -38,13 +38,13 @@ def measure_links(
     links, threads = [], {name: target.threads or 1 for name, target in targets.items()}
     here = [name for name, host in hosts.hosts.items() if starts_here(host, targets[name])]
     threads |= dict.fromkeys(here, sum(threads[name] for name in here))  # they share the cores
-    with closing(Crew(hosts, targets, max(seconds_of(timeout, "--timeout"), 1))) as crew:
-        for error in crew.start_all().values():
+    with closing(WorkerPool(hosts, targets, max(seconds_of(timeout, "--timeout"), 1))) as pool:
+        for error in pool.start_all().values():
             raise error
         for sender, receiver in hosts.links:
             if progress:
                 note(f"Measuring {sender} -> {receiver}")
-            links.append(measure_link(crew, sender, receiver, threads))
+            links.append(measure_link(pool, sender, receiver, threads))
     for path in paths:
         write_links(links, path)
     return links

@@ -8,7 +8,7 @@ from latpred.api.workers import measure_links
 from latpred.cli import flags
 from latpred.cli import placing_flags as placing
 from latpred.cli.output import print_json
-from latpred.placement.link_file import links_to_data
+from latpred.placement.io.link_file import links_to_data
 from latpred.report.run_tables import show_links
 
 

@@ -9,9 +9,9 @@ from typing import Any, Protocol, TypeVar
 import typer
 
 from latpred.errors import LatpredError
-from latpred.predictors.prediction import Prediction
+from latpred.profiler.timing.protocol import Measurement
+from latpred.profiles.prediction import Prediction
 from latpred.report.terminal import note, printable, say, warn
-from latpred.timing.protocol import Measurement
 
 Result = TypeVar("Result", Prediction, Measurement)
 _MOST_NAMED = 5

@@ -12,8 +12,8 @@ from latpred.cli import flags
 from latpred.cli.output import print_json, show_problems
 from latpred.errors import LatpredError
 from latpred.files import check_output_path
-from latpred.predictors.prediction import Prediction
-from latpred.predictors.training_step import TrainingPrediction
+from latpred.profiles.prediction import Prediction
+from latpred.profiles.training_step import TrainingPrediction
 from latpred.report.latency_tables import show_prediction, show_predictions
 from latpred.report.page import MOST_DETAILED
 from latpred.report.step_tables import show_steps

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
+from latpred.agent.worker.by_hand import USUAL_ADDRESS
 from latpred.api.workers import save_worker, serve_worker
-from latpred.device.agent.worker.by_hand import USUAL_ADDRESS
 from latpred.errors import UsageError
 from latpred.report.terminal import say
 

@@ -11,8 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
-from latpred.device.agent.frames import read_frame, write_frame
-from latpred.device.target import ALL_RUNTIMES, Target
+from latpred.agent.protocol.frames import read_frame, write_frame
 from latpred.device.transports import Transport
 from latpred.errors import (
     ConnectionLostError,
@@ -21,17 +20,20 @@ from latpred.errors import (
     MeasurementTimeoutError,
     MissingRuntimeError,
 )
+from latpred.profiles.target import ALL_RUNTIMES, Target
 
 Message = dict[str, Any]
+# The agent, and the modules that it shares with the rest of latpred.
+_SENT = ("agent/**/*.py", "addresses.py", "protobuf.py")
 _START_TIMEOUT_S = 120
 _EXIT_TIMEOUT_S = 5
 _MAIN = """import sys
 if sys.argv[1:] == ["serve"]:
-    from latpred_agent.server import main
+    from latpred_agent.agent.server import main
 elif sys.argv[1:] == ["load"]:
-    from latpred_agent.background import main
+    from latpred_agent.agent.measure.background import main
 else:
-    from latpred_agent.supervisor import main
+    from latpred_agent.agent.supervisor import main
 main()
 """
 # One line that any shell passes on. It saves the zipapp from standard input, and runs it.
@@ -45,10 +47,11 @@ _BOOTSTRAP = (
 
 @cache
 def agent_zipapp(main: str = _MAIN) -> bytes:
-    source, packed = Path(__file__).parent / "agent", io.BytesIO()
+    source, packed = Path(__file__).parents[1], io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__main__.py", main)
-        for path in sorted(source.rglob("*.py")):
+        archive.writestr("latpred_agent/__init__.py", "")
+        for path in sorted(x for pattern in _SENT for x in source.glob(pattern)):
             archive.writestr(
                 f"latpred_agent/{path.relative_to(source).as_posix()}", path.read_bytes()
             )
@@ -56,7 +59,7 @@ def agent_zipapp(main: str = _MAIN) -> bytes:
 
 
 def worker_zipapp() -> bytes:
-    return agent_zipapp("from latpred_agent.worker.by_hand import main\nmain()\n")
+    return agent_zipapp("from latpred_agent.agent.worker.by_hand import main\nmain()\n")
 
 
 class AgentProcess:

@@ -11,15 +11,16 @@ import numpy as np
 
 from latpred.device.agent_process import AgentProcess, Message
 from latpred.device.executed import executed_kernels, executed_phases
-from latpred.device.load import Background, Load
-from latpred.device.runner import Effort, Health, Platform, Setup, Turns, Visit
-from latpred.device.target import Target
+from latpred.device.runner import BackgroundLoad, Effort, Health, Turns, Visit
 from latpred.device.transports import Transport
 from latpred.device.writing import written, written_for_training
 from latpred.errors import ConnectionLostError, DeviceError, MeasurementError
 from latpred.formats.recognition import OPENVINO_SUFFIXES
 from latpred.graph.structure import Array, Graph
 from latpred.loading.models import Model
+from latpred.predictors.load import Load
+from latpred.profiles.platform import Platform, Setup
+from latpred.profiles.target import Target
 
 Result = TypeVar("Result")
 _RETRY_PAUSES_S = (0.5, 2, 5)
@@ -71,7 +72,7 @@ class AgentRunner:
         return Load(**self._persist(lambda: self.agent.ask(request, b"", seconds + 30)))
 
     def time_loaded(
-        self, model: Model, background: Background | None, effort: Effort, timeout_s: float
+        self, model: Model, background: BackgroundLoad | None, effort: Effort, timeout_s: float
     ) -> Visit:
         order = background and vars(background)
         request = {"action": "time_loaded", "background": order, "effort": vars(effort)}

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from latpred.device import registry
-from latpred.device.registry import LOCAL, Address
+from latpred.device.registry import Address
 from latpred.device.runner import Runner
-from latpred.device.target import Target, TargetQuery
 from latpred.device.transports.local import LocalTransport, local_python
 from latpred.errors import DeviceError, UsageError, suggest
+from latpred.profiles.target import LOCAL, Target, TargetQuery, registered_devices
 
 PathLike = str | os.PathLike[str]
 # Gets a sentence that says what would be installed, and answers whether that may be done.
@@ -73,7 +73,7 @@ def known_address(device: str) -> Address:
     if address is None:
         raise DeviceError(
             f"Unknown device '{device}': latpred has no way to reach it. "
-            f"{suggest(device, registry.registered_devices())} To add it, run: "
+            f"{suggest(device, registered_devices())} To add it, run: "
             f"latpred doctor --device {device} --host USER@HOST (or --adb SERIAL)"
         )
     return address

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from latpred.device.agent.runtimes import Node
+from latpred.agent.runtimes import Node
 from latpred.device.runner import ExecutedKernel
-from latpred.graph.operators import work_of
+from latpred.graph.operators import macs_of
 from latpred.graph.structure import Graph, Layer, Tensor
 
 
@@ -73,7 +73,7 @@ class _Matcher:
             return
         names = tuple(layer.name for layer in layers)
         earlier = self._made_by.get(node["inputs"][0]) if node["inputs"] else None
-        if node["is_view"] and earlier is not None and work_of(layers[-1]):
+        if node["is_view"] and earlier is not None and macs_of(layers[-1]):
             kernel = self.kernels[earlier]
             totals = _totals([kernel.samples_ms, *work.samples])
             self.kernels[earlier] = replace(kernel, layers=kernel.layers + names, samples_ms=totals)

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from latpred.errors import DeviceError, UsageError
 from latpred.files import home, make_state_folder, read_versioned_json, write_atomically
+from latpred.profiles.target import LOCAL
 
 FORMAT = 1
-LOCAL = "local"
 _MOST_BYTES = 100_000
 # What ssh and adb take as a destination, and never as an option.
 _HOST = r"([\w.][\w.+@\\-]*@)?(\w[\w.-]*|\[?[0-9A-Fa-f]*:[0-9A-Fa-f:.]*(%\w+)?\]?)"
@@ -53,10 +53,6 @@ def _fits(pattern: str, text: str) -> bool:
 
 def _file_of(device: str) -> Path:
     return home() / "devices" / f"{device}.json"
-
-
-def registered_devices() -> list[str]:
-    return sorted({LOCAL, *(path.stem for path in (home() / "devices").glob("*.json"))})
 
 
 def stored_address(device: str) -> Address | None:
@@ -117,3 +113,11 @@ def exclusive_use(device: str, on_wait: Callable[[], None] | None = None) -> Ite
         yield
     finally:
         lock.release()
+
+
+def check_has_agent(device: str, address: Address) -> None:
+    if address.adb is not None:
+        raise UsageError(
+            f"'{device}' is a phone, where latpred has no agent to create or read a load. "
+            "Leave out --under-load and --load."
+        )

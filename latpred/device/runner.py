@@ -4,31 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from latpred.device.load import Background, Load
-from latpred.device.target import Target
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
-
-
-@dataclass(frozen=True)
-class Platform:
-    """Measurements can be pooled only while this stays the same."""
-
-    runtime_version: str
-    cpu: str
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What else is known about the device and its runtime."""
-
-    package: str
-    providers: tuple[str, ...]
-    cores: int
-    memory_bytes: int  # that are free
-    disk_bytes: int
-    governor: str | None = None
-    precision: str | None = None
+from latpred.predictors.load import Load
+from latpred.profiles.platform import Platform, Setup
+from latpred.profiles.target import Target
 
 
 @dataclass(frozen=True)
@@ -84,6 +64,18 @@ class Effort:
     patience_s: float  # how long it may wait for a calm moment
 
 
+KINDS = ("compute", "memory")  # of the work in a background load
+
+
+@dataclass(frozen=True)
+class BackgroundLoad:
+    """A load for the agent to create."""
+
+    cpu: float
+    kind: str = KINDS[0]
+    held_bytes: int = 0
+
+
 class Runner(Protocol):
     """Each method raises MeasurementError if the runtime fails or takes over `timeout_s`."""
 
@@ -110,7 +102,7 @@ class LoadedRunner(Runner, Protocol):
     def read_load(self, seconds: float) -> Load: ...
 
     def time_loaded(
-        self, model: Model, background: Background | None, effort: Effort, timeout_s: float
+        self, model: Model, background: BackgroundLoad | None, effort: Effort, timeout_s: float
     ) -> Visit:
         """The mean time of the whole model, beside `background` and the device's own load."""
 

@@ -3,8 +3,9 @@
 import json
 
 from latpred.errors import MeasurementError, ModelError
-from latpred.formats.torch_program import torch_program
+from latpred.formats.torch.program import torch_program
 from latpred.formats.written import WrittenModel
+from latpred.graph.structure import Dialect
 from latpred.loading.models import Model
 
 
@@ -14,11 +15,11 @@ def written(model: Model) -> WrittenModel:
     if isinstance(model.original, ModelProto):
         return WrittenModel(model.original.SerializeToString())
     try:
-        if model.graph.channels_last:
-            from latpred.formats.tflite_writer import write_tflite
+        if model.graph.dialect is Dialect.LITERT:
+            from latpred.formats.tflite.writer import write_tflite
 
             return write_tflite(model.graph)
-        from latpred.formats.onnx_writer import write_onnx
+        from latpred.formats.onnx.writer import write_onnx
 
         return write_onnx(model.graph)
     except (ModelError, ValueError, TypeError) as error:

@@ -1,10 +1,11 @@
 """What the user says about a model's inputs, where the file leaves them open."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import index
 
-from latpred.errors import ModelError, suggest
+from latpred.errors import ModelError, UsageError, suggest
 from latpred.graph.structure import Shape
 
 Declared = Sequence[int | str] | None  # a free dimension is its name or "", an unknown rank None
@@ -113,3 +114,24 @@ def _request_for(missing: Mapping[str, Sequence[int | str]]) -> str:
     if all(name.isidentifier() for name in names):
         request += f" Or give them by name: {flags(dict.fromkeys(names, 'N'))}."
     return request
+
+
+Shapes = Mapping[str, Sequence[int] | int] | None
+Values = Mapping[str, float] | None
+
+
+def input_options(shapes: Shapes, values: Values) -> InputOptions:
+    try:
+        return InputOptions(
+            {name: _sizes(shape) for name, shape in (shapes or {}).items()},
+            {name: float(value) for name, value in (values or {}).items()},
+        )
+    except (AttributeError, TypeError, ValueError):
+        raise UsageError(
+            "Give shapes and values by input name, as in shapes={'input': (1, 3, 224, 224)} "
+            "and values={'sr': 16000}."
+        ) from None
+
+
+def _sizes(shape: Sequence[int] | int) -> tuple[int, ...]:
+    return tuple(map(index, shape if isinstance(shape, Iterable) else [shape]))

@@ -6,6 +6,7 @@ from typing import Literal
 
 from latpred.errors import ModelError
 from latpred.files import decode_text
+from latpred.graph.structure import Dialect
 
 Format = Literal["onnx", "tflite", "openvino", "tensorflow"]
 FORMAT_NAMES: dict[Format, str] = {
@@ -82,3 +83,13 @@ def _other_format(path: Path, head: bytes, text: str) -> Format | Literal["nn-me
     if suffix == ".pb" or _FIRST_NODE.match(head):
         return "tensorflow"
     return "openvino" if suffix == ".xml" else "nn-meter" if suffix == ".json" else "onnx"
+
+
+def dialect_of(file_format: Format) -> Dialect:
+    """That of the graphs which are read from such files."""
+    return Dialect.LITERT if file_format == "tflite" else Dialect.ONNX
+
+
+def format_of(dialect: Dialect) -> Format:
+    """That in which a graph of this dialect is written."""
+    return "tflite" if dialect is Dialect.LITERT else "onnx"

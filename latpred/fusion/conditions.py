@@ -32,7 +32,7 @@ def facts_of(layer: Layer) -> Facts:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ChannelTest:
     fact: Fact
     relation: Relation
     number: PositiveInt
@@ -51,7 +51,7 @@ class Comparison:
 class Condition:
     """Holds if all the comparisons of any one alternative do."""
 
-    alternatives: tuple[tuple[Comparison, ...], ...] = ()
+    alternatives: tuple[tuple[ChannelTest, ...], ...] = ()
 
     def holds(self, facts: Facts) -> bool:
         for tests in self.alternatives:  # nested generators would be slower
@@ -72,11 +72,11 @@ def learn_condition(examples: Sequence[tuple[Facts, bool]], numbers: Sequence[in
     if all(outcome for _, outcome in examples):
         return Condition(((),))
     # Sets of examples are bit masks. Of comparisons that agree everywhere, the first is kept.
-    admits: dict[int, Comparison] = {}
+    admits: dict[int, ChannelTest] = {}
     for fact in get_args(Fact):
         for relation in get_args(Relation):
             for number in numbers:
-                test = Comparison(fact, relation, number)
+                test = ChannelTest(fact, relation, number)
                 admits.setdefault(_mask([test.holds(facts) for facts, _ in examples]), test)
     uncovered = _mask([outcome for _, outcome in examples])
     forbidden = _mask([not outcome for _, outcome in examples])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from latpred.graph.operators import work_of
+from latpred.graph.operators import macs_of
 from latpred.graph.precision import with_precision
 from latpred.graph.structure import Layer, Tensor
 
@@ -36,7 +36,7 @@ class Kernel:
 
     @property
     def work(self) -> int:
-        return work_of(self.main) if self.main else self.source.elements
+        return macs_of(self.main) if self.main else self.source.elements
 
 
 def conversion(tensor: Tensor, to_blocked: bool) -> Kernel:

@@ -17,7 +17,7 @@ def layout_name(blocked: bool) -> Layout:
 
 
 @dataclass(frozen=True)
-class Link:
+class Follower:
     """A step that follows a kernel. One with two inputs has a position and another input."""
 
     kind: str
@@ -36,7 +36,7 @@ class FusionRule:
 
     layout: Layout
     chain: tuple[str, ...]
-    link: Link
+    link: Follower
     becomes: tuple[str, ...]
     evidence: str
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from latpred.errors import ModelError
-from latpred.graph.operators import OPERATORS, kind_of, work_of
+from latpred.graph.operators import OPERATORS, kind_of, macs_of
 from latpred.graph.parameters import UnknownShapeError
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
 
@@ -20,7 +20,14 @@ MAX_RANK = 32
 MAX_VALUE_ELEMENTS = 1024
 
 # What operator code raises when a file gives it inputs or attributes that make no sense.
-NONSENSE = (ValueError, IndexError, KeyError, TypeError, AttributeError, ArithmeticError)
+MALFORMED_MODEL_ERRORS = (
+    ValueError,
+    IndexError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+)
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 Typed = tuple[Shape, str]
@@ -95,8 +102,8 @@ class Assembler:
             if constant:
                 layer = _with_values(layer)
             else:
-                kind_of(layer), work_of(layer)  # fail here, where the layer can be named
-        except NONSENSE as error:
+                kind_of(layer), macs_of(layer)  # fail here, where the layer can be named
+        except MALFORMED_MODEL_ERRORS as error:
             given = ", ".join(str(list(t.shape)) for t in inputs[:8] if t is not None)
             raise ModelError(
                 f"Layer '{name}' ({op}) cannot take inputs of {given or 'no shape'}: {error}. "
@@ -148,7 +155,7 @@ def _infer(
             return op, [(shape, operator.dtype(draft)) for shape in operator.shapes(draft)]
         except UnknownShapeError:
             pass
-        except NONSENSE:
+        except MALFORMED_MODEL_ERRORS:
             if not doubtful:
                 raise
             op += "?"

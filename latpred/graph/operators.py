@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from latpred.graph import folding, shapes, variants, work
+from latpred.graph import folding, macs, shapes, variants
 from latpred.graph.folding import Fold, applying, combining, reducing
 from latpred.graph.parameters import UnknownShapeError
 from latpred.graph.structure import Layer, Shape
@@ -32,7 +32,7 @@ def _scale_type(layer: Layer) -> str:
 @dataclass(frozen=True)
 class Operator:
     shapes: Callable[[Layer], list[Shape]]
-    work: Callable[[Layer], int] = work.per_element
+    macs: Callable[[Layer], int] = macs.per_element
     variant: Callable[[Layer], str] = variants.usual
     fold: Fold | None = None
     dtype: Callable[[Layer], str] = _first_type
@@ -56,11 +56,11 @@ def _reduction(function: Callable[..., object] | None) -> Operator:
 
 
 def _view(shape: Callable[[Layer], list[Shape]]) -> Operator:
-    return Operator(shape, work.none, fold=folding.unchanged)
+    return Operator(shape, macs.none, fold=folding.unchanged)
 
 
 def _inspection(shape: Callable[[Layer], list[Shape]], fold: Fold) -> Operator:
-    return Operator(shape, work.none, fold=fold, dtype=lambda _: "int64", reads_values=False)
+    return Operator(shape, macs.none, fold=fold, dtype=lambda _: "int64", reads_values=False)
 
 
 _ACTIVATIONS = (
@@ -69,37 +69,37 @@ _ACTIVATIONS = (
 )
 
 OPERATORS: dict[str, Operator] = {
-    "Conv": Operator(shapes.conv, work.conv, variants.conv),
-    "ConvTranspose": Operator(shapes.conv_transpose, work.conv_transpose, variants.spatial),
-    "Gemm": Operator(shapes.gemm, work.gemm),
-    "MatMul": Operator(shapes.matmul, work.matmul, variants.matmul),
-    "Einsum": Operator(shapes.einsum, work.einsum),
-    **dict.fromkeys(("RNN", "LSTM", "GRU"), Operator(shapes.recurrent, work.recurrent)),
-    "tflite:CONV_3D": Operator(shapes.declared, work.conv_channels_last),
+    "Conv": Operator(shapes.conv, macs.conv, variants.conv),
+    "ConvTranspose": Operator(shapes.conv_transpose, macs.conv_transpose, variants.spatial),
+    "Gemm": Operator(shapes.gemm, macs.gemm),
+    "MatMul": Operator(shapes.matmul, macs.matmul, variants.matmul),
+    "Einsum": Operator(shapes.einsum, macs.einsum),
+    **dict.fromkeys(("RNN", "LSTM", "GRU"), Operator(shapes.recurrent, macs.recurrent)),
+    "tflite:CONV_3D": Operator(shapes.declared, macs.conv_channels_last),
     "QuantizeLinear": Operator(shapes.same, dtype=_quantised_type),
     "DequantizeLinear": Operator(shapes.same, dtype=_scale_type),
-    "ConvInteger": Operator(shapes.conv, work.conv, dtype=lambda _: "int32"),
-    "MatMulInteger": Operator(shapes.matmul, work.matmul, dtype=lambda _: "int32"),
+    "ConvInteger": Operator(shapes.conv, macs.conv, dtype=lambda _: "int32"),
+    "MatMulInteger": Operator(shapes.matmul, macs.matmul, dtype=lambda _: "int32"),
     "QLinearConv": Operator(
-        partial(shapes.conv, weight_index=3), partial(work.conv, weight_index=3)
+        partial(shapes.conv, weight_index=3), partial(macs.conv, weight_index=3)
     ),
-    "QLinearMatMul": Operator(partial(shapes.matmul, right_index=3), work.matmul),
+    "QLinearMatMul": Operator(partial(shapes.matmul, right_index=3), macs.matmul),
     # ONNX Runtime's quantiser writes these, and onnx knows nothing of their shapes.
     "com.microsoft:QGemm": Operator(
         partial(shapes.gemm, right_index=3),
-        work.gemm,
+        macs.gemm,
         dtype=lambda x: x.input().dtype if x.optional(7) else "float32",
     ),
     "com.microsoft:QLinearAdd": Operator(shapes.quantised_binary),
     "com.microsoft:QLinearMul": Operator(shapes.quantised_binary),
     "com.microsoft:QLinearGlobalAveragePool": Operator(shapes.global_pool),
-    "com.microsoft:QLinearAveragePool": Operator(shapes.pool, work.pool),
+    "com.microsoft:QLinearAveragePool": Operator(shapes.pool, macs.pool),
     "com.microsoft:QLinearConcat": Operator(
         shapes.quantised_concat, dtype=lambda x: x.input(1).dtype
     ),
     **{f"com.microsoft:QLinear{op}": _unary() for op in ("Sigmoid", "LeakyRelu", "Softmax")},
-    "MaxPool": Operator(shapes.pool, work.pool, variants.spatial),
-    "AveragePool": Operator(shapes.pool, work.pool, variants.spatial),
+    "MaxPool": Operator(shapes.pool, macs.pool, variants.spatial),
+    "AveragePool": Operator(shapes.pool, macs.pool, variants.spatial),
     "GlobalAveragePool": Operator(shapes.global_pool, variant=variants.spatial),
     "GlobalMaxPool": Operator(shapes.global_pool, variant=variants.spatial),
     "BatchNormalization": Operator(shapes.normalised),
@@ -140,7 +140,7 @@ OPERATORS: dict[str, Operator] = {
     "ReduceL2": _reduction(None),
     "ArgMax": Operator(shapes.position, variant=variants.position, dtype=lambda _: "int64"),
     "Identity": _view(shapes.same),
-    "Dropout": Operator(shapes.same, work.none),
+    "Dropout": Operator(shapes.same, macs.none),
     "Reshape": _view(shapes.reshape),
     "Flatten": _view(shapes.flatten),
     "Squeeze": _view(shapes.squeeze),
@@ -148,8 +148,8 @@ OPERATORS: dict[str, Operator] = {
     "Transpose": Operator(shapes.transpose, variant=variants.transpose, fold=folding.transpose),
     "Concat": Operator(shapes.concat, variant=variants.concat, fold=folding.concat),
     "Split": Operator(shapes.split, fold=folding.split),
-    "Slice": Operator(shapes.sliced, work.per_output, variants.sliced, folding.sliced),
-    "Gather": Operator(shapes.gather, work.per_output, fold=folding.gather),
+    "Slice": Operator(shapes.sliced, macs.per_output, variants.sliced, folding.sliced),
+    "Gather": Operator(shapes.gather, macs.per_output, fold=folding.gather),
     "Pad": Operator(shapes.pad, variant=variants.pad),
     "Resize": Operator(shapes.resize, variant=variants.resize),
     "STFT": Operator(shapes.spectrogram),
@@ -180,6 +180,6 @@ def kind_of(layer: Layer) -> str:
     return f"{layer.op}.{variant}" if variant else layer.op
 
 
-def work_of(layer: Layer) -> int:
+def macs_of(layer: Layer) -> int:
     operator = OPERATORS.get(layer.op)
-    return operator.work(layer) if operator else work.unknown(layer)
+    return operator.macs(layer) if operator else macs.unknown(layer)

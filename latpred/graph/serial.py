@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 
 
 def graph_to_data(graph: Graph) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def graph_to_data(graph: Graph) -> dict[str, Any]:
             [t.name, t.shape, t.dtype, t.constant, None if t.value is None else t.value.tolist()]
             for t in indices
         ],
-        **({"channels_last": True} if graph.channels_last else {}),
+        **({"channels_last": True} if graph.dialect is Dialect.LITERT else {}),
     }
 
 
@@ -51,4 +51,5 @@ def graph_from_data(data: dict[str, Any]) -> Graph:
 
     ends = look_up(data["inputs"]), look_up(data["outputs"])
     parts = layers(data["layers"]), layers(data.get("folded", []))
-    return Graph(data["name"], *ends, *parts, channels_last="channels_last" in data)
+    dialect = Dialect.LITERT if "channels_last" in data else Dialect.ONNX
+    return Graph(data["name"], *ends, *parts, dialect=dialect)

@@ -10,6 +10,7 @@ Change one with `dataclasses.replace`, which works out its derived fields anew.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -21,6 +22,13 @@ Array = NDArray[Any]
 
 _ITEM_BYTES = {"float64": 8, "int64": 8, "uint64": 8, "float32": 4, "int32": 4, "uint32": 4}
 _ITEM_BYTES |= {"float16": 2, "bfloat16": 2, "int16": 2, "uint16": 2}
+
+
+class Dialect(Enum):
+    """Whose conventions a graph's layers follow. It is neither a file format nor a layout."""
+
+    ONNX = "onnx"
+    LITERT = "litert"
 
 
 @dataclass(slots=True, eq=False)
@@ -105,7 +113,7 @@ class Graph:
     folded: tuple[Layer, ...] = ()  # computed once, when the model loads
     assumptions: tuple[str, ...] = ()  # about the inputs
     warnings: tuple[str, ...] = ()  # about shapes and control flow that had to be guessed
-    channels_last: bool = False  # whether it is in LiteRT's form
+    dialect: Dialect = Dialect.ONNX
     dimension_names: tuple[str, ...] = ()  # of the inputs' free dimensions, in the file
     blocks: tuple[tuple[str, ...], ...] = ()  # the layers of each branch or loop, which stays whole
 

@@ -9,10 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from latpred.errors import ModelError
-from latpred.formats.nnmeter_reader import read_nnmeter, read_nnmeter_file
+from latpred.formats.nnmeter.reader import read_nnmeter, read_nnmeter_file
 from latpred.formats.options import InputOptions
-from latpred.formats.recognition import FORMAT_NAMES, OPENVINO_SUFFIXES, Format, recognise
-from latpred.graph.assembler import NONSENSE
+from latpred.formats.recognition import (
+    FORMAT_NAMES,
+    OPENVINO_SUFFIXES,
+    Format,
+    dialect_of,
+    format_of,
+    recognise,
+)
+from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.serial import graph_to_data
 from latpred.graph.structure import Graph
 from latpred.loading.factories import is_factory, made_by
@@ -47,13 +54,13 @@ class Model:
         """That of its file. A built graph suits any runtime."""
         if self.original is None:
             return None
-        return self.converted_from or ("tflite" if self.graph.channels_last else "onnx")
+        return self.converted_from or format_of(self.graph.dialect)
 
     def in_format(self, wanted: Format) -> "Model":
         """The model as a runtime that reads this format would get it."""
         try:
-            graph = lower(self.graph, channels_last=wanted == "tflite")
-        except NONSENSE as error:
+            graph = lower(self.graph, dialect_of(wanted))
+        except MALFORMED_MODEL_ERRORS as error:
             raise ModelError(
                 f"{self.name}: It cannot be lowered to {FORMAT_NAMES[wanted]} ({error}). Convert "
                 "the file yourself, or choose its own runtime with --runtime."
@@ -78,12 +85,12 @@ class Model:
     def companion_files(self) -> list[str]:
         """The files of external weights, relative to the model's folder."""
         if isinstance(self.original, Path) and self.format == "openvino":
-            from latpred.formats.openvino_weights import weights_file
+            from latpred.formats.openvino.weights import weights_file
 
             return [file.name for file in [weights_file(self.original)] if file]
         if not isinstance(self.original, Path) or self.format != "onnx":
             return []
-        from latpred.formats.onnx_external import external_files
+        from latpred.formats.onnx.external import external_files
 
         return external_files(self.original)
 
@@ -105,7 +112,7 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
     name = str(model) if is_factory(model) else loaded.name
     try:
         return Model(name, training_form(loaded.graph, batch))
-    except (ModelError, *NONSENSE) as error:
+    except (ModelError, *MALFORMED_MODEL_ERRORS) as error:
         raise ModelError(f"{name}: Its training step cannot be worked out. {error}") from error
 
 
@@ -125,18 +132,18 @@ def _load(model: ModelLike, options: InputOptions) -> Model:
         if kind == "nn-meter":
             return Model(name, read_nnmeter_file(path, options))
         if kind == "tflite":
-            from latpred.formats.tflite_reader import read_tflite_file
+            from latpred.formats.tflite.reader import read_tflite_file
 
             return Model(name, read_tflite_file(path, options), path)
         if kind == "openvino":
-            from latpred.formats.openvino_reader import read_openvino_file
+            from latpred.formats.openvino.reader import read_openvino_file
 
             return Model(name, read_openvino_file(path, options), path, kind)
         if kind == "tensorflow":
-            from latpred.formats.tensorflow_reader import read_tensorflow_file
+            from latpred.formats.tensorflow.reader import read_tensorflow_file
 
             return Model(name, read_tensorflow_file(path, options), path, kind)
-        from latpred.formats.onnx_reader import read_onnx_file
+        from latpred.formats.onnx.reader import read_onnx_file
 
         return Model(name, read_onnx_file(path, options), path)
     except ModelError as error:
@@ -159,8 +166,8 @@ def _built(graph: Graph, options: InputOptions) -> Model:
 def _in_memory(model: object, options: InputOptions) -> Model:
     from onnx import ModelProto
 
-    from latpred.formats.onnx_reader import read_onnx
-    from latpred.formats.torch_export import export_module, is_module
+    from latpred.formats.onnx.reader import read_onnx
+    from latpred.formats.torch.export import export_module, is_module
 
     if is_module(model):
         exported, name = export_module(model, options), type(model).__name__

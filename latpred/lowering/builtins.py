@@ -7,7 +7,7 @@ from math import inf, isclose
 import numpy as np
 
 from latpred.graph import parameters as read
-from latpred.graph.assembler import NONSENSE
+from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.operators import kind_of
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
 from latpred.lowering.rewriting import Rewriter, without
@@ -31,7 +31,7 @@ def with_builtin_operators(graph: Graph) -> Graph:
             count = len(out.layers)
             try:
                 (_SPELLINGS.get(kind) or _BY_OPERATOR.get(layer.op, Rewriter.keep))(out, layer)
-            except (read.UnknownShapeError, *NONSENSE):
+            except (read.UnknownShapeError, *MALFORMED_MODEL_ERRORS):
                 del out.layers[count:]
                 out.keep(layer)
     return out.finish()

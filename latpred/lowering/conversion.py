@@ -2,25 +2,25 @@
 
 from collections import Counter
 
-from latpred.graph.structure import Graph
+from latpred.graph.structure import Dialect, Graph
 from latpred.lowering.activations import collapse_activations
 from latpred.lowering.builtins import with_builtin_operators
+from latpred.lowering.integer_decomposition import decompose_integers
 from latpred.lowering.integer_layers import DYNAMIC_OPS, Abilities, with_integer_layers
-from latpred.lowering.integer_spelling import spell_integers
 from latpred.lowering.layout import change_layout
 from latpred.lowering.merging import merge_followers, separate_followers
 from latpred.lowering.quantising import LITERT_INTEGER_OPS
 
 
-def lower(graph: Graph, channels_last: bool, naive: bool = False) -> Graph:
-    """The graph in LiteRT's form, or else in ONNX's. One that already has it is returned as it is.
+def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
+    """The graph in this dialect. One that already has it is returned as it is.
 
     Each of the old layers is among the `stands_for` of exactly one new layer, or else is folded.
     """
-    if graph.channels_last == channels_last:
+    if graph.dialect is dialect:
         return graph
-    if not channels_last:
-        return spell_integers(change_layout(separate_followers(graph)))
+    if dialect is Dialect.ONNX:
+        return decompose_integers(change_layout(separate_followers(graph)))
     integers = with_integer_layers(graph, Abilities((*LITERT_INTEGER_OPS, *DYNAMIC_OPS)))
     spelled = with_builtin_operators(collapse_activations(integers))
     return change_layout(merge_followers(spelled), naive)

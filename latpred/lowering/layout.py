@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from latpred.graph import parameters as read
-from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.lowering.rewriting import Rewriter, without
 
 _TO_LAST, _TO_FIRST, _UNMOVED = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
@@ -30,7 +30,7 @@ def change_layout(graph: Graph, naive: bool = False) -> Graph:
 class _Mover:
     def __init__(self, graph: Graph, naive: bool) -> None:
         self._graph, self._naive, self._out = graph, naive, Rewriter(graph)
-        self._to_last = not graph.channels_last
+        self._to_last = graph.dialect is Dialect.ONNX
         self._order = _TO_LAST if self._to_last else _TO_FIRST
         self._back = _TO_FIRST if self._to_last else _TO_LAST
         # What holds each of the old tensors, as it was and in the new layout.
@@ -50,7 +50,10 @@ class _Mover:
             replace(x, attrs=without(x.attrs, "channels_last") | tag) for x in self._out.layers
         ]
         return self._out.finish(
-            inputs=inputs, outputs=outputs, layers=tuple(layers), channels_last=self._to_last
+            inputs=inputs,
+            outputs=outputs,
+            layers=tuple(layers),
+            dialect=Dialect.LITERT if self._to_last else Dialect.ONNX,
         )
 
     def _images(self) -> set[Tensor]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from latpred.graph.precision import PRODUCTS
-from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.lowering.rewriting import Rewriter, only_reader, origins_of
 
 ARITHMETIC = ("Add", "Sub", "Mul", "PRelu", "Concat")  # whose constants are quantised too
@@ -43,7 +43,7 @@ class _Quantiser:
         self._graph, self._dtype, self._out = graph, dtype, Rewriter(graph)
         self._integers: dict[Tensor, Tensor] = {}
         self._only_integer: set[Tensor] = set()
-        self._tag = {"channels_last": 1} if graph.channels_last else {}
+        self._tag = {"channels_last": 1} if graph.dialect is Dialect.LITERT else {}
 
     def run(self, chosen: Collection[Layer] | None) -> Graph:
         clamps: set[Layer] = set()
@@ -68,7 +68,7 @@ class _Quantiser:
     def _suits(self, layer: Layer) -> bool:
         if any(tensor.dtype != "float32" for tensor in layer.activations):
             return False
-        is_litert = self._graph.channels_last
+        is_litert = self._graph.dialect is Dialect.LITERT
         if is_litert and self._dtype == "uint8" and _needs_signs(layer):
             return False
         follows = layer.op in _FOLLOWING or (is_litert and layer.op in _FOLLOWING_IN_LITERT)
@@ -82,7 +82,7 @@ class _Quantiser:
                 self._integers[tensor] = made
             return self._integers[tensor]
         if layer.op in PRODUCTS and index:
-            weight_type = self._dtype if self._graph.channels_last else "int8"
+            weight_type = self._dtype if self._graph.dialect is Dialect.LITERT else "int8"
             return self._out.weight(tensor.shape, None, weight_type if index == 1 else "int32")
         if layer.op in (*ARITHMETIC, *PRODUCTS):
             return self._out.weight(tensor.shape, None, self._dtype)

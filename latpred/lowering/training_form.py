@@ -5,7 +5,7 @@ from dataclasses import replace
 from latpred.errors import ModelError
 from latpred.graph.batches import with_batch
 from latpred.graph.precision import EIGHT_BIT
-from latpred.graph.structure import Graph, Layer
+from latpred.graph.structure import Dialect, Graph, Layer
 from latpred.lowering.activations import collapse_activations
 from latpred.lowering.conversion import lower
 from latpred.lowering.rewriting import Rewriter, only_reader, origins_of
@@ -14,7 +14,7 @@ from latpred.lowering.rewriting import Rewriter, only_reader, origins_of
 def training_form(graph: Graph, batch: int) -> Graph:
     if any(t.dtype in EIGHT_BIT for layer in graph.layers for t in layer.outputs):
         raise ModelError("A quantised model cannot be trained. Give its float form.")
-    whole = collapse_activations(lower(graph, channels_last=False))
+    whole = collapse_activations(lower(graph, Dialect.ONNX))
     out, merged = Rewriter(whole), dict[Layer, Layer]()
     for layer in whole.layers:
         follower = only_reader(whole, layer.output)

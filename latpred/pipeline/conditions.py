@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from latpred.device.agent.worker.sockets import Header
-from latpred.pipeline.crew import Crew
+from latpred.agent.worker.sockets import Header
 from latpred.pipeline.flow import Flow
 from latpred.pipeline.loads import growth, mbps_of
+from latpred.pipeline.worker_pool import WorkerPool
 from latpred.placement.cost import cost_of
 from latpred.placement.problem import Placement, Problem
 
@@ -44,7 +44,7 @@ def _differ(first: float, second: float, factor: float = _NOTICED) -> bool:
     return max(first, second) > factor * min(first, second)
 
 
-class Conditions:
+class ObservedConditions:
     def __init__(self, problem: Problem, frame_rate: float | None) -> None:
         self._problem = problem
         self._mbps = {route: Belief(link.mbps) for route, link in problem.links.items()}
@@ -81,18 +81,18 @@ class Conditions:
         self._flow_before: tuple[float, int, float] | None = None
         self._lively: set[tuple[str, str]] = set()
 
-    def watch(self, crew: Crew, flow: Flow, placement: Placement) -> list[str]:
+    def watch(self, pool: WorkerPool, flow: Flow, placement: Placement) -> list[str]:
         """What has changed, in words."""
         if time.monotonic() < self._sampled + _SAMPLE_S:
             return []
         self._sampled = time.monotonic()
         expected_ms, changes = cost_of(self._problem, placement).host_ms, []
-        for host, remote in crew.remotes.items():
+        for host, remote in pool.remotes.items():
             if remote.figures and (figures := remote.figures[-1]).get("epoch") == flow.epoch:
                 changes += self._watch_links(host, figures)
                 changes += self._watch_host(host, figures, expected_ms.get(host))
         if self._sampled > self._probed + _PROBE_EVERY_S:
-            self._probe(crew, expected_ms)
+            self._probe(pool, expected_ms)
         return [*changes, *self._watch_rate(flow)]
 
     def _watch_links(self, host: str, figures: Header) -> list[str]:
@@ -146,12 +146,12 @@ class Conditions:
             return [f"{self._rate.value:.3g} frames come a second"]
         return []
 
-    def _probe(self, crew: Crew, working: Collection[str]) -> None:
+    def _probe(self, pool: WorkerPool, working: Collection[str]) -> None:
         """Hosts and links that the plan leaves idle show nothing by themselves."""
         for (sender, receiver), mbps in self._mbps.items():
-            if (sender, receiver) not in self._lively and {sender, receiver} <= crew.remotes.keys():
+            if (sender, receiver) not in self._lively and {sender, receiver} <= pool.remotes.keys():
                 size = min(max(int(mbps.value * 125 * _PROBE_MS), _PROBE_BYTES[0]), _PROBE_BYTES[1])
-                crew.tell(sender, {"kind": "probe", "to": receiver, "size_bytes": size})
-        for host in crew.remotes.keys() - set(working):
-            crew.tell(host, {"kind": "spin"})
+                pool.tell(sender, {"kind": "probe", "to": receiver, "size_bytes": size})
+        for host in pool.remotes.keys() - set(working):
+            pool.tell(host, {"kind": "spin"})
         self._probed, self._lively = self._sampled, set()

@@ -6,15 +6,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from latpred.device.agent.worker.parcels import MOST_PARCEL_BYTES
-from latpred.device.agent.worker.sockets import Header
-from latpred.device.agent.worker.tensors import DTYPES, START, Spec
-from latpred.device.target import Target
+from latpred.agent.worker.parcels import MOST_PARCEL_BYTES
+from latpred.agent.worker.sockets import Header
+from latpred.agent.worker.tensors import DTYPES, START, Spec
 from latpred.errors import ModelError
 from latpred.graph.structure import Tensor
-from latpred.pipeline.crew import Crew, HostLostError
 from latpred.pipeline.remote import Remote
 from latpred.pipeline.splitting import Splitter, StagePart
+from latpred.pipeline.worker_pool import HostLostError, WorkerPool
+from latpred.profiles.target import Target
 
 
 def spec_of(tensor: Tensor, is_exact: bool = True) -> Spec:
@@ -53,37 +53,37 @@ class Deployment:
                 routes[maker][name].append(host)
         return routes
 
-    def prepare(self, crew: Crew, targets: Mapping[str, Target]) -> None:
+    def prepare(self, pool: WorkerPool, targets: Mapping[str, Target]) -> None:
         """Returns once every worker has loaded its stages. The present ones run on meanwhile."""
-        specs, routes, remotes = self.specs(), self.routes(), crew.remotes
+        specs, routes, remotes = self.specs(), self.routes(), pool.remotes
         for host, remote in remotes.items():
             own = [(number, x) for number, x in enumerate(self.stages, 1) if x.host == host]
             order = {
                 "epoch": self.epoch,
                 "target": {**vars(targets[host]), "threads": targets[host].threads or 1},
-                "stages": [self._uploaded(crew, remote, *stage) for stage in own],
+                "stages": [self._uploaded(pool, remote, *stage) for stage in own],
                 "specs": specs,
                 "routes": routes[host],
                 "inputs": [x.name for x in self.splitter.inputs if host == self.source],
                 "outputs": self.splitter.outputs if host == self.sink else [],
             }
-            _put(crew, remote, "order", json.dumps(order).encode())
-        crew.wait(lambda: all(x.ready.get("epoch") == self.epoch for x in remotes.values()))
+            _put(pool, remote, "order", json.dumps(order).encode())
+        pool.wait(lambda: all(x.ready.get("epoch") == self.epoch for x in remotes.values()))
         for host, remote in remotes.items():
             if cause := remote.ready["error"]:
                 runtime = targets[host].runtime
                 raise HostLostError(host, f"{runtime} cannot load its stage ({cause})")
 
-    def _uploaded(self, crew: Crew, remote: Remote, number: int, stage: StagePart) -> Header:
+    def _uploaded(self, pool: WorkerPool, remote: Remote, number: int, stage: StagePart) -> Header:
         names = []
         for piece in self.splitter.pieces(stage.part):
             names.append(name := hashlib.sha256(piece).hexdigest())
             if name not in remote.pieces:
                 remote.pieces.add(name)
-                _put(crew, remote, "piece", piece)
+                _put(pool, remote, "piece", piece)
         inputs, outputs = stage.part.inputs or [START], stage.part.outputs
         return {"number": number, "pieces": names, "inputs": inputs, "outputs": outputs}
 
 
-def _put(crew: Crew, remote: Remote, what: str, data: bytes) -> None:
-    crew.soon(lambda: remote.outbox.put({"what": what}, data))
+def _put(pool: WorkerPool, remote: Remote, what: str, data: bytes) -> None:
+    pool.soon(lambda: remote.outbox.put({"what": what}, data))

@@ -6,9 +6,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from latpred.device.agent.worker.parcels import Outbox, raw
-from latpred.device.agent.worker.sockets import Header
-from latpred.device.agent.worker.tensors import Spec, as_tensor, check_tensor
+from latpred.agent.worker.parcels import Outbox, raw
+from latpred.agent.worker.sockets import Header
+from latpred.agent.worker.tensors import Spec, as_tensor, check_tensor
 from latpred.errors import LatpredError, ModelError, RunError, UsageError
 from latpred.graph.structure import Array
 

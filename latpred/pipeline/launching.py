@@ -5,13 +5,13 @@ import socket
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 
-from latpred.device.agent.worker.addresses import LOOPBACK, USUAL_PORT
+from latpred.addresses import LOOPBACK, USUAL_PORT
 from latpred.device.agent_runner import AgentRunner
 from latpred.device.connection import open_device
-from latpred.device.registry import LOCAL, stored_address
-from latpred.device.target import Target
+from latpred.device.registry import stored_address
 from latpred.errors import DeviceError, LatpredError
 from latpred.placement.cluster import Host
+from latpred.profiles.target import LOCAL, Target
 
 _START_TIMEOUT_S = 60
 _BY_HAND = 'start one there with `latpred worker`, and give the host worker = "ADDRESS:PORT"'

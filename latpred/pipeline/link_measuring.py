@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from latpred.errors import DeviceError
-from latpred.pipeline.crew import Crew
-from latpred.placement.link_file import MeasuredLink
+from latpred.pipeline.worker_pool import WorkerPool
+from latpred.placement.io.link_file import MeasuredLink
 from latpred.placement.problem import HANDLING_KEYS
 
 SIZES_BYTES = (10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000)
@@ -18,15 +18,15 @@ _CLOCK_MS = 1e-3
 
 
 def measure_link(
-    crew: Crew, sender: str, receiver: str, threads: Mapping[str, int]
+    pool: WorkerPool, sender: str, receiver: str, threads: Mapping[str, int]
 ) -> MeasuredLink:
     """The sizes take turns, so that a slow spell of a host falls on them all."""
-    before = _probe(crew, sender, receiver, SIZES_BYTES[0])  # it has to connect first
+    before = _probe(pool, sender, receiver, SIZES_BYTES[0])  # it has to connect first
     samples: dict[int, list[tuple[float, float, float]]] = {}
 
     def sample(size_bytes: int) -> None:
         nonlocal before
-        now = _probe(crew, sender, receiver, size_bytes)
+        now = _probe(pool, sender, receiver, size_bytes)
         samples.setdefault(size_bytes, []).append((now[0], now[1] - before[1], now[2] - before[2]))
         before = now
 
@@ -45,7 +45,7 @@ def measure_link(
     handling: list[float] = []
     for end, host in enumerate((sender, receiver), 1):
         each_ms, per_byte = _line([(size, ms[end]) for size, ms in typical.items()])
-        has_spare_core = crew.remotes[host].cores > threads[host]
+        has_spare_core = pool.remotes[host].cores > threads[host]
         handling += (0.0, 0.0) if has_spare_core else (each_ms, per_byte * 1e6)
     link = fitted_link(sender, receiver, times)
     return replace(link, **dict[str, Any](zip(HANDLING_KEYS, handling, strict=True)))
@@ -70,12 +70,12 @@ def _line(times_ms: Sequence[tuple[int, float]]) -> tuple[float, float]:
     return float(each), float(per_mb) / 1e6
 
 
-def _probe(crew: Crew, sender: str, receiver: str, size_bytes: int) -> tuple[float, ...]:
-    remote = crew.remotes[sender]
+def _probe(pool: WorkerPool, sender: str, receiver: str, size_bytes: int) -> tuple[float, ...]:
+    remote = pool.remotes[sender]
 
     def is_done() -> bool:
         link = remote.figures[-1]["links"].get(receiver) if remote.figures else None
-        if link and link["stalled_s"] > crew.patience_s:
+        if link and link["stalled_s"] > pool.patience_s:
             raise DeviceError(
                 f"Nothing gets from {sender} to {receiver}. Give '{receiver}' an 'address' that "
                 f"'{sender}' can reach, and check the firewall."
@@ -83,6 +83,6 @@ def _probe(crew: Crew, sender: str, receiver: str, size_bytes: int) -> tuple[flo
         return remote.probed is not None
 
     remote.probed = None
-    crew.tell(sender, {"kind": "probe", "to": receiver, "size_bytes": size_bytes})
-    crew.wait(is_done)
+    pool.tell(sender, {"kind": "probe", "to": receiver, "size_bytes": size_bytes})
+    pool.wait(is_done)
     return remote.probed or ()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from latpred.device.agent.worker.sockets import Header
+from latpred.agent.worker.sockets import Header
 
 _ENOUGH_BYTES = 16 << 10
 

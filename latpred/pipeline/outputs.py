@@ -10,13 +10,13 @@ from typing import IO
 
 import numpy as np
 
-from latpred.device.agent.runtimes import Runtime, open_runtime
-from latpred.device.target import RUNTIMES, Target
+from latpred.agent.runtimes import Runtime, open_runtime
 from latpred.errors import DeviceError, UsageError
 from latpred.files import writing_atomically
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array
 from latpred.pipeline.splitting import Splitter
+from latpred.profiles.target import RUNTIMES, Target
 
 Tensors = Mapping[str, Array]
 # Of an output's largest value. One step of an 8-bit grid may round the other way, and spread.

@@ -9,16 +9,9 @@ from typing import Any, Protocol
 
 import zmq
 
-from latpred.device.agent.worker.addresses import joined
-from latpred.device.agent.worker.parcels import Inbox, Outbox
-from latpred.device.agent.worker.sockets import (
-    PROTOCOL,
-    Header,
-    RefusalError,
-    Sockets,
-    opened,
-    send,
-)
+from latpred.addresses import joined
+from latpred.agent.worker.parcels import Inbox, Outbox
+from latpred.agent.worker.sockets import PROTOCOL, Header, RefusalError, Sockets, opened, send
 
 _MOST_FIGURES_BYTES = 16 << 20
 _FIGURES_KEPT = 6

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from latpred.device.agent.worker.sockets import Header
-from latpred.pipeline.conductor import Conductor, Event
+from latpred.agent.worker.sockets import Header
+from latpred.pipeline.coordinator import Coordinator, Event
 from latpred.pipeline.loads import LinkLoad, StageLoad, link_loads, stage_loads
 from latpred.pipeline.outputs import Verification
 from latpred.placement.plan import Plan, as_data
@@ -39,23 +39,23 @@ class RunReport:
         return {**as_data({**vars(self), "plan": None}), "plan": self.plan.to_dict()}
 
 
-def latest_figures(conductor: Conductor) -> dict[str, Header]:
-    return {host: x.figures[-1] for host, x in conductor.crew.remotes.items() if x.figures}
+def latest_figures(coordinator: Coordinator) -> dict[str, Header]:
+    return {host: x.figures[-1] for host, x in coordinator.pool.remotes.items() if x.figures}
 
 
-def status_of(conductor: Conductor, since: Mapping[str, Header] | None = None) -> Status:
+def status_of(coordinator: Coordinator, since: Mapping[str, Header] | None = None) -> Status:
     """Over the last second, unless earlier figures are given."""
-    stages, links, routes = list[StageLoad](), list[LinkLoad](), conductor.deployment.routes()
-    for host, remote in conductor.crew.remotes.items():
+    stages, links, routes = list[StageLoad](), list[LinkLoad](), coordinator.deployment.routes()
+    for host, remote in coordinator.pool.remotes.items():
         if not (figures := list(remote.figures)):
             continue
         pair = (since or {}).get(host, figures[0]), figures[-1]
         receivers = {receiver for hosts in routes[host].values() for receiver in hosts}
         stages += stage_loads(host, *pair)
         links += (
-            replace(link, planned_mbps=conductor.conditions.mbps(host, link.receiver))
+            replace(link, planned_mbps=coordinator.conditions.mbps(host, link.receiver))
             for link in link_loads(host, *pair)
             if link.receiver in receivers
         )
     stages.sort(key=lambda load: load.stage)
-    return Status(conductor.flow.finished, tuple(stages), tuple(links))
+    return Status(coordinator.flow.finished, tuple(stages), tuple(links))

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from latpred.device.agent.random_data import fill_weight_pools, with_appended_weights
-from latpred.device.target import RUNTIMES
+from latpred.agent.random_data import fill_weight_pools, with_appended_weights
 from latpred.device.writing import written
 from latpred.errors import ClusterError, MeasurementError, ModelError, suggest
 from latpred.formats.options import InputOptions
-from latpred.formats.recognition import FORMAT_NAMES
-from latpred.formats.slicing.parts import Part, SlicedFile, divide, fed_inputs
+from latpred.formats.recognition import FORMAT_NAMES, format_of
+from latpred.formats.stage_parts import Part, SlicedFile, divide, fed_inputs
 from latpred.graph.structure import Tensor
 from latpred.loading.models import Model
 from latpred.placement.units import uncut_groups
+from latpred.profiles.target import RUNTIMES
 
 _CONVERTERS = {
     "tflite": "onnx2tf -i model.onnx (or export it with ai-edge-torch)",
@@ -48,7 +48,7 @@ class Splitter:
             )
         formats = [RUNTIMES[name].format for name in runtimes.values() if name in RUNTIMES]
         self._written = model if model.format else model.in_format(next(iter(formats), "onnx"))
-        self.format = "tflite" if self._written.graph.channels_last else "onnx"
+        self.format = format_of(self._written.graph.dialect)
         for host, runtime in runtimes.items():
             self.check_runtime(host, runtime)
         self._folder = tempfile.TemporaryDirectory(prefix="latpred-")
@@ -120,11 +120,11 @@ class Splitter:
         options = InputOptions({x.name: x.shape for x in inputs}, values, must_apply=False)
         file: SlicedFile
         if self.format == "tflite" and isinstance(self._source, Path):
-            from latpred.formats.slicing.tflite_file import TfliteFile
+            from latpred.formats.tflite.slicing import TfliteFile
 
             file = TfliteFile(self._source.read_bytes(), options)
         else:
-            from latpred.formats.slicing.onnx_file import OnnxFile
+            from latpred.formats.onnx.slicing import OnnxFile
 
             file = OnnxFile(self._source, options)
         if len(file.graph.layers) != len(model.graph.layers):

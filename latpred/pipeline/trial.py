@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from statistics import median
 
-from latpred.device.agent.worker.sockets import Header
+from latpred.agent.worker.sockets import Header
 from latpred.errors import RunError
-from latpred.pipeline.conductor import Conductor
+from latpred.pipeline.coordinator import Coordinator
 from latpred.pipeline.flow import Frame, Inputs
 from latpred.pipeline.reports import Status, latest_figures, status_of
 
@@ -26,35 +26,35 @@ class Trial:
 
 
 def run_trial(
-    conductor: Conductor, inputs: Iterator[Inputs], take: Callable[[Frame], None]
+    coordinator: Coordinator, inputs: Iterator[Inputs], take: Callable[[Frame], None]
 ) -> Trial:
     """Throughput counts from the first output on, once the pipeline is full."""
-    flow, count = conductor.flow, 0
-    since, epoch = _fresh_figures(conductor), flow.epoch
+    flow, count = coordinator.flow, 0
+    since, epoch = _fresh_figures(coordinator), flow.epoch
     began = first_done = last_done = time.monotonic()
     with closing(flow.stream(inputs)) as frames:
         for count, frame in enumerate(frames, 1):
             last_done = max(frame.done_at or 0, last_done)
             first_done = last_done if count == 1 else first_done
-            if epoch != conductor.deployment.epoch:
-                since, epoch = latest_figures(conductor), conductor.deployment.epoch
+            if epoch != coordinator.deployment.epoch:
+                since, epoch = latest_figures(coordinator), coordinator.deployment.epoch
             take(frame)
     if not count:
         raise RunError("There were no frames. Give at least one.")
-    status = status_of(conductor, since if _fresh_figures(conductor) else None)
+    status = status_of(coordinator, since if _fresh_figures(coordinator) else None)
     intervals, span_s = (count - 1, last_done - first_done) if count > 1 else (1, 0.0)
     throughput = intervals / span_s if span_s else count / (last_done - began)
     try:
-        latency_ms = one_at_a_time_ms(conductor, frame.inputs)
+        latency_ms = one_at_a_time_ms(coordinator, frame.inputs)
     except RunError as error:
         cause = f"All {count} frames were done, but timing one more failed. {error.__cause__}"
         raise RunError(cause, count) from error
     return Trial(count, last_done - began, throughput, latency_ms, status)
 
 
-def one_at_a_time_ms(conductor: Conductor, inputs: Inputs) -> float:
+def one_at_a_time_ms(coordinator: Coordinator, inputs: Inputs) -> float:
     (fewest, most), times = _LATENCY_FRAMES, list[float]()
-    with closing(conductor.flow.stream(islice(cycle([inputs]), most), 1)) as frames:
+    with closing(coordinator.flow.stream(islice(cycle([inputs]), most), 1)) as frames:
         for frame in frames:
             times.append(frame.latency_ms)
             if len(times) >= fewest and sum(times) > 1000 * _LATENCY_S:
@@ -62,12 +62,12 @@ def one_at_a_time_ms(conductor: Conductor, inputs: Inputs) -> float:
     return median(times)
 
 
-def _fresh_figures(conductor: Conductor) -> dict[str, Header]:
-    before, end = latest_figures(conductor), time.monotonic() + 0.5
-    conductor.crew.soon(conductor.crew.ping)
+def _fresh_figures(coordinator: Coordinator) -> dict[str, Header]:
+    before, end = latest_figures(coordinator), time.monotonic() + 0.5
+    coordinator.pool.soon(coordinator.pool.ping)
     while time.monotonic() < end:
-        now = latest_figures(conductor)
-        if all(now.get(host) is not before.get(host) for host in conductor.crew.remotes):
+        now = latest_figures(coordinator)
+        if all(now.get(host) is not before.get(host) for host in coordinator.pool.remotes):
             break
         time.sleep(0.001)
-    return latest_figures(conductor)
+    return latest_figures(coordinator)

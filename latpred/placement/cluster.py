@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from latpred.device.target import TargetQuery
 from latpred.errors import ClusterError
+from latpred.placement.io.tables import LARGEST, SMALLEST
 from latpred.placement.problem import Link
-from latpred.placement.tables import LARGEST, SMALLEST
+from latpred.profiles.target import TargetQuery
 
 # From JointDNN (Eshratifar et al.), table 3: Mbit/s up and down, the radio's mW for each Mbit/s up
 # and down, and its mW beside that.

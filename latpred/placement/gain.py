@@ -6,8 +6,8 @@ from math import log
 import numpy as np
 
 from latpred.graph.structure import Array
+from latpred.placement.building import BuiltProblem
 from latpred.placement.cost import Cost, cost_of
-from latpred.placement.posing import Posed
 from latpred.placement.problem import Objective, Problem
 
 _DRAWS = 4000
@@ -34,21 +34,21 @@ def single_hosts(problem: Problem) -> dict[str, Cost]:
     return {host: cost for host, cost in costs.items() if not cost.fault}
 
 
-def gain_of(posed: Posed, cost: Cost, objective: Objective) -> Gain | None:
+def gain_of(built: BuiltProblem, cost: Cost, objective: Objective) -> Gain | None:
     """Each profile's times are drawn off by one factor from its interval. Links are as given."""
-    if not (alone := single_hosts(posed.problem)):
+    if not (alone := single_hosts(built.problem)):
         return None
     host = min(alone, key=lambda name: alone[name].value(objective))
     value, own = alone[host].value(objective), cost.value(objective)
-    if not own or not posed.doubts.keys() & {host, *cost.host_ms} or cost == alone[host]:
+    if not own or not built.doubts.keys() & {host, *cost.host_ms} or cost == alone[host]:
         return Gain(host, value, value / own if own else None if value else 1.0)
     random = np.random.default_rng(0)
-    draws = {basis: random.standard_normal(_DRAWS) for basis in posed.bases.values()}
+    draws = {basis: random.standard_normal(_DRAWS) for basis in built.bases.values()}
     slowdowns = {
-        name: np.exp(draws[basis] * log(posed.doubts.get(name, 1)) / _DEVIATIONS)
-        for name, basis in posed.bases.items()
+        name: np.exp(draws[basis] * log(built.doubts.get(name, 1)) / _DEVIATIONS)
+        for name, basis in built.bases.items()
     }
-    single, split = (_values(posed.problem, x, objective, slowdowns) for x in (alone[host], cost))
+    single, split = (_values(built.problem, x, objective, slowdowns) for x in (alone[host], cost))
     low, high = np.quantile(single / split, (0.05, 0.95)).tolist()
     return Gain(host, value, value / own, (low, high), float((single > split).mean()))
 

@@ -1,24 +1,26 @@
 """A model's kernel times on one host: predicted, from a what-if speed, or from the user's CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import sqrt
 from pathlib import Path
 from statistics import median
 
 from latpred.csv_times import TimesFormat, read_times
-from latpred.device.target import Target, TargetQuery
 from latpred.errors import ClusterError, suggest
 from latpred.fusion.kernel import TO_BLOCKED, TO_PLAIN
 from latpred.graph.assembler import MAX_LAYERS
-from latpred.graph.operators import kind_of, work_of
+from latpred.graph.operators import kind_of, macs_of
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.placement.cluster import Host
-from latpred.predictors.library import choose_profile
-from latpred.predictors.methods import CALL_OVERHEAD, predict_graph
-from latpred.predictors.prediction import KernelTime
-from latpred.profiler.load_reading import resolve_load
+from latpred.predictors.load import Load, parse_load
+from latpred.profiles.library import choose_profile
+from latpred.profiles.methods import CALL_OVERHEAD, predict_graph
+from latpred.profiles.prediction import KernelTime
+from latpred.profiles.target import Target, TargetQuery
+
+LoadReader = Callable[[Target], Load]  # asks a device how busy it is now
 
 _FORMAT = TimesFormat("layer", ["ms", "latency_ms", "time_ms"], MAX_LAYERS, 50_000_000, True)
 _EXAMPLE = "Its first line is `layer,ms`, and a row is like `conv1,4.5`."
@@ -35,9 +37,9 @@ class HostTimes:
     target: Target | None = None
 
 
-def times_on(host: Host, model: Model, method: str) -> HostTimes:
+def times_on(host: Host, model: Model, method: str, read_load: LoadReader | None) -> HostTimes:
     if isinstance(host.speed, TargetQuery):
-        return _predicted(host, host.speed, model, host.method or method)
+        return _predicted(host, host.speed, model, host.method or method, read_load)
     if host.load is not None:
         raise ClusterError(
             "Only a profiled device can have a load. Lower this host's speed instead."
@@ -45,19 +47,24 @@ def times_on(host: Host, model: Model, method: str) -> HostTimes:
     if isinstance(host.speed, Path):
         return HostTimes(_from_file(host.speed, model.graph), f"your times in {host.speed.name}")
     kernels = [
-        KernelTime(kind_of(x), (x.name,), work_of(x) / (host.speed * 1e6), estimated=True)
+        KernelTime(kind_of(x), (x.name,), macs_of(x) / (host.speed * 1e6), estimated=True)
         for x in model.graph.layers
     ]
     return HostTimes(kernels, f"a what-if estimate, {host.speed:g} gflops")
 
 
-def _predicted(host: Host, query: TargetQuery, model: Model, method: str) -> HostTimes:
+def _predicted(
+    host: Host, query: TargetQuery, model: Model, method: str, read_load: LoadReader | None
+) -> HostTimes:
     if query.trains:
         raise ClusterError("PyTorch's profiles are for training. Give that host another runtime.")
     profile = choose_profile(query, model.format)
     if host.load is not None:
         profile.required_load_model()  # before the device is disturbed for nothing
-    load = resolve_load(host.load, profile.record.target)
+    if isinstance(load := parse_load(host.load), str):
+        if read_load is None:
+            raise ClusterError("A live load cannot be read here. Give the load as a number.")
+        load = read_load(profile.record.target)
     prediction = predict_graph(model, profile, method, load=load)
     # One more stage is one more call, and a tensor that leaves and enters the runtime's layout.
     cut_ms = sum(
@@ -89,7 +96,7 @@ def _from_file(path: Path, graph: Graph) -> list[KernelTime]:
         if name in times_ms:
             raise ClusterError(f"{path}: The layer '{name}' has two rows. Keep one.")
         times_ms[name] = ms
-    if missing := [x.name for x in graph.layers if x.name not in times_ms and work_of(x)]:
+    if missing := [x.name for x in graph.layers if x.name not in times_ms and macs_of(x)]:
         raise ClusterError(
             f"{path}: {len(missing)} layer(s) have no time, first '{missing[0]}'. Add their rows, "
             "with 0 for a layer whose time is in another's."

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latpred.errors import ClusterError
+from latpred.placement.building import BuiltProblem
 from latpred.placement.cost import cost_of
 from latpred.placement.exits import best_exit
 from latpred.placement.gain import gain_of
 from latpred.placement.plan import Plan
-from latpred.placement.posing import Posed
 from latpred.placement.problem import Objective, Placement, Problem
 from latpred.placement.solvers.choice import solve
 from latpred.placement.solvers.search import TOLERANCE, Search
@@ -38,8 +38,8 @@ class Goal:
         return solve(problem, self.objective, self.max_cuts, self.seconds, self.solver)
 
 
-def make_plan(posed: Posed, goal: Goal) -> Plan:
-    problem, warnings = posed.problem, list[str]()
+def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
+    problem, warnings = built.problem, list[str]()
     extras: dict[str, Any] = {"frame_rate": goal.frame_rate}
     goal = replace(goal, seconds=goal.seconds / (1 + goal.upload))
     if goal.exits and goal.deadline_ms:
@@ -56,13 +56,13 @@ def make_plan(posed: Posed, goal: Goal) -> Plan:
     if search.objective == "energy" and problem.source not in problem.power_mw:
         warnings.append(f"{problem.source} has no power figure, so its computing counts as free.")
     plan = describe(
-        replace(posed, problem=problem, warnings=(*posed.warnings, *warnings)),
+        replace(built, problem=problem, warnings=(*built.warnings, *warnings)),
         placement,
         search.objective,
         optimal=search.is_proven,
         lower_bound=search.value if search.is_proven else search.bound * (1 - TOLERANCE),
         solver=search.found_by,
-        constraints=replace(posed.constraints, max_cuts=goal.max_cuts),
+        constraints=replace(built.constraints, max_cuts=goal.max_cuts),
         **extras,
     )
     if goal.deadline_ms and plan.latency_ms > goal.deadline_ms:
@@ -73,9 +73,9 @@ def make_plan(posed: Posed, goal: Goal) -> Plan:
     return plan
 
 
-def describe(posed: Posed, placement: Placement, objective: Objective, **known: Any) -> Plan:
+def describe(built: BuiltProblem, placement: Placement, objective: Objective, **known: Any) -> Plan:
     """`known` has the fields that only a search can give."""
-    problem, model = posed.problem, posed.model
+    problem, model = built.problem, built.model
     cost = cost_of(problem, placement)
     candidates = candidate_cuts(problem) if len(problem.hosts) == 2 else []
     return Plan(
@@ -83,9 +83,9 @@ def describe(posed: Posed, placement: Placement, objective: Objective, **known: 
         model_sha256=model.sha256() if model else None,
         shapes={tensor.name: tensor.shape for tensor in model.graph.inputs} if model else None,
         objective=objective,
-        values=posed.values if model else None,
-        hosts=posed.bases,
-        runtimes={host: target.runtime for host, target in posed.targets.items()},
+        values=built.values if model else None,
+        hosts=built.bases,
+        runtimes={host: target.runtime for host, target in built.targets.items()},
         units={unit.name: unit.layers for unit in problem.units},
         placement=placement,
         latency_ms=cost.latency_ms,
@@ -93,11 +93,11 @@ def describe(posed: Posed, placement: Placement, objective: Objective, **known: 
         energy_mj=cost.energy_mj if problem.has_power else None,
         cut=best_cut(candidates, objective),
         candidates=tuple(candidates),
-        warnings=posed.warnings,
+        warnings=built.warnings,
         cuts=cost.cuts,
         stages=stages_of(problem, placement),
         loads_ms=loads_of(cost),
-        gain=gain_of(posed, cost, objective),
+        gain=gain_of(built, cost, objective),
         optimal=known.pop("optimal", False),
         lower_bound=known.pop("lower_bound", 0.0),
         **known,

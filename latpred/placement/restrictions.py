@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from latpred.errors import ClusterError, suggest
 from latpred.graph.structure import Graph
+from latpred.placement.io.tables import HostNames
 from latpred.placement.problem import Problem
-from latpred.placement.tables import HostNames
 
 Rules = Iterable[tuple[str, str]]  # a pattern of layers' or units' names, and a host
 _MIXING = ("Conv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "CONV")  # parts of names
@@ -21,6 +21,9 @@ class Constraints:
     forbid: tuple[tuple[str, str], ...] = ()
     keep_input: bool = False
     max_cuts: int | None = None
+
+
+NO_CONSTRAINTS = Constraints()
 
 
 def restricted(

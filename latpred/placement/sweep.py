@@ -7,10 +7,10 @@ from math import sqrt
 from typing import Any
 
 from latpred.errors import ClusterError
+from latpred.placement.building import BuiltProblem
 from latpred.placement.gain import single_hosts
 from latpred.placement.plan import as_data
 from latpred.placement.planner import Goal
-from latpred.placement.posing import Posed
 from latpred.placement.problem import Problem
 from latpred.placement.solvers.choice import attempt
 
@@ -68,14 +68,14 @@ class Sweep:
 
 
 def run_sweep(
-    posed: Posed, goal: Goal, vary: str, values: Sequence[float], host: str | None
+    built: BuiltProblem, goal: Goal, vary: str, values: Sequence[float], host: str | None
 ) -> Sweep:
     """`host` is the one whose speed or links vary, or which is copied to make more."""
-    if goal.objective == "energy" and not posed.problem.has_power:
-        goal.search(posed.problem)  # for its error
+    if goal.objective == "energy" and not built.problem.has_power:
+        goal.search(built.problem)  # for its error
 
     def point(at: float) -> Point:
-        problem = _VARIATIONS[vary](posed.problem, at, host)
+        problem = _VARIATIONS[vary](built.problem, at, host)
         max_cuts = int(at) if vary == "cuts" else goal.max_cuts
         search = attempt(problem, goal.objective, max_cuts, goal.seconds, goal.solver)
         route = tuple(problem.hosts[index] for index, _ in groupby(search.best))
@@ -97,17 +97,17 @@ def run_sweep(
     edges = [points[0].at, *(turn.at for turn in turns), points[-1].at]
     verdicts = [points[0].verdict, *(turn.above for turn in turns)]
     return Sweep(
-        model=posed.model.name if posed.model else None,
+        model=built.model.name if built.model else None,
         objective=goal.objective,
         vary=vary,
         host=host,
-        hosts=posed.bases,
+        hosts=built.bases,
         points=tuple(points),
         break_even=tuple(turns),
         acceleration=tuple(
             x for x, y in zip(pairwise(edges), verdicts, strict=True) if y == "a split"
         ),
-        warnings=posed.warnings,
+        warnings=built.warnings,
     )
 
 

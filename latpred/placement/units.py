@@ -7,14 +7,14 @@ from itertools import pairwise
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.placement.cluster import Cluster
 from latpred.placement.problem import Problem, Unit
-from latpred.predictors.prediction import KernelTime
+from latpred.profiles.prediction import KernelTime
 
 KernelTimes = Mapping[str, Sequence[KernelTime]]  # by host
 # What these make is a list or an option, which cannot be sent.
 _NO_TENSOR = ("SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence", "Optional")
 
 
-def build_problem(graph: Graph, cluster: Cluster, times: KernelTimes) -> Problem:
+def problem_of_kernels(graph: Graph, cluster: Cluster, times: KernelTimes) -> Problem:
     groups = uncut_groups(graph, (x.layers for kernels in times.values() for x in kernels))
     unit_of = {layer.name: index for index, group in enumerate(groups) for layer in group}
     ms = {host: _unit_times(kernels, unit_of, len(groups)) for host, kernels in times.items()}

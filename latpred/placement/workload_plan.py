@@ -6,10 +6,10 @@ from typing import Any
 
 from latpred.errors import ClusterError
 from latpred.placement.cluster import Cluster
+from latpred.placement.io.workload_file import BuiltJob
 from latpred.placement.plan import FORMAT, Plan, as_data
 from latpred.placement.planner import describe
 from latpred.placement.workload import Workload, WorkloadObjective, place_together
-from latpred.placement.workload_file import PosedJob
 
 _CROWDED = 0.7
 
@@ -33,7 +33,7 @@ class WorkloadPlan:
 
 
 def plan_workload(
-    jobs: Sequence[PosedJob], cluster: Cluster, objective: WorkloadObjective, seconds: float
+    jobs: Sequence[BuiltJob], cluster: Cluster, objective: WorkloadObjective, seconds: float
 ) -> WorkloadPlan:
     prices = {name: host.price_per_hour for name, host in cluster.hosts.items()}
     if objective == "energy" and not jobs[0].job.problem.has_power:
@@ -46,14 +46,14 @@ def plan_workload(
         workload.value_of(placements),
         workload.utilisation(workload.costs_of(placements)),
     )
-    warnings = [text for x in jobs for text in x.posed.warnings]
+    warnings = [text for x in jobs for text in x.built.warnings]
     warnings += [
         f"{name} is busy {share:.0%} of the time. Frames will wait for it, which is not counted."
         for name, share in shares.items()
         if share > _CROWDED
     ]
     plans = {
-        x.job.name: describe(x.posed, placement, "latency", frame_rate=x.job.rate)
+        x.job.name: describe(x.built, placement, "latency", frame_rate=x.job.rate)
         for x, placement in zip(jobs, placements, strict=True)
     }
     return WorkloadPlan(

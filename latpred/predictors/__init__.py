@@ -1,1 +1,1 @@
-"""Predictors of time, and the profile that stores them."""
+"""The features of kernels, and the models that predict time from them."""

@@ -8,8 +8,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from latpred.timing.drift import COVERAGE
-
 # Held-out networks come from the generator, so they do not show the quirks of real models.
 _LEAST_FACTOR, _LEAST_OF_FEW = 1.06, 1.1
 _ENOUGH = 9
@@ -73,3 +71,6 @@ def factor_for(spread: float, typical_factor: float, drift: float) -> float:
     """The interval of a network with this spread. The device's drift is the same for all."""
     own = sqrt(max(log(typical_factor) ** 2 - log(drift) ** 2, 0))
     return typical_factor if spread == 1 else exp(hypot(own * spread, log(drift)))
+
+
+COVERAGE = 0.9  # of the drift here, and of the prediction interval that it widens

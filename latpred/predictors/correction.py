@@ -4,18 +4,15 @@ Tracing adds a few microseconds to each kernel. It also cools the caches, and a 
 short kernels most, so the first microseconds of a kernel get a scale of their own.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from latpred.device.runner import Visit
 from latpred.graph.structure import Array
 
 _SHORT_MS = 0.04
 _LEAST_SHARE = 0.1  # of a traced time that is the kernel's own
-_LEAST_CALL_MS = 0.001
 _TYPICAL_ERROR = 0.04
 # How far the long scale is expected to lie from 1, and the short one from that. Few networks have
 # many short kernels, so a looser second figure lets the errors of those few set it.
@@ -39,7 +36,7 @@ class Correction:
         return times_ms
 
 
-def _robust_fit(rows: Array, targets: Array, prior: Array, spread: Array) -> Array:
+def robust_fit(rows: Array, targets: Array, prior: Array, spread: Array) -> Array:
     """Least squares that an outlier cannot pull far, with a Gaussian prior."""
     weights = np.ones(len(rows))
     for _ in range(10):
@@ -51,26 +48,12 @@ def _robust_fit(rows: Array, targets: Array, prior: Array, spread: Array) -> Arr
     return solution
 
 
-def fit_overheads(visits: Sequence[Visit]) -> Correction:
-    """Compare each traced visit with the untraced runs that followed it at once."""
-    rows = np.array(
-        [
-            np.array([sum(min(k.samples_ms) for k in visit.kernels), -len(visit.kernels), 1])
-            / min(visit.whole_ms)
-            for visit in visits
-        ]
-    )
-    prior, spread = np.array([1, 0, 0.005]), np.array([0.1, 0.01, 0.005])
-    _, tracing_ms, call_ms = _robust_fit(rows, np.ones(len(rows)), prior, spread)
-    return Correction(max(float(tracing_ms), 0.0), max(float(call_ms), _LEAST_CALL_MS))
-
-
 def fit_scales(
     overheads: Correction, parts_ms: Array, measured_ms: Array, spreads: Array
 ) -> Correction:
     """For each measured network: the sums of its kernels' `parts`, and how unsure those are."""
     rows, targets = parts_ms / measured_ms[:, None], 1 - overheads.call_ms / measured_ms
     rows = np.column_stack([rows.sum(axis=1), rows[:, 0]]) / spreads[:, None]
-    fitted = _robust_fit(rows, targets / spreads, np.array([1, 0]), _EXPECTED_SPREAD)
+    fitted = robust_fit(rows, targets / spreads, np.array([1, 0]), _EXPECTED_SPREAD)
     long, short = fitted.cumsum().clip(0.1).tolist()
     return Correction(overheads.tracing_ms, overheads.call_ms, short, long)

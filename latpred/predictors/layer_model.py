@@ -10,7 +10,7 @@ from math import log1p
 
 import numpy as np
 
-from latpred.graph.operators import work_of
+from latpred.graph.operators import macs_of
 from latpred.graph.precision import precision_of, with_precision
 from latpred.graph.structure import Array, Layer
 from latpred.predictors.linear import fit_non_negative
@@ -26,7 +26,7 @@ def _type_of(layer: Layer) -> str:
 def _terms(layer: Layer) -> tuple[float, ...]:
     """A convolution's work is the product of the paper's two variables and the input's area."""
     inputs = sum(tensor.elements for tensor in layer.activations)
-    return 1, work_of(layer), inputs, layer.output.elements, log1p(inputs)
+    return 1, macs_of(layer), inputs, layer.output.elements, log1p(inputs)
 
 
 @dataclass(frozen=True)

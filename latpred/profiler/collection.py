@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from itertools import count
 from typing import cast
 
-from latpred.device.agent.stopwatch import CALM_RATIO
+from latpred.agent.measure.stopwatch import CALM_RATIO
 from latpred.device.runner import Effort, Health, Runner, TracingRunner
 from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
 from latpred.fusion.rules import Rules
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
+from latpred.profiler.adaptive_sampling import AdaptiveSampler
+from latpred.profiler.networks.generator import NAME_PREFIX, Limits
+from latpred.profiler.networks.runtime_forms import network_for_runtime
+from latpred.profiler.networks.training import training_network
 from latpred.profiler.own_models import OWN_PREFIX
 from latpred.profiler.pieces import trace_by_pieces
-from latpred.profiler.steering import Steering
-from latpred.timing.budget import Deadline
-from latpred.timing.cooling import Cooling
-from latpred.timing.protocol import WHOLE_EFFORT, calm_reference_ms
-from latpred.timing.store import Role, Store
-from latpred.zoo.generator import NAME_PREFIX, Limits
-from latpred.zoo.runtime_forms import network_for_runtime
-from latpred.zoo.training_networks import training_network
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.cooling import Cooling
+from latpred.profiler.timing.protocol import WHOLE_EFFORT, calm_reference_ms
+from latpred.profiler.timing.store import Role, Store
 
 TRAINING_ROUNDS, _STEP_ROUNDS = 3, 2
 _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
@@ -87,7 +87,9 @@ class Collector:
         generated = [t for t in training if t.name.startswith(NAME_PREFIX)]
         seeds = count(max((_seed_of(t.name) for t in generated), default=-1) + 1)
         self._draws = map(self._network, seeds)
-        self._steering = Steering(self._draws, rules, [x.graph for x in own]) if adaptive else None
+        self._sampler = (
+            AdaptiveSampler(self._draws, rules, [x.graph for x in own]) if adaptive else None
+        )
         self.networks = len(training)
         self._unfinished = deque(
             _generated(Role.TRAINING, store.graph(Role.TRAINING, t.name), t.visits)
@@ -121,7 +123,7 @@ class Collector:
             return training_network(seed, self._limits, is_whole=seed >= _FIRST_CHECK_SEED)
         is_tflite = self._runner.target.format == "tflite"
         may_quantise = is_tflite or bool(self._rules.integers)
-        return network_for_runtime(seed, self._limits, is_tflite, may_quantise)
+        return network_for_runtime(seed, self._limits, self._runner.target.dialect, may_quantise)
 
     def run(
         self,
@@ -160,7 +162,7 @@ class Collector:
 
     def _new_network(self) -> _Subject:
         self.networks += 1
-        graph = self._steering.next_network() if self._steering else next(self._draws)
+        graph = self._sampler.next_network() if self._sampler else next(self._draws)
         return _generated(Role.TRAINING, graph)
 
     def _visit(self, subject: _Subject, left_s: float) -> None:
@@ -177,8 +179,8 @@ class Collector:
             self._fail(subject, error, out_of_time=timeout_s < self._timeout_s)
             return
         self._store.record(subject.role, model.name, visit, model.graph)
-        if self._steering:
-            self._steering.note(model.graph, visit)
+        if self._sampler:
+            self._sampler.note(model.graph, visit)
         self._failures_in_a_row = 0
         self._unmeasured.discard(subject.role)
         subject.visits += 1

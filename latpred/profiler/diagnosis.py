@@ -7,12 +7,13 @@ from typing import Literal
 
 from latpred.device.connection import Consent, open_device
 from latpred.device.registry import Address
-from latpred.device.runner import Effort, Platform, Runner
-from latpred.device.target import Target, TargetQuery
+from latpred.device.runner import Effort, Runner
 from latpred.errors import LatpredError, MissingRuntimeError
 from latpred.loading.models import load_model
-from latpred.predictors import library
-from latpred.timing.cooling import describe_heat, health_warnings
+from latpred.profiler.timing.cooling import describe_heat, health_warnings
+from latpred.profiles import library
+from latpred.profiles.platform import Platform
+from latpred.profiles.target import Target, TargetQuery
 
 _SMALL_MEMORY_BYTES, _SMALL_DISK_BYTES = 200 << 20, 100 << 20
 Status = Literal["ok", "warning", "failed"]

@@ -8,9 +8,9 @@ from typing import Any
 
 from latpred.errors import LatpredError
 from latpred.predictors.accuracy import error_percent, scores
-from latpred.predictors.prediction import Prediction
-from latpred.predictors.profile import ProfileRecord
-from latpred.timing.protocol import Measurement
+from latpred.profiler.timing.protocol import Measurement
+from latpred.profiles.prediction import Prediction
+from latpred.profiles.profile import ProfileRecord
 
 _NOTABLE_DRIFT = 0.04
 

@@ -8,28 +8,29 @@ from statistics import fmean, median
 
 import numpy as np
 
-from latpred.device.runner import Platform, Setup, Visit
-from latpred.device.target import Target
+from latpred.device.runner import Visit
 from latpred.errors import ProfileError
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.structure import Array, Layer
 from latpred.predictors.accuracy import accuracy_of
-from latpred.predictors.correction import Correction, fit_overheads, fit_scales
+from latpred.predictors.correction import Correction, fit_scales
 from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.predictors.layer_model import LayerModel, fit_layer_model
 from latpred.predictors.lookup_table import fit_lookup_table
-from latpred.predictors.methods import PREDICTORS, fit_lines
-from latpred.predictors.profile import Conditions, Profile, ProfileRecord
 from latpred.profiler.own_models import OWN_PREFIX
 from latpred.profiler.pieces import without_transfers
-from latpred.profiler.samples import kernel_times
-from latpred.timing.cooling import health_warnings
-from latpred.timing.drift import Drift, follow_drift
-from latpred.timing.protocol import calm_reference_ms, latency_ms
-from latpred.timing.store import Role, Store
+from latpred.profiler.samples import fit_overheads, kernel_times
+from latpred.profiler.timing.cooling import health_warnings
+from latpred.profiler.timing.drift import Drift, follow_drift
+from latpred.profiler.timing.protocol import calm_reference_ms, latency_ms
+from latpred.profiler.timing.store import Role, Store
+from latpred.profiles.methods import PREDICTORS, fit_lines
+from latpred.profiles.platform import Platform, Setup
+from latpred.profiles.profile import Conditions, Profile, ProfileRecord
+from latpred.profiles.target import Target
 from latpred.version import __version__
 
 _OWN_COPIES = 6  # of a kernel of the user's, so that it can fill a forest's leaf by itself

@@ -10,18 +10,18 @@ from statistics import median
 
 import numpy as np
 
-from latpred.device.load import FIGURES, Load
-from latpred.device.runner import Platform
 from latpred.errors import ProfileError
 from latpred.fusion.search import find_kernels
 from latpred.predictors.accuracy import Accuracy, accuracy_of
 from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
-from latpred.predictors.load_model import LoadModel, LoadRecord, Span
-from latpred.predictors.profile import Profile
-from latpred.timing.protocol import latency_ms
-from latpred.timing.store import Role, Store
+from latpred.predictors.load import FIGURES, Load
+from latpred.profiler.timing.protocol import latency_ms
+from latpred.profiler.timing.store import Role, Store
+from latpred.profiles.load_model import LoadModel, LoadRecord, Span
+from latpred.profiles.platform import Platform
+from latpred.profiles.profile import Profile
 
 LEAST_NETWORKS = 3
 _FOLDS = 4

@@ -4,23 +4,22 @@ from collections.abc import Callable, Iterator
 from itertools import count, islice
 from random import Random
 
-from latpred.device.load import KINDS, Background
-from latpred.device.runner import LoadedRunner, Runner
-from latpred.device.target import Target
+from latpred.device.runner import KINDS, BackgroundLoad, LoadedRunner, Runner
 from latpred.errors import DeviceError, MeasurementError, ProfileError
 from latpred.loading.models import Model
-from latpred.predictors.load_file import save_load_model
-from latpred.predictors.profile import Profile
-from latpred.predictors.profile_files import load_profile
 from latpred.profiler.load_fitting import LEAST_NETWORKS, fit_load_model
-from latpred.profiler.sizing import limits_for
-from latpred.timing.budget import Deadline
-from latpred.timing.cooling import COOLING, Cooling, describe_heat
-from latpred.timing.protocol import WHOLE_EFFORT
-from latpred.timing.store import Role, Store
-from latpred.timing.under_load import LOADED_EFFORT
-from latpred.zoo.generator import NAME_PREFIX
-from latpred.zoo.runtime_forms import network_for_runtime
+from latpred.profiler.networks.generator import NAME_PREFIX
+from latpred.profiler.networks.runtime_forms import network_for_runtime
+from latpred.profiler.networks.sizing import limits_for
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.cooling import COOLING, Cooling, describe_heat
+from latpred.profiler.timing.protocol import WHOLE_EFFORT
+from latpred.profiler.timing.store import Role, Store
+from latpred.profiler.timing.under_load import LOADED_EFFORT
+from latpred.profiles.load_file import save_load_model
+from latpred.profiles.profile import Profile
+from latpred.profiles.profile_files import load_profile
+from latpred.profiles.target import Target
 
 IDLE_SHARE = 0.6  # of the budget, where there is no profile to add to
 _FIRST_SEED = 2_000_000_000
@@ -56,7 +55,7 @@ def add_load_model(
     save_load_model(fit_load_model(store, profile), target.folder)
 
 
-def _backgrounds(first: int, free_bytes: int) -> Iterator[Background]:
+def _backgrounds(first: int, free_bytes: int) -> Iterator[BackgroundLoad]:
     """Any stretch covers `cpu` evenly. Held memory goes up and down in steps, which are cheap."""
     most_bytes = min(free_bytes // 4, _MOST_HELD_BYTES)
     for number in count():
@@ -64,7 +63,7 @@ def _backgrounds(first: int, free_bytes: int) -> Iterator[Background]:
         cpu = max(place - _IDLE_VISITS, 0) / (1 - _IDLE_VISITS) * _MOST_CPU
         steps = _HELD_STEPS - abs(number % (2 * _HELD_STEPS) - _HELD_STEPS)
         kind = Random(first + number).choice(KINDS)
-        yield Background(cpu, kind, most_bytes * steps // _HELD_STEPS)
+        yield BackgroundLoad(cpu, kind, most_bytes * steps // _HELD_STEPS)
 
 
 class _Collector:
@@ -88,7 +87,7 @@ class _Collector:
         limits, is_tflite = limits_for(runner), runner.target.format == "tflite"
         may_quantise = is_tflite or bool(profile.record.rules.integers)
         self._graphs = (
-            network_for_runtime(seed, limits, is_tflite, may_quantise)
+            network_for_runtime(seed, limits, runner.target.dialect, may_quantise)
             for seed in count(max(seeds, default=_FIRST_SEED))
         )
 

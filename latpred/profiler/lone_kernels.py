@@ -15,10 +15,10 @@ from latpred.fusion.rules import Rules
 from latpred.fusion.search import find_kernels
 from latpred.graph.structure import Graph
 from latpred.predictors.features import describe_kernels
+from latpred.profiler.networks.runtime_forms import network_for_runtime
+from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.pieces import trace_by_pieces
-from latpred.profiler.sizing import limits_for
-from latpred.timing.budget import Deadline
-from latpred.zoo.runtime_forms import network_for_runtime
+from latpred.profiler.timing.budget import Deadline
 
 # The features that are work, weights, channels, image size, window and stride.
 _CONFIGURATION = (0, 4, 9, 10, 11, 16, 17, 18, 19, 20)
@@ -64,7 +64,7 @@ def _measure(
     limits, is_tflite = limits_for(runner), runner.target.format == "tflite"
     samples = defaultdict(list)
     for seed in count():
-        graph = network_for_runtime(seed, limits, is_tflite, may_quantise=is_tflite)
+        graph = network_for_runtime(seed, limits, runner.target.dialect, may_quantise=is_tflite)
         try:
             timed = trace_by_pieces(runner, graph, rules, _TIMEOUT_S).kernels
         except MeasurementError:

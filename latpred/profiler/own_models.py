@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from latpred.errors import ModelError
 from latpred.formats.recognition import Format
-from latpred.graph.assembler import NONSENSE
+from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.serial import graph_from_data, graph_to_data
 from latpred.loading.models import Model
 
@@ -29,7 +29,7 @@ def as_subject(model: Model, runtime_format: Format) -> Model:
     try:
         text = json.dumps(graph_to_data(converted.graph) | {"name": ""})
         graph = graph_from_data(json.loads(text))
-    except NONSENSE as error:
+    except MALFORMED_MODEL_ERRORS as error:
         raise ModelError(
             f"{model.name}: Its graph cannot be stored ({error}). Leave it out of --for, and "
             "correct the profile with `latpred calibrate` instead."

@@ -22,7 +22,7 @@ _LEAST_SHARE = 0.02  # of a piece's time that is its kernel's own
 
 def _alone(kernel: Kernel, graph: Graph) -> Graph:
     inputs = tuple(dict.fromkeys(kernel.inputs))
-    return Graph("piece", inputs, kernel.outputs, kernel.layers, channels_last=graph.channels_last)
+    return Graph("piece", inputs, kernel.outputs, kernel.layers, dialect=graph.dialect)
 
 
 def trace_by_pieces(runner: Runner, graph: Graph, rules: Rules, timeout_s: float) -> Visit:

@@ -8,24 +8,24 @@ from dataclasses import replace
 import numpy as np
 
 from latpred.device.runner import Runner
-from latpred.device.target import Target
 from latpred.errors import ProfileError, UsageError
-from latpred.fusion.detection import detect_rules
 from latpred.fusion.rules import EvidenceKind, Rules
 from latpred.fusion.search import find_kernels
 from latpred.loading.models import Model
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.kernel_model import fit_kernel_model
-from latpred.predictors.profile import Profile
-from latpred.predictors.profile_files import check_replaceable, load_profile, save_profile
 from latpred.profiler.collection import Collector
 from latpred.profiler.fitting import fit_profile
+from latpred.profiler.networks.generator import random_network
+from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.own_models import as_subject
-from latpred.profiler.sizing import limits_for
-from latpred.timing.budget import Clock, Deadline
-from latpred.timing.cooling import COOLING, describe_heat
-from latpred.timing.store import Role, Store
-from latpred.zoo.generator import random_network
+from latpred.profiler.probes.detection import detect_rules
+from latpred.profiler.timing.budget import Clock, Deadline
+from latpred.profiler.timing.cooling import COOLING, describe_heat
+from latpred.profiler.timing.store import Role, Store
+from latpred.profiles.profile import Profile
+from latpred.profiles.profile_files import check_replaceable, load_profile, save_profile
+from latpred.profiles.target import Target
 
 _PROBE_SHARE = 0.6
 _MOST_NAMED = 5

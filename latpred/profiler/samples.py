@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+
 from latpred.device.runner import Visit
-from latpred.fusion.agreement import Identity, executed_identity, identity_of
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.search import Grouping
+from latpred.predictors.correction import Correction, robust_fit
+from latpred.profiler.probes.agreement import Identity, executed_identity, identity_of
 
+_LEAST_CALL_MS = 0.001
 _WORK_PER_BYTE = 2  # about as long as moving it takes; only the shares depend on this
 
 
@@ -77,3 +81,17 @@ def _phase_times(
 def _rough_cost(kernel: Kernel) -> int:
     moved = sum(tensor.size_bytes for tensor in (*kernel.inputs, *kernel.outputs))
     return 1 + kernel.work + _WORK_PER_BYTE * moved
+
+
+def fit_overheads(visits: Sequence[Visit]) -> Correction:
+    """Compare each traced visit with the untraced runs that followed it at once."""
+    rows = np.array(
+        [
+            np.array([sum(min(k.samples_ms) for k in visit.kernels), -len(visit.kernels), 1])
+            / min(visit.whole_ms)
+            for visit in visits
+        ]
+    )
+    prior, spread = np.array([1, 0, 0.005]), np.array([0.1, 0.01, 0.005])
+    _, tracing_ms, call_ms = robust_fit(rows, np.ones(len(rows)), prior, spread)
+    return Correction(max(float(tracing_ms), 0.0), max(float(call_ms), _LEAST_CALL_MS))

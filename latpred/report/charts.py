@@ -9,7 +9,7 @@ from textwrap import wrap
 from typing import TYPE_CHECKING
 
 from latpred.files import check_output_path, write_atomically
-from latpred.predictors.profile import ESTIMATE_NOTICE
+from latpred.profiles.profile import ESTIMATE_NOTICE
 from latpred.report.terminal import printable, shortened
 
 if TYPE_CHECKING:

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from latpred.device.load import Load, mean_load
-from latpred.predictors.prediction import KernelTime, Prediction
+from latpred.predictors.load import Load, mean_load
 from latpred.profiler.evaluation import Evaluation
+from latpred.profiler.timing.protocol import Measurement
+from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.report.terminal import milliseconds, say, shortened, show_table
-from latpred.timing.protocol import Measurement
 
 _TYPES_SHOWN = 8
 

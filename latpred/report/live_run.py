@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rich.live import Live
 from rich.text import Text
 
-from latpred.pipeline.conductor import Event
+from latpred.pipeline.coordinator import Event
 from latpred.pipeline.reports import Status
 from latpred.report.terminal import console, note, printable
 

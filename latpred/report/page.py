@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from latpred.files import write_atomically
-from latpred.predictors.prediction import Prediction
+from latpred.profiles.prediction import Prediction
 from latpred.report.latency_tables import kernel_label, kernels_by_type
 from latpred.report.terminal import milliseconds, printable
 from latpred.version import __version__

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from latpred.device.target import Target
 from latpred.fusion.listing import Rule
-from latpred.predictors.profile import ProfileSummary
-from latpred.profiler.calibrating import CalibrationSummary
 from latpred.profiler.diagnosis import Check
+from latpred.profiles.calibration_fit import CalibrationSummary
+from latpred.profiles.profile import ProfileSummary
+from latpred.profiles.target import Target
 from latpred.report.terminal import milliseconds, say, show_table
 
 

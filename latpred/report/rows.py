@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from latpred.files import write_atomically
-from latpred.predictors.prediction import Prediction
+from latpred.profiles.prediction import Prediction
 
 COLUMNS = ("model", "latency_ms", "low_ms", "high_ms", "profile", "measured", "method", "warnings")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from latpred.pipeline.manifest import MANIFEST, Split
 from latpred.pipeline.reports import RunReport
-from latpred.placement.link_file import MeasuredLink
+from latpred.placement.io.link_file import MeasuredLink
 from latpred.report.terminal import milliseconds, say, shortened, show_table
 
 _FAR_SHORT = 1.25

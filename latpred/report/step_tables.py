@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from latpred.predictors.training_step import LayerStep, TrainingPrediction
+from latpred.profiles.training_step import LayerStep, TrainingPrediction
 from latpred.report.terminal import milliseconds, say, shortened, show_table
 
 _LAYERS_SHOWN = 12

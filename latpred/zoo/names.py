@@ -9,7 +9,7 @@ from latpred.errors import ModelError, suggest
 from latpred.graph.builder import GraphBuilder
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Graph, Tensor
-from latpred.lowering.integer_spelling import spell_integers
+from latpred.lowering.integer_decomposition import decompose_integers
 from latpred.lowering.quantising import quantised
 from latpred.lowering.rewriting import as_original
 from latpred.zoo import mobile_networks as mobile
@@ -79,7 +79,7 @@ def build_zoo_model(spec: str) -> Graph:
     graph = builder.build(architecture.build(builder, x, **options))
     if precision == "float32":
         return graph
-    return as_original(spell_integers(quantised(graph, precision)))
+    return as_original(decompose_integers(quantised(graph, precision)))
 
 
 def _parse_option(key: str, text: str, kind: type) -> Option:

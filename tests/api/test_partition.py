@@ -4,7 +4,7 @@ import pytest
 
 import latpred
 from latpred.loading.models import load_model
-from latpred.zoo.generator import random_network
+from latpred.profiler.networks.generator import random_network
 from tests.conftest import FROZEN
 from tests.onnx_models import parsed
 

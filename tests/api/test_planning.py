@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 import latpred
-from latpred.placement.problem_file import problem_to_data
+from latpred.placement.io.problem_file import problem_to_data
 from latpred.placement.workload import Job, Workload, place_together
 from tests.command import latpred as run
 from tests.conftest import FROZEN
@@ -200,7 +200,7 @@ def test_models_that_cannot_share_the_fast_host_are_spread(tmp_path):
 
 
 def test_the_frozen_problem_opens_and_is_written_as_it_was():
-    from latpred.placement.problem_file import read_problem
+    from latpred.placement.io.problem_file import read_problem
 
     path = FROZEN / "problem-1.json"
     assert problem_to_data(read_problem(path)) == json.loads(path.read_text())

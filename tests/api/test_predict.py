@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import latpred
-from latpred.predictors.profile import METHODS
+from latpred.profiles.profile import METHODS
 from tests.onnx_models import parsed, standalone
 
 

@@ -8,11 +8,11 @@ import latpred
 from latpred.device.android.benchmark_model import parse_output, resizing_flags
 from latpred.device.connection import Route, connect
 from latpred.device.runner import Effort
-from latpred.device.target import Target
 from latpred.errors import DeviceError, MeasurementError, UsageError
 from latpred.formats.options import InputOptions
-from latpred.fusion.probes import declared
 from latpred.loading.models import load_model
+from latpred.profiler.probes.graphs import declared
+from latpred.profiles.target import Target
 from tests.command import error_from
 from tests.stand_in_phone import UNAUTHORISED, StandInPhone
 

@@ -17,9 +17,9 @@ from benchmarks.loopback_ssh import ALIAS, free_port, make_key
 from latpred.device.connection import Route, connect
 from latpred.device.registry import stored_address
 from latpred.device.runner import Effort
-from latpred.device.target import Target
 from latpred.errors import DeviceError, MeasurementTimeoutError, UsageError
 from latpred.loading.models import load_model
+from latpred.profiles.target import Target
 from tests.command import command_line, error_from, json_from, processes_naming, wait_until
 from tests.onnx_models import parsed
 

@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 import latpred
 from latpred.errors import ModelError
-from latpred.graph.operators import work_of
+from latpred.graph.operators import macs_of
 from latpred.loading.models import load_model
 from tests.onnx_models import assert_shapes_are_the_runtimes, parsed
 
@@ -139,7 +139,7 @@ def assert_each_node_is_listed_once(given, nodes):
 def test_shapes_and_work_are_right_and_each_layer_is_listed_once(made, work, tmp_path):
     onnx.save(made, path := tmp_path / "m.onnx")
     graph = load_model(path).graph
-    assert not graph.warnings and max(map(work_of, graph.layers)) == work
+    assert not graph.warnings and max(map(macs_of, graph.layers)) == work
     assert_each_node_is_listed_once(path, made.graph.node)
     for number, node in enumerate(made.graph.node):  # ONNX Runtime refuses repeated names
         node.name = str(number)

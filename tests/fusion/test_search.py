@@ -3,20 +3,25 @@ from dataclasses import replace
 import pytest
 
 from latpred import GraphBuilder
-from latpred.fusion.probes import pattern_layers
 from latpred.fusion.rules import (
     BranchRule,
+    Follower,
     FusionRule,
     LeaderRule,
-    Link,
     PatternRule,
     RemovalRule,
     Rules,
 )
 from latpred.fusion.search import find_kernels
-from latpred.zoo.generator import random_network
+from latpred.profiler.networks.generator import random_network
+from latpred.profiler.probes.graphs import pattern_layers
 
-LINKS = [Link("Relu"), Link("Clip"), Link("Add", 0, "plain"), Link("Add", 1, "plain")]
+LINKS = [
+    Follower("Relu"),
+    Follower("Clip"),
+    Follower("Add", 0, "plain"),
+    Follower("Add", 1, "plain"),
+]
 RULES = Rules(
     fusions=tuple(FusionRule("plain", ("Conv",), link, ("Conv", link.kind), "") for link in LINKS),
     patterns=(PatternRule("Swish", pattern_layers("Swish"), True, ""),),

@@ -4,7 +4,7 @@ import pytest
 
 from latpred import GraphBuilder, ModelError
 from latpred.graph.serial import graph_from_data, graph_to_data
-from latpred.zoo.generator import random_network
+from latpred.profiler.networks.generator import random_network
 
 
 def test_layers_get_shapes_and_unique_names():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from latpred.errors import ModelError
-from latpred.graph.operators import OPERATORS, kind_of, work_of
+from latpred.graph.operators import OPERATORS, kind_of, macs_of
 from latpred.loading.models import load_model
 from tests.onnx_models import assert_shapes_are_the_runtimes
 
@@ -148,7 +148,7 @@ def one_layer(op, inputs, attrs, constant):
 
 @pytest.mark.parametrize(("op", "inputs", "attrs"), sorted(CASES, key=lambda case: case[0]))
 def test_shapes_types_and_folded_values_are_the_runtimes(op, inputs, attrs):
-    from latpred.device.agent.runtimes.onnxruntime import ort
+    from latpred.agent.runtimes.onnxruntime import ort
 
     model = one_layer(op, inputs, attrs, constant=True)
     options = ort.SessionOptions()
@@ -198,7 +198,7 @@ def test_any_window_gives_the_runtimes_shape(op, extent, size, stride, dilation,
 )
 def test_kind_and_work(op, inputs, attrs, kind, work):
     (layer,) = load_model(one_layer(op, inputs, attrs, constant=False)).graph.layers
-    assert (kind_of(layer), work_of(layer)) == (kind, work)
+    assert (kind_of(layer), macs_of(layer)) == (kind, work)
 
 
 @pytest.mark.parametrize(

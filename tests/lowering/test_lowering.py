@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from latpred import GraphBuilder
-from latpred.device.agent.random_data import with_appended_weights
-from latpred.formats.tflite_writer import write_tflite
+from latpred.agent.random_data import with_appended_weights
+from latpred.formats.tflite.writer import write_tflite
+from latpred.graph.structure import Dialect
 from latpred.loading.models import load_model
 from latpred.lowering.conversion import lower
-from latpred.zoo.generator import random_network
+from latpred.profiler.networks.generator import random_network
 from tests.valued_graphs import assert_same, output_of, with_values
 
 
@@ -97,7 +98,7 @@ def test_litert_and_a_file_read_back_compute_what_onnx_does(runner, litert, case
     graph = with_values(b.build(case(b, b.conv(b.input((1, 3, 8, 10)), 6))))
     expected = output_of(runner, graph)
     for naive in (True, False):
-        lowered = lower(graph, channels_last=True, naive=naive)
+        lowered = lower(graph, Dialect.LITERT, naive=naive)
         assert_accounts_for_every_layer(lowered, graph)
         assert_same(output_of(litert, lowered), expected)
 
@@ -107,7 +108,7 @@ def test_litert_and_a_file_read_back_compute_what_onnx_does(runner, litert, case
     fed = replace(read.inputs[0], value=lowered.inputs[0].value)
     first = replace(read.layers[0], inputs=(fed, *read.layers[0].inputs[1:]))
     read = replace(read, inputs=(fed,), layers=(first, *read.layers[1:]))
-    assert_accounts_for_every_layer(lower(read, channels_last=False), read)
+    assert_accounts_for_every_layer(lower(read, Dialect.ONNX), read)
     assert_same(output_of(runner, read), expected)
 
 
@@ -115,11 +116,13 @@ def test_every_layer_of_any_model_is_accounted_for(shared, exported_models):
     files = [*exported_models.glob("*.onnx"), *(shared / "models/third-party").glob("*.tflite")]
     files += [shared / f"models/third-party/{name}.onnx" for name in ("mnist", "basic_pitch")]
     for graph in (*(load_model(file).graph for file in files), *map(random_network, range(30))):
-        assert_accounts_for_every_layer(lower(graph, not graph.channels_last), graph)
+        assert_accounts_for_every_layer(
+            lower(graph, next(x for x in Dialect if x is not graph.dialect)), graph
+        )
 
 
 def test_a_plain_cnn_gets_no_transposition_and_no_lone_activation():
-    lowered = lower(load_model("zoo:mobilenet_v2").graph, channels_last=True)
+    lowered = lower(load_model("zoo:mobilenet_v2").graph, Dialect.LITERT)
     assert lowered.inputs[0].shape == (1, 224, 224, 3)
     assert Counter(layer.op for layer in lowered.layers) == {
         "Conv": 52,
@@ -135,6 +138,6 @@ def test_a_naive_converters_transpositions_cancel_on_the_way_back(shared):
     graph = load_model(shared / "models/third-party/yolox_nano_fp16.tflite").graph
     before, after = (
         sum(layer.op == "Transpose" for layer in each.layers)
-        for each in (graph, lower(graph, False))
+        for each in (graph, lower(graph, Dialect.ONNX))
     )
     assert (before, after) == (218, 1)

@@ -6,16 +6,17 @@ import pytest
 
 import latpred
 from latpred.device.runner import Effort
-from latpred.fusion.detection import detect_rules
 from latpred.fusion.search import find_kernels
 from latpred.graph.precision import precision_of
 from latpred.graph.serial import graph_from_data, graph_to_data
+from latpred.graph.structure import Dialect
 from latpred.loading.models import Model, load_model
 from latpred.lowering.conversion import lower
-from latpred.timing.budget import Deadline
-from latpred.timing.store import open_store
-from latpred.zoo.generator import Limits
-from latpred.zoo.runtime_forms import network_for_runtime
+from latpred.profiler.networks.generator import Limits
+from latpred.profiler.networks.runtime_forms import network_for_runtime
+from latpred.profiler.probes.detection import detect_rules
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import open_store
 
 SMALL = Limits(15_000_000, 2_000_000, 10_000_000)
 FILES = ("mobilenetv2_100.qdq", "resnet18.qoperator", "bert_mini.dynquant")
@@ -62,21 +63,22 @@ def test_each_form_becomes_ordinary_kernels_that_hold_every_layer(rules, exporte
 
 def test_every_form_lowers_to_integer_layers_that_litert_runs(litert, exported_models):
     for name, precision in zip(FILES[:2], ("int8", "uint8"), strict=True):
-        graph = lower(load_model(exported_models / f"{name}.onnx").graph, channels_last=True)
+        graph = lower(load_model(exported_models / f"{name}.onnx").graph, Dialect.LITERT)
         assert {precision_of(layer) for layer in graph.layers if layer.op == "Conv"} == {precision}
     assert litert.time(load_model("zoo:lenet,precision=int8"), Effort(1, 0, 0), 60).whole_ms
 
 
-@pytest.mark.parametrize("channels_last", [False, True])
-def test_generated_networks_of_every_kind_run_as_they_are_stored(runner, litert, channels_last):
-    wanted = {"int8", "dynamic_int8", "uint8", "tflite:CONV_3D"} if channels_last else {"GRU"}
+@pytest.mark.parametrize("dialect", Dialect)
+def test_generated_networks_of_every_kind_run_as_they_are_stored(runner, litert, dialect):
+    is_litert = dialect is Dialect.LITERT
+    wanted = {"int8", "dynamic_int8", "uint8", "tflite:CONV_3D"} if is_litert else {"GRU"}
     wanted |= {"LSTM", "ArgMax", "Log", "QuantizeLinear"}
-    wanted |= set() if channels_last else {"MatMulInteger", "ConvInteger", "InstanceNormalization"}
+    wanted |= set() if is_litert else {"MatMulInteger", "ConvInteger", "InstanceNormalization"}
     for seed in range(1000):
-        graph = network_for_runtime(seed, SMALL, channels_last)
+        graph = network_for_runtime(seed, SMALL, dialect)
         if found := wanted & {x for layer in graph.layers for x in (layer.op, precision_of(layer))}:
             stored = Model("stored", graph_from_data(graph_to_data(graph)))
-            assert (litert if channels_last else runner).time(stored, Effort(1, 0, 0), 60).whole_ms
+            assert (litert if is_litert else runner).time(stored, Effort(1, 0, 0), 60).whole_ms
             if not (wanted := wanted - found):
                 break
     assert not wanted

@@ -1,5 +1,5 @@
-from latpred.device.agent.worker.keys import new_key
-from latpred.device.agent.worker.sockets import Sockets
+from latpred.agent.worker.keys import new_key
+from latpred.agent.worker.sockets import Sockets
 from latpred.pipeline.remote import Remote
 
 

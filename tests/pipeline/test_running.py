@@ -13,8 +13,8 @@ import pytest
 import latpred
 from benchmarks.faults import SHAPE, children_of, numbered, three_hosts, worker_of
 from benchmarks.loopback_ssh import ALIAS
-from latpred.device.target import Target
 from latpred.errors import ClusterError, RunError, UsageError
+from latpred.profiles.target import Target
 from tests.command import command_line, json_from, processes_naming, wait_until
 
 PINS = {"one": "a", "two": "b", "three": "y"}

@@ -11,13 +11,13 @@ import zmq
 
 import latpred
 from benchmarks.faults import numbered
-from latpred.device.agent.worker.keys import create_key, key_pair, new_key, read_key
-from latpred.device.agent.worker.parcels import Inbox, Outbox
-from latpred.device.agent.worker.sockets import MOST_MESSAGE_BYTES, PROTOCOL, RefusalError
-from latpred.device.agent.worker.tensors import check_tensor
+from latpred.agent.worker.keys import create_key, key_pair, new_key, read_key
+from latpred.agent.worker.parcels import Inbox, Outbox
+from latpred.agent.worker.sockets import MOST_MESSAGE_BYTES, PROTOCOL, RefusalError
+from latpred.agent.worker.tensors import check_tensor
 from latpred.errors import ClusterError, DeviceError
 from latpred.pipeline.link_measuring import SIZES_BYTES, fitted_link
-from latpred.placement.cluster_file import read_cluster
+from latpred.placement.io.cluster_file import read_cluster
 from tests.command import error_from, json_from
 from tests.conftest import FROZEN
 

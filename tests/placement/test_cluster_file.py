@@ -1,10 +1,10 @@
 import pytest
 
-from latpred.device.target import TargetQuery
 from latpred.errors import ClusterError
 from latpred.placement.cluster import Cluster, Host
-from latpred.placement.cluster_file import read_cluster
+from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.problem import Link
+from latpred.profiles.target import TargetQuery
 from tests.conftest import FROZEN
 
 TEXT = (FROZEN / "cluster-1.toml").read_text()

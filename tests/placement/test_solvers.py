@@ -10,8 +10,8 @@ import pytest
 
 from latpred.errors import ClusterError
 from latpred.placement.cost import cost_of
+from latpred.placement.io.problem_file import problem_from_data, problem_to_data
 from latpred.placement.problem import HANDLING_KEYS, Link, Problem, Unit
-from latpred.placement.problem_file import problem_from_data, problem_to_data
 from latpred.placement.solvers.choice import SOLVERS, attempt, solve
 from latpred.placement.solvers.search import Search
 from latpred.placement.solvers.single_cut import candidate_cuts

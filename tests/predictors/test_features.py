@@ -1,10 +1,10 @@
 import pytest
 
-from latpred.device.target import TargetQuery
 from latpred.fusion.search import find_kernels
 from latpred.loading.models import load_model
 from latpred.predictors import features
-from latpred.predictors.library import choose_profile
+from latpred.profiles.library import choose_profile
+from latpred.profiles.target import TargetQuery
 
 
 @pytest.mark.parametrize("runtime", ["onnxruntime", "litert"])

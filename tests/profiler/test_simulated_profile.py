@@ -6,17 +6,17 @@ import pytest
 
 import latpred
 from latpred.device.runner import Health
-from latpred.device.target import Target
 from latpred.errors import DeviceError
 from latpred.fusion.rules import Rules
-from latpred.graph.operators import work_of
+from latpred.graph.operators import macs_of
 from latpred.loading.models import load_model
 from latpred.profiler.collection import TRAINING_ROUNDS
+from latpred.profiler.networks.generator import Limits, random_network
+from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.profiling import make_profile
-from latpred.profiler.sizing import limits_for
-from latpred.timing.budget import Deadline
-from latpred.timing.store import Role, open_store
-from latpred.zoo.generator import Limits, random_network
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import Role, open_store
+from latpred.profiles.target import Target
 from tests.simulated_device import CALL_MS, TRACING_MS, SimulatedDevice, true_ms
 
 TARGET = Target("simulated")
@@ -141,7 +141,7 @@ def test_networks_are_fitted_to_a_small_or_slow_device():
     assert limits_for(SimulatedDevice()) == Limits.usual()
     for seed in range(15):
         assert random_network(seed, limits_for(small)).weight_bytes < 7 << 20
-        assert sum(map(work_of, random_network(seed, limits_for(slow)).layers)) < 40e6
+        assert sum(map(macs_of, random_network(seed, limits_for(slow)).layers)) < 40e6
 
 
 class Accelerator(SimulatedDevice):
@@ -151,7 +151,7 @@ class Accelerator(SimulatedDevice):
 
     def _alone_ms(self, graph):
         copied = sum(tensor.size_bytes for tensor in (*graph.inputs, *graph.outputs))
-        return 0.2 + copied / 1e6 + sum(0.01 + work_of(layer) / 1e8 for layer in graph.layers)
+        return 0.2 + copied / 1e6 + sum(0.01 + macs_of(layer) / 1e8 for layer in graph.layers)
 
 
 def test_an_accelerators_copies_are_not_taken_for_its_kernels(monkeypatch):

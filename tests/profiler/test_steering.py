@@ -7,14 +7,14 @@ import pytest
 
 import latpred
 from latpred.device.runner import ExecutedKernel, Visit
-from latpred.device.target import Target
 from latpred.fusion.rules import Rules
 from latpred.loading.models import load_model
+from latpred.profiler.adaptive_sampling import NETWORKS_BEFORE_STEERING, AdaptiveSampler
 from latpred.profiler.lone_kernels import predict_from_lone_kernels
 from latpred.profiler.profiling import make_profile
-from latpred.profiler.steering import NETWORKS_BEFORE_STEERING, Steering
-from latpred.timing.budget import Deadline
-from latpred.timing.store import open_store
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import open_store
+from latpred.profiles.target import Target
 from tests.command import latpred as run
 from tests.simulated_device import SimulatedDevice, true_ms
 
@@ -30,7 +30,7 @@ def one_layer_networks():
 
 @pytest.mark.parametrize("erratic", ["Relu", "Tanh"])
 def test_sampling_turns_to_the_kernels_with_the_largest_error(erratic):
-    steering, random, chosen = Steering(one_layer_networks(), Rules()), Random(1), []
+    steering, random, chosen = AdaptiveSampler(one_layer_networks(), Rules()), Random(1), []
     for _ in range(NETWORKS_BEFORE_STEERING + 60):
         (layer,) = (graph := steering.next_network()).layers
         ms = layer.output.elements * (random.uniform(1, 3) if layer.op == erratic else 1)

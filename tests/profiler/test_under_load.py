@@ -8,16 +8,16 @@ import pytest
 
 import latpred
 from latpred.device import registry
-from latpred.device.load import Load
-from latpred.device.target import Target, TargetQuery
+from latpred.device.load_reading import resolve_load
 from latpred.errors import DeviceError, ProfileError, UsageError
 from latpred.loading.models import load_model
-from latpred.predictors.library import choose_profile
+from latpred.predictors.load import Load
 from latpred.profiler.load_profiling import add_load_model, profile_to_add_to
-from latpred.profiler.load_reading import resolve_load
-from latpred.timing.budget import Deadline
-from latpred.timing.store import Role, open_store
-from latpred.timing.under_load import measure_under_load
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import Role, open_store
+from latpred.profiler.timing.under_load import measure_under_load
+from latpred.profiles.library import choose_profile
+from latpred.profiles.target import Target, TargetQuery
 from tests.command import json_from
 from tests.conftest import FROZEN
 from tests.simulated_device import SimulatedDevice, true_loaded_ms, true_ms

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from latpred.errors import ModelError
-from latpred.graph.operators import work_of
+from latpred.graph.operators import macs_of
 from latpred.graph.serial import graph_to_data
-from latpred.zoo.generator import random_network
+from latpred.profiler.networks.generator import random_network
 from latpred.zoo.names import ARCHITECTURES, build_zoo_model
 from tests.onnx_models import assert_shapes_are_the_runtimes, standalone
 
@@ -34,7 +34,7 @@ def test_a_zoo_model_has_the_published_size(name, parameters, work):
     graph = build_zoo_model(f"zoo:{name}")
     heavy = [layer for layer in graph.layers if layer.op in ("Conv", "Gemm", "MatMul")]
     assert graph.weight_bytes / 4e6 == pytest.approx(parameters, rel=0.01)
-    assert sum(map(work_of, heavy)) / 1e6 == pytest.approx(work, rel=0.01)
+    assert sum(map(macs_of, heavy)) / 1e6 == pytest.approx(work, rel=0.01)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -68,7 +68,7 @@ def test_a_seed_fixes_the_random_network():
 
 def test_every_seed_gives_a_network_within_the_limits():
     for graph in map(random_network, range(400)):
-        assert sum(map(work_of, graph.layers)) <= 1.5e9
+        assert sum(map(macs_of, graph.layers)) <= 1.5e9
         assert graph.weight_bytes <= 60e6
 
 

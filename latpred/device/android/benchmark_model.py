@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latpred.device.runner import Effort
-from latpred.device.target import Target
 from latpred.errors import DeviceError, MeasurementError
 from latpred.loading.models import Model
+from latpred.profiles.target import Target
 
 PROVIDERS = {"cpu": "--use_xnnpack=true", "gpu": "--use_gpu=true"}
 _NUMBER = r"\d+\.?\d*(?:[eE][+-]?\d+)?"

@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from latpred.device.agent.random_data import with_appended_weights
+from latpred.agent.random_data import with_appended_weights
 from latpred.device.android.adb import Adb
 from latpred.device.android.benchmark_model import (
     PROVIDERS,
@@ -21,12 +21,13 @@ from latpred.device.android.benchmark_model import (
     parse_output,
     resizing_flags,
 )
-from latpred.device.runner import Effort, Health, Platform, Setup, Turns, Visit
-from latpred.device.target import Target
+from latpred.device.runner import Effort, Health, Turns, Visit
 from latpred.device.writing import written
 from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model, load_model
+from latpred.profiles.platform import Platform, Setup
+from latpred.profiles.target import Target
 
 _FOLDER = "/data/local/tmp/latpred"
 _PROGRAM = f"{_FOLDER}/benchmark_model"

@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Callable
 
-from latpred.device.target import ALL_RUNTIMES, Target
 from latpred.device.transports.ssh import SshConnection
 from latpred.errors import DeviceError, MissingRuntimeError
+from latpred.profiles.target import ALL_RUNTIMES, Target
 
 _SEARCH_TIMEOUT_S, _INSTALL_TIMEOUT_S = 180, 3600
 _PRIVATE = '"${{XDG_DATA_HOME:-$HOME/.local/share}}/latpred/venv-{runtime}"'

@@ -7,7 +7,7 @@ from latpred.graph.batches import stretch
 from latpred.graph.builder import GraphBuilder
 from latpred.graph.learning import Memory, learned, memory_after_each, memory_of
 from latpred.graph.structure import Graph
-from latpred.training.planning.cuts import Cut
+from latpred.training.planning.cuts import TrainingCut
 from latpred.training.planning.epoch_time import Stream, together_ms
 from latpred.training.planning.fleet import Fleet, Member
 from latpred.training.schemes import LABEL_BYTES, Scheme, head_window
@@ -49,7 +49,9 @@ class Costs:
         steps = sum(client.samples for client in self._fleet.clients) / self._batch
         return steps * (self._up_to_ms[self._fleet.server.speed][-1] + self._gathering_ms) / 1000
 
-    def plan(self, scheme: Scheme, cut: Cut | None, tail: Cut | None) -> TrainingPlan:
+    def plan(
+        self, scheme: Scheme, cut: TrainingCut | None, tail: TrainingCut | None
+    ) -> TrainingPlan:
         """The server has the layers from `cut` up to `tail`, or else up to the end."""
         end, clients = len(self._graph.layers), self._fleet.clients
         first, last = cut.position if cut else end, tail.position if tail else end
@@ -84,7 +86,7 @@ class Costs:
         )
 
     def _messages(
-        self, scheme: Scheme, cut: Cut | None, tail: Cut | None
+        self, scheme: Scheme, cut: TrainingCut | None, tail: TrainingCut | None
     ) -> tuple[list[int], list[int]]:
         """The sizes of those of one step: up, and down."""
         if cut is None:
@@ -132,7 +134,7 @@ class Costs:
         collected = state_bytes * (1 if scheme.takes_turns else clients + 1)
         return activations + lasting * (clients if scheme.copies_server_part else 1) + collected
 
-    def _head(self, cut: Cut) -> Graph:
+    def _head(self, cut: TrainingCut) -> Graph:
         b, shape = GraphBuilder("head"), cut.crossing[-1].shape
         x, window = b.input(shape), head_window(shape)
         x = b.average_pool(x, window, window) if window > 1 else x

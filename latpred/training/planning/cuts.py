@@ -9,7 +9,7 @@ from latpred.graph.structure import Graph, Tensor
 
 
 @dataclass(frozen=True)
-class Cut:
+class TrainingCut:
     name: str  # of the last layer on the client
     position: int  # how many layers are on the client
     depth: int  # how many of those have weights
@@ -20,16 +20,19 @@ class Cut:
         return sum(tensor.size_bytes for tensor in self.crossing)
 
 
-def cuts_of(graph: Graph, names: Mapping[int, str] | None = None) -> list[Cut]:
+def cuts_of(graph: Graph, names: Mapping[int, str] | None = None) -> list[TrainingCut]:
     """Each side has weights of its own, and only what a weight has touched crosses.
 
     `names` gives the only positions to try, and what the user calls them.
     """
     found = (cut for cut in _all_cuts(graph) if names is None or cut.position in names)
-    return [Cut(names[x.position], x.position, x.depth, x.crossing) if names else x for x in found]
+    return [
+        TrainingCut(names[x.position], x.position, x.depth, x.crossing) if names else x
+        for x in found
+    ]
 
 
-def _all_cuts(graph: Graph) -> Iterator[Cut]:
+def _all_cuts(graph: Graph) -> Iterator[TrainingCut]:
     axes, flowing, batch = batch_axes(graph), with_gradients(graph), graph.inputs[0].shape[0]
     last_use = {t: i for i, x in enumerate(graph.layers) for t in (*x.activations, *learned(x))}
     last_use.update(dict.fromkeys(graph.outputs, len(graph.layers)))
@@ -40,4 +43,4 @@ def _all_cuts(graph: Graph) -> Iterator[Cut]:
         alive = [t for t in (*alive, *learned(layer), *layer.outputs) if last_use.get(t, 0) > index]
         can_cross = all(t in flowing and axes.get(t) == 0 and t.shape[0] == batch for t in alive)
         if depth and can_cross and layer.op != "Split":
-            yield Cut(layer.name, index + 1, depth, tuple(alive))
+            yield TrainingCut(layer.name, index + 1, depth, tuple(alive))

@@ -4,17 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from latpred.device.registry import LOCAL
-from latpred.device.target import TRAINING, TargetQuery
 from latpred.errors import ClusterError
 from latpred.fusion.phases import step_kernels
 from latpred.graph.structure import Graph, Layer
 from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster, Host
 from latpred.placement.problem import Link
-from latpred.predictors.library import choose_profile
-from latpred.predictors.profile import Profile
-from latpred.predictors.training_step import predict_step
+from latpred.profiles.library import choose_profile
+from latpred.profiles.profile import Profile
+from latpred.profiles.target import LOCAL, TRAINING, TargetQuery
+from latpred.profiles.training_step import predict_step
 
 Speed = TargetQuery | float  # a training profile, or what-if gflops
 USUAL_SAMPLES = 10_000

@@ -9,7 +9,7 @@ from latpred.graph.learning import learned
 from latpred.graph.structure import Graph
 from latpred.placement.plan import as_data
 from latpred.training.planning.costs import Costs, TrainingPlan
-from latpred.training.planning.cuts import Cut
+from latpred.training.planning.cuts import TrainingCut
 from latpred.training.planning.fleet import Fleet
 from latpred.training.schemes import Scheme
 
@@ -39,7 +39,7 @@ class TrainingPlans:
 
 
 def plan_at(
-    costs: Costs, scheme: Scheme, cut: Cut | None, cuts: Sequence[Cut]
+    costs: Costs, scheme: Scheme, cut: TrainingCut | None, cuts: Sequence[TrainingCut]
 ) -> TrainingPlan | None:
     """The U-shaped form is cut again at the last cut, and needs weights between the two."""
     tail = cuts[-1] if scheme.keeps_labels else None
@@ -49,7 +49,7 @@ def plan_at(
 def rank_plans(
     name: str,
     graph: Graph,
-    cuts: Sequence[Cut],
+    cuts: Sequence[TrainingCut],
     fleet: Fleet,
     schemes: Sequence[Scheme],
     least_depth: int,

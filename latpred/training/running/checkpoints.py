@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from latpred.errors import UsageError
 from latpred.files import write_atomically
-from latpred.formats.torch_export import exported
+from latpred.formats.torch.export import exported
 from latpred.training.history import Round
 from latpred.training.running.cutting import examples
 from latpred.training.schemes import Recipe

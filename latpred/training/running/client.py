@@ -8,8 +8,9 @@ from dataclasses import asdict
 import torch
 
 from latpred.errors import ConnectionLostError, LatpredError, TrainingError
+from latpred.training.running.channel import PULSE, Channel, Transfer
 from latpred.training.running.cutting import Traced
-from latpred.training.running.job import Job
+from latpred.training.running.job import TrainingJob
 from latpred.training.running.parts import (
     Boundary,
     Parts,
@@ -22,7 +23,6 @@ from latpred.training.running.parts import (
     state_of,
 )
 from latpred.training.running.samples import Batch
-from latpred.training.running.wire import PULSE, Transfer, Wire
 
 STOP = 0  # in place of a round's number
 FAILED, FINISHED = -1, -2  # in place of a pulse's count of samples
@@ -32,7 +32,7 @@ _LONGEST_CAUSE = 450
 
 
 class Client:
-    def __init__(self, job: Job, wire: Wire, number: int) -> None:
+    def __init__(self, job: TrainingJob, wire: Channel, number: int) -> None:
         self._job, self._wire, self._number = job, wire, number
         self._samples_done = 0
         self._error: Exception | None = None

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from latpred.device.agent.torch_network import Step
+from latpred.agent.torch_network import Step
 from latpred.errors import ModelError, UsageError, suggest
 
 _PROBES = (2, 3)  # batch sizes, which show what in a shape is the batch

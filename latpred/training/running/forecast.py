@@ -4,18 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from latpred.device.agent import machine
-from latpred.device.registry import LOCAL
-from latpred.device.target import TRAINING, TargetQuery
+from latpred.agent.measure import machine
 from latpred.errors import ModelError
 from latpred.graph.structure import Graph
-from latpred.predictors import library
+from latpred.profiles import library
+from latpred.profiles.target import LOCAL, TRAINING, TargetQuery
 from latpred.training.planning.costs import Costs
 from latpred.training.planning.cuts import cuts_of
 from latpred.training.planning.fleet import Fleet, on_this_machine
 from latpred.training.planning.planner import plan_at, rank_plans
 from latpred.training.running.cutting import Traced
-from latpred.training.running.job import Job
+from latpred.training.running.job import TrainingJob
 from latpred.training.running.module_graph import graph_and_cuts
 
 AUTO = "auto"
@@ -40,7 +39,7 @@ class Forecaster:
     is_here: bool  # whether all members are on this machine
 
     def forecast(
-        self, job: Job, traced: Traced | None, form: Sequence[Any], samples: Sequence[int]
+        self, job: TrainingJob, traced: Traced | None, form: Sequence[Any], samples: Sequence[int]
     ) -> Forecast:
         named = traced.cuts[traced.position_of(self.cut)] if traced and self.cut != AUTO else None
         try:
@@ -52,7 +51,7 @@ class Forecaster:
 
     def _predicted(
         self,
-        job: Job,
+        job: TrainingJob,
         traced: Traced | None,
         form: Sequence[Any],
         samples: Sequence[int],
@@ -85,7 +84,7 @@ class Forecaster:
             )
         return replace(found, epoch_seconds=None) if unknown else found
 
-    def _fleet(self, job: Job, samples: Sequence[int]) -> tuple[Fleet, str]:
+    def _fleet(self, job: TrainingJob, samples: Sequence[int]) -> tuple[Fleet, str]:
         """Also why no time can be predicted, if none can."""
         if self.fleet is not None and not job.scheme.has_clients:
             return replace(self.fleet, clients=self.fleet.clients[:1]).with_samples(samples), ""

@@ -12,7 +12,7 @@ from latpred.training.schemes import SCHEMES, Recipe, Scheme
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     module: nn.Module
     recipe: Recipe
     sources: Sequence[Any]  # one data set that is divided, or one for each client

@@ -16,15 +16,15 @@ from typing import Any
 
 import torch
 
-from latpred.device.agent import machine
-from latpred.device.agent.worker.addresses import LOOPBACK
+from latpred.addresses import LOOPBACK
+from latpred.agent.measure import machine
 from latpred.errors import TrainingError, UsageError
 from latpred.training.history import TrainingResult
+from latpred.training.running.channel import Channel
 from latpred.training.running.client import Client
-from latpred.training.running.job import Job
+from latpred.training.running.job import TrainingJob
 from latpred.training.running.parts import new_optimiser
-from latpred.training.running.server import Charge, Server
-from latpred.training.running.wire import Wire
+from latpred.training.running.server import ServerConfig, TrainingServer
 
 _LEAST_JOINING_S = 60
 distributed: Any = torch.distributed  # most of it has no types
@@ -46,7 +46,7 @@ def _is_loopback() -> bool:
     return False
 
 
-def train_here(job: Job, charge: Charge) -> TrainingResult:
+def train_here(job: TrainingJob, charge: ServerConfig) -> TrainingResult:
     """A fork hands over the user's module and data sets as they are, so nothing is pickled."""
     members = 1 + job.recipe.clients * job.scheme.has_clients
     if members > 1 and not hasattr(os, "fork"):
@@ -60,7 +60,7 @@ def train_here(job: Job, charge: Charge) -> TrainingResult:
             group = members > 1 and _join(
                 distributed.FileStore(meeting, -1), 0, members, LOOPBACK, job
             )
-            return Server(job, charge, [Wire(group, x) for x in range(1, members)]).run()
+            return TrainingServer(job, charge, [Channel(group, x) for x in range(1, members)]).run()
         finally:
             for child in children:
                 with suppress(ProcessLookupError, ChildProcessError):
@@ -68,7 +68,7 @@ def train_here(job: Job, charge: Charge) -> TrainingResult:
                     os.waitpid(child, 0)
 
 
-def _fork_client(job: Job, meeting: str, number: int, members: int) -> int:
+def _fork_client(job: TrainingJob, meeting: str, number: int, members: int) -> int:
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
     # The child must not collect the parent's garbage: freeing an earlier run's connections
@@ -81,12 +81,14 @@ def _fork_client(job: Job, meeting: str, number: int, members: int) -> int:
     try:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which ends this
         group = _join(distributed.FileStore(meeting, -1), number, members, LOOPBACK, job)
-        Client(job, Wire(group, 0), number).run()
+        Client(job, Channel(group, 0), number).run()
     finally:
         os._exit(0)  # the server has been told of any error
 
 
-def train_as_member(job: Job, charge: Charge, is_trusted: bool) -> TrainingResult | None:
+def train_as_member(
+    job: TrainingJob, charge: ServerConfig, is_trusted: bool
+) -> TrainingResult | None:
     """Rank 0 is the server, and only it gets a result."""
     if not is_one_machine() and not is_trusted:
         raise UsageError(
@@ -103,8 +105,8 @@ def train_as_member(job: Job, charge: Charge, is_trusted: bool) -> TrainingResul
     with _as_member(job):
         group = _join(distributed.PrefixStore(prefix, store), rank, members, address, job)
         if rank == 0:
-            return Server(job, charge, [Wire(group, x) for x in range(1, members)]).run()
-        Client(job, Wire(group, 0), rank).run()
+            return TrainingServer(job, charge, [Channel(group, x) for x in range(1, members)]).run()
+        Client(job, Channel(group, 0), rank).run()
     return None
 
 
@@ -114,7 +116,7 @@ def _address_towards(server: str) -> str:
         return str(unused.getsockname()[0])
 
 
-def _join(store: Any, rank: int, members: int, address: str, job: Job) -> Any:
+def _join(store: Any, rank: int, members: int, address: str, job: TrainingJob) -> Any:
     """Left to itself, Gloo would listen on whatever address the machine's name has."""
     gloo = distributed.ProcessGroupGloo
     interface = os.environ.get("GLOO_SOCKET_IFNAME") if address != LOOPBACK else None
@@ -133,7 +135,7 @@ def _join(store: Any, rank: int, members: int, address: str, job: Job) -> Any:
 
 
 @contextmanager
-def _as_member(job: Job) -> Iterator[None]:
+def _as_member(job: TrainingJob) -> Iterator[None]:
     """With the settings under which steps were profiled. The caller's come back afterwards."""
     threads = torch.get_num_threads()
     machine.keep_freed_memory()

@@ -8,18 +8,18 @@ from typing import Any
 from torch import nn
 
 from latpred.errors import ModelError
-from latpred.formats.onnx_reader import read_onnx
+from latpred.formats.onnx.reader import read_onnx
 from latpred.formats.options import InputOptions
-from latpred.formats.torch_export import exported
+from latpred.formats.torch.export import exported
 from latpred.graph.structure import Graph
 from latpred.lowering.training_form import training_form
-from latpred.training.planning.cuts import Cut, cuts_of
+from latpred.training.planning.cuts import TrainingCut, cuts_of
 from latpred.training.running.cutting import Traced, examples
 
 
 def graph_and_cuts(
     module: nn.Module, traced: Traced | None, form: Sequence[Any], batch: int
-) -> tuple[Graph, list[Cut]]:
+) -> tuple[Graph, list[TrainingCut]]:
     """What crosses each cut is exported as an output, which shows where in the graph it lies."""
     cuts = traced.cuts if traced else {}
     try:

@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import nn
 
-from latpred.device.agent.torch_network import Network
+from latpred.agent.torch_network import Network
 from latpred.errors import ModelError
 from latpred.formats.options import InputOptions
-from latpred.formats.torch_program import torch_program
+from latpred.formats.torch.program import torch_program
 from latpred.graph.structure import Graph
 from latpred.loading.factories import is_factory, made_by
 from latpred.loading.models import load_model

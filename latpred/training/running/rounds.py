@@ -7,8 +7,9 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
+from latpred.training.running.channel import Channel, Transfer
 from latpred.training.running.cutting import Form
-from latpred.training.running.job import Job
+from latpred.training.running.job import TrainingJob
 from latpred.training.running.parts import (
     Boundary,
     Parts,
@@ -22,13 +23,12 @@ from latpred.training.running.parts import (
 )
 from latpred.training.running.samples import Samples
 from latpred.training.running.watch import Watch
-from latpred.training.running.wire import Transfer, Wire
 
 _LOSS = Form((1,), torch.float64)
 
 
 def central_round(
-    job: Job, samples: Samples, classes: int, number: int, on_batch: Callable[[int], None]
+    job: TrainingJob, samples: Samples, classes: int, number: int, on_batch: Callable[[int], None]
 ) -> float:
     """Its batches are those that a single client would draw."""
     optimiser, loss = new_optimiser(job.module, job.recipe), 0.0
@@ -41,7 +41,9 @@ def central_round(
 
 
 class SharedRound:
-    def __init__(self, job: Job, parts: Parts, samples: Mapping[Wire, int], number: int) -> None:
+    def __init__(
+        self, job: TrainingJob, parts: Parts, samples: Mapping[Channel, int], number: int
+    ) -> None:
         self._job, self._parts, self._samples, self._number = job, parts, samples, number
         self._computing = threading.Lock()  # the server takes one step at a time
         copies = job.scheme.copies_server_part
@@ -63,7 +65,7 @@ class SharedRound:
             set_state(self._parts.server, averaged(copies, list(self._samples.values())))
         return loss
 
-    def _serve(self, wire: Wire) -> tuple[list[Tensor], float]:
+    def _serve(self, wire: Channel) -> tuple[list[Tensor], float]:
         torch.set_flush_denormal(True)
         scheme, state, loss = self._job.scheme, state_of(self._parts.client), 0.0
         wire.send_number(self._number)
@@ -81,7 +83,9 @@ class SharedRound:
         up, down = ([form.at(batch) for form in x] for x in (self._parts.up, self._parts.down))
         return [up, down] if down else [[*up, Form((batch,), torch.int64)]]
 
-    def _step(self, wire: Wire, activations: Transfer, gradients: Transfer | None = None) -> float:
+    def _step(
+        self, wire: Channel, activations: Transfer, gradients: Transfer | None = None
+    ) -> float:
         part: nn.Module = self._served[wire]
         received, optimiser, loss = activations.wait(), self._optimisers[part], 0.0
         with self._computing:

@@ -16,16 +16,16 @@ from latpred.errors import LatpredError, TrainingError, UsageError
 from latpred.training.data_files import read_labelled
 from latpred.training.history import Round, TrainingResult
 from latpred.training.running import checkpoints
+from latpred.training.running.channel import Channel
 from latpred.training.running.checkpoints import Progress
 from latpred.training.running.client import STOP
 from latpred.training.running.cutting import Traced, classes_of
 from latpred.training.running.forecast import AUTO, Forecast, Forecaster
-from latpred.training.running.job import Job
+from latpred.training.running.job import TrainingJob
 from latpred.training.running.parts import new_optimiser, parts_of
 from latpred.training.running.rounds import SharedRound, central_round
 from latpred.training.running.samples import Samples, open_samples, pooled
 from latpred.training.running.watch import Watch
-from latpred.training.running.wire import Wire
 from latpred.training.shares import WHOLE
 
 _DIVIDED = "Each client took only a share of its --data. If that is its own, add --shares all."
@@ -40,7 +40,7 @@ class Display(Protocol):
 
 
 @dataclass(frozen=True)
-class Charge:
+class ServerConfig:
     """What only the server is told."""
 
     name: str
@@ -54,8 +54,8 @@ class Charge:
     on_round: Callable[[Round], None] | None
 
 
-class Server:
-    def __init__(self, job: Job, charge: Charge, wires: Sequence[Wire]) -> None:
+class TrainingServer:
+    def __init__(self, job: TrainingJob, charge: ServerConfig, wires: Sequence[Channel]) -> None:
         self._job, self._charge, self._wires = job, charge, wires
         self._rounds: list[Round] = []
         self._samples_before = 0  # that the clients had done when this round began
@@ -96,11 +96,11 @@ class Server:
             self._resume(*saved)
         self._watch.each(lambda wire: wire.say({"cut": cut, "classes": self._classes}))
         new_optimiser(job.module, job.recipe)  # the first takes seconds to import its modules
-        self._watch.each(Wire.receive_number)
+        self._watch.each(Channel.receive_number)
         charge.display.show_start(cut, self._forecast.epoch_seconds, charge.folder)
 
     def _meet_clients(self) -> tuple[list[int], list[Any]]:
-        greetings, job = self._watch.each(Wire.hear), self._job
+        greetings, job = self._watch.each(Channel.hear), self._job
         for number, said in enumerate(greetings, 1):
             if (said["recipe"], said["structure"]) != (asdict(job.recipe), job.structure):
                 raise UsageError(

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from latpred.errors import ConnectionLostError, TrainingError
+from latpred.training.running.channel import PULSE, Channel
 from latpred.training.running.client import FAILED
-from latpred.training.running.wire import PULSE, Wire
 
 Result = TypeVar("Result")
 _TICK_S = 0.25
@@ -16,7 +16,7 @@ _FROZEN_S = 2  # a longer tick is this process's own pause
 
 
 class Watch:
-    def __init__(self, wires: Sequence[Wire], names: Sequence[str], timeout_s: float) -> None:
+    def __init__(self, wires: Sequence[Channel], names: Sequence[str], timeout_s: float) -> None:
         self._wires, self._timeout_s = wires, timeout_s
         self._names = dict(zip(wires, names, strict=True))
         self.samples_done = dict.fromkeys(wires, 0)
@@ -26,12 +26,12 @@ class Watch:
 
     def each(
         self,
-        job: Callable[[Wire], Result],
-        wires: Sequence[Wire] | None = None,
+        job: Callable[[Channel], Result],
+        wires: Sequence[Channel] | None = None,
         tick: Callable[[], None] = lambda: None,
     ) -> list[Result]:
         """The job for each client at once. The first failure of any client is raised."""
-        wires, results = self._wires if wires is None else wires, dict[Wire, Result]()
+        wires, results = self._wires if wires is None else wires, dict[Channel, Result]()
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         self._threads += [
             self._start(lambda x: results.update({x: job(x)}), wire) for wire in wires
@@ -63,7 +63,7 @@ class Watch:
                     f"{self._names[wire]} gave no sign of life for {self._timeout_s:g} s."
                 )
 
-    def _start(self, job: Callable[[Wire], Any], wire: Wire) -> threading.Thread:
+    def _start(self, job: Callable[[Channel], Any], wire: Channel) -> threading.Thread:
         def guarded() -> None:
             try:
                 job(wire)
@@ -78,7 +78,7 @@ class Watch:
         thread.start()
         return thread
 
-    def _follow_pulse(self, wire: Wire) -> None:
+    def _follow_pulse(self, wire: Channel) -> None:
         while (count := int(wire.receive_number(PULSE))) >= 0:
             self.samples_done[wire] = count
         if count == FAILED:

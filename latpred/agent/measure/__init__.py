@@ -1,0 +1,1 @@
+"""Timing runs, and reading the device's load, temperature and power."""

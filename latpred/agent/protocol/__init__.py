@@ -1,0 +1,1 @@
+"""The messages between latpred and its agent, and how they are framed."""

@@ -1,0 +1,136 @@
+"""ONNX Runtime."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ...protobuf import byte_fields
+from . import Feeds, Node, as_file
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime as ort
+
+# Field numbers in onnx.proto.
+_MODEL_GRAPH, _GRAPH_NODE, _GRAPH_INITIALIZER, _TENSOR_NAME = 7, 1, 5, 8
+_INPUT, _OUTPUT, _NAME, _OP, _ATTRIBUTE, _DOMAIN = 1, 2, 3, 4, 5, 7
+_ATTRIBUTE_NAME, _ATTRIBUTE_STRING = 1, 4
+
+# What the optimiser adds to the name of the tensor or layer that a new node replaces.
+_NAME_SUFFIX = re.compile(r"((_bn|_mul)?_nchwc|/\w*Fusion/?)(_token_\d+)?$")
+_SPELLINGS = {"HardSwish": ["HardSigmoid", "Mul"], "Gelu": ["Div", "Erf", "Add", "Mul", "Mul"]}
+_FATAL_ONLY = 4
+
+
+class Runtime:
+    def __init__(self, provider: str, threads: int, scratch: Path) -> None:
+        ort.disable_telemetry_events()
+        available = {
+            name.removesuffix("ExecutionProvider").lower(): name
+            for name in ort.get_available_providers()
+            if name != "AzureExecutionProvider"  # calls a service, and runs nothing here
+        }
+        if provider not in available:
+            raise ValueError(
+                f"ONNX Runtime has no provider '{provider}' here. "
+                f"Install a build that has it, or choose from: {', '.join(available)}."
+            )
+        self.version: str = ort.__version__
+        self.details = {"package": "onnxruntime", "providers": list(available)}
+        self._provider, self._threads, self._scratch = available[provider], threads, scratch
+
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> Session:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = self._threads
+        options.log_severity_level = _FATAL_ONLY
+        # Without this, the idle threads of one loaded model take cores from the next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        executed = self._scratch / "executed.onnx"
+        if traced:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(self._scratch / "trace")
+            options.optimized_model_filepath = str(executed)
+        with as_file(model, self._scratch) as path:
+            session = ort.InferenceSession(str(path), options, providers=[self._provider])
+        session.disable_fallback()
+        if session.get_providers()[0] != self._provider:
+            raise ValueError(f"{self._provider} failed to start. Check its drivers.")
+        if not traced:
+            return Session(session, feeds, [])
+        nodes = _read_nodes(executed.read_bytes())
+        executed.unlink()
+        return Session(session, feeds, nodes)
+
+
+class Session:
+    def __init__(self, session: Any, feeds: Feeds, nodes: list[Node]) -> None:
+        self._session, self._feeds, self._nodes = session, feeds, nodes
+        self._names = [output.name for output in session.get_outputs()]
+        self._outputs: list[Any] = []
+
+    def feed(self, feeds: Feeds) -> None:
+        self._feeds = feeds
+
+    def run(self) -> None:
+        self._outputs = self._session.run(self._names, self._feeds)
+
+    run_traced = run
+
+    def outputs(self) -> list[Any]:
+        return self._outputs
+
+    def nodes(self) -> list[Node]:
+        return self._nodes
+
+    def end_trace(self) -> list[list[float]]:
+        path = Path(self._session.end_profiling())
+        events = json.loads(path.read_bytes(), strict=False)
+        path.unlink()
+        timed = [e for e in events if e["cat"] == "Node" and e["name"].endswith("_kernel_time")]
+        count = len(self._nodes)
+        if [e["args"]["op_name"] for e in timed[:count]] != [node["op"] for node in self._nodes]:
+            raise ValueError("the trace does not follow the executed graph")
+        # The trace drops the fraction of a microsecond, which is half of one on average.
+        return [[(e["dur"] + 0.5) / 1000 for e in timed[i::count]] for i in range(count)]
+
+
+def _strings(fields: dict[int, list[memoryview]], number: int) -> list[str]:
+    return [bytes(value).decode(errors="replace") for value in fields[number]]
+
+
+def _read_nodes(model: bytes) -> list[Node]:
+    graph = byte_fields(byte_fields(memoryview(model))[_MODEL_GRAPH][0])
+    constants = {""}
+    for tensor in graph[_GRAPH_INITIALIZER]:
+        constants.update(_strings(byte_fields(tensor), _TENSOR_NAME))
+    return [_describe(byte_fields(node), constants) for node in graph[_GRAPH_NODE]]
+
+
+def _describe(fields: dict[int, list[memoryview]], constants: set[str]) -> Node:
+    name, op, domain = ("".join(_strings(fields, number)) for number in (_NAME, _OP, _DOMAIN))
+    attributes = {
+        "".join(_strings(attribute, _ATTRIBUTE_NAME)): _strings(attribute, _ATTRIBUTE_STRING)
+        for attribute in map(byte_fields, fields[_ATTRIBUTE])
+    }
+    activation = "".join(attributes.get("activation", ()))
+    node: Node = {
+        "op": op,
+        "inputs": [name for name in _strings(fields, _INPUT) if name not in constants],
+        "outputs": _strings(fields, _OUTPUT),
+        "origins": [name, _NAME_SUFFIX.sub("", name)],
+        "activation": activation,
+        "spelled_as": _SPELLINGS.get(activation or op, []),
+        "layout": "inherited",
+        "is_view": op == "Reshape",
+    }
+    if op == "ReorderInput":
+        node["layout"] = "to_blocked"
+    elif op == "ReorderOutput":
+        node["layout"] = "to_plain"
+    elif domain == "com.microsoft.nchwc":
+        node["layout"] = "blocked"
+    return node

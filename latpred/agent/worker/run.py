@@ -1,0 +1,194 @@
+"""What a worker does for one coordinator, from its greeting to its farewell."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...addresses import joined
+from .loading import Store
+from .parcels import Inbox, Outbox
+from .share import Share
+from .sockets import Header, RefusalError, Sockets, opened, send
+from .tensors import as_tensor, check_tensor
+
+MOST_PROBE_BYTES = 16 << 20
+_MOST_ORDER_BYTES = 64 << 20
+_SPIN_S = 0.03
+_TENSORS = ("input", "tensor")
+
+
+class Run:
+    """An epoch is one plan. Whatever belongs to an earlier one is dropped."""
+
+    def __init__(self, sockets: Sockets, scratch: Path, tell: Callable[..., None]) -> None:
+        self._sockets, self.tell = sockets, tell
+        self.to_coordinator = Outbox(tell)
+        self._inbox, self._store = Inbox(self._admits), Store(scratch)
+        self._addresses: dict[str, Any] = {}
+        self._peers: dict[str, tuple[Any, Outbox]] = {}
+        self._peer_cpu_s: dict[str, float] = {}  # of its whole process so far
+        self._share: Share | None = None
+        self._prepared: Share | None = None
+        self._contention = 1.0
+        self._is_over = False
+
+    def close(self) -> None:
+        self._is_over = True
+        for host in list(self._peers):
+            self._sockets.discard(self._peers.pop(host)[0])
+        for share in filter(None, (self._share, self._prepared)):
+            share.stop()
+            share.wait(1)  # a runtime may crash if the process ends under it
+        self._store.close()
+
+    def soon(self, job: Callable[[], None]) -> None:
+        self._sockets.soon(partial(self._guarded, job))
+
+    def to_peer(self, host: str) -> Outbox:
+        if host not in self._addresses:  # it has gone, and the next epoch replays these frames
+            return Outbox(lambda header, payload: None)
+        if host not in self._peers:
+            address, port = self._addresses[host]
+            dealer = self._sockets.dealer(address, partial(self._from_peer, host))
+            dealer.connect(f"tcp://{joined(address, port)}")
+            self._peers[host] = dealer, Outbox(partial(send, dealer, ()))
+            self._peers[host][1].put({"what": "probe"})  # once it is connected, time a round trip
+        return self._peers[host][1]
+
+    def take_chunk(self, sender: bytes, header: Header, payload: memoryview) -> None:
+        if (parcel := self._inbox.take(sender, header, payload)) is None:
+            return
+        label, data = parcel
+        what = label["what"]
+        if what == "piece":
+            self._store.add(data)
+        elif what == "order":
+            self._prepare(json.loads(data.tobytes()))
+        elif what != "probe" and (share := self._share_of(label["epoch"])):
+            if what == "start":
+                share.start(int(label["frame"]), label["seed"])
+            else:
+                take = share.give if what == "input" else share.receive
+                take(int(label["frame"]), label["name"], as_tensor(share.specs, label, data))
+
+    def ack(self, header: Header) -> None:
+        self.to_coordinator.acknowledge(header["number"])
+
+    def ping(self, header: Header) -> None:
+        share = self._share_of(header["epoch"]) or self._share
+        if share:
+            share.forget(int(header["floor"]))
+        links = {host: outbox.figures() for host, (_, outbox) in self._peers.items()}
+        figures = {"at_s": time.monotonic(), "links": links, "contention": self._contention}
+        report = {**figures, **(share.figures() if share else {})}
+        self.to_coordinator.put({"what": "figures"}, json.dumps(report).encode())
+
+    def peers(self, header: Header) -> None:
+        """Connections to those that have gone or moved are closed."""
+        addresses = dict(header["addresses"])
+        for host in list(self._peers):
+            if addresses.get(host) != self._addresses[host]:
+                self._sockets.discard(self._peers.pop(host)[0])
+        self._addresses = addresses
+
+    def probe(self, header: Header) -> None:
+        """Time a parcel to a peer, up to its acknowledgement."""
+        if not 0 <= header["size_bytes"] <= MOST_PROBE_BYTES:
+            raise RefusalError("a probe is past the limit of 16 MB")
+        outbox, data = self.to_peer(header["to"]), bytes(header["size_bytes"])
+        began = time.monotonic()
+
+        def report() -> None:
+            cpu_s = time.process_time(), self._peer_cpu_s[header["to"]]
+            self.tell({"kind": "probed", "seconds": time.monotonic() - began, "cpu_s": cpu_s})
+
+        outbox.put({"what": "probe"}, data, report)
+
+    def spin(self, header: Header) -> None:
+        """See how much longer a little work takes than the time that a core gives to it."""
+
+        def compare() -> None:
+            began, cpu_s = time.monotonic(), time.thread_time()
+            while time.thread_time() < cpu_s + _SPIN_S:
+                pass
+            self._contention = (time.monotonic() - began) / (time.thread_time() - cpu_s)
+
+        threading.Thread(target=compare, daemon=True).start()
+
+    def _admits(self, label: Header, size_bytes: int) -> bool:
+        what = label["what"]
+        if what in _TENSORS:
+            if (share := self._share_of(label["epoch"])) is None:
+                return False
+            check_tensor(share.specs, label, size_bytes)
+        elif what != "piece":
+            most = {"order": _MOST_ORDER_BYTES, "probe": MOST_PROBE_BYTES, "start": 0}[what]
+            if size_bytes > most:
+                raise RefusalError(f"a parcel of {size_bytes} bytes is too large for its kind")
+        return True
+
+    def _share_of(self, epoch: int) -> Share | None:
+        """The first word of a prepared epoch makes it the present one."""
+        if self._prepared and self._prepared.epoch == epoch:
+            if self._share:
+                self._share.stop()
+            self._share, self._prepared = self._prepared, None
+            for outbox in (self.to_coordinator, *(outbox for _, outbox in self._peers.values())):
+                outbox.withdraw(lambda label: label.get("epoch", epoch) < epoch)
+        return self._share if self._share and self._share.epoch == epoch else None
+
+    def _prepare(self, order: Header) -> None:
+        epoch = int(order["epoch"])
+
+        def load() -> None:
+            try:
+                self.soon(partial(ready, self._store.load(order)))
+            except Exception as error:  # each runtime has its own types of error
+                cause = str(error).strip()[:2000] or type(error).__name__
+                self.soon(partial(self.tell, {"kind": "ready", "epoch": epoch, "error": cause}))
+
+        def ready(sessions: list[Any]) -> None:
+            if any(share and share.epoch >= epoch for share in (self._share, self._prepared)):
+                return
+            if self._prepared:
+                self._prepared.stop()
+            self._prepared = Share(order, sessions, self)
+            self.tell({"kind": "ready", "epoch": epoch, "error": None})
+
+        for host in {host for hosts in order["routes"].values() for host in hosts}:
+            self.to_peer(host)
+        threading.Thread(target=load, daemon=True).start()
+
+    def _from_peer(self, host: str, frames: list[Any]) -> None:
+        def read() -> None:
+            header = opened(frames)[0]
+            if header["kind"] == "refused":
+                raise RefusalError(f"{host} says that {header['cause']}")
+            if header["kind"] == "ack":  # one that has left the run shows as a stalled link
+                self._peer_cpu_s[host] = header["cpu_s"]
+                self._peers[host][1].acknowledge(header["number"])
+
+        self._guarded(read)
+
+    def _guarded(self, job: Callable[[], None]) -> None:
+        try:
+            if not self._is_over:
+                job()
+        except Exception as error:  # no message may take the worker down
+            self.tell(refusal_of(error))
+
+
+def refusal_of(error: Exception) -> Header:
+    cause = f"a message is malformed ({type(error).__name__}: {error})"
+    if isinstance(error, OSError):
+        cause = f"it cannot store a stage ({error.strerror}): free some space, or set TMPDIR"
+    return {
+        "kind": "refused",
+        "cause": (str(error) if isinstance(error, RefusalError) else cause)[:500],
+    }

@@ -1,0 +1,144 @@
+"""Encrypted ZeroMQ sockets, and the one thread that may touch them.
+
+A message is a JSON header and a raw buffer.
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import socket
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import zmq
+from zmq.utils import z85
+
+from ...addresses import joined
+from .keys import key_pair
+
+Header = dict[str, Any]
+PROTOCOL = 1
+MOST_MESSAGE_BYTES = 2 << 20  # ZeroMQ drops the connection of a longer one, before reading it
+_MOST_HEADER_BYTES = 64 << 10
+_MOST_UNREAD = 64
+_TICK_S = 0.05
+
+
+class RefusalError(Exception):
+    """A message cannot be used. Its sender is told why, and the receiver carries on."""
+
+
+def send(target: Any, route: Sequence[bytes], header: Header, payload: Any = b"") -> None:
+    if target.closed:  # its host was dismissed, and the next epoch sends the frames again
+        return
+    with suppress(zmq.Again):  # nobody is there, which the silence will show
+        target.send_multipart([*route, json.dumps(header).encode(), payload], zmq.NOBLOCK, False)
+
+
+def opened(frames: Sequence[Any]) -> tuple[Header, memoryview]:
+    try:
+        text, payload = frames
+        header = json.loads(text.bytes) if len(text) <= _MOST_HEADER_BYTES else None
+    except (ValueError, RecursionError):
+        header = None
+    if not isinstance(header, dict) or not isinstance(header.get("kind"), str):
+        raise RefusalError("a message is malformed: it must be a short JSON header and a buffer")
+    return header, payload.buffer
+
+
+class Sockets:
+    def __init__(self, key: str) -> None:
+        self._public, self._secret = key_pair(key)
+        self._context: zmq.Context[Any] = zmq.Context()
+        self._poller = zmq.Poller()
+        self._readers: dict[Any, Callable[[list[Any]], None]] = {}
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._woken, self._waker = socket.socketpair()
+        self._waker.setblocking(False)
+        self._poller.register(self._woken.fileno(), zmq.POLLIN)
+        self._is_stopped = False
+
+    def listen(self, host: str, port: int, read: Callable[[list[Any]], None]) -> tuple[Any, int]:
+        """A ValueError says why it cannot."""
+        gate = self._context.socket(zmq.REP)
+        gate.bind("inproc://zeromq.zap.01")
+        self.watch(gate, lambda request: gate.send_multipart(self._verdict(request)))
+        router = self._new(zmq.ROUTER, host)
+        router.curve_server = True
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            numeric = str(socket.getaddrinfo(host, None, family)[0][4][0])
+            router.bind(f"tcp://{joined(numeric, port)}")
+        except (zmq.ZMQError, OSError, UnicodeError) as error:
+            router.close()
+            code = getattr(error, "errno", None) or -1
+            cause = os.strerror(code) if code > 0 else "There is no such address"
+            remedy = "Choose another port" if code == errno.EADDRINUSE else "Check the address"
+            raise ValueError(f"Cannot listen on {joined(host, port)}: {cause}. {remedy}.") from None
+        self.watch(router, read)
+        return router, int(router.last_endpoint.rpartition(b":")[2])
+
+    def dealer(self, host: str, read: Callable[[list[Any]], None]) -> Any:
+        dealer = self._new(zmq.DEALER, host)
+        dealer.curve_serverkey = self._public
+        self.watch(dealer, read)
+        return dealer
+
+    def watch(self, source: Any, read: Callable[[list[Any]], None]) -> None:
+        self._readers[source] = read
+        self._poller.register(source, zmq.POLLIN)
+
+    def discard(self, source: Any, linger_ms: int = 0) -> None:
+        if self._readers.pop(source, None):
+            self._poller.unregister(source)
+            source.close(linger_ms)
+
+    def soon(self, job: Callable[[], None]) -> None:
+        """The only method for other threads, beside `stop`."""
+        self._jobs.append(job)
+        with suppress(OSError):
+            self._waker.send(b".")
+
+    def stop(self) -> None:
+        self.soon(lambda: setattr(self, "_is_stopped", True))
+
+    def serve(self, tick: Callable[[], None]) -> None:
+        next_tick = 0.0
+        try:
+            while not self._is_stopped:
+                for source, _ in self._poller.poll(int(_TICK_S * 1000)):
+                    if source == self._woken.fileno():
+                        self._woken.recv(4096)
+                    elif source in self._readers:
+                        with suppress(zmq.Again):
+                            self._readers[source](source.recv_multipart(zmq.NOBLOCK, copy=False))
+                while self._jobs:
+                    self._jobs.popleft()()
+                if time.monotonic() >= next_tick:
+                    next_tick = time.monotonic() + _TICK_S
+                    tick()
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._context.destroy(linger=0)
+        self._woken.close()
+        self._waker.close()
+
+    def _new(self, kind: int, host: str) -> Any:
+        new = self._context.socket(kind)
+        new.curve_publickey, new.curve_secretkey = self._public, self._secret
+        new.ipv6, new.linger, new.maxmsgsize = ":" in host, 0, MOST_MESSAGE_BYTES
+        new.sndhwm, new.rcvhwm = 0, _MOST_UNREAD  # an outbox bounds what is sent
+        return new
+
+    def _verdict(self, request: list[Any]) -> list[bytes]:
+        """ZeroMQ asks about each client whose handshake has proven its key (RFC 27)."""
+        version, number, *_, mechanism, client = (frame.bytes for frame in request)
+        is_ours = mechanism == b"CURVE" and client == z85.decode(self._public)
+        return [version, number, b"200" if is_ours else b"400", b"", b"", b""]

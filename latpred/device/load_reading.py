@@ -1,0 +1,27 @@
+"""From what a user gives as a load to its figures, which may mean asking the device."""
+
+from dataclasses import replace
+from typing import cast
+
+from latpred.device.connection import connect, known_address
+from latpred.device.registry import check_has_agent, exclusive_use
+from latpred.device.runner import LoadedRunner
+from latpred.predictors.load import Load, LoadLike, parse_load
+from latpred.profiles.target import Target
+
+_READING_S = 1.0
+
+
+def resolve_load(given: LoadLike, target: Target) -> Load | None:
+    """`live` is read from the target's device."""
+    load = parse_load(given)
+    return read_live_load(target) if isinstance(load, str) else load
+
+
+def read_live_load(target: Target) -> Load:
+    address = known_address(target.device)
+    check_has_agent(target.device, address)
+    target = replace(target, threads=target.threads or 1)
+    # The reading keeps cores busy, which would disturb another latpred's timing.
+    with exclusive_use(target.device), connect(target, address) as runner:
+        return cast(LoadedRunner, runner).read_load(_READING_S)

@@ -1,0 +1,1 @@
+"""Reading nn-Meter's JSON graphs."""

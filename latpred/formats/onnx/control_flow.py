@@ -1,0 +1,231 @@
+"""Inlines ONNX's functions, branches and loops. Where data steers one, a warning says how."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import onnx
+
+from latpred.errors import ModelError
+from latpred.formats.onnx.order import bodies_of, captured_by
+from latpred.formats.onnx.scope import Scope, check_nesting
+from latpred.formats.onnx.values import attribute_of
+from latpred.graph.assembler import MAX_LAYERS, Assembler, too_many_layers
+from latpred.graph.operators import macs_of
+from latpred.graph.parameters import axis_in
+from latpred.graph.structure import Tensor
+
+_UNBOUNDED = 2**31 - 1  # exporters give a while loop this many rounds, or more
+_MOST_ASSUMED_NODES = MAX_LAYERS // 10
+_FunctionKey = tuple[str, str, str]
+
+
+@dataclass(slots=True)
+class Use:
+    """A node, as it is read in one scope."""
+
+    name: str
+    own_name: str  # within its scope
+    node: onnx.NodeProto
+    inputs: Sequence[Tensor | None]  # then the outer tensors that its subgraphs use
+    scope: Scope
+
+
+class Reader(Protocol):
+    def add_weights(self, graph: onnx.GraphProto, scope: Scope) -> None: ...
+    def add_nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None: ...
+    def claim_name(self, own: str, scope: Scope) -> str: ...
+
+
+class ControlFlow:
+    def __init__(self, model: onnx.ModelProto, assembler: Assembler, reader: Reader) -> None:
+        self._assembler, self._reader = assembler, reader
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._sizes: dict[_FunctionKey, int] = {}
+        self._nodes_left = MAX_LAYERS
+        self._spend(self._size(model.graph.node, 0) if self._functions else len(model.graph.node))
+
+    def inline(self, op: str, use: Use, has_bodies: bool) -> Sequence[Tensor | None] | None:
+        """The node's results, if it stands for other nodes."""
+        first = len(self._assembler.layers)
+        if self._functions and _key_of(use.node) in self._functions:
+            results: Sequence[Tensor | None] = self._call(use)
+        elif op == "If":
+            results = self._branch(use)
+        elif op == "Loop":
+            results = self._loop(use)
+        elif op == "Scan":
+            results = self._scan(use)
+        else:
+            if has_bodies:
+                self._warn(use, "holds layers that are not counted")
+            return None
+        if has_bodies:
+            self._assembler.add_block(first)
+        self._assembler.add_constant(use.name, Tensor(use.name, (), constant=True), op)
+        return results
+
+    def _size(self, nodes: Sequence[onnx.NodeProto], depth: int) -> int:
+        """How many nodes one pass through these reads."""
+        check_nesting(depth)
+        size = len(nodes)
+        for node in nodes:
+            size += sum(self._size(body.node, depth + 1) for body in bodies_of(node).values())
+            if (key := _key_of(node)) in self._functions:
+                if key not in self._sizes:
+                    self._sizes[key] = self._size(self._functions[key].node, depth + 1)
+                size += self._sizes[key]
+        return size
+
+    def _spend(self, nodes: int) -> None:
+        self._nodes_left -= nodes
+        if self._nodes_left < 0:
+            raise too_many_layers()
+
+    def _warn(self, use: Use, what: str) -> None:
+        steering = [t.name for t in self._assembler.inputs if t.elements == 1 and not t.constant]
+        flags = " ".join(f"--value {tensor}=N" for tensor in steering)
+        self._assembler.warnings.append(
+            f"'{use.scope.site}{use.own_name}' ({use.node.op_type}) {what}, so the true time may "
+            "lie outside the interval." + (f" If an input steers it, add {flags}." if flags else "")
+        )
+
+    def _call(self, use: Use) -> list[Tensor | None]:
+        function = self._functions[_key_of(use.node)]
+        given = dict.fromkeys(function.input) | dict(zip(function.input, use.inputs, strict=False))
+        attributes = {a.name: a for a in (*function.attribute_proto, *use.node.attribute)}
+        scope = replace(_inside(use, given, ""), keeps_names=False, attributes=attributes)
+        self._reader.add_nodes(function.node, scope)
+        return [scope.tensors[name] for name in function.output]
+
+    def _run(self, body: onnx.GraphProto, scope: Scope) -> list[Tensor]:
+        self._reader.add_weights(body, scope)
+        self._reader.add_nodes(body.node, scope)
+        return [scope.tensor(value.name) for value in body.output]
+
+    def _run_branch(self, use: Use, side: str) -> list[Tensor]:
+        body = bodies_of(use.node)[f"{side}_branch"]
+        return self._run(body, _inside(use, _captured(use, body), f"{side}/"))
+
+    def _branch(self, use: Use) -> list[Tensor]:
+        if (decided := _truth(use.inputs[0])) is not None:
+            return self._run_branch(use, "then" if decided else "else")
+        tried, errors = [], []
+        for side in ("then", "else"):
+            with self._assembler.aside() as part:
+                try:
+                    tried.append((side, self._run_branch(use, side), part))
+                except ModelError as error:  # it may be meant for inputs of another shape
+                    errors.append(error)
+        if not tried or self._nodes_left < 0:
+            raise errors[-1]
+        side, results, part = max(tried, key=lambda x: sum(map(macs_of, x[2].layers)))
+        self._assembler.include(part)
+        why = "the only one that suits its inputs" if errors else "the one with more work"
+        self._warn(use, f"depends on data. Its {side} branch is assumed, as {why}")
+        return results
+
+    def _run_round(self, use: Use, index: int, given: Sequence[Tensor], size: int) -> list[Tensor]:
+        self._spend(size)
+        body = bodies_of(use.node)["body"]
+        bound = dict(zip((value.name for value in body.input), given, strict=True))
+        scope = _inside(use, {**_captured(use, body), **bound}, "")
+        return self._run(body, replace(scope, path=f"{scope.path}{index}/", keeps_names=False))
+
+    def _round_size(self, use: Use, rounds: int) -> int:
+        body = bodies_of(use.node)["body"]
+        size = self._size(body.node, use.scope.depth + 1) + len(body.input) + len(body.output)
+        if rounds * size > self._nodes_left:
+            self._nodes_left = -1
+            raise ModelError(
+                f"The {rounds} rounds of '{use.name}' take the model past the limit of "
+                f"{MAX_LAYERS} layers. Predict it with fewer rounds, and scale the result."
+            )
+        return size
+
+    def _loop(self, use: Use) -> list[Tensor]:
+        count, condition, *rest = use.inputs[: len(use.node.input)]
+        state = [tensor for tensor in rest if tensor]
+        scans: list[list[Tensor]] = [[] for _ in use.node.output[len(state) :]]
+        count_is_open = count is not None and count.value is None
+        limit = _UNBOUNDED if count is None or count.value is None else int(count.value.item())
+        going = condition or _literal(use, "condition", True)
+        size, rounds, assumed = self._round_size(use, 0), 0, False
+        while rounds < limit and _truth(going) is not False:
+            if count_is_open or _truth(going) is None:
+                assumed = True
+                if rounds and limit * size > _MOST_ASSUMED_NODES:
+                    break
+            elif rounds == 1 and (limit < _UNBOUNDED or condition is None):
+                self._round_size(use, limit - 1)
+            given = (_literal(use, f"{rounds}/round", rounds), going, *state)
+            said, *results = self._run_round(use, rounds, given, size)
+            going, state = said if condition else going, results[: len(state)]
+            for pieces, piece in zip(scans, results[len(state) :], strict=False):
+                pieces.append(piece)
+            rounds += 1
+        if assumed:
+            self._warn(use, f"depends on data. {rounds} round(s) of it are assumed")
+        return [*state, *(self._stack(use, i, pieces, 0) for i, pieces in enumerate(scans))]
+
+    def _scan(self, use: Use) -> list[Tensor]:
+        attrs = {attribute.name: attribute_of(attribute) for attribute in use.node.attribute}
+        given = [tensor for tensor in use.inputs[: len(use.node.input)] if tensor]
+        state, scanned = given[: -attrs["num_scan_inputs"]], given[-attrs["num_scan_inputs"] :]
+        axes = attrs.get("scan_input_axes") or [0] * len(scanned)
+        scans: list[list[Tensor]] = [[] for _ in use.node.output[len(state) :]]
+        rounds = scanned[0].shape[axis_in(axes[0], len(scanned[0].shape))]
+        size = self._round_size(use, rounds)
+        for index in range(rounds):
+            at = _literal(use, f"{index}/round", index)
+            slices = [
+                self._helper(use, f"{index}/input{i}", "Gather", [tensor, at], axis=axis)
+                for i, (tensor, axis) in enumerate(zip(scanned, axes, strict=True))
+            ]
+            results = self._run_round(use, index, [*state, *slices], size)
+            state = results[: len(state)]
+            for pieces, piece in zip(scans, results[len(state) :], strict=False):
+                pieces.append(piece)
+        out_axes = attrs.get("scan_output_axes") or [0] * len(scans)
+        return [*state, *(self._stack(use, i, x, out_axes[i]) for i, x in enumerate(scans))]
+
+    def _stack(self, use: Use, output: int, pieces: Sequence[Tensor], axis: int) -> Tensor:
+        if not pieces:
+            return Tensor(f"{use.name}/output{output}", (0,), constant=True)
+        axes = _literal(use, f"axes{output}", [axis])
+        raised = [
+            self._helper(use, f"{index}/output{output}", "Unsqueeze", [piece, axes])
+            for index, piece in enumerate(pieces)
+        ]
+        return self._helper(use, f"output{output}", "Concat", raised, axis=axis)
+
+    def _helper(self, use: Use, own: str, op: str, inputs: list[Tensor], **attrs: int) -> Tensor:
+        """A layer for the copying that the loop itself does."""
+        name = self._reader.claim_name(own, replace(_inside(use, {}, ""), keeps_names=False))
+        return self._assembler.add_layer(name, op, inputs, [name], attrs)[0]
+
+
+def _key_of(node: onnx.NodeProto) -> _FunctionKey:
+    return node.domain, node.op_type, node.overload
+
+
+def _inside(use: Use, tensors: Mapping[str, Tensor | None], part: str) -> Scope:
+    outer, step = use.scope, f"{use.own_name}/{part}"
+    check_nesting(outer.depth + 1)
+    path, site = outer.full_name(step), outer.site + step
+    return replace(outer, tensors=dict(tensors), path=path, site=site, depth=outer.depth + 1)
+
+
+def _captured(use: Use, body: onnx.GraphProto) -> dict[str, Tensor | None]:
+    return {name: use.scope.tensors[name] for name in captured_by(body)}
+
+
+def _truth(condition: Tensor | None) -> bool | None:
+    """None if only the data can tell."""
+    return None if condition is None or condition.value is None else bool(np.any(condition.value))
+
+
+def _literal(use: Use, name: str, value: int | list[int]) -> Tensor:
+    array = np.asarray(value, bool if isinstance(value, bool) else np.int64)
+    return Tensor(f"{use.name}/{name}", array.shape, array.dtype.name, True, array)

@@ -1,0 +1,140 @@
+"""The stages of an ONNX model."""
+
+from pathlib import Path
+
+import onnx
+from onnx import helper, inliner, numpy_helper
+
+from latpred.errors import ModelError
+from latpred.formats.onnx.external import external_files, stored_tensors
+from latpred.formats.onnx.inference import DTYPE_CODES
+from latpred.formats.onnx.order import OnnxNode, in_running_order
+from latpred.formats.onnx.reader import MAX_FILE_BYTES, read_onnx
+from latpred.formats.onnx.scope import Scope
+from latpred.formats.options import InputOptions
+from latpred.formats.stage_parts import FileOperator, Part
+
+_MODEL_GRAPH, _GRAPH_INITIALIZER = 7, 5  # field numbers in onnx.proto
+_FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # before it, each weight had to be an input too
+_OWN_PIECE_BYTES = 4096
+
+
+class OnnxFile:
+    suffix = ".onnx"
+
+    def __init__(self, source: Path | onnx.ModelProto, options: InputOptions) -> None:
+        self._path = source if isinstance(source, Path) else None
+        self._beside = set(external_files(source)) if isinstance(source, Path) else set()
+        model = (
+            onnx.load_model_from_string(source.read_bytes()) if isinstance(source, Path) else source
+        )
+        self._model = _without_functions(model, options) if model.functions else model
+        graph, scope = self._model.graph, Scope()
+        self.graph = read_onnx(self._model, "model", options, scope)
+        self.tensors = {name: tensor for name, tensor in scope.tensors.items() if tensor}
+        self.outputs = [value.name for value in graph.output]
+        nodes = list(map(OnnxNode, graph.node))
+        given = self.tensors.keys() - {name for node in nodes for name in node.outputs}
+        self._nodes = in_running_order(nodes, given)
+        self.steps = [
+            FileOperator(
+                tuple(name for name in node.reads if name in self.tensors),
+                tuple(name for name in node.outputs if name in self.tensors),
+                node.op_type == "DequantizeLinear",
+            )
+            for node in self._nodes
+        ]
+
+    def write(self, part: Part) -> list[bytes]:
+        whole = self._model
+        used = {*part.outputs, *(name for i in part.steps for name in self.steps[i].reads)}
+        # An input's given value stays a default: ONNX Runtime may crash folding nested branches.
+        given = [x for x in part.literals if self.tensors[x] in self.graph.inputs]
+        graph = helper.make_graph(
+            [self._nodes[index].proto for index in part.steps],
+            f"stage {part.stage}",
+            [self._declared(name) for name in (*part.inputs, *given)],
+            [self._declared(name) for name in part.outputs],
+            [numpy_helper.from_array(self.tensors[x].value, x) for x in part.literals],  # type: ignore[arg-type]
+            sparse_initializer=[x for x in whole.graph.sparse_initializer if x.values.name in used],
+        )
+        for tensor in stored_tensors(graph):
+            if tensor.external_data:
+                tensor.CopyFrom(self._with_data(tensor))
+        weights = [
+            self._with_data(x).SerializeToString()
+            for x in whole.graph.initializer
+            if x.name in used
+        ]
+        weights = [_field(_GRAPH_INITIALIZER, len(weight)) + weight for weight in weights]
+        small = graph.SerializeToString() + b"".join(
+            x for x in weights if len(x) < _OWN_PIECE_BYTES
+        )
+        large = [weight for weight in weights if len(weight) >= _OWN_PIECE_BYTES]
+        head = onnx.ModelProto(
+            ir_version=max(whole.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS),
+            producer_name="latpred",
+            opset_import=whole.opset_import,
+            functions=whole.functions,
+        ).SerializeToString()
+        size = len(small) + sum(map(len, large))
+        if len(head) + size + 16 > MAX_FILE_BYTES:
+            raise ModelError(
+                f"A stage would take {size / 1e6:.0f} MB, past an ONNX file's limit of 2 GB. "
+                "Give its host memory_mb = 2000, and plan again."
+            )
+        return [head + _field(_MODEL_GRAPH, size) + small, *large]
+
+    def _declared(self, name: str) -> onnx.ValueInfoProto:
+        tensor = self.tensors[name]
+        own: onnx.ValueInfoProto | None = next(
+            (value for value in self._model.graph.input if value.name == name), None
+        )
+        if own is not None and self.graph.blocks:  # fixed sizes may contradict a branch not taken
+            return own
+        is_sure = not self.graph.warnings or tensor in self.graph.inputs
+        shape = tensor.shape if is_sure else [None] * len(tensor.shape)
+        return helper.make_tensor_value_info(name, DTYPE_CODES[tensor.dtype], shape)
+
+    def _with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+            return tensor
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        name = place.get("location", "")
+        try:
+            if self._path is None or name not in self._beside:
+                raise ValueError("that is not a file in the model's folder")
+            path, offset = self._path.parent / name, int(place.get("offset", 0))
+            length = int(place.get("length", path.stat().st_size - offset))
+            if not 0 <= length <= min(path.stat().st_size - offset, MAX_FILE_BYTES):
+                raise ValueError("the file is too short, or the weight is over 2 GB")
+            with path.open("rb") as file:
+                file.seek(offset)
+                data = file.read(length)
+        except (OSError, ValueError) as error:
+            raise ModelError(
+                f"The weight '{tensor.name}' cannot be read from '{name}': {error}. A stage needs "
+                "its weights, so put that file beside the model."
+            ) from None
+        return onnx.TensorProto(
+            name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+        )
+
+
+def _without_functions(model: onnx.ModelProto, options: InputOptions) -> onnx.ModelProto:
+    """So that a cut may fall inside one. Its layers must come out in the same order."""
+    try:
+        inlined: onnx.ModelProto = inliner.inline_local_functions(model)
+        before, after = ([x.op for x in read_onnx(m, "", options).layers] for m in (model, inlined))
+    except (ModelError, RuntimeError, onnx.checker.ValidationError):
+        return model
+    return inlined if before == after else model
+
+
+def _field(number: int, length: int) -> bytes:
+    """What Protobuf puts before a message of this length."""
+    prefix = [number << 3 | 2]
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes((*prefix, length))

@@ -1,0 +1,1 @@
+"""Reading OpenVINO's IR."""

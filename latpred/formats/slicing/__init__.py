@@ -1,1 +1,0 @@
-"""Cuts a model file into standalone files, one for each stage."""

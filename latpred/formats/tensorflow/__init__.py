@@ -1,0 +1,1 @@
+"""Reading frozen TensorFlow graphs."""

@@ -1,0 +1,1 @@
+"""Exporting PyTorch modules, and writing graphs for PyTorch to train."""

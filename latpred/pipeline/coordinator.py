@@ -1,0 +1,247 @@
+"""Keeps a plan running: replaces it when a host fails, or when another has become better."""
+
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from math import ceil
+
+from latpred.agent.worker.stages import MOST_FRAMES_UNDER_WAY
+from latpred.errors import DeviceError
+from latpred.pipeline.conditions import ObservedConditions
+from latpred.pipeline.deployment import Deployment
+from latpred.pipeline.flow import Flow
+from latpred.pipeline.replanning import (
+    among,
+    best_placement,
+    steps_towards,
+    upload_s,
+    weights_by_host,
+)
+from latpred.pipeline.splitting import Splitter
+from latpred.pipeline.worker_pool import HostLostError, WorkerPool
+from latpred.placement.cluster import Cluster
+from latpred.placement.cost import cost_of
+from latpred.placement.planner import Goal
+from latpred.placement.problem import Objective, Placement, Problem
+from latpred.profiles.target import Target
+
+_MOST_RESTARTS = 3  # without a frame done between them
+_HUNG_FACTOR = 20  # times a stage's predicted time, on top of the patience
+_LEAST_GAIN, _HORIZON_S = 0.05, 30
+_HEADROOM = 0.9
+_EVENTS_KEPT = 1000
+
+
+@dataclass(frozen=True)
+class Event:
+    seconds: float  # since the pipeline began
+    kind: str  # lost, restarted or switched
+    text: str
+
+
+@dataclass(frozen=True)
+class Setting:
+    cluster: Cluster
+    problem: Problem
+    goal: Goal
+    splitter: Splitter
+    targets: Mapping[str, Target]  # of each host that gets a worker
+    able: frozenset[str]  # the hosts that can run a stage
+    adapts: bool
+    patience_s: float
+
+
+class Coordinator:
+    def __init__(
+        self, setting: Setting, placement: Placement, on_event: Callable[[Event], None]
+    ) -> None:
+        self._setting, self._on_event, self._began = setting, on_event, time.monotonic()
+        self.placement = placement
+        self.conditions = ObservedConditions(setting.problem, setting.goal.frame_rate)
+        self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
+        self._held: dict[str, set[str]] = defaultdict(set)
+        self._steps: list[Placement] = []
+        self._why = "the server has more of the model"
+        self._epochs = self._restarts = self._finished_at_restart = 0
+        self._is_broken = False
+        self._thread = threading.Thread(target=self._conduct, daemon=True)
+        self.flow = flow = Flow(setting.splitter.outputs)
+        self.pool = WorkerPool(
+            setting.cluster, setting.targets, setting.patience_s, flow, flow.state
+        )
+        flow.soon = self.pool.soon
+        try:
+            self._start()
+        except BaseException:
+            self.pool.close()
+            raise
+        self._thread.start()
+
+    def close(self) -> None:
+        self.flow.fail(DeviceError("The pipeline is closed."))
+        self.pool.is_closing = True
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+        self.pool.close()
+
+    def _start(self) -> None:
+        failures = self.pool.start_all()
+        for host in failures:
+            if self._is_used(host):
+                raise failures[host]
+        for error in failures.values():
+            self._note("lost", f"{error} The plan does not need it.")
+        self._steps = [self.placement]
+        if self._setting.adapts:
+            self._steps = steps_towards(self._problem(), self.placement, {}, self._setting.goal)
+        self._deploy(self._steps.pop(0))
+
+    def _conduct(self) -> None:
+        try:
+            while True:
+                try:
+                    self._turn()
+                except HostLostError as lost:
+                    self._lose(lost)
+        except Exception as error:  # it is raised where the outputs are taken
+            self.flow.fail(error)
+
+    def _turn(self) -> None:
+        self.pool.check()
+        self._check_progress()
+        if self._steps:
+            self._deploy(self._steps.pop(0))
+            self._note("switched", f"Now on {self._route()}, as {self._why}.")
+        elif self._setting.adapts and (
+            changes := self.conditions.watch(self.pool, self.flow, self.placement)
+        ):
+            self._reconsider(" and ".join(changes))
+        if not self._steps:
+            self.pool.pause()
+
+    def _check_progress(self) -> None:
+        patience_s = self._setting.patience_s
+        for host, remote in self.pool.remotes.items():
+            figures = remote.figures[-1] if remote.figures else {}
+            if figures.get("epoch") != self.flow.epoch or self._is_broken:
+                continue
+            longest_s = patience_s + _HUNG_FACTOR * self._cost.host_ms.get(host, 0) / 1000
+            if any(stage["running_s"] > longest_s for stage in figures["stages"].values()):
+                raise HostLostError(host, f"a stage has spent {longest_s:.3g} s on one frame")
+            for other, link in figures["links"].items():
+                if link["stalled_s"] > patience_s and other in self.pool.remotes:
+                    blamed = host if self._is_end(other) and not self._is_end(host) else other
+                    cause = f"nothing gets from {host} to {other}. Check its 'address' and firewall"
+                    raise HostLostError(blamed, cause)
+
+    def _lose(self, lost: HostLostError) -> None:
+        host = lost.host
+        self.pool.dismiss(host)
+        self.pool.introduce()
+        self._held.pop(host, None)
+        self._note("lost", str(lost))
+        self._steps, self._why = [], f"'{host}' failed"
+        self._is_broken |= self._is_used(host)
+        if not self._is_broken:
+            return
+        placement = None if self._is_end(host) else self._best(self._problem())[0]
+        if placement is None:
+            self._restart(lost)
+            is_whole = set(self.placement.values()) <= self.pool.remotes.keys()
+            placement = self.placement if is_whole else self._best(self._problem())[0]
+        if placement is None:
+            raise DeviceError(f"{lost} No placement was found on the others.")
+        self._steps = [placement]
+
+    def _restart(self, lost: HostLostError) -> None:
+        if self.flow.finished > self._finished_at_restart:
+            self._restarts, self._finished_at_restart = 0, self.flow.finished
+        self._restarts += 1
+        if self._restarts > _MOST_RESTARTS:
+            raise DeviceError(f"{lost} It is needed, and {_MOST_RESTARTS} restarts did not help.")
+        try:
+            self.pool.restart(lost.host)
+        except DeviceError as error:
+            raise DeviceError(f"{lost} It is needed, and did not come back. {error}") from error
+        self._note("restarted", f"The host '{lost.host}' has a new worker.")
+
+    def _reconsider(self, why: str) -> None:
+        problem = self._problem()
+        placement, objective = self._best(problem)
+        if placement is None:
+            return
+        now, then = cost_of(problem, self.placement), cost_of(problem, placement)
+        gain = 1 - then.value(objective) / max(now.value(objective), 1e-9)
+        # An upload takes from the frames only as far as they use its link.
+        lost_s = now.latency_ms / 1000 + sum(
+            seconds * now.link_ms.get((problem.source, host), 0) / max(now.period_ms, 1e-9)
+            for host, seconds in upload_s(problem, placement, self._held).items()
+        )
+        horizon_s = _HORIZON_S + time.monotonic() - self._began
+        falls_behind = not self._keeps_up(now.period_ms) and self._keeps_up(then.period_ms)
+        if falls_behind or (gain > _LEAST_GAIN and gain * horizon_s > lost_s):
+            goal = replace(self._setting.goal, objective=objective)
+            *steps, final = steps_towards(problem, placement, self._held, goal)
+            least = (1 - _LEAST_GAIN) * now.value(objective)
+            better = [x for x in steps if cost_of(problem, x).value(objective) < least]
+            self._steps, self._why = [*better, final], why
+
+    def _best(self, problem: Problem) -> tuple[Placement | None, Objective]:
+        """As in DADS: the goal's own plan while it keeps up, or else the fastest."""
+        objective, max_cuts = self._setting.goal.objective, self._setting.goal.max_cuts
+        placement = best_placement(problem, objective, max_cuts)
+        period_ms = cost_of(problem, placement).period_ms if placement else 0
+        if objective != "throughput" and not self._keeps_up(period_ms / _HEADROOM):
+            return best_placement(problem, "throughput", max_cuts), "throughput"
+        return placement, objective
+
+    def _keeps_up(self, period_ms: float) -> bool:
+        return period_ms * (self.conditions.frame_rate or 0) <= 1000
+
+    def _deploy(self, placement: Placement) -> None:
+        setting, problem, pool = self._setting, self.conditions.problem(), self.pool
+        hosts = {x: placement[unit.name] for unit in problem.units for x in unit.layers}
+        stages = setting.splitter.stages((unit.layers for unit in problem.units), hosts)
+        self._epochs += 1
+        deployment = Deployment(
+            self._epochs, stages, problem.source, problem.sink, setting.splitter
+        )
+        deployment.prepare(pool, setting.targets)
+        cost = cost_of(problem, placement)
+        # Enough for every stage and link to stay busy, even if the predictions are off.
+        parts = max(
+            len(stages) + len(cost.link_ms), ceil(cost.latency_ms / max(cost.period_ms, 1e-9))
+        )
+        window, specs = min(parts + 2, MOST_FRAMES_UNDER_WAY), deployment.specs()
+        source = pool.remotes[problem.source].outbox
+
+        def switch() -> None:
+            self.flow.switch(deployment.epoch, specs, source, window)
+            pool.ping()
+
+        pool.soon(switch)
+        pool.wait(lambda: self.flow.epoch == deployment.epoch, hosts=())
+        self.placement, self.deployment = placement, deployment
+        self._cost, self._is_broken = cost, False
+        for host, weights in weights_by_host(problem, placement).items():
+            self._held[host].update(weights)
+        self.conditions.restart()
+
+    def _problem(self) -> Problem:
+        return among(self.conditions.problem(), self.pool.remotes, self._setting.able)
+
+    def _is_end(self, host: str) -> bool:
+        return host in (self._setting.problem.source, self._setting.problem.sink)
+
+    def _is_used(self, host: str) -> bool:
+        return self._is_end(host) or host in self.placement.values()
+
+    def _route(self) -> str:
+        stages = self.deployment.stages
+        return " -> ".join(f"{x.host} ({len(x.part.steps)} layers)" for x in stages[:8])
+
+    def _note(self, kind: str, text: str) -> None:
+        self.events.append(Event(time.monotonic() - self._began, kind, text))
+        self._on_event(self.events[-1])

@@ -1,0 +1,106 @@
+"""Builds the problem of a model on a cluster, and remembers what its numbers rest on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from latpred.errors import ModelError
+from latpred.graph.operators import macs_of
+from latpred.loading.models import Model
+from latpred.placement.cluster import Cluster
+from latpred.placement.host_times import LoadReader, times_on
+from latpred.placement.problem import Problem
+from latpred.placement.restrictions import (
+    NO_CONSTRAINTS,
+    Constraints,
+    given_tensors,
+    raw_tensors,
+    restricted,
+)
+from latpred.placement.units import problem_of_kernels
+from latpred.profiles.target import Target
+
+
+@dataclass(frozen=True)
+class BuiltProblem:
+    problem: Problem
+    bases: Mapping[str, str]  # by host, the source first
+    doubts: Mapping[str, float] = field(default_factory=dict)  # of the hosts with predictions
+    warnings: tuple[str, ...] = ()
+    model: Model | None = None
+    targets: Mapping[str, Target] = field(default_factory=dict)  # of the hosts with a profile
+    constraints: Constraints = field(default_factory=Constraints)
+
+    @property
+    def values(self) -> dict[str, float]:
+        inputs = self.model.graph.inputs if self.model else ()
+        return {x.name: x.value.item(0) for x in inputs if x.value is not None and x.elements}
+
+
+def _constrained(built: BuiltProblem, given: Constraints) -> BuiltProblem:
+    private = given_tensors(built.problem) if given.keep_input else ()
+    problem = restricted(built.problem, given.pin, given.forbid, private)
+    return replace(built, problem=problem, constraints=given)
+
+
+def given_problem(problem: Problem, constraints: Constraints) -> BuiltProblem:
+    hosts = sorted(problem.hosts, key=lambda host: host != problem.source)
+    senders = {problem.source, *(receiver for _, receiver in problem.links)}
+    warnings = [
+        f"No link leads to '{host}', so it gets no data." for host in hosts if host not in senders
+    ]
+    bases = dict.fromkeys(hosts, "the problem's own times")
+    return _constrained(BuiltProblem(problem, bases, {}, tuple(warnings)), constraints)
+
+
+def build_problem(
+    model: Model,
+    cluster: Cluster,
+    constraints: Constraints = NO_CONSTRAINTS,
+    method: str = "kernel",
+    read_load: LoadReader | None = None,
+) -> BuiltProblem:
+    """`read_load` is needed only where a host's load is `live`."""
+    graph, hosts = model.graph, cluster.hosts
+    if not any(map(macs_of, graph.layers)):
+        raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
+    times = {
+        x: times_on(hosts[x], model, method, read_load)
+        for x in sorted(hosts, key=cluster.source.__ne__)
+    }
+    problem = problem_of_kernels(graph, cluster, {name: own.kernels for name, own in times.items()})
+    power_mw = {x: mw for x in times if (mw := hosts[x].power_mw or times[x].power_mw)}
+    cut_ms = {
+        x: own.cut_ms if (given := hosts[x].cut_ms) is None else given for x, own in times.items()
+    }
+    # A radio's energy alone would make computing look free.
+    silent = {
+        route: replace(x, send_mw=None, receive_mw=None) for route, x in cluster.links.items()
+    }
+    problem = restricted(
+        replace(
+            problem,
+            links=cluster.links if power_mw else silent,
+            power_mw=power_mw,
+            cut_ms={name: ms for name, ms in cut_ms.items() if ms},
+        ),
+        [(pattern, name) for name, host in hosts.items() for pattern in host.pinned],
+        [(pattern, name) for name, host in hosts.items() for pattern in host.forbidden],
+        set(raw_tensors(graph)) if cluster.keeps_input or constraints.keep_input else (),
+    )
+    own_warnings = [*graph.assumptions, *graph.warnings]
+    warned: dict[str, list[str]] = {}  # "this profile" could mean any host
+    for name, own in times.items():
+        for text in own.warnings:
+            warned.setdefault(text, []).append(name)
+    warnings = [
+        f"{' and '.join(x)}: {text}" for text, x in warned.items() if text not in own_warnings
+    ]
+    built = BuiltProblem(
+        problem,
+        {name: own.basis for name, own in times.items()},
+        {name: own.doubt for name, own in times.items() if own.doubt},
+        tuple(dict.fromkeys((*own_warnings, *warnings))),
+        model,
+        {name: own.target for name, own in times.items() if own.target},
+    )
+    return _constrained(built, constraints)

@@ -1,0 +1,1 @@
+"""Reading and writing cluster, link, problem, plan and workload files."""

@@ -1,0 +1,1 @@
+"""Generates the networks that the profiler measures."""

@@ -1,0 +1,1 @@
+"""Detects a platform's fusion rules by running small graphs on it."""

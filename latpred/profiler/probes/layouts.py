@@ -1,0 +1,108 @@
+"""Finds when each kind of step uses the runtime's blocked layout, with either kind of evidence."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from latpred.fusion.conditions import Facts, facts_of, learn_condition
+from latpred.fusion.rules import Given, Layout, LayoutRule, PatternRule, RemovalRule, layout_name
+from latpred.profiler.probes.chains import Start
+from latpred.profiler.probes.graphs import ProbeBuilder, declared, has_two_inputs, suits
+
+LAYOUTS: tuple[Layout, ...] = ("blocked", "plain")
+_NO_IMAGES = (
+    *("Gemm", "MatMul", "MatMul.batched", "Conv.1d", "Conv.3d"),
+    *("Reshape", "Flatten", "Unsqueeze"),
+)
+
+
+@dataclass(frozen=True)
+class LayoutCase:
+    kind: str
+    given: Given
+    in_channels: int
+    out_channels: int
+    groups: int = 2
+
+    def builder(self, side: int = 4) -> ProbeBuilder:
+        return ProbeBuilder("image", self.in_channels, side, self.out_channels, self.groups)
+
+    def facts(self) -> Facts:
+        build = self.builder()
+        return facts_of(build.finish(build.head(self.kind, "plain")).steps[0][-1])
+
+
+# For each case, whether the step reads and whether it writes the blocked layout; None if unknown.
+Observe = Callable[[Sequence[LayoutCase]], list[tuple[bool, bool] | None]]
+
+
+def channels_for(layout: Layout) -> int:
+    """Aligned channels invite the blocked layout, and odd ones keep a kernel out of it."""
+    return int(declared()["channels"]["aligned" if layout == "blocked" else "odd"])
+
+
+def detect_layouts(
+    observe: Observe,
+    evidence: str,
+    patterns: Sequence[PatternRule],
+    removals: Sequence[RemovalRule],
+    with_mixed: bool = True,
+) -> tuple[LayoutRule, ...]:
+    steps, removed = declared()["steps"], {rule.kind for rule in removals}
+    kinds = [k for k in steps if k not in _NO_IMAGES and suits(k, "image")]
+    kinds = [k for k in kinds if k not in removed] + [p.name for p in patterns if p.collapses]
+    seen: dict[tuple[str, Given], dict[LayoutCase, tuple[bool, bool]]] = {
+        (kind, given): {} for kind in kinds for given in LAYOUTS
+    }
+    seen |= {(kind, "mixed"): {} for kind in kinds if with_mixed and has_two_inputs(kind)}
+
+    def look_at(cases: Sequence[LayoutCase]) -> None:
+        for case, outcome in zip(cases, observe(cases), strict=True):
+            if outcome is not None:
+                seen[case.kind, case.given][case] = outcome
+
+    look_at([LayoutCase(*key, n, n) for key in seen for n in map(channels_for, LAYOUTS)])
+    conditional = [key for key, outcomes in seen.items() if len(set(outcomes.values())) > 1]
+    look_at([case for key in conditional for case in _further_cases(*key)])
+
+    rules, multiples = [], declared()["channels"]["multiples"]
+    for (kind, given), outcomes in seen.items():
+        if any(map(any, outcomes.values())):
+            examples = [(case.facts(), outcome) for case, outcome in outcomes.items()]
+            reads, writes = (
+                learn_condition([(facts, outcome[side]) for facts, outcome in examples], multiples)
+                for side in (0, 1)
+            )
+            basis = f"{evidence} at {len(examples)} channel counts"
+            rules.append(LayoutRule(kind, given, reads, writes, basis))
+    return tuple(rules)
+
+
+def _further_cases(kind: str, given: Given) -> list[LayoutCase]:
+    channels, free = declared()["channels"], declared()["steps"].get(kind, {}).get("free")
+    if free is None:
+        return [LayoutCase(kind, given, count, count) for count in channels["counts"]]
+    grouped, aligned = free == "groups", channels["aligned"]
+    return [
+        LayoutCase(kind, given, inputs * groups, outputs * groups, groups)
+        for groups in (channels["groups"] if grouped else [1])
+        for n in channels["per_group" if grouped else "counts"]
+        for inputs, outputs in ((n, aligned), (aligned, n), (n, n))
+    ]
+
+
+def chain_starts(rules: Sequence[LayoutRule]) -> list[Start]:
+    """Each declared first step, in each layout that its probe can be made to run in."""
+    by_context = {(rule.kind, rule.given): rule for rule in rules}
+
+    def runs_in(kind: str, layout: Layout) -> bool:
+        rule, count = by_context.get((kind, layout)), channels_for(layout)
+        blocked = rule and rule.writes_blocked.holds(LayoutCase(kind, layout, count, count).facts())
+        return layout_name(bool(blocked)) == layout
+
+    return [
+        Start(kind, form, layout, LAYOUTS if rules and form == "image" else ("plain",))
+        for layout in LAYOUTS
+        for form, kinds in declared()["heads"].items()
+        for kind in kinds
+        if runs_in(kind, layout)
+    ]

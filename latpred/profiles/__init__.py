@@ -1,0 +1,1 @@
+"""Targets, their profiles and files, and predicting from a profile."""

@@ -1,0 +1,124 @@
+"""The user's profiles and those that ship, and which of them a command means."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from latpred.errors import DeviceError, ProfileError, suggest
+from latpred.files import shipped
+from latpred.formats.recognition import OPENVINO_SUFFIXES, Format
+from latpred.profiles.calibration import CALIBRATION_FILE, load_calibration
+from latpred.profiles.load_file import LOAD_FILE, read_load_model
+from latpred.profiles.profile import Profile
+from latpred.profiles.profile_files import PREDICTORS_FILE, RECORD_FILE, load_profile
+from latpred.profiles.target import (
+    ALL_RUNTIMES,
+    RUNTIMES,
+    UNKNOWN_THREADS,
+    Target,
+    TargetQuery,
+    profiles_folder,
+    registered_devices,
+)
+
+_FOLDER_NAME = re.compile(rf"({'|'.join(ALL_RUNTIMES)})-(.+)-([1-9][0-9]*|{UNKNOWN_THREADS})")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A shipped profile's calibration is still the user's, and lies in the target's folder."""
+
+    target: Target
+    folder: Path
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.folder != self.target.folder
+
+
+def target_of(folder: Path) -> Target | None:
+    name = _FOLDER_NAME.fullmatch(folder.name)
+    threads = int(name[3]) if name and name[3] != UNKNOWN_THREADS else None
+    return Target(folder.parent.name, name[1], name[2], threads) if name else None
+
+
+def _entries_in(root: Path, device: str | None) -> list[Entry]:
+    return [
+        Entry(target, folder)
+        for folder in (root.glob("*/*") if device is None else (root / device).glob("*"))
+        if (target := target_of(folder))
+        and any((folder / file).exists() for file in (RECORD_FILE, PREDICTORS_FILE))
+    ]
+
+
+def entries(device: str | None = None) -> list[Entry]:
+    """By device. The user's own profile takes the place of a shipped one."""
+    own = _entries_in(profiles_folder(), device)
+    taken = {
+        replace(x.target, threads=threads) for x in own for threads in (x.target.threads, None)
+    }
+    found = own + [x for x in _entries_in(shipped("profiles"), device) if x.target not in taken]
+    return sorted(found, key=lambda entry: (entry.target.device, _rank(entry.target, None)))
+
+
+def _rank(target: Target, model_format: Format | None) -> tuple[object, ...]:
+    """Measured first, then the model's own runtime, then the fewest threads."""
+    suited = [name for name, facts in RUNTIMES.items() if facts.format == model_format]
+    if model_format in OPENVINO_SUFFIXES:
+        suited = ["openvino", "onnxruntime"]  # the latter takes the graph without lowering
+    fit = (target.runtime not in suited, target.runtime not in suited[:1])
+    order = list(ALL_RUNTIMES).index(target.runtime)
+    is_estimate = target.threads is None
+    return is_estimate, fit, target.threads or 0, target.provider != "cpu", order, target.provider
+
+
+def matching_entries(query: TargetQuery) -> list[Entry]:
+    """At least one, or else an error that says how to make one."""
+    if matching := [entry for entry in entries(query.device) if query.selects(entry.target)]:
+        return matching
+    found = entries()
+    known = sorted({*registered_devices(), *(entry.target.device for entry in found)})
+    if query.device not in known:
+        raise DeviceError(
+            f"Unknown device '{query.device}'. {suggest(query.device, known)} "
+            "`latpred devices` lists the profiles."
+        )
+    others = [entry.target for entry in found if entry.target.device == query.device]
+    cause = f"No profile matches; there is only {', '.join(map(str, others))}."
+    if query.threads and any(target.threads is None for target in others):
+        cause += " That estimate has no known thread count, so leave out --threads to use it."
+    raise ProfileError(
+        f"{cause if others else f'Device {query.device!r} has no profile yet.'} "
+        f"Run: {query.with_defaults().profile_command}"
+    )
+
+
+def best_entry(candidates: list[Entry], model_format: Format | None) -> Entry:
+    return min(candidates, key=lambda entry: _rank(entry.target, model_format))
+
+
+def choose_profile(
+    query: TargetQuery, model_format: Format | None = None, calibrated: bool = True
+) -> Profile:
+    return open_profile(best_entry(matching_entries(query), model_format), calibrated)
+
+
+def open_profile(entry: Entry, calibrated: bool = True) -> Profile:
+    """Loaded once for as long as its files stay the same."""
+    paths = [entry.folder / RECORD_FILE, entry.folder / PREDICTORS_FILE, entry.folder / LOAD_FILE]
+    stats = [p.stat() for p in (*paths, entry.target.folder / CALIBRATION_FILE) if p.exists()]
+    return _load(entry, calibrated, tuple((s.st_ino, s.st_size, s.st_mtime_ns) for s in stats))
+
+
+@lru_cache(maxsize=8)
+def _load(entry: Entry, calibrated: bool, file_versions: object) -> Profile:
+    target = entry.target
+    remedy = f"Import it again, or rebuild it from its measurements with: {target.profile_command}"
+    profile = load_profile(entry.folder, "Install latpred again." if entry.is_shipped else remedy)
+    return replace(
+        profile,
+        record=replace(profile.record, target=target),  # one that was imported has a new name
+        calibration=load_calibration(target.folder) if calibrated else None,
+        load_model=read_load_model(entry.folder),
+    )

@@ -1,0 +1,185 @@
+"""A profile: everything needed to predict for one target, with no device at hand."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, with_config
+
+from latpred.errors import ProfileError
+from latpred.fusion.rules import Rules
+from latpred.predictors.accuracy import Accuracy
+from latpred.predictors.correction import Correction
+from latpred.predictors.kernel_model import KernelModel
+from latpred.predictors.layer_model import LayerModel
+from latpred.predictors.lookup_table import LookupTable
+from latpred.profiles.calibration import Calibration
+from latpred.profiles.load_model import LoadModel
+from latpred.profiles.platform import Platform, Setup
+from latpred.profiles.target import Target
+
+METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
+FIRST_METHODS = ("kernel", "layer", "flops")  # which every profile has
+ESTIMATE_NOTICE = "This profile is an estimate, not a measurement."
+_FEW_NETWORKS = 10
+
+
+@dataclass(frozen=True)
+class FlopsLine:
+    constant_ms: NonNegativeFloat
+    ms_per_multiply_add: NonNegativeFloat
+    ms_per_byte: NonNegativeFloat = 0.0
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Those under which the device was profiled."""
+
+    setup: Setup
+    hottest_c: float | None
+    throttled_visits: int
+    power_mw: PositiveFloat | None = None  # the mean while computing, where there is a counter
+
+
+@with_config(ConfigDict(allow_inf_nan=False))
+@dataclass(frozen=True)
+class ProfileRecord:
+    """The part of a profile that is kept as JSON."""
+
+    latpred_version: str
+    created: str
+    target: Target
+    platform: Platform
+    measured: bool  # False for an estimate
+    reference_ms: PositiveFloat | None  # the agent's fixed loop, at calm moments while profiling
+    measurements: int
+    networks: int  # that the predictors learned from
+    held_out: int
+    accuracy: dict[str, Accuracy]  # by method
+    warnings: tuple[str, ...]
+    correction: Correction
+    flops_line: FlopsLine
+    rules: Rules
+    conditions: Conditions | None = None
+    basis: str | None = None  # what an estimate rests on
+    flops_bytes_line: FlopsLine | None = None
+    drift_factor: Annotated[float, Field(ge=1)] = 1.0  # the part of each interval that is drift
+    own_models: int = 0  # how many of the user's it learned from
+
+    def shortcomings(self) -> list[str]:
+        """What every prediction from an estimate or an unfinished profile must say."""
+        if not self.measured:
+            return [
+                f"{ESTIMATE_NOTICE} {self.basis or ''} Measure your own device with: "
+                f"{self.target.profile_command}"
+            ]
+        remedy = f"Add to it with: {self.target.profile_command}"
+        causes = {
+            "time ran out before every fusion probe had run": not self.rules.complete,
+            f"it rests on only {self.networks} network(s)": self.networks < _FEW_NETWORKS,
+        }
+        found = " and ".join(cause for cause, applies in causes.items() if applies)
+        return [f"The profile is rough: {found}. {remedy}"] if found else []
+
+
+@dataclass(frozen=True)
+class Profile:
+    record: ProfileRecord
+    kernel_model: KernelModel
+    layer_model: LayerModel
+    checksum: str = ""  # of its predictors, once they are stored
+    calibration: Calibration | None = None
+    lookup_table: LookupTable | None = None
+    load_model: LoadModel | None = None
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        lacks = {"lookup": not self.lookup_table, "flops-bytes": not self.record.flops_bytes_line}
+        return tuple(
+            name for name in self.record.accuracy if name in METHODS and not lacks.get(name)
+        )
+
+    @property
+    def current_calibration(self) -> Calibration | None:
+        holds = self.calibration and self.calibration.predictors_sha256 == self.checksum
+        return self.calibration if holds else None
+
+    @property
+    def current_load_model(self) -> LoadModel | None:
+        holds = self.load_model and self.load_model.record.platform == self.record.platform
+        return self.load_model if holds else None
+
+    def required_load_model(self) -> LoadModel:
+        if self.current_load_model is None:
+            target = self.record.target
+            since = " since its runtime or CPU changed" if self.load_model else ""
+            raise ProfileError(
+                f"The profile of {target} has not been measured under load{since}. "
+                f"Run: {target.profile_command} --under-load"
+            )
+        return self.current_load_model
+
+    @property
+    def label(self) -> str:
+        notes = {"an estimate": not self.record.measured, "calibrated": self.current_calibration}
+        return ", ".join([str(self.record.target), *(note for note, on in notes.items() if on)])
+
+    def caveats(self) -> list[str]:
+        outdated = self.calibration is not None and self.current_calibration is None
+        text = (
+            "The profile has changed since it was calibrated, so that correction is not used. "
+            "Run `latpred calibrate` again, or with --reset."
+        )
+        return [*self.record.shortcomings(), *([text] if outdated else [])]
+
+
+@dataclass(frozen=True)
+class ProfileSummary:
+    """`accuracy` gives each method's errors, in percent, on `held_out` generated networks."""
+
+    name: str
+    runtime: str
+    provider: str
+    threads: int | None
+    measured: bool
+    basis: str | None
+    shipped: bool
+    calibrated: bool
+    runtime_version: str
+    cpu: str
+    created: str
+    path: Path
+    measurements: int
+    held_out: int
+    accuracy: dict[str, dict[str, float]]
+    conditions: dict[str, Any]
+    warnings: tuple[str, ...]
+    under_load: dict[str, Any] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**vars(self), "path": str(self.path), "warnings": list(self.warnings)}
+
+
+def summary_of(profile: Profile, path: Path) -> ProfileSummary:
+    record, target = profile.record, profile.record.target
+    conditions = asdict(record.conditions) if record.conditions else {}
+    return ProfileSummary(
+        name=target.device,
+        runtime=target.runtime,
+        provider=target.provider,
+        threads=target.threads,
+        measured=record.measured,
+        basis=record.basis,
+        shipped=path != target.folder,
+        calibrated=profile.current_calibration is not None,
+        runtime_version=record.platform.runtime_version,
+        cpu=record.platform.cpu,
+        created=record.created,
+        path=path,
+        measurements=record.measurements,
+        held_out=record.held_out,
+        accuracy={method: asdict(accuracy) for method, accuracy in record.accuracy.items()},
+        conditions=conditions.pop("setup", {}) | conditions,
+        warnings=(*profile.caveats(), *record.warnings),
+        under_load=load_model.summary() if (load_model := profile.current_load_model) else None,
+    )

@@ -1,0 +1,198 @@
+"""A profile's folder: `profile.json` and `predictors.npz`, which hold data and nothing to run.
+
+The two files change together. New predictors are written under another name, then the JSON that
+holds their checksum, and only then do they take their own name. A kill at any point leaves a pair.
+"""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import fields, replace
+from functools import cache
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+
+from latpred.errors import ProfileError
+from latpred.files import read_versioned_json, read_within, write_atomically
+from latpred.graph.structure import Array
+from latpred.predictors.features import FEATURES, TERMS
+from latpred.predictors.forest import Forests
+from latpred.predictors.kernel_model import KernelModel
+from latpred.predictors.layer_model import LAYER_TERMS, LayerModel
+from latpred.predictors.lookup_table import LookupTable
+from latpred.profiles.profile import FIRST_METHODS, Profile, ProfileRecord
+
+FORMAT = 1
+RECORD_FILE, PREDICTORS_FILE, _NEXT_FILE = "profile.json", "predictors.npz", "predictors.next.npz"
+MAX_RECORD_BYTES, MAX_PREDICTOR_BYTES = 20_000_000, 200_000_000
+_PACKINGS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_NUMBER_TYPES = ("uint8", "int32", "int64", "float32", "float64")
+_LARGEST_NUMBER = 1e9  # beyond any real profile, and small enough that no prediction overflows
+_MOST_PATTERNS, _LONGEST_PATTERN = 100, 12
+
+
+@cache
+def _record_adapter() -> TypeAdapter[ProfileRecord]:
+    return TypeAdapter(ProfileRecord)
+
+
+def save_profile(profile: Profile, folder: Path) -> None:
+    kernels, layers, packed = profile.kernel_model, profile.layer_model, io.BytesIO()
+    by_type = {"kernel_largest": kernels.largest, "kernel_errors": kernels.errors}
+    optional: dict[str, Any] = {name: x for name, x in by_type.items() if x is not None}
+    if profile.lookup_table:
+        optional |= {f"lookup_{name}": array for name, array in vars(profile.lookup_table).items()}
+    np.savez_compressed(
+        packed,
+        kernel_types=np.array(kernels.types),
+        kernel_coefficients=kernels.coefficients,
+        layer_types=np.array(layers.types),
+        layer_coefficients=layers.coefficients,
+        **vars(kernels.forests),
+        **optional,
+    )
+    data = {
+        "format": FORMAT,
+        "predictors_sha256": hashlib.sha256(packed.getvalue()).hexdigest(),
+        **_record_adapter().dump_python(profile.record, mode="json"),
+    }
+    write_pair(folder, json.dumps(data, indent=1).encode(), packed.getvalue())
+
+
+def write_pair(folder: Path, record: bytes, predictors: bytes) -> None:
+    _finish_interrupted_save(folder)
+    write_atomically(folder / _NEXT_FILE, predictors)
+    write_atomically(folder / RECORD_FILE, record)
+    (folder / _NEXT_FILE).replace(folder / PREDICTORS_FILE)
+
+
+def read_pair(folder: Path) -> tuple[bytes, bytes]:
+    data = _read_json(folder)
+    return json.dumps(data, indent=1).encode(), _matching_predictors(folder, data)[1]
+
+
+def _finish_interrupted_save(folder: Path) -> None:
+    try:
+        if _matching_predictors(folder, _read_json(folder))[0] == _NEXT_FILE:
+            (folder / _NEXT_FILE).replace(folder / PREDICTORS_FILE)
+    except (OSError, ValueError, RecursionError):
+        pass  # there is no sound profile to protect
+
+
+def check_replaceable(folder: Path) -> None:
+    try:
+        _read_json(folder)
+    except (OSError, ValueError, RecursionError):
+        return  # missing or damaged, which a new profile mends
+
+
+def load_profile(folder: Path, remedy: str) -> Profile:
+    try:
+        data = _read_json(folder)
+        record = _record_adapter().validate_python(data)
+        _check_record(record)
+        profile = _with_predictors(record, _unpack(_matching_predictors(folder, data)[1]))
+        return replace(profile, checksum=data["predictors_sha256"])
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = f"{'.'.join(map(str, first['loc']))} in {RECORD_FILE}: {first['msg']}"
+    except OSError as error:
+        cause = f"{error.strerror}: {error.filename}"
+    except (ValueError, KeyError, TypeError, EOFError, RecursionError, MemoryError) as error:
+        cause = str(error)
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, AttributeError):
+        cause = f"{PREDICTORS_FILE} cannot be unpacked"
+    raise ProfileError(f"The profile in {folder} is damaged ({cause}). {remedy}")
+
+
+def _read_json(folder: Path) -> dict[str, Any]:
+    return read_versioned_json(folder / RECORD_FILE, FORMAT, MAX_RECORD_BYTES, ProfileError)
+
+
+def _matching_predictors(folder: Path, data: dict[str, Any]) -> tuple[str, bytes]:
+    # In this order, because a save under way renames the first to the second.
+    for name in (_NEXT_FILE, PREDICTORS_FILE):
+        try:
+            packed = read_within(folder / name, MAX_PREDICTOR_BYTES)
+        except FileNotFoundError:
+            continue
+        if hashlib.sha256(packed).hexdigest() == data.get("predictors_sha256"):
+            return name, packed
+    raise ValueError(f"{PREDICTORS_FILE} is missing, or is not the one that {RECORD_FILE} names")
+
+
+def _unpack(packed: bytes) -> dict[str, Array]:
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        if any(entry.compress_type not in _PACKINGS for entry in archive.infolist()):
+            raise ValueError(f"{PREDICTORS_FILE} is packed in an unknown way")
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_PREDICTOR_BYTES:
+            raise ValueError(f"{PREDICTORS_FILE} unpacks to over {MAX_PREDICTOR_BYTES // 10**6} MB")
+    try:
+        with np.load(io.BytesIO(packed), allow_pickle=False) as stored:
+            arrays = dict(stored)
+    except (TokenError, SyntaxError, OverflowError, IndexError):  # from NumPy's header parser
+        raise ValueError(f"{PREDICTORS_FILE} has a broken header") from None
+    if any(x.dtype.kind != "U" and x.dtype.name not in _NUMBER_TYPES for x in arrays.values()):
+        raise ValueError(f"{PREDICTORS_FILE} holds numbers of an unknown type")
+    return arrays
+
+
+def _check_record(record: ProfileRecord) -> None:
+    if not record.accuracy.keys() >= set(FIRST_METHODS):
+        raise ValueError("a method has no accuracy")
+    numbers = [*vars(record.correction).values(), *vars(record.flops_line).values()]
+    numbers += vars(record.flops_bytes_line or record.flops_line).values()
+    numbers.append(record.drift_factor)
+    if max(*numbers, *(x.interval_factor for x in record.accuracy.values())) > _LARGEST_NUMBER:
+        raise ValueError("a number in it is impossibly large")
+    patterns = record.rules.patterns
+    if len(patterns) > _MOST_PATTERNS or any(len(x.layers) > _LONGEST_PATTERN for x in patterns):
+        raise ValueError("its patterns are too many or too long")
+    for pattern in patterns:
+        read = {source for layer in pattern.layers for source in layer.inputs}
+        in_order = all(max(x.inputs, default=i) < i for i, x in enumerate(pattern.layers))
+        first = max(min({-1, *read}), -2 * _LONGEST_PATTERN)
+        narrow = all(len(layer.inputs) <= 2 for layer in pattern.layers)
+        if (
+            not pattern.layers
+            or not in_order
+            or not narrow
+            or read != set(range(first, len(pattern.layers) - 1))
+        ):
+            raise ValueError(f"the layers of pattern '{pattern.name}' are not connected")
+
+
+def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile:
+    def table(prefix: str, terms: int) -> tuple[tuple[str, ...], Array]:
+        types, coefficients = arrays[f"{prefix}_types"], arrays[f"{prefix}_coefficients"]
+        if coefficients.ndim == 2 and 0 < coefficients.shape[1] < terms:
+            coefficients = np.pad(coefficients, ((0, 0), (0, terms - coefficients.shape[1])))
+        sound = coefficients.shape == (len(types) + 1, terms) and np.isfinite(coefficients).all()
+        if not sound or not 0 <= coefficients.min() <= coefficients.max() <= _LARGEST_NUMBER:
+            raise ValueError(f"the {prefix} coefficients are not valid")
+        return tuple(map(str, types)), coefficients
+
+    types, coefficients = table("kernel", TERMS)
+    forests = Forests(**{field.name: arrays[field.name] for field in fields(Forests)})
+    if not forests.is_sound(len(types), FEATURES):
+        raise ValueError("the forests are not valid")
+    largest = arrays.get("kernel_largest")
+    if largest is not None and not (largest.shape == (len(types), 2) and (largest >= 0).all()):
+        raise ValueError("the kernels' sizes are not valid")
+    errors = arrays.get("kernel_errors")
+    if errors is not None and not (errors.shape == (len(types),) and (abs(errors) <= 1).all()):
+        raise ValueError("the kernels' errors are not valid")
+    layer_model = LayerModel(*table("layer", LAYER_TERMS))
+    lookup_table = None
+    if "lookup_keys" in arrays:
+        lookup_table = LookupTable(*(arrays[f"lookup_{x.name}"] for x in fields(LookupTable)))
+        if not lookup_table.is_sound():
+            raise ValueError("the lookup table is not valid")
+    kernel_model = KernelModel(types, coefficients, forests, largest, errors)
+    return Profile(record, kernel_model, layer_model, lookup_table=lookup_table)

@@ -1,0 +1,73 @@
+"""Predicts a training step: each layer's three phases, and the memory that it needs."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from latpred.fusion.phases import BACKWARD, FORWARD, OPTIMISER
+from latpred.fusion.search import find_kernels
+from latpred.graph.learning import learned, memory_of
+from latpred.graph.operators import kind_of
+from latpred.graph.structure import Layer
+from latpred.loading.models import Model
+from latpred.profiles.methods import predict_graph
+from latpred.profiles.prediction import KernelTime, Prediction
+from latpred.profiles.profile import Profile
+
+_FOLDED = (
+    "Its convolutions have no batch normalisation, which exporters fold away. If it is trained "
+    "with that, a step takes longer: give the PyTorch module, as package.module:factory."
+)
+_MANY_CONVOLUTIONS = 14
+
+
+@dataclass(frozen=True)
+class LayerStep:
+    name: str
+    type: str
+    forward_ms: float
+    backward_ms: float
+    optimiser_ms: float
+
+
+@dataclass(frozen=True, repr=False)
+class TrainingPrediction(Prediction):
+    """`latency_ms` is one step with Adam, and a kernel is all three phases of a layer."""
+
+    batch: int = 1
+    layers: tuple[LayerStep, ...] = ()
+    memory_bytes: dict[str, int] = field(default_factory=dict)  # an estimate, from the shapes
+
+    @property
+    def phases_ms(self) -> dict[str, float]:
+        keys = (f"{phase}_ms" for phase in (FORWARD, BACKWARD, OPTIMISER))
+        return {key: sum(getattr(layer, key) for layer in self.layers) for key in keys}
+
+    def to_dict(self) -> dict[str, Any]:
+        layers = [vars(layer) for layer in self.layers]
+        return {**super().to_dict(), "step_ms": self.latency_ms, **self.phases_ms, "layers": layers}
+
+
+def predict_step(model: Model, profile: Profile, method: str = "kernel") -> TrainingPrediction:
+    """The model is in its training form."""
+    graph, usual = model.graph, predict_graph(model, profile, method)
+    *timed, call = usual.kernels
+    by_layer: dict[Layer, dict[str, KernelTime]] = defaultdict(dict)
+    for kernel, time in zip(find_kernels(graph, profile.record.rules).kernels, timed, strict=True):
+        by_layer[kernel.layers[0]][kernel.phase] = time
+    kernels, layers = [], []
+    for layer, phases in by_layer.items():
+        ms = [phases[x].latency_ms if x in phases else 0.0 for x in (FORWARD, BACKWARD, OPTIMISER)]
+        layers.append(LayerStep(layer.name, kind_of(layer), *ms))
+        doubts = any(x.estimated for x in phases.values()), max(x.excess for x in phases.values())
+        kernels.append(KernelTime(kind_of(layer), layer.stands_for, sum(ms), *doubts))
+    memory, ops = memory_of(graph), [layer.op for layer in graph.layers]
+    is_folded = ops.count("Conv") >= _MANY_CONVOLUTIONS and not any("Norm" in op for op in ops)
+    notes = {_FOLDED: is_folded, "It has no weights to train.": not any(map(learned, graph.layers))}
+    warnings = (*usual.warnings, *(text for text, applies in notes.items() if applies))
+    return TrainingPrediction(
+        **vars(replace(usual, kernels=(*kernels, call), warnings=warnings)),
+        batch=next(tensor.shape[0] for tensor in graph.inputs if tensor.shape),
+        layers=tuple(layers),
+        memory_bytes={**vars(memory), "total": memory.total},
+    )

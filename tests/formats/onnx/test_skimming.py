@@ -1,0 +1,59 @@
+import tracemalloc
+from random import Random
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from latpred.errors import ModelError
+from latpred.formats.onnx.skimming import structure_of
+from latpred.loading.models import load_model
+from tests.onnx_models import parsed
+
+SIDE = 1024
+CHOICE = f"""g (float[1, {SIDE}] x, bool c) => (float[1, {SIDE}] y) {{
+    k = Constant<value = float {{0}}>()
+    a = MatMul(x, w)
+    b = MatMul(a, k)
+    y = If<then_branch = t () => (float[1, {SIDE}] p) {{ p = MatMul(b, inner) }},
+           else_branch = e () => (float[1, {SIDE}] q) {{ q = Add(b, bias) }}>(c)
+}}"""
+
+
+def with_weights_everywhere(side):
+    model, ones = parsed(CHOICE, bias=(SIDE,)), np.ones((SIDE, side), np.float32)
+    typed = helper.make_tensor("w", onnx.TensorProto.FLOAT, ones.shape, ones.ravel())
+    model.graph.initializer.append(typed)
+    model.graph.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(ones.T.copy()))
+    model.graph.node[-1].attribute[0].g.initializer.append(numpy_helper.from_array(ones, "inner"))
+    return model
+
+
+def test_only_the_values_of_large_tensors_are_left_out(tmp_path):
+    model, path = with_weights_everywhere(SIDE), tmp_path / "m.onnx"
+    onnx.save(model, path)
+    tracemalloc.start()
+    skimmed = structure_of(path)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < path.stat().st_size / 20
+    model.graph.initializer[-1].ClearField("float_data")
+    model.graph.node[0].attribute[0].t.ClearField("raw_data")
+    model.graph.node[-1].attribute[0].g.initializer[0].ClearField("raw_data")
+    assert onnx.load_model_from_string(skimmed) == model
+    assert load_model(path).graph.weight_bytes == 3 * 4 * SIDE**2
+
+
+def test_a_file_cut_anywhere_is_refused(tmp_path):
+    whole, path = with_weights_everywhere(8).SerializeToString(), tmp_path / "m.onnx"
+    for end in Random(0).sample(range(20, len(whole) - 50), 50):
+        path.write_bytes(whole[:end])
+        with pytest.raises(ModelError, match="truncated"):
+            load_model(path)
+
+
+def test_a_download_that_is_still_all_zeros_is_no_model(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(bytes(10_000_000))
+    with pytest.raises(ModelError, match="not an ONNX model"):
+        load_model(tmp_path / "m.onnx")

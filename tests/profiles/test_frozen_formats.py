@@ -1,0 +1,65 @@
+"""What earlier releases stored must open, whole. Never change a sample: add a new one."""
+
+import json
+import shutil
+
+import pytest
+
+import latpred
+from latpred.device.registry import Address, stored_address
+from latpred.profiler.fitting import fit_profile
+from latpred.profiler.timing.store import Role, open_store
+from latpred.profiles.library import choose_profile
+from latpred.profiles.target import TargetQuery
+from tests.conftest import FROZEN
+from tests.simulated_device import SimulatedDevice
+
+
+@pytest.mark.parametrize(
+    ("method", "ms"), [("kernel", 4.38718), ("layer", 4.15696), ("flops", 3.07515)]
+)
+def test_a_format_1_profile_predicts_what_it_did(frozen_profile, method, ms):
+    prediction = latpred.predict("zoo:mobilenet_v3_small", "local", method=method)
+    assert prediction.latency_ms == pytest.approx(ms, rel=1e-5)
+
+
+def test_format_1_measurements_can_be_refitted_without_the_device(frozen_profile):
+    record = choose_profile(TargetQuery("local")).record
+    with open_store(frozen_profile, record.platform) as store:
+        counts = {role: sum(tally.visits for tally in store.tallies(role)) for role in Role}
+        refitted = fit_profile(
+            record.target, record.platform, SimulatedDevice.setup, store, record.rules
+        ).record
+    assert counts == {"probe": 3, "training": 9, "check": 86, "loaded": 0, "model": 0}
+    assert (refitted.measurements, refitted.held_out) == (98, 3)
+
+
+def test_a_plan_keeps_the_keys_and_meaning_of_format_1():
+    frozen = json.loads((FROZEN / "plan-1.json").read_text())
+    plan = latpred.partition("zoo:lenet", device="0.01gflops", server="10gflops", link="1mbps")
+    today = json.loads(json.dumps(plan.to_dict()))
+    assert today.keys() >= frozen.keys()
+    for key in ("format", "model_sha256", "shapes", "units", "placement", "optimal", "energy_mj"):
+        assert today[key] == frozen[key]
+    assert today["latency_ms"] == pytest.approx(frozen["latency_ms"])
+
+
+def test_a_format_1_export_brings_its_format_1_calibration():
+    assert latpred.import_profile(FROZEN / "export-1.latpred").calibrated
+    plain, corrected = (
+        latpred.predict("zoo:mobilenet_v3_small", "local", calibrated=on) for on in (False, True)
+    )
+    assert (float(plain), float(corrected)) == pytest.approx((4.38718, 9), rel=1e-5)
+
+
+def test_a_format_1_model_of_load_predicts_what_it_did(frozen_profile):
+    shutil.copy(FROZEN / "load-1.json", frozen_profile / "load.json")
+    prediction = latpred.predict("zoo:mobilenet_v3_small", "local", load="cpu=1.5,temperature=75")
+    assert prediction.latency_ms == pytest.approx(14.8561, rel=1e-5)
+
+
+def test_a_format_1_device_keeps_its_address(home):
+    (home / "devices").mkdir(parents=True)
+    shutil.copy(FROZEN / "device-1.json", home / "devices" / "pi4.json")
+    pythons = {"litert": "~/env/bin/python"}
+    assert stored_address("pi4") == Address("pi@pi4.invalid", 2222, pythons=pythons)

@@ -1,0 +1,104 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import latpred
+from latpred.errors import DeviceError, ProfileError
+from latpred.profiles import profile_files
+from latpred.profiles.profile_files import load_profile, save_profile
+
+
+def edit_record(folder, change):
+    data = json.loads((folder / "profile.json").read_text())
+    change(data)
+    (folder / "profile.json").write_text(json.dumps(data))
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[:500])
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda folder: truncate(folder / "profile.json"), "not valid JSON"),
+        (lambda folder: (folder / "profile.json").write_text("[]"), "no format number"),
+        (lambda folder: (folder / "profile.json").write_text("[" * 10**5), "recursion"),
+        (lambda folder: (folder / "profile.json").unlink(), "No such file"),
+        (lambda folder: truncate(folder / "predictors.npz"), "not the one"),
+        (lambda folder: (folder / "predictors.npz").unlink(), "missing"),
+        (lambda folder: edit_record(folder, lambda data: data.pop("rules")), "rules"),
+        (lambda folder: edit_record(folder, lambda data: data["accuracy"].clear()), "accuracy"),
+        (
+            lambda folder: edit_record(
+                folder, lambda d: d["correction"].update(call_ms=float("inf"))
+            ),
+            "correction.call_ms",
+        ),
+    ],
+)
+def test_a_damaged_profile_says_how_to_rebuild_it(frozen_profile, damage, cause):
+    damage(frozen_profile)
+    with pytest.raises(ProfileError, match=f"damaged .*{cause}.* latpred profile --device local"):
+        latpred.predict("zoo:lenet", "local")
+
+
+def test_a_newer_profile_is_neither_read_nor_overwritten(frozen_profile):
+    edit_record(frozen_profile, lambda data: data.update(format=99))
+    with pytest.raises(ProfileError, match=r"format 99.*Upgrade"):
+        latpred.predict("zoo:lenet", "local")
+    with pytest.raises(ProfileError, match=r"format 99.*Upgrade"):
+        latpred.profile("local", budget="10s")
+
+
+def test_a_profile_saved_by_a_windows_editor_still_opens(frozen_profile):
+    before, path = latpred.predict("zoo:lenet", "local"), frozen_profile / "profile.json"
+    path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
+    assert latpred.predict("zoo:lenet", "local") == before
+
+
+def test_a_forest_with_a_loop_is_refused(frozen_profile):
+    profile = load_profile(frozen_profile, "")
+    profile.kernel_model.forests.left[1] = 0
+    save_profile(profile, frozen_profile)
+    with pytest.raises(ProfileError, match="forests are not valid"):
+        load_profile(frozen_profile, "")
+
+
+@pytest.mark.parametrize("stops", [(0,), (1,), (2,), (2, 1), (2, 2)])
+def test_a_save_that_stops_at_any_step_leaves_a_matching_pair(frozen_profile, monkeypatch, stops):
+    rename, profile = Path.replace, load_profile(frozen_profile, "")
+    for number, stop in enumerate(stops, 1):
+        steps = iter(range(9))
+
+        def dying_rename(source, target, steps=steps, stop=stop):
+            if next(steps) == stop:
+                raise KeyboardInterrupt
+            return rename(source, target)
+
+        profile.layer_model.coefficients[0, 0] = number
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(profile_files.Path, "replace", dying_rename)
+            save_profile(
+                replace(profile, record=replace(profile.record, held_out=-number)), frozen_profile
+            )
+    found = load_profile(frozen_profile, "")
+    is_new = found.record.held_out < 0
+    assert is_new == (stops[0] == 2)
+    assert (found.layer_model.coefficients[0, 0] == -found.record.held_out) == is_new
+
+
+def test_the_profile_with_the_fewest_threads_is_chosen(frozen_profile):
+    import shutil
+
+    for threads in (10, 4):
+        shutil.copytree(frozen_profile, frozen_profile.with_name(f"onnxruntime-cpu-{threads}"))
+    shutil.rmtree(frozen_profile)
+    assert "4 threads" in latpred.predict("zoo:lenet", "local").profile
+    assert "10 threads" in latpred.predict("zoo:lenet", "local", threads=10).profile
+    with pytest.raises(ProfileError, match="latpred profile --device local --threads 2"):
+        latpred.predict("zoo:lenet", "local", threads=2)
+    with pytest.raises(DeviceError, match="Did you mean 'local'"):
+        latpred.predict("zoo:lenet", "locl")
