@@ -1,0 +1,228 @@
+"""Predicts every shared model from every shipped profile, with this checkout and with the release.
+
+Each version runs in a process of its own, and the two take turns. Every value that the release
+gave must be the same, to the last bit. New keys are allowed, and new wording is listed apart.
+"""
+
+import argparse
+import gc
+import json
+import lzma
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+RELEASE = "a10ab19"
+CHECKOUT = Path(__file__).resolve().parents[1]
+SHARED_MODELS = CHECKOUT.parent / "shared" / "models"
+METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
+NOISE = 1.03  # of the CPU-time ratio, between two copies of one version
+
+_TOKENS = {"sequence_length": 16, "past_sequence_length": 16, "total_sequence_length": 32}
+_LANGUAGE = {"shapes": {**_TOKENS, "kv_cache_dim": 64}}
+_FREE_DIMENSIONS: dict[str, dict[str, Any]] = {
+    "ppocr_det.onnx": {"shapes": {"image": [1, 3, 640, 640]}},
+    "silero_vad.onnx": {
+        "shapes": {"input": [1, 576], "state": [2, 1, 128]},
+        "values": {"sr": 16000},
+    },
+    "smollm2_135m.fp32.onnx": _LANGUAGE,
+    "smollm2_135m.int4.onnx": _LANGUAGE,
+    "yunet_dynamic.onnx": {"shapes": {"input": [1, 3, 320, 320]}},
+}
+
+
+@dataclass(frozen=True)
+class Version:
+    """A process that has imported one version of latpred."""
+
+    process: "subprocess.Popen[str]"
+
+    def ask(self, request: dict[str, Any] | None) -> Any:
+        assert self.process.stdin and self.process.stdout
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"A version stopped at {request}.")
+        return json.loads(line)
+
+
+@dataclass
+class Findings:
+    cases: int = 0
+    differences: list[str] = field(default_factory=list)
+    wordings: Counter[tuple[str, str]] = field(default_factory=Counter)
+    refused: Counter[str] = field(default_factory=Counter)
+
+    def add(self, case: str, old: dict[str, Any], new: dict[str, Any]) -> None:
+        self.cases += 1
+        if "error" in old and "error" in new:
+            self.refused[f"{case.partition(' ')[0]} ({old['error']})"] += 1
+        elif "error" in old or "error" in new:
+            outcomes = (x.get("message", "a prediction") for x in (old, new))
+            self.differences.append(f"{case}: {' -> '.join(outcomes)}")
+            return
+        if found := list(self._compare(old, new, "")):
+            more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
+            self.differences.append(f"{case}: {found[0]}{more}")
+
+    def _compare(self, old: Any, new: Any, path: str) -> Iterator[str]:
+        if isinstance(old, dict) and isinstance(new, dict):
+            for key, value in old.items():
+                yield from self._compare(value, new.get(key, "missing"), f"{path}.{key}")
+        elif isinstance(old, list) and isinstance(new, list):
+            if len(old) != len(new):
+                yield f"{path} has {len(old)} -> {len(new)} items"
+                return
+            for place, pair in enumerate(zip(old, new, strict=True)):
+                yield from self._compare(pair[0], pair[1], f"{path}[{place}]")
+        elif old != new and path.startswith((".warnings[", ".message")):
+            self.wordings[old, new] += 1
+        elif old != new:
+            yield f"{path} {old!r} -> {new!r}"
+
+
+def serve(root: Path) -> None:
+    """Answers each line of stdin: a prediction's arguments, or null for the shipped targets."""
+    import latpred
+
+    if Path(latpred.__file__).resolve().parents[1] != root.resolve():
+        sys.exit(f"Imported {latpred.__file__}, which is not in {root}.")
+    for line in sys.stdin:
+        if (request := json.loads(line)) is None:
+            targets = [
+                {
+                    "device": x.name,
+                    "runtime": x.runtime,
+                    "provider": x.provider,
+                    "threads": x.threads,
+                }
+                for x in latpred.devices()
+            ]
+            print(json.dumps(targets), flush=True)
+            continue
+        gc.collect()  # or one prediction would pay for the garbage of another
+        start = time.process_time()
+        try:
+            result = latpred.predict(**request).to_dict()
+        except Exception as error:  # a crash is a difference too, and must not hide the others
+            result = {"error": type(error).__name__, "message": str(error)}
+        print(json.dumps({"result": result, "cpu_s": time.process_time() - start}), flush=True)
+
+
+@contextmanager
+def started(root: Path, folder: Path) -> Iterator[Version]:
+    environment = os.environ | {
+        "PYTHONPATH": str(root),
+        "LATPRED_HOME": str(folder / "home"),
+        "OPENBLAS_NUM_THREADS": "1",  # idle threads spin, which would count as CPU time
+    }
+    command = [sys.executable, "-P", __file__, "--serve", str(root)]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
+        yield Version(process)
+
+
+def unpack_release(folder: Path) -> Path:
+    folder.mkdir()
+    archive = subprocess.check_output(["git", "-C", CHECKOUT, "archive", RELEASE])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
+def model_files(folder: Path, patterns: list[str]) -> Iterator[Path]:
+    """One at a time, since all the inflated skeletons would take a gigabyte."""
+    for group in ("skeletons", "third-party", "language"):
+        for source in sorted((SHARED_MODELS / group).iterdir()):
+            if patterns and not any(pattern in source.name for pattern in patterns):
+                continue
+            if group == "third-party":
+                yield source
+                continue
+            path = folder / source.stem
+            if group == "skeletons":
+                inflate = [sys.executable, SHARED_MODELS / "inflate.py", folder, source]
+                subprocess.run(list(map(str, inflate)), check=True)
+            else:
+                path.write_bytes(lzma.decompress(source.read_bytes()))
+            yield path
+            path.unlink()
+
+
+def in_turns(versions: list[Version], request: dict[str, Any], rounds: int) -> list[Any]:
+    """Each version's fastest answer. They take turns at going first."""
+    answers: list[list[Any]] = [[], []]
+    for number in range(rounds):
+        for side in (1, 0) if number % 2 else (0, 1):
+            answers[side].append(versions[side].ask(request))
+    return [min(own, key=lambda answer: answer["cpu_s"]) for own in answers]
+
+
+def show(findings: Findings) -> None:
+    for (old, new), count in findings.wordings.most_common():
+        print(f"Reworded, {count} times:\n  - {old}\n  + {new}")
+    for name, count in findings.refused.items():
+        print(f"Refused by both, {count} times: {name}")
+    for difference in findings.differences:
+        print(f"DIFFERENT {difference}")
+    equal = findings.cases - len(findings.differences)
+    print(f"{equal} of {findings.cases} results equal those of {RELEASE}")
+
+
+def is_no_slower(cpu_s: dict[str, list[float]]) -> bool:
+    old, new = (sum(pair[side] for pair in cpu_s.values()) for side in (0, 1))
+    ratios = {name: pair[1] / pair[0] for name, pair in cpu_s.items()}
+    worst = max(ratios, key=ratios.__getitem__)
+    print(f"CPU time: {new:.2f} s against the release's {old:.2f} s, a ratio of {new / old:.3f}")
+    print(f"The worst file's ratio: {ratios[worst]:.3f}, for {worst}")
+    return new / old <= NOISE
+
+
+def compare(patterns: list[str], methods: tuple[str, ...], rounds: int) -> bool:
+    findings, cpu_s = Findings(), dict[str, list[float]]()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        roots = unpack_release(folder / "release"), CHECKOUT
+        versions = [stack.enter_context(started(root, folder)) for root in roots]
+        targets = versions[0].ask(None)
+        for path in model_files(folder, patterns):
+            print(path.name, file=sys.stderr)
+            totals = cpu_s.setdefault(path.name, [0.0, 0.0])
+            for target in targets:
+                for method in methods:
+                    request = {"model": str(path), "method": method, **target}
+                    request |= _FREE_DIMENSIONS.get(path.name, {})
+                    old, new = in_turns(versions, request, rounds if method == "kernel" else 1)
+                    case = f"{path.name} on {target['device']}, {target['runtime']}, {method}"
+                    findings.add(case, old["result"], new["result"])
+                    if method == "kernel":
+                        totals[:] = totals[0] + old["cpu_s"], totals[1] + new["cpu_s"]
+    if not findings.cases:
+        sys.exit(f"No file's name contains any of {patterns}.")
+    show(findings)
+    return (rounds == 1 or is_no_slower(cpu_s)) and not findings.differences
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", help="only files with one of these in their name")
+    parser.add_argument("--quick", action="store_true", help="the default method, and no timing")
+    parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.serve:
+        serve(arguments.serve)
+    elif not SHARED_MODELS.is_dir():
+        sys.exit(f"This needs the evaluation models in {SHARED_MODELS}.")
+    elif not compare(arguments.patterns, *((METHODS[:1], 1) if arguments.quick else (METHODS, 4))):
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()
