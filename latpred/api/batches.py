@@ -1,25 +1,30 @@
 """What the functions that take models share."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, islice
-from math import ceil
-from typing import Generic, Literal, TypeVar
+from dataclasses import replace
 
-from latpred.errors import LatpredError, UsageError
+from latpred.errors import UsageError
 from latpred.formats.options import InputOptions, Shapes, Values, input_options
-from latpred.graph.structure import Graph
-from latpred.loading.models import Model, ModelLike, load_model
+from latpred.loading.batches import OnError
+from latpred.predictors.load import LoadLike, parse_load
+from latpred.profiler.measuring import MeasuringOptions
+from latpred.profiler.progress import Progress
 from latpred.profiles.target import TargetQuery
-from latpred.quantities import whole_number
+from latpred.quantities import parse_duration, whole_number
 
-OnError = Literal["raise", "return"]
-Result = TypeVar("Result")
 USUAL_BATCH = 64
-_MOST_JOBS = 256
-_BATCH, _TASKS_PER_WORKER = 64, 4
+
+
+def progress_of(shown: bool) -> Progress:
+    from latpred.report.progress import TerminalProgress
+
+    return TerminalProgress() if shown else Progress()
+
+
+def measuring_options(
+    duration: str | float | None, progress: bool, load: LoadLike = None, on_error: OnError = "raise"
+) -> MeasuringOptions:
+    seconds = None if duration is None else parse_duration(duration, "--duration", least_s=0.1)
+    return MeasuringOptions(progress_of(progress), seconds, parse_load(load), on_error)
 
 
 def step_options(
@@ -30,93 +35,3 @@ def step_options(
         raise UsageError("--batch is for --training. For an inference, give it with --shape.")
     size = whole_number(USUAL_BATCH if batch is None else batch, "--batch", 2**20)
     return replace(input_options(shapes, values), training_batch=size if query.trains else None)
-
-
-def for_each(
-    models: Iterable[ModelLike],
-    options: InputOptions,
-    action: Callable[[Model], Result],
-    on_error: OnError,
-) -> list[Result | LatpredError]:
-    return list(stream(several(models), options, action, on_error))
-
-
-def several(models: Iterable[ModelLike]) -> Iterable[ModelLike]:
-    is_one = isinstance(models, str | os.PathLike | Graph | Mapping) or hasattr(models, "forward")
-    if is_one or not isinstance(models, Iterable):
-        raise UsageError("Several models are expected here. Put a single one in a list.")
-    return models
-
-
-def stream(
-    models: Iterable[ModelLike],
-    options: InputOptions,
-    action: Callable[[Model], Result],
-    on_error: OnError,
-    jobs: int = 1,
-) -> Iterator[Result | LatpredError]:
-    """Load each model and act on it. A shape or value applies to the models that have its input."""
-    if on_error not in ("raise", "return"):
-        raise UsageError(f"on_error cannot be {on_error!r}. Choose 'raise' or 'return'.")
-    if type(jobs) is not int or not (jobs == -1 or 0 < jobs <= _MOST_JOBS):
-        raise UsageError(f"jobs cannot be {jobs!r}. Give 1 to {_MOST_JOBS}, or -1 for every core.")
-    remaining = iter(models)
-    first = list(islice(remaining, 2))
-    attempt = partial(_attempt, replace(options, must_apply=len(first) == 1), action)
-    models = chain(first, remaining)
-    alone = jobs == 1 or len(first) < 2
-    return _results(
-        map(attempt, models) if alone else _in_parallel(attempt, models, jobs), options, on_error
-    )
-
-
-@dataclass(frozen=True)
-class _Outcome(Generic[Result]):
-    result: Result | LatpredError
-    inputs: Sequence[str] = ()
-    dimensions: Sequence[str] = ()
-
-
-def _attempt(
-    options: InputOptions, action: Callable[[Model], Result], given: ModelLike
-) -> _Outcome[Result]:
-    try:
-        model = load_model(given, options)
-        inputs = [tensor.name for tensor in model.graph.inputs]
-        return _Outcome(action(model), inputs, model.graph.dimension_names)
-    except LatpredError as error:
-        return _Outcome(error)
-
-
-def _results(
-    outcomes: Iterable[_Outcome[Result]], options: InputOptions, on_error: OnError
-) -> Iterator[Result | LatpredError]:
-    inputs, dimensions, failed = set[str](), set[str](), False
-    for outcome in outcomes:
-        if isinstance(outcome.result, LatpredError):
-            if on_error == "raise":
-                raise outcome.result
-            failed = True
-        inputs.update(outcome.inputs)
-        dimensions.update(outcome.dimensions)
-        yield outcome.result
-    if inputs and not failed:
-        options.check_names(sorted(inputs), sorted(dimensions))
-
-
-def _in_parallel(
-    job: Callable[[ModelLike], Result], models: Iterator[ModelLike], jobs: int
-) -> Iterator[Result]:
-    """In batches, since each task takes its profile along, and in rounds, to bound the memory."""
-    from joblib import Parallel, delayed, effective_n_jobs
-
-    tasks = _TASKS_PER_WORKER * effective_n_jobs(jobs)
-    with Parallel(jobs, batch_size=1, max_nbytes=None) as parallel:
-        while round_ := list(islice(models, tasks * _BATCH)):
-            size = ceil(len(round_) / tasks)
-            batches = (round_[start : start + size] for start in range(0, len(round_), size))
-            yield from chain(*parallel(delayed(_each)(job, batch) for batch in batches))
-
-
-def _each(job: Callable[[ModelLike], Result], models: Sequence[ModelLike]) -> list[Result]:
-    return list(map(job, models))

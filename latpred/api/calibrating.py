@@ -2,26 +2,21 @@
 
 import os
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 
-from latpred.api.batches import for_each
-from latpred.api.measuring import measure_loaded
-from latpred.device.registry import stored_address
-from latpred.errors import DeviceError, UsageError
+from latpred.api.batches import measuring_options
+from latpred.errors import UsageError
+from latpred.files import path_of
 from latpred.formats.options import Shapes, Values, input_options
-from latpred.loading.models import Model, ModelLike
-from latpred.profiler.timing.protocol import Measurement
+from latpred.loading.batches import load_all
+from latpred.loading.models import ModelLike
+from latpred.profiler.calibrating import calibrate_profile
 from latpred.profiles import library
-from latpred.profiles.calibration import CALIBRATION_FILE, GROUPS, save_calibration
+from latpred.profiles.calibration import CALIBRATION_FILE
 from latpred.profiles.calibration_fit import (
     CalibrationSummary,
-    example_of,
-    fit_calibration,
-    mean_error,
 )
 from latpred.profiles.known_latencies import read_known_latencies
-from latpred.profiles.methods import predict_graph
 from latpred.profiles.target import TargetQuery
 
 
@@ -38,59 +33,31 @@ def calibrate(
     values: Values = None,
     progress: bool = False,
 ) -> CalibrationSummary:
-    """Add `models`, which are measured, and those in `csv` to the profile's calibration."""
+    """Correct a profile with your own models, adding to those that it was corrected with before.
+
+    Args:
+        models: Models to measure on the device. It may be empty if there is a `csv`.
+        device: The device's name. `local` is this machine.
+        csv: A file of known times, with the columns `model` and `latency_ms`.
+        runtime: `onnxruntime`, `openvino` or `litert`.
+        provider: The runtime's execution provider, such as `cpu` or `cuda`.
+        threads: The number of threads for one inference.
+        duration: How long to measure, such as `30s`. The default is 6 s, and 3 s for each model.
+        shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
+        values: The values of inputs that decide a branch, a loop or a shape.
+        progress: Whether to show progress on stderr.
+    """
     candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
-    known = [] if csv is None else read_known_latencies(Path(os.path.expanduser(csv)))  # noqa: PTH111
+    rows = [] if csv is None else read_known_latencies(path_of(csv, "CSV"))
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
-    every = for_each(
-        [*given, *(x[0] for x in known)], input_options(shapes, values), _same, "raise"
-    )
-    loaded = [model for model in every if isinstance(model, Model)]
+    loaded = load_all([*given, *(model for model, _ in rows)], input_options(shapes, values))
     if not loaded:
         raise UsageError(
             "There is nothing to calibrate with. Give models to measure, or --csv FILE."
         )
-    entry = library.best_entry(candidates, next(filter(None, (x.format for x in loaded)), None))
-    if given and stored_address(name := entry.target.device) is None:
-        raise DeviceError(
-            f"latpred has no way to reach '{name}', so it cannot measure there. Give times that "
-            f"you know with --csv FILE, or run: latpred doctor --device {name} --host USER@HOST "
-            "(or --adb SERIAL)"
-        )
-    earlier = library.open_profile(entry).current_calibration
-    profile = library.open_profile(entry, calibrated=False)
-    results = measure_loaded(loaded[: len(given)], entry.target, duration, "raise", progress)[0]
-    measured = [result for result in results if isinstance(result, Measurement)]
-    times_ms = [*map(float, measured), *(ms for _, ms in known)]
-    predictions = [predict_graph(model, profile, "kernel") for model in loaded]
-    examples = list(map(example_of, loaded, predictions, times_ms))
-    calibration, rows = fit_calibration(
-        [*(earlier.examples if earlier else ()), *examples], profile.checksum
-    )
-    strays = (
-        f"{model.name} corrects {entry.target}, but is predicted with {usual.target}. If its time "
-        f"is from that runtime, use --reset, and calibrate with --runtime {usual.target.runtime}."
-        for model in loaded
-        if model.format and (usual := library.best_entry(candidates, model.format)) != entry
-    )
-    quantised = (
-        f"{model.name} is quantised, and its correction applies to float models too. "
-        "Predict those with --uncalibrated."
-        for model in loaded
-        if {"int8", "uint8"} & {tensor.dtype for tensor in model.graph.producers}
-    )
-    warnings = chain(
-        strays, quantised, *(x.warnings for x in predictions), *(x.warnings for x in measured)
-    )
-    return CalibrationSummary(
-        path=save_calibration(calibration, entry.target.folder),
-        profile=profile.label,
-        models=tuple(rows),
-        scales=dict(zip(GROUPS, calibration.scales, strict=True)),
-        mape_before=mean_error(rows, "before_ms"),
-        mape_after=mean_error(rows, "left_out_ms") if len(rows) > 1 else None,
-        warnings=tuple(dict.fromkeys(warnings)),
-    )
+    known = list(zip(loaded[len(given) :], (ms for _, ms in rows), strict=True))
+    options = measuring_options(duration, progress)
+    return calibrate_profile(candidates, loaded[: len(given)], known, options)
 
 
 def reset_calibration(
@@ -100,13 +67,16 @@ def reset_calibration(
     provider: str | None = None,
     threads: int | None = None,
 ) -> list[Path]:
-    """Delete the calibrations of the matching profiles."""
+    """Delete the calibrations of the matching profiles, and return the removed files.
+
+    Args:
+        device: The device's name. `local` is this machine.
+        runtime: `onnxruntime`, `openvino` or `litert`.
+        provider: The runtime's execution provider, such as `cpu` or `cuda`.
+        threads: The number of threads for one inference.
+    """
     found = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
     paths = [path for x in found if (path := x.target.folder / CALIBRATION_FILE).exists()]
     for path in paths:
         path.unlink()
     return paths
-
-
-def _same(model: Model) -> Model:
-    return model

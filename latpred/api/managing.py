@@ -15,7 +15,11 @@ from latpred.profiles.target import TargetQuery, profiles_folder
 
 
 def devices(on_damaged: Callable[[ProfileError], None] | None = None) -> list[ProfileSummary]:
-    """Every profile. One that cannot be read goes to `on_damaged`, or else is raised."""
+    """List your profiles, and those that ship.
+
+    Args:
+        on_damaged: Gets the error of each profile that cannot be read. Without it, that is raised.
+    """
     summaries = []
     for entry in library.entries():
         try:
@@ -43,7 +47,14 @@ def rules(
     provider: str | None = None,
     threads: int | None = None,
 ) -> list[Rule]:
-    """The fusion rules that were detected on `device`, each with its evidence."""
+    """List the fusion rules that were detected on a device, each with its evidence.
+
+    Args:
+        device: The device's name. `local` is this machine.
+        runtime: `onnxruntime`, `openvino` or `litert`.
+        provider: The runtime's execution provider, such as `cpu` or `cuda`.
+        threads: The number of threads for one inference.
+    """
     query = TargetQuery.parse(device, runtime, provider, threads)
     record = library.choose_profile(query, calibrated=False).record
     note = "" if record.measured else "borrowed from another machine for this estimate: "
@@ -58,7 +69,15 @@ def export_profile(
     provider: str | None = None,
     threads: int | None = None,
 ) -> Path:
-    """Write a profile and its calibration as one file, by default in the working folder."""
+    """Write a profile and its calibration as one file, and return its path.
+
+    Args:
+        device: The device's name. `local` is this machine.
+        path: The file, or a folder for it. The default is the working folder.
+        runtime: `onnxruntime`, `openvino` or `litert`.
+        provider: The runtime's execution provider, such as `cpu` or `cuda`.
+        threads: The number of threads for one inference.
+    """
     query = TargetQuery.parse(device, runtime, provider, threads)
     entry = library.best_entry(library.matching_entries(query), None)
     file = Path(os.path.expanduser(path or "."))  # noqa: PTH111  (pathlib raises on `~nobody`)
@@ -71,7 +90,13 @@ def export_profile(
 def import_profile(
     path: str | os.PathLike[str], device: str | None = None, *, replace: bool = False
 ) -> ProfileSummary:
-    """Store an exported profile, under its own name unless `device` gives another."""
+    """Store a profile that `export_profile` wrote.
+
+    Args:
+        path: The exported file.
+        device: The name to give the device here. The default is its own.
+        replace: Whether to replace a profile of the same target.
+    """
     entry = import_archive(Path(os.path.expanduser(path)), device, replace)  # noqa: PTH111
     return summary_of(library.open_profile(entry), entry.folder)
 
@@ -83,7 +108,16 @@ def remove_device(
     provider: str | None = None,
     threads: int | None = None,
 ) -> list[Path]:
-    """Delete the matching profiles with their measurements; with no option, the address too."""
+    """Delete the matching profiles and their measurements, and return the removed paths.
+
+    Without `runtime`, `provider` and `threads`, the device's address is forgotten too.
+
+    Args:
+        device: The device's name. `local` is this machine.
+        runtime: `onnxruntime`, `openvino` or `litert`.
+        provider: The runtime's execution provider, such as `cpu` or `cuda`.
+        threads: The number of threads for one inference.
+    """
     query = TargetQuery.parse(device, runtime, provider, threads)
     parent = profiles_folder() / query.device
     folders = [x for x in parent.glob("*") if (t := library.target_of(x)) and query.matches(t)]

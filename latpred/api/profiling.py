@@ -3,29 +3,28 @@
 import os
 import time
 from collections.abc import Iterable
-from typing import cast, get_args
+from typing import TypeAlias, cast, get_args
 
-from latpred.api.batches import for_each, several
-from latpred.api.targets import Install, consent_of, usual_target
-from latpred.device.connection import Route, connect
-from latpred.device.registry import Address, check_has_agent, exclusive_use
-from latpred.device.runner import LoadedRunner
+from latpred.api.batches import progress_of
+from latpred.device.connection import Consent, Route
+from latpred.device.registry import Address, exclusive_use
+from latpred.device.target_choice import usual_target
 from latpred.errors import UsageError, suggest
 from latpred.formats.options import Shapes, Values, input_options
 from latpred.fusion.rules import EvidenceKind
+from latpred.loading.batches import load_all, several
 from latpred.loading.folders import with_folders_opened
 from latpred.loading.models import Model, ModelLike
 from latpred.profiler.diagnosis import Check, diagnose
 from latpred.profiler.own_models import sample_of
-from latpred.profiler.timing.budget import Deadline
-from latpred.profiler.timing.store import open_store
-from latpred.profiles import library
-from latpred.profiles.load_file import check_load_replaceable
-from latpred.profiles.profile import ProfileSummary, summary_of
+from latpred.profiler.progress import Progress
+from latpred.profiles.profile import ProfileSummary
 from latpred.profiles.target import RUNTIMES, Target, TargetQuery
 from latpred.quantities import parse_duration
 
 LEAST_BUDGET_S = 5
+# True, False, or a function that gets the question and answers it.
+Install: TypeAlias = bool | Consent
 
 
 def profile(
@@ -51,15 +50,33 @@ def profile(
     benchmark_model: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> ProfileSummary:
-    """Measure `device` for `budget` of wall time, adding to what was measured before.
+    """Measure a device so that models can be predicted for it, adding to earlier measurements.
 
-    With `models`, or folders of them, it concentrates on their kernels. With `under_load`, it
-    learns how load slows the device, after making a profile if there is no finished one.
+    Args:
+        device: The device's name. `local` is this machine.
+        runtime: `onnxruntime`, `openvino` or `litert`.
+        provider: The runtime's execution provider, such as `cpu` or `cuda`.
+        threads: The number of threads for one inference.
+        training: One training step in PyTorch instead of one inference.
+        budget: The wall time of the whole call, such as `90s` or `10m`.
+        fresh: Start a new series of measurements. The old ones are kept, but not used.
+        under_load: Learn how other work slows the device, after profiling it if that is needed.
+        evidence: Detect fusion from the `executed` graph, or from `timing` alone.
+        models: Models, or folders of them, on whose kernels to concentrate.
+        shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
+        values: The values of inputs that decide a branch, a loop or a shape.
+        host: The SSH destination, such as `pi@10.0.0.7`. It is remembered, as are the next five.
+        port: The SSH port.
+        ssh_config: An SSH config file to use in place of your own.
+        python: The Python on the device that has the runtime.
+        adb: The serial number of an Android phone.
+        benchmark_model: LiteRT's `benchmark_model` program, built for that phone.
+        install: Whether to install a private copy of a runtime that an SSH device lacks, or a
+            function that gets the question and answers it.
+        progress: Whether to show progress on stderr.
     """
-    start = time.monotonic()
-    from latpred.profiler.load_profiling import IDLE_SHARE, add_load_model, profile_to_add_to
-    from latpred.profiler.profiling import make_profile
-    from latpred.report.progress import timed_progress
+    started = time.monotonic()
+    from latpred.profiler.device_profiling import ProfilingOptions, profile_device
 
     route = Route(host, port, ssh_config, python, adb, benchmark_model)
     query = TargetQuery.parse(device, runtime, provider, threads, training)
@@ -69,31 +86,16 @@ def profile(
             "Training is profiled on this machine or over SSH, and without --under-load, "
             "--evidence and --for. Leave those out."
         )
-    seconds = parse_duration(budget, "--budget", LEAST_BUDGET_S)
-    kind, installed = _evidence_for(target, evidence), []
-    own = _own_models(models, shapes, values)
-    if under_load:
-        check_has_agent(target.device, address)
-        check_load_replaceable(target.folder)
-
-    def may_install(question: str) -> bool:
-        installed.append(consent_of(install, progress)(question))
-        return installed[-1]
-
-    with exclusive_use(target.device), connect(target, address, may_install) as runner:
-        deadline = Deadline((time.monotonic() if installed else start) + seconds)
-        with (
-            open_store(target.folder, runner.platform, fresh) as store,
-            timed_progress(deadline.left_s, progress) as report,
-        ):
-            adds_only = under_load and not (fresh or own or evidence)
-            made = profile_to_add_to(target, runner) if adds_only else None
-            if made is None:
-                idle = deadline.within(IDLE_SHARE * deadline.left_s) if under_load else deadline
-                made = make_profile(target, runner, store, idle, kind, report, own)
-            if under_load:
-                add_load_model(target, made, cast(LoadedRunner, runner), store, deadline, report)
-    return summary_of(library.open_profile(library.Entry(target, target.folder)), target.folder)
+    options = ProfilingOptions(
+        started,
+        parse_duration(budget, "--budget", LEAST_BUDGET_S),
+        fresh,
+        under_load,
+        _checked_evidence(target, evidence) if evidence else None,
+        _own_models(models, shapes, values),
+    )
+    shown = progress_of(progress)
+    return profile_device(target, address, options, _consent_of(install, shown), shown)
 
 
 def doctor(
@@ -111,13 +113,29 @@ def doctor(
     benchmark_model: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> list[Check]:
-    """Check the connection, each runtime, the machine and the profiles."""
+    """Check a device's connection, runtimes, machine and profiles, with a remedy for each fault.
+
+    Args:
+        device: The device's name. `local` is this machine.
+        runtime: `onnxruntime`, `openvino` or `litert`.
+        provider: The runtime's execution provider, such as `cpu` or `cuda`.
+        threads: The number of threads for one inference.
+        host: The SSH destination, such as `pi@10.0.0.7`. It is remembered, as are the next five.
+        port: The SSH port.
+        ssh_config: An SSH config file to use in place of your own.
+        python: The Python on the device that has the runtime.
+        adb: The serial number of an Android phone.
+        benchmark_model: LiteRT's `benchmark_model` program, built for that phone.
+        install: Whether to install a private copy of a runtime that an SSH device lacks, or a
+            function that gets the question and answers it.
+        progress: Whether to show progress on stderr.
+    """
     route = Route(host, port, ssh_config, python, adb, benchmark_model)
     target, address = _resolve(device, TargetQuery.parse(device, runtime, provider, threads), route)
     one_runtime = runtime or provider or python or install or address.adb
     every = [Target(target.device, name, threads=target.threads) for name in RUNTIMES]
     with exclusive_use(target.device):
-        consent = consent_of(install, progress)
+        consent = _consent_of(install, progress_of(progress))
         return diagnose(target.device, address, [target] if one_runtime else every, consent)
 
 
@@ -126,8 +144,17 @@ def _own_models(models: Iterable[ModelLike], shapes: Shapes, values: Values) -> 
     chosen = sample_of(list(with_folders_opened(given)))
     if (shapes or values) and not chosen:
         raise UsageError("--shape and --value describe a model. Name it with --for.")
-    loaded = for_each(chosen, input_options(shapes, values), lambda model: model, "raise")
-    return [model for model in loaded if isinstance(model, Model)]
+    return load_all(chosen, input_options(shapes, values))
+
+
+def _consent_of(install: Install, progress: Progress) -> Consent:
+    def answer(question: str) -> bool:
+        agreed = install(question) if callable(install) else install
+        if agreed:
+            progress.note("Installing the runtime on the device. That can take a few minutes.")
+        return agreed
+
+    return answer
 
 
 def _resolve(typed_name: str, query: TargetQuery, route: Route) -> tuple[Target, Address]:
@@ -135,8 +162,7 @@ def _resolve(typed_name: str, query: TargetQuery, route: Route) -> tuple[Target,
     return usual_target(query, address), address
 
 
-def _evidence_for(target: Target, evidence: str | None) -> EvidenceKind:
-    evidence = evidence or ("timing" if target.is_black_box else "executed")
+def _checked_evidence(target: Target, evidence: str) -> EvidenceKind:
     if evidence not in get_args(EvidenceKind):
         raise UsageError(
             f"Unknown evidence '{evidence}'. {suggest(evidence, get_args(EvidenceKind))}"

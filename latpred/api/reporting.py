@@ -17,19 +17,33 @@ Predictions = Prediction | Iterable[Prediction]
 
 
 def to_dataframe(predictions: Predictions) -> "DataFrame":
-    """A row for each prediction."""
+    """A pandas table with a row for each prediction.
+
+    Args:
+        predictions: One prediction, or several.
+    """
     from pandas import DataFrame
 
     return DataFrame(map(row_of, _checked(predictions)), columns=COLUMNS)
 
 
 def write_csv(predictions: Predictions, path: str | os.PathLike[str]) -> None:
-    """The rows of `to_dataframe`."""
+    """Write the rows of `to_dataframe` to a CSV file.
+
+    Args:
+        predictions: One prediction, or several.
+        path: The file, whose name ends in `.csv`.
+    """
     save_csv(_checked(predictions), check_output_path(path, ".csv"))
 
 
 def write_report(predictions: Predictions, path: str | os.PathLike[str]) -> None:
-    """One HTML page that compares the predictions, and shows each one's kernels."""
+    """Write one HTML page that compares the predictions, and shows each one's kernels.
+
+    Args:
+        predictions: One prediction, or several.
+        path: The file, whose name ends in `.html`.
+    """
     file = check_output_path(path, ".html", ".htm")
     if not (given := list(_checked(predictions))):
         raise UsageError("There is nothing to report. Give at least one prediction.")

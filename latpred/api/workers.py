@@ -4,8 +4,8 @@ from contextlib import closing
 from pathlib import Path
 
 from latpred.agent.worker.by_hand import USUAL_ADDRESS, serve
-from latpred.api.targets import target_to_run
 from latpred.device.registry import Address, stored_address
+from latpred.device.target_choice import target_to_run
 from latpred.errors import ClusterError, DeviceError
 from latpred.files import FilePath, check_output_path, path_of, write_atomically
 from latpred.placement.cluster import Host

@@ -47,7 +47,9 @@ Shape = Annotated[
 ]
 Value = Annotated[
     list[str] | None,
-    typer.Option(metavar="INPUT=16000", help="The value of an input that steers the graph."),
+    typer.Option(
+        metavar="INPUT=16000", help="The value of an input that decides a branch or a shape."
+    ),
 ]
 Plot = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save a chart as .png, .svg or .pdf.")
@@ -72,7 +74,7 @@ BenchmarkModel = Annotated[
     str | None, typer.Option(metavar="FILE", help="LiteRT's benchmark_model, built for the phone.")
 ]
 Training = Annotated[
-    bool, typer.Option("--training", help="A training step in PyTorch, and no inference.")
+    bool, typer.Option("--training", help="One training step in PyTorch instead of one inference.")
 ]
 Batch = Annotated[
     int | None, typer.Option(metavar="N", help="The samples in a training step. Default: 64.")

@@ -1,15 +1,23 @@
 """Progress on stderr: a live bar on a terminal, and a few plain lines in a log."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
-from rich.progress import BarColumn, Progress, TextColumn
+import rich.progress
 
+from latpred.profiler.progress import Progress, Report
 from latpred.report.terminal import console, note
 
-Report = Callable[[str, str], None]  # the phase, and a detail
 _LINES_IN_A_LOG = 10
+
+
+class TerminalProgress(Progress):
+    def note(self, text: str) -> None:
+        note(text)
+
+    def timed(self, total_s: float) -> AbstractContextManager[Report]:
+        return _timed_progress(total_s)
 
 
 def _time_left(seconds: float) -> str:
@@ -18,12 +26,17 @@ def _time_left(seconds: float) -> str:
 
 
 @contextmanager
-def timed_progress(total_s: float, shown: bool) -> Iterator[Report]:
+def _timed_progress(total_s: float) -> Iterator[Report]:
     """Progress of a job that takes `total_s`. It draws only when told, so never while timing."""
     start, screen = time.monotonic(), console(stderr=True)
-    live = shown and screen.is_terminal
-    columns = BarColumn(), TextColumn("{task.description}", markup=False)
-    bar = Progress(*columns, console=screen, auto_refresh=False, transient=True, disable=not live)
+    live = screen.is_terminal
+    columns = (
+        rich.progress.BarColumn(),
+        rich.progress.TextColumn("{task.description}", markup=False),
+    )
+    bar = rich.progress.Progress(
+        *columns, console=screen, auto_refresh=False, transient=True, disable=not live
+    )
     task = bar.add_task("", total=total_s)
     interval_s = 0.25 if live else total_s / _LINES_IN_A_LOG
     last_phase, last_drawn = "", start
@@ -31,7 +44,7 @@ def timed_progress(total_s: float, shown: bool) -> Iterator[Report]:
     def report(phase: str, detail: str) -> None:
         nonlocal last_phase, last_drawn
         now = time.monotonic()
-        if not shown or (phase == last_phase and now - last_drawn < interval_s):
+        if phase == last_phase and now - last_drawn < interval_s:
             return
         last_phase, last_drawn = phase, now
         text = ", ".join(filter(None, (phase, detail, _time_left(start + total_s - now))))

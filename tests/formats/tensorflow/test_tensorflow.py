@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import latpred
-from latpred.api.targets import target_to_run
 from latpred.device.connection import connect
 from latpred.device.registry import Address
+from latpred.device.target_choice import target_to_run
 from latpred.errors import ModelError
 from latpred.formats.openvino import conversion
 from latpred.formats.options import InputOptions

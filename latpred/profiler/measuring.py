@@ -1,0 +1,103 @@
+"""Times the user's models on a device."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Literal, cast
+
+from latpred.device.connection import connect, known_address
+from latpred.device.registry import check_has_agent, exclusive_use
+from latpred.device.runner import LoadedRunner, Runner
+from latpred.device.target_choice import target_to_run
+from latpred.errors import LatpredError
+from latpred.loading.batches import OnError
+from latpred.loading.models import Model
+from latpred.predictors.load import Load
+from latpred.profiler.progress import Progress
+from latpred.profiler.timing.cooling import COOLING, describe_heat
+from latpred.profiler.timing.protocol import Measurement, default_seconds, measure_models
+from latpred.profiler.timing.store import open_store
+from latpred.profiler.timing.under_load import check_creatable, measure_under_load
+from latpred.profiles.target import Target, TargetQuery
+
+
+@dataclass(frozen=True)
+class MeasuringOptions:
+    progress: Progress
+    seconds: float | None = None  # by default it grows with the number of models
+    load: Load | Literal["live"] | None = None
+    on_error: OnError = "raise"
+
+
+@dataclass(frozen=True)
+class Measured:
+    results: list[Measurement | LatpredError]  # in the order of the models
+    runtime_version: str | None = None  # None if no model was fit to run
+
+
+@contextmanager
+def waiting_for(target: Target, progress: Progress) -> Iterator[Runner]:
+    """A runner, once no other process is timing on its device."""
+
+    def on_wait() -> None:
+        progress.note(f"Waiting for another latpred process to finish timing on '{target.device}'.")
+
+    address = known_address(target.device)
+    with exclusive_use(target.device, on_wait), connect(target, address) as runner:
+        yield runner
+
+
+def measure_on_device(
+    loaded: Sequence[Model | LatpredError], query: TargetQuery, options: MeasuringOptions
+) -> list[Measurement | LatpredError]:
+    """Each model runs on the target that suits its format."""
+    address, by_target = known_address(query.device), defaultdict(list)
+    for index, model in enumerate(loaded):
+        model_format = model.format if isinstance(model, Model) else None
+        by_target[target_to_run(query, address, model_format)].append(index)
+    results: dict[int, Measurement | LatpredError] = {}
+    for target, indices in by_target.items():
+        measured = measure_on_target([loaded[i] for i in indices], target, options)
+        results.update(zip(indices, measured.results, strict=True))
+    return [results[index] for index in range(len(loaded))]
+
+
+def measure_on_target(
+    loaded: Sequence[Model | LatpredError], target: Target, options: MeasuringOptions
+) -> Measured:
+    models, load = [model for model in loaded if isinstance(model, Model)], options.load
+    if not models:
+        return Measured([error for error in loaded if isinstance(error, LatpredError)])
+    if load is not None:
+        check_creatable(load)
+        check_has_agent(target.device, known_address(target.device))
+    seconds = options.seconds or default_seconds(len(models))
+    target = replace(target, threads=target.threads or 1)
+    with (
+        waiting_for(target, options.progress) as runner,
+        open_store(target.folder, runner.platform) as store,
+        options.progress.timed(seconds) as report,
+    ):
+
+        def on_round(number: int) -> None:
+            report(f"Measuring on {target}", f"round {number}")
+
+        if load is None:
+            timed = measure_models(
+                runner,
+                store,
+                models,
+                seconds,
+                on_round,
+                on_wait=lambda health: report(COOLING, describe_heat(health)),
+            )
+        else:
+            agent = cast(LoadedRunner, runner)
+            timed = measure_under_load(agent, store, models, load, seconds, on_round)
+    for result in timed:
+        if options.on_error == "raise" and isinstance(result, LatpredError):
+            raise result
+    remaining = iter(timed)
+    results = [next(remaining) if isinstance(model, Model) else model for model in loaded]
+    return Measured(results, runner.platform.runtime_version)

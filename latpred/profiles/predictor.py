@@ -1,0 +1,69 @@
+"""Chooses the profile for each model, and predicts with it."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from latpred.errors import UsageError
+from latpred.formats.recognition import FORMAT_NAMES, Format
+from latpred.loading.models import Model
+from latpred.predictors.load import Load, LoadLike, parse_load
+from latpred.profiles import library
+from latpred.profiles.methods import check_method, predict_graph
+from latpred.profiles.prediction import Prediction
+from latpred.profiles.profile import Profile
+from latpred.profiles.target import Target, TargetQuery
+from latpred.profiles.training_step import predict_step
+
+
+def predictor_for(
+    query: TargetQuery,
+    method: str,
+    calibrated: bool,
+    load: LoadLike,
+    read_load: Callable[[Target], Load],
+    travels: bool = False,
+) -> Callable[[Model], Prediction]:
+    """`read_load` is for a load that is `live`. One that `travels` is sent to other processes."""
+    check_method(method)
+    load = parse_load(load)
+    candidates = library.matching_entries(query)
+    profiles: dict[Format | None, Profile] = {}
+
+    def profile_for(model_format: Format | None) -> Profile:
+        if model_format not in profiles:
+            entry = library.best_entry(candidates, model_format)
+            profiles[model_format] = library.open_profile(entry, calibrated)
+        return profiles[model_format]
+
+    # A damaged profile is reported once, and a worker on another machine has none of the files.
+    for model_format in (None, *FORMAT_NAMES) if travels or len(candidates) == 1 else ():
+        profile_for(model_format)
+    if query.trains:
+        if load is not None:
+            raise UsageError("A training step cannot be predicted under load. Leave out --load.")
+        return lambda model: predict_step(model, profile_for(None), method)
+    if load is None:
+        return lambda model: predict_graph(model, profile_for(model.format), method)
+    loads = _loads(load, read_load, {key: profile_for(key) for key in (None, *FORMAT_NAMES)})
+    return lambda model: predict_graph(
+        model, profile_for(model.format), method, loads[model.format]
+    )
+
+
+def _loads(
+    given: Load | Literal["live"],
+    read_load: Callable[[Target], Load],
+    profiles: dict[Format | None, Profile],
+) -> dict[Format | None, Load]:
+    """A live load is read before the first model, once for each thread count."""
+
+    usable = [x.record.target for x in profiles.values() if x.current_load_model]
+    if not usable:
+        profiles[None].required_load_model()
+    by_threads = {target.threads: target for target in usable}
+    read = {
+        threads: read_load(target) if isinstance(given, str) else given
+        for threads, target in by_threads.items()
+    }
+    # A profile that was never under load refuses any, with its own remedy.
+    return {key: read.get(x.record.target.threads) or Load() for key, x in profiles.items()}
