@@ -152,7 +152,7 @@ def _infer(
     op, operator = draft.op, OPERATORS.get(draft.op)
     if operator is not None:
         try:
-            return op, [(shape, operator.dtype(draft)) for shape in operator.shapes(draft)]
+            return op, operator.outputs(draft)
         except UnknownShapeError:
             pass
         except MALFORMED_MODEL_ERRORS:

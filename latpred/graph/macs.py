@@ -27,7 +27,7 @@ def conv_transpose(layer: Layer) -> int:
     return layer.input().elements * prod(layer.input(1).shape[1:])
 
 
-def conv_channels_last(layer: Layer) -> int:
+def conv_features_last(layer: Layer) -> int:
     return layer.output.elements * prod(layer.input(1).shape[:-1])
 
 

@@ -37,7 +37,7 @@ class Rewriter:
         """Add a layer that stands for none of the user's."""
         name, operator = self.fresh_name(), OPERATORS[op]
         draft = Layer(name, op, inputs, (Tensor(name, ()),), attrs, ())
-        output = Tensor(self.fresh_name(), operator.shapes(draft)[0], operator.dtype(draft))
+        output = Tensor(self.fresh_name(), *operator.outputs(draft)[0])
         self.keep(replace(draft, outputs=(output,)))
         return output
 
