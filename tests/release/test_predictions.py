@@ -1,0 +1,29 @@
+"""The release's profiles still predict what they did."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.release import predictions
+
+RELEASED = json.loads((Path(__file__).parent / "predictions.json").read_text())
+
+
+def assert_as_released(name, model):
+    predictions.import_profiles()
+    present = predictions.records(model)
+    for case, record in RELEASED[name].items():
+        # Another CPU or NumPy may round the last digits differently.
+        times = {key: pytest.approx(x, rel=1e-6) for key, x in record.items() if type(x) is float}
+        assert present[case] == record | times, case
+
+
+@pytest.mark.parametrize("name", predictions.OWN_MODELS)
+def test_a_model_without_a_file_is_predicted_as_released(name):
+    assert_as_released(name, predictions.own_model(name))
+
+
+@pytest.mark.parametrize("name", predictions.SHARED_MODELS)
+def test_a_real_file_is_predicted_as_released(name, shared, tmp_path):
+    assert_as_released(name, predictions.shared_model(name, shared, tmp_path))
