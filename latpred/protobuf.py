@@ -1,34 +1,77 @@
-"""Just enough Protocol Buffers to list a graph's nodes on a device that has no onnx package."""
+"""Just enough of Protocol Buffers' wire format to read and write fields without a library."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-_VARINT, _BYTES = 0, 2
-_FIXED_SIZES = {1: 8, 5: 4}
+VARINT, DELIMITED = 0, 2  # wire types
+FIXED_BYTES = {1: 8, 5: 4}  # the sizes of the other wire types
 
 
 def byte_fields(message: memoryview) -> dict[int, list[memoryview]]:
-    """The strings and nested messages, by field number. Numbers are skipped."""
+    """The strings and nested messages, by field number. Numbers are skipped.
+
+    Args:
+        message: One serialised message.
+    """
     fields = defaultdict(list)
     position = 0
     while position < len(message):
-        tag, position = _varint(message, position)
-        if tag & 7 == _BYTES:
-            length, position = _varint(message, position)
+        tag, position = read_varint(message, position)
+        if tag & 7 == DELIMITED:
+            length, position = read_varint(message, position)
             fields[tag >> 3].append(message[position : position + length])
             position += length
-        elif tag & 7 == _VARINT:
-            _, position = _varint(message, position)
+        elif tag & 7 == VARINT:
+            _, position = read_varint(message, position)
         else:
-            position += _FIXED_SIZES[tag & 7]
+            position += FIXED_BYTES[tag & 7]
     return fields
 
 
-def _varint(data: memoryview, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        byte = data[position]
-        value, position, shift = value | (byte & 127) << shift, position + 1, shift + 7
-        if byte < 128:
-            return value, position
+def read_varint(data: bytes | memoryview, start: int) -> tuple[int, int]:
+    """A varint's value, and the position after it.
+
+    Args:
+        data: The bytes that hold it.
+        start: The position of its first byte.
+
+    Raises:
+        ValueError: It does not end within the data, or within ten bytes.
+    """
+    try:
+        value = data[start]
+        if value < 128:
+            return value, start + 1
+        value &= 127
+        for count in range(1, 10):
+            byte = data[start + count]
+            value |= (byte & 127) << 7 * count
+            if byte < 128:
+                return value, start + count + 1
+    except IndexError:
+        pass
+    raise ValueError("it is truncated")
+
+
+def encode_varint(number: int) -> bytes:
+    """The bytes of a varint.
+
+    Args:
+        number: Its value. A negative one is written as 64 bits in two's complement.
+    """
+    number, digits = number % 2**64, bytearray()
+    while number > 127:
+        digits.append(number & 127 | 128)
+        number >>= 7
+    return bytes((*digits, number))
+
+
+def field_head(number: int, length: int) -> bytes:
+    """The bytes that come before a string or a nested message.
+
+    Args:
+        number: The field's number.
+        length: The size of its content in bytes.
+    """
+    return encode_varint(number << 3 | DELIMITED) + encode_varint(length)

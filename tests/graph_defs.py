@@ -2,19 +2,16 @@
 
 import numpy as np
 
+from latpred.protobuf import VARINT, encode_varint, field_head
+
 _TYPES = {"float32": 1, "int32": 3}
-
-
-def _varint(number):
-    number %= 2**64
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
 
 def field(number, content):
     if isinstance(content, int):
-        return _varint(number << 3) + _varint(content)
+        return encode_varint(number << 3 | VARINT) + encode_varint(content)
     data = content.encode() if isinstance(content, str) else content
-    return _varint(number << 3 | 2) + _varint(len(data)) + data
+    return field_head(number, len(data)) + data
 
 
 def _shape(sizes):

@@ -2,24 +2,24 @@
 
 import re
 from pathlib import Path
-from typing import Literal
 
 from latpred.errors import ModelError
 from latpred.files import decode_text
+from latpred.formats.table import (
+    FORMAT_BY_SUFFIX,
+    FORMATS,
+    RUNNABLE_FORMATS,
+    WRITTEN_FORMATS,
+    FileHead,
+)
+from latpred.formats.table import Format as Format
 from latpred.graph.structure import Dialect
 
-Format = Literal["onnx", "tflite", "openvino", "tensorflow"]
-FORMAT_NAMES: dict[Format, str] = {
-    "onnx": "ONNX",
-    "tflite": "TFLite",
-    "openvino": "OpenVINO",
-    "tensorflow": "TensorFlow",
+FORMAT_NAMES = {key: FORMATS[key].name for key in RUNNABLE_FORMATS}
+OPENVINO_SUFFIXES: dict[Format | None, str] = {
+    key: row.suffixes[0] for key, row in FORMATS.items() if row.only_runtime == "openvino"
 }
-# The formats that only OpenVINO runs, and the suffix by which it knows each.
-OPENVINO_SUFFIXES: dict[Format | None, str] = {"openvino": ".xml", "tensorflow": ".pb"}
-_FIRST_NODE = re.compile(
-    rb"\n[\x80-\xff]{0,4}[^\x80-\xff]\n.[\w./-]+\x12", re.DOTALL
-)  # of a GraphDef
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".pkl")
 _SAVED_MODEL = (
     "This is a SavedModel, not a frozen graph. Convert its folder with OpenVINO's `ovc FOLDER`, "
     "and name the .xml file that results."
@@ -27,8 +27,31 @@ _SAVED_MODEL = (
 _EXPORT = "Export the model with torch.onnx.export(model, example_input, 'model.onnx')."
 
 
-def recognise(path: Path) -> Format | Literal["nn-meter"]:
-    """The file's format, or an error that says what it is if it clearly is no readable model."""
+def recognise(path: Path) -> Format:
+    """The file's format, by its signature or else by its suffix.
+
+    Args:
+        path: The model file.
+
+    Raises:
+        ModelError: It clearly is no readable model. The message says what it is instead.
+    """
+    head = _head_of(path)
+    if head.text.startswith("version https://git-lfs"):
+        raise ModelError("This is a Git LFS pointer, not the model. Run `git lfs pull`.")
+    if head.text.startswith(("<!doctype html", "<html")):
+        raise ModelError("This is a web page, not a model. Download the raw file.")
+    found = next((key for key, row in FORMATS.items() if row.has_signature(head)), None)
+    # A checkpoint may begin like another format by chance, but not with TFLite's four letters.
+    if head.suffix in _CHECKPOINT_SUFFIXES and found != "tflite":
+        raise ModelError(f"A checkpoint can run code when opened, so it is not read. {_EXPORT}")
+    if found:
+        return found
+    _refuse_lookalikes(path, head)
+    return FORMAT_BY_SUFFIX.get(head.suffix, "onnx")
+
+
+def _head_of(path: Path) -> FileHead:
     try:
         if (path / "saved_model.pb").is_file():
             raise ModelError(_SAVED_MODEL)
@@ -44,52 +67,37 @@ def recognise(path: Path) -> Format | Literal["nn-meter"]:
         ) from None
     except (OSError, ValueError) as error:
         raise ModelError(f"Cannot open the file ({error}). Check its path and rights.") from error
-    text = decode_text(head).lstrip().lower()
     if not head:
         raise ModelError("The file is empty. Export or download the model again.")
-    if text.startswith("version https://git-lfs"):
-        raise ModelError("This is a Git LFS pointer, not the model. Run `git lfs pull`.")
-    if text.startswith(("<!doctype html", "<html")):
-        raise ModelError("This is a web page, not a model. Download the raw file.")
-    if head[4:8] == b"TFL3":
-        return "tflite"
-    if path.suffix.lower() in (".pt", ".pth", ".pt2", ".ckpt", ".pkl"):
-        raise ModelError(f"A checkpoint can run code when opened, so it is not read. {_EXPORT}")
-    if re.match(r'\{\s*["}]', text):
-        return "nn-meter"
-    if re.match(r"<(\?xml|!|net\b)", text):
-        return "openvino"
-    if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ")):
+    return FileHead(head, decode_text(head).lstrip().lower(), path.suffix.lower())
+
+
+def _refuse_lookalikes(path: Path, head: FileHead) -> None:
+    if head.data.startswith((b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ")):
         raise ModelError("This is a compressed archive, not a model. Unpack it first.")
-    if path.suffix.lower() == ".tflite" and not head.startswith(b"\x08"):
+    if head.suffix in FORMATS["tflite"].suffixes:
         raise ModelError("This is not a TFLite model: it lacks the mark TFL3. Convert it again.")
-    return "onnx" if _begins_as_onnx(path, head) else _other_format(path, head, text)
-
-
-def _begins_as_onnx(path: Path, head: bytes) -> bool:
-    """Its first field is the IR version. A SavedModel has the same field, which is always 1."""
-    is_saved_model = head.startswith(b"\x08\x01\x12") and path.suffix.lower() == ".pb"
-    return head.startswith(b"\x08") and not is_saved_model
-
-
-def _other_format(path: Path, head: bytes, text: str) -> Format | Literal["nn-meter"]:
-    suffix = path.suffix.lower()
-    if head.startswith(b"\x08"):
+    if head.data.startswith(b"\x08"):
         raise ModelError(_SAVED_MODEL)
-    if re.match(r"node\s*\{", text):
+    if re.match(r"node\s*\{", head.text):
         raise ModelError("This is a TensorFlow graph as text. Save it with as_text=False.")
-    if suffix == ".bin" and path.with_suffix(".xml").is_file():
+    if head.suffix == ".bin" and path.with_suffix(".xml").is_file():
         raise ModelError(f"These are the weights of an IR. Name {path.stem}.xml instead.")
-    if suffix == ".pb" or _FIRST_NODE.match(head):
-        return "tensorflow"
-    return "openvino" if suffix == ".xml" else "nn-meter" if suffix == ".json" else "onnx"
 
 
 def dialect_of(file_format: Format) -> Dialect:
-    """That of the graphs which are read from such files."""
-    return Dialect.LITERT if file_format == "tflite" else Dialect.ONNX
+    """The dialect of the graphs that are read from a format.
+
+    Args:
+        file_format: A key of `FORMATS`.
+    """
+    return FORMATS[file_format].dialect
 
 
 def format_of(dialect: Dialect) -> Format:
-    """That in which a graph of this dialect is written."""
-    return "tflite" if dialect is Dialect.LITERT else "onnx"
+    """The format in which a graph is written.
+
+    Args:
+        dialect: The graph's dialect.
+    """
+    return WRITTEN_FORMATS[dialect]

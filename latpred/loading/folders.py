@@ -6,11 +6,8 @@ from pathlib import Path
 
 from latpred.errors import UsageError
 from latpred.files import decode_text
+from latpred.formats.table import FORMAT_BY_SUFFIX, FORMATS
 from latpred.loading.models import ModelLike
-
-# Most files with these suffixes are settings, or labels.
-_MARKS = {".json": ('"inbounds"', '"output_shape"'), ".xml": ("<net ", "<net>", "<layers>")}
-_SAVED_MODEL_EXTRAS = ("fingerprint.pb", "keras_metadata.pb")
 
 
 def is_folder(model: object) -> bool:
@@ -32,19 +29,24 @@ def _models_in(folder: Path) -> list[Path]:
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
     if not found:
+        rows = sorted(FORMATS.values(), key=lambda row: row.name)
+        *kinds, last = (f"{row.suffixes[0]} ({row.name})" for row in rows)
         raise UsageError(
-            f"The folder {folder} has no .onnx, .tflite, .pb, OpenVINO .xml or nn-Meter .json "
-            "file. Name the folder that holds the files themselves."
+            f"The folder {folder} has no {', '.join(kinds)} or {last} file. Name the folder that "
+            "holds the files themselves."
         )
     return found
 
 
 def _is_model(path: Path) -> bool:
-    suffix = path.suffix.lower()
-    if path.name.startswith(".") or path.is_dir():
+    file_format = FORMAT_BY_SUFFIX.get(path.suffix.lower())
+    if file_format is None or path.name.startswith(".") or path.is_dir():
         return False
-    if suffix in _MARKS and path.is_file():
-        with path.open("rb") as file:
-            head = decode_text(file.read(4096))
-        return any(mark in head for mark in _MARKS[suffix])
-    return suffix in (".onnx", ".tflite", ".pb") and path.name not in _SAVED_MODEL_EXTRAS
+    row = FORMATS[file_format]
+    if not row.content_marks:
+        return path.name not in row.other_files
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:  # most files with such a suffix are settings, or labels
+        head = decode_text(file.read(4096))
+    return any(mark in head for mark in row.content_marks)

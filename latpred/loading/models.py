@@ -9,16 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from latpred.errors import ModelError
-from latpred.formats.nnmeter.reader import read_nnmeter, read_nnmeter_file
+from latpred.formats.nnmeter.reader import read_nnmeter
 from latpred.formats.options import InputOptions
-from latpred.formats.recognition import (
-    FORMAT_NAMES,
-    OPENVINO_SUFFIXES,
-    Format,
-    dialect_of,
-    format_of,
-    recognise,
-)
+from latpred.formats.recognition import recognise
+from latpred.formats.table import FORMATS, Format, Original
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.serial import graph_to_data
 from latpred.graph.structure import Graph
@@ -46,53 +40,43 @@ class Model:
 
     name: str
     graph: Graph
-    original: "Path | ModelProto | None" = None
-    converted_from: Format | None = None  # the original's format, if the graph has another's form
-
-    @property
-    def format(self) -> Format | None:
-        """That of its file. A built graph suits any runtime."""
-        if self.original is None:
-            return None
-        return self.converted_from or format_of(self.graph.dialect)
+    original: "Original | None" = None
+    format: Format | None = None  # the original's; a graph without one suits any runtime
 
     def in_format(self, wanted: Format) -> "Model":
         """The model as a runtime that reads this format would get it."""
         try:
-            graph = lower(self.graph, dialect_of(wanted))
+            graph = lower(self.graph, FORMATS[wanted].dialect)
         except MALFORMED_MODEL_ERRORS as error:
             raise ModelError(
-                f"{self.name}: It cannot be lowered to {FORMAT_NAMES[wanted]} ({error}). Convert "
+                f"{self.name}: It cannot be lowered to {FORMATS[wanted].name} ({error}). Convert "
                 "the file yourself, or choose its own runtime with --runtime."
             ) from error
         if graph is self.graph:
             return self
         if self.format is not None:
             note = (
-                f"The {FORMAT_NAMES[self.format]} model was lowered to {FORMAT_NAMES[wanted]} as a "
-                "converter would. Your converter's result may differ, so prefer its file."
+                f"The {FORMATS[self.format].name} model was lowered to {FORMATS[wanted].name} as "
+                "a converter would. Your converter's result may differ, so prefer its file."
             )
             graph = replace(graph, assumptions=(*graph.assumptions, note))
         return Model(self.name, graph)
 
     def for_runtime(self, runtime: str) -> "Model":
         """Without an original that the runtime cannot open, so that the graph is run instead."""
-        lacks_weights = self.format == "openvino" and not self.companion_files()
-        if lacks_weights or (self.format in OPENVINO_SUFFIXES and runtime != "openvino"):
+        if self.format is None:
+            return self
+        row = FORMATS[self.format]
+        lacks_weights = row.needs_companions and not self.companion_files()
+        if lacks_weights or row.only_runtime not in (None, runtime):
             return Model(self.name, self.graph)
         return self
 
     def companion_files(self) -> list[str]:
         """The files of external weights, relative to the model's folder."""
-        if isinstance(self.original, Path) and self.format == "openvino":
-            from latpred.formats.openvino.weights import weights_file
-
-            return [file.name for file in [weights_file(self.original)] if file]
-        if not isinstance(self.original, Path) or self.format != "onnx":
+        if self.format is None or not isinstance(self.original, Path):
             return []
-        from latpred.formats.onnx.external import external_files
-
-        return external_files(self.original)
+        return FORMATS[self.format].companion_files(self.original)
 
     def sha256(self) -> str:
         if isinstance(self.original, Path):
@@ -128,24 +112,9 @@ def _load(model: ModelLike, options: InputOptions) -> Model:
         if name.lower().startswith(PREFIX):
             return _built(build_zoo_model(name), options)
         path = Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib raises on `~nobody`)
-        kind = recognise(path)
-        if kind == "nn-meter":
-            return Model(name, read_nnmeter_file(path, options))
-        if kind == "tflite":
-            from latpred.formats.tflite.reader import read_tflite_file
-
-            return Model(name, read_tflite_file(path, options), path)
-        if kind == "openvino":
-            from latpred.formats.openvino.reader import read_openvino_file
-
-            return Model(name, read_openvino_file(path, options), path, kind)
-        if kind == "tensorflow":
-            from latpred.formats.tensorflow.reader import read_tensorflow_file
-
-            return Model(name, read_tensorflow_file(path, options), path, kind)
-        from latpred.formats.onnx.reader import read_onnx_file
-
-        return Model(name, read_onnx_file(path, options), path)
+        row = FORMATS[file_format := recognise(path)]
+        graph = row.read(path, options)
+        return Model(name, graph, path, file_format) if row.is_runnable else Model(name, graph)
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from error
 
@@ -173,11 +142,11 @@ def _in_memory(model: object, options: InputOptions) -> Model:
         exported, name = export_module(model, options), type(model).__name__
         # For training it was exported at a batch size of its own.
         rest = InputOptions() if options.training_batch else replace(options, must_apply=False)
-        return Model(name, read_onnx(exported, name, rest), exported)
+        return Model(name, read_onnx(exported, name, rest), exported, "onnx")
     if not isinstance(model, ModelProto):
         raise ModelError(
             f"A {type(model).__name__} is not a model. Pass a path, a zoo name, "
             "an onnx.ModelProto, a torch.nn.Module, or the result of GraphBuilder.build()."
         )
     name = str(model.graph.name) or "model"
-    return Model(name, read_onnx(model, name, options), model)
+    return Model(name, read_onnx(model, name, options), model, "onnx")

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from latpred.errors import ModelError
 from latpred.graph.assembler import MAX_LAYERS, MAX_VALUE_ELEMENTS
+from latpred.protobuf import DELIMITED, FIXED_BYTES, VARINT, field_head, read_varint
 
 # By the numbers in onnx.proto, the fields of each message that lead to a tensor's values.
 _VALUES = "values"
@@ -19,17 +20,15 @@ _FIELDS: Mapping[str, Mapping[int, str]] = {
     "sparse": {1: "tensor", 2: "tensor"},
     "tensor": dict.fromkeys((4, 5, 7, 9, 10, 11), _VALUES),
 }
-_NUMBER, _DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
 _SMALL_BYTES = 16 * MAX_VALUE_ELEMENTS  # holds any constant whose value is kept
 _MOST_FIELDS = 10 * MAX_LAYERS
 _MOST_DEPTH = 100  # Protobuf's own limit
 _HEAD_BYTES = 20  # two varints: a field's key, and its number or length
 _BLOCK_BYTES = 8192
 # Keys of one byte.
-_SHORT_DELIMITED_KEYS = frozenset(field << 3 | _DELIMITED for field in range(1, 16))
+_SHORT_DELIMITED_KEYS = frozenset(field << 3 | DELIMITED for field in range(1, 16))
 _SHORT_NUMBER_KEYS = {
-    kind: frozenset(field << 3 | _NUMBER for field in range(1, 16) if leads.get(field) != _VALUES)
+    kind: frozenset(field << 3 | VARINT for field in range(1, 16) if leads.get(field) != _VALUES)
     for kind, leads in _FIELDS.items()
 }
 
@@ -58,14 +57,14 @@ class _Skimmer:
             inner, following = leads.get(key >> 3), start + length
             if following > end:
                 raise ValueError("it is truncated")
-            if inner == _VALUES and key & 7 != _DELIMITED:
+            if inner == _VALUES and key & 7 != DELIMITED:
                 break  # one field for each element, which Protobuf reads faster
             if inner is not None and length > _SMALL_BYTES:
                 kept.append(self._bytes(unchanged, position))
                 unchanged = following
                 if inner != _VALUES:
                     body = self.message(inner, start, following, depth + 1)
-                    kept += (_encoded(key), _encoded(len(body)), body)
+                    kept += (field_head(key >> 3, len(body)), body)
             position = following
         kept.append(self._bytes(unchanged, end))
         return b"".join(kept)
@@ -107,16 +106,16 @@ class _Skimmer:
         if position + _HEAD_BYTES > self._block_start + len(self._block):
             self._block_start = self._file.seek(position)
             self._block = self._file.read(_BLOCK_BYTES)
-        key, offset = _number(self._block, position - self._block_start)
+        key, offset = read_varint(self._block, position - self._block_start)
         if key < 8:
             raise ValueError("it holds a field without a number")
         encoding = key & 7
-        if encoding == _DELIMITED:
-            length, offset = _number(self._block, offset)
-        elif encoding == _NUMBER:
-            length, offset = 0, _number(self._block, offset)[1]
-        elif encoding in _FIXED_BYTES:
-            length = _FIXED_BYTES[encoding]
+        if encoding == DELIMITED:
+            length, offset = read_varint(self._block, offset)
+        elif encoding == VARINT:
+            length, offset = 0, read_varint(self._block, offset)[1]
+        elif encoding in FIXED_BYTES:
+            length = FIXED_BYTES[encoding]
         else:
             raise ValueError("it holds an unknown kind of field")
         return key, self._block_start + offset, length
@@ -127,28 +126,3 @@ class _Skimmer:
             return self._block[offset : offset + end - start]
         self._file.seek(start)
         return self._file.read(end - start)
-
-
-def _number(data: bytes, start: int) -> tuple[int, int]:
-    """A varint, and where it ends."""
-    try:
-        value = data[start]
-        if value < 128:
-            return value, start + 1
-        value &= 127
-        for count in range(1, 10):
-            byte = data[start + count]
-            value |= (byte & 127) << 7 * count
-            if byte < 128:
-                return value, start + count + 1
-    except IndexError:
-        pass
-    raise ValueError("it is truncated")
-
-
-def _encoded(number: int) -> bytes:
-    digits = bytearray()
-    while number > 127:
-        digits.append(number & 127 | 128)
-        number >>= 7
-    return bytes((*digits, number))

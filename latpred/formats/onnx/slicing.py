@@ -13,6 +13,7 @@ from latpred.formats.onnx.reader import MAX_FILE_BYTES, read_onnx
 from latpred.formats.onnx.scope import Scope
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import FileOperator, Part
+from latpred.protobuf import field_head
 
 _MODEL_GRAPH, _GRAPH_INITIALIZER = 7, 5  # field numbers in onnx.proto
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # before it, each weight had to be an input too
@@ -66,7 +67,7 @@ class OnnxFile:
             for x in whole.graph.initializer
             if x.name in used
         ]
-        weights = [_field(_GRAPH_INITIALIZER, len(weight)) + weight for weight in weights]
+        weights = [field_head(_GRAPH_INITIALIZER, len(weight)) + weight for weight in weights]
         small = graph.SerializeToString() + b"".join(
             x for x in weights if len(x) < _OWN_PIECE_BYTES
         )
@@ -83,7 +84,7 @@ class OnnxFile:
                 f"A stage would take {size / 1e6:.0f} MB, past an ONNX file's limit of 2 GB. "
                 "Give its host memory_mb = 2000, and plan again."
             )
-        return [head + _field(_MODEL_GRAPH, size) + small, *large]
+        return [head + field_head(_MODEL_GRAPH, size) + small, *large]
 
     def _declared(self, name: str) -> onnx.ValueInfoProto:
         tensor = self.tensors[name]
@@ -129,12 +130,3 @@ def _without_functions(model: onnx.ModelProto, options: InputOptions) -> onnx.Mo
     except (ModelError, RuntimeError, onnx.checker.ValidationError):
         return model
     return inlined if before == after else model
-
-
-def _field(number: int, length: int) -> bytes:
-    """What Protobuf puts before a message of this length."""
-    prefix = [number << 3 | 2]
-    while length > 0x7F:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes((*prefix, length))
