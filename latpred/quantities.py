@@ -7,50 +7,78 @@ from typing import Any, TypeVar, cast
 from latpred.errors import UsageError, suggest
 
 MAX_SECONDS = 7 * 24 * 3600
-_PART = r"(\d+\.?\d*|\.\d+)\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
-_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_NUMBER = r"\d+\.?\d*|\.\d+"
+_PART = rf"({_NUMBER})\s*(?:(ms)|(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec(?:ond)?s?)?)\s*"
+_UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3}
 
 
-def parse_duration(given: str | float, flag: str, least_s: float) -> float:
-    """Seconds, from `90s`, `10m`, `1h30m` or a bare number of seconds."""
+def parse_duration(
+    given: str | float, flag: str, least_s: float | None = None, *, bare_unit_s: float = 1
+) -> float:
+    """Read a positive duration, in seconds.
+
+    Args:
+        given: Text such as `50ms`, `90s` or `1h30m`, or a bare number.
+        flag: The flag to name in an error.
+        least_s: If given, the duration must lie between this many seconds and a week.
+        bare_unit_s: The unit of a bare number, in seconds.
+
+    Raises:
+        UsageError: It is not a duration, or is out of range.
+    """
     text = str(given).strip().lower()
-    text += "s" if re.fullmatch(r"[\d.]+", text) else ""
-    if len(text) > 50 or not re.fullmatch(f"(?:{_PART})+", text):
+    if len(text) > 50 or not re.fullmatch(f"{_NUMBER}|(?:{_PART})+", text):
         raise UsageError(f"{flag} cannot be '{given}'. Give a duration such as 30s, 10m or 1h.")
-    seconds = sum(float(n) * _UNIT_SECONDS[unit[0]] for n, unit in re.findall(_PART, text))
-    if seconds < least_s:
+    parts = [float(n) * _UNIT_SECONDS["".join(unit)] for n, *unit in re.findall(_PART, text)]
+    seconds = sum(parts) if parts else float(text) * bare_unit_s
+    if least_s is not None and seconds < least_s:
         raise UsageError(f"{flag} {given} is too short. Give at least {least_s:g}s.")
-    if seconds > MAX_SECONDS:
+    if least_s is not None and seconds > MAX_SECONDS:
         raise UsageError(f"{flag} {given} is too long. Give at most {MAX_SECONDS // 3600}h.")
+    if not seconds:
+        raise UsageError(f"{flag} cannot be {given}. Give a positive time, such as 50ms or 10s.")
     return seconds
 
+
+seconds_of = parse_duration
 
 Choice = TypeVar("Choice", bound=str)
 
 
 def one_of(given: object, choices: Sequence[Choice], what: str) -> Choice:
+    """The choice that was meant.
+
+    Args:
+        given: A name, in any letter case.
+        choices: The valid names, in lower case.
+        what: What to call it in an error.
+    """
     if (name := str(given).strip().lower()) not in choices:
         raise UsageError(f"Unknown {what} '{given}'. {suggest(name, choices)}")
     return cast(Choice, name)
 
 
-def seconds_of(given: str | float, flag: str, bare_unit_s: float = 1) -> float:
-    """A duration that may also be in milliseconds."""
-    short = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms)?", str(given).strip().lower()[:50])
-    if short is None:
-        return parse_duration(given, flag, least_s=1e-6)
-    if not float(short[1]):
-        raise UsageError(f"{flag} cannot be {given}. Give a positive time, such as 50ms or 10s.")
-    return float(short[1]) * (1e-3 if short[2] else bare_unit_s)
-
-
 def positive(given: Any, flag: str) -> float:
+    """A number from 10⁻⁹ to 10¹², so that products and sums stay finite.
+
+    Args:
+        given: The value to check.
+        flag: The flag to name in an error.
+    """
     if isinstance(given, bool) or not isinstance(given, int | float) or not 1e-9 <= given <= 1e12:
         raise UsageError(f"{flag} cannot be {given!r}. Give a positive number.")
     return float(given)
 
 
 def whole_number(given: object, flag: str, most: int, least: int = 1) -> int:
+    """An integer within a range.
+
+    Args:
+        given: The value to check.
+        flag: The flag to name in an error.
+        most: The largest value allowed.
+        least: The smallest value allowed.
+    """
     if type(given) is not int or not least <= given <= most:
         raise UsageError(f"{flag} cannot be {given!r}. Give a whole number from {least} to {most}.")
     return given

@@ -1,90 +1,32 @@
-"""Turns the arguments of the functions that plan into a problem and a goal."""
+"""Checks the arguments of the functions that plan."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, get_args
+from dataclasses import replace
+from typing import get_args
 
-from latpred.device.load_reading import read_live_load
+import numpy as np
+
 from latpred.errors import UsageError
-from latpred.files import FilePath, path_of
-from latpred.formats.options import Shapes, Values, input_options
-from latpred.loading.models import ModelLike, load_model
-from latpred.placement.building import BuiltProblem, build_problem, given_problem
-from latpred.placement.cluster import Cluster, parse_host, parse_power, two_host_cluster
-from latpred.placement.io.cluster_file import read_cluster
-from latpred.placement.io.problem_file import problem_from_data, read_problem
+from latpred.placement.io.tables import MAX_HOSTS
 from latpred.placement.planner import Goal
-from latpred.placement.problem import Objective, Problem
+from latpred.placement.problem import Objective
 from latpred.placement.restrictions import Constraints
 from latpred.placement.solvers.choice import solver_named
-from latpred.profiles.methods import check_method
-from latpred.quantities import one_of, seconds_of
+from latpred.placement.sweep import WHOLE
+from latpred.quantities import one_of, parse_duration, positive
 
+_MOST_POINTS = 200
 HostRules = Mapping[str, str | Sequence[str]] | None  # hosts, by a pattern of layers' names
 
 
-@dataclass(frozen=True)
-class PartitionRequest:
-    """What is to be placed, and where it may go."""
-
-    model: "ModelLike | None"
-    cluster: FilePath | None
-    problem: FilePath | Mapping[str, Any] | None = None
-    device: str | None = None
-    server: str | None = None
-    link: str | None = None
-    runtime: str | None = None
-    provider: str | None = None
-    threads: int | None = None
-    method: str | None = None
-    power: str | float | None = None
-    load: str | float | None = None
-    shapes: Shapes = None
-    values: Values = None
-    pin: HostRules = None
-    forbid: HostRules = None
-    keep_input: bool = False
-
-    def built(self) -> BuiltProblem:
-        constraints = constraints_of(self.pin, self.forbid, self.keep_input)
-        if self.problem is not None:
-            return given_problem(self._given(self.problem), constraints)
-        if self.model is None:
-            raise UsageError("There is nothing to place. Give a model, or --problem FILE.")
-        check_method(method := self.method or "kernel")
-        cluster = self._cluster()
-        model = load_model(self.model, input_options(self.shapes, self.values))
-        return build_problem(model, cluster, constraints, method, read_live_load)
-
-    def _given(self, given: FilePath | Mapping[str, Any]) -> Problem:
-        allowed = ("problem", "pin", "forbid", "keep_input")
-        if any(x not in (None, {}) for name, x in vars(self).items() if name not in allowed):
-            raise UsageError(
-                "A problem has its own hosts and times. Give --problem without a model, a cluster "
-                "or the flags that describe them."
-            )
-        is_data = isinstance(given, Mapping)
-        return problem_from_data(given) if is_data else read_problem(path_of(given, "problem"))
-
-    def _cluster(self) -> Cluster:
-        device, server, link = self.device, self.server, self.link
-        target = self.runtime, self.provider, self.threads
-        flags = (device, server, link, *target, self.power, self.load)
-        if self.cluster is not None and all(flag is None for flag in flags):
-            return read_cluster(path_of(self.cluster, "cluster"))
-        if self.cluster is None and device is not None and server is not None and link is not None:
-            power_mw = None if self.power is None else parse_power(self.power)
-            near, far = (parse_host(name, *target) for name in (device, server))
-            return two_host_cluster(
-                replace(near, power_mw=power_mw), replace(far, load=self.load), link
-            )
-        raise UsageError(
-            "Give either --cluster FILE alone, or all of --device, --server and --link, "
-            "as in --device 5gflops --server local --link wifi."
-        )
-
-
 def constraints_of(pin: HostRules, forbid: HostRules, keep_input: bool) -> Constraints:
+    """Check the constraints that are given beside a cluster file.
+
+    Args:
+        pin: The host that layers must run on, by a pattern of their names.
+        forbid: The hosts that layers must not run on, by a pattern of their names.
+        keep_input: Whether the raw input must stay on the source.
+    """
     return Constraints(tuple(_rules(pin)), tuple(_rules(forbid)), bool(keep_input))
 
 
@@ -99,7 +41,68 @@ def _rules(given: HostRules) -> list[tuple[str, str]]:
 
 
 def goal_of(objective: str, max_cuts: int | None, time_limit: str | float, solver: str) -> Goal:
+    """Check what is to be minimised, and how.
+
+    Args:
+        objective: `latency`, `throughput` or `energy`.
+        max_cuts: The most changes of host, or None for any number.
+        time_limit: How long to search.
+        solver: A solver's name, or `auto`.
+    """
     if max_cuts is not None and (type(max_cuts) is not int or max_cuts < 0):
         raise UsageError(f"--max-cuts cannot be {max_cuts!r}. Give a whole number from 0 up.")
     wanted: Objective = one_of(objective, get_args(Objective), "objective")
-    return Goal(wanted, max_cuts, seconds_of(time_limit, "--time-limit"), solver_named(solver))
+    return Goal(wanted, max_cuts, parse_duration(time_limit, "--time-limit"), solver_named(solver))
+
+
+def with_requirements(
+    goal: Goal,
+    frame_rate: float | None,
+    exits: Mapping[str, float] | None,
+    deadline: str | float | None,
+    upload_order: bool,
+) -> Goal:
+    """Check a goal's further requirements, and that they go together.
+
+    Args:
+        goal: The goal without them.
+        frame_rate: The frames a second to keep up with.
+        exits: The accuracy of each early exit, by output.
+        deadline: The most latency. A bare number is in milliseconds.
+        upload_order: Whether to plan the upload of the weights.
+    """
+    goal = replace(
+        goal,
+        frame_rate=None if frame_rate is None else positive(frame_rate, "--frame-rate"),
+        exits={name: positive(x, f"The accuracy of '{name}'") for name, x in (exits or {}).items()},
+        upload=upload_order,
+    )
+    if deadline is not None:
+        deadline_s = parse_duration(deadline, "--deadline", bare_unit_s=1e-3)
+        goal = replace(goal, deadline_ms=1000 * deadline_s)
+    elif exits:
+        raise UsageError("Exits are chosen by a deadline. Add one, as in --deadline 50ms.")
+    for flag, given in {
+        "--exit": exits,
+        "--deadline": deadline,
+        "--upload-order": upload_order,
+    }.items():
+        if given and (goal.objective != "latency" or goal.frame_rate):
+            raise UsageError(f"{flag} is about latency. Leave out --objective and --frame-rate.")
+    return goal
+
+
+def sweep_values(vary: str, given: Sequence[float]) -> list[float]:
+    """Check the values of a sweep.
+
+    Args:
+        vary: What the sweep varies.
+        given: The values to try.
+    """
+    values = [x.item() if isinstance(x, np.generic) else x for x in list(given)[: _MOST_POINTS + 1]]
+    if not 0 < len(values) <= _MOST_POINTS:
+        raise UsageError(f"A sweep takes 1 to {_MOST_POINTS} values. Change --over.")
+    values = [0 if vary == "cuts" and x == 0 else positive(x, "A value of --over") for x in values]
+    if vary in WHOLE and any(x % 1 or (vary == "hosts" and x > MAX_HOSTS) for x in values):
+        raise UsageError(f"Give whole numbers of {vary}, and at most {MAX_HOSTS} hosts.")
+    return values

@@ -1,33 +1,31 @@
 """Choosing where the parts of a model, or of several, should run."""
 
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
 from typing import Any, get_args
 
-import numpy as np
-
-from latpred.api.arguments import HostRules, PartitionRequest, goal_of
-from latpred.errors import UsageError
+from latpred.api.arguments import (
+    HostRules,
+    constraints_of,
+    goal_of,
+    sweep_values,
+    with_requirements,
+)
+from latpred.device.load_reading import read_live_load
 from latpred.files import FilePath, check_output_path, path_of
 from latpred.formats.options import Shapes, Values
 from latpred.loading.models import ModelLike
 from latpred.placement.io.cluster_file import read_cluster
-from latpred.placement.io.problem_file import write_problem
-from latpred.placement.io.tables import MAX_HOSTS, HostNames
 from latpred.placement.io.workload_file import read_workload
 from latpred.placement.plan import Plan
-from latpred.placement.planner import Goal, make_plan
-from latpred.placement.problem import Problem
-from latpred.placement.sweep import UNITS, WHOLE, Sweep, run_sweep
+from latpred.placement.planner import plan_request
+from latpred.placement.request import PartitionRequest
+from latpred.placement.sweep import UNITS, Sweep, sweep_request
 from latpred.placement.workload import WorkloadObjective
 from latpred.placement.workload_plan import WorkloadPlan, plan_workload
-from latpred.quantities import one_of, positive, seconds_of
+from latpred.quantities import one_of, parse_duration
 from latpred.report.charts import check_plot_path, save_chart
 from latpred.report.plan_charts import plan_chart, sweep_chart
 from latpred.report.plan_page import save_plan_page, save_sweep_page
-
-_MOST_POINTS = 200
 
 
 def partition(
@@ -61,44 +59,77 @@ def partition(
     plot: FilePath | None = None,
     report: FilePath | None = None,
 ) -> Plan:
-    """The best placement on a cluster file's hosts, on `device` and `server`, or of a `problem`."""
-    arguments = locals()
-    question = PartitionRequest(
-        **{field.name: arguments[field.name] for field in fields(PartitionRequest)}
-    )
-    goal = replace(
-        goal_of(objective, max_cuts, time_limit, solver),
-        frame_rate=None if frame_rate is None else positive(frame_rate, "--frame-rate"),
-        exits={name: positive(x, f"The accuracy of '{name}'") for name, x in (exits or {}).items()},
-        deadline_ms=None if deadline is None else 1000 * seconds_of(deadline, "--deadline", 1e-3),
-        upload=upload_order,
-    )
-    _check_together(goal)
+    """Choose which host runs each part of a model.
+
+    Args:
+        model: A model file, a zoo name or a model in memory, as in `predict`.
+        cluster: A cluster file. Without one, give `device`, `server` and `link`.
+        problem: A problem file or its data, in place of a model and hosts.
+        device: The host that has the input and needs the result: a profiled device, a what-if
+            speed such as `5gflops`, or a CSV file of layers' times.
+        server: The other host, given in the same way.
+        link: The link between them: `3g`, `lte`, `wifi`, or a bit rate such as `20mbps`.
+        runtime: The runtime of the two hosts' profiles.
+        provider: The execution provider of their profiles.
+        threads: The thread count of their profiles.
+        method: The prediction method, as in `predict`. Default: `kernel`.
+        power: The device's power while it computes, such as `3.5w`. A bare number is in milliwatts.
+        load: The server's load, as in `predict`.
+        shapes: The inputs' shapes, or the sizes of named dimensions.
+        values: The values of inputs that control the graph's shapes or branches.
+        pin: The host that layers must run on, by a pattern of their names in which `*` is any text.
+        forbid: The host or hosts that layers must not run on, by such a pattern.
+        keep_input: Keep on the source every tensor that the input could be copied back from.
+        objective: What to optimise: `latency`, `throughput` or `energy`.
+        max_cuts: The most changes of host along the model. Default: any number.
+        time_limit: How long to search, such as `10s`. A bare number is in seconds.
+        solver: `auto`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
+            `dynamic-programming`, `local-search` or `highs`.
+        frame_rate: The frames a second to keep up with. If the objective's plan cannot, the plan
+            is for throughput.
+        exits: The accuracy of each early exit, by output. The most accurate one that meets
+            `deadline` is chosen.
+        deadline: The most latency, such as `50ms`. A bare number is in milliseconds.
+        upload_order: Also plan the order in which to send the weights to the servers.
+        save_problem: Where to save the problem, as .json.
+        plot: Where to save a chart, as .png, .svg or .pdf.
+        report: Where to save an HTML page.
+
+    Returns:
+        The best plan found, with its predicted cost and a lower bound.
+
+    Raises:
+        UsageError: The arguments are invalid, or do not go together.
+        ClusterError: The hosts are described wrongly, or no placement meets the constraints.
+    """
+    goal = goal_of(objective, max_cuts, time_limit, solver)
+    goal = with_requirements(goal, frame_rate, exits, deadline, upload_order)
     chart_path = None if plot is None else check_plot_path(plot)
     page_path = None if report is None else check_output_path(report, ".html", ".htm")
     problem_path = None if save_problem is None else check_output_path(save_problem, ".json")
-    start, built = time.monotonic(), question.built()
-    if problem_path:
-        write_problem(built.problem, problem_path)
-    left_s = max(goal.seconds - (time.monotonic() - start), goal.seconds / 2)
-    plan = make_plan(built, replace(goal, seconds=left_s))
+    request = PartitionRequest(
+        model,
+        cluster,
+        problem=problem,
+        device=device,
+        server=server,
+        link=link,
+        runtime=runtime,
+        provider=provider,
+        threads=threads,
+        method=method,
+        power=power,
+        load=load,
+        shapes=shapes,
+        values=values,
+        constraints=constraints_of(pin, forbid, keep_input),
+    )
+    plan = plan_request(request, goal, read_live_load, problem_path)
     if chart_path:
         save_chart(plan_chart(plan), chart_path, plan.warnings)
     if page_path:
         save_plan_page(plan, page_path)
     return plan
-
-
-def _check_together(goal: Goal) -> None:
-    if goal.exits and goal.deadline_ms is None:
-        raise UsageError("Exits are chosen by a deadline. Add one, as in --deadline 50ms.")
-    for flag, given in (
-        ("--exit", goal.exits),
-        ("--deadline", goal.deadline_ms),
-        ("--upload-order", goal.upload),
-    ):
-        if given and (goal.objective != "latency" or goal.frame_rate):
-            raise UsageError(f"{flag} is about latency. Leave out --objective and --frame-rate.")
 
 
 def sweep(
@@ -114,48 +145,49 @@ def sweep(
     solver: str = "auto",
     plot: FilePath | None = None,
     report: FilePath | None = None,
+    pin: HostRules = None,
+    forbid: HostRules = None,
+    keep_input: bool = False,
     **question: Any,
 ) -> Sweep:
-    """The best plan at each value. The other arguments describe the problem as in `partition`."""
-    vary, goal = (
-        one_of(vary, list(UNITS), "--vary"),
-        goal_of(objective, max_cuts, time_limit, solver),
-    )
+    """Vary one thing about a problem, and find where the best plan changes.
+
+    Args:
+        model: A model file, a zoo name or a model in memory, as in `predict`.
+        cluster: A cluster file. Without one, give `device`, `server` and `link`.
+        vary: `bandwidth` in Mbit/s, `speed` as a factor, the number of `hosts`, or the most `cuts`.
+        over: The values to try, at most 200. Default: a wide range.
+        host: The host whose links or speed vary, or which is copied to make more hosts.
+        objective: What to optimise: `latency`, `throughput` or `energy`.
+        max_cuts: The most changes of host along the model. Default: any number.
+        time_limit: How long to search at each value. A bare number is in seconds.
+        solver: `auto`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
+            `dynamic-programming`, `local-search` or `highs`.
+        plot: Where to save a chart, as .png, .svg or .pdf.
+        report: Where to save an HTML page.
+        pin: The host that layers must run on, by a pattern of their names in which `*` is any text.
+        forbid: The host or hosts that layers must not run on, by such a pattern.
+        keep_input: Keep on the source every tensor that the input could be copied back from.
+        **question: The arguments of `partition` that describe the problem: `problem`, `device`,
+            `server`, `link`, `runtime`, `provider`, `threads`, `method`, `power`, `load`, `shapes`
+            and `values`.
+
+    Returns:
+        The best plan's cost at each value, and the break-even points.
+    """
+    vary = one_of(vary, list(UNITS), "--vary")
+    goal = goal_of(objective, max_cuts, time_limit, solver)
+    points = None if over is None else sweep_values(vary, over)
     chart_path = None if plot is None else check_plot_path(plot)
     page_path = None if report is None else check_output_path(report, ".html", ".htm")
-    if vary == "bandwidth" and question.get("server") and not question.get("link"):
-        question["link"] = "1mbps"
-    built = PartitionRequest(model, cluster, **question).built()
-    problem = built.problem
-    if host is not None:
-        host = HostNames(problem.hosts).find(host, "--host")
-    elif vary == "speed":
-        host = problem.source
-    points = _usual_values(vary, problem) if over is None else _checked(vary, over)
-    result = run_sweep(built, goal, vary, points, host)
+    constraints = constraints_of(pin, forbid, keep_input)
+    request = PartitionRequest(model, cluster, constraints=constraints, **question)
+    result = sweep_request(request, goal, vary, points, host, read_live_load)
     if chart_path:
         save_chart(sweep_chart(result), chart_path, result.warnings)
     if page_path:
         save_sweep_page(result, page_path)
     return result
-
-
-def _usual_values(vary: str, problem: Problem) -> Sequence[float]:
-    if vary in WHOLE:
-        fewest = len({problem.source, problem.sink}) if vary == "hosts" else 0
-        return range(fewest, max(len(problem.hosts), 6) + (vary == "hosts"))
-    ends = (0.1, 10_000, 16) if vary == "bandwidth" else (0.01, 100, 13)
-    return [float(f"{value:.2g}") for value in np.geomspace(*ends)]
-
-
-def _checked(vary: str, given: Sequence[float]) -> list[float]:
-    values = [x.item() if isinstance(x, np.generic) else x for x in list(given)[: _MOST_POINTS + 1]]
-    if not 0 < len(values) <= _MOST_POINTS:
-        raise UsageError(f"A sweep takes 1 to {_MOST_POINTS} values. Change --over.")
-    values = [0 if vary == "cuts" and x == 0 else positive(x, "A value of --over") for x in values]
-    if vary in WHOLE and any(x % 1 or (vary == "hosts" and x > MAX_HOSTS) for x in values):
-        raise UsageError(f"Give whole numbers of {vary}, and at most {MAX_HOSTS} hosts.")
-    return values
 
 
 def place(
@@ -165,12 +197,22 @@ def place(
     objective: str = "delay",
     time_limit: str | float = "10s",
 ) -> WorkloadPlan:
-    """Place a workload file's models together, for least delay, energy or cost."""
+    """Place several models on one cluster together.
+
+    Args:
+        workload: A file of models, with their rates and deadlines.
+        cluster: A cluster file without pins.
+        objective: What to minimise: the mean `delay` of a frame, the `energy`, or the `cost`.
+        time_limit: How long to search, such as `10s`. A bare number is in seconds.
+
+    Returns:
+        A plan for each model, and how busy each host and link is.
+
+    Raises:
+        ClusterError: A file has a mistake, or no placement meets the rates and deadlines.
+    """
     wanted: WorkloadObjective = one_of(objective, get_args(WorkloadObjective), "objective")
-    seconds, hosts = (
-        seconds_of(time_limit, "--time-limit"),
-        read_cluster(path_of(cluster, "cluster")),
-    )
-    return plan_workload(
-        read_workload(path_of(workload, "workload"), hosts), hosts, wanted, seconds
-    )
+    seconds = parse_duration(time_limit, "--time-limit")
+    hosts = read_cluster(path_of(cluster, "cluster"))
+    jobs = read_workload(path_of(workload, "workload"), hosts, read_live_load)
+    return plan_workload(jobs, hosts, wanted, seconds)

@@ -13,7 +13,6 @@ from latpred.report.plan_table import show_plan
 
 
 def partition(
-    context: typer.Context,
     model: placing.Model = None,
     cluster: placing.Cluster = None,
     problem: placing.Problem = None,
@@ -56,7 +55,36 @@ def partition(
     as_json: flags.Json = False,
 ) -> None:
     """Choose which host runs each part of a model."""
-    plan = partitioning.partition(**placing.arguments_of(context, exits=_parse_exits(exits)))
+    plan = partitioning.partition(
+        model,
+        cluster,
+        problem=problem,
+        device=device,
+        server=server,
+        link=link,
+        runtime=runtime,
+        provider=provider,
+        threads=threads,
+        method=method,
+        power=power,
+        load=load,
+        shapes=flags.parse_shapes(shape),
+        values=flags.parse_values(value),
+        pin=placing.parse_rules(pin, "--pin"),
+        forbid=placing.parse_rules(forbid, "--forbid"),
+        keep_input=keep_input,
+        objective=objective,
+        max_cuts=max_cuts,
+        time_limit=time_limit,
+        solver=solver,
+        frame_rate=frame_rate,
+        exits=_parse_exits(exits),
+        deadline=deadline,
+        upload_order=upload_order,
+        save_problem=save_problem,
+        plot=plot,
+        report=report,
+    )
     show_result(plan, as_json, show_plan)
 
 

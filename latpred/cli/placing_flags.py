@@ -47,7 +47,13 @@ Solver = Annotated[
 Report = Annotated[str | None, described("FILE", "Save an HTML page.")]
 
 
-def _parse_rules(settings: list[str] | None, flag: str) -> dict[str, list[str]]:
+def parse_rules(settings: list[str] | None, flag: str) -> dict[str, list[str]]:
+    """The hosts by pattern of layers' names.
+
+    Args:
+        settings: Each use of the flag, as `LAYER=HOST`.
+        flag: The flag to name in an error.
+    """
     rules: dict[str, list[str]] = {}
     for setting in settings or ():
         pattern, _, host = setting.rpartition("=")
@@ -64,7 +70,7 @@ def arguments_of(context: typer.Context, **parsed: Any) -> dict[str, Any]:
     return {
         "shapes": parse_shapes(given.pop("shape")),
         "values": parse_values(given.pop("value")),
-        **{name: _parse_rules(given.pop(name), f"--{name}") for name in ("pin", "forbid")},
+        **{name: parse_rules(given.pop(name), f"--{name}") for name in ("pin", "forbid")},
         **given,
         **parsed,
     }

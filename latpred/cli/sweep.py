@@ -19,7 +19,6 @@ _STEPS, _MOST_WHOLE = 13, 1000
 
 
 def sweep(
-    context: typer.Context,
     model: placing.Model = None,
     cluster: placing.Cluster = None,
     problem: placing.Problem = None,
@@ -57,7 +56,34 @@ def sweep(
 ) -> None:
     """Vary the bandwidth, a host's speed, the hosts or the cuts, and see the best plan change."""
     points = None if over is None else _parse_values(over, vary.strip().lower())
-    result = partitioning.sweep(**placing.arguments_of(context, over=points))
+    result = partitioning.sweep(
+        model,
+        cluster,
+        problem=problem,
+        device=device,
+        server=server,
+        link=link,
+        runtime=runtime,
+        provider=provider,
+        threads=threads,
+        method=method,
+        power=power,
+        load=load,
+        shapes=flags.parse_shapes(shape),
+        values=flags.parse_values(value),
+        pin=placing.parse_rules(pin, "--pin"),
+        forbid=placing.parse_rules(forbid, "--forbid"),
+        keep_input=keep_input,
+        objective=objective,
+        max_cuts=max_cuts,
+        time_limit=time_limit,
+        solver=solver,
+        vary=vary,
+        over=points,
+        host=host,
+        plot=plot,
+        report=report,
+    )
     show_result(result, as_json, show_sweep)
 
 

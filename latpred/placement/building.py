@@ -1,4 +1,4 @@
-"""Builds the problem of a model on a cluster, and remembers what its numbers rest on."""
+"""Builds the problem of a model on a cluster, and records where its times come from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ from latpred.profiles.target import Target
 class BuiltProblem:
     problem: Problem
     bases: Mapping[str, str]  # by host, the source first
-    doubts: Mapping[str, float] = field(default_factory=dict)  # of the hosts with predictions
+    uncertainties: Mapping[str, float] = field(default_factory=dict)  # of predicted hosts
     warnings: tuple[str, ...] = ()
     model: Model | None = None
     targets: Mapping[str, Target] = field(default_factory=dict)  # of the hosts with a profile
@@ -98,7 +98,7 @@ def build_problem(
     built = BuiltProblem(
         problem,
         {name: own.basis for name, own in times.items()},
-        {name: own.doubt for name, own in times.items() if own.doubt},
+        {name: own.uncertainty for name, own in times.items() if own.uncertainty},
         tuple(dict.fromkeys((*own_warnings, *warnings))),
         model,
         {name: own.target for name, own in times.items() if own.target},

@@ -36,7 +36,7 @@ class Cost:
         return max((*self.busy_ms.values(), *self.link_ms.values()), default=0.0)
 
     def value(self, objective: Objective) -> float:
-        """What the objective makes least."""
+        """What the objective minimises."""
         if objective == "energy":
             return self.energy_mj
         return self.latency_ms if objective == "latency" else self.period_ms

@@ -35,17 +35,17 @@ def single_hosts(problem: Problem) -> dict[str, Cost]:
 
 
 def gain_of(built: BuiltProblem, cost: Cost, objective: Objective) -> Gain | None:
-    """Each profile's times are drawn off by one factor from its interval. Links are as given."""
+    """The interval comes from sampling each host's prediction error. Link speeds are exact."""
     if not (alone := single_hosts(built.problem)):
         return None
     host = min(alone, key=lambda name: alone[name].value(objective))
     value, own = alone[host].value(objective), cost.value(objective)
-    if not own or not built.doubts.keys() & {host, *cost.host_ms} or cost == alone[host]:
+    if not own or not built.uncertainties.keys() & {host, *cost.host_ms} or cost == alone[host]:
         return Gain(host, value, value / own if own else None if value else 1.0)
     random = np.random.default_rng(0)
     draws = {basis: random.standard_normal(_DRAWS) for basis in built.bases.values()}
     slowdowns = {
-        name: np.exp(draws[basis] * log(built.doubts.get(name, 1)) / _DEVIATIONS)
+        name: np.exp(draws[basis] * log(built.uncertainties.get(name, 1)) / _DEVIATIONS)
         for name, basis in built.bases.items()
     }
     single, split = (_values(built.problem, x, objective, slowdowns) for x in (alone[host], cost))

@@ -32,7 +32,7 @@ class HostTimes:
     basis: str
     cut_ms: float = 0.0
     power_mw: float | None = None
-    doubt: float | None = None  # the factor either way that holds the truth nine times in ten
+    uncertainty: float | None = None  # the 90% interval, as a factor either way
     warnings: Sequence[str] = ()
     target: Target | None = None
 
@@ -74,9 +74,9 @@ def _predicted(
     low, high = prediction.interval_ms
     basis = f"predicted for {prediction.profile}"
     power_mw = conditions.power_mw if (conditions := profile.record.conditions) else None
-    doubt, target = sqrt(high / low), profile.record.target
+    uncertainty, target = sqrt(high / low), profile.record.target
     return HostTimes(
-        prediction.kernels, basis, cut_ms, power_mw, doubt, prediction.warnings, target
+        prediction.kernels, basis, cut_ms, power_mw, uncertainty, prediction.warnings, target
     )
 
 

@@ -17,37 +17,71 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Plan:
-    model: str | None  # these three are None for a problem
+    """Where each part of a model runs, and what that is predicted to cost.
+
+    Args:
+        model: The model's name. This and the next two are None for a problem file.
+        model_sha256: The hash of the model's file, or of a built model's structure.
+        shapes: The shape of each input.
+        objective: `latency`, `throughput` or `energy`.
+        hosts: The source of each host's times. The host with the input comes first.
+        units: The layers of each unit, in running order. No cut divides a unit.
+        placement: The host of each unit.
+        latency_ms: The time from an input to its result.
+        period_ms: The time for which one frame occupies the busiest host or link.
+        optimal: Whether it is proven that no placement within the constraints is better.
+        lower_bound: A value that no placement beats, in the objective's unit.
+        cut: With two hosts, the best single cut.
+        candidates: With two hosts, every single cut, from all on the server to all on the device.
+        warnings: The warnings of the predictions and of the goal.
+        energy_mj: The energy of one frame, or None without power figures.
+        format: The version of the plan's JSON form.
+        solver: The solver that found the placement.
+        cuts: The number of changes of host.
+        stages: The runs of units between the cuts.
+        loads_ms: Each host's and link's time for one frame, the busiest first.
+        gain: The gain over the best single host, or None if no host can run the model alone.
+        frame_rate: The frames a second that were asked for.
+        exit: The early exit that was chosen.
+        exits: The accuracy and best latency of each early exit.
+        upload: The pieces in which to send the weights, in order.
+        values: The values of the inputs that control the graph.
+        runtimes: The runtime of each host with a profile.
+        constraints: The pins, bans and limits that re-planning keeps to.
+    """
+
+    model: str | None
     model_sha256: str | None
     shapes: Mapping[str, tuple[int, ...]] | None
     objective: str
-    hosts: Mapping[str, str]  # what each host's times rest on; the source comes first
-    units: Mapping[str, tuple[str, ...]]  # the layers of each, in running order
+    hosts: Mapping[str, str]
+    units: Mapping[str, tuple[str, ...]]
     placement: Mapping[str, str]
     latency_ms: float
     period_ms: float
-    optimal: bool  # True if no placement within the constraints is better
+    optimal: bool
     lower_bound: float
-    cut: Cut | None  # with two hosts, the best single cut
-    candidates: tuple[Cut, ...]  # from all on the server to all on the device
+    cut: Cut | None
+    candidates: tuple[Cut, ...]
     warnings: tuple[str, ...]
-    energy_mj: float | None = None  # needs power figures
+    energy_mj: float | None = None
     format: int = FORMAT
     solver: str = ""
     cuts: int = 0
     stages: tuple[Stage, ...] = ()
-    loads_ms: Mapping[str, float] | None = None  # by host and link, the busiest first
-    gain: Gain | None = None  # None if no host can run it alone
+    loads_ms: Mapping[str, float] | None = None
+    gain: Gain | None = None
     frame_rate: float | None = None
     exit: str | None = None
     exits: tuple[Exit, ...] = ()
     upload: tuple[Piece, ...] = ()
-    values: Mapping[str, float] | None = None  # of the inputs that steer the graph
-    runtimes: Mapping[str, str] | None = None  # of the hosts with a profile
+    values: Mapping[str, float] | None = None
+    runtimes: Mapping[str, str] | None = None
     constraints: Constraints = field(default_factory=Constraints)
 
     @property
     def throughput_per_s(self) -> float:
+        """Frames a second, once the pipeline is full."""
         return 1000 / self.period_ms if self.period_ms else inf
 
     @property
@@ -63,9 +97,11 @@ class Plan:
 
     @property
     def bottleneck(self) -> str | None:
+        """The busiest host or link."""
         return next(iter(self.loads_ms or ()), None)
 
     def to_dict(self) -> dict[str, Any]:
+        """What `latpred partition --json` prints, and `split` and `run` read."""
         derived = {name: getattr(self, name) for name in ("throughput_per_s", "gap", "bottleneck")}
         return dict(as_data({**vars(self), **derived}))
 

@@ -1,7 +1,9 @@
 """From a problem and a goal to a plan."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from latpred.errors import ClusterError
@@ -9,8 +11,11 @@ from latpred.placement.building import BuiltProblem
 from latpred.placement.cost import cost_of
 from latpred.placement.exits import best_exit
 from latpred.placement.gain import gain_of
+from latpred.placement.host_times import LoadReader
+from latpred.placement.io.problem_file import write_problem
 from latpred.placement.plan import Plan
 from latpred.placement.problem import Objective, Placement, Problem
+from latpred.placement.request import PartitionRequest
 from latpred.placement.solvers.choice import solve
 from latpred.placement.solvers.search import TOLERANCE, Search
 from latpred.placement.solvers.single_cut import best_cut, candidate_cuts
@@ -38,7 +43,31 @@ class Goal:
         return solve(problem, self.objective, self.max_cuts, self.seconds, self.solver)
 
 
+def plan_request(
+    request: PartitionRequest, goal: Goal, read_load: LoadReader, problem_path: Path | None
+) -> Plan:
+    """Build the request's problem and solve it. Building may use up half of the time limit.
+
+    Args:
+        request: What is to be placed, and where it may go.
+        goal: What to minimise, and how.
+        read_load: Asks a device how busy it is, for a host whose load is `live`.
+        problem_path: Where to save the problem, if anywhere.
+    """
+    start, built = time.monotonic(), request.build(read_load)
+    if problem_path:
+        write_problem(built.problem, problem_path)
+    left_s = max(goal.seconds - (time.monotonic() - start), goal.seconds / 2)
+    return make_plan(built, replace(goal, seconds=left_s))
+
+
 def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
+    """Search for the best placement, and describe it.
+
+    Args:
+        built: The problem, with its constraints applied.
+        goal: What to minimise, and how.
+    """
     problem, warnings = built.problem, list[str]()
     extras: dict[str, Any] = {"frame_rate": goal.frame_rate}
     goal = replace(goal, seconds=goal.seconds / (1 + goal.upload))
@@ -74,7 +103,14 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
 
 
 def describe(built: BuiltProblem, placement: Placement, objective: Objective, **known: Any) -> Plan:
-    """`known` has the fields that only a search can give."""
+    """The plan of a given placement.
+
+    Args:
+        built: The problem.
+        placement: The host of each unit.
+        objective: What the gain and the best single cut are judged by.
+        **known: The fields of `Plan` that only a search can give.
+    """
     problem, model = built.problem, built.model
     cost = cost_of(problem, placement)
     candidates = candidate_cuts(problem) if len(problem.hosts) == 2 else []

@@ -6,12 +6,17 @@ from itertools import groupby, pairwise
 from math import sqrt
 from typing import Any
 
+import numpy as np
+
 from latpred.errors import ClusterError
 from latpred.placement.building import BuiltProblem
 from latpred.placement.gain import single_hosts
+from latpred.placement.host_times import LoadReader
+from latpred.placement.io.tables import HostNames
 from latpred.placement.plan import as_data
 from latpred.placement.planner import Goal
 from latpred.placement.problem import Problem
+from latpred.placement.request import PartitionRequest
 from latpred.placement.solvers.choice import attempt
 
 UNITS = {
@@ -52,25 +57,75 @@ class BreakEven:
 
 @dataclass(frozen=True)
 class Sweep:
+    """How the best plan changes as one thing varies.
+
+    Args:
+        model: The model's name, or None for a problem file.
+        objective: `latency`, `throughput` or `energy`.
+        vary: `bandwidth`, `speed`, `hosts` or `cuts`.
+        host: The host that was varied, or None if all were.
+        hosts: The source of each host's times.
+        points: The best plan's cost and route at each value.
+        break_even: The values at which the best choice changes between a host and a split.
+        acceleration: The ranges in which a split beats every single host.
+        warnings: The warnings of the predictions.
+    """
+
     model: str | None
     objective: str
     vary: str
-    host: str | None  # the one that was varied, if not all were
+    host: str | None
     hosts: Mapping[str, str]
     points: tuple[Point, ...]
     break_even: tuple[BreakEven, ...]
-    acceleration: tuple[tuple[float, float], ...]  # the stretches in which a split is best
+    acceleration: tuple[tuple[float, float], ...]
     warnings: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """What `latpred sweep --json` prints."""
         points = [{**vars(point), "gain": point.gain} for point in self.points]
         return dict(as_data({**vars(self), "points": points}))
 
 
-def run_sweep(
+def sweep_request(
+    request: PartitionRequest,
+    goal: Goal,
+    vary: str,
+    values: Sequence[float] | None,
+    host: str | None,
+    read_load: LoadReader,
+) -> Sweep:
+    """Build the request's problem, and solve it at each value.
+
+    Args:
+        request: What is to be placed, and where it may go.
+        goal: What to minimise at each value, and how.
+        vary: A key of `UNITS`.
+        values: The values to try, or None for a wide range.
+        host: The host whose speed or links vary, or which is copied to make more.
+        read_load: Asks a device how busy it is, for a host whose load is `live`.
+    """
+    if vary == "bandwidth" and request.server and not request.link:
+        request = replace(request, link="1mbps")  # each point sets its own rate
+    built = request.build(read_load)
+    if host is not None:
+        host = HostNames(built.problem.hosts).find(host, "--host")
+    elif vary == "speed":
+        host = built.problem.source
+    return _sweep(built, goal, vary, values or _usual_values(vary, built.problem), host)
+
+
+def _usual_values(vary: str, problem: Problem) -> Sequence[float]:
+    if vary in WHOLE:
+        fewest = len({problem.source, problem.sink}) if vary == "hosts" else 0
+        return range(fewest, max(len(problem.hosts), 6) + (vary == "hosts"))
+    ends = (0.1, 10_000, 16) if vary == "bandwidth" else (0.01, 100, 13)
+    return [float(f"{value:.2g}") for value in np.geomspace(*ends)]
+
+
+def _sweep(
     built: BuiltProblem, goal: Goal, vary: str, values: Sequence[float], host: str | None
 ) -> Sweep:
-    """`host` is the one whose speed or links vary, or which is copied to make more."""
     if goal.objective == "energy" and not built.problem.has_power:
         goal.search(built.problem)  # for its error
 

@@ -16,18 +16,30 @@ _CROWDED = 0.7
 
 @dataclass(frozen=True)
 class WorkloadPlan:
-    """`value` is the mean delay in ms, the mean power in mW, or the price of an hour."""
+    """The plans of several models on one cluster.
+
+    Args:
+        objective: `delay`, `energy` or `cost`.
+        value: The mean delay in ms, the mean power in mW, or the price of an hour.
+        optimal: Whether it is proven that no placement is better.
+        lower_bound: A value that no placement beats.
+        plans: Each model's plan, which is the best only together with the others.
+        utilisation: The share of the time that each host and link is busy.
+        warnings: The warnings of the predictions, and about crowded hosts and links.
+        format: The version of the JSON form.
+    """
 
     objective: str
     value: float
     optimal: bool
     lower_bound: float
-    plans: Mapping[str, Plan]  # by model; each is the best only together with the others
-    utilisation: Mapping[str, float]  # the share of the time that each host and link is busy
+    plans: Mapping[str, Plan]
+    utilisation: Mapping[str, float]
     warnings: tuple[str, ...]
     format: int = FORMAT
 
     def to_dict(self) -> dict[str, Any]:
+        """What `latpred place --json` prints."""
         plans = {name: plan.to_dict() for name, plan in self.plans.items()}
         return dict(as_data({**vars(self), "plans": plans}))
 

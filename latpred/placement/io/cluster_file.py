@@ -3,32 +3,105 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from latpred.addresses import checked_host, checked_port, split_address
 from latpred.errors import ClusterError, LatpredError, suggest
 from latpred.placement.cluster import PRESETS, Cluster, Host, preset_links
 from latpred.placement.io.link_file import read_link
-from latpred.placement.io.tables import LARGEST, HostNames, Table, read_toml
+from latpred.placement.io.tables import (
+    LARGEST,
+    Flag,
+    HostNames,
+    Name,
+    Names,
+    NonNegative,
+    Positive,
+    Table,
+    Text,
+    expecting,
+    read_toml,
+    readable_up_to,
+)
 from latpred.placement.problem import Link
 from latpred.profiles.methods import check_method
 from latpred.profiles.target import TargetQuery
 
 FORMAT = 1
 _PROFILE_KEYS = ("device", "runtime", "provider", "threads", "method", "load")
-_HOST_KEYS = (
-    *(*_PROFILE_KEYS, "gflops", "times", "memory_mb", "power_mw", "cut_ms", "price_per_hour"),
-    *("pin", "forbid", "worker", "address", "port", "samples", "machine", "cores"),
-)
 _SPEED_KEYS = ("mbps", "up_mbps", "down_mbps", "preset", "measured")
-_LINK_KEYS = (
-    *("between", "from", "to", *_SPEED_KEYS),
-    *("latency_ms", "send_mw", "receive_mw", "price_per_gb"),
+_TWO_HOSTS = (
+    """Give its two hosts, as in between = ["camera", "server"], or else 'from' and 'to'."""
 )
+
+
+class _ClusterTable(Table):
+    format: Annotated[Positive, readable_up_to(FORMAT)] = FORMAT
+    source: Text | None = None
+    sink: Text | None = None
+    server: Text | None = None
+    keep_input: Flag = False
+    key_file: Name | None = None
+    hosts: Annotated[
+        dict[str, Any], Field(min_length=1), expecting("Add a [hosts.NAME] table for each host.")
+    ]
+    links: Annotated[
+        list[Any], expecting("Each link needs a table with double brackets: [[links]].")
+    ] = Field(default_factory=list)
+
+
+class _HostTable(Table):
+    device: Name | None = None
+    runtime: Text | None = None
+    provider: Text | None = None
+    threads: Any = None  # this and the port are checked as their flags are
+    method: Text = ""
+    load: Annotated[
+        str | NonNegative | None,
+        expecting('Give zero or a positive number, or text such as "50%" or "live".'),
+    ] = None
+    gflops: Positive | None = None
+    times: Name | None = None
+    memory_mb: Positive = math.inf
+    power_mw: Positive | None = None
+    cut_ms: NonNegative | None = None
+    price_per_hour: NonNegative = 0
+    pin: Names = Field(default_factory=list)
+    forbid: Names = Field(default_factory=list)
+    worker: Text | None = None
+    address: Text | None = None
+    port: Any = None
+    samples: Positive = 0
+    machine: Text | None = None
+    cores: Positive | None = None
+
+
+class _LinkTable(Table):
+    between: (
+        Annotated[list[str], Field(min_length=2, max_length=2), expecting(_TWO_HOSTS)] | None
+    ) = None
+    sender: Text | None = Field(None, alias="from")
+    receiver: Text | None = Field(None, alias="to")
+    mbps: Positive = 0
+    up_mbps: Positive = 0
+    down_mbps: Positive = 0
+    preset: Name = ""
+    measured: Name = ""
+    latency_ms: NonNegative | None = None
+    send_mw: Positive | None = None
+    receive_mw: Positive | None = None
+    price_per_gb: NonNegative = 0
 
 
 def read_cluster(path: Path, unmeasured: bool = False) -> Cluster:
-    """`unmeasured` is for measuring the links: their files need not exist yet."""
+    """Read and check a cluster file.
+
+    Args:
+        path: The TOML file.
+        unmeasured: Whether the links are about to be measured, so that their files need not exist.
+    """
     try:
         data = read_toml(path, "cluster", "source, [hosts.NAME] and [[links]]")
         return _cluster(data, path.parent, unmeasured)
@@ -37,41 +110,33 @@ def read_cluster(path: Path, unmeasured: bool = False) -> Cluster:
 
 
 def _cluster(data: dict[str, Any], folder: Path, unmeasured: bool) -> Cluster:
-    keys = ("format", "source", "sink", "server", "keep_input", "key_file", "hosts", "links")
-    top = Table(data, "the cluster file", keys)
-    top.check_format(FORMAT)
-    tables, links = top.values.get("hosts"), top.values.get("links", [])
-    if not tables or not isinstance(tables, dict):
-        raise ClusterError("There are no hosts. Add a [hosts.NAME] table for each.")
-    if not isinstance(links, list):
-        raise ClusterError("Each link needs a table with double brackets: [[links]].")
-    hosts = {name: _host(name, table, folder) for name, table in tables.items()}
+    top = _ClusterTable.read(data, "the cluster file")
+    hosts = {name: _host(name, table, folder) for name, table in top.hosts.items()}
     names = HostNames(hosts)
-    server = (text := top.text("server")) and names.find(text, "server")
-    if (given := top.text("source") or server) is None:
+    server = top.server and names.find(top.server, "server")
+    if (given := top.source or server) is None:
         raise ClusterError(
             "'source' is missing. Put it on the first line: the host with the input. For "
             "training, give 'server' there."
         )
-    source, sink = names.find(given, "source"), names.find(top.text("sink") or given, "sink")
+    source, sink = names.find(given, "source"), names.find(top.sink or given, "sink")
     routes: dict[tuple[str, str], Link] = {}
     prices: dict[tuple[str, str], float] = {}
     files: dict[Path, None] = {}
-    for index, entry in enumerate(links, 1):
-        table = Table(entry, f"link {index}", _LINK_KEYS)
-        added = _links(table, names)
-        if "measured" in table.values:
-            files[file := folder / table.name("measured")] = None
+    for index, entry in enumerate(top.links, 1):
+        table = _LinkTable.read(entry, where := f"link {index}")
+        added = _links(table, where, names)
+        if table.measured:
+            files[file := folder / table.measured] = None
             added = added if unmeasured else _as_measured(added, file, table)
         if routes.keys() & added.keys():
             raise ClusterError(f"Link {index} joins hosts that an earlier link joins. Keep one.")
         routes |= added
-        if price := table.number("price_per_gb", 0, least=0):
-            prices |= dict.fromkeys(added, price)
-    key_file = folder / top.name("key_file") if "key_file" in top.values else None
-    keeps_input = top.flag("keep_input")
+        if table.price_per_gb:
+            prices |= dict.fromkeys(added, table.price_per_gb)
+    key_file = folder / top.key_file if top.key_file else None
     cluster = Cluster(
-        hosts, routes, source, sink, keeps_input, prices, key_file, tuple(files), server
+        hosts, routes, source, sink, top.keep_input, prices, key_file, tuple(files), server
     )
     _check_reach(cluster)
     return cluster
@@ -93,62 +158,57 @@ def _check_reach(cluster: Cluster) -> None:
 
 
 def _host(name: str, given: Any, folder: Path) -> Host:
-    table = Table(given, f"[hosts.{name}]", _HOST_KEYS)
-    sources = table.values.keys() & {"device", "gflops", "times"}
-    if len(sources) != 1 or ("device" not in sources and table.values.keys() & _PROFILE_KEYS):
+    table = _HostTable.read(given, where := f"[hosts.{name}]")
+    sources = table.model_fields_set & {"device", "gflops", "times"}
+    if len(sources) != 1 or (
+        not table.device and table.model_fields_set.intersection(_PROFILE_KEYS)
+    ):
         raise ClusterError(
-            f"{table.where} needs either 'device' (with any of {', '.join(_PROFILE_KEYS[1:])}), "
+            f"{where} needs either 'device' (with any of {', '.join(_PROFILE_KEYS[1:])}), "
             "'gflops' or 'times'. Give exactly one of the three."
         )
     speed: TargetQuery | float | Path
-    if "device" in sources:
-        runtime, provider = table.text("runtime"), table.text("provider")
-        threads = table.values.get("threads")
-        speed = TargetQuery.parse(table.name("device"), runtime, provider, threads)
+    if table.device:
+        speed = TargetQuery.parse(table.device, table.runtime, table.provider, table.threads)
     else:
-        speed = folder / table.name("times") if "times" in sources else table.number("gflops")
-    if method := (table.text("method") or "").strip().lower():
+        speed = table.gflops or folder / str(table.times)
+    if method := table.method.strip().lower():
         check_method(method)
-    load = table.values.get("load")
+    if table.worker is not None and (table.address, table.port) != (None, None):
+        raise ClusterError(f"{where} has 'worker', so leave out 'address' and 'port'.")
+    try:
+        worker = None if table.worker is None else split_address(table.worker)
+        address = None if table.address is None else checked_host(table.address)
+        port = None if table.port is None else checked_port(table.port)
+    except ValueError as error:
+        raise ClusterError(f"{where}: {error}") from None
     return Host(
         speed,
-        table.number("memory_mb", math.inf) * 1e6,
-        method or None,
-        load if isinstance(load, str) else table.optional_number("load", least=0),
-        table.optional_number("power_mw"),
-        table.optional_number("cut_ms", least=0),
-        table.number("price_per_hour", 0, least=0),
-        table.names("pin"),
-        table.names("forbid"),
-        **_whereabouts(table),
-        samples=math.ceil(table.number("samples", 0)) or None,
-        machine=table.text("machine"),
-        cores=table.optional_number("cores"),
+        memory_bytes=table.memory_mb * 1e6,
+        method=method or None,
+        load=table.load,
+        power_mw=table.power_mw,
+        cut_ms=table.cut_ms,
+        price_per_hour=table.price_per_hour,
+        pinned=tuple(table.pin),
+        forbidden=tuple(table.forbid),
+        worker=worker,
+        address=address,
+        port=port,
+        samples=math.ceil(table.samples) or None,
+        machine=table.machine,
+        cores=table.cores,
     )
 
 
-def _whereabouts(table: Table) -> dict[str, Any]:
-    worker, address, port = table.text("worker"), table.text("address"), table.values.get("port")
-    if worker is not None and (address, port) != (None, None):
-        raise ClusterError(f"{table.where} has 'worker', so leave out 'address' and 'port'.")
-    try:
-        return {
-            "worker": None if worker is None else split_address(worker),
-            "address": None if address is None else checked_host(address),
-            "port": None if port is None else checked_port(port),
-        }
-    except ValueError as error:
-        raise ClusterError(f"{table.where}: {error}") from None
-
-
 def _as_measured(
-    links: dict[tuple[str, str], Link], file: Path, table: Table
+    links: dict[tuple[str, str], Link], file: Path, table: _LinkTable
 ) -> dict[tuple[str, str], Link]:
     measured = {route: read_link(file, *route) for route in links}
     return {
         route: replace(
             x,
-            latency_ms=table.number("latency_ms", x.latency_ms, least=0),
+            latency_ms=x.latency_ms if table.latency_ms is None else table.latency_ms,
             send_mw=links[route].send_mw,
             receive_mw=links[route].receive_mw,
         )
@@ -156,21 +216,17 @@ def _as_measured(
     }
 
 
-def _links(table: Table, names: HostNames) -> dict[tuple[str, str], Link]:
-    where, is_one_way = table.where, "between" not in table.values
-    ends = [table.values.get(x) for x in ("from", "to")] if is_one_way else table.values["between"]
-    is_pair = isinstance(ends, list) and len(ends) == 2 and all(isinstance(e, str) for e in ends)
-    if not is_pair or (not is_one_way and table.values.keys() & {"from", "to"}):
-        raise ClusterError(
-            f'{where} needs its two hosts, as in between = ["camera", "server"], '
-            "or else 'from' and 'to' for one direction."
-        )
-    first, second = (names.find(str(end), where) for end in ends)
+def _links(table: _LinkTable, where: str, names: HostNames) -> dict[tuple[str, str], Link]:
+    is_one_way = table.between is None
+    ends = [x for x in (*(table.between or ()), table.sender, table.receiver) if x is not None]
+    if len(ends) != 2:
+        raise ClusterError(f"{where} has {len(ends)} host(s). {_TWO_HOSTS}")
+    first, second = (names.find(end, where) for end in ends)
     if first == second:
         raise ClusterError(f"{where} joins '{first}' to itself. Name two different hosts.")
-    up, down = _speeds(table, is_one_way)
-    latency_ms = table.number("latency_ms", 0, least=0)
-    send_mw, receive_mw = (table.optional_number(key) for key in ("send_mw", "receive_mw"))
+    up, down = _speeds(table, where, is_one_way)
+    latency_ms = table.latency_ms or 0
+    send_mw, receive_mw = table.send_mw, table.receive_mw
     if is_one_way:
         return {(first, second): Link(up.mbps, latency_ms, send_mw or up.send_mw, receive_mw)}
     return {
@@ -179,19 +235,17 @@ def _links(table: Table, names: HostNames) -> dict[tuple[str, str], Link]:
     }
 
 
-def _speeds(table: Table, is_one_way: bool) -> tuple[Link, Link]:
-    keys = table.values.keys() & _SPEED_KEYS
+def _speeds(table: _LinkTable, where: str, is_one_way: bool) -> tuple[Link, Link]:
+    keys = table.model_fields_set.intersection(_SPEED_KEYS)
     if keys == {"preset"}:
-        if (preset := table.name("preset").strip().lower()) not in PRESETS:
-            raise ClusterError(
-                f"Unknown preset '{preset}' in {table.where}. {suggest(preset, PRESETS)}"
-            )
+        if (preset := table.preset.strip().lower()) not in PRESETS:
+            raise ClusterError(f"Unknown preset '{preset}' in {where}. {suggest(preset, PRESETS)}")
         return preset_links(preset)
     if keys == {"measured"}:
         return Link(LARGEST), Link(LARGEST)  # until their file is read
     if keys == {"mbps"}:
-        return Link(table.number("mbps")), Link(table.number("mbps"))
+        return Link(table.mbps), Link(table.mbps)
     if keys == {"up_mbps", "down_mbps"} and not is_one_way:
-        return Link(table.number("up_mbps")), Link(table.number("down_mbps"))
+        return Link(table.up_mbps), Link(table.down_mbps)
     both_ways = "" if is_one_way else "or up_mbps with down_mbps, "
-    raise ClusterError(f"{table.where} needs one speed: mbps, {both_ways}preset or measured.")
+    raise ClusterError(f"{where} needs one speed: mbps, {both_ways}preset or measured.")

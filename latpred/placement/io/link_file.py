@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ConfigDict
+
 from latpred.errors import ClusterError
 from latpred.files import read_versioned_json, write_atomically
-from latpred.placement.io.tables import checked_number
-from latpred.placement.problem import HANDLING_KEYS, Link
+from latpred.placement.io.tables import NonNegative, Positive, Table
+from latpred.placement.problem import Link
 
 FORMAT = 1
 _MOST_BYTES = 20_000_000
@@ -18,16 +20,31 @@ _REMEDY = "Measure the links with: latpred links --cluster FILE"
 
 @dataclass(frozen=True)
 class MeasuredLink:
-    """One direction. `times_ms` has the one-way time of each size in bytes."""
+    """One direction of a link, as measured.
+
+    Args:
+        sender: The host that sends.
+        receiver: The host that receives.
+        mbps: The fitted bandwidth, in Mbit/s.
+        latency_ms: The fitted delay of each tensor.
+        r_squared: The coefficient of determination of the fit.
+        worst_error: The fit's largest relative error at any size.
+        times_ms: Pairs of a size in bytes and its one-way time.
+        send_ms: The sender's compute time for each tensor. This and the next three are zero for a
+            host with a core to spare.
+        send_ms_per_mb: The sender's compute time for each megabyte.
+        receive_ms: The receiver's compute time for each tensor.
+        receive_ms_per_mb: The receiver's compute time for each megabyte.
+    """
 
     sender: str
     receiver: str
     mbps: float
     latency_ms: float
     r_squared: float
-    worst_error: float  # of the fit at any size, as a share
+    worst_error: float
     times_ms: tuple[tuple[int, float], ...]
-    send_ms: float = 0.0  # these four are as in `Link`, and zero for a host with a core to spare
+    send_ms: float = 0.0
     send_ms_per_mb: float = 0.0
     receive_ms: float = 0.0
     receive_ms_per_mb: float = 0.0
@@ -35,6 +52,17 @@ class MeasuredLink:
     def to_dict(self) -> dict[str, Any]:
         figures = {k: x for k, x in vars(self).items() if k not in ("sender", "receiver")}
         return {"from": self.sender, "to": self.receiver, **figures}
+
+
+class _FiguresTable(Table):
+    model_config = ConfigDict(extra="ignore")
+
+    mbps: Positive
+    latency_ms: NonNegative
+    send_ms: NonNegative | None = None
+    send_ms_per_mb: NonNegative | None = None
+    receive_ms: NonNegative | None = None
+    receive_ms_per_mb: NonNegative | None = None
 
 
 def links_to_data(links: Sequence[MeasuredLink]) -> dict[str, Any]:
@@ -55,14 +83,6 @@ def read_link(path: Path, sender: str, receiver: str) -> Link:
     for entry in entries if isinstance(entries, list) else ():
         ends = [entry.get(key) for key in ("from", "to")] if isinstance(entry, dict) else []
         if [str(end).strip().casefold() for end in ends] == wanted:
-            where = f"from {sender} to {receiver} in {path}"
-            return Link(
-                checked_number(entry.get("mbps"), f"'mbps' {where}"),
-                checked_number(entry.get("latency_ms"), f"'latency_ms' {where}", least=0),
-                **{
-                    key: checked_number(entry[key], f"'{key}' {where}", least=0)
-                    for key in HANDLING_KEYS
-                    if key in entry
-                },
-            )
+            table = _FiguresTable.read(entry, f"the link from {sender} to {receiver} in {path}")
+            return Link(**table.model_dump())
     raise ClusterError(f"{path} has no link from {sender} to {receiver}. {_REMEDY}")

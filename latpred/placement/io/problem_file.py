@@ -5,24 +5,83 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, cast
+
+from pydantic import Field
 
 from latpred.errors import ClusterError, LatpredError, suggest
 from latpred.files import decode_text, read_within, write_atomically
 from latpred.graph.assembler import MAX_LAYERS
-from latpred.placement.io.tables import HostNames, Table, checked_number
-from latpred.placement.problem import HANDLING_KEYS, Link, Problem, Unit
+from latpred.placement.io.tables import (
+    Entries,
+    HostNames,
+    Name,
+    Names,
+    NonNegative,
+    Positive,
+    Table,
+    Text,
+    expecting,
+    readable_up_to,
+)
+from latpred.placement.problem import Link, Problem, Unit
 
 FORMAT = 1
 MAX_BYTES = 100_000_000
 _MOST_SIZE = 1e18
-_KEYS = ("format", "hosts", "links", "units", "tensors", "outputs", "source", "sink")
-_REMARKS = ("name", "description", "comment")
-_HOST_KEYS = ("name", "memory_bytes", "power_mw", "cut_ms")
-_LINK_OPTIONS = ("send_mw", "receive_mw", *HANDLING_KEYS)
-_LINK_KEYS = ("from", "to", "mbps", "latency_ms", *_LINK_OPTIONS)
-_UNIT_KEYS = ("name", "ms", "inputs", "outputs", "weight_bytes", "shared_weights", "layers")
 _MOST_SUGGESTED = 2000
+
+# Whole numbers stay whole, so that a problem is written back as it was read.
+_Size = Annotated[
+    Annotated[int, Field(ge=0, le=int(_MOST_SIZE))]
+    | Annotated[float, Field(ge=0, le=_MOST_SIZE, allow_inf_nan=False)],
+    expecting(f"Give zero or a positive number up to {_MOST_SIZE:g}, without quotes."),
+]
+_BY_NAME = expecting("Give a table of numbers by name.")
+
+
+class _ProblemTable(Table):
+    format: Annotated[Positive, readable_up_to(FORMAT)] = FORMAT
+    hosts: Entries
+    links: Annotated[list[Any], expecting("Give a list of tables.")] = Field(default_factory=list)
+    units: Entries
+    tensors: Annotated[dict[str, _Size], _BY_NAME]
+    outputs: Names = Field(default_factory=list)
+    source: Name
+    sink: Text = ""
+    name: Any = None  # these three are remarks
+    description: Any = None
+    comment: Any = None
+
+
+class _ProblemHostTable(Table):
+    name: Name
+    memory_bytes: _Size = math.inf
+    power_mw: _Size | None = None
+    cut_ms: _Size | None = None
+
+
+class _ProblemLinkTable(Table):
+    sender: Name = Field(alias="from")
+    receiver: Name = Field(alias="to")
+    mbps: Positive
+    latency_ms: NonNegative = 0
+    send_mw: NonNegative | None = None
+    receive_mw: NonNegative | None = None
+    send_ms: NonNegative | None = None
+    send_ms_per_mb: NonNegative | None = None
+    receive_ms: NonNegative | None = None
+    receive_ms_per_mb: NonNegative | None = None
+
+
+class _UnitTable(Table):
+    name: Name
+    ms: Annotated[dict[str, NonNegative], _BY_NAME]
+    inputs: Names = Field(default_factory=list)
+    outputs: Names = Field(default_factory=list)
+    weight_bytes: _Size = 0
+    shared_weights: Annotated[dict[str, _Size], _BY_NAME] = Field(default_factory=dict)
+    layers: Names = Field(default_factory=list)
 
 
 def read_problem(path: Path) -> Problem:
@@ -51,79 +110,56 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def problem_from_data(data: Any) -> Problem:
-    top = Table(data, "the problem", (*_KEYS, *_REMARKS))
-    top.check_format(FORMAT)
-    hosts = [Table(x, f"host {i}", _HOST_KEYS) for i, x in enumerate(top.items("hosts", True), 1)]
-    names = HostNames(host.name("name") for host in hosts)
-    sizes = _figures(top, "tensors", _MOST_SIZE)
-    entries = top.items("units", required=True)
-    if len(entries) > MAX_LAYERS:
+    """Check a problem's data.
+
+    Args:
+        data: The parsed JSON of a problem file.
+    """
+    top = _ProblemTable.read(data, "the problem")
+    hosts = [_ProblemHostTable.read(x, f"host {index}") for index, x in enumerate(top.hosts, 1)]
+    names = HostNames(host.name for host in hosts)
+    if len(top.units) > MAX_LAYERS:
         raise ClusterError(f"There are more than {MAX_LAYERS} units. Merge some.")
-    units = tuple(_unit(entry, index, names) for index, entry in enumerate(entries, 1))
-    _check_flow(units, sizes, top.names("outputs"))
-
-    def by_host(key: str) -> dict[str, float]:
-        given = (host for host in hosts if host.values.get(key) is not None)
-        where = f"'{key}' of host '{{}}'"
-        return {
-            x.name("name"): checked_number(
-                x.values[key], where.format(x.name("name")), 0, _MOST_SIZE
-            )
-            for x in given
-        }
-
-    source = names.find(top.name("source"), "source")
+    units = tuple(_unit(entry, index, names) for index, entry in enumerate(top.units, 1))
+    sizes = cast(dict[str, int], top.tensors)
+    _check_flow(units, sizes, top.outputs)
     return Problem(
-        memory_bytes={host.name("name"): math.inf for host in hosts} | by_host("memory_bytes"),
-        links=dict(_links(top.items("links"), names)),
+        memory_bytes={host.name: float(host.memory_bytes) for host in hosts},
+        links=dict(_links(top.links, names)),
         units=units,
         tensors=sizes,
-        outputs=top.names("outputs"),
-        source=source,
-        sink=names.find(top.text("sink") or source, "sink"),
-        power_mw=by_host("power_mw"),
-        cut_ms=by_host("cut_ms"),
+        outputs=tuple(top.outputs),
+        source=names.find(top.source, "source"),
+        sink=names.find(top.sink or top.source, "sink"),
+        power_mw={x.name: float(x.power_mw) for x in hosts if x.power_mw is not None},
+        cut_ms={x.name: float(x.cut_ms) for x in hosts if x.cut_ms is not None},
     )
-
-
-def _figures(table: Table, key: str, most: float) -> dict[str, Any]:
-    given = table.values.get(key)
-    if not isinstance(given, dict):
-        raise ClusterError(f"'{key}' in {table.where} must be a table of numbers by name.")
-    for name, value in given.items():
-        checked_number(value, f"'{name}' in '{key}' of {table.where}", 0, most)
-    return given
 
 
 def _links(entries: Sequence[Any], names: HostNames) -> Iterator[tuple[tuple[str, str], Link]]:
     seen = set()
     for index, entry in enumerate(entries, 1):
-        table = Table(entry, f"link {index}", _LINK_KEYS)
-        sender, receiver = (names.find(table.name(end), table.where) for end in ("from", "to"))
+        table = _ProblemLinkTable.read(entry, where := f"link {index}")
+        sender, receiver = names.find(table.sender, where), names.find(table.receiver, where)
         if sender == receiver or (sender, receiver) in seen:
             raise ClusterError(
                 f"Link {index}, from '{sender}' to '{receiver}', leads back to its own host or "
                 "repeats another. Remove it."
             )
         seen.add((sender, receiver))
-        options = {key: table.optional_number(key, least=0) for key in _LINK_OPTIONS}
-        delay_ms = table.number("latency_ms", 0, least=0)
-        yield (sender, receiver), Link(table.number("mbps"), delay_ms, **options)
+        yield (sender, receiver), Link(**table.model_dump(exclude={"sender", "receiver"}))
 
 
 def _unit(entry: Any, index: int, names: HostNames) -> Unit:
-    table = Table(entry, f"unit {index}", _UNIT_KEYS)
-    name = table.name("name")
-    table.where = f"unit '{name}'"
-    ms = {names.find(x, table.where): time for x, time in _figures(table, "ms", 1e12).items()}
-    own = table.values.get("weight_bytes", 0)
-    checked_number(own, f"'weight_bytes' in {table.where}", 0, _MOST_SIZE)
-    shared = (
-        _figures(table, "shared_weights", _MOST_SIZE) if "shared_weights" in table.values else {}
-    )
-    weights = {f"\0{name}": own, **shared}
+    name = entry.get("name") if isinstance(entry, dict) else None
+    table = _UnitTable.read(entry, where := f"unit '{name}'" if name else f"unit {index}")
     return Unit(
-        name, ms, table.names("inputs"), table.names("outputs"), weights, table.names("layers")
+        table.name,
+        {names.find(host, where): ms for host, ms in table.ms.items()},
+        tuple(table.inputs),
+        tuple(table.outputs),
+        cast(dict[str, int], {f"\0{table.name}": table.weight_bytes, **table.shared_weights}),
+        tuple(table.layers),
     )
 
 

@@ -1,9 +1,21 @@
 """The tables of a user's file. Keys and names may be in any letter case."""
 
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from latpred.errors import ClusterError, suggest
 from latpred.files import decode_text
@@ -41,73 +53,106 @@ def read_toml(path: Path, what: str, needs: str) -> dict[str, Any]:
         ) from None
 
 
-class Table:
-    """One table, which knows where it is for its error messages."""
+def expecting(remedy: str) -> WrapValidator:
+    """Gives a type's errors a message that says what to write.
 
-    def __init__(self, given: Any, where: str, allowed: Collection[str]) -> None:
+    Args:
+        remedy: The sentence that ends the message.
+    """
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError as error:
+            if error.errors()[0]["type"] == "value_error":  # an entry's own, which says more
+                raise
+            found = "is missing" if value is None else f"cannot be {value!r:.40}"
+            raise ValueError(f"{found}. {remedy}") from None
+
+    return WrapValidator(validate)
+
+
+def readable_up_to(newest: int) -> AfterValidator:
+    """Checks a file's `format`.
+
+    Args:
+        newest: The newest format that this latpred reads.
+    """
+
+    def validate(version: float) -> float:
+        if version > newest:
+            raise ValueError(f"is {version:g}, newer than this latpred reads. Upgrade latpred.")
+        return version
+
+    return AfterValidator(validate)
+
+
+def listed(value: Any) -> Any:
+    """Lets one value stand for a list of it.
+
+    Args:
+        value: A list, or its only entry.
+    """
+    return value if isinstance(value, list) else [value]
+
+
+Positive = Annotated[
+    float,
+    Field(ge=SMALLEST, le=LARGEST, allow_inf_nan=False),
+    expecting(f"Give a positive number up to {LARGEST:g}, without quotes."),
+]
+NonNegative = Annotated[
+    float,
+    Field(ge=0, le=LARGEST, allow_inf_nan=False),
+    expecting(f"Give zero or a positive number up to {LARGEST:g}, without quotes."),
+]
+Text = Annotated[str, expecting("Give a name in quotes.")]
+Name = Annotated[str, Field(min_length=1), expecting("Give a name in quotes.")]
+Names = Annotated[list[str], BeforeValidator(listed), expecting("Give a list of names in quotes.")]
+Flag = Annotated[bool, expecting("Give true or false, without quotes.")]
+Entries = Annotated[list[Any], Field(min_length=1), expecting("Give a list of one or more tables.")]
+
+
+class Table(BaseModel):
+    """The base of each table's model."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, defer_build=True)
+
+    @classmethod
+    def read(cls, given: Any, where: str) -> Self:
+        """Validate one table. A null counts as left out.
+
+        Args:
+            given: The parsed table.
+            where: What to call the table in an error, such as `link 2`.
+
+        Raises:
+            ClusterError: It names the key, the cause and the remedy.
+        """
+        keys, required = _keys_of(cls)
         if not isinstance(given, dict):
-            raise ClusterError(f"{where} must be a table with keys from: {', '.join(allowed)}.")
-        self.where = where
-        self.values = {str(key).strip().lower(): value for key, value in given.items()}
-        if len(self.values) < len(given):
+            raise ClusterError(f"{where} must be a table with keys from: {', '.join(keys)}.")
+        values = {str(key).strip().lower(): value for key, value in given.items()}
+        if len(values) < len(given):
             raise ClusterError(f"{where} gives a key twice, in different case. Keep one.")
-        for key in self.values:
-            if key not in allowed:
-                raise ClusterError(f"Unknown key '{key}' in {where}. {suggest(key, allowed)}")
-
-    def check_format(self, newest: int) -> None:
-        if (version := self.number("format", newest)) > newest:
-            raise ClusterError(
-                f"Format {version:g} is newer than this latpred reads. Upgrade latpred."
-            )
-
-    def number(self, key: str, default: float | None = None, least: float = SMALLEST) -> float:
-        if self.values.get(key) is None and default is not None:
-            return default
-        return checked_number(self.values.get(key), f"'{key}' in {self.where}", least)
-
-    def optional_number(self, key: str, least: float = SMALLEST) -> float | None:
-        return None if self.values.get(key) is None else self.number(key, least=least)
-
-    def text(self, key: str) -> str | None:
-        value = self.values.get(key)
-        if value is not None and not isinstance(value, str):
-            raise ClusterError(
-                f"'{key}' in {self.where} cannot be {value!r:.40}. Give a name in quotes."
-            )
-        return value
-
-    def name(self, key: str) -> str:
-        if not (value := self.text(key)):
-            raise ClusterError(f"'{key}' in {self.where} is missing. Give a name in quotes.")
-        return value
-
-    def items(self, key: str, required: bool = False) -> list[Any]:
-        value = self.values.get(key, [])
-        if not isinstance(value, list) or (required and not value):
-            raise ClusterError(f"'{key}' in {self.where} must be a list of one or more entries.")
-        return value
-
-    def names(self, key: str) -> tuple[str, ...]:
-        one = self.values.get(key)
-        values = [one] if isinstance(one, str) else self.items(key)
-        if not all(isinstance(value, str) for value in values):
-            raise ClusterError(f"'{key}' in {self.where} must be a list of names in quotes.")
-        return tuple(values)
-
-    def flag(self, key: str) -> bool:
-        if not isinstance(value := self.values.get(key, False), bool):
-            raise ClusterError(f"'{key}' in {self.where} must be true or false, without quotes.")
-        return value
+        values = {key: x for key, x in values.items() if x is not None or key not in keys}
+        try:
+            # A missing key goes to its type as None, so that the message has the type's remedy.
+            return cls.model_validate(dict.fromkeys(required) | values)
+        except ValidationError as error:
+            first = min(error.errors(), key=lambda x: x["type"] != "extra_forbidden")
+        key, *entry = map(str, first["loc"])
+        if first["type"] == "extra_forbidden":
+            raise ClusterError(f"Unknown key '{key}' in {where}. {suggest(key, keys)}")
+        subject = f"'{entry[0]}' in '{key}' of" if entry else f"'{key}' in"
+        raise ClusterError(f"{subject} {where} {first['msg'].removeprefix('Value error, ')}")
 
 
-def checked_number(value: Any, what: str, least: float = SMALLEST, most: float = LARGEST) -> float:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    if not is_number or not least <= value <= most:
-        wanted = "a positive number" if least else "zero or a positive number"
-        found = "is missing" if value is None else f"cannot be {value!r:.40}"
-        raise ClusterError(f"{what} {found}. Give {wanted} up to {most:g}, without quotes.")
-    return float(value)
+@cache
+def _keys_of(table: type[Table]) -> tuple[list[str], list[str]]:
+    """All of them, and those that are required."""
+    fields = {field.alias or name: field for name, field in table.model_fields.items()}
+    return list(fields), [key for key, field in fields.items() if field.is_required()]
 
 
 class HostNames:

@@ -2,22 +2,56 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cache
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
 
 from latpred.errors import ClusterError, LatpredError
 from latpred.formats.options import InputOptions
 from latpred.loading.models import load_model
 from latpred.placement.building import BuiltProblem, build_problem
 from latpred.placement.cluster import Cluster
-from latpred.placement.io.tables import HostNames, Table, read_toml
+from latpred.placement.host_times import LoadReader
+from latpred.placement.io.tables import (
+    Entries,
+    Flag,
+    HostNames,
+    Name,
+    Positive,
+    Table,
+    Text,
+    expecting,
+    listed,
+    read_toml,
+    readable_up_to,
+)
 from latpred.placement.workload import Job
 from latpred.profiles.known_latencies import located
 
 FORMAT = 1
 MAX_MODELS = 100
-_KEYS = ("model", "name", "rate", "deadline_ms", "source", "sink", "keep_input", "shapes")
+
+
+class _WorkloadTable(Table):
+    format: Annotated[Positive, readable_up_to(FORMAT)] = FORMAT
+    models: Entries
+
+
+class _ModelTable(Table):
+    model: Name
+    name: Text = ""
+    rate: Positive
+    deadline_ms: Positive = inf
+    source: Text = ""
+    sink: Text = ""
+    keep_input: Flag = False
+    shapes: Annotated[
+        dict[str, Annotated[list[int], BeforeValidator(listed)]],
+        expecting("Write it as { input = [1, 3, 224, 224] }."),
+    ] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -26,45 +60,41 @@ class BuiltJob:
     built: BuiltProblem
 
 
-def read_workload(path: Path, cluster: Cluster) -> list[BuiltJob]:
+def read_workload(path: Path, cluster: Cluster, read_load: LoadReader) -> list[BuiltJob]:
+    """Read a workload file, and build each model's problem.
+
+    Args:
+        path: The TOML file.
+        cluster: The hosts that the models share.
+        read_load: Asks a device how busy it is, for a host whose load is `live`.
+    """
+    read_load = cache(read_load)  # all the models see one reading
     try:
         data = read_toml(path, "workload", "a [[models]] table for each model")
-        top = Table(data, "the workload file", ("format", "models"))
-        top.check_format(FORMAT)
-        if len(entries := top.items("models", required=True)) > MAX_MODELS:
+        entries = _WorkloadTable.read(data, "the workload file").models
+        if len(entries) > MAX_MODELS:
             raise ClusterError(f"There are more than {MAX_MODELS} models. Place some separately.")
         if any(host.pinned or host.forbidden for host in cluster.hosts.values()):
             raise ClusterError("The cluster's pins name one model's layers. Use one without them.")
-        tables = [Table(entry, f"model {index}", _KEYS) for index, entry in enumerate(entries, 1)]
-        seen: Counter[str] = Counter()
-        return [_job(table, cluster, path.parent, seen) for table in tables]
+        tables = [_ModelTable.read(x, f"model {index}") for index, x in enumerate(entries, 1)]
+        jobs, seen = [], Counter[str]()
+        for index, table in enumerate(tables, 1):
+            own = _cluster_for(table, f"model {index}", cluster)
+            model = load_model(located(table.model, path.parent), InputOptions(table.shapes))
+            built = build_problem(model, own, read_load=read_load)
+            seen[name := table.name or table.model] += 1
+            name += f" ({seen[name]})" * (seen[name] > 1)
+            jobs.append(BuiltJob(Job(name, built.problem, table.rate, table.deadline_ms), built))
     except LatpredError as error:
         raise type(error)(f"{path}: {error}") from error
+    return jobs
 
 
-def _job(table: Table, cluster: Cluster, folder: Path, seen: Counter[str]) -> BuiltJob:
-    hosts, name = HostNames(cluster.hosts), table.text("name") or table.name("model")
-    seen[name] += 1
-    source = hosts.find(table.text("source") or cluster.source, table.where)
-    usual_sink = source if table.text("source") else cluster.sink
-    own = replace(
+def _cluster_for(table: _ModelTable, where: str, cluster: Cluster) -> Cluster:
+    hosts = HostNames(cluster.hosts)
+    return replace(
         cluster,
-        source=source,
-        sink=hosts.find(table.text("sink") or usual_sink, table.where),
-        keeps_input=cluster.keeps_input or table.flag("keep_input"),
+        source=hosts.find(table.source or cluster.source, where),
+        sink=hosts.find(table.sink or table.source or cluster.sink, where),
+        keeps_input=cluster.keeps_input or table.keep_input,
     )
-    rate, deadline_ms = table.number("rate"), table.number("deadline_ms", inf)
-    options = InputOptions(_shapes(table.values.get("shapes", {}), table.where))
-    built = build_problem(load_model(located(table.name("model"), folder), options), own)
-    name += f" ({seen[name]})" * (seen[name] > 1)
-    return BuiltJob(Job(name, built.problem, rate, deadline_ms), built)
-
-
-def _shapes(given: Any, where: str) -> dict[str, list[int]]:
-    shapes = given.items() if isinstance(given, dict) else [("", None)]
-    sizes: dict[str, Any] = {
-        name: shape if isinstance(shape, list) else [shape] for name, shape in shapes
-    }
-    if any(type(size) is not int for shape in sizes.values() for size in shape):
-        raise ClusterError(f"'shapes' in {where} must be like {{ input = [1, 3, 224, 224] }}.")
-    return sizes
