@@ -1,26 +1,20 @@
 """Training a model across clients that keep their data."""
 
-import os
-import secrets
-import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from latpred.api.batches import USUAL_BATCH
 from latpred.errors import UsageError
-from latpred.files import FilePath, home, path_of
+from latpred.files import FilePath, path_of
 from latpred.loading.factories import require_torch
 from latpred.placement.io.cluster_file import read_cluster
-from latpred.placement.io.tables import MAX_HOSTS
 from latpred.profiles.target import MAX_THREADS
 from latpred.quantities import one_of, positive, seconds_of, whole_number
 from latpred.training.history import Round, TrainingResult
-from latpred.training.planning.fleet import fleet_of
-from latpred.training.schemes import OPTIMISERS, SCHEMES, Recipe
+from latpred.training.schemes import OPTIMISERS, SCHEMES
 from latpred.training.shares import checked_shares
 
-_USUAL_CLIENTS = 2
+_LEAST_TIMEOUT_S = 2
 _USUAL_RATES = {"adam": 0.002, "sgd": 0.05}
 
 
@@ -49,97 +43,71 @@ def train(
     on_round: Callable[[Round], None] | None = None,
     progress: bool = False,
 ) -> TrainingResult | None:
-    """Train a classifier. `data` is one data set to divide, or a list with one for each client.
+    """Train a classifier across clients that keep their data.
 
-    Under torchrun, only the server gets the result, and a client None.
+    Args:
+        model: A `torch.nn.Module`, `package.module:factory`, a zoo name or a built graph.
+        scheme: `central`, `fedavg`, `split`, `u-shaped`, `splitfed-v1`, `splitfed-v2` or
+            `local-loss`.
+        data: One data set to divide, or a list with one for each client. A data set is a path, a
+            `Dataset` of (sample, class) pairs, or a function that returns one.
+        test: The server's test set. The default is the one beside a single `data` path.
+        cut: The last layer or submodule on the clients, or `auto` for the planner's choice.
+        min_depth: The fewest layers with weights that `auto` leaves on the clients.
+        clients: The number of clients. The default is one for each data set, or else 2.
+        shares: How a single data set is divided: `even`, `dirichlet:0.5`, or `all` to each client.
+        epochs: The total number of rounds, including those before a resumption.
+        until: A test accuracy, from 0 to 1, at which to stop early.
+        batch: The batch size.
+        optimiser: `adam` or `sgd`.
+        learning_rate: The default is 0.002 for Adam and 0.05 for SGD.
+        seed: Seeds the initial weights, the division of the data and the shuffling.
+        threads: The number of threads of each client, and of the server.
+        cluster: A cluster file with the hosts to predict for. The default is this machine.
+        out: The folder for the checkpoint and the model. The default is a new one in
+            `$LATPRED_HOME/training`.
+        resume: Continue from the checkpoint in `out`.
+        timeout: How long a client may be silent, in seconds or as in `30s`.
+        trusted_network: Allow unencrypted, unauthenticated traffic between machines.
+        on_round: Called with each round once it is saved.
+        progress: Show progress on stderr.
+
+    Returns:
+        The run's figures and the trained module. Under torchrun, a client gets None.
+
+    Raises:
+        TrainingError: A client failed or fell silent, or the loss diverged.
     """
     require_torch("safetensors")
-    import torch
-
     from latpred.report.live_training import LiveTraining
-    from latpred.training.running import launching
-    from latpred.training.running.forecast import AUTO, Forecaster
-    from latpred.training.running.job import TrainingJob
-    from latpred.training.running.modules import module_of
-    from latpred.training.running.server import ServerConfig
+    from latpred.training.running.request import TrainingRequest, run_training
 
-    scheme = one_of(scheme, list(SCHEMES), "scheme")
     optimiser = one_of(optimiser, OPTIMISERS, "optimiser")
-    cut = AUTO if str(cut).strip().lower() == AUTO else str(cut)
-    fleet = None if cluster is None else fleet_of(read_cluster(path_of(cluster, "cluster")), 1)
-    sources, members = _sources(data), launching.torchrun_members()
-    if members is not None and (members > 1) != SCHEMES[scheme].has_clients:
-        raise UsageError("Under torchrun, central needs one process, and any other scheme more.")
-    counts = {
-        "--clients": clients,
-        "--data": len(sources) if len(sources) > 1 else None,
-        "the cluster file": len(fleet.clients) if fleet else None,
-        "torchrun": members - 1 if members and members > 1 else None,
-    }
     rate = _USUAL_RATES[optimiser] if learning_rate is None else learning_rate
-    recipe = Recipe(
-        scheme,
-        _agreed(counts),
-        whole_number(batch, "--batch", 2**20),
-        optimiser,
-        positive(rate, "--learning-rate"),
-        whole_number(seed, "--seed", 2**32 - 1, least=0),
-        checked_shares(shares),
-    )
     if until is not None and positive(until, "--until") > 1:
         raise UsageError(f"--until cannot be {until}. Give an accuracy from 0 to 1, such as 0.88.")
-    whole_number(epochs, "--epochs", 10**5)
-    is_server = members is None or os.environ["RANK"] == "0"
-    folder, resumes = _folder(out, scheme, resume) if is_server else (Path(), False)
-    with torch.random.fork_rng([]), LiveTraining(progress, epochs) as display:
-        torch.manual_seed(seed)
-        name, module, graph = module_of(model, batch)
-        limits = (
-            whole_number(threads, "--threads", MAX_THREADS),
-            max(seconds_of(timeout, "--timeout"), 2),
-        )
-        job = TrainingJob(module, recipe, sources, *limits)
-        depth = whole_number(min_depth, "--min-depth", 10**6)
-        forecaster = Forecaster(cut, depth, fleet, graph, launching.is_one_machine())
-        charge = ServerConfig(
-            name, test, epochs, until, folder, resumes, forecaster, display, on_round
-        )
-        if members is None or members == 1:
-            return launching.train_here(job, charge)
-        return launching.train_as_member(job, charge, trusted_network)
-
-
-def _sources(data: Any) -> list[Any]:
-    """A list of (sample, label) pairs is itself a data set."""
-    is_several = isinstance(data, list | tuple) and data and not isinstance(data[0], tuple)
-    return list(data) if is_several else [data]
-
-
-def _agreed(counts: dict[str, int | None]) -> int:
-    given = {
-        who: whole_number(x, "--clients", MAX_HOSTS) for who, x in counts.items() if x is not None
-    }
-    if len(set(given.values())) > 1:
-        said = ", and ".join(f"{who} gives {count}" for who, count in given.items())
-        raise UsageError(f"The number of clients is in doubt: {said}. Make them agree.")
-    return next(iter(given.values()), _USUAL_CLIENTS)
-
-
-def _folder(out: FilePath | None, scheme: str, resume: bool) -> tuple[Path, bool]:
-    """Also whether it has a checkpoint to go on from."""
-    from latpred.training.running.checkpoints import CHECKPOINT, ONNX, WEIGHTS
-
-    if out is None and resume:
-        raise UsageError("--resume needs the folder of the earlier run. Give it with --out.")
-    if out is None:
-        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{scheme}-{secrets.token_hex(2)}"
-        return home() / "training" / name, False
-    folder = path_of(out, "folder")
-    nearest = next(x for x in (folder, *folder.absolute().parents) if os.path.lexists(x))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise UsageError(f"Cannot write to {folder}. Give --out a writable folder.")
-    found = [name for name in (CHECKPOINT, WEIGHTS, ONNX) if (folder / name).exists()]
-    if found and not (resume and CHECKPOINT in found):
-        remedy = "Add --resume to go on, or give" if CHECKPOINT in found else "Give"
-        raise UsageError(f"{folder} already has {found[0]}. {remedy} --out another folder.")
-    return folder, bool(found)
+    request = TrainingRequest(
+        model=model,
+        scheme=one_of(scheme, list(SCHEMES), "scheme"),
+        data=data,
+        test=test,
+        cut=str(cut),
+        min_depth=whole_number(min_depth, "--min-depth", 10**6),
+        clients=clients,
+        shares=checked_shares(shares),
+        epochs=whole_number(epochs, "--epochs", 10**5),
+        until=until,
+        batch=whole_number(batch, "--batch", 2**20),
+        optimiser=optimiser,
+        learning_rate=positive(rate, "--learning-rate"),
+        seed=whole_number(seed, "--seed", 2**32 - 1, least=0),
+        threads=whole_number(threads, "--threads", MAX_THREADS),
+        cluster=None if cluster is None else read_cluster(path_of(cluster, "cluster")),
+        out=out,
+        resume=resume,
+        timeout_s=max(seconds_of(timeout, "--timeout"), _LEAST_TIMEOUT_S),
+        trusted_network=trusted_network,
+        on_round=on_round,
+    )
+    with LiveTraining(progress, epochs) as display:
+        return run_training(request, display)

@@ -1,22 +1,17 @@
 """Choosing a scheme and a cut before training."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 from latpred.api.batches import USUAL_BATCH
-from latpred.errors import ModelError
 from latpred.files import FilePath, path_of
-from latpred.formats.options import InputOptions, Shapes, Values, input_options
-from latpred.graph.structure import Graph
-from latpred.loading.factories import is_factory, made_by
-from latpred.loading.models import ModelLike, load_model
+from latpred.formats.options import Shapes, Values, input_options
+from latpred.loading.models import ModelLike
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.quantities import one_of, whole_number
-from latpred.training.planning.cuts import TrainingCut, cuts_of
+from latpred.training.model_plans import plans_for
 from latpred.training.planning.fleet import fleet_of
-from latpred.training.planning.planner import TrainingPlans, rank_plans
+from latpred.training.planning.planner import TrainingPlans
 from latpred.training.schemes import SCHEMES
 
 
@@ -32,7 +27,25 @@ def plan_training(
     values: Values = None,
     plot: FilePath | None = None,
 ) -> TrainingPlans:
-    """The predicted epoch of every scheme at every cut, the fastest first."""
+    """Predict one epoch of every training scheme at every cut.
+
+    Args:
+        model: A file, a zoo name, a model in memory, or `package.module:factory`.
+        cluster: The cluster file with the server, the clients and their links.
+        batch: The batch size.
+        samples: The number of samples of each client whose host gives none. The default is 10000.
+        min_depth: The fewest layers with weights that stay on the clients.
+        schemes: The names of the schemes to rank. The default is all that have clients.
+        shapes: Input shapes, or the sizes of named dimensions, where the model leaves them open.
+        values: Constant values for inputs, by name.
+        plot: A .png, .svg or .pdf file for a chart of the plans.
+
+    Returns:
+        The plans that fit the hosts' memory, the fastest first, and those that do not.
+
+    Raises:
+        ClusterError: The cluster file is wrong, or no plan meets its limits.
+    """
     from latpred.report.charts import check_plot_path, save_chart
     from latpred.report.training_chart import training_chart
 
@@ -45,30 +58,8 @@ def plan_training(
     options = replace(
         input_options(shapes, values), training_batch=whole_number(batch, "--batch", 2**20)
     )
-    name, graph, cuts, notes = _with_cuts(model, options)
     depth = whole_number(min_depth, "--min-depth", 10**6)
-    plans = rank_plans(name, graph, cuts, fleet, list(chosen), depth)
-    plans = replace(plans, warnings=(*notes, *plans.warnings))
+    plans = plans_for(model, options, fleet, list(chosen), depth)
     if chart_path:
         save_chart(training_chart(plans), chart_path, plans.warnings)
     return plans
-
-
-def _with_cuts(
-    model: Any, options: InputOptions
-) -> tuple[str, Graph, list[TrainingCut], list[str]]:
-    """A module's cuts have the names by which `train` knows them."""
-    module = made_by(model) if is_factory(model) else model
-    loaded = load_model(module, options)
-    name, graph = model if is_factory(model) else loaded.name, loaded.graph
-    if not hasattr(module, "forward"):
-        return name, graph, cuts_of(graph), []
-    from latpred.training.running.cutting import Traced
-    from latpred.training.running.module_graph import graph_and_cuts
-
-    (batch, *shape), module = graph.inputs[0].shape, deepcopy(module)
-    form = [shape, graph.inputs[0].dtype]
-    try:
-        return name, *graph_and_cuts(module, Traced(module, form), form, batch), []
-    except ModelError as error:
-        return name, graph, [], [str(error)]

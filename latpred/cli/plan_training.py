@@ -20,11 +20,14 @@ def plan_training(
     cluster: RequiredCluster,
     batch: flags.TrainingBatch = USUAL_BATCH,
     samples: Annotated[
-        int | None, typer.Option(metavar="N", help="Of each client that gives none.")
+        int | None,
+        typer.Option(
+            metavar="N", help="Samples per client, where its host gives none. Default: 10000."
+        ),
     ] = None,
     min_depth: flags.MinDepth = 1,
     scheme: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this scheme. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME", help="Rank only this scheme. Repeatable.")
     ] = None,
     every_cut: Annotated[bool, typer.Option("--all", help="List every cut.")] = False,
     plot: flags.Plot = None,

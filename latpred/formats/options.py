@@ -21,7 +21,7 @@ class InputOptions:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by input or dimension
     values: Mapping[str, float] = field(default_factory=dict)
     must_apply: bool = True  # False where a name may be meant for another of several models
-    training_batch: int | None = None  # if a training step is meant, and no inference
+    training_batch: int | None = None  # set for a training step instead of an inference
 
     def check_names(self, inputs: Sequence[str], dimensions: Sequence[str] = ()) -> None:
         for given, known in ((self.shapes, [*inputs, *dimensions]), (self.values, inputs)):
@@ -60,7 +60,7 @@ class InputOptions:
     def _dimension_sizes(
         self, declared: Mapping[str, Declared], chosen: Mapping[str, Shape]
     ) -> dict[int | str, int]:
-        """Given by name, or else by another input's shape, if that leaves no doubt."""
+        """Given by name, or else by another input's shape, if that is unambiguous."""
         implied: dict[int | str, set[int]] = {}
         for name, shape in chosen.items():
             for dimension, size in zip(declared[name] or (), shape, strict=False):

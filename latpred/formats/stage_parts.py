@@ -45,7 +45,7 @@ def fed_inputs(graph: Graph) -> list[str]:
 
 
 def divide(file: SlicedFile, stages: Sequence[int], outputs: Collection[str]) -> list[Part]:
-    """`stages` has a number for each of the graph's layers. A stage without work is left out."""
+    """`stages` has a number for each of the graph's layers. A stage without operators is left out."""
     made_in, known = _stages_of_tensors(file, stages)
     maker = {name: index for index, step in enumerate(file.steps) for name in step.writes}
     last = max((made_in[name] for name in outputs if name in made_in), default=0)

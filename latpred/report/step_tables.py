@@ -30,7 +30,9 @@ def show_steps(steps: Sequence[TrainingPrediction], every_layer: bool) -> None:
             ]
             for x in own
         )
-        show_table(["Model", ">Step, ms", ">90% interval", *_PHASES, ">Of the first"], rows)
+        show_table(
+            ["Model", ">Step, ms", ">90% interval", *_PHASES, ">Relative to the first"], rows
+        )
     say("\nMemory in MB, estimated from the shapes. PyTorch itself comes on top.\n")
     sizes = {x.model: map(megabytes, x.memory_bytes.values()) for x in steps}
     headers = (f">{key.capitalize()}" for key in steps[0].memory_bytes)

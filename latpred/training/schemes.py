@@ -51,8 +51,8 @@ class Recipe:
         return [self.batch] * full + [rest] * bool(rest)
 
 
-def head_window(shape: tuple[int, ...]) -> int:
-    """The auxiliary head averages an image over windows of this size, before one dense layer."""
+def head_kernel_size(shape: tuple[int, ...]) -> int:
+    """The kernel size of the auxiliary head's average pooling, before its one dense layer."""
     if len(shape) != 4:
         return 1
     channels, rows, columns = shape[1:]

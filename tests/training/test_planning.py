@@ -8,7 +8,7 @@ import pytest
 import latpred
 from latpred.errors import ClusterError, ProfileError
 from latpred.training.planning.epoch_time import Stream, together_ms
-from latpred.training.running.cutting import Traced
+from latpred.training.running.cutting import TorchTensorSpec, Traced
 from tests.command import json_from
 from tests.conftest import FROZEN
 from tests.training.networks import Residual
@@ -79,7 +79,9 @@ def test_a_shared_server_is_divided_fairly_and_freed_when_a_client_ends():
 def test_a_modules_cuts_have_the_names_that_train_takes(tmp_path):
     plans = latpred.plan_training(Residual(), cluster(tmp_path), shapes={"x": (1, 1, 8, 8)})
     assert {"stem", "blocks.0.norm", "blocks"} <= set(plans.cuts)
-    assert set(plans.cuts) <= set(Traced(Residual(), [[1, 8, 8], "float32"]).cuts.values())
+    assert set(plans.cuts) <= set(
+        Traced(Residual(), TorchTensorSpec.of_sample([1, 8, 8], "float32")).cuts.values()
+    )
     inside, after = (by_key(plans)["split", x].bytes_down for x in ("blocks.0.norm", "blocks.0"))
     assert inside == pytest.approx(2 * after, rel=0.01)  # the skip crosses too
 

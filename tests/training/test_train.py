@@ -19,7 +19,7 @@ from benchmarks.faults import children_of
 from benchmarks.loopback_ssh import free_port
 from benchmarks.random_cuts import run_file
 from latpred.errors import ModelError, TrainingError, UsageError
-from latpred.training.running.cutting import Traced
+from latpred.training.running.cutting import TorchTensorSpec, Traced
 from latpred.training.schemes import SCHEMES
 from tests.command import command_line, processes_naming, wait_until
 from tests.conftest import FROZEN
@@ -100,7 +100,10 @@ def test_each_scheme_learns_and_sends_the_predicted_bytes(residual, scheme, data
 
 
 def test_the_parts_at_every_cut_give_the_whole(residual):
-    traced, x = Traced(residual, [[1, 8, 8], "float32"]), labelled(5).tensors[0]
+    traced, x = (
+        Traced(residual, TorchTensorSpec.of_sample([1, 8, 8], "float32")),
+        labelled(5).tensors[0],
+    )
     assert {"stem", "blocks.0.conv1", "blocks.0", "blocks"} <= set(traced.cuts.values())
     for position in traced.cuts:
         torch.testing.assert_close(
@@ -191,7 +194,7 @@ def test_bad_models_cuts_and_data(residual):
         ),
         (TrainingError, "has 3 classes", residual, dataset(x, labels + 5), {}),
         (TrainingError, "loss became nan.*No round", residual, dataset(x * torch.nan, labels), {}),
-        (UsageError, "in doubt", residual, [labelled(9)] * 2, {"clients": 3}),
+        (UsageError, "ambiguous", residual, [labelled(9)] * 2, {"clients": 3}),
     ):
         with pytest.raises(error, match=cause):
             latpred.train(model, "splitfed-v2", data, **{"cut": "stem"} | options)

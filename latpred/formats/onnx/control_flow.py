@@ -122,7 +122,7 @@ class ControlFlow:
             raise errors[-1]
         side, results, part = max(tried, key=lambda x: sum(map(macs_of, x[2].layers)))
         self._assembler.include(part)
-        why = "the only one that suits its inputs" if errors else "the one with more work"
+        why = "the only one that suits its inputs" if errors else "the one with more MACs"
         self._warn(use, f"depends on data. Its {side} branch is assumed, as {why}")
         return results
 

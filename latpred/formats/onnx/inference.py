@@ -31,7 +31,7 @@ class ForeignShapes:
     def __init__(self, model: onnx.ModelProto, warnings: list[str]) -> None:
         self._model = model
         self._warnings = warnings
-        self._doubtful: set[str] = set()
+        self._uncertain: set[str] = set()
         self._guessed_ops: set[str] = set()
 
     @cached_property
@@ -47,11 +47,11 @@ class ForeignShapes:
     def source_for(self, node: onnx.NodeProto) -> ShapeSource:
         return partial(self._shapes, node)
 
-    def spread_doubt(self, inputs: Sequence[Tensor | None], outputs: list[str]) -> bool:
+    def propagate_uncertainty(self, inputs: Sequence[Tensor | None], outputs: list[str]) -> bool:
         """Whether an input's shape goes back to a guess, as the outputs' then do."""
-        if not self._doubtful or self._doubtful.isdisjoint(t.name for t in inputs if t):
+        if not self._uncertain or self._uncertain.isdisjoint(t.name for t in inputs if t):
             return False
-        self._doubtful.update(outputs)
+        self._uncertain.update(outputs)
         return True
 
     def _shapes(self, node: onnx.NodeProto, layer: Layer) -> list[Typed]:
@@ -96,7 +96,7 @@ class ForeignShapes:
             stand_ins = guess if len(guess) == len(shapes[0]) else (1,) * len(shapes[0])
             pairs = zip(shapes[0], stand_ins, strict=True)
             guess = tuple(size if isinstance(size, int) else other for size, other in pairs)
-        self._doubtful.add(output)
+        self._uncertain.add(output)
         if layer.op not in self._guessed_ops:
             self._guessed_ops.add(layer.op)
             self._warnings.append(

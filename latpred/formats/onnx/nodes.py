@@ -82,9 +82,11 @@ class NodeReader:
         if op == "Cast":
             attrs["to"] = dtype_name(attrs["to"])
         made = list(map(use.scope.full_name, outputs))
-        doubtful = self._foreign.spread_doubt(use.inputs, made)
+        is_uncertain = self._foreign.propagate_uncertainty(use.inputs, made)
         source = self._foreign.source_for(use.node)
-        return self._assembler.add_layer(use.name, op, use.inputs, made, attrs, source, doubtful)
+        return self._assembler.add_layer(
+            use.name, op, use.inputs, made, attrs, source, is_uncertain
+        )
 
 
 def _own_name(node: OnnxNode, unique: set[str]) -> str:

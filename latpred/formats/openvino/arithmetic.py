@@ -40,7 +40,7 @@ def convolution(step: Decomposition) -> Tensor:
             attrs["output_shape"] = list(step.shape()[2:])
         elif extra := step.operation.integers("output_padding"):
             attrs["output_padding"] = extra
-    has_bias = step.take_in("Add", _per_channel(channels, len(weight.shape)))
+    has_bias = step.absorb("Add", _per_channel(channels, len(weight.shape)))
     inputs = step.x, weight, *[step.weight(channels)] * has_bias
     return step.emit(op, *inputs, group=groups, kernel_shape=list(weight.shape[2:]), **attrs)
 
@@ -59,8 +59,10 @@ def adaptive_pool(step: Decomposition) -> Tensor:
     pairs = list(zip(step.x.shape[2:], step.shape()[2:], strict=True))
     if all(new == 1 for _, new in pairs):
         return step.emit(f"Global{op}", step.x)
-    window = [old - (new - 1) * (old // new) for old, new in pairs]
-    return step.emit(op, step.x, kernel_shape=window, strides=[old // new for old, new in pairs])
+    kernel_size = [old - (new - 1) * (old // new) for old, new in pairs]
+    return step.emit(
+        op, step.x, kernel_shape=kernel_size, strides=[old // new for old, new in pairs]
+    )
 
 
 def _turned(step: Decomposition, matrix: Tensor, wanted: bool = True) -> Tensor:
@@ -75,7 +77,7 @@ def product(step: Decomposition) -> Tensor:
     turned = step.operation.flag("transpose_b")
     if len(left.shape) == len(right.shape) == 2 and right.constant:
         columns = right.shape[0 if turned else 1]
-        bias = [step.weight(columns)] * step.take_in("Add", (columns,))
+        bias = [step.weight(columns)] * step.absorb("Add", (columns,))
         return step.emit("Gemm", left, right, *bias, transB=int(turned))
     return step.emit("MatMul", left, _turned(step, right, turned))
 
@@ -98,7 +100,7 @@ def multiply(step: Decomposition) -> Tensor:
     x, scale = sorted(step.inputs, key=lambda tensor: tensor.constant)
     if len(x.shape) == 4 and scale.constant and not x.constant and x.channels > 1:
         each = _per_channel(x.channels, 4)
-        if scale.shape in (each, (1, *each)) and step.take_in("Add", each):
+        if scale.shape in (each, (1, *each)) and step.absorb("Add", each):
             return batch_norm(step, x)
     return step.emit("Mul", x, scale)
 
@@ -121,11 +123,11 @@ def mean_variance_norm(step: Decomposition) -> Tensor:
         return step.transposed(moved, [order.index(axis) for axis in range(rank)])
     if axes[0] == 2 and rank > 3:
         for kind in ("Multiply", "Add"):
-            step.take_in(kind, _per_channel(x.channels, rank))
+            step.absorb(kind, _per_channel(x.channels, rank))
         weights = step.weight(x.channels), step.weight(x.channels)
         return step.emit("InstanceNormalization", x, *weights)
     for kind in ("Multiply", "Add"):
-        step.take_in(kind, x.shape[axes[0] :])
+        step.absorb(kind, x.shape[axes[0] :])
     return _layer_norm(step, x, axes[0])
 
 

@@ -1,4 +1,4 @@
-"""The table of OpenVINO's operations: each row spells one out in ONNX."""
+"""The table of OpenVINO's operations: each row decomposes one into ONNX layers."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""One of OpenVINO's operations, while it is being spelled out as ONNX layers."""
+"""One of OpenVINO's operations, while it is being decomposed into ONNX layers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Decomposition:
     ) -> None:
         self.operation, self.name, self._around = operation, name, surroundings
         self.inputs = [surroundings.tensors[source] for source in operation.sources]
-        self.covered = [operation]  # and the followers that it took in
+        self.covered = [operation]  # and the followers that it absorbed
         self.part = Assembler()
         self._numbers = count(1)
 
@@ -82,8 +82,8 @@ class Decomposition:
             return self.reshaped(tensor, [tensor.shape[axis] for axis in order])
         return self.emit("Transpose", tensor, perm=list(order))
 
-    def take_in(self, kind: str, *shapes: Shape) -> bool:
-        """Take in the only reader, if it is of this kind and applies a constant of such a shape."""
+    def absorb(self, kind: str, *shapes: Shape) -> bool:
+        """Absorb the only reader, if it is of this kind and applies a constant of such a shape."""
         result = self.covered[-1].name, 0
         readers = self._around.readers.get(result, ())
         if len(readers) != 1 or readers[0].type != kind or len(readers[0].outputs) != 1:

@@ -168,7 +168,7 @@ def with_bodies(operations: Iterable[Operation]) -> Iterator[Operation]:
 
 
 def dtype_of(name: str) -> str:
-    """From either spelling, `FP32` or `f32`."""
+    """From either notation, `FP32` or `f32`."""
     if name.lower().startswith("bool"):
         return "bool"
     parts = re.fullmatch(r"(fp?|bf|i|u)(8|16|32|64)", name.lower())

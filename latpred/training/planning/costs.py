@@ -10,7 +10,7 @@ from latpred.graph.structure import Graph
 from latpred.training.planning.cuts import TrainingCut
 from latpred.training.planning.epoch_time import Stream, together_ms
 from latpred.training.planning.fleet import Fleet, Member
-from latpred.training.schemes import LABEL_BYTES, Scheme, head_window
+from latpred.training.schemes import LABEL_BYTES, Scheme, head_kernel_size
 
 # An allowance for what no profile measures: gathering a batch, or handling a message at one end.
 _HANDLING_MS, _HANDLED_BYTES_PER_MS = 0.15, 2e6
@@ -136,6 +136,6 @@ class Costs:
 
     def _head(self, cut: TrainingCut) -> Graph:
         b, shape = GraphBuilder("head"), cut.crossing[-1].shape
-        x, window = b.input(shape), head_window(shape)
-        x = b.average_pool(x, window, window) if window > 1 else x
+        x, kernel_size = b.input(shape), head_kernel_size(shape)
+        x = b.average_pool(x, kernel_size, kernel_size) if kernel_size > 1 else x
         return b.build(b.dense(x, self._graph.outputs[0].shape[-1]))

@@ -55,12 +55,12 @@ class Member:
                 x.forward_ms + x.backward_ms + x.optimiser_ms for x in step.layers
             ], step.warnings
         assert isinstance(self.speed, float)
-        work = dict.fromkeys(graph.layers, 0)
+        macs = dict.fromkeys(graph.layers, 0)
         for kernel in step_kernels(graph):
-            work[kernel.layers[0]] += kernel.work * _passes(
+            macs[kernel.layers[0]] += kernel.work * _passes(
                 kernel.phase, kernel.followers, kernel.layers[0]
             )
-        return [amount / (self.speed * 1e6) for amount in work.values()], ()
+        return [amount / (self.speed * 1e6) for amount in macs.values()], ()
 
 
 def _passes(phase: str, followers: tuple[str, ...], layer: Layer) -> int:

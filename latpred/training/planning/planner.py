@@ -21,7 +21,7 @@ class TrainingPlans:
     model: str
     batch: int
     server: str
-    hosts: Mapping[str, str]  # what each one's times rest on
+    hosts: Mapping[str, str]  # the profile or what-if speed used for each
     samples: Mapping[str, int]
     plans: tuple[TrainingPlan, ...]  # the best first
     too_large: tuple[TrainingPlan, ...]  # for the memory of a client or of the server
@@ -41,7 +41,7 @@ class TrainingPlans:
 def plan_at(
     costs: Costs, scheme: Scheme, cut: TrainingCut | None, cuts: Sequence[TrainingCut]
 ) -> TrainingPlan | None:
-    """The U-shaped form is cut again at the last cut, and needs weights between the two."""
+    """The U-shaped scheme is cut again at the last cut, and needs weights between the two."""
     tail = cuts[-1] if scheme.keeps_labels else None
     return None if cut and tail and cut.depth >= tail.depth else costs.plan(scheme, cut, tail)
 
@@ -52,11 +52,11 @@ def rank_plans(
     cuts: Sequence[TrainingCut],
     fleet: Fleet,
     schemes: Sequence[Scheme],
-    least_depth: int,
+    min_depth: int,
 ) -> TrainingPlans:
     if not any(map(learned, graph.layers)):
         raise ModelError(f"{name} has no weights, so there is nothing to train.")
-    costs, deep = Costs(graph, fleet), [cut for cut in cuts if cut.depth >= least_depth]
+    costs, deep = Costs(graph, fleet), [cut for cut in cuts if cut.depth >= min_depth]
     found = (
         plan_at(costs, scheme, cut, cuts)
         for scheme in schemes
@@ -65,7 +65,7 @@ def rank_plans(
     plans = sorted(filter(None, found), key=lambda plan: (plan.epoch_seconds, plan.bytes_up))
     if not plans:
         raise ClusterError(
-            f"{name} has no cut with {least_depth} layer(s) with weights before it and enough "
+            f"{name} has no cut with {min_depth} layer(s) with weights before it and enough "
             "after it. Lower --min-depth, or choose the scheme fedavg."
         )
     smallest = min(fleet.clients, key=lambda client: client.memory_bytes)

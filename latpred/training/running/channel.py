@@ -14,38 +14,38 @@ import torch
 from torch import Tensor
 
 from latpred.errors import ConnectionLostError
-from latpred.training.running.cutting import Form
+from latpred.training.running.cutting import TorchTensorSpec
 
-DATA, PULSE = 0, 1  # channels, each with an order of its own
+DATA, HEARTBEAT = 0, 1  # message tags, each with an order of its own
 _NOTE_BYTES = 2048
 _CHUNK_BYTES = 1 << 18  # each shows that a slow link is alive
-_NO_LIMIT = timedelta(days=30)  # silence is noticed by the pulse
+_NO_LIMIT = timedelta(days=30)  # silence is noticed by the heartbeat
 
 
 class Transfer:
     def __init__(
-        self, wire: "Channel", data: Tensor, works: list[Any], forms: Sequence[Form]
+        self, channel: "Channel", data: Tensor, works: list[Any], specs: Sequence[TorchTensorSpec]
     ) -> None:
-        self._wire, self._data, self._works, self._forms = wire, data, works, forms
+        self._channel, self._data, self._works, self._specs = channel, data, works, specs
 
     def wait(self) -> list[Tensor]:
         """What was received."""
         try:
             for work in self._works:
                 work.wait(_NO_LIMIT)
-                self._wire.heard = time.monotonic()
+                self._channel.heard = time.monotonic()
         except RuntimeError as error:
             raise ConnectionLostError("its process ended, or the connection broke") from error
-        pieces = torch.split(self._data, list(map(_size_bytes, self._forms))) if self._forms else ()
+        pieces = torch.split(self._data, list(map(_size_bytes, self._specs))) if self._specs else ()
         aligned = (piece.clone() if piece.storage_offset() else piece for piece in pieces)
         return [
-            x.view(form.dtype).view(form.shape)
-            for x, form in zip(aligned, self._forms, strict=True)
+            x.view(spec.dtype).view(spec.shape)
+            for x, spec in zip(aligned, self._specs, strict=True)
         ]
 
 
-def _size_bytes(form: Form) -> int:
-    return prod(form.shape) * form.dtype.itemsize
+def _size_bytes(spec: TorchTensorSpec) -> int:
+    return prod(spec.shape) * spec.dtype.itemsize
 
 
 class Channel:
@@ -54,43 +54,45 @@ class Channel:
         self.sent_bytes = self.received_bytes = 0  # of data
         self.heard = time.monotonic()
 
-    def send(self, tensors: Sequence[Tensor], channel: int = DATA) -> Transfer:
+    def send(self, tensors: Sequence[Tensor], tag: int = DATA) -> Transfer:
         data = torch.cat([x.detach().contiguous().view(-1).view(torch.uint8) for x in tensors])
-        self.sent_bytes += len(data) * (channel == DATA)
-        return self._start(self._group.send, data, channel, ())
+        self.sent_bytes += len(data) * (tag == DATA)
+        return self._start(self._group.send, data, tag, ())
 
-    def receive(self, forms: Sequence[Form], channel: int = DATA) -> Transfer:
+    def receive(self, specs: Sequence[TorchTensorSpec], tag: int = DATA) -> Transfer:
         """The sender waits until this is called, so call it early."""
-        data = torch.empty(sum(map(_size_bytes, forms)), dtype=torch.uint8)
-        self.received_bytes += len(data) * (channel == DATA)
-        return self._start(self._group.recv, data, channel, forms)
+        data = torch.empty(sum(map(_size_bytes, specs)), dtype=torch.uint8)
+        self.received_bytes += len(data) * (tag == DATA)
+        return self._start(self._group.recv, data, tag, specs)
 
-    def say(self, note: dict[str, Any], channel: int = DATA) -> None:
+    def send_json(self, note: dict[str, Any], tag: int = DATA) -> None:
         text = json.dumps(note, ensure_ascii=False).encode(errors="replace").ljust(_NOTE_BYTES)
-        self.send([torch.frombuffer(bytearray(text), dtype=torch.uint8)], channel).wait()
+        self.send([torch.frombuffer(bytearray(text), dtype=torch.uint8)], tag).wait()
 
-    def hear(self, channel: int = DATA) -> dict[str, Any]:
-        (text,) = self.receive([Form((_NOTE_BYTES,), torch.uint8)], channel).wait()
+    def receive_json(self, tag: int = DATA) -> dict[str, Any]:
+        (text,) = self.receive([TorchTensorSpec((_NOTE_BYTES,), torch.uint8)], tag).wait()
         return dict(json.loads(text.numpy().tobytes()))
 
-    def send_number(self, number: float, channel: int = DATA) -> None:
-        self.send([torch.tensor([number], dtype=torch.float64)], channel).wait()
+    def send_number(self, number: float, tag: int = DATA) -> None:
+        self.send([torch.tensor([number], dtype=torch.float64)], tag).wait()
 
-    def receive_number(self, channel: int = DATA) -> float:
-        return float(self.receive([Form((1,), torch.float64)], channel).wait()[0])
+    def receive_number(self, tag: int = DATA) -> float:
+        return float(self.receive([TorchTensorSpec((1,), torch.float64)], tag).wait()[0])
 
-    def sever(self) -> None:
+    def disconnect(self) -> None:
         """A wait that times out makes Gloo close every connection, which wakes all other waits."""
         try:
-            self._group.recv([torch.empty(1)], self.peer, PULSE + 1).wait(timedelta(milliseconds=1))
+            self._group.recv([torch.empty(1)], self.peer, HEARTBEAT + 1).wait(
+                timedelta(milliseconds=1)
+            )
         except RuntimeError:
             return
 
-    def _start(self, action: Any, data: Tensor, channel: int, forms: Sequence[Form]) -> Transfer:
+    def _start(
+        self, action: Any, data: Tensor, tag: int, specs: Sequence[TorchTensorSpec]
+    ) -> Transfer:
         try:
-            works = [
-                action([chunk], self.peer, channel) for chunk in torch.split(data, _CHUNK_BYTES)
-            ]
+            works = [action([chunk], self.peer, tag) for chunk in torch.split(data, _CHUNK_BYTES)]
         except RuntimeError as error:
             raise ConnectionLostError("its process ended, or the connection broke") from error
-        return Transfer(self, data, works, forms)
+        return Transfer(self, data, works, specs)

@@ -1,10 +1,9 @@
 """A run's folder: the checkpoint of its latest round, and the finished model. None is pickled."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
@@ -15,7 +14,7 @@ from latpred.errors import UsageError
 from latpred.files import write_atomically
 from latpred.formats.torch.export import exported
 from latpred.training.history import Round
-from latpred.training.running.cutting import examples
+from latpred.training.running.cutting import TorchTensorSpec
 from latpred.training.schemes import Recipe
 
 FORMAT = 1
@@ -23,7 +22,7 @@ CHECKPOINT, WEIGHTS, ONNX = "checkpoint.safetensors", "model.safetensors", "mode
 
 
 @dataclass(frozen=True)
-class Progress:
+class CheckpointHeader:
     recipe: Recipe
     structure: str
     cut: str | None
@@ -36,13 +35,11 @@ def _packed(module: nn.Module, metadata: dict[str, str] | None = None) -> bytes:
     return save({x: t.contiguous().clone() for x, t in module.state_dict().items()}, metadata)
 
 
-def save_checkpoint(folder: Path, progress: Progress, trained: nn.ModuleDict) -> None:
-    write_atomically(
-        folder / CHECKPOINT, _packed(trained, {"latpred": json.dumps(asdict(progress))})
-    )
+def save_checkpoint(folder: Path, header: CheckpointHeader, trained: nn.ModuleDict) -> None:
+    write_atomically(folder / CHECKPOINT, _packed(trained, {"latpred": json.dumps(asdict(header))}))
 
 
-def read_checkpoint(folder: Path) -> tuple[Progress, Mapping[str, Tensor]]:
+def read_checkpoint(folder: Path) -> tuple[CheckpointHeader, Mapping[str, Tensor]]:
     path = folder / CHECKPOINT
     try:
         with safe_open(path, "pt") as file:
@@ -50,14 +47,14 @@ def read_checkpoint(folder: Path) -> tuple[Progress, Mapping[str, Tensor]]:
             if data["format"] > FORMAT:
                 raise UsageError(f"{path} is from a newer latpred. Upgrade latpred.")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        return TypeAdapter(Progress).validate_python(data), tensors
+        return TypeAdapter(CheckpointHeader).validate_python(data), tensors
     except (OSError, SafetensorError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a checkpoint of latpred's, or is damaged. Give --out another folder."
         ) from error
 
 
-def save_model(folder: Path, module: nn.Module, form: Sequence[Any]) -> list[str]:
+def save_model(folder: Path, module: nn.Module, spec: TorchTensorSpec) -> list[str]:
     """Gives warnings: the weights are saved even where the exporter fails."""
     write_atomically(folder / WEIGHTS, _packed(module))
     ends = {
@@ -65,7 +62,7 @@ def save_model(folder: Path, module: nn.Module, form: Sequence[Any]) -> list[str
         "dynamic_axes": {x: {0: "batch"} for x in ("input", "scores")},
     }
     try:
-        data = exported(module.eval(), (examples(form, 2),), ["input"], **ends).SerializeToString()
+        data = exported(module.eval(), (spec.zeros(2),), ["input"], **ends).SerializeToString()
     except Exception as error:  # the exporter has many types of error
         (folder / ONNX).unlink(missing_ok=True)  # it would be of an earlier round
         return [f"PyTorch cannot export the model, so there is no {ONNX}: {str(error)[:300]}"]

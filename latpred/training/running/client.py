@@ -8,32 +8,32 @@ from dataclasses import asdict
 import torch
 
 from latpred.errors import ConnectionLostError, LatpredError, TrainingError
-from latpred.training.running.channel import PULSE, Channel, Transfer
+from latpred.training.running.channel import HEARTBEAT, Channel, Transfer
 from latpred.training.running.cutting import Traced
 from latpred.training.running.job import TrainingJob
 from latpred.training.running.parts import (
     Boundary,
     Parts,
     continue_backward,
-    forms_of,
     learn_from,
     new_optimiser,
     parts_of,
     set_state,
+    specs_of,
     state_of,
 )
 from latpred.training.running.samples import Batch
 
 STOP = 0  # in place of a round's number
-FAILED, FINISHED = -1, -2  # in place of a pulse's count of samples
-_PULSE_S = 0.5
+FAILED, FINISHED = -1, -2  # in place of a heartbeat's count of samples
+_HEARTBEAT_S = 0.5
 _BATCHES_UNDER_WAY = 2
 _LONGEST_CAUSE = 450
 
 
 class Client:
-    def __init__(self, job: TrainingJob, wire: Channel, number: int) -> None:
-        self._job, self._wire, self._number = job, wire, number
+    def __init__(self, job: TrainingJob, channel: Channel, number: int) -> None:
+        self._job, self._channel, self._number = job, channel, number
         self._samples_done = 0
         self._error: Exception | None = None
 
@@ -43,15 +43,15 @@ class Client:
         work.start()
         try:
             while work.is_alive():
-                self._wire.send_number(self._samples_done, PULSE)
-                work.join(_PULSE_S)
+                self._channel.send_number(self._samples_done, HEARTBEAT)
+                work.join(_HEARTBEAT_S)
             if self._error is None:
-                self._wire.send_number(FINISHED, PULSE)
+                self._channel.send_number(FINISHED, HEARTBEAT)
                 return
             is_ours = isinstance(self._error, LatpredError)
             cause = str(self._error) if is_ours else f"{type(self._error).__name__}: {self._error}"
-            self._wire.send_number(FAILED, PULSE)
-            self._wire.say({"cause": " ".join(cause.split())[:_LONGEST_CAUSE]}, PULSE)
+            self._channel.send_number(FAILED, HEARTBEAT)
+            self._channel.send_json({"cause": " ".join(cause.split())[:_LONGEST_CAUSE]}, HEARTBEAT)
         except ConnectionLostError:
             cause = "The server stopped, or the connection to it broke. See its message."
         raise TrainingError(f"Client {self._number}: {cause}")
@@ -65,21 +65,25 @@ class Client:
             self._error = error
 
     def _train(self) -> None:
-        job, wire = self._job, self._wire
+        job, channel = self._job, self._channel
         samples = job.samples_of(self._number)
         agreed = {"recipe": asdict(job.recipe), "structure": job.structure}
-        wire.say({"samples": len(samples), "form": samples.form, **agreed})
-        orders = wire.hear()
-        traced = Traced(job.module, samples.form) if job.scheme.is_cut else None
+        spec = samples.spec
+        sample = {"shape": spec.sample_shape, "dtype": spec.dtype_name}
+        channel.send_json({"samples": len(samples), **sample, **agreed})
+        orders = channel.receive_json()
+        traced = Traced(job.module, spec) if job.scheme.is_cut else None
         parts = parts_of(job.module.train(), traced, job.scheme, orders["cut"], orders["classes"])
         new_optimiser(parts.client, job.recipe)  # the first takes seconds to import its modules
-        wire.send_number(0)
-        while (round_ := int(wire.receive_number())) != STOP:
-            set_state(parts.client, wire.receive(forms_of(state_of(parts.client))).wait())
+        channel.send_number(0)
+        while (round_ := int(channel.receive_number())) != STOP:
+            set_state(parts.client, channel.receive(specs_of(state_of(parts.client))).wait())
             torch.manual_seed(hash((job.recipe.seed, round_, self._number)) % 2**63)
             batches = samples.batches(job.recipe, orders["classes"], (round_, self._number))
             loss = self._epoch(parts, batches)
-            wire.send([*state_of(parts.client), torch.tensor([loss], dtype=torch.float64)]).wait()
+            channel.send(
+                [*state_of(parts.client), torch.tensor([loss], dtype=torch.float64)]
+            ).wait()
 
     def _epoch(self, parts: Parts, batches: Iterable[Batch]) -> float:
         """The sum of the losses that this side knows."""
@@ -95,25 +99,25 @@ class Client:
         return loss
 
     def _step(self, parts: Parts, samples: torch.Tensor, labels: torch.Tensor) -> float:
-        scheme, wire, front = self._job.scheme, self._wire, parts.client["front"](samples)
+        scheme, channel, front = self._job.scheme, self._channel, parts.client["front"](samples)
         if not scheme.is_cut:
             return learn_from(front, labels)
         if scheme.has_local_loss:
             if len(self._sending) == _BATCHES_UNDER_WAY:
                 self._sending.popleft().wait()
-            self._sending.append(wire.send([*front, labels]))
+            self._sending.append(channel.send([*front, labels]))
             learn_from(parts.client["head"](front[-1]), labels)
             return 0.0
         loss = 0.0
         if scheme.keeps_labels:
-            coming = wire.receive([form.at(len(labels)) for form in parts.down])
-            gradients = wire.receive(forms_of(front))
-            wire.send(front).wait()
+            coming = channel.receive([spec.at(len(labels)) for spec in parts.down])
+            gradients = channel.receive(specs_of(front))
+            channel.send(front).wait()
             boundary = Boundary(coming.wait())
             loss = learn_from(parts.client["back"](*boundary.values)[0], labels)
-            wire.send(boundary.gradients()).wait()
+            channel.send(boundary.gradients()).wait()
         else:
-            gradients = wire.receive(forms_of(front))
-            wire.send([*front, labels]).wait()
+            gradients = channel.receive(specs_of(front))
+            channel.send([*front, labels]).wait()
         continue_backward(front, gradients.wait())
         return loss

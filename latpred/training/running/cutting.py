@@ -16,26 +16,40 @@ _MOST_SUGGESTED = 300
 
 
 @dataclass(frozen=True)
-class Form:
+class TorchTensorSpec:
+    """The shape and type of a tensor whose first dimension is the batch."""
+
     shape: tuple[int, ...]
     dtype: torch.dtype
 
-    def at(self, batch: int) -> "Form":
-        return Form((batch, *self.shape[1:]), self.dtype)
+    def at(self, batch: int) -> "TorchTensorSpec":
+        return TorchTensorSpec((batch, *self.shape[1:]), self.dtype)
+
+    @classmethod
+    def of_sample(cls, shape: Sequence[int], dtype_name: str) -> "TorchTensorSpec":
+        return cls((1, *shape), getattr(torch, dtype_name))
+
+    @property
+    def sample_shape(self) -> list[int]:
+        return list(self.shape[1:])
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    def zeros(self, batch: int) -> torch.Tensor:
+        return torch.zeros(self.at(batch).shape, dtype=self.dtype)
 
 
-def examples(form: Sequence[Any], batch: int) -> torch.Tensor:
-    return torch.zeros(batch, *form[0], dtype=getattr(torch, form[1]))
-
-
-def classes_of(module: nn.Module, form: Sequence[Any]) -> int:
+def classes_of(module: nn.Module, spec: TorchTensorSpec) -> int:
     try:
         with torch.no_grad():
-            scores = module.eval()(examples(form, 2))
+            scores = module.eval()(spec.zeros(2))
     except Exception as error:  # the user's own code may raise anything
         raise ModelError(
-            f"The model cannot take samples of shape {form[0]} and type {form[1]}: {error}. Change "
-            "the data or the model; a zoo model has options, as in zoo:lenet,resolution=32."
+            f"The model cannot take samples of shape {spec.sample_shape} and type "
+            f"{spec.dtype_name}: {error}. Change the data or the model; a zoo model has options, "
+            "as in zoo:lenet,resolution=32."
         ) from error
     finally:
         module.train()
@@ -61,17 +75,17 @@ class _Recorder(fx.Interpreter):
     def run_node(self, n: fx.Node) -> Any:
         value = super().run_node(n)
         is_tensor = isinstance(value, torch.Tensor)
-        self.seen[n] = Form(tuple(value.shape), value.dtype) if is_tensor else value
+        self.seen[n] = TorchTensorSpec(tuple(value.shape), value.dtype) if is_tensor else value
         return value
 
 
 class Traced:
     """A position is the number of nodes before a cut."""
 
-    def __init__(self, module: nn.Module, form: Sequence[Any]) -> None:
+    def __init__(self, module: nn.Module, spec: TorchTensorSpec) -> None:
         try:
             self._whole = fx.GraphModule(module, _Tracer().trace(module.train()))
-            self._seen = [_Recorder(self._whole.eval(), examples(form, n)).seen for n in _PROBES]
+            self._seen = [_Recorder(self._whole.eval(), spec.zeros(n)).seen for n in _PROBES]
         except Exception as error:  # the user's own code may raise anything
             raise ModelError(
                 f"torch.fx cannot trace the model, so it cannot be cut: {error}. Take control flow "
@@ -125,12 +139,12 @@ class Traced:
         return dict(self._whole.named_parameters(remove_duplicate=False))
 
     def _is_tensor(self, node: fx.Node) -> bool:
-        return isinstance(self._seen[0][node], Form)
+        return isinstance(self._seen[0][node], TorchTensorSpec)
 
     def _can_cross(self, node: fx.Node) -> bool:
         """A tensor with the batch first; or sizes, which the other side can work out."""
         first, second = (seen[node] for seen in self._seen)
-        if isinstance(first, Form):
+        if isinstance(first, TorchTensorSpec):
             return first.shape[:1] == _PROBES[:1] and first.at(_PROBES[1]) == second
         pairs = zip(first, second, strict=False) if isinstance(first, tuple) else [(first, second)]
         return all(
@@ -157,8 +171,8 @@ class Traced:
         return {x: names[x] for x in sorted(names) if not self._faults[x]}
 
     def position_of(self, given: str) -> int:
-        spellings = {name.casefold(): x for name, x in self._positions.items()}
-        position = self._positions.get(given) or spellings.get(given.strip().casefold())
+        folded = {name.casefold(): x for name, x in self._positions.items()}
+        position = self._positions.get(given) or folded.get(given.strip().casefold())
         hint = (
             suggest(given, list(self.cuts.values())[:_MOST_SUGGESTED])
             if self.cuts
@@ -170,7 +184,7 @@ class Traced:
             raise UsageError(f"The model cannot be cut after '{given}': {fault}. {hint}")
         return position
 
-    def crossing(self, position: int) -> list[Form]:
+    def crossing(self, position: int) -> list[TorchTensorSpec]:
         return [self._seen[0][x] for x in self._tensors_at(position)]
 
     def _tensors_at(self, position: int) -> list[fx.Node]:

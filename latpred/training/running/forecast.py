@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from latpred.agent.measure import machine
 from latpred.errors import ModelError
@@ -13,7 +12,7 @@ from latpred.training.planning.costs import Costs
 from latpred.training.planning.cuts import cuts_of
 from latpred.training.planning.fleet import Fleet, on_this_machine
 from latpred.training.planning.planner import plan_at, rank_plans
-from latpred.training.running.cutting import Traced
+from latpred.training.running.cutting import TorchTensorSpec, Traced
 from latpred.training.running.job import TrainingJob
 from latpred.training.running.module_graph import graph_and_cuts
 
@@ -33,17 +32,17 @@ class Forecast:
 @dataclass(frozen=True)
 class Forecaster:
     cut: str  # a layer, or AUTO
-    least_depth: int
+    min_depth: int
     fleet: Fleet | None  # from the user's cluster file
     graph: Graph | None  # that the module was built from
     is_here: bool  # whether all members are on this machine
 
     def forecast(
-        self, job: TrainingJob, traced: Traced | None, form: Sequence[Any], samples: Sequence[int]
+        self, job: TrainingJob, traced: Traced | None, spec: TorchTensorSpec, samples: Sequence[int]
     ) -> Forecast:
         named = traced.cuts[traced.position_of(self.cut)] if traced and self.cut != AUTO else None
         try:
-            return self._predicted(job, traced, form, samples, named)
+            return self._predicted(job, traced, spec, samples, named)
         except ModelError as error:
             if traced and named is None:
                 raise ModelError(f"{error}. Name a layer with --cut.") from error
@@ -53,16 +52,16 @@ class Forecaster:
         self,
         job: TrainingJob,
         traced: Traced | None,
-        form: Sequence[Any],
+        spec: TorchTensorSpec,
         samples: Sequence[int],
         named: str | None,
     ) -> Forecast:
         scheme, batch = job.scheme, job.recipe.batch
-        if self.graph is not None and list(self.graph.inputs[0].shape[1:]) == form[0]:
+        if self.graph is not None and list(self.graph.inputs[0].shape[1:]) == spec.sample_shape:
             valid = set(traced.cuts.values()) if traced else ()
             graph, cuts = self.graph, [cut for cut in cuts_of(self.graph) if cut.name in valid]
         else:
-            graph, cuts = graph_and_cuts(job.module, traced, form, batch)
+            graph, cuts = graph_and_cuts(job.module, traced, spec, batch)
         fleet, unknown = self._fleet(job, samples)
         costs = Costs(graph, fleet)
         warnings = [unknown] if unknown else list(costs.warnings)
@@ -72,7 +71,7 @@ class Forecaster:
             found = Forecast(None, costs.central_seconds(), 0, 0, tuple(warnings))
         else:
             if named is None:
-                plan = rank_plans("The model", graph, cuts, fleet, [scheme], self.least_depth).best
+                plan = rank_plans("The model", graph, cuts, fleet, [scheme], self.min_depth).best
             elif not (same := [x for x in cuts if x.name == named]) or not (
                 at_cut := plan_at(costs, scheme, same[0], cuts)
             ):
@@ -96,8 +95,6 @@ class Forecaster:
             query if is_known else _GUESSED_GFLOPS, len(samples), machine.cores()
         )
         remedy = query.with_defaults().profile_command if self.is_here else "--cluster FILE"
-        guess = ", and the cut rests on counts of multiply-adds" * (
-            job.scheme.is_cut and self.cut == AUTO
-        )
+        guess = ", and the cut is chosen by MACs" * (job.scheme.is_cut and self.cut == AUTO)
         unknown = f"No time is predicted{guess}. For that, use: {remedy}"
         return fleet.with_samples(samples), "" if is_known else unknown

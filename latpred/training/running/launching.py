@@ -46,7 +46,7 @@ def _is_loopback() -> bool:
     return False
 
 
-def train_here(job: TrainingJob, charge: ServerConfig) -> TrainingResult:
+def train_here(job: TrainingJob, config: ServerConfig) -> TrainingResult:
     """A fork hands over the user's module and data sets as they are, so nothing is pickled."""
     members = 1 + job.recipe.clients * job.scheme.has_clients
     if members > 1 and not hasattr(os, "fork"):
@@ -60,7 +60,7 @@ def train_here(job: TrainingJob, charge: ServerConfig) -> TrainingResult:
             group = members > 1 and _join(
                 distributed.FileStore(meeting, -1), 0, members, LOOPBACK, job
             )
-            return TrainingServer(job, charge, [Channel(group, x) for x in range(1, members)]).run()
+            return TrainingServer(job, config, [Channel(group, x) for x in range(1, members)]).run()
         finally:
             for child in children:
                 with suppress(ProcessLookupError, ChildProcessError):
@@ -87,7 +87,7 @@ def _fork_client(job: TrainingJob, meeting: str, number: int, members: int) -> i
 
 
 def train_as_member(
-    job: TrainingJob, charge: ServerConfig, is_trusted: bool
+    job: TrainingJob, config: ServerConfig, is_trusted: bool
 ) -> TrainingResult | None:
     """Rank 0 is the server, and only it gets a result."""
     if not is_one_machine() and not is_trusted:
@@ -105,7 +105,7 @@ def train_as_member(
     with _as_member(job):
         group = _join(distributed.PrefixStore(prefix, store), rank, members, address, job)
         if rank == 0:
-            return TrainingServer(job, charge, [Channel(group, x) for x in range(1, members)]).run()
+            return TrainingServer(job, config, [Channel(group, x) for x in range(1, members)]).run()
         Client(job, Channel(group, 0), rank).run()
     return None
 

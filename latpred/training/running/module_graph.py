@@ -1,9 +1,7 @@
 """A module's graph and its cuts, for the planner."""
 
-from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
 
 from torch import nn
 
@@ -14,17 +12,17 @@ from latpred.formats.torch.export import exported
 from latpred.graph.structure import Graph
 from latpred.lowering.training_form import training_form
 from latpred.training.planning.cuts import TrainingCut, cuts_of
-from latpred.training.running.cutting import Traced, examples
+from latpred.training.running.cutting import TorchTensorSpec, Traced
 
 
 def graph_and_cuts(
-    module: nn.Module, traced: Traced | None, form: Sequence[Any], batch: int
+    module: nn.Module, traced: Traced | None, spec: TorchTensorSpec, batch: int
 ) -> tuple[Graph, list[TrainingCut]]:
     """What crosses each cut is exported as an output, which shows where in the graph it lies."""
     cuts = traced.cuts if traced else {}
     try:
         shown = deepcopy(traced.part(shown=cuts) if traced else module).train()
-        whole = read_onnx(exported(shown, (examples(form, 2),), ["input"]), "model", InputOptions())
+        whole = read_onnx(exported(shown, (spec.zeros(2),), ["input"]), "model", InputOptions())
     except Exception as error:  # the exporter has many types of error
         raise ModelError(
             f"PyTorch cannot export the model, so it cannot be predicted: {str(error)[:300]}"

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from latpred.errors import TrainingError, UsageError
-from latpred.training.running.cutting import Form, Traced, examples
-from latpred.training.schemes import Recipe, Scheme, head_window
+from latpred.training.running.cutting import TorchTensorSpec, Traced
+from latpred.training.schemes import Recipe, Scheme, head_kernel_size
 
 
 @dataclass(frozen=True)
 class Parts:
     client: nn.ModuleDict  # its `front`, and perhaps a `back` or a `head`
     server: nn.Module = nn.Identity()  # noqa: RUF009  (it has no state)
-    up: Sequence[Form] = ()  # what crosses the cut
-    down: Sequence[Form] = ()  # and the second one, of the U-shaped form
+    up: Sequence[TorchTensorSpec] = ()  # what crosses the cut
+    down: Sequence[TorchTensorSpec] = ()  # and the second one, of the U-shaped scheme
 
 
 def parts_of(
@@ -27,16 +27,16 @@ def parts_of(
     position = traced.position_of(cut)
     client, up = nn.ModuleDict({"front": traced.part(0, position)}), traced.crossing(position)
     if scheme.has_local_loss:
-        window = head_window(up[-1].shape)
-        head = nn.Sequential(*[nn.AvgPool2d(window)] * (window > 1), nn.Flatten())
-        features = head(examples([up[-1].shape[1:], "float32"], 1)).shape[1]
+        kernel_size = head_kernel_size(up[-1].shape)
+        head = nn.Sequential(*[nn.AvgPool2d(kernel_size)] * (kernel_size > 1), nn.Flatten())
+        features = head(torch.zeros(up[-1].at(1).shape, dtype=torch.float32)).shape[1]
         client["head"] = head.append(nn.Linear(features, classes))
     if not scheme.keeps_labels:
         return Parts(client, traced.part(position), up)
     tail = max(traced.cuts)
     if traced.depths[position] >= traced.depths[tail]:
         raise UsageError(
-            f"The U-shaped form leaves the server no weights after '{cut}'. Cut earlier."
+            f"The U-shaped scheme leaves the server no weights after '{cut}'. Cut earlier."
         )
     client["back"] = traced.part(tail)
     return Parts(client, traced.part(position, tail), up, traced.crossing(tail))
@@ -48,8 +48,8 @@ def state_of(part: nn.Module) -> list[Tensor]:
     return [tensor.detach() for tensor in dict.fromkeys(own)]
 
 
-def forms_of(tensors: Sequence[Tensor]) -> list[Form]:
-    return [Form(tuple(tensor.shape), tensor.dtype) for tensor in tensors]
+def specs_of(tensors: Sequence[Tensor]) -> list[TorchTensorSpec]:
+    return [TorchTensorSpec(tuple(tensor.shape), tensor.dtype) for tensor in tensors]
 
 
 def set_state(part: nn.Module, state: Sequence[Tensor]) -> None:

@@ -8,23 +8,23 @@ import torch
 from torch import Tensor, nn
 
 from latpred.training.running.channel import Channel, Transfer
-from latpred.training.running.cutting import Form
+from latpred.training.running.cutting import TorchTensorSpec
 from latpred.training.running.job import TrainingJob
 from latpred.training.running.parts import (
     Boundary,
     Parts,
     averaged,
     continue_backward,
-    forms_of,
     learn_from,
     new_optimiser,
     set_state,
+    specs_of,
     state_of,
 )
 from latpred.training.running.samples import Samples
-from latpred.training.running.watch import Watch
+from latpred.training.running.watchdog import Watchdog
 
-_LOSS = Form((1,), torch.float64)
+_LOSS = TorchTensorSpec((1,), torch.float64)
 
 
 def central_round(
@@ -48,16 +48,16 @@ class SharedRound:
         self._computing = threading.Lock()  # the server takes one step at a time
         copies = job.scheme.copies_server_part
         self._served = {
-            wire: deepcopy(parts.server) if copies else parts.server for wire in samples
+            channel: deepcopy(parts.server) if copies else parts.server for channel in samples
         }
         served = set(self._served.values()) if job.scheme.is_cut else ()
         self._optimisers = {part: new_optimiser(part, job.recipe) for part in served}
 
-    def run(self, watch: Watch, tick: Callable[[], None]) -> float:
+    def run(self, watchdog: Watchdog, tick: Callable[[], None]) -> float:
         """The sum of the losses."""
-        scheme, wires, loss = self._job.scheme, list(self._samples), 0.0
-        for group in [[wire] for wire in wires] if scheme.takes_turns else [wires]:
-            states, losses = zip(*watch.each(self._serve, group, tick), strict=True)
+        scheme, channels, loss = self._job.scheme, list(self._samples), 0.0
+        for group in [[channel] for channel in channels] if scheme.takes_turns else [channels]:
+            states, losses = zip(*watchdog.each(self._serve, group, tick), strict=True)
             set_state(self._parts.client, averaged(states, [self._samples[x] for x in group]))
             loss += sum(losses)
         if scheme.copies_server_part:
@@ -65,28 +65,28 @@ class SharedRound:
             set_state(self._parts.server, averaged(copies, list(self._samples.values())))
         return loss
 
-    def _serve(self, wire: Channel) -> tuple[list[Tensor], float]:
+    def _serve(self, channel: Channel) -> tuple[list[Tensor], float]:
         torch.set_flush_denormal(True)
         scheme, state, loss = self._job.scheme, state_of(self._parts.client), 0.0
-        wire.send_number(self._number)
-        wire.send(state).wait()
-        sizes = self._job.recipe.batch_sizes(self._samples[wire]) if scheme.is_cut else []
-        messages = [*(self._messages_up(size) for size in sizes), [[*forms_of(state), _LOSS]]]
-        coming = list(map(wire.receive, messages[0]))
+        channel.send_number(self._number)
+        channel.send(state).wait()
+        sizes = self._job.recipe.batch_sizes(self._samples[channel]) if scheme.is_cut else []
+        messages = [*(self._messages_up(size) for size in sizes), [[*specs_of(state), _LOSS]]]
+        coming = list(map(channel.receive, messages[0]))
         for following in messages[1:]:
-            now, coming = coming, list(map(wire.receive, following))
-            loss += self._step(wire, *now)
+            now, coming = coming, list(map(channel.receive, following))
+            loss += self._step(channel, *now)
         *new_state, own_loss = coming[0].wait()
         return new_state, loss + float(own_loss)
 
-    def _messages_up(self, batch: int) -> list[list[Form]]:
-        up, down = ([form.at(batch) for form in x] for x in (self._parts.up, self._parts.down))
-        return [up, down] if down else [[*up, Form((batch,), torch.int64)]]
+    def _messages_up(self, batch: int) -> list[list[TorchTensorSpec]]:
+        up, down = ([spec.at(batch) for spec in x] for x in (self._parts.up, self._parts.down))
+        return [up, down] if down else [[*up, TorchTensorSpec((batch,), torch.int64)]]
 
     def _step(
-        self, wire: Channel, activations: Transfer, gradients: Transfer | None = None
+        self, channel: Channel, activations: Transfer, gradients: Transfer | None = None
     ) -> float:
-        part: nn.Module = self._served[wire]
+        part: nn.Module = self._served[channel]
         received, optimiser, loss = activations.wait(), self._optimisers[part], 0.0
         with self._computing:
             optimiser.zero_grad()
@@ -99,8 +99,8 @@ class SharedRound:
                 loss = learn_from(part(*boundary.values)[0], received[-1])
             else:
                 boundary = Boundary(received)
-                wire.send(outputs := part(*boundary.values)).wait()
+                channel.send(outputs := part(*boundary.values)).wait()
                 continue_backward(outputs, gradients.wait())
             optimiser.step()
-        wire.send(boundary.gradients()).wait()
+        channel.send(boundary.gradients()).wait()
         return loss

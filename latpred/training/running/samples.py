@@ -13,6 +13,7 @@ from torch import Tensor
 from latpred.errors import UsageError
 from latpred.graph.structure import Array
 from latpred.training.data_files import Labelled, Purpose, read_labelled
+from latpred.training.running.cutting import TorchTensorSpec
 from latpred.training.schemes import Recipe
 from latpred.training.shares import divided
 
@@ -28,10 +29,10 @@ class Samples:
         return len(self.indices)
 
     @property
-    def form(self) -> list[Any]:
+    def spec(self) -> TorchTensorSpec:
         """One sample's shape and type."""
         first = self._take(self.indices[:1])[0]
-        return [list(first.shape[1:]), str(first.dtype).removeprefix("torch.")]
+        return TorchTensorSpec(tuple(first.shape), first.dtype)
 
     def shares(self, recipe: Recipe) -> list["Samples"]:
         found = divided(len(self), self._labels, recipe.shares, recipe.clients, recipe.seed)

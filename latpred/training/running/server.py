@@ -17,15 +17,15 @@ from latpred.training.data_files import read_labelled
 from latpred.training.history import Round, TrainingResult
 from latpred.training.running import checkpoints
 from latpred.training.running.channel import Channel
-from latpred.training.running.checkpoints import Progress
+from latpred.training.running.checkpoints import CheckpointHeader
 from latpred.training.running.client import STOP
-from latpred.training.running.cutting import Traced, classes_of
+from latpred.training.running.cutting import TorchTensorSpec, Traced, classes_of
 from latpred.training.running.forecast import AUTO, Forecast, Forecaster
 from latpred.training.running.job import TrainingJob
 from latpred.training.running.parts import new_optimiser, parts_of
 from latpred.training.running.rounds import SharedRound, central_round
 from latpred.training.running.samples import Samples, open_samples, pooled
-from latpred.training.running.watch import Watch
+from latpred.training.running.watchdog import Watchdog
 from latpred.training.shares import WHOLE
 
 _DIVIDED = "Each client took only a share of its --data. If that is its own, add --shares all."
@@ -55,83 +55,86 @@ class ServerConfig:
 
 
 class TrainingServer:
-    def __init__(self, job: TrainingJob, charge: ServerConfig, wires: Sequence[Channel]) -> None:
-        self._job, self._charge, self._wires = job, charge, wires
+    def __init__(self, job: TrainingJob, config: ServerConfig, channels: Sequence[Channel]) -> None:
+        self._job, self._config, self._channels = job, config, channels
         self._rounds: list[Round] = []
         self._samples_before = 0  # that the clients had done when this round began
-        fleet = charge.forecaster.fleet
-        hosts = [f" ({x.name})" for x in fleet.clients] if fleet else [""] * len(wires)
-        names = [f"Client {wire.peer}{hosts[wire.peer - 1]}" for wire in wires]
-        self._watch = Watch(wires, names, job.timeout_s)
+        fleet = config.forecaster.fleet
+        hosts = [f" ({x.name})" for x in fleet.clients] if fleet else [""] * len(channels)
+        names = [f"Client {channel.peer}{hosts[channel.peer - 1]}" for channel in channels]
+        self._watchdog = Watchdog(channels, names, job.timeout_s)
 
     def run(self) -> TrainingResult:
         is_finished = False
         try:
             self._set_up()
-            while len(self._rounds) < self._charge.epochs and not self._is_good_enough():
+            while len(self._rounds) < self._config.epochs and not self._is_good_enough():
                 self._round(len(self._rounds) + 1)
-            self._watch.each(lambda wire: wire.send_number(STOP))
+            self._watchdog.each(lambda channel: channel.send_number(STOP))
             is_finished = True
         except TrainingError as error:
             raise TrainingError(f"{error} {self._what_is_kept()}") from error
         finally:
-            self._watch.close(is_finished)
+            self._watchdog.close(is_finished)
         return self._result()
 
     def _set_up(self) -> None:
-        job, charge, forecaster = self._job, self._charge, self._charge.forecaster
-        self._counts, self._form = self._meet_clients() if self._wires else self._open_own_data()
-        self._test, self._classes = self._test_set(), classes_of(job.module, self._form)
-        saved = checkpoints.read_checkpoint(charge.folder) if charge.resumes else None
+        job, config, forecaster = self._job, self._config, self._config.forecaster
+        self._counts, self._spec = self._meet_clients() if self._channels else self._open_own_data()
+        self._test, self._classes = self._test_set(), classes_of(job.module, self._spec)
+        saved = checkpoints.read_checkpoint(config.folder) if config.resumes else None
         if saved and saved[0].cut and forecaster.cut == AUTO:
             forecaster = replace(forecaster, cut=saved[0].cut)
-        traced = Traced(job.module, self._form) if job.scheme.is_cut else None
-        self._forecast: Forecast = forecaster.forecast(job, traced, self._form, self._counts)
+        traced = Traced(job.module, self._spec) if job.scheme.is_cut else None
+        self._forecast: Forecast = forecaster.forecast(job, traced, self._spec, self._counts)
         cut = self._forecast.cut
         self._parts = parts_of(job.module, traced, job.scheme, cut, self._classes)
         heads = {name: x for name, x in self._parts.client.items() if name == "head"}
         self._trained = nn.ModuleDict({"model": job.module, **heads})
-        self._progress = Progress(job.recipe, job.structure, cut, tuple(self._counts), ())
+        self._header = CheckpointHeader(job.recipe, job.structure, cut, tuple(self._counts), ())
         if saved:
             self._resume(*saved)
-        self._watch.each(lambda wire: wire.say({"cut": cut, "classes": self._classes}))
+        self._watchdog.each(
+            lambda channel: channel.send_json({"cut": cut, "classes": self._classes})
+        )
         new_optimiser(job.module, job.recipe)  # the first takes seconds to import its modules
-        self._watch.each(Channel.receive_number)
-        charge.display.show_start(cut, self._forecast.epoch_seconds, charge.folder)
+        self._watchdog.each(Channel.receive_number)
+        config.display.show_start(cut, self._forecast.epoch_seconds, config.folder)
 
-    def _meet_clients(self) -> tuple[list[int], list[Any]]:
-        greetings, job = self._watch.each(Channel.hear), self._job
+    def _meet_clients(self) -> tuple[list[int], TorchTensorSpec]:
+        greetings, job = self._watchdog.each(Channel.receive_json), self._job
+        specs = [TorchTensorSpec.of_sample(said["shape"], said["dtype"]) for said in greetings]
         for number, said in enumerate(greetings, 1):
             if (said["recipe"], said["structure"]) != (asdict(job.recipe), job.structure):
                 raise UsageError(
                     f"Client {number} has another model or other flags. Give all the same."
                 )
-            _check_form(f"Client {number} has", said["form"], greetings[0]["form"])
-        return [said["samples"] for said in greetings], greetings[0]["form"]
+            _check_spec(f"Client {number} has", specs[number - 1], specs[0])
+        return [said["samples"] for said in greetings], specs[0]
 
-    def _open_own_data(self) -> tuple[list[int], list[Any]]:
+    def _open_own_data(self) -> tuple[list[int], TorchTensorSpec]:
         own = [open_samples(source) for source in self._job.sources]
         for number, samples in enumerate(own, 1):
-            _check_form(f"Data set {number} has", samples.form, own[0].form)
+            _check_spec(f"Data set {number} has", samples.spec, own[0].spec)
         self._own = pooled(own)
-        return [len(self._own)], self._own.form
+        return [len(self._own)], self._own.spec
 
     def _test_set(self) -> Samples | None:
         """One that lies beside the samples is used only if those are not one client's own."""
-        test, (first, *others) = self._charge.test, self._job.sources
+        test, (first, *others) = self._config.test, self._job.sources
         if test is None and not others and isinstance(first, str | os.PathLike):
             path = Path(first).expanduser()
             test = read_labelled(path, "test", is_only_purpose=False) if path.exists() else None
-        if test is None and self._charge.until is not None:
+        if test is None and self._config.until is not None:
             raise UsageError("--until needs a test set. Give one with --test.")
         if test is None:
             return None
         samples = open_samples(test, "test")
-        _check_form("The test set has", samples.form, self._form)
+        _check_spec("The test set has", samples.spec, self._spec)
         return samples
 
-    def _resume(self, saved: Progress, tensors: Any) -> None:
-        before, now = ({**vars(x.recipe), **vars(x)} for x in (saved, self._progress))
+    def _resume(self, saved: CheckpointHeader, tensors: Any) -> None:
+        before, now = ({**vars(x.recipe), **vars(x)} for x in (saved, self._header))
         for key in (key for key in now if key not in ("recipe", "rounds", "format")):
             if before[key] != now[key]:
                 what = (
@@ -149,7 +152,7 @@ class TrainingServer:
         self._rounds = list(saved.rounds)
 
     def _round(self, number: int) -> None:
-        job, display, total = self._job, self._charge.display, sum(self._counts)
+        job, display, total = self._job, self._config.display, sum(self._counts)
         torch.manual_seed(hash((job.recipe.seed, number, 0)) % 2**63)
         before, began, done = self._traffic(), time.perf_counter(), 0
 
@@ -160,13 +163,13 @@ class TrainingServer:
 
         def tick() -> None:
             display.show_progress(
-                number, (sum(self._watch.samples_done.values()) - self._samples_before) / total
+                number, (sum(self._watchdog.samples_done.values()) - self._samples_before) / total
             )
 
         try:
-            if self._wires:
-                samples = dict(zip(self._wires, self._counts, strict=True))
-                loss = SharedRound(job, self._parts, samples, number).run(self._watch, tick)
+            if self._channels:
+                samples = dict(zip(self._channels, self._counts, strict=True))
+                loss = SharedRound(job, self._parts, samples, number).run(self._watchdog, tick)
             else:
                 loss = central_round(job, self._own, self._classes, number, on_batch)
             seconds, traffic = time.perf_counter() - began, (self._traffic() - before).tolist()
@@ -181,16 +184,16 @@ class TrainingServer:
         self._save(Round(number, loss / total, accuracy, seconds, *traffic))
 
     def _save(self, done: Round) -> None:
-        charge, progress = self._charge, replace(self._progress, rounds=(*self._rounds, done))
-        charge.folder.mkdir(parents=True, exist_ok=True)
-        checkpoints.save_checkpoint(charge.folder, progress, self._trained)
+        config, header = self._config, replace(self._header, rounds=(*self._rounds, done))
+        config.folder.mkdir(parents=True, exist_ok=True)
+        checkpoints.save_checkpoint(config.folder, header, self._trained)
         self._rounds.append(done)
-        charge.display.show_round(done)
-        if charge.on_round:
-            charge.on_round(done)
+        config.display.show_round(done)
+        if config.on_round:
+            config.on_round(done)
 
     def _traffic(self) -> Any:
-        return np.array([(0, 0), *((x.received_bytes, x.sent_bytes) for x in self._wires)]).sum(
+        return np.array([(0, 0), *((x.received_bytes, x.sent_bytes) for x in self._channels)]).sum(
             axis=0
         )
 
@@ -205,25 +208,25 @@ class TrainingServer:
         return right / len(self._test)
 
     def _is_good_enough(self) -> bool:
-        until = self._charge.until
+        until = self._config.until
         return until is not None and any((x.accuracy or 0) >= until for x in self._rounds[-1:])
 
     def _what_is_kept(self) -> str:
         if not self._rounds:
             return "No round was finished."
-        folder = quote(str(self._charge.folder))
+        folder = quote(str(self._config.folder))
         return f"Round {len(self._rounds)} is saved. To go on, add: --out {folder} --resume"
 
     def _result(self) -> TrainingResult:
-        charge, forecast, rounds = self._charge, self._forecast, self._rounds
-        unsaved = checkpoints.save_model(charge.folder, self._job.module, self._form)
+        config, forecast, rounds = self._config, self._forecast, self._rounds
+        unsaved = checkpoints.save_model(config.folder, self._job.module, self._spec)
         untested = ["There is no test set, so no accuracy. Give one with --test."] * (
             self._test is None
         )
-        job, is_here = self._job, charge.forecaster.is_here
+        job, is_here = self._job, config.forecaster.is_here
         is_divided = not is_here and len(job.sources) == 1 and job.recipe.shares != WHOLE
         return TrainingResult(
-            model=charge.name,
+            model=config.name,
             scheme=self._job.recipe.scheme,
             cut=forecast.cut,
             samples=tuple(self._counts),
@@ -236,16 +239,16 @@ class TrainingServer:
             predicted_bytes_up=forecast.bytes_up and forecast.bytes_up * len(rounds),
             predicted_bytes_down=forecast.bytes_down and forecast.bytes_down * len(rounds),
             rounds=tuple(rounds),
-            path=charge.folder,
+            path=config.folder,
             files=(checkpoints.WEIGHTS, *[checkpoints.ONNX] * (not unsaved)),
             warnings=(*forecast.warnings, *untested, *unsaved, *[_DIVIDED] * is_divided),
             module=self._job.module.eval(),
         )
 
 
-def _check_form(whose: str, form: list[Any], expected: list[Any]) -> None:
-    if form != expected:
+def _check_spec(whose: str, spec: TorchTensorSpec, expected: TorchTensorSpec) -> None:
+    if spec != expected:
         raise UsageError(
-            f"{whose} samples of shape {form[0]} and type {form[1]}, but the first are "
-            f"{expected[0]} and {expected[1]}. Prepare all alike."
+            f"{whose} samples of shape {spec.sample_shape} and type {spec.dtype_name}, but the "
+            f"first are {expected.sample_shape} and {expected.dtype_name}. Prepare all alike."
         )

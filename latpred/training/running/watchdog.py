@@ -1,4 +1,4 @@
-"""The server's thread for each client, and its watch for clients that fail or fall silent."""
+"""The server's thread for each client, and the watchdog for clients that fail or fall silent."""
 
 import threading
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from latpred.errors import ConnectionLostError, TrainingError
-from latpred.training.running.channel import PULSE, Channel
+from latpred.training.running.channel import HEARTBEAT, Channel
 from latpred.training.running.client import FAILED
 
 Result = TypeVar("Result")
@@ -15,40 +15,43 @@ _PARTING_S = 3  # Gloo never wakes a send that was under way when its peer died
 _FROZEN_S = 2  # a longer tick is this process's own pause
 
 
-class Watch:
-    def __init__(self, wires: Sequence[Channel], names: Sequence[str], timeout_s: float) -> None:
-        self._wires, self._timeout_s = wires, timeout_s
-        self._names = dict(zip(wires, names, strict=True))
-        self.samples_done = dict.fromkeys(wires, 0)
+class Watchdog:
+    def __init__(self, channels: Sequence[Channel], names: Sequence[str], timeout_s: float) -> None:
+        self._channels, self._timeout_s = channels, timeout_s
+        self._names = dict(zip(channels, names, strict=True))
+        self.samples_done = dict.fromkeys(channels, 0)
         self._errors: list[BaseException] = []
         self._changed = threading.Event()
-        self._threads = [self._start(self._follow_pulse, wire) for wire in wires]
+        self._threads = [self._start(self._follow_heartbeat, channel) for channel in channels]
 
     def each(
         self,
         job: Callable[[Channel], Result],
-        wires: Sequence[Channel] | None = None,
+        channels: Sequence[Channel] | None = None,
         tick: Callable[[], None] = lambda: None,
     ) -> list[Result]:
         """The job for each client at once. The first failure of any client is raised."""
-        wires, results = self._wires if wires is None else wires, dict[Channel, Result]()
+        channels, results = (
+            self._channels if channels is None else channels,
+            dict[Channel, Result](),
+        )
         self._threads = [thread for thread in self._threads if thread.is_alive()]
         self._threads += [
-            self._start(lambda x: results.update({x: job(x)}), wire) for wire in wires
+            self._start(lambda x: results.update({x: job(x)}), channel) for channel in channels
         ]
-        while len(results) < len(wires):
+        while len(results) < len(channels):
             began = time.monotonic()
             self._changed.wait(_TICK_S)
             self._changed.clear()
             self._check(time.monotonic() - began)
             tick()
-        return [results[wire] for wire in wires]
+        return [results[channel] for channel in channels]
 
     def close(self, is_finished: bool) -> None:
         for thread in self._threads if is_finished else ():
             thread.join(self._timeout_s)
-        for wire in self._wires:
-            wire.sever()
+        for channel in self._channels:
+            channel.disconnect()
         end = time.monotonic() + _PARTING_S
         for thread in self._threads:
             thread.join(max(end - time.monotonic(), 0))
@@ -56,20 +59,20 @@ class Watch:
     def _check(self, waited_s: float) -> None:
         if self._errors:
             raise self._errors[0]
-        for wire in self.samples_done:
-            wire.heard += waited_s if waited_s > _FROZEN_S else 0
-            if time.monotonic() > wire.heard + self._timeout_s:
+        for channel in self.samples_done:
+            channel.heard += waited_s if waited_s > _FROZEN_S else 0
+            if time.monotonic() > channel.heard + self._timeout_s:
                 raise TrainingError(
-                    f"{self._names[wire]} gave no sign of life for {self._timeout_s:g} s."
+                    f"{self._names[channel]} gave no sign of life for {self._timeout_s:g} s."
                 )
 
-    def _start(self, job: Callable[[Channel], Any], wire: Channel) -> threading.Thread:
+    def _start(self, job: Callable[[Channel], Any], channel: Channel) -> threading.Thread:
         def guarded() -> None:
             try:
-                job(wire)
+                job(channel)
             except ConnectionLostError as error:
                 time.sleep(_TICK_S)  # its last words may be on their way through the other thread
-                self._errors.append(TrainingError(f"{self._names[wire]} is gone: {error}."))
+                self._errors.append(TrainingError(f"{self._names[channel]} is gone: {error}."))
             except BaseException as error:
                 self._errors.append(error)
             self._changed.set()
@@ -78,8 +81,10 @@ class Watch:
         thread.start()
         return thread
 
-    def _follow_pulse(self, wire: Channel) -> None:
-        while (count := int(wire.receive_number(PULSE))) >= 0:
-            self.samples_done[wire] = count
+    def _follow_heartbeat(self, channel: Channel) -> None:
+        while (count := int(channel.receive_number(HEARTBEAT))) >= 0:
+            self.samples_done[channel] = count
         if count == FAILED:
-            raise TrainingError(f"{self._names[wire]} failed: {wire.hear(PULSE)['cause']}")
+            raise TrainingError(
+                f"{self._names[channel]} failed: {channel.receive_json(HEARTBEAT)['cause']}"
+            )
