@@ -36,16 +36,30 @@ class SlicedFile(Protocol):
     outputs: list[str]
 
     def write(self, part: Part) -> list[bytes]:
-        """A file, in pieces. A large weight is a piece of its own, the same in every stage."""
+        """A file, in pieces. A large weight is a piece of its own, the same in every stage.
+
+        Args:
+            part: The stage's operators, inputs and outputs.
+        """
 
 
 def fed_inputs(graph: Graph) -> list[str]:
-    """An input whose value was given is built into the stages."""
+    """The names of the inputs to feed. One whose value was given is built into the stages.
+
+    Args:
+        graph: The whole model's graph.
+    """
     return [tensor.name for tensor in graph.inputs if not tensor.constant]
 
 
 def divide(file: SlicedFile, stages: Sequence[int], outputs: Collection[str]) -> list[Part]:
-    """`stages` has a number for each of the graph's layers. A stage without operators is left out."""
+    """Each stage's part of a file. A stage without operators is left out.
+
+    Args:
+        file: The model's file.
+        stages: A stage number for each of the graph's layers.
+        outputs: The names of the outputs to compute.
+    """
     made_in, known = _stages_of_tensors(file, stages)
     maker = {name: index for index, step in enumerate(file.steps) for name in step.writes}
     last = max((made_in[name] for name in outputs if name in made_in), default=0)

@@ -28,7 +28,12 @@ class WrittenModel:
 
 
 def noise_for(weight: Tensor, layer: Layer) -> Noise:
-    """Values that keep activations clear of denormals. The deviation is a power of 1/2."""
+    """Values that keep activations clear of denormals. The deviation is a power of 1/2.
+
+    Args:
+        weight: The weight to fill.
+        layer: The layer that reads it.
+    """
     is_bias = weight.dtype == "int32" and layer.op in (*PRODUCTS, "DequantizeLinear")
     if weight.dtype in EIGHT_BIT or is_bias:
         # The bytes of any floats serve: integer arithmetic takes the same time for all values.

@@ -44,7 +44,11 @@ class Recipe:
     shares: str
 
     def batch_sizes(self, samples: int) -> list[int]:
-        """A last sample joins the batch before it, since batch normalisation needs two."""
+        """An epoch's batch sizes. A lone last sample joins the one before, for batch normalisation.
+
+        Args:
+            samples: The number of samples.
+        """
         full, rest = divmod(samples, self.batch)
         if rest == 1 and full and self.batch > 1:
             return [self.batch] * (full - 1) + [self.batch + 1]
@@ -52,7 +56,11 @@ class Recipe:
 
 
 def head_kernel_size(shape: tuple[int, ...]) -> int:
-    """The kernel size of the auxiliary head's average pooling, before its one dense layer."""
+    """The kernel size of the auxiliary head's average pooling, before its one dense layer.
+
+    Args:
+        shape: The shape of the tensor that the head reads.
+    """
     if len(shape) != 4:
         return 1
     channels, rows, columns = shape[1:]

@@ -9,7 +9,11 @@ from latpred.formats.onnx.skimming import structure_of
 
 
 def external_files(path: Path) -> list[str]:
-    """Only those below the model's folder, as runtimes demand: a model may name any file."""
+    """The weight files below the model's folder. A model may name any, but runtimes take no others.
+
+    Args:
+        path: The ONNX file.
+    """
     graph = onnx.load_model_from_string(structure_of(path)).graph
     named = {
         e.value
@@ -35,6 +39,11 @@ def external_files(path: Path) -> list[str]:
 
 
 def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    """The tensors in a graph's initializers and attributes.
+
+    Args:
+        graph: The graph, whose subgraphs count too.
+    """
     yield from graph.initializer
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         yield attribute.t

@@ -34,7 +34,14 @@ _SHORT_NUMBER_KEYS = {
 
 
 def structure_of(path: Path) -> bytes:
-    """The model's bytes without those values. ValueError says that it is no Protobuf message."""
+    """The model's bytes without the values of its large tensors.
+
+    Args:
+        path: The ONNX file.
+
+    Raises:
+        ValueError: The file is no Protobuf message.
+    """
     with path.open("rb") as file:
         return _Skimmer(file).message("model", 0, os.fstat(file.fileno()).st_size, 0)
 

@@ -48,6 +48,11 @@ def _attributes(layer: Layer) -> dict[str, Any]:
 
 
 def write_onnx(graph: Graph) -> WrittenModel:
+    """The ONNX file of a graph, and the random weights that belong beside it.
+
+    Args:
+        graph: A graph in the ONNX dialect.
+    """
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="latpred")
     model.opset_import.add(version=_OPSET)
     proto = model.graph

@@ -22,9 +22,14 @@ def translate(
     file_layers: Sequence[str],
     renamed: Mapping[str, str],
 ) -> Graph:
-    """Those of the file's layers that give no layer of their own count as folded.
+    """The graph of an IR whose shapes are known.
 
-    `renamed` has an operation's name for the user, where that is another.
+    Args:
+        operations: Its operations, in running order.
+        constants: Its constants, by the name of their operation.
+        values: The values of the inputs that are constant.
+        file_layers: The layers of the user's file. Those that give no layer count as folded.
+        renamed: The user's name for each operation that has another.
     """
     assembler, given = Assembler(), {}
     read = {name for operation in operations for name, _ in operation.sources}

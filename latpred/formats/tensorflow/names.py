@@ -42,7 +42,12 @@ _Place = tuple[str, int, int, int]
 def node_names(
     operations: Sequence[Operation], nodes: Mapping[str, TensorFlowNode]
 ) -> dict[str, str]:
-    """By the operation's name. One whose place is ambiguous is named for its type."""
+    """Each operation's TensorFlow name. One whose place is ambiguous is named for its type.
+
+    Args:
+        operations: Those that OpenVINO made of the graph.
+        nodes: The graph's nodes, by name.
+    """
     ours = _by_place(
         {x.name: TensorFlowNode(x.type, tuple(n for n, _ in x.sources)) for x in operations}
     )

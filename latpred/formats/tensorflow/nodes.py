@@ -27,7 +27,14 @@ class TensorFlowNode:
 
 
 def read_nodes(path: Path) -> dict[str, TensorFlowNode]:
-    """By name. ValueError says how the file is damaged."""
+    """A graph's nodes, by name.
+
+    Args:
+        path: The frozen graph.
+
+    Raises:
+        ValueError: The file is damaged. The message says how.
+    """
     stored = _fields(read_within(path, MAX_FILE_BYTES))[_NODES]
     if len(stored) > MAX_LAYERS:
         raise too_many_layers()

@@ -21,9 +21,11 @@ class TrainingCut:
 
 
 def cuts_of(graph: Graph, names: Mapping[int, str] | None = None) -> list[TrainingCut]:
-    """Each side has weights of its own, and only what a weight has touched crosses.
+    """The cuts where each side has weights of its own, and no raw input crosses.
 
-    `names` gives the only positions to try, and what the user calls them.
+    Args:
+        graph: The training graph, at its batch size.
+        names: The only positions to try, and what the user calls them.
     """
     found = (cut for cut in _all_cuts(graph) if names is None or cut.position in names)
     return [

@@ -15,7 +15,12 @@ class Stream:
 
 
 def together_ms(streams: Sequence[Stream], capacities: Mapping[str, float]) -> float:
-    """They flow at fair rates, which are found anew whenever one ends."""
+    """The time until all clients end, at fair rates that are found anew whenever one ends.
+
+    Args:
+        streams: Each client's steps.
+        capacities: How much there is of each shared resource, such as a machine's cores.
+    """
     left, now, end = {i: x.steps for i, x in enumerate(streams)}, 0.0, 0.0
     while left:
         rates = _fair_rates({i: streams[i] for i in left}, capacities)

@@ -41,7 +41,14 @@ class TrainingPlans:
 def plan_at(
     costs: Costs, scheme: Scheme, cut: TrainingCut | None, cuts: Sequence[TrainingCut]
 ) -> TrainingPlan | None:
-    """The U-shaped scheme is cut again at the last cut, and needs weights between the two."""
+    """One scheme's plan at one cut, or None if that leaves the server no weights.
+
+    Args:
+        costs: The model's costs on the fleet.
+        scheme: The training scheme.
+        cut: The cut, or None for a scheme without one.
+        cuts: All cuts. The U-shaped scheme is cut again at the last.
+    """
     tail = cuts[-1] if scheme.keeps_labels else None
     return None if cut and tail and cut.depth >= tail.depth else costs.plan(scheme, cut, tail)
 
@@ -54,6 +61,19 @@ def rank_plans(
     schemes: Sequence[Scheme],
     min_depth: int,
 ) -> TrainingPlans:
+    """The plans of some schemes at each cut, the fastest first.
+
+    Args:
+        name: The model's name.
+        graph: The training graph, at its batch size.
+        cuts: The graph's cuts, in running order.
+        fleet: The clients and the server.
+        schemes: The schemes to rank.
+        min_depth: The fewest layers with weights that stay on the clients.
+
+    Raises:
+        ClusterError: No cut is deep enough, or no plan fits the memory.
+    """
     if not any(map(learned, graph.layers)):
         raise ModelError(f"{name} has no weights, so there is nothing to train.")
     costs, deep = Costs(graph, fleet), [cut for cut in cuts if cut.depth >= min_depth]

@@ -23,10 +23,21 @@ class TorchTensorSpec:
     dtype: torch.dtype
 
     def at(self, batch: int) -> "TorchTensorSpec":
+        """The same at another batch size.
+
+        Args:
+            batch: The batch size.
+        """
         return TorchTensorSpec((batch, *self.shape[1:]), self.dtype)
 
     @classmethod
     def of_sample(cls, shape: Sequence[int], dtype_name: str) -> "TorchTensorSpec":
+        """The spec of a batch of one sample.
+
+        Args:
+            shape: The sample's shape, without the batch.
+            dtype_name: Its type, such as `float32`.
+        """
         return cls((1, *shape), getattr(torch, dtype_name))
 
     @property
@@ -38,10 +49,21 @@ class TorchTensorSpec:
         return str(self.dtype).removeprefix("torch.")
 
     def zeros(self, batch: int) -> torch.Tensor:
+        """A tensor of zeros.
+
+        Args:
+            batch: The batch size.
+        """
         return torch.zeros(self.at(batch).shape, dtype=self.dtype)
 
 
 def classes_of(module: nn.Module, spec: TorchTensorSpec) -> int:
+    """The number of scores that a model gives for a sample.
+
+    Args:
+        module: The whole model.
+        spec: The shape and type of the samples.
+    """
     try:
         with torch.no_grad():
             scores = module.eval()(spec.zeros(2))
@@ -83,6 +105,12 @@ class Traced:
     """A position is the number of nodes before a cut."""
 
     def __init__(self, module: nn.Module, spec: TorchTensorSpec) -> None:
+        """Trace a model, and find where it can be cut.
+
+        Args:
+            module: The whole model.
+            spec: The shape and type of the samples.
+        """
         try:
             self._whole = fx.GraphModule(module, _Tracer().trace(module.train()))
             self._seen = [_Recorder(self._whole.eval(), spec.zeros(n)).seen for n in _PROBES]
@@ -171,6 +199,14 @@ class Traced:
         return {x: names[x] for x in sorted(names) if not self._faults[x]}
 
     def position_of(self, given: str) -> int:
+        """The position of the cut after a layer.
+
+        Args:
+            given: The user's name for the layer or submodule.
+
+        Raises:
+            UsageError: There is no such layer, or no cut after it.
+        """
         folded = {name.casefold(): x for name, x in self._positions.items()}
         position = self._positions.get(given) or folded.get(given.strip().casefold())
         hint = (
@@ -185,15 +221,23 @@ class Traced:
         return position
 
     def crossing(self, position: int) -> list[TorchTensorSpec]:
+        """The shape and type of each tensor that crosses a cut.
+
+        Args:
+            position: The cut's position.
+        """
         return [self._seen[0][x] for x in self._tensors_at(position)]
 
     def _tensors_at(self, position: int) -> list[fx.Node]:
         return list(filter(self._is_tensor, self._alive[position]))
 
     def part(self, start: int = 0, end: int | None = None, shown: Container[int] = ()) -> nn.Module:
-        """It takes the tensors that cross at `start`, and gives a tuple of those at `end`.
+        """A module from the tensors that cross one cut to a tuple of those that cross another.
 
-        Without an end it gives the scores, and then the tensors that cross at each of `shown`.
+        Args:
+            start: The first cut's position.
+            end: The second's. Without one, the module gives the scores.
+            shown: Positions whose crossing tensors it also gives, after those.
         """
         graph = fx.Graph()
         copies: dict[fx.Node, Any] = {x: graph.placeholder(x.name) for x in self._tensors_at(start)}

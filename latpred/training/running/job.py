@@ -29,7 +29,11 @@ class TrainingJob:
         return hashlib.sha256(repr(shapes).encode()).hexdigest()
 
     def samples_of(self, client: int) -> Samples:
-        """Clients are numbered from 1. No other client's source is touched."""
+        """One client's samples. No other client's source is touched.
+
+        Args:
+            client: Its number, from 1.
+        """
         if len(self.sources) > 1:
             return open_samples(self.sources[client - 1])
         return open_samples(self.sources[0]).shares(self.recipe)[client - 1]

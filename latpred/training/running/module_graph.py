@@ -18,7 +18,14 @@ from latpred.training.running.cutting import TorchTensorSpec, Traced
 def graph_and_cuts(
     module: nn.Module, traced: Traced | None, spec: TorchTensorSpec, batch: int
 ) -> tuple[Graph, list[TrainingCut]]:
-    """What crosses each cut is exported as an output, which shows where in the graph it lies."""
+    """Export a module. What crosses each cut becomes an output, which shows where it lies.
+
+    Args:
+        module: The whole model.
+        traced: The model's trace, or None if it is not cut.
+        spec: The shape and type of the samples.
+        batch: The batch size.
+    """
     cuts = traced.cuts if traced else {}
     try:
         shown = deepcopy(traced.part(shown=cuts) if traced else module).train()

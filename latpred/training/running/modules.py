@@ -16,7 +16,12 @@ from latpred.zoo.names import PREFIX
 
 
 def module_of(model: Any, batch: int) -> tuple[str, nn.Module, Graph | None]:
-    """Its name, a module of latpred's own to change, and the graph that it was built from."""
+    """A model's name, a module that latpred may change, and any graph that it was built from.
+
+    Args:
+        model: A module, a factory, a zoo name or a built graph.
+        batch: The batch size.
+    """
     graph = None
     if isinstance(model, nn.Module):
         name, module = type(model).__name__, deepcopy(model).cpu()

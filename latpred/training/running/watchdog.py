@@ -17,6 +17,13 @@ _FROZEN_S = 2  # a longer tick is this process's own pause
 
 class Watchdog:
     def __init__(self, channels: Sequence[Channel], names: Sequence[str], timeout_s: float) -> None:
+        """Start following each client's heartbeat.
+
+        Args:
+            channels: One to each client.
+            names: What errors call each client.
+            timeout_s: How long a client may be silent.
+        """
         self._channels, self._timeout_s = channels, timeout_s
         self._names = dict(zip(channels, names, strict=True))
         self.samples_done = dict.fromkeys(channels, 0)
@@ -30,7 +37,13 @@ class Watchdog:
         channels: Sequence[Channel] | None = None,
         tick: Callable[[], None] = lambda: None,
     ) -> list[Result]:
-        """The job for each client at once. The first failure of any client is raised."""
+        """Run a job for each client at once. The first failure of any client is raised.
+
+        Args:
+            job: Takes a client's channel, in a thread of its own.
+            channels: Those of the clients to run it for. The default is all.
+            tick: Called a few times a second while waiting.
+        """
         channels, results = (
             self._channels if channels is None else channels,
             dict[Channel, Result](),
@@ -48,6 +61,11 @@ class Watchdog:
         return [results[channel] for channel in channels]
 
     def close(self, is_finished: bool) -> None:
+        """Disconnect from the clients.
+
+        Args:
+            is_finished: Whether the run ended well, so that they get time to take their leave.
+        """
         for thread in self._threads if is_finished else ():
             thread.join(self._timeout_s)
         for channel in self._channels:
