@@ -8,8 +8,10 @@ from math import log2, prod
 from typing import TypedDict
 
 from latpred.errors import ModelError
-from latpred.graph.precision import EIGHT_BIT, PRODUCTS
+from latpred.graph.operators import operator_of
+from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Layer, Tensor
+from latpred.graph.traits import Category
 
 
 class Noise(TypedDict):
@@ -34,18 +36,19 @@ def noise_for(weight: Tensor, layer: Layer) -> Noise:
         weight: The weight to fill.
         layer: The layer that reads it.
     """
-    is_bias = weight.dtype == "int32" and layer.op in (*PRODUCTS, "DequantizeLinear")
+    row = operator_of(layer.op)
+    is_bias = weight.dtype == "int32" and (row.affine or layer.op == "DequantizeLinear")
     if weight.dtype in EIGHT_BIT or is_bias:
         # The bytes of any floats serve: integer arithmetic takes the same time for all values.
         return Noise(mean=0, deviation=1, size_bytes=weight.size_bytes)
     if weight.dtype != "float32":
         raise ModelError(f"layer '{layer.name}' has {weight.dtype} weights, which are not made up")
-    if layer.op in ("Conv", "ConvTranspose", "Gemm", "MatMul") and len(weight.shape) > 1:
+    if row.affine and len(weight.shape) > 1:
         fan_in = weight.shape[-2] if layer.op == "MatMul" else prod(weight.shape[1:])
         mean, exponent = 0, round(log2(fan_in) / 2)
     elif layer.op == "tflite:CONV_3D" and len(weight.shape) > 1:
         mean, exponent = 0, round(log2(prod(weight.shape[:-1])) / 2)
     else:
-        scale_or_variance = layer.op.endswith("Normalization") and weight in layer.inputs[1::3]
+        scale_or_variance = row.category is Category.NORMALISATION and weight in layer.inputs[1::3]
         mean, exponent = int(scale_or_variance or layer.op in ("Mul", "Div")), 3
     return Noise(mean=mean, deviation=0.5**exponent, size_bytes=weight.size_bytes)
