@@ -79,9 +79,9 @@ def commands(*words):
     """The arguments and flags of this command and of all below it."""
     text = stdout_of(*words, "--help")
     usage = text.partition("\n\n")[0].partition("[OPTIONS]")[2].partition("COMMAND")[0]
-    arguments = [
-        {"required": not word.startswith("["), "repeated": "..." in word} for word in usage.split()
-    ]
+    # Whether the usage line shows a hidden argument depends on typer's version.
+    shown = usage.split()[: len(_entries(text, "Arguments"))]
+    arguments = [{"required": not x.startswith("["), "repeated": "..." in x} for x in shown]
     flags = {}
     for entry in _entries(text, "Options"):
         head = entry.partition("  ")[0].partition("\n")[0]
