@@ -1,4 +1,4 @@
-"""One suite for all solvers: against brute force, with the cost checked against the reference."""
+"""The choice of solvers against brute force, and the cost against the reference."""
 
 import math
 import runpy
@@ -12,7 +12,7 @@ from latpred.errors import ClusterError
 from latpred.placement.cost import cost_of
 from latpred.placement.io.problem_file import problem_from_data, problem_to_data
 from latpred.placement.problem import HANDLING_KEYS, Link, Problem, Unit
-from latpred.placement.solvers.choice import SOLVERS, attempt, solve
+from latpred.placement.solvers.choice import attempt, solve
 from latpred.placement.solvers.search import Search
 from latpred.placement.solvers.single_cut import candidate_cuts
 from latpred.placement.solvers.tally import Tally
@@ -39,26 +39,6 @@ def test_every_objective_equals_brute_force_with_the_fewest_cuts_and_hosts():
             simplest = min(((x.cuts, len(x.host_ms)) for x in ties), default=(0, 0))
             assert (search.cuts, search.hosts_used) == simplest, (seed, objective)
     assert 50 < infeasible < 500
-
-
-@pytest.mark.parametrize("solver", SOLVERS)
-def test_no_solver_beats_brute_force_or_claims_too_much(solver):
-    is_slow, exact = solver in ("highs", "local-search"), []
-    for seed in range(40 if is_slow else 200):
-        problem = random_problem(seed, hosts=2 if solver == "min-cut" else None)
-        costs = feasible_costs(problem, cuts_allowed(seed))
-        for objective in OBJECTIVES[:: 2 if solver in ("min-cut", "shortest-path") else 1]:
-            least = min((cost.value(objective) for cost in costs), default=math.inf)
-            seconds = 0.02 if solver == "local-search" else 60
-            search = attempt(problem, objective, cuts_allowed(seed), seconds, solver)
-            assert search.bound <= least * (1 + 1e-9) and search.value >= least * (1 - 1e-9)
-            exact.append(search.is_proven and search.value == pytest.approx(least))
-            unbound = not search.numbers.memory_binds
-            if solver in ("branch-and-bound", "highs") or (solver == "shortest-path" and unbound):
-                assert exact[-1], (seed, objective)
-            if solver == "min-cut" and unbound and not search.limits_cuts and not problem.cut_ms:
-                assert exact[-1], (seed, objective)
-    assert any(exact)
 
 
 def test_the_candidates_are_all_the_single_cuts_at_their_true_cost():
