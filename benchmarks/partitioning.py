@@ -128,9 +128,9 @@ def at_scale(count: int = 5000, host_count: int = 16) -> None:
     speeds = {f"host{index}": random.uniform(0.5, 4) for index in range(host_count)}
     units = []
     for index in range(count):
-        work, skip = random.lognormvariate(0, 1), max(index - random.randint(1, 8), 0)
+        macs, skip = random.lognormvariate(0, 1), max(index - random.randint(1, 8), 0)
         inputs = (f"t{index}", f"t{skip}")[: 1 + (random.random() < 0.3)]
-        ms = {host: work / speed * random.uniform(0.8, 1.25) for host, speed in speeds.items()}
+        ms = {host: macs / speed * random.uniform(0.8, 1.25) for host, speed in speeds.items()}
         units.append(Unit(f"u{index}", ms, inputs, (f"t{index + 1}",), {f"w{index}": 10**6}))
     problem = Problem(
         memory_bytes=dict.fromkeys(speeds, 1e9),

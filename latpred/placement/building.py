@@ -9,13 +9,13 @@ from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster
 from latpred.placement.host_times import LoadReader, times_on
 from latpred.placement.problem import Problem
-from latpred.placement.restrictions import (
-    NO_CONSTRAINTS,
-    Constraints,
-    given_tensors,
+from latpred.placement.raw_input import (
+    CONTROL_FLOW_WARNING,
+    NO_OPERATORS_WARNING,
+    input_tensors,
     raw_tensors,
-    restricted,
 )
+from latpred.placement.restrictions import NO_CONSTRAINTS, Constraints, restricted
 from latpred.placement.units import problem_of_kernels
 from latpred.profiles.target import Target
 
@@ -29,6 +29,7 @@ class BuiltProblem:
     model: Model | None = None
     targets: Mapping[str, Target] = field(default_factory=dict)  # of the hosts with a profile
     constraints: Constraints = field(default_factory=Constraints)
+    raw: frozenset[str] = frozenset()  # the tensors that must stay on the source
 
     @property
     def values(self) -> dict[str, float]:
@@ -36,20 +37,23 @@ class BuiltProblem:
         return {x.name: x.value.item(0) for x in inputs if x.value is not None and x.elements}
 
 
-def _constrained(built: BuiltProblem, given: Constraints) -> BuiltProblem:
-    private = given_tensors(built.problem) if given.keep_input else ()
-    problem = restricted(built.problem, given.pin, given.forbid, private)
-    return replace(built, problem=problem, constraints=given)
-
-
 def given_problem(problem: Problem, constraints: Constraints) -> BuiltProblem:
+    """Apply constraints to a problem that has no model.
+
+    Args:
+        problem: The problem, as its file gives it.
+        constraints: The pins and bans, and whether to keep the input.
+    """
     hosts = sorted(problem.hosts, key=lambda host: host != problem.source)
     senders = {problem.source, *(receiver for _, receiver in problem.links)}
     warnings = [
         f"No link leads to '{host}', so it gets no data." for host in hosts if host not in senders
     ]
     bases = dict.fromkeys(hosts, "the problem's own times")
-    return _constrained(BuiltProblem(problem, bases, {}, tuple(warnings)), constraints)
+    raw = input_tensors(problem) if constraints.keep_input else frozenset()
+    warnings += [NO_OPERATORS_WARNING] * constraints.keep_input
+    problem = restricted(problem, constraints.pin, constraints.forbid, raw)
+    return BuiltProblem(problem, bases, {}, tuple(warnings), constraints=constraints, raw=raw)
 
 
 def build_problem(
@@ -59,7 +63,15 @@ def build_problem(
     method: str = "kernel",
     read_load: LoadReader | None = None,
 ) -> BuiltProblem:
-    """`read_load` is needed only where a host's load is `live`."""
+    """The problem of placing a model on a cluster, with every constraint applied.
+
+    Args:
+        model: The loaded model.
+        cluster: The hosts and links, with their own pins and `keep_input`.
+        constraints: Those that were given beside the cluster.
+        method: The prediction method of the hosts that name none.
+        read_load: Asks a device how busy it is. Only a host whose load is `live` needs it.
+    """
     graph, hosts = model.graph, cluster.hosts
     if not any(map(macs_of, graph.layers)):
         raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
@@ -76,18 +88,18 @@ def build_problem(
     silent = {
         route: replace(x, send_mw=None, receive_mw=None) for route, x in cluster.links.items()
     }
-    problem = restricted(
-        replace(
-            problem,
-            links=cluster.links if power_mw else silent,
-            power_mw=power_mw,
-            cut_ms={name: ms for name, ms in cut_ms.items() if ms},
-        ),
-        [(pattern, name) for name, host in hosts.items() for pattern in host.pinned],
-        [(pattern, name) for name, host in hosts.items() for pattern in host.forbidden],
-        set(raw_tensors(graph)) if cluster.keeps_input or constraints.keep_input else (),
+    problem = replace(
+        problem,
+        links=cluster.links if power_mw else silent,
+        power_mw=power_mw,
+        cut_ms={name: ms for name, ms in cut_ms.items() if ms},
     )
+    pins = [(pattern, name) for name, host in hosts.items() for pattern in host.pinned]
+    bans = [(pattern, name) for name, host in hosts.items() for pattern in host.forbidden]
+    raw = raw_tensors(graph) if cluster.keeps_input or constraints.keep_input else frozenset()
+    problem = restricted(problem, [*pins, *constraints.pin], [*bans, *constraints.forbid], raw)
     own_warnings = [*graph.assumptions, *graph.warnings]
+    own_warnings += [CONTROL_FLOW_WARNING] if raw and graph.blocks else []
     warned: dict[str, list[str]] = {}  # "this profile" could mean any host
     for name, own in times.items():
         for text in own.warnings:
@@ -95,12 +107,13 @@ def build_problem(
     warnings = [
         f"{' and '.join(x)}: {text}" for text, x in warned.items() if text not in own_warnings
     ]
-    built = BuiltProblem(
+    return BuiltProblem(
         problem,
         {name: own.basis for name, own in times.items()},
         {name: own.uncertainty for name, own in times.items() if own.uncertainty},
         tuple(dict.fromkeys((*own_warnings, *warnings))),
         model,
         {name: own.target for name, own in times.items() if own.target},
+        constraints,
+        raw,
     )
-    return _constrained(built, constraints)

@@ -1,16 +1,14 @@
 """Pinned and forbidden placements, and keeping the raw input at home."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from latpred.errors import ClusterError, suggest
-from latpred.graph.structure import Graph
 from latpred.placement.io.tables import HostNames
 from latpred.placement.problem import Problem
 
 Rules = Iterable[tuple[str, str]]  # a pattern of layers' or units' names, and a host
-_MIXING = ("Conv", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "CONV")  # parts of names
 
 
 @dataclass(frozen=True)
@@ -27,24 +25,40 @@ NO_CONSTRAINTS = Constraints()
 
 
 def restricted(
-    problem: Problem, pins: Rules = (), bans: Rules = (), private: Collection[str] = ()
+    problem: Problem, pins: Rules = (), bans: Rules = (), raw: Collection[str] = ()
 ) -> Problem:
-    """Units that read a `private` tensor stay on the source."""
+    """The problem without the placements that are ruled out.
+
+    Args:
+        problem: The problem to restrict.
+        pins: Pairs of a pattern of names and the host that those layers must run on.
+        bans: Pairs of a pattern and a host that they must not run on.
+        raw: The tensors that must not leave the source, so that their readers stay there.
+
+    Raises:
+        ClusterError: A rule matches no layer, or leaves a unit without a host.
+    """
     hosts, allowed = HostNames(problem.hosts), [dict(unit.ms) for unit in problem.units]
+    kept = [i for i, unit in enumerate(problem.units) if any(x in raw for x in unit.inputs)]
 
     def take(index: int, taken: Collection[str], why: str) -> None:
         allowed[index] = {host: ms for host, ms in allowed[index].items() if host not in taken}
         if not allowed[index]:
-            raise ClusterError(
-                f"No host is left for '{problem.units[index].name}' once {why}. Its layers run as "
-                "one, so they share every pin. Lift one."
+            remedy = (
+                f"It reads the raw input, which is kept on {problem.source}. Let it run there."
+                if index in kept
+                else "Its layers run as one, so they share every pin. Lift one."
             )
+            name = problem.units[index].name
+            raise ClusterError(f"No host is left for '{name}' once {why}. {remedy}")
 
-    for index, unit in enumerate(problem.units):
-        if any(tensor in private for tensor in unit.inputs):
-            take(index, set(problem.hosts) - {problem.source}, "the input is kept on the source")
-    if problem.sink != problem.source and any(tensor in private for tensor in problem.outputs):
-        raise ClusterError("The raw input is an output, so it cannot be kept from the sink.")
+    for index in kept:
+        take(index, set(problem.hosts) - {problem.source}, "the input is kept on the source")
+    if problem.sink != problem.source and (leaks := [x for x in problem.outputs if x in raw]):
+        raise ClusterError(
+            f"The output '{leaks[0]}' counts as the raw input, so it cannot go to {problem.sink}. "
+            f"Make {problem.source} the sink, or do not keep the input."
+        )
     for rules, verb in ((pins, "pinned to"), (bans, "forbidden on")):
         for pattern, given in rules:
             host = hosts.find(given, f"the rule for '{pattern}'")
@@ -66,16 +80,3 @@ def _matching(problem: Problem, pattern: str) -> list[int]:
             return found
     names = [name for unit in problem.units[:2000] for name in unit.layers or [unit.name]]
     raise ClusterError(f"No layer is named like '{pattern}'. {suggest(pattern, names)[:200]}")
-
-
-def raw_tensors(graph: Graph) -> Iterator[str]:
-    """The inputs, and all that comes of them before a layer mixes their values with weights."""
-    raw = set(graph.inputs)
-    for layer in graph.layers:
-        if raw.issuperset(layer.activations) and not any(part in layer.op for part in _MIXING):
-            raw.update(layer.outputs)
-    return (tensor.name for tensor in raw)
-
-
-def given_tensors(problem: Problem) -> set[str]:
-    return set(problem.tensors) - {tensor for unit in problem.units for tensor in unit.outputs}

@@ -17,6 +17,7 @@ from latpred.placement.plan import as_data
 from latpred.placement.planner import Goal
 from latpred.placement.problem import Problem
 from latpred.placement.request import PartitionRequest
+from latpred.placement.restrictions import restricted
 from latpred.placement.solvers.choice import attempt
 
 UNITS = {
@@ -131,6 +132,8 @@ def _sweep(
 
     def point(at: float) -> Point:
         problem = _VARIATIONS[vary](built.problem, at, host)
+        if built.raw:  # a copy of the source is another host
+            problem = restricted(problem, raw=built.raw)
         max_cuts = int(at) if vary == "cuts" else goal.max_cuts
         search = attempt(problem, goal.objective, max_cuts, goal.seconds, goal.solver)
         route = tuple(problem.hosts[index] for index, _ in groupby(search.best))

@@ -8,8 +8,11 @@ from random import Random
 import pytest
 
 import latpred
+from latpred.api import partitioning
+from latpred.placement import host_times
 from latpred.placement.io.problem_file import problem_to_data
 from latpred.placement.workload import Job, Workload, place_together
+from latpred.profiles.profile import Profile
 from tests.command import latpred as run
 from tests.conftest import FROZEN
 from tests.placement.brute_force import placements, random_problem
@@ -197,6 +200,19 @@ def test_models_that_cannot_share_the_fast_host_are_spread(tmp_path):
         (tmp_path / "w.toml").write_text(text.replace(old, new))
         with pytest.raises(latpred.ClusterError, match=message):
             latpred.place(tmp_path / "w.toml", arguments[-1])
+
+
+def test_a_workload_reads_a_live_load_once(monkeypatch, tmp_path):
+    asked, loads, predict = [], [], host_times.predict_graph
+    monkeypatch.setattr(partitioning, "read_live_load", lambda x: asked.append(x.device) or "read")
+    monkeypatch.setattr(Profile, "required_load_model", lambda self: None)
+    monkeypatch.setattr(
+        host_times, "predict_graph", lambda *x, load: loads.append(load) or predict(*x)
+    )
+    (tmp_path / "c.toml").write_text('source = "a"\n[hosts.a]\ndevice = "pi4"\nload = "live"')
+    (tmp_path / "w.toml").write_text('[[models]]\nmodel = "zoo:lenet"\nrate = 1\n' * 2)
+    latpred.place(tmp_path / "w.toml", tmp_path / "c.toml")
+    assert (asked, loads) == (["pi4"], ["read", "read"])
 
 
 def test_the_frozen_problem_opens_and_is_written_as_it_was():
