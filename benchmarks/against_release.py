@@ -24,7 +24,7 @@ RELEASE = "a10ab19"
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHARED_MODELS = CHECKOUT.parent / "shared" / "models"
 METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
-NOISE = 1.03  # of the CPU-time ratio, between two copies of one version
+MAX_RATIO = 1.03  # of CPU time: above 1, since two runs of one version differ too
 
 _TOKENS = {"sequence_length": 16, "past_sequence_length": 16, "total_sequence_length": 32}
 _LANGUAGE = {"shapes": {**_TOKENS, "kv_cache_dim": 64}}
@@ -64,7 +64,7 @@ class Findings:
     def add(self, case: str, old: dict[str, Any], new: dict[str, Any]) -> None:
         self.cases += 1
         if "error" in old and "error" in new:
-            self.refused[f"{case.partition(' ')[0]} ({old['error']})"] += 1
+            self.refused[old["message"]] += 1
         elif "error" in old or "error" in new:
             outcomes = (x.get("message", "a prediction") for x in (old, new))
             self.differences.append(f"{case}: {' -> '.join(outcomes)}")
@@ -168,8 +168,8 @@ def in_turns(versions: list[Version], request: dict[str, Any], rounds: int) -> l
 def show(findings: Findings) -> None:
     for (old, new), count in findings.wordings.most_common():
         print(f"Reworded, {count} times:\n  - {old}\n  + {new}")
-    for name, count in findings.refused.items():
-        print(f"Refused by both, {count} times: {name}")
+    for message, count in findings.refused.items():
+        print(f"Refused by both, {count} times: {message}")
     for difference in findings.differences:
         print(f"DIFFERENT {difference}")
     equal = findings.cases - len(findings.differences)
@@ -182,7 +182,7 @@ def is_no_slower(cpu_s: dict[str, list[float]]) -> bool:
     worst = max(ratios, key=ratios.__getitem__)
     print(f"CPU time: {new:.2f} s against the release's {old:.2f} s, a ratio of {new / old:.3f}")
     print(f"The worst file's ratio: {ratios[worst]:.3f}, for {worst}")
-    return new / old <= NOISE
+    return new / old <= MAX_RATIO
 
 
 def compare(patterns: list[str], methods: tuple[str, ...], rounds: int) -> bool:
