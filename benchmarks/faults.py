@@ -44,9 +44,9 @@ def children_of(parent: int) -> list[int]:
 
 def worker_of(pipeline: latpred.Pipeline, host: str) -> int:
     """The process that computes, below the one that watches it."""
-    runner = pipeline._coordinator.pool._launches[host]._runner
-    assert runner and runner.agent.process
-    return children_of(runner.agent.process.pid)[0]
+    supervisor = pipeline.coordinator.pool.process_id(host)
+    assert supervisor is not None
+    return children_of(supervisor)[0]
 
 
 def resident_mb(process: int) -> float:

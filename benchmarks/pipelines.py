@@ -16,7 +16,8 @@ from typing import Any
 import latpred
 from benchmarks.setting import clean_setting, report, run_latpred
 from benchmarks.shaped_hosts import ShapedHosts, enter_private_network, shaped_hosts
-from latpred.agent.worker.share import RANDOM_FRAMES
+from latpred.agent.protocol.pipeline import TensorSpec
+from latpred.agent.worker.host_stages import RANDOM_FRAMES
 from latpred.agent.worker.tensors import random_inputs
 from latpred.pipeline.trial import run_trial
 
@@ -81,7 +82,7 @@ def best_of_windows(
             with latpred.Pipeline(model, lab.cluster(mbps), plan=plan) as pipeline:
                 time.sleep(_SETTLING_S)
                 seeds = islice(cycle(range(RANDOM_FRAMES)), frames)
-                run = run_trial(pipeline._coordinator, seeds, lambda frame: None)
+                run = run_trial(pipeline.coordinator, seeds, lambda frame: None)
             best[index] = (
                 max(best[index][0], run.throughput_per_s),
                 min(best[index][1], run.latency_ms),
@@ -145,7 +146,9 @@ def drop(lab: Lab, model: Path, before: float, after: float) -> None:
         stale.append(rates[1][0])
         cluster, times, fell = lab.cluster(before), [], None
         with latpred.Pipeline(model, cluster, objective="throughput", max_cuts=1, adapt=True) as p:
-            specs = {x: {"shape": s, "dtype": t} for x, (s, t) in p.inputs.items()}
+            specs = {
+                x: TensorSpec(shape=s, dtype=t, is_exact=True) for x, (s, t) in p.inputs.items()
+            }
             began = time.monotonic()
             for _ in p.map(repeat(random_inputs(specs, 0))):
                 if fell is None and time.monotonic() > began + 6:

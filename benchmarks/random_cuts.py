@@ -16,6 +16,7 @@ import numpy as np
 
 import latpred
 from benchmarks.setting import SHARED_MODELS, clean_setting, report
+from latpred.agent.protocol.pipeline import TensorSpec
 from latpred.agent.worker.tensors import random_inputs
 from latpred.graph.structure import Array
 from latpred.pipeline.outputs import difference_of
@@ -66,7 +67,11 @@ def split_difference(path: Path, seed: int, cuts: int) -> tuple[float, latpred.S
     options = OPTIONS.get(path.name, {})
     with tempfile.TemporaryDirectory() as folder:
         split = latpred.split(path, random_plan(path, seed, cuts, **options), folder)
-        tensors = random_inputs({name: split.tensors[name] for name in split.inputs}, seed)
+        specs = {
+            name: TensorSpec(shape=x["shape"], dtype=x["dtype"], is_exact=True)
+            for name, x in split.tensors.items()
+        }
+        tensors = random_inputs({name: specs[name] for name in split.inputs}, seed)
         values = {name: np.array(x) for name, x in options.get("values", {}).items()}
         expected = run_file(path, tensors | values)
         for stage in split.stages:
@@ -85,7 +90,7 @@ def main() -> None:
         for path in sorted((*paths, *others)):
             worst[path.name] = max(split_difference(path, x, 1 + 3 * x)[0] for x in seeds)
             print(f"{path.name:45} {worst[path.name]:.1e}", flush=True)
-    for kind, is_integer, tolerance in (("float", False, 1e-3), ("8-bit", True, 5e-2)):
+    for kind, is_integer, tolerance in (("float", False, 1e-3), ("quantised", True, 5e-2)):
         own = {x: found for x, found in worst.items() if bool(re.search(_8_BIT, x)) == is_integer}
         figure = f"{max(own.values()):.1e} in {max(own, key=own.__getitem__)}"
         what = f"Largest difference of {len(own)} {kind} files"

@@ -10,58 +10,101 @@ import sys
 import threading
 from collections import OrderedDict
 from pathlib import Path
-from typing import Any
 
 from ..addresses import LOOPBACK
 from .measure import machine
-from .measure.background import Background
+from .measure.background import LoadGenerator
 from .measure.load_gauge import LoadGauge
 from .measure.power import PowerMeter
+from .measure.random_data import fill_weight_pools, make_feeds, with_appended_weights
 from .measure.sensors import Sensors
 from .measure.stopwatch import Stopwatch, time_runs, time_throughout
 from .protocol.frames import read_frame, write_frame
-from .random_data import fill_weight_pools, make_feeds, with_appended_weights
-from .runtimes import Session, open_runtime
+from .protocol.measuring import (
+    CachedModel,
+    ComputeReply,
+    ComputeRequest,
+    FailureReply,
+    Greeting,
+    Hello,
+    InspectReply,
+    InspectRequest,
+    LoadReading,
+    MachineDetails,
+    ModelSpec,
+    ReadLoadRequest,
+    Reply,
+    Request,
+    TimeEachReply,
+    TimeEachRequest,
+    TimeLoadedReply,
+    TimeLoadedRequest,
+    TimeReply,
+    TimeRequest,
+    TraceReply,
+    TraceRequest,
+    UploadRequest,
+    WorkerReply,
+    WorkerRequest,
+)
+from .runtimes import RuntimeSession, open_runtime
 
-Message = dict[str, Any]
 _SESSION_OVERHEAD_BYTES = 2 << 20
-_ACTIONS = ("inspect", "trace", "time", "time_each", "compute", "health", "receive")
-_MORE_ACTIONS = ("read_load", "time_loaded", "work")
 
 
-class Server:
-    def __init__(self, hello: Message, scratch: Path) -> None:
+class AgentServer:
+    def __init__(self, hello: Hello, scratch: Path) -> None:
         self._runtime = open_runtime(hello, scratch)
         self._scratch, self._sensors = scratch, Sensors()
-        self._setup = {
-            **self._runtime.details,
+        self._machine: MachineDetails = {
             "cores": machine.cores(),
             "governor": machine.governor(),
             "memory_bytes": machine.memory_bytes(),
             "disk_bytes": shutil.disk_usage(scratch).free,
         }
-        self._power, self._background = PowerMeter(), Background()
+        self._power, self._background = PowerMeter(), LoadGenerator()
         self._gauge = LoadGauge(hello["threads"], hello["provider"])
         self._stopwatch = Stopwatch(hello["threads"])
-        self._loaded: OrderedDict[str, tuple[Session, int]] = OrderedDict()
+        self._loaded: OrderedDict[int, tuple[RuntimeSession, int]] = OrderedDict()
         self._room_bytes = min(machine.memory_bytes() // 4, 4 << 30)
 
-    def describe(self) -> Message:
-        platform = {"runtime_version": self._runtime.version, "cpu": machine.cpu_name()}
-        return {"platform": platform, "setup": self._setup}
+    def describe(self) -> Greeting:
+        return {
+            "runtime_version": self._runtime.version,
+            "cpu": machine.cpu_name(),
+            "runtime": self._runtime.details,
+            "machine": self._machine,
+        }
 
-    def health(self, request: Message, payload: bytes) -> Message:
-        return self._sensors.health(fresh=True)
+    def answer(self, request: Request, payload: bytes) -> Reply:
+        if request["action"] == "health":
+            return self._sensors.health(fresh=True)
+        if request["action"] == "upload":
+            self._store(request, payload)
+            return None
+        if request["action"] == "start_worker":
+            return self._start_worker(request)
+        if request["action"] == "compute":
+            return self._compute(request, payload)
+        if request["action"] == "inspect":
+            return self._inspect(request, payload)
+        if request["action"] == "trace":
+            return self._trace(request, payload)
+        if request["action"] == "time":
+            return self._time(request, payload)
+        if request["action"] == "time_each":
+            return self._time_each(request, payload)
+        if request["action"] == "read_load":
+            return self._read_load(request)
+        return self._time_loaded(request, payload)
 
-    def receive(self, request: Message, payload: bytes) -> Message:
-        """One stretch of a file of the user's."""
+    def _store(self, request: UploadRequest, payload: bytes) -> None:
         path = self._scratch / request["path"]
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab" if request["offset"] else "wb") as file:
             file.write(payload)
-        return {}
 
-    def work(self, request: Message, payload: bytes) -> Message:
+    def _start_worker(self, request: WorkerRequest) -> WorkerReply:
         """Start a pipeline's worker. Without a host, it listens where SSH reached this machine."""
         try:
             from .worker.listener import Listener
@@ -75,17 +118,17 @@ class Server:
         threading.Thread(target=listener.serve, daemon=True).start()
         return {"host": host, "port": listener.port}
 
-    def compute(self, request: Message, payload: bytes) -> Message:
-        session = self._load(request, payload, traced=False)
+    def _compute(self, request: ComputeRequest, payload: bytes) -> ComputeReply:
+        session = self._load(request["model"], payload, traced=False)
         session.run()
         return {"outputs": [output.tolist() for output in session.outputs()]}
 
-    def inspect(self, request: Message, payload: bytes) -> Message:
-        return {"nodes": self._load(request, payload, traced=True).nodes()}
+    def _inspect(self, request: InspectRequest, payload: bytes) -> InspectReply:
+        return {"nodes": self._load(request["model"], payload, traced=True).nodes()}
 
-    def trace(self, request: Message, payload: bytes) -> Message:
+    def _trace(self, request: TraceRequest, payload: bytes) -> TraceReply:
         """Time each node, then the whole model straight after, under the same conditions."""
-        session = self._load(request, payload, traced=True)
+        session = self._load(request["model"], payload, traced=True)
         session.run_traced()
         _, reference_ms = self._stopwatch.time_calmly(session.run_traced, **request["effort"])
         node_ms = session.end_trace()
@@ -98,10 +141,10 @@ class Server:
             "health": self._sensors.health(),
         }
 
-    def time(self, request: Message, payload: bytes) -> Message:
+    def _time(self, request: TimeRequest, payload: bytes) -> TimeReply | None:
         """Time the whole model, which stays loaded for its next visit while there is room."""
-        if (session := self._kept(request, payload)) is None:
-            return {"send_model": True}
+        if (session := self._cached(request["model"], payload)) is None:
+            return None
         whole_ms, reference_ms = self._stopwatch.time_calmly(
             session.run, **request["effort"], around_burst=self._power.watching
         )
@@ -112,14 +155,14 @@ class Server:
             "power_mw": self._power.latest_mw,
         }
 
-    def read_load(self, request: Message, payload: bytes) -> Message:
+    def _read_load(self, request: ReadLoadRequest) -> LoadReading:
         with self._background.running(None):
             return self._gauge.read(request["seconds"], self._sensors.health()["temperature_c"])
 
-    def time_loaded(self, request: Message, payload: bytes) -> Message:
+    def _time_loaded(self, request: TimeLoadedRequest, payload: bytes) -> TimeLoadedReply | None:
         """Read the load as a prediction would, with the model at rest, and then time the model."""
-        if (session := self._kept(request, payload)) is None:
-            return {"send_model": True}
+        if (session := self._cached(request["model"], payload)) is None:
+            return None
         effort, health = request["effort"], self._sensors.health()
         with self._background.running(request["background"]):
             load = self._gauge.read(effort["seconds"] * 2 / 3, health["temperature_c"])
@@ -127,9 +170,9 @@ class Server:
             mean_ms, whole_ms = time_throughout(session.run, effort["runs"], effort["seconds"])
         return {"whole_ms": whole_ms, "mean_ms": mean_ms, "load": load, "health": health}
 
-    def time_each(self, request: Message, payload: bytes) -> Message:
+    def _time_each(self, request: TimeEachRequest, payload: bytes) -> TimeEachReply:
         """Time many small models in turns. One that the runtime refuses gets no times."""
-        sessions: list[Session | None] = []
+        sessions: list[RuntimeSession | None] = []
         start = 0
         for model in request["models"]:
             try:
@@ -152,37 +195,38 @@ class Server:
         timed = self._stopwatch.time_calmly(take_turns, request["turns"], 0, effort["patience_s"])
         return {"turns_ms": turns, "reference_ms": timed[1], "health": self._sensors.health()}
 
-    def _kept(self, request: Message, payload: bytes) -> Session | None:
-        key = request["key"]
+    def _cached(self, model: CachedModel, payload: bytes) -> RuntimeSession | None:
+        key = model["key"]
         if key not in self._loaded:
-            if "inputs" not in request:
+            if model["spec"] is None:
                 return None
-            self._keep_loaded(request, payload)
+            size = model["memory_bytes"] + _SESSION_OVERHEAD_BYTES
+            self._make_room(size)
+            session = self._load(model["spec"], payload, traced=False)
+            session.run()
+            self._loaded[key] = (session, size)
         self._loaded.move_to_end(key)
         return self._loaded[key][0]
 
-    def _keep_loaded(self, request: Message, payload: bytes) -> None:
-        size = request["memory_bytes"] + _SESSION_OVERHEAD_BYTES
+    def _make_room(self, size: int) -> None:
         while self._loaded and size + sum(x[1] for x in self._loaded.values()) > self._room_bytes:
             self._loaded.popitem(last=False)
-        session = self._load(request, payload, traced=False)
-        session.run()
-        self._loaded[request["key"]] = (session, size)
 
-    def _load(self, request: Message, payload: bytes, traced: bool) -> Session:
-        feeds = make_feeds(request["inputs"])
-        if "path" in request:
-            return self._runtime.load(self._scratch / request["path"], feeds, traced)
-        fill_weight_pools(self._scratch, request["pools"])
-        data = with_appended_weights(payload, request["appended"])
+    def _load(self, model: ModelSpec, payload: bytes, traced: bool) -> RuntimeSession:
+        feeds = make_feeds(model["inputs"])
+        if model["path"] is not None:
+            return self._runtime.load(self._scratch / model["path"], feeds, traced)
+        fill_weight_pools(self._scratch, model["pools"])
+        data = with_appended_weights(payload, model["appended"])
         return self._runtime.load(data, feeds, traced)
 
 
-def _failure(error: Exception) -> Message:
+def _failure(error: Exception) -> FailureReply:
     text = str(error) or type(error).__name__
     full = getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in text
-    cause = "disk" if full else "import" if isinstance(error, ImportError) else ""
-    return {"error": text, "cause": cause}
+    if full:
+        return {"error": text, "cause": "disk"}
+    return {"error": text, "cause": "import" if isinstance(error, ImportError) else ""}
 
 
 def main() -> None:
@@ -191,16 +235,16 @@ def main() -> None:
     machine.keep_freed_memory()
     scratch, server = Path(sys.argv[0]).parent, None
     try:
-        write_frame(replies, {})  # ready
+        write_frame(replies, None)  # ready
         while True:
             request, payload = read_frame(sys.stdin.buffer)
+            reply: Reply
             try:
                 if server is None:
-                    server = Server(request, scratch)
+                    server = AgentServer(request, scratch)
                     reply = server.describe()
                 else:
-                    actions = {name: getattr(server, name) for name in _ACTIONS + _MORE_ACTIONS}
-                    reply = actions[request["action"]](request, payload)
+                    reply = server.answer(request, payload)
             except Exception as error:  # a failed measurement is a result
                 reply = _failure(error)
             write_frame(replies, reply)

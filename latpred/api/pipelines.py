@@ -13,7 +13,7 @@ from latpred.files import FilePath, path_of
 from latpred.formats.options import Shapes, Values, input_options
 from latpred.graph.structure import Array
 from latpred.loading.models import ModelLike, load_model
-from latpred.pipeline.coordinator import Coordinator, Event, Setting
+from latpred.pipeline.coordinator import Coordinator, Event, PipelineConfig
 from latpred.pipeline.inputs import checked_frame
 from latpred.pipeline.reports import Status, status_of
 from latpred.pipeline.splitting import Splitter
@@ -96,7 +96,7 @@ class Pipeline:
             # A source or sink that runs nothing only passes frames on, if need be from here.
             ends = {x: built.targets.get(x, Target(LOCAL)) for x in (hosts.source, hosts.sink)}
             parts = hosts, built.problem, goal, splitter, ends | able, frozenset(able)
-            self._setting = Setting(*parts, bool(adapt), patience_s)
+            self._setting = PipelineConfig(*parts, bool(adapt), patience_s)
             coordinator = Coordinator(
                 self._setting, self._first.placement, on_event or (lambda _: None)
             )

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from itertools import chain, cycle, islice
 from typing import Any
 
-from latpred.agent.worker.share import RANDOM_FRAMES
+from latpred.agent.worker.host_stages import RANDOM_FRAMES
 from latpred.agent.worker.tensors import random_inputs
 from latpred.api.pipelines import Pipeline
 from latpred.errors import UsageError

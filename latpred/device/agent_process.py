@@ -9,9 +9,35 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, cast, overload
 
 from latpred.agent.protocol.frames import read_frame, write_frame
+from latpred.agent.protocol.measuring import (
+    ComputeReply,
+    ComputeRequest,
+    FailureReply,
+    Greeting,
+    HealthReading,
+    HealthRequest,
+    Hello,
+    InspectReply,
+    InspectRequest,
+    LoadReading,
+    ReadLoadRequest,
+    Reply,
+    Request,
+    TimeEachReply,
+    TimeEachRequest,
+    TimeLoadedReply,
+    TimeLoadedRequest,
+    TimeReply,
+    TimeRequest,
+    TraceReply,
+    TraceRequest,
+    UploadRequest,
+    WorkerReply,
+    WorkerRequest,
+)
 from latpred.device.transports import Transport
 from latpred.errors import (
     ConnectionLostError,
@@ -22,7 +48,6 @@ from latpred.errors import (
 )
 from latpred.profiles.target import ALL_RUNTIMES, Target
 
-Message = dict[str, Any]
 # The agent, and the modules that it shares with the rest of latpred.
 _SENT = ("agent/**/*.py", "addresses.py", "protobuf.py")
 _START_TIMEOUT_S = 120
@@ -62,12 +87,16 @@ def worker_zipapp() -> bytes:
     return agent_zipapp("from latpred_agent.agent.worker.by_hand import main\nmain()\n")
 
 
+def hello_for(target: Target) -> Hello:
+    return {"runtime": target.runtime, "provider": target.provider, "threads": target.threads or 1}
+
+
 class AgentProcess:
     def __init__(self, target: Target, transport: Transport) -> None:
         self._target, self._transport = target, transport
         self.process: subprocess.Popen[bytes] | None = None
         self.starts = 0
-        self.greeting: Message = {}
+        self.greeting: Greeting  # once it has started
 
     def start(self) -> None:
         if self.process is not None:
@@ -84,7 +113,7 @@ class AgentProcess:
         self.starts += 1
         try:
             self._exchange(agent_zipapp(), _START_TIMEOUT_S)
-            self.greeting = self.ask(vars(self._target), b"", _START_TIMEOUT_S)
+            self.greeting = self.ask(hello_for(self._target), b"", _START_TIMEOUT_S)
         except BaseException as error:
             self.close()
             if isinstance(error, MeasurementError):
@@ -112,29 +141,54 @@ class AgentProcess:
                 self.process.stdin.write(b"\n")
                 self.process.stdin.flush()
 
-    def ask(self, request: Message, payload: bytes, timeout_s: float) -> Message:
+    @overload
+    def ask(self, request: Hello, payload: bytes, timeout_s: float) -> Greeting: ...
+    @overload
+    def ask(self, request: HealthRequest, payload: bytes, timeout_s: float) -> HealthReading: ...
+    @overload
+    def ask(self, request: UploadRequest, payload: bytes, timeout_s: float) -> None: ...
+    @overload
+    def ask(self, request: WorkerRequest, payload: bytes, timeout_s: float) -> WorkerReply: ...
+    @overload
+    def ask(self, request: ComputeRequest, payload: bytes, timeout_s: float) -> ComputeReply: ...
+    @overload
+    def ask(self, request: InspectRequest, payload: bytes, timeout_s: float) -> InspectReply: ...
+    @overload
+    def ask(self, request: TraceRequest, payload: bytes, timeout_s: float) -> TraceReply: ...
+    @overload
+    def ask(self, request: TimeRequest, payload: bytes, timeout_s: float) -> TimeReply | None: ...
+    @overload
+    def ask(self, request: TimeEachRequest, payload: bytes, timeout_s: float) -> TimeEachReply: ...
+    @overload
+    def ask(self, request: ReadLoadRequest, payload: bytes, timeout_s: float) -> LoadReading: ...
+    @overload
+    def ask(
+        self, request: TimeLoadedRequest, payload: bytes, timeout_s: float
+    ) -> TimeLoadedReply | None: ...
+    def ask(self, request: Hello | Request, payload: bytes, timeout_s: float) -> Reply:
         self.start()
         frame = io.BytesIO()
         write_frame(frame, request, payload)
         reply = self._exchange(frame.getvalue(), timeout_s)
-        if "error" not in reply:
+        if reply is None or "error" not in reply:
             return reply
-        if reply["cause"] == "disk":
+        failure = cast(FailureReply, reply)
+        if failure["cause"] == "disk":
             raise self._disk_is_full()
-        if reply["cause"] == "import":
+        if failure["cause"] == "import":
             raise self._is_missing(
-                reply["error"], ALL_RUNTIMES[self._target.runtime].packages[0][0]
+                failure["error"], ALL_RUNTIMES[self._target.runtime].packages[0][0]
             )
-        raise MeasurementError(reply["error"].strip())
+        raise MeasurementError(failure["error"].strip())
 
-    def _exchange(self, data: bytes, timeout_s: float) -> Message:
+    def _exchange(self, data: bytes, timeout_s: float) -> Reply:
         process = self.process
         assert process is not None and process.stdin is not None and process.stdout is not None
         watchdog = _after(timeout_s, process.terminate)
         try:
             process.stdin.write(data)
             process.stdin.flush()
-            return read_frame(process.stdout)[0]
+            return cast(Reply, read_frame(process.stdout)[0])
         except (EOFError, OSError):
             raise self._why_it_ended(process, watchdog.finished.wait(0.05), timeout_s) from None
         finally:
@@ -158,9 +212,8 @@ class AgentProcess:
         return MeasurementError(crash.strip())
 
     def _is_missing(self, cause: str, package: str) -> DeviceError:
-        package = (
-            "'latpred[train]'" if package == "torch" and self._transport.shares_files else package
-        )
+        if self._target.trains and package != "numpy" and self._transport.shares_files:
+            package = "'latpred[train]'"
         return MissingRuntimeError(
             f"Cannot load the runtime on {self._target}: {cause}. Install it with "
             f"`pip install {package}`, or name a Python that has it with --python."

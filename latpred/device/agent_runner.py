@@ -9,13 +9,35 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from latpred.device.agent_process import AgentProcess, Message
+from latpred.agent.protocol.measuring import (
+    CachedModel,
+    ComputeReply,
+    ComputeRequest,
+    EffortSpec,
+    InputSpec,
+    InspectReply,
+    InspectRequest,
+    LoadSpec,
+    ModelSpec,
+    ReadLoadRequest,
+    TimeEachRequest,
+    TimeLoadedReply,
+    TimeLoadedRequest,
+    TimeReply,
+    TimeRequest,
+    TimingConditions,
+    TraceReply,
+    TraceRequest,
+    UploadRequest,
+)
+from latpred.device.agent_process import AgentProcess
 from latpred.device.executed import executed_kernels, executed_phases
 from latpred.device.runner import BackgroundLoad, Effort, Health, Turns, Visit
 from latpred.device.transports import Transport
 from latpred.device.writing import written, written_for_training
 from latpred.errors import ConnectionLostError, DeviceError, MeasurementError
 from latpred.formats.recognition import OPENVINO_SUFFIXES
+from latpred.formats.written import WrittenModel
 from latpred.graph.structure import Array, Graph
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
@@ -24,8 +46,8 @@ from latpred.profiles.target import Target
 
 Result = TypeVar("Result")
 _RETRY_PAUSES_S = (0.5, 2, 5)
-_STRETCH_BYTES = 4 << 20
-_STRETCH_TIMEOUT_S = 300
+_CHUNK_BYTES = 4 << 20
+_CHUNK_TIMEOUT_S = 300
 
 
 class AgentRunner:
@@ -36,9 +58,15 @@ class AgentRunner:
         self._numbers = count()
         self._sent: dict[tuple[int, Path], str] = {}
         self._persist(self.agent.start)
-        self.platform = Platform(**self.agent.greeting["platform"])
-        setup = self.agent.greeting["setup"]
-        self.setup = Setup(**setup | {"providers": tuple(setup["providers"])})
+        greeting = self.agent.greeting
+        runtime = greeting["runtime"]
+        self.platform = Platform(greeting["runtime_version"], greeting["cpu"])
+        self.setup = Setup(
+            package=runtime["package"],
+            providers=tuple(runtime["providers"]),
+            precision=runtime.get("precision"),
+            **greeting["machine"],
+        )
 
     def close(self) -> None:
         self.agent.close()
@@ -48,15 +76,24 @@ class AgentRunner:
 
     def compute(self, model: Model, timeout_s: float) -> list[Array]:
         """The outputs of one run."""
-        reply = self._ask_about(model, {"action": "compute"}, timeout_s)
-        return [np.asarray(output) for output in reply["outputs"]]
+
+        def ask(spec: ModelSpec, payload: bytes) -> ComputeReply:
+            return self.agent.ask(ComputeRequest(action="compute", model=spec), payload, timeout_s)
+
+        return [np.asarray(output) for output in self._ask_about(model, ask)["outputs"]]
 
     def inspect(self, model: Model, timeout_s: float) -> Visit:
-        reply = self._ask_about(model, {"action": "inspect"}, timeout_s)
-        return Visit(kernels=executed_kernels(model.graph, reply["nodes"]))
+        def ask(spec: ModelSpec, payload: bytes) -> InspectReply:
+            return self.agent.ask(InspectRequest(action="inspect", model=spec), payload, timeout_s)
+
+        return Visit(kernels=executed_kernels(model.graph, self._ask_about(model, ask)["nodes"]))
 
     def trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        reply = self._ask_about(model, {"action": "trace", "effort": vars(effort)}, timeout_s)
+        def ask(spec: ModelSpec, payload: bytes) -> TraceReply:
+            request = TraceRequest(action="trace", model=spec, effort=_effort_spec(effort))
+            return self.agent.ask(request, payload, timeout_s)
+
+        reply = self._ask_about(model, ask)
         if self.target.trains:
             kernels = executed_phases(reply["nodes"], reply["node_ms"])
         else:
@@ -64,19 +101,30 @@ class AgentRunner:
         return Visit(tuple(reply["whole_ms"]), kernels, *_conditions(reply))
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        reply = self._ask_about_kept(model, {"action": "time", "effort": vars(effort)}, timeout_s)
+        def ask(cached: CachedModel, payload: bytes) -> TimeReply | None:
+            request = TimeRequest(action="time", model=cached, effort=_effort_spec(effort))
+            return self.agent.ask(request, payload, timeout_s)
+
+        reply = self._ask_about_cached(model, ask)
         return Visit(tuple(reply["whole_ms"]), (), *_conditions(reply), reply["power_mw"])
 
     def read_load(self, seconds: float) -> Load:
-        request = {"action": "read_load", "seconds": seconds}
+        request = ReadLoadRequest(action="read_load", seconds=seconds)
         return Load(**self._persist(lambda: self.agent.ask(request, b"", seconds + 30)))
 
     def time_loaded(
         self, model: Model, background: BackgroundLoad | None, effort: Effort, timeout_s: float
     ) -> Visit:
-        order = background and vars(background)
-        request = {"action": "time_loaded", "background": order, "effort": vars(effort)}
-        reply = self._ask_about_kept(model, request, timeout_s)
+        def ask(cached: CachedModel, payload: bytes) -> TimeLoadedReply | None:
+            request = TimeLoadedRequest(
+                action="time_loaded",
+                model=cached,
+                background=_load_spec(background) if background else None,
+                effort=_effort_spec(effort),
+            )
+            return self.agent.ask(request, payload, timeout_s)
+
+        reply = self._ask_about_cached(model, ask)
         return Visit(
             tuple(reply["whole_ms"]),
             health=Health(**reply["health"]),
@@ -84,30 +132,19 @@ class AgentRunner:
             mean_ms=reply["mean_ms"],
         )
 
-    def _ask_about_kept(self, model: Model, request: Message, timeout_s: float) -> Message:
-        """The model is sent only if the agent no longer has it."""
-        graph = model.graph
-        request["key"] = self._keys.setdefault(graph, next(self._numbers))
-        reply = self._persist(lambda: self.agent.ask(request, b"", timeout_s))
-        if reply.get("send_model"):
-            copies = 4 if self.target.trains else 2  # with the gradients and Adam's averages
-            request["memory_bytes"] = (
-                copies * graph.weight_bytes + 4 * graph.largest_activation_bytes
-            )
-            reply = self._ask_about(model, request, timeout_s)
-        return reply
-
     def time_each(
         self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
     ) -> Turns:
-        models: dict[int, tuple[Message, bytes]] = {}
+        models: dict[int, tuple[ModelSpec, bytes]] = {}
         for index, graph in enumerate(graphs):
             try:
                 models[index] = self._described(Model(graph.name, graph))
             except MeasurementError:
                 continue
-        request = {"action": "time_each", "turns": turns, "effort": vars(effort)}
-        request["models"] = [{**model, "length": len(data)} for model, data in models.values()]
+        specs = [spec for spec, _ in models.values()]
+        request = TimeEachRequest(
+            action="time_each", models=specs, turns=turns, effort=_effort_spec(effort)
+        )
         payload = b"".join(data for _, data in models.values())
         reply = self._persist(lambda: self.agent.ask(request, payload, timeout_s))
         timed = dict(zip(models, reply["turns_ms"], strict=True))
@@ -115,17 +152,30 @@ class AgentRunner:
             tuple(tuple(timed.get(i, ())) for i in range(len(graphs))), *_conditions(reply)
         )
 
-    def _ask_about(self, model: Model, request: Message, timeout_s: float) -> Message:
-        def ask() -> Message:
-            description, payload = self._described(model)
-            return self.agent.ask(request | description, payload, timeout_s)
+    def _ask_about(self, model: Model, ask: Callable[[ModelSpec, bytes], Result]) -> Result:
+        return self._persist(lambda: ask(*self._described(model)))
 
-        return self._persist(ask)
+    def _ask_about_cached(
+        self, model: Model, ask: Callable[[CachedModel, bytes], Result | None]
+    ) -> Result:
+        """The model is sent only if the agent no longer has it."""
+        graph = model.graph
+        key = self._keys.setdefault(graph, next(self._numbers))
+        reply = self._persist(lambda: ask({"key": key, "spec": None, "memory_bytes": 0}, b""))
+        if reply is None:
+            copies = 4 if self.target.trains else 2  # with the gradients and Adam's averages
+            size = copies * graph.weight_bytes + 4 * graph.largest_activation_bytes
+            reply = self._ask_about(
+                model,
+                lambda spec, data: ask({"key": key, "spec": spec, "memory_bytes": size}, data),
+            )
+        assert reply is not None
+        return reply
 
-    def _described(self, model: Model) -> tuple[Message, bytes]:
+    def _described(self, model: Model) -> tuple[ModelSpec, bytes]:
         model = model.in_format(self.target.format).for_runtime(self.target.runtime)
         port = ":0" if model.format == "tensorflow" else ""  # a node's first output
-        inputs = [
+        inputs: list[InputSpec] = [
             {
                 "name": tensor.name + port,
                 "shape": tensor.shape,
@@ -134,10 +184,19 @@ class AgentRunner:
             }
             for tensor in model.graph.inputs
         ]
+        path, file = None, WrittenModel(b"")
         if isinstance(model.original, Path):
-            return {"inputs": inputs, "path": self._path_on_device(model, model.original)}, b""
-        file = written_for_training(model) if self.target.trains else written(model)
-        return {"inputs": inputs, "pools": file.pools, "appended": file.appended}, file.data
+            path = self._path_on_device(model, model.original)
+        else:
+            file = written_for_training(model) if self.target.trains else written(model)
+        spec = ModelSpec(
+            inputs=inputs,
+            path=path,
+            length=len(file.data),
+            pools=file.pools,
+            appended=file.appended,
+        )
+        return spec, file.data
 
     def _path_on_device(self, model: Model, path: Path) -> str:
         """A user's file is sent with its real weights, once for each start of the agent."""
@@ -158,9 +217,9 @@ class AgentRunner:
     def _send(self, path: Path, remote: str) -> None:
         try:
             with path.open("rb") as file:
-                request = {"action": "receive", "path": remote, "offset": 0}
-                while stretch := file.read(_STRETCH_BYTES):
-                    self.agent.ask(request, stretch, _STRETCH_TIMEOUT_S)
+                request = UploadRequest(action="upload", path=remote, offset=0)
+                while chunk := file.read(_CHUNK_BYTES):
+                    self.agent.ask(request, chunk, _CHUNK_TIMEOUT_S)
                     request["offset"] = file.tell()
         except OSError as error:
             raise MeasurementError(f"{path} cannot be read: {error.strerror}") from error
@@ -180,5 +239,13 @@ class AgentRunner:
         )
 
 
-def _conditions(reply: Message) -> tuple[tuple[float, ...], Health]:
+def _effort_spec(effort: Effort) -> EffortSpec:
+    return {"runs": effort.runs, "seconds": effort.seconds, "patience_s": effort.patience_s}
+
+
+def _load_spec(load: BackgroundLoad) -> LoadSpec:
+    return {"cpu": load.cpu, "kind": load.kind, "held_bytes": load.held_bytes}
+
+
+def _conditions(reply: TimingConditions) -> tuple[tuple[float, ...], Health]:
     return tuple(reply["reference_ms"]), Health(**reply["health"])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from latpred.agent.runtimes import Node
+from latpred.agent.protocol.measuring import ExecutedNode
 from latpred.device.runner import ExecutedKernel
 from latpred.graph.operators import macs_of
 from latpred.graph.structure import Graph, Layer, Tensor
@@ -18,7 +18,7 @@ class _Pending:
 
 
 def executed_kernels(
-    graph: Graph, nodes: Sequence[Node], node_ms: Sequence[Sequence[float]] | None = None
+    graph: Graph, nodes: Sequence[ExecutedNode], node_ms: Sequence[Sequence[float]] | None = None
 ) -> tuple[ExecutedKernel, ...]:
     matcher = _Matcher(graph)
     for index, node in enumerate(nodes):
@@ -27,7 +27,7 @@ def executed_kernels(
 
 
 def executed_phases(
-    nodes: Sequence[Node], node_ms: Sequence[Sequence[float]]
+    nodes: Sequence[ExecutedNode], node_ms: Sequence[Sequence[float]]
 ) -> tuple[ExecutedKernel, ...]:
     """In a training step, a node is one phase of one layer."""
     return tuple(
@@ -53,7 +53,7 @@ class _Matcher:
         self._made_by: dict[str, int] = {}
         self.kernels: list[ExecutedKernel] = []
 
-    def add(self, node: Node, samples_ms: Sequence[float]) -> None:
+    def add(self, node: ExecutedNode, samples_ms: Sequence[float]) -> None:
         reads_blocked = any(name in self._blocked for name in node["inputs"][:1])
         layout = node["layout"]
         writes_blocked = reads_blocked if layout == "inherited" else "plain" not in layout
@@ -84,7 +84,7 @@ class _Matcher:
             ExecutedKernel(names, reads_blocked, writes_blocked, converts, _totals(work.samples))
         )
 
-    def _gather(self, node: Node, samples_ms: Sequence[float]) -> _Pending:
+    def _gather(self, node: ExecutedNode, samples_ms: Sequence[float]) -> _Pending:
         work = _Pending(samples=[samples_ms])
         for name in node["inputs"]:
             if name in self._pending:
@@ -96,7 +96,7 @@ class _Matcher:
                 work.sources.append(self._meaning[name])
         return work
 
-    def _named_layers(self, node: Node, sources: list[Tensor]) -> list[Layer]:
+    def _named_layers(self, node: ExecutedNode, sources: list[Tensor]) -> list[Layer]:
         """The layers that the node's outputs or names point to, or else the one that fits."""
         named = []
         for name in (*node["outputs"], *node["origins"]):
@@ -105,7 +105,7 @@ class _Matcher:
             named += [layer] if layer else []
         if named or node["layout"] in ("to_blocked", "to_plain"):
             return named
-        if node["spelled_as"] and sources and (end := self._spelled(node, sources[0])):
+        if node["decomposition"] and sources and (end := self._decomposition_end(node, sources[0])):
             return [end]
         # A layer may run as several nodes, none of which has its operator.
         completes = any(name in self._pending for name in node["inputs"])
@@ -117,10 +117,10 @@ class _Matcher:
         ]
         return ([x for x in fitting if x.op == node["op"]] or (fitting if completes else []))[:1]
 
-    def _spelled(self, node: Node, tensor: Tensor) -> Layer | None:
-        """The end of the layers from `tensor` on that spell the node's operator."""
+    def _decomposition_end(self, node: ExecutedNode, tensor: Tensor) -> Layer | None:
+        """The end of the layers from `tensor` on that the node's operator decomposes into."""
         layer = None
-        for op in node["spelled_as"]:
+        for op in node["decomposition"]:
             layer = next((x for x in self._graph.consumers[tensor] if x.op == op), None)
             if layer is None:
                 return None
@@ -139,7 +139,7 @@ class _Matcher:
         return sorted(found, key=self._order.__getitem__)
 
     def _fused_follower(
-        self, node: Node, layers: list[Layer], sources: list[Tensor]
+        self, node: ExecutedNode, layers: list[Layer], sources: list[Tensor]
     ) -> Layer | None:
         """A later layer that the node must include, having an input or activation to spare."""
         if node["outputs"][0] in self._tensors:
@@ -152,7 +152,9 @@ class _Matcher:
         if node["layout"] == "blocked" and len(sources) > len(needed):
             return readers[0]
         ops = [layer.op for layer in layers]
-        spelled = node["spelled_as"] and ops[-len(node["spelled_as"]) :] == node["spelled_as"]
-        if node["activation"] not in ("", *ops) and not spelled:
+        decomposed = (
+            node["decomposition"] and ops[-len(node["decomposition"]) :] == node["decomposition"]
+        )
+        if node["activation"] not in ("", *ops) and not decomposed:
             return readers[-1]
         return None

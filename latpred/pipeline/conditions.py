@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from latpred.agent.worker.sockets import Header
+from latpred.agent.protocol.pipeline import LinkStats, StageStats, WorkerStats
 from latpred.pipeline.flow import Flow
-from latpred.pipeline.loads import growth, mbps_of
+from latpred.pipeline.loads import link_growth, mbps_of, stage_growth
 from latpred.pipeline.worker_pool import WorkerPool
 from latpred.placement.cost import cost_of
 from latpred.placement.problem import Placement, Problem
@@ -76,8 +76,9 @@ class ObservedConditions:
     def restart(self) -> None:
         """After a switch, whose uploads and loading would distort the samples."""
         self._sampled = self._probed = time.monotonic()
-        self._hosts_before: dict[str, Header] = {}
-        self._links_before: dict[tuple[str, str], Header] = {}
+        self._hosts_before: dict[str, StageStats] = {}
+        self._contention_before: dict[str, float] = {}
+        self._links_before: dict[tuple[str, str], LinkStats] = {}
         self._flow_before: tuple[float, int, float] | None = None
         self._lively: set[tuple[str, str]] = set()
 
@@ -88,18 +89,18 @@ class ObservedConditions:
         self._sampled = time.monotonic()
         expected_ms, changes = cost_of(self._problem, placement).host_ms, []
         for host, remote in pool.remotes.items():
-            if remote.figures and (figures := remote.figures[-1]).get("epoch") == flow.epoch:
-                changes += self._watch_links(host, figures)
-                changes += self._watch_host(host, figures, expected_ms.get(host))
+            if remote.stats and (stats := remote.stats[-1]).get("epoch") == flow.epoch:
+                changes += self._watch_links(host, stats)
+                changes += self._watch_host(host, stats, expected_ms.get(host))
         if self._sampled > self._probed + _PROBE_EVERY_S:
             self._probe(pool, expected_ms)
         return [*changes, *self._watch_rate(flow)]
 
-    def _watch_links(self, host: str, figures: Header) -> list[str]:
+    def _watch_links(self, host: str, stats: WorkerStats) -> list[str]:
         changes = []
-        for receiver, totals in figures["links"].items():
+        for receiver, totals in stats["links"].items():
             route = host, receiver
-            grown = growth(self._links_before.setdefault(route, totals), totals)
+            grown = link_growth(self._links_before.setdefault(route, totals), totals)
             if route in self._mbps and (mbps := mbps_of(grown)):
                 self._links_before[route] = totals
                 self._lively.add(route)
@@ -107,25 +108,27 @@ class ObservedConditions:
                     changes.append(f"{host} -> {receiver} has {self._mbps[route].value:.3g} Mbit/s")
         return changes
 
-    def _watch_host(self, host: str, figures: Header, expected_ms: float | None) -> list[str]:
+    def _watch_host(self, host: str, stats: WorkerStats, expected_ms: float | None) -> list[str]:
         if expected_ms:
-            stages = figures["stages"].values()
-            totals = {
-                "busy_s": figures["busy_s"],
+            stages = stats["stages"].values()
+            totals: StageStats = {
+                "busy_s": stats["busy_s"],
                 "cpu_s": sum(stage["cpu_s"] for stage in stages),
                 "frames": sum(stage["frames"] for stage in stages) / max(len(stages), 1),
+                "running_s": 0,
             }
-            grown = growth(self._hosts_before.setdefault(host, totals), totals)
+            grown = stage_growth(self._hosts_before.setdefault(host, totals), totals)
             if grown["frames"] < 1 or not grown["busy_s"]:
                 return []
             self._hosts_before[host], expected_s = totals, grown["frames"] * expected_ms / 1000
             self._at_rest[host] = grown["cpu_s"] / expected_s
             sample = grown["busy_s"] / expected_s
         else:
-            before, self._hosts_before[host] = self._hosts_before.get(host, figures), figures
-            if figures["contention"] == before["contention"]:
+            before = self._contention_before.get(host, stats["contention"])
+            self._contention_before[host] = stats["contention"]
+            if stats["contention"] == before:
                 return []
-            sample = self._at_rest[host] * figures["contention"]
+            sample = self._at_rest[host] * stats["contention"]
         if not self._slowdowns[host].offer(sample):
             return []
         return [f"{host} takes {self._slowdowns[host].value:.2g} times its predicted time"]

@@ -42,7 +42,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Setting:
+class PipelineConfig:
     cluster: Cluster
     problem: Problem
     goal: Goal
@@ -55,22 +55,20 @@ class Setting:
 
 class Coordinator:
     def __init__(
-        self, setting: Setting, placement: Placement, on_event: Callable[[Event], None]
+        self, config: PipelineConfig, placement: Placement, on_event: Callable[[Event], None]
     ) -> None:
-        self._setting, self._on_event, self._began = setting, on_event, time.monotonic()
+        self._config, self._on_event, self._began = config, on_event, time.monotonic()
         self.placement = placement
-        self.conditions = ObservedConditions(setting.problem, setting.goal.frame_rate)
+        self.conditions = ObservedConditions(config.problem, config.goal.frame_rate)
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
         self._held: dict[str, set[str]] = defaultdict(set)
         self._steps: list[Placement] = []
         self._why = "the server has more of the model"
         self._epochs = self._restarts = self._finished_at_restart = 0
         self._is_broken = False
-        self._thread = threading.Thread(target=self._conduct, daemon=True)
-        self.flow = flow = Flow(setting.splitter.outputs)
-        self.pool = WorkerPool(
-            setting.cluster, setting.targets, setting.patience_s, flow, flow.state
-        )
+        self._thread = threading.Thread(target=self._supervise, daemon=True)
+        self.flow = flow = Flow(config.splitter.outputs)
+        self.pool = WorkerPool(config.cluster, config.targets, config.patience_s, flow, flow.state)
         flow.soon = self.pool.soon
         try:
             self._start()
@@ -94,11 +92,11 @@ class Coordinator:
         for error in failures.values():
             self._note("lost", f"{error} The plan does not need it.")
         self._steps = [self.placement]
-        if self._setting.adapts:
-            self._steps = steps_towards(self._problem(), self.placement, {}, self._setting.goal)
+        if self._config.adapts:
+            self._steps = steps_towards(self._problem(), self.placement, {}, self._config.goal)
         self._deploy(self._steps.pop(0))
 
-    def _conduct(self) -> None:
+    def _supervise(self) -> None:
         try:
             while True:
                 try:
@@ -114,7 +112,7 @@ class Coordinator:
         if self._steps:
             self._deploy(self._steps.pop(0))
             self._note("switched", f"Now on {self._route()}, as {self._why}.")
-        elif self._setting.adapts and (
+        elif self._config.adapts and (
             changes := self.conditions.watch(self.pool, self.flow, self.placement)
         ):
             self._reconsider(" and ".join(changes))
@@ -122,15 +120,15 @@ class Coordinator:
             self.pool.pause()
 
     def _check_progress(self) -> None:
-        patience_s = self._setting.patience_s
+        patience_s = self._config.patience_s
         for host, remote in self.pool.remotes.items():
-            figures = remote.figures[-1] if remote.figures else {}
-            if figures.get("epoch") != self.flow.epoch or self._is_broken:
+            stats = remote.stats[-1] if remote.stats else None
+            if stats is None or stats.get("epoch") != self.flow.epoch or self._is_broken:
                 continue
             longest_s = patience_s + _HUNG_FACTOR * self._cost.host_ms.get(host, 0) / 1000
-            if any(stage["running_s"] > longest_s for stage in figures["stages"].values()):
+            if any(stage["running_s"] > longest_s for stage in stats["stages"].values()):
                 raise HostLostError(host, f"a stage has spent {longest_s:.3g} s on one frame")
-            for other, link in figures["links"].items():
+            for other, link in stats["links"].items():
                 if link["stalled_s"] > patience_s and other in self.pool.remotes:
                     blamed = host if self._is_end(other) and not self._is_end(host) else other
                     cause = f"nothing gets from {host} to {other}. Check its 'address' and firewall"
@@ -182,7 +180,7 @@ class Coordinator:
         horizon_s = _HORIZON_S + time.monotonic() - self._began
         falls_behind = not self._keeps_up(now.period_ms) and self._keeps_up(then.period_ms)
         if falls_behind or (gain > _LEAST_GAIN and gain * horizon_s > lost_s):
-            goal = replace(self._setting.goal, objective=objective)
+            goal = replace(self._config.goal, objective=objective)
             *steps, final = steps_towards(problem, placement, self._held, goal)
             least = (1 - _LEAST_GAIN) * now.value(objective)
             better = [x for x in steps if cost_of(problem, x).value(objective) < least]
@@ -190,7 +188,7 @@ class Coordinator:
 
     def _best(self, problem: Problem) -> tuple[Placement | None, Objective]:
         """As in DADS: the goal's own plan while it keeps up, or else the fastest."""
-        objective, max_cuts = self._setting.goal.objective, self._setting.goal.max_cuts
+        objective, max_cuts = self._config.goal.objective, self._config.goal.max_cuts
         placement = best_placement(problem, objective, max_cuts)
         period_ms = cost_of(problem, placement).period_ms if placement else 0
         if objective != "throughput" and not self._keeps_up(period_ms / _HEADROOM):
@@ -201,14 +199,12 @@ class Coordinator:
         return period_ms * (self.conditions.frame_rate or 0) <= 1000
 
     def _deploy(self, placement: Placement) -> None:
-        setting, problem, pool = self._setting, self.conditions.problem(), self.pool
+        config, problem, pool = self._config, self.conditions.problem(), self.pool
         hosts = {x: placement[unit.name] for unit in problem.units for x in unit.layers}
-        stages = setting.splitter.stages((unit.layers for unit in problem.units), hosts)
+        stages = config.splitter.stages((unit.layers for unit in problem.units), hosts)
         self._epochs += 1
-        deployment = Deployment(
-            self._epochs, stages, problem.source, problem.sink, setting.splitter
-        )
-        deployment.prepare(pool, setting.targets)
+        deployment = Deployment(self._epochs, stages, problem.source, problem.sink, config.splitter)
+        deployment.prepare(pool, config.targets)
         cost = cost_of(problem, placement)
         # Enough for every stage and link to stay busy, even if the predictions are off.
         parts = max(
@@ -230,10 +226,10 @@ class Coordinator:
         self.conditions.restart()
 
     def _problem(self) -> Problem:
-        return among(self.conditions.problem(), self.pool.remotes, self._setting.able)
+        return among(self.conditions.problem(), self.pool.remotes, self._config.able)
 
     def _is_end(self, host: str) -> bool:
-        return host in (self._setting.problem.source, self._setting.problem.sink)
+        return host in (self._config.problem.source, self._config.problem.sink)
 
     def _is_used(self, host: str) -> bool:
         return self._is_end(host) or host in self.placement.values()

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from latpred.agent.worker.parcels import MOST_PARCEL_BYTES
-from latpred.agent.worker.sockets import Header
-from latpred.agent.worker.tensors import DTYPES, START, Spec
+from latpred.agent.protocol.pipeline import PlainLabel, StageSpec, TensorSpec, WorkOrder
+from latpred.agent.worker.tensors import DTYPES, START
+from latpred.agent.worker.transfer import MOST_TRANSFER_BYTES
+from latpred.device.agent_process import hello_for
 from latpred.errors import ModelError
 from latpred.graph.structure import Tensor
 from latpred.pipeline.remote import Remote
@@ -17,8 +18,8 @@ from latpred.pipeline.worker_pool import HostLostError, WorkerPool
 from latpred.profiles.target import Target
 
 
-def spec_of(tensor: Tensor, is_exact: bool = True) -> Spec:
-    if tensor.dtype not in DTYPES or tensor.size_bytes > MOST_PARCEL_BYTES:
+def spec_of(tensor: Tensor, is_exact: bool = True) -> TensorSpec:
+    if tensor.dtype not in DTYPES or tensor.size_bytes > MOST_TRANSFER_BYTES:
         raise ModelError(
             f"The tensor '{tensor.name}' is {list(tensor.shape)} of {tensor.dtype}, and only "
             "NumPy's numbers up to 2 GB can be sent. Pin the layers around it to one host, or "
@@ -35,7 +36,7 @@ class Deployment:
     sink: str
     splitter: Splitter
 
-    def specs(self) -> dict[str, Spec]:
+    def specs(self) -> dict[str, TensorSpec]:
         file = self.splitter.file
         made = (name for stage in self.stages for name in stage.part.outputs)
         specs = {name: spec_of(file.tensors[name], not file.graph.warnings) for name in made}
@@ -58,32 +59,35 @@ class Deployment:
         specs, routes, remotes = self.specs(), self.routes(), pool.remotes
         for host, remote in remotes.items():
             own = [(number, x) for number, x in enumerate(self.stages, 1) if x.host == host]
-            order = {
+            order: WorkOrder = {
                 "epoch": self.epoch,
-                "target": {**vars(targets[host]), "threads": targets[host].threads or 1},
+                "target": hello_for(targets[host]),
+                "suffix": self.splitter.file.suffix,
                 "stages": [self._uploaded(pool, remote, *stage) for stage in own],
                 "specs": specs,
                 "routes": routes[host],
                 "inputs": [x.name for x in self.splitter.inputs if host == self.source],
                 "outputs": self.splitter.outputs if host == self.sink else [],
             }
-            _put(pool, remote, "order", json.dumps(order).encode())
-        pool.wait(lambda: all(x.ready.get("epoch") == self.epoch for x in remotes.values()))
+            _put(pool, remote, {"what": "order"}, json.dumps(order).encode())
+        pool.wait(lambda: all(x.ready["epoch"] == self.epoch for x in remotes.values()))
         for host, remote in remotes.items():
             if cause := remote.ready["error"]:
                 runtime = targets[host].runtime
                 raise HostLostError(host, f"{runtime} cannot load its stage ({cause})")
 
-    def _uploaded(self, pool: WorkerPool, remote: Remote, number: int, stage: StagePart) -> Header:
+    def _uploaded(
+        self, pool: WorkerPool, remote: Remote, number: int, stage: StagePart
+    ) -> StageSpec:
         names = []
         for piece in self.splitter.pieces(stage.part):
             names.append(name := hashlib.sha256(piece).hexdigest())
             if name not in remote.pieces:
                 remote.pieces.add(name)
-                _put(pool, remote, "piece", piece)
+                _put(pool, remote, {"what": "piece"}, piece)
         inputs, outputs = stage.part.inputs or [START], stage.part.outputs
         return {"number": number, "pieces": names, "inputs": inputs, "outputs": outputs}
 
 
-def _put(pool: WorkerPool, remote: Remote, what: str, data: bytes) -> None:
-    pool.soon(lambda: remote.outbox.put({"what": what}, data))
+def _put(pool: WorkerPool, remote: Remote, label: PlainLabel, data: bytes) -> None:
+    pool.soon(lambda: remote.outbox.put(label, data))

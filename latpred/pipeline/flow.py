@@ -6,9 +6,17 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from latpred.agent.worker.parcels import Outbox, raw
-from latpred.agent.worker.sockets import Header
-from latpred.agent.worker.tensors import Spec, as_tensor, check_tensor
+from latpred.agent.protocol.pipeline import (
+    FailedLabel,
+    OutputLabel,
+    PingMessage,
+    StartLabel,
+    TensorLabel,
+    TensorSpec,
+    epoch_of,
+)
+from latpred.agent.worker.tensors import as_tensor, check_tensor
+from latpred.agent.worker.transfer import Outbox, raw
 from latpred.errors import LatpredError, ModelError, RunError, UsageError
 from latpred.graph.structure import Array
 
@@ -36,7 +44,7 @@ class _Stream:
 
 class Flow:
     def __init__(self, outputs: list[str]) -> None:
-        self._outputs, self._specs = outputs, dict[str, Spec]()
+        self._outputs, self._specs = outputs, dict[str, TensorSpec]()
         self._changed = threading.Condition()
         self._frames: dict[int, Frame] = {}  # in order
         self._stream: _Stream | None = None
@@ -47,9 +55,10 @@ class Flow:
         self.admitted = self.finished = self.replayed = 0
         self.starved_s = 0.0  # spent waiting for inputs
 
-    def state(self) -> Header:
+    def state(self) -> PingMessage:
         with self._changed:
-            return {"epoch": self.epoch, "floor": next(iter(self._frames), self.admitted)}
+            floor = next(iter(self._frames), self.admitted)
+            return {"kind": "ping", "epoch": self.epoch, "floor": floor}
 
     @property
     def is_backlogged(self) -> bool:
@@ -83,22 +92,22 @@ class Flow:
 
     # The next three, and `_send`, run in the sockets' thread.
 
-    def switch(self, epoch: int, specs: dict[str, Spec], source: Outbox, window: int) -> None:
+    def switch(self, epoch: int, specs: dict[str, TensorSpec], source: Outbox, window: int) -> None:
         with self._changed:
             if self._source:
-                self._source.withdraw(lambda label: "frame" in label)
+                self._source.withdraw(lambda label: epoch_of(label) is not None)
             self.epoch, self._specs, self._source, self.window = epoch, specs, source, window
             self._changed.notify_all()
         self._send()
 
-    def admits(self, label: Header, size_bytes: int) -> bool:
+    def admits(self, label: OutputLabel | FailedLabel, size_bytes: int) -> bool:
         if label["epoch"] != self.epoch or label["frame"] not in self._frames:
             return False
         if label["what"] == "output":
             check_tensor({x: self._specs[x] for x in self._outputs}, label, size_bytes)
         return label["what"] == "output" or not size_bytes
 
-    def receive(self, host: str, label: Header, data: Any) -> None:
+    def receive(self, host: str, label: OutputLabel | FailedLabel, data: Any) -> None:
         with self._changed:
             frame = self._frames.get(label["frame"])
             if frame is None or frame.done_at is not None or label["epoch"] != self.epoch:
@@ -112,7 +121,8 @@ class Flow:
                 frame.outputs = {x: frame.outputs[x] for x in self._outputs if x in frame.outputs}
                 frame.done_at = time.monotonic()
                 # The source's own figure leaves out the way to and from this process.
-                frame.latency_ms = label.get("ms") or (frame.done_at - frame.sent_at) * 1000
+                own_ms = label["ms"] if label["what"] == "output" else None
+                frame.latency_ms = own_ms or (frame.done_at - frame.sent_at) * 1000
                 self.finished += 1
                 self._changed.notify_all()
 
@@ -123,12 +133,13 @@ class Flow:
             assert self._source is not None
             self.replayed += bool(frame.epoch)
             frame.epoch, frame.sent_at, frame.outputs = self.epoch, time.monotonic(), {}
-            label, given = {"epoch": self.epoch, "frame": frame.number}, frame.inputs
+            epoch, number, given = self.epoch, frame.number, frame.inputs
             for name, tensor in () if isinstance(given, int) else given.items():
-                about = {"what": "input", "name": name, "shape": list(tensor.shape)}
-                self._source.put({**label, **about}, raw(tensor))
+                shape = list(tensor.shape)
+                label = TensorLabel(what="input", epoch=epoch, frame=number, name=name, shape=shape)
+                self._source.put(label, raw(tensor))
             seed = given if isinstance(given, int) else None
-            self._source.put({**label, "what": "start", "seed": seed})
+            self._source.put(StartLabel(what="start", epoch=epoch, frame=number, seed=seed))
 
     def _feed(self, stream: _Stream, inputs: Iterator[Inputs]) -> None:
         try:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 
 from latpred.addresses import LOOPBACK, USUAL_PORT
+from latpred.agent.protocol.measuring import WorkerRequest
 from latpred.device.agent_runner import AgentRunner
 from latpred.device.connection import open_device
 from latpred.device.registry import stored_address
@@ -48,6 +49,12 @@ class Launch:
                 raise DeviceError(f"Cannot start a worker for '{name}'. {error}") from error
             raise
 
+    @property
+    def process_id(self) -> int | None:
+        """Of the process here that holds the worker, unless the user started it."""
+        process = self._runner.agent.process if self._runner else None
+        return process.pid if process else None
+
     def keep_alive(self) -> None:
         if self._runner:
             self._runner.agent.keep_alive()
@@ -72,6 +79,6 @@ class Launch:
         if host.address:  # perhaps a router's, which the device cannot listen on itself
             is_own = host.address in (LOOPBACK, "localhost", "::1")
             listen = host.address if is_own else "::" if ":" in host.address else "0.0.0.0"
-        request = {"action": "work", "key": key, "host": listen, "port": host.port or 0}
+        request = WorkerRequest(action="start_worker", key=key, host=listen, port=host.port or 0)
         reply = runner.agent.ask(request, b"", _START_TIMEOUT_S)
         return host.address or reply["host"], reply["port"]

@@ -1,4 +1,4 @@
-"""Times parcels between workers, as a pipeline sends them, and fits a line to each cost."""
+"""Times transfers between workers, as a pipeline sends them, and fits a line to each cost."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from latpred.errors import DeviceError
+from latpred.pipeline.remote import LinkProbe
 from latpred.pipeline.worker_pool import WorkerPool
 from latpred.placement.io.link_file import MeasuredLink
 from latpred.placement.problem import HANDLING_KEYS
@@ -27,7 +28,9 @@ def measure_link(
     def sample(size_bytes: int) -> None:
         nonlocal before
         now = _probe(pool, sender, receiver, size_bytes)
-        samples.setdefault(size_bytes, []).append((now[0], now[1] - before[1], now[2] - before[2]))
+        sender_s = now.sender_cpu_s - before.sender_cpu_s
+        receiver_s = now.receiver_cpu_s - before.receiver_cpu_s
+        samples.setdefault(size_bytes, []).append((now.seconds, sender_s, receiver_s))
         before = now
 
     for size in (0, *SIZES_BYTES):
@@ -61,7 +64,7 @@ def fitted_link(sender: str, receiver: str, times_ms: Sequence[tuple[int, float]
 
 
 def _line(times_ms: Sequence[tuple[int, float]]) -> tuple[float, float]:
-    """For a parcel and for a byte, with the least relative error, so that small parcels count."""
+    """Per transfer and per byte. It minimises the relative error, so that small sizes count."""
     from scipy.optimize import nnls
 
     sizes, taken = np.array(times_ms, float).T
@@ -70,11 +73,11 @@ def _line(times_ms: Sequence[tuple[int, float]]) -> tuple[float, float]:
     return float(each), float(per_mb) / 1e6
 
 
-def _probe(pool: WorkerPool, sender: str, receiver: str, size_bytes: int) -> tuple[float, ...]:
+def _probe(pool: WorkerPool, sender: str, receiver: str, size_bytes: int) -> LinkProbe:
     remote = pool.remotes[sender]
 
     def is_done() -> bool:
-        link = remote.figures[-1]["links"].get(receiver) if remote.figures else None
+        link = remote.stats[-1]["links"].get(receiver) if remote.stats else None
         if link and link["stalled_s"] > pool.patience_s:
             raise DeviceError(
                 f"Nothing gets from {sender} to {receiver}. Give '{receiver}' an 'address' that "
@@ -85,4 +88,5 @@ def _probe(pool: WorkerPool, sender: str, receiver: str, size_bytes: int) -> tup
     remote.probed = None
     pool.tell(sender, {"kind": "probe", "to": receiver, "size_bytes": size_bytes})
     pool.wait(is_done)
-    return remote.probed or ()
+    assert remote.probed is not None
+    return remote.probed

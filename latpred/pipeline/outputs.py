@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 
 from latpred.agent.runtimes import Runtime, open_runtime
+from latpred.device.agent_process import hello_for
 from latpred.errors import DeviceError, UsageError
 from latpred.files import writing_atomically
 from latpred.graph.precision import EIGHT_BIT
@@ -19,8 +20,8 @@ from latpred.pipeline.splitting import Splitter
 from latpred.profiles.target import RUNTIMES, Target
 
 Tensors = Mapping[str, Array]
-# Of an output's largest value. One step of an 8-bit grid may round the other way, and spread.
-_ROUNDING, _EIGHT_BIT_ROUNDING = 1e-3, 5e-2
+# Of an output's largest value. One step of a quantised value may round the other way, and spread.
+_ROUNDING, _QUANTISED_ROUNDING = 1e-3, 5e-2
 
 
 class OutputFile:
@@ -99,13 +100,15 @@ def verify(
             largest = max(
                 largest, *(difference_of(x, expected[name]) for name, x in outputs.items())
             )
-    is_eight_bit = any(tensor.dtype in EIGHT_BIT for tensor in graph.producers)
-    tolerance = _EIGHT_BIT_ROUNDING if is_eight_bit else _ROUNDING
+    is_quantised = any(tensor.dtype in EIGHT_BIT for tensor in graph.producers)
+    tolerance = _QUANTISED_ROUNDING if is_quantised else _ROUNDING
     return Verification(len(pairs), largest, tolerance, largest <= tolerance)
 
 
 def _local(splitter: Splitter, runtime: str, scratch: Path) -> Runtime:
     try:
-        return open_runtime(vars(Target("local", runtime)), scratch)
+        return open_runtime(hello_for(Target("local", runtime)), scratch)
     except ImportError:
-        return open_runtime(vars(Target("local", next(filter(splitter.reads, RUNTIMES)))), scratch)
+        return open_runtime(
+            hello_for(Target("local", next(filter(splitter.reads, RUNTIMES)))), scratch
+        )

@@ -5,24 +5,43 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import zmq
 
 from latpred.addresses import joined
-from latpred.agent.worker.parcels import Inbox, Outbox
-from latpred.agent.worker.sockets import PROTOCOL, Header, RefusalError, Sockets, opened, send
+from latpred.agent.protocol.pipeline import (
+    PROTOCOL,
+    ChunkMessage,
+    FailedLabel,
+    Message,
+    OutputLabel,
+    ReadyMessage,
+    RefusalError,
+    TransferLabel,
+    WorkerStats,
+)
+from latpred.agent.worker.sockets import Sockets, opened, send
+from latpred.agent.worker.transfer import Inbox, Outbox
 
-_MOST_FIGURES_BYTES = 16 << 20
-_FIGURES_KEPT = 6
+_MOST_STATS_BYTES = 16 << 20
+_STATS_KEPT = 6
+
+
+@dataclass(frozen=True)
+class LinkProbe:
+    seconds: float
+    sender_cpu_s: float  # of its whole process so far
+    receiver_cpu_s: float
 
 
 class Receiver(Protocol):
-    """Of the parcels that are about frames."""
+    """Of the transfers that are about frames."""
 
-    def admits(self, label: Header, size_bytes: int) -> bool: ...
+    def admits(self, label: OutputLabel | FailedLabel, size_bytes: int) -> bool: ...
 
-    def receive(self, host: str, label: Header, data: Any) -> None: ...
+    def receive(self, host: str, label: OutputLabel | FailedLabel, data: Any) -> None: ...
 
 
 class Remote:
@@ -42,11 +61,10 @@ class Remote:
         self.fault: str | None = None  # why it counts as gone
         self.refusal: str | None = None  # of a message, which sending again would not help
         self.pieces: set[str] = set()
-        self.ready: Header = {}
+        self.ready = ReadyMessage(kind="ready", epoch=0, error=None)
         self.cores = 1
-        # The latest probe's seconds, and the CPU time so far of this worker and of its peer.
-        self.probed: tuple[float, ...] | None = None
-        self.figures: deque[Header] = deque(maxlen=_FIGURES_KEPT)
+        self.probed: LinkProbe | None = None
+        self.stats: deque[WorkerStats] = deque(maxlen=_STATS_KEPT)
 
     def connect(self) -> None:
         self._dealer = self._sockets.dealer(self.address[0], self._read)
@@ -63,7 +81,7 @@ class Remote:
             self._dealer, linger_ms=500 if self.is_welcome and not self.fault else 0
         )
 
-    def send(self, header: Header, payload: Any = b"") -> None:
+    def send(self, header: Message, payload: Any = b"") -> None:
         send(self._dealer, (), header, payload)
 
     def _disconnected(self, frames: list[Any]) -> None:
@@ -90,29 +108,31 @@ class Remote:
         except (RefusalError, LookupError, TypeError, ValueError, MemoryError) as error:
             self.refusal = f"it sent a message that cannot be used: {error}"
 
-    def _admits(self, label: Header, size_bytes: int) -> bool:
+    def _admits(self, label: TransferLabel, size_bytes: int) -> bool:
         if label["what"] == "figures":
-            return size_bytes <= _MOST_FIGURES_BYTES
-        return self._receiver is not None and self._receiver.admits(label, size_bytes)
+            return size_bytes <= _MOST_STATS_BYTES
+        if label["what"] in ("output", "failed") and self._receiver:
+            return self._receiver.admits(label, size_bytes)
+        return False
 
-    def _take(self, header: Header, payload: memoryview) -> None:
-        if (parcel := self._inbox.take(self.host, header, payload)) is None:
+    def _take(self, header: ChunkMessage, payload: memoryview) -> None:
+        if (transfer := self._inbox.take(self.host, header, payload)) is None:
             return
-        if parcel[0]["what"] == "figures":
-            self.figures.append(json.loads(parcel[1].tobytes()))
-        elif self._receiver:
-            self._receiver.receive(self.host, *parcel)
+        label, data = transfer
+        if label["what"] == "figures":
+            self.stats.append(json.loads(data.tobytes()))
+        elif label["what"] in ("output", "failed") and self._receiver:
+            self._receiver.receive(self.host, label, data)
 
-    def _note(self, header: Header) -> None:
-        kind = header["kind"]
-        if kind == "welcome":
+    def _note(self, header: Message) -> None:
+        if header["kind"] == "welcome":
             self.is_welcome, self.cores = True, int(header["cores"])
-        elif kind == "ready" and header["epoch"] >= self.ready.get("epoch", 0):
+        elif header["kind"] == "ready" and header["epoch"] >= self.ready["epoch"]:
             self.ready = header
-        elif kind == "probed":
+        elif header["kind"] == "probed":
             own_s, peer_s = header["cpu_s"]
-            self.probed = float(header["seconds"]), float(own_s), float(peer_s)
-        elif kind == "stranger" or (kind == "refused" and not self.is_welcome):
+            self.probed = LinkProbe(float(header["seconds"]), float(own_s), float(peer_s))
+        elif header["kind"] == "stranger" or (header["kind"] == "refused" and not self.is_welcome):
             self.fault = self.fault or str(header["cause"])
-        elif kind == "refused":
+        elif header["kind"] == "refused":
             self.refusal = str(header["cause"])

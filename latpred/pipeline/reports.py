@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from latpred.agent.worker.sockets import Header
+from latpred.agent.protocol.pipeline import WorkerStats
 from latpred.pipeline.coordinator import Coordinator, Event
 from latpred.pipeline.loads import LinkLoad, StageLoad, link_loads, stage_loads
 from latpred.pipeline.outputs import Verification
@@ -39,17 +39,17 @@ class RunReport:
         return {**as_data({**vars(self), "plan": None}), "plan": self.plan.to_dict()}
 
 
-def latest_figures(coordinator: Coordinator) -> dict[str, Header]:
-    return {host: x.figures[-1] for host, x in coordinator.pool.remotes.items() if x.figures}
+def latest_stats(coordinator: Coordinator) -> dict[str, WorkerStats]:
+    return {host: x.stats[-1] for host, x in coordinator.pool.remotes.items() if x.stats}
 
 
-def status_of(coordinator: Coordinator, since: Mapping[str, Header] | None = None) -> Status:
-    """Over the last second, unless earlier figures are given."""
+def status_of(coordinator: Coordinator, since: Mapping[str, WorkerStats] | None = None) -> Status:
+    """Over the last second, unless earlier stats are given."""
     stages, links, routes = list[StageLoad](), list[LinkLoad](), coordinator.deployment.routes()
     for host, remote in coordinator.pool.remotes.items():
-        if not (figures := list(remote.figures)):
+        if not (stats := list(remote.stats)):
             continue
-        pair = (since or {}).get(host, figures[0]), figures[-1]
+        pair = (since or {}).get(host, stats[0]), stats[-1]
         receivers = {receiver for hosts in routes[host].values() for receiver in hosts}
         stages += stage_loads(host, *pair)
         links += (

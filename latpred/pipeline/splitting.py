@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
-from latpred.agent.random_data import fill_weight_pools, with_appended_weights
+from latpred.agent.measure.random_data import fill_weight_pools, with_appended_weights
 from latpred.device.writing import written
 from latpred.errors import ClusterError, MeasurementError, ModelError, suggest
 from latpred.formats.options import InputOptions

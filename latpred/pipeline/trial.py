@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from statistics import median
 
-from latpred.agent.worker.sockets import Header
+from latpred.agent.protocol.pipeline import WorkerStats
 from latpred.errors import RunError
 from latpred.pipeline.coordinator import Coordinator
 from latpred.pipeline.flow import Frame, Inputs
-from latpred.pipeline.reports import Status, latest_figures, status_of
+from latpred.pipeline.reports import Status, latest_stats, status_of
 
 _LATENCY_FRAMES, _LATENCY_S = (3, 25), 1.0
 
@@ -30,18 +30,18 @@ def run_trial(
 ) -> Trial:
     """Throughput counts from the first output on, once the pipeline is full."""
     flow, count = coordinator.flow, 0
-    since, epoch = _fresh_figures(coordinator), flow.epoch
+    since, epoch = _fresh_stats(coordinator), flow.epoch
     began = first_done = last_done = time.monotonic()
     with closing(flow.stream(inputs)) as frames:
         for count, frame in enumerate(frames, 1):
             last_done = max(frame.done_at or 0, last_done)
             first_done = last_done if count == 1 else first_done
             if epoch != coordinator.deployment.epoch:
-                since, epoch = latest_figures(coordinator), coordinator.deployment.epoch
+                since, epoch = latest_stats(coordinator), coordinator.deployment.epoch
             take(frame)
     if not count:
         raise RunError("There were no frames. Give at least one.")
-    status = status_of(coordinator, since if _fresh_figures(coordinator) else None)
+    status = status_of(coordinator, since if _fresh_stats(coordinator) else None)
     intervals, span_s = (count - 1, last_done - first_done) if count > 1 else (1, 0.0)
     throughput = intervals / span_s if span_s else count / (last_done - began)
     try:
@@ -62,12 +62,12 @@ def one_at_a_time_ms(coordinator: Coordinator, inputs: Inputs) -> float:
     return median(times)
 
 
-def _fresh_figures(coordinator: Coordinator) -> dict[str, Header]:
-    before, end = latest_figures(coordinator), time.monotonic() + 0.5
+def _fresh_stats(coordinator: Coordinator) -> dict[str, WorkerStats]:
+    before, end = latest_stats(coordinator), time.monotonic() + 0.5
     coordinator.pool.soon(coordinator.pool.ping)
     while time.monotonic() < end:
-        now = latest_figures(coordinator)
+        now = latest_stats(coordinator)
         if all(now.get(host) is not before.get(host) for host in coordinator.pool.remotes):
             break
         time.sleep(0.001)
-    return latest_figures(coordinator)
+    return latest_stats(coordinator)

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from latpred.addresses import LOOPBACK, joined
+from latpred.agent.protocol.pipeline import Message, PingMessage
 from latpred.agent.worker.keys import new_key, read_key
-from latpred.agent.worker.sockets import Header, Sockets
+from latpred.agent.worker.sockets import Sockets
 from latpred.errors import ClusterError, DeviceError
 from latpred.pipeline.launching import Launch, own_address, starts_here
 from latpred.pipeline.remote import Receiver, Remote
@@ -32,7 +33,7 @@ class WorkerPool:
         targets: Mapping[str, Target],
         patience_s: float,
         receiver: Receiver | None = None,
-        state: Callable[[], Header] = lambda: {"epoch": 0, "floor": 0},
+        state: Callable[[], PingMessage] = lambda: {"kind": "ping", "epoch": 0, "floor": 0},
     ) -> None:
         """`state` gives the epoch, and the first frame that is still wanted."""
         self._cluster, self._targets, self.patience_s = cluster, targets, patience_s
@@ -87,19 +88,23 @@ class WorkerPool:
             self._endings.append(threading.Thread(target=launch.close, daemon=True))
             self._endings[-1].start()
 
+    def process_id(self, host: str) -> int | None:
+        """Of the process here that holds the host's worker, unless the user started it."""
+        return self._launches[host].process_id
+
     def introduce(self) -> None:
         addresses = {host: remote.address for host, remote in self.remotes.items()}
         for host in addresses:
             self.tell(host, {"kind": "peers", "addresses": addresses})
 
-    def tell(self, host: str, header: Header) -> None:
+    def tell(self, host: str, header: Message) -> None:
         self.soon(partial(self.remotes[host].send, header))
 
     def ping(self) -> None:
         """Only for the sockets' thread."""
         for remote in self.remotes.values():
             if remote.is_welcome and not remote.fault:
-                remote.send({"kind": "ping", **self._state()})
+                remote.send(self._state())
 
     def check(self, hosts: Collection[str] | None = None) -> None:
         for host, remote in self.remotes.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from latpred.errors import DeviceError, ProfileError, suggest
 from latpred.files import shipped
-from latpred.formats.recognition import OPENVINO_SUFFIXES, Format
+from latpred.formats.recognition import Format
 from latpred.profiles.calibration import CALIBRATION_FILE, load_calibration
 from latpred.profiles.load_file import LOAD_FILE, read_load_model
 from latpred.profiles.profile import Profile
@@ -20,6 +20,7 @@ from latpred.profiles.target import (
     TargetQuery,
     profiles_folder,
     registered_devices,
+    runtimes_reading,
 )
 
 _FOLDER_NAME = re.compile(rf"({'|'.join(ALL_RUNTIMES)})-(.+)-([1-9][0-9]*|{UNKNOWN_THREADS})")
@@ -64,9 +65,9 @@ def entries(device: str | None = None) -> list[Entry]:
 
 def _rank(target: Target, model_format: Format | None) -> tuple[object, ...]:
     """Measured first, then the model's own runtime, then the fewest threads."""
-    suited = [name for name, facts in RUNTIMES.items() if facts.format == model_format]
-    if model_format in OPENVINO_SUFFIXES:
-        suited = ["openvino", "onnxruntime"]  # the latter takes the graph without lowering
+    suited = runtimes_reading(model_format)
+    if suited:  # next come those that take the model's graph without lowering
+        suited += runtimes_reading(RUNTIMES[suited[0]].format)
     fit = (target.runtime not in suited, target.runtime not in suited[:1])
     order = list(ALL_RUNTIMES).index(target.runtime)
     is_estimate = target.threads is None

@@ -15,27 +15,40 @@ UNKNOWN_THREADS = "unknown"
 
 @dataclass(frozen=True)
 class RuntimeFacts:
-    format: Format
+    format: Format  # of the files that latpred writes and cuts for it
     modules: tuple[str, ...]  # any one of which provides it
     packages: tuple[tuple[str, ...], ...]  # what pip installs for it, and what else to try
     shows_graph: bool = True
+    also_reads: tuple[Format, ...] = ()
+    aliases: tuple[str, ...] = ()
 
 
-# By the name of its module in agent/runtimes.
+# The one table of runtimes, by the name of each one's module in agent/runtimes.
 RUNTIMES = {
     "onnxruntime": RuntimeFacts("onnx", ("onnxruntime",), (("onnxruntime",),)),
-    "openvino": RuntimeFacts("onnx", ("openvino",), (("openvino",),)),
+    "openvino": RuntimeFacts(
+        "onnx", ("openvino",), (("openvino",),), also_reads=("openvino", "tensorflow")
+    ),
     "litert": RuntimeFacts(
         "tflite",
         ("ai_edge_litert.interpreter", "tflite_runtime.interpreter"),
         (("ai-edge-litert",), ("tflite-runtime", "numpy<2")),
         shows_graph=False,
+        aliases=("tflite",),
     ),
 }
 # Its profiles are of a training step, so none is ever chosen for an inference.
 TRAINING = "torch"
-ALL_RUNTIMES = RUNTIMES | {TRAINING: RuntimeFacts("onnx", ("torch",), (("torch",),))}
-_OTHER_NAMES = {"tflite": "litert", "pytorch": TRAINING}
+ALL_RUNTIMES = RUNTIMES | {
+    TRAINING: RuntimeFacts("onnx", ("torch",), (("torch",),), aliases=("pytorch",))
+}
+PHONE_RUNTIME = "litert"  # the only one that is reached over adb
+_ALIASES = {alias: name for name, facts in ALL_RUNTIMES.items() for alias in facts.aliases}
+
+
+def runtimes_reading(model_format: Format | None) -> list[str]:
+    """The runtimes that load such a file as it is, the preferred one first."""
+    return [name for name, x in RUNTIMES.items() if model_format in (x.format, *x.also_reads)]
 
 
 @dataclass(frozen=True)
@@ -110,7 +123,7 @@ class TargetQuery:
         runtime = TRAINING if training and runtime is None else runtime
         if runtime is not None:
             runtime = str(runtime).strip().lower()
-            runtime = _OTHER_NAMES.get(runtime, runtime)
+            runtime = _ALIASES.get(runtime, runtime)
             if training and runtime != TRAINING:
                 raise UsageError("Training is always in PyTorch. Leave out --runtime.")
             if runtime not in ALL_RUNTIMES:

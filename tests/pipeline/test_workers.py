@@ -11,10 +11,11 @@ import zmq
 
 import latpred
 from benchmarks.faults import numbered
+from latpred.agent.protocol.pipeline import PROTOCOL, RefusalError
 from latpred.agent.worker.keys import create_key, key_pair, new_key, read_key
-from latpred.agent.worker.parcels import Inbox, Outbox
-from latpred.agent.worker.sockets import MOST_MESSAGE_BYTES, PROTOCOL, RefusalError
+from latpred.agent.worker.sockets import MOST_MESSAGE_BYTES
 from latpred.agent.worker.tensors import check_tensor
+from latpred.agent.worker.transfer import Inbox, Outbox
 from latpred.errors import ClusterError, DeviceError
 from latpred.pipeline.link_measuring import SIZES_BYTES, fitted_link
 from latpred.placement.io.cluster_file import read_cluster
@@ -98,7 +99,7 @@ def test_the_worker_file_serves_links_and_runs_and_outlasts_bad_messages(
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_parcels_of_any_size_arrive_whole_and_in_order(seed):
+def test_transfers_of_any_size_arrive_whole_and_in_order(seed):
     random, wire, arrived = np.random.default_rng(seed), [], []
     outbox, inbox = Outbox(lambda *message: wire.append(message)), Inbox(lambda *_: True)
     sent = [random.bytes(int(size)) for size in (0, *10 ** random.uniform(0, 6.5, 20))]
@@ -106,8 +107,8 @@ def test_parcels_of_any_size_arrive_whole_and_in_order(seed):
         outbox.put({"index": index}, data)
     while wire:
         header, payload = wire.pop(0)
-        if parcel := inbox.take("sender", header, payload):
-            arrived.append(parcel[1].tobytes())
+        if transfer := inbox.take("sender", header, payload):
+            arrived.append(transfer[1].tobytes())
         outbox.acknowledge(header["number"])
     assert arrived == sent
 

@@ -13,11 +13,13 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
+
+from ..protocol.measuring import LoadSpec
 
 _PERIOD_S = 0.02
 _HASHED = bytes(256 << 10)
@@ -26,7 +28,11 @@ _BALLAST_BYTES = 40 << 20  # so large that freeing it gives it back to the syste
 _thread_time = getattr(time, "thread_time", time.perf_counter)
 
 
-class Background:
+class _CoreLoad(LoadSpec):
+    cores: list[int]
+
+
+class LoadGenerator:
     """The server's end. Make it before the stopwatch ties the server to one core."""
 
     def __init__(self) -> None:
@@ -34,7 +40,7 @@ class Background:
         self._process: subprocess.Popen[bytes] | None = None
 
     @contextmanager
-    def running(self, order: dict[str, Any] | None) -> Iterator[None]:
+    def running(self, order: LoadSpec | None) -> Iterator[None]:
         """Without an order, the load is the device's own, and the system picks the core."""
         if order is not None:
             self._send(order)
@@ -52,7 +58,7 @@ class Background:
         else:
             yield
 
-    def _send(self, order: dict[str, Any]) -> None:
+    def _send(self, order: LoadSpec) -> None:
         if self._process is None:
             command = [sys.executable, sys.argv[0], "load"]
             self._process = subprocess.Popen(
@@ -90,13 +96,14 @@ def _work(
 
 
 def _start(
-    order: dict[str, Any], step: Callable[[], object], stop: threading.Event
+    order: _CoreLoad, step: Callable[[], object], stop: threading.Event
 ) -> list[threading.Thread]:
     whole, part = divmod(order["cpu"], 1)
     go = threading.Event()  # or the first threads would hold up the start of the others
+    cores: Sequence[int | None] = order["cores"] or [None for _ in range(os.cpu_count() or 1)]
     threads = [
         threading.Thread(target=_work, args=(step, core, share, whole + 1, go, stop), daemon=True)
-        for core in order["cores"] or [None] * (os.cpu_count() or 1)
+        for core in cores
         for share in [1.0] * int(whole) + [part] * (part >= 0.01)
     ]
     for thread in threads:

@@ -11,6 +11,7 @@ import threading
 import time
 from pathlib import Path
 
+from ..protocol.measuring import GpuReading, LoadReading
 from . import machine
 
 _BLOCK = bytes(256 << 10)  # hashing it lets go of the interpreter's lock
@@ -47,7 +48,7 @@ def memory_in_use(meminfo: Path = Path("/proc/meminfo")) -> float | None:
         return None
 
 
-def gpu_figures() -> dict[str, float]:
+def read_gpu() -> GpuReading:
     """NVML's figures for the first visible GPU, through its own program. A GPU may lack some."""
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0] or "0"
     command = ["nvidia-smi", f"--id={first}", _GPU_QUERY, "--format=csv,noheader,nounits"]
@@ -58,12 +59,14 @@ def gpu_figures() -> dict[str, float]:
         )
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return {}
-    figures = {
-        "gpu": None if busy is None else busy / 100,
-        "gpu_memory": used / total if used is not None and total else None,
-        "gpu_temperature": celsius,
-    }
-    return {name: value for name, value in figures.items() if value is not None}
+    reading: GpuReading = {}
+    if busy is not None:
+        reading["gpu"] = busy / 100
+    if used is not None and total:
+        reading["gpu_memory"] = used / total
+    if celsius is not None:
+        reading["gpu_temperature"] = celsius
+    return reading
 
 
 class LoadGauge:
@@ -72,10 +75,10 @@ class LoadGauge:
         self._has_gpu = shutil.which("nvidia-smi") is not None
         self._least_s = _GPU_WINDOW_S if self._has_gpu and provider != "cpu" else 0
 
-    def read(self, seconds: float, temperature_c: float | None) -> dict[str, float | None]:
-        return {
+    def read(self, seconds: float, temperature_c: float | None) -> LoadReading:
+        reading: LoadReading = {
             "cpu": competing_work(self._threads, max(seconds, self._least_s)),
             "memory": memory_in_use(),
             "temperature": temperature_c,
-            **(gpu_figures() if self._has_gpu else {}),
         }
+        return {**reading, **read_gpu()} if self._has_gpu else reading

@@ -8,7 +8,8 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
+
+from ..protocol.measuring import HealthReading
 
 _ZONES = Path("/sys/class/thermal")
 _FRESH_S = 2.0
@@ -54,14 +55,15 @@ def _ask_firmware(question: str, pattern: str) -> str | None:
 class Sensors:
     def __init__(self) -> None:
         self._is_pi = shutil.which("vcgencmd") is not None
-        self._read_at, self._health = -_FRESH_S, dict[str, Any]()
+        self._read_at = 0.0
+        self._health: HealthReading | None = None
 
-    def health(self, fresh: bool = False) -> dict[str, Any]:
-        if fresh or time.monotonic() - self._read_at >= _FRESH_S:
+    def health(self, fresh: bool = False) -> HealthReading:
+        if fresh or self._health is None or time.monotonic() - self._read_at >= _FRESH_S:
             self._read_at, self._health = time.monotonic(), self._read()
         return self._health
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> HealthReading:
         firmware_c = self._is_pi and _ask_firmware("measure_temp", r"temp=(\d+\.?\d*)")
         try:
             reading = (float(firmware_c), 80.0) if firmware_c else read_zones(_ZONES)
@@ -69,8 +71,8 @@ class Sensors:
             reading = None
         flags = int((self._is_pi and _ask_firmware("get_throttled", r"=0x([0-9a-f]+)")) or "0", 16)
         return {
-            "temperature_c": reading and reading[0],
-            "limit_c": reading and reading[1],
+            "temperature_c": reading[0] if reading else None,
+            "limit_c": reading[1] if reading else None,
             "throttled": bool(flags & _SLOWED),
             "undervoltage": bool(flags & _UNDERVOLTAGE),
         }

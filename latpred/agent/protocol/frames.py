@@ -10,14 +10,14 @@ _MARK = b"\x00latpred1"
 _LENGTHS = struct.Struct("<II")
 
 
-def write_frame(stream: IO[bytes], header: dict[str, Any], payload: bytes = b"") -> None:
+def write_frame(stream: IO[bytes], header: object, payload: bytes = b"") -> None:
     text = json.dumps(header).encode()
     stream.write(_MARK + _LENGTHS.pack(len(text), len(payload)) + text)
     stream.write(payload)
     stream.flush()
 
 
-def read_frame(stream: IO[bytes]) -> tuple[dict[str, Any], bytes]:
+def read_frame(stream: IO[bytes]) -> tuple[Any, bytes]:
     """The next message, past anything else that was printed. EOFError if the other side is gone."""
     seen = _read_exactly(stream, len(_MARK))
     while seen != _MARK:

@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator
+import pkgutil
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Protocol
+
+from ..protocol.measuring import ExecutedNode, Hello, RuntimeDetails
 
 Feeds = dict[str, Any]
 
 
-class Node(TypedDict):
-    """One step of the graph that the runtime executes."""
-
-    op: str
-    inputs: list[str]  # without constants
-    outputs: list[str]
-    origins: list[str]  # names that may be a layer or tensor of the model that it came from
-    activation: str  # the operator applied to its result, if any
-    spelled_as: list[str]  # the layers that exporters write for `activation`, or else for `op`
-    # Of its output. A "blocked" node may also have taken in an addition that it does not name.
-    layout: Literal["inherited", "plain", "other", "blocked", "to_blocked", "to_plain"]
-    is_view: bool  # it computes nothing, so any work in its layers ran in the node before
-
-
-class Session(Protocol):
+class RuntimeSession(Protocol):
     def feed(self, feeds: Feeds) -> None:
         """New inputs, in the order of the first. Nothing is remembered from earlier runs."""
 
@@ -36,7 +25,7 @@ class Session(Protocol):
     def outputs(self) -> list[Any]:
         """Those of the latest run. The next run leaves them alone."""
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[ExecutedNode]:
         """The executed graph of a traced session, in running order."""
 
     def end_trace(self) -> list[list[float]]:
@@ -45,9 +34,13 @@ class Session(Protocol):
 
 class Runtime(Protocol):
     version: str
-    details: dict[str, Any]  # its package, its providers, and perhaps its precision
+    details: RuntimeDetails
 
-    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> Session: ...
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> RuntimeSession: ...
+
+
+# Of the provider, the thread count and a scratch folder. Each module has one, as `create`.
+RuntimeFactory = Callable[[str, int, Path], Runtime]
 
 
 @contextmanager
@@ -64,7 +57,9 @@ def as_file(model: Path | bytes, scratch: Path) -> Iterator[Path]:
         path.unlink(missing_ok=True)
 
 
-def open_runtime(target: dict[str, Any], scratch: Path) -> Runtime:
-    module = importlib.import_module(f"{__name__}.{target['runtime']}")
-    runtime: Runtime = module.Runtime(target["provider"], target["threads"], scratch)
-    return runtime
+def open_runtime(hello: Hello, scratch: Path) -> Runtime:
+    name = hello["runtime"]
+    if name not in (module.name for module in pkgutil.iter_modules(__path__)):
+        raise ValueError(f"the agent has no runtime '{name!s:.80}'")
+    create: RuntimeFactory = importlib.import_module(f"{__name__}.{name}").create
+    return create(hello["provider"], hello["threads"], scratch)

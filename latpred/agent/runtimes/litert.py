@@ -6,7 +6,8 @@ import importlib
 from pathlib import Path
 from typing import Any
 
-from . import Feeds, Node
+from ..protocol.measuring import ExecutedNode, RuntimeDetails
+from . import Feeds, RuntimeFactory
 
 try:
     _PACKAGE = importlib.import_module("ai_edge_litert")
@@ -21,7 +22,7 @@ except ImportError as newer_error:
 _BLACK_BOX = "LiteRT does not show the graph that it executes"
 
 
-class Runtime:
+class LiteRtRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
         if provider != "cpu":
             raise ValueError(
@@ -29,10 +30,13 @@ class Runtime:
                 "Leave out --provider, or use a phone's GPU through --adb."
             )
         self.version: str = _PACKAGE.__version__
-        self.details = {"package": _PACKAGE.__name__.replace("_", "-"), "providers": ["cpu"]}
+        self.details: RuntimeDetails = {
+            "package": _PACKAGE.__name__.replace("_", "-"),
+            "providers": ["cpu"],
+        }
         self._threads = threads
 
-    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> Session:
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> LiteRtSession:
         source = {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
         interpreter = _interpreter.Interpreter(**source, num_threads=self._threads)
         # Names in a file may be missing or repeated, so inputs go by their order.
@@ -43,10 +47,10 @@ class Runtime:
         interpreter.allocate_tensors()
         for details, values in inputs:
             interpreter.set_tensor(details["index"], values)
-        return Session(interpreter)
+        return LiteRtSession(interpreter)
 
 
-class Session:
+class LiteRtSession:
     def __init__(self, interpreter: Any) -> None:
         self._interpreter = interpreter
         self._inputs = [details["index"] for details in interpreter.get_input_details()]
@@ -65,8 +69,11 @@ class Session:
     def outputs(self) -> list[Any]:
         return [self._interpreter.get_tensor(index) for index in self._outputs]
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[ExecutedNode]:
         raise ValueError(_BLACK_BOX)
 
     def end_trace(self) -> list[list[float]]:
         raise ValueError(_BLACK_BOX)
+
+
+create: RuntimeFactory = LiteRtRuntime

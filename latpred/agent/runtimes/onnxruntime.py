@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ...protobuf import byte_fields
-from . import Feeds, Node, as_file
+from ..protocol.measuring import ExecutedNode, RuntimeDetails
+from . import Feeds, RuntimeFactory, as_file
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -22,11 +23,11 @@ _ATTRIBUTE_NAME, _ATTRIBUTE_STRING = 1, 4
 
 # What the optimiser adds to the name of the tensor or layer that a new node replaces.
 _NAME_SUFFIX = re.compile(r"((_bn|_mul)?_nchwc|/\w*Fusion/?)(_token_\d+)?$")
-_SPELLINGS = {"HardSwish": ["HardSigmoid", "Mul"], "Gelu": ["Div", "Erf", "Add", "Mul", "Mul"]}
+_DECOMPOSITIONS = {"HardSwish": ["HardSigmoid", "Mul"], "Gelu": ["Div", "Erf", "Add", "Mul", "Mul"]}
 _FATAL_ONLY = 4
 
 
-class Runtime:
+class OrtRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
         ort.disable_telemetry_events()
         available = {
@@ -40,10 +41,10 @@ class Runtime:
                 f"Install a build that has it, or choose from: {', '.join(available)}."
             )
         self.version: str = ort.__version__
-        self.details = {"package": "onnxruntime", "providers": list(available)}
+        self.details: RuntimeDetails = {"package": "onnxruntime", "providers": list(available)}
         self._provider, self._threads, self._scratch = available[provider], threads, scratch
 
-    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> Session:
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> OrtSession:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self._threads
         options.log_severity_level = _FATAL_ONLY
@@ -60,14 +61,14 @@ class Runtime:
         if session.get_providers()[0] != self._provider:
             raise ValueError(f"{self._provider} failed to start. Check its drivers.")
         if not traced:
-            return Session(session, feeds, [])
+            return OrtSession(session, feeds, [])
         nodes = _read_nodes(executed.read_bytes())
         executed.unlink()
-        return Session(session, feeds, nodes)
+        return OrtSession(session, feeds, nodes)
 
 
-class Session:
-    def __init__(self, session: Any, feeds: Feeds, nodes: list[Node]) -> None:
+class OrtSession:
+    def __init__(self, session: Any, feeds: Feeds, nodes: list[ExecutedNode]) -> None:
         self._session, self._feeds, self._nodes = session, feeds, nodes
         self._names = [output.name for output in session.get_outputs()]
         self._outputs: list[Any] = []
@@ -83,7 +84,7 @@ class Session:
     def outputs(self) -> list[Any]:
         return self._outputs
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[ExecutedNode]:
         return self._nodes
 
     def end_trace(self) -> list[list[float]]:
@@ -102,7 +103,7 @@ def _strings(fields: dict[int, list[memoryview]], number: int) -> list[str]:
     return [bytes(value).decode(errors="replace") for value in fields[number]]
 
 
-def _read_nodes(model: bytes) -> list[Node]:
+def _read_nodes(model: bytes) -> list[ExecutedNode]:
     graph = byte_fields(byte_fields(memoryview(model))[_MODEL_GRAPH][0])
     constants = {""}
     for tensor in graph[_GRAPH_INITIALIZER]:
@@ -110,20 +111,20 @@ def _read_nodes(model: bytes) -> list[Node]:
     return [_describe(byte_fields(node), constants) for node in graph[_GRAPH_NODE]]
 
 
-def _describe(fields: dict[int, list[memoryview]], constants: set[str]) -> Node:
+def _describe(fields: dict[int, list[memoryview]], constants: set[str]) -> ExecutedNode:
     name, op, domain = ("".join(_strings(fields, number)) for number in (_NAME, _OP, _DOMAIN))
     attributes = {
         "".join(_strings(attribute, _ATTRIBUTE_NAME)): _strings(attribute, _ATTRIBUTE_STRING)
         for attribute in map(byte_fields, fields[_ATTRIBUTE])
     }
     activation = "".join(attributes.get("activation", ()))
-    node: Node = {
+    node: ExecutedNode = {
         "op": op,
         "inputs": [name for name in _strings(fields, _INPUT) if name not in constants],
         "outputs": _strings(fields, _OUTPUT),
         "origins": [name, _NAME_SUFFIX.sub("", name)],
         "activation": activation,
-        "spelled_as": _SPELLINGS.get(activation or op, []),
+        "decomposition": _DECOMPOSITIONS.get(activation or op, []),
         "layout": "inherited",
         "is_view": op == "Reshape",
     }
@@ -134,3 +135,6 @@ def _describe(fields: dict[int, list[memoryview]], constants: set[str]) -> Node:
     elif domain == "com.microsoft.nchwc":
         node["layout"] = "blocked"
     return node
+
+
+create: RuntimeFactory = OrtRuntime

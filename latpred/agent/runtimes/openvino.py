@@ -6,14 +6,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from . import Feeds, Node, as_file
+from ..protocol.measuring import ExecutedNode, RuntimeDetails
+from . import Feeds, RuntimeFactory, as_file
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it is on by default
 
 import openvino as ov  # noqa: E402
 
 
-class Runtime:
+class OpenVinoRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
         self._core, self._scratch = ov.Core(), scratch
         available = {name.lower(): name for name in self._core.available_devices}
@@ -35,9 +36,13 @@ class Runtime:
             hint = self._core.get_property(self._device, "INFERENCE_PRECISION_HINT")
             precision = hint.get_type_name()
         self.version: str = ov.__version__.partition("-")[0]
-        self.details = {"package": "openvino", "providers": providers, "precision": precision}
+        self.details: RuntimeDetails = {
+            "package": "openvino",
+            "providers": providers,
+            "precision": precision,
+        }
 
-    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> Session:
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> OpenVinoSession:
         with as_file(model, self._scratch) as path:
             network = self._core.read_model(str(path))
         ports = [port for port in network.inputs if port.get_names() & feeds.keys()]
@@ -47,12 +52,12 @@ class Runtime:
                 {port: ov.PartialShape(list(feeds[x].shape)) for port, x in zip(ports, names)}
             )
         config = {**self._config, "PERF_COUNT": traced}
-        session = Session(self._core.compile_model(network, self._device, config), names)
+        session = OpenVinoSession(self._core.compile_model(network, self._device, config), names)
         session.feed(feeds)
         return session
 
 
-class Session:
+class OpenVinoSession:
     def __init__(self, compiled: Any, inputs: list[str]) -> None:
         self._compiled, self._request = compiled, compiled.create_infer_request()
         self._inputs = inputs
@@ -75,14 +80,14 @@ class Session:
     def outputs(self) -> list[Any]:
         return [tensor.data.copy() for tensor in self._request.output_tensors]
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[ExecutedNode]:
         return [node for _, node in self._named_nodes()]
 
     def end_trace(self) -> list[list[float]]:
         means = self._means_us
         return [_run_times([m.get(name, 0) for m in means]) for name, _ in self._named_nodes()]
 
-    def _named_nodes(self) -> list[tuple[str, Node]]:
+    def _named_nodes(self) -> list[tuple[str, ExecutedNode]]:
         steps = [(op, op.get_rt_info()) for op in self._compiled.get_runtime_model().get_ops()]
         steps.sort(key=lambda step: int(step[1]["execOrder"].astype(str)))
         found, varying = [], {}
@@ -101,15 +106,17 @@ class Session:
         return found
 
 
-def _describe(kind: str, inputs: list[str], outputs: list[str], origins: str, layout: str) -> Node:
+def _describe(
+    kind: str, inputs: list[str], outputs: list[str], origins: str, layout: str
+) -> ExecutedNode:
     """Any order but the model's own counts as blocked: channels last, or in blocks of 8 or 16."""
-    node: Node = {
+    node: ExecutedNode = {
         "op": kind,
         "inputs": inputs,
         "outputs": outputs,
         "origins": [name.removesuffix("/WithoutBiases") for name in origins.split(",")],
         "activation": "",
-        "spelled_as": [],
+        "decomposition": [],
         "layout": "plain" if layout == "undef" or "abcdef".startswith(layout) else "other",
         "is_view": False,
     }
@@ -130,3 +137,6 @@ def _run_times(means_us: list[int]) -> list[float]:
     warm_us = (totals[-1] + (runs - 1) / 2 - totals[1]) / max(runs - 1, 1) if runs > 1 else 1e9
     bounds = [totals[n] + n - 1 - totals[n - 1] for n in range(1, runs + 1)]
     return [(max(min(bound, warm_us), 0) + 0.5) / 1000 for bound in bounds]
+
+
+create: RuntimeFactory = OpenVinoRuntime

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..measure import machine
-from .run import Run, refusal_of
-from .sockets import PROTOCOL, Header, RefusalError, Sockets, opened, send
+from ..protocol.pipeline import PROTOCOL, AckMessage, HelloMessage, Message, RefusalError
+from .run import WorkerRun, refusal_of
+from .sockets import Sockets, opened, send
 
-_REQUESTS = ("ack", "ping", "peers", "probe", "spin")
 _ABANDONED_S = 120
 _GIVES_WAY_S = 3  # a live coordinator is heard from several times a second
 
@@ -24,8 +24,9 @@ class Listener:
         except ValueError:
             self._sockets.close()
             raise
-        self._run: Run | None = None
-        self._coordinator, self._name, self._heard = b"", None, 0.0
+        self._run: WorkerRun | None = None
+        self._coordinator, self._heard = b"", 0.0
+        self._name: str | None = None
 
     def serve(self) -> None:
         try:
@@ -52,26 +53,23 @@ class Listener:
         except Exception as error:  # no message may take the worker down
             send(self._router, [sender], refusal_of(error))
 
-    def _answer(self, sender: bytes, header: Header, payload: memoryview) -> None:
-        kind = header["kind"]
-        if kind == "hello":
+    def _answer(self, sender: bytes, header: Message, payload: memoryview) -> None:
+        if header["kind"] == "hello":
             self._greet(sender, header)
-        elif self._run is None or (kind != "chunk" and sender != self._coordinator):
+        elif self._run is None or (header["kind"] != "chunk" and sender != self._coordinator):
             send(self._router, [sender], {"kind": "stranger", "cause": "it is not in this run"})
-        elif kind == "chunk":
-            ack = {"kind": "ack", "number": header["number"], "cpu_s": time.process_time()}
+        elif header["kind"] == "chunk":
+            ack = AckMessage(kind="ack", number=header["number"], cpu_s=time.process_time())
             send(self._router, [sender], ack)
             self._run.take_chunk(sender, header, payload)
-        elif kind == "bye":
+        elif header["kind"] == "bye":
             self._end_run()
-        elif kind in _REQUESTS:
-            getattr(self._run, kind)(header)
         else:
-            raise RefusalError(f"a message has the unknown kind '{kind}'")
+            self._run.take_request(header)
         if sender == self._coordinator:
             self._heard = time.monotonic()
 
-    def _greet(self, sender: bytes, header: Header) -> None:
+    def _greet(self, sender: bytes, header: HelloMessage) -> None:
         if header["protocol"] != PROTOCOL:
             raise RefusalError("the worker is from another release of latpred: use this one's")
         is_taken = self._run and time.monotonic() < self._heard + _GIVES_WAY_S
@@ -79,5 +77,5 @@ class Listener:
             raise RefusalError("the worker is busy with another run or host: give each its own")
         self._end_run()
         self._coordinator, self._name = sender, header["name"]
-        self._run = Run(self._sockets, self._scratch, partial(send, self._router, [sender]))
+        self._run = WorkerRun(self._sockets, self._scratch, partial(send, self._router, [sender]))
         self._run.tell({"kind": "welcome", "cores": machine.cores()})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import shutil
 import tempfile
 from contextlib import suppress
@@ -11,14 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from ..runtimes import Runtime, Session, open_runtime
-from .sockets import Header, RefusalError
+from ..protocol.pipeline import RefusalError, StageSpec, WorkOrder
+from ..runtimes import Runtime, RuntimeSession, open_runtime
 from .tensors import DTYPES, START
 
-_RUNTIMES = {"onnxruntime": ".onnx", "openvino": ".onnx", "litert": ".tflite"}
 
-
-class Store:
+class PieceStore:
     """A piece goes by its SHA-256, so a weight is sent once, whichever stages come to use it."""
 
     def __init__(self, scratch: Path) -> None:
@@ -34,15 +33,17 @@ class Store:
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def load(self, order: Header) -> list[Session]:
+    def load(self, order: WorkOrder) -> list[RuntimeSession]:
         """Each stage has run once, so that the first frame is as fast as the rest."""
         if any(spec["dtype"] not in DTYPES for spec in order["specs"].values()):
             raise RefusalError("a tensor has a type that cannot be sent")
         return [self._session(order, stage) for stage in order["stages"]]
 
-    def _session(self, order: Header, stage: Header) -> Session:
+    def _session(self, order: WorkOrder, stage: StageSpec) -> RuntimeSession:
         target, specs = order["target"], order["specs"]
-        suffix = _RUNTIMES[target["runtime"]]
+        suffix = order.get("suffix", "")  # the first release sends none
+        if not re.fullmatch(r"(\.\w{1,16})?", suffix):
+            raise RefusalError("a stage's file has a malformed suffix")
         self._runtime = self._runtime or open_runtime(target, self._folder)
         names = [name for name in stage["inputs"] if name != START]
         feeds = {name: np.ones(specs[name]["shape"], specs[name]["dtype"]) for name in names}

@@ -11,30 +11,48 @@ from pathlib import Path
 from typing import Any
 
 from ...addresses import joined
-from .loading import Store
-from .parcels import Inbox, Outbox
-from .share import Share
-from .sockets import Header, RefusalError, Sockets, opened, send
+from ..protocol.pipeline import (
+    ChunkMessage,
+    Message,
+    PeersMessage,
+    PingMessage,
+    ProbeMessage,
+    ReadyMessage,
+    RefusalError,
+    RefusalMessage,
+    TransferLabel,
+    WorkerStats,
+    WorkOrder,
+    epoch_of,
+)
+from ..runtimes import RuntimeSession
+from .host_stages import HostStages
+from .loading import PieceStore
+from .sockets import Sockets, opened, send
 from .tensors import as_tensor, check_tensor
+from .transfer import Inbox, Outbox
 
 MOST_PROBE_BYTES = 16 << 20
 _MOST_ORDER_BYTES = 64 << 20
 _SPIN_S = 0.03
-_TENSORS = ("input", "tensor")
 
 
-class Run:
+class SendMessage(Protocol):
+    def __call__(self, header: Message, payload: Any = b"") -> None: ...
+
+
+class WorkerRun:
     """An epoch is one plan. Whatever belongs to an earlier one is dropped."""
 
-    def __init__(self, sockets: Sockets, scratch: Path, tell: Callable[..., None]) -> None:
+    def __init__(self, sockets: Sockets, scratch: Path, tell: SendMessage) -> None:
         self._sockets, self.tell = sockets, tell
         self.to_coordinator = Outbox(tell)
-        self._inbox, self._store = Inbox(self._admits), Store(scratch)
-        self._addresses: dict[str, Any] = {}
+        self._inbox, self._store = Inbox(self._admits), PieceStore(scratch)
+        self._addresses: dict[str, tuple[str, int]] = {}
         self._peers: dict[str, tuple[Any, Outbox]] = {}
         self._peer_cpu_s: dict[str, float] = {}  # of its whole process so far
-        self._share: Share | None = None
-        self._prepared: Share | None = None
+        self._current: HostStages | None = None
+        self._prepared: HostStages | None = None
         self._contention = 1.0
         self._is_over = False
 
@@ -42,9 +60,9 @@ class Run:
         self._is_over = True
         for host in list(self._peers):
             self._sockets.discard(self._peers.pop(host)[0])
-        for share in filter(None, (self._share, self._prepared)):
-            share.stop()
-            share.wait(1)  # a runtime may crash if the process ends under it
+        for stages in filter(None, (self._current, self._prepared)):
+            stages.stop()
+            stages.wait(1)  # a runtime may crash if the process ends under it
         self._store.close()
 
     def soon(self, job: Callable[[], None]) -> None:
@@ -61,35 +79,46 @@ class Run:
             self._peers[host][1].put({"what": "probe"})  # once it is connected, time a round trip
         return self._peers[host][1]
 
-    def take_chunk(self, sender: bytes, header: Header, payload: memoryview) -> None:
-        if (parcel := self._inbox.take(sender, header, payload)) is None:
+    def take_chunk(self, sender: bytes, header: ChunkMessage, payload: memoryview) -> None:
+        if (transfer := self._inbox.take(sender, header, payload)) is None:
             return
-        label, data = parcel
-        what = label["what"]
-        if what == "piece":
+        label, data = transfer
+        if label["what"] == "piece":
             self._store.add(data)
-        elif what == "order":
+        elif label["what"] == "order":
             self._prepare(json.loads(data.tobytes()))
-        elif what != "probe" and (share := self._share_of(label["epoch"])):
-            if what == "start":
-                share.start(int(label["frame"]), label["seed"])
-            else:
-                take = share.give if what == "input" else share.receive
-                take(int(label["frame"]), label["name"], as_tensor(share.specs, label, data))
+        elif label["what"] == "start":
+            if stages := self._stages_of(label["epoch"]):
+                stages.start(int(label["frame"]), label["seed"])
+        elif label["what"] in ("input", "tensor") and (stages := self._stages_of(label["epoch"])):
+            take = stages.give if label["what"] == "input" else stages.receive
+            take(int(label["frame"]), label["name"], as_tensor(stages.specs, label, data))
 
-    def ack(self, header: Header) -> None:
-        self.to_coordinator.acknowledge(header["number"])
+    def take_request(self, header: Message) -> None:
+        if header["kind"] == "ack":
+            self.to_coordinator.acknowledge(header["number"])
+        elif header["kind"] == "ping":
+            self._report_stats(header)
+        elif header["kind"] == "peers":
+            self._update_peers(header)
+        elif header["kind"] == "probe":
+            self._probe(header)
+        elif header["kind"] == "spin":
+            self._measure_contention()
+        else:
+            raise RefusalError(f"a message has the unknown kind '{header['kind']}'")
 
-    def ping(self, header: Header) -> None:
-        share = self._share_of(header["epoch"]) or self._share
-        if share:
-            share.forget(int(header["floor"]))
-        links = {host: outbox.figures() for host, (_, outbox) in self._peers.items()}
-        figures = {"at_s": time.monotonic(), "links": links, "contention": self._contention}
-        report = {**figures, **(share.figures() if share else {})}
+    def _report_stats(self, header: PingMessage) -> None:
+        stages = self._stages_of(header["epoch"]) or self._current
+        if stages:
+            stages.forget(int(header["floor"]))
+        links = {host: outbox.stats() for host, (_, outbox) in self._peers.items()}
+        report = WorkerStats(at_s=time.monotonic(), links=links, contention=self._contention)
+        if stages:
+            report = {**report, **stages.stats()}
         self.to_coordinator.put({"what": "figures"}, json.dumps(report).encode())
 
-    def peers(self, header: Header) -> None:
+    def _update_peers(self, header: PeersMessage) -> None:
         """Connections to those that have gone or moved are closed."""
         addresses = dict(header["addresses"])
         for host in list(self._peers):
@@ -97,8 +126,8 @@ class Run:
                 self._sockets.discard(self._peers.pop(host)[0])
         self._addresses = addresses
 
-    def probe(self, header: Header) -> None:
-        """Time a parcel to a peer, up to its acknowledgement."""
+    def _probe(self, header: ProbeMessage) -> None:
+        """Time a transfer to a peer, up to its acknowledgement."""
         if not 0 <= header["size_bytes"] <= MOST_PROBE_BYTES:
             raise RefusalError("a probe is past the limit of 16 MB")
         outbox, data = self.to_peer(header["to"]), bytes(header["size_bytes"])
@@ -110,7 +139,7 @@ class Run:
 
         outbox.put({"what": "probe"}, data, report)
 
-    def spin(self, header: Header) -> None:
+    def _measure_contention(self) -> None:
         """See how much longer a little work takes than the time that a core gives to it."""
 
         def compare() -> None:
@@ -121,29 +150,29 @@ class Run:
 
         threading.Thread(target=compare, daemon=True).start()
 
-    def _admits(self, label: Header, size_bytes: int) -> bool:
+    def _admits(self, label: TransferLabel, size_bytes: int) -> bool:
         what = label["what"]
-        if what in _TENSORS:
-            if (share := self._share_of(label["epoch"])) is None:
+        if label["what"] in ("input", "tensor"):
+            if (stages := self._stages_of(label["epoch"])) is None:
                 return False
-            check_tensor(share.specs, label, size_bytes)
+            check_tensor(stages.specs, label, size_bytes)
         elif what != "piece":
             most = {"order": _MOST_ORDER_BYTES, "probe": MOST_PROBE_BYTES, "start": 0}[what]
             if size_bytes > most:
-                raise RefusalError(f"a parcel of {size_bytes} bytes is too large for its kind")
+                raise RefusalError(f"a transfer of {size_bytes} bytes is too large for its kind")
         return True
 
-    def _share_of(self, epoch: int) -> Share | None:
+    def _stages_of(self, epoch: int) -> HostStages | None:
         """The first word of a prepared epoch makes it the present one."""
         if self._prepared and self._prepared.epoch == epoch:
-            if self._share:
-                self._share.stop()
-            self._share, self._prepared = self._prepared, None
+            if self._current:
+                self._current.stop()
+            self._current, self._prepared = self._prepared, None
             for outbox in (self.to_coordinator, *(outbox for _, outbox in self._peers.values())):
-                outbox.withdraw(lambda label: label.get("epoch", epoch) < epoch)
-        return self._share if self._share and self._share.epoch == epoch else None
+                outbox.withdraw(lambda label: (epoch_of(label) or epoch) < epoch)
+        return self._current if self._current and self._current.epoch == epoch else None
 
-    def _prepare(self, order: Header) -> None:
+    def _prepare(self, order: WorkOrder) -> None:
         epoch = int(order["epoch"])
 
         def load() -> None:
@@ -151,14 +180,14 @@ class Run:
                 self.soon(partial(ready, self._store.load(order)))
             except Exception as error:  # each runtime has its own types of error
                 cause = str(error).strip()[:2000] or type(error).__name__
-                self.soon(partial(self.tell, {"kind": "ready", "epoch": epoch, "error": cause}))
+                self.soon(partial(self.tell, ReadyMessage(kind="ready", epoch=epoch, error=cause)))
 
-        def ready(sessions: list[Any]) -> None:
-            if any(share and share.epoch >= epoch for share in (self._share, self._prepared)):
+        def ready(sessions: list[RuntimeSession]) -> None:
+            if any(stages and stages.epoch >= epoch for stages in (self._current, self._prepared)):
                 return
             if self._prepared:
                 self._prepared.stop()
-            self._prepared = Share(order, sessions, self)
+            self._prepared = HostStages(order, sessions, self)
             self.tell({"kind": "ready", "epoch": epoch, "error": None})
 
         for host in {host for hosts in order["routes"].values() for host in hosts}:
@@ -184,7 +213,7 @@ class Run:
             self.tell(refusal_of(error))
 
 
-def refusal_of(error: Exception) -> Header:
+def refusal_of(error: Exception) -> RefusalMessage:
     cause = f"a message is malformed ({type(error).__name__}: {error})"
     if isinstance(error, OSError):
         cause = f"it cannot store a stage ({error.strerror}): free some space, or set TMPDIR"

@@ -13,34 +13,29 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import zmq
 from zmq.utils import z85
 
 from ...addresses import joined
+from ..protocol.pipeline import Message, RefusalError
 from .keys import key_pair
 
-Header = dict[str, Any]
-PROTOCOL = 1
 MOST_MESSAGE_BYTES = 2 << 20  # ZeroMQ drops the connection of a longer one, before reading it
 _MOST_HEADER_BYTES = 64 << 10
 _MOST_UNREAD = 64
 _TICK_S = 0.05
 
 
-class RefusalError(Exception):
-    """A message cannot be used. Its sender is told why, and the receiver carries on."""
-
-
-def send(target: Any, route: Sequence[bytes], header: Header, payload: Any = b"") -> None:
+def send(target: Any, route: Sequence[bytes], header: Message, payload: Any = b"") -> None:
     if target.closed:  # its host was dismissed, and the next epoch sends the frames again
         return
     with suppress(zmq.Again):  # nobody is there, which the silence will show
         target.send_multipart([*route, json.dumps(header).encode(), payload], zmq.NOBLOCK, False)
 
 
-def opened(frames: Sequence[Any]) -> tuple[Header, memoryview]:
+def opened(frames: Sequence[Any]) -> tuple[Message, memoryview]:
     try:
         text, payload = frames
         header = json.loads(text.bytes) if len(text) <= _MOST_HEADER_BYTES else None
@@ -48,7 +43,7 @@ def opened(frames: Sequence[Any]) -> tuple[Header, memoryview]:
         header = None
     if not isinstance(header, dict) or not isinstance(header.get("kind"), str):
         raise RefusalError("a message is malformed: it must be a short JSON header and a buffer")
-    return header, payload.buffer
+    return cast(Message, header), payload.buffer
 
 
 class Sockets:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..runtimes import Feeds, Session
-from .sockets import RefusalError
+from ..protocol.pipeline import RefusalError, StageStats
+from ..runtimes import Feeds, RuntimeSession
 
 MOST_FRAMES_UNDER_WAY = 64
 
@@ -18,7 +18,7 @@ MOST_FRAMES_UNDER_WAY = 64
 class Gathering:
     """Collects each frame's tensors until all are there."""
 
-    def __init__(self, names: list[str], when_whole: Callable[[int, Feeds], None]) -> None:
+    def __init__(self, names: Sequence[str], when_whole: Callable[[int, Feeds], None]) -> None:
         self.names, self._when_whole = names, when_whole
         self._frames: dict[int, Feeds] = {}
 
@@ -62,16 +62,16 @@ class Activity:
             self._running, self._since = self._running + step, now
 
 
-class Stage:
+class StageThread:
     def __init__(
         self,
-        session: Session,
+        session: RuntimeSession,
         activity: Activity,
         report: Callable[[int, list[Any] | Exception], None],
     ) -> None:
         self._session, self._activity, self._report = session, activity, report
         self._frames: queue.Queue[tuple[int, Feeds] | None] = queue.Queue()
-        self._totals = {"frames": 0.0, "busy_s": 0.0, "cpu_s": 0.0}
+        self._totals = StageStats(frames=0, busy_s=0, cpu_s=0, running_s=0)
         self._began: float | None = None
         self._is_stopped = False
         self.thread = threading.Thread(target=self._work, daemon=True)
@@ -86,7 +86,7 @@ class Stage:
         self._is_stopped = True
         self._frames.put(None)
 
-    def figures(self) -> dict[str, float]:
+    def stats(self) -> StageStats:
         began = self._began
         return {**self._totals, "running_s": 0.0 if began is None else time.monotonic() - began}
 
@@ -101,7 +101,11 @@ class Stage:
                     result = self._session.outputs()
                 except Exception as error:  # each runtime has its own types of error
                     result = error
-            spent = 1, time.monotonic() - self._began, time.thread_time() - cpu_s
-            self._totals = {key: x + more for (key, x), more in zip(self._totals.items(), spent)}
+            self._totals = StageStats(  # replaced as a whole, for another thread reads it
+                frames=self._totals["frames"] + 1,
+                busy_s=self._totals["busy_s"] + time.monotonic() - self._began,
+                cpu_s=self._totals["cpu_s"] + time.thread_time() - cpu_s,
+                running_s=0,
+            )
             self._began = None
             self._report(job[0], result)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .sockets import Header, RefusalError
+from ..protocol.pipeline import OutputLabel, RefusalError, TensorLabel, TensorSpec
 
 DTYPES = (
     *("float16", "float32", "float64", "bool"),
@@ -17,10 +17,10 @@ DTYPES = (
 START = ""  # an empty tensor of each frame, for a stage that reads no other
 _MOST_AXES = 32
 
-Spec = Mapping[str, Any]  # `shape`, `dtype`, and `is_exact` unless the shape is only a guess
 
-
-def check_tensor(specs: Mapping[str, Spec], label: Header, size_bytes: int) -> None:
+def check_tensor(
+    specs: Mapping[str, TensorSpec], label: TensorLabel | OutputLabel, size_bytes: int
+) -> None:
     name, shape = label["name"], label["shape"]
     if name not in specs:
         raise RefusalError(f"no tensor '{name!s:.80}' is expected")
@@ -34,11 +34,11 @@ def check_tensor(specs: Mapping[str, Spec], label: Header, size_bytes: int) -> N
         raise RefusalError(f"the tensor '{name}' cannot be {size_bytes} bytes of {spec['dtype']}")
 
 
-def as_tensor(specs: Mapping[str, Spec], label: Header, data: Any) -> Any:
+def as_tensor(specs: Mapping[str, TensorSpec], label: TensorLabel | OutputLabel, data: Any) -> Any:
     return data.view(specs[label["name"]]["dtype"]).reshape(label["shape"])
 
 
-def random_inputs(specs: Mapping[str, Spec], seed: int) -> dict[str, Any]:
+def random_inputs(specs: Mapping[str, TensorSpec], seed: int) -> dict[str, Any]:
     """The same on every host and NumPy. Wide integers may be indices, so they are 0 or 1."""
     random, inputs = np.random.RandomState(seed), {}
     for name, spec in specs.items():

@@ -8,7 +8,7 @@ from pathlib import Path
 from latpred.device.runner import Effort
 from latpred.errors import DeviceError, MeasurementError
 from latpred.loading.models import Model
-from latpred.profiles.target import Target
+from latpred.profiles.target import PHONE_RUNTIME, Target
 
 PROVIDERS = {"cpu": "--use_xnnpack=true", "gpu": "--use_gpu=true"}
 _NUMBER = r"\d+\.?\d*(?:[eE][+-]?\d+)?"
@@ -34,7 +34,7 @@ def flags_for(target: Target, effort: Effort) -> list[str]:
 
 
 def resizing_flags(model: Model) -> list[str]:
-    """None unless they are needed, because they cannot spell a scalar or every name."""
+    """None unless they are needed, because they cannot express a scalar or every name."""
     if model.format != "tflite" or not isinstance(model.original, Path):
         return []
     import tflite
@@ -68,7 +68,7 @@ def parse_output(printed: str, provider: str) -> Timing:
 
 
 def check_target(target: Target) -> None:
-    if target.runtime != "litert":
+    if target.runtime != PHONE_RUNTIME:
         raise DeviceError(f"A phone runs LiteRT, not {target.runtime}. Use --runtime litert.")
     if target.provider not in PROVIDERS:
         raise DeviceError(

@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from latpred.agent.random_data import with_appended_weights
+from latpred.agent.measure.random_data import with_appended_weights
 from latpred.device.android.adb import Adb
 from latpred.device.android.benchmark_model import (
     PROVIDERS,

@@ -11,32 +11,33 @@ from typing import Any
 
 import torch
 
-from ..torch_network import Network
-from . import Feeds, Node
+from ...protocol.measuring import ExecutedNode, RuntimeDetails
+from .. import Feeds, RuntimeFactory
+from .network import TorchNetwork
 
 _LEAST_MS = 1e-4
 Key = tuple[str, int]  # a phase, and the place of a layer
 
 
-class Runtime:
+class TorchRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
         if provider != "cpu":
             raise ValueError("latpred times training on the CPU only. Leave out --provider.")
         self.version = str(torch.__version__)
-        self.details = {"package": "torch", "providers": ["cpu"]}
+        self.details: RuntimeDetails = {"package": "torch", "providers": ["cpu"]}
         torch.set_num_threads(threads)
         torch.set_flush_denormal(True)  # made-up gradients may vanish, which would be slow
         torch.optim.Adam([torch.zeros(1)]).step()  # the first takes seconds to import its modules
 
-    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> Session:
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> TorchSession:
         data = model.read_bytes() if isinstance(model, Path) else model
-        return Session(Network(json.loads(data)), feeds)
+        return TorchSession(TorchNetwork(json.loads(data)), feeds)
 
 
-class Session:
+class TorchSession:
     """The learning rate is zero: a step does all its work, and the values stay tame."""
 
-    def __init__(self, network: Network, feeds: Feeds) -> None:
+    def __init__(self, network: TorchNetwork, feeds: Feeds) -> None:
         self._network = network
         self.feed(feeds)
         if not (weights := list(network.parameters())):
@@ -92,16 +93,16 @@ class Session:
         with torch.no_grad():
             return [output.numpy() for output in self._network.outputs(self._inputs)]
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[ExecutedNode]:
         steps = self._network.program["steps"]
         return [
-            Node(
+            ExecutedNode(
                 op=phase,
                 inputs=[],
                 outputs=[],
                 origins=[steps[place]["name"]],
                 activation="",
-                spelled_as=[],
+                decomposition=[],
                 layout="plain",
                 is_view=False,
             )
@@ -134,3 +135,6 @@ class Session:
                 ends.append(output if loss is None else loss)
                 gradients.append(target if loss is None else torch.ones(()))
         torch.autograd.backward(ends, gradients)
+
+
+create: RuntimeFactory = TorchRuntime

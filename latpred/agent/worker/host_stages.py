@@ -10,16 +10,23 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..runtimes import Feeds, Session
-from .parcels import Outbox, raw
-from .sockets import Header
-from .stages import Activity, Gathering, Stage
+from ..protocol.pipeline import (
+    EpochStats,
+    FailedLabel,
+    OutputLabel,
+    StageSpec,
+    TensorLabel,
+    WorkOrder,
+)
+from ..runtimes import Feeds, RuntimeSession
+from .stages import Activity, Gathering, StageThread
 from .tensors import START, random_inputs
+from .transfer import Outbox, raw
 
 RANDOM_FRAMES = 8  # they take turns, since making one takes longer than many a stage
 
 
-class Surroundings(Protocol):
+class Outlets(Protocol):
     to_coordinator: Outbox
 
     def to_peer(self, host: str) -> Outbox: ...
@@ -27,17 +34,17 @@ class Surroundings(Protocol):
     def soon(self, job: Callable[[], None]) -> None: ...
 
 
-class Share:
-    def __init__(self, order: Header, sessions: list[Session], around: Surroundings) -> None:
+class HostStages:
+    def __init__(self, order: WorkOrder, sessions: list[RuntimeSession], outlets: Outlets) -> None:
         self.epoch, self.specs = int(order["epoch"]), order["specs"]
-        self._routes, self._around = order["routes"], around
+        self._routes, self._outlets = order["routes"], outlets
         self._activity = Activity()
-        self._stages: dict[int, Stage] = {}
+        self._stages: dict[int, StageThread] = {}
         self._gatherings: list[Gathering] = []
         self._frames: dict[int, float] = {}  # when each began, on the source
         self._floor = 0
         for stage, session in zip(order["stages"], sessions):
-            own = Stage(session, self._activity, partial(self._from_thread, stage))
+            own = StageThread(session, self._activity, partial(self._from_thread, stage))
             self._stages[stage["number"]] = own
             self._gatherings.append(Gathering(stage["inputs"], partial(_without_start, own)))
         if order["outputs"]:
@@ -58,8 +65,8 @@ class Share:
         for stage in self._stages.values():
             stage.thread.join(seconds)
 
-    def figures(self) -> Header:
-        stages = {number: stage.figures() for number, stage in self._stages.items()}
+    def stats(self) -> EpochStats:
+        stages = {str(number): stage.stats() for number, stage in self._stages.items()}
         return {"epoch": self.epoch, "stages": stages, "busy_s": self._activity.busy_s}
 
     def forget(self, before: int) -> None:
@@ -89,19 +96,27 @@ class Share:
     def _pass_on(self, frame: int, tensors: Feeds) -> None:
         for name, tensor in tensors.items():
             for host in self._routes.get(name, ()):
-                label = self._label("tensor", frame, name=name, shape=list(tensor.shape))
-                self._around.to_peer(host).put(label, raw(tensor))
+                label = TensorLabel(
+                    what="tensor",
+                    epoch=self.epoch,
+                    frame=frame,
+                    name=name,
+                    shape=list(tensor.shape),
+                )
+                self._outlets.to_peer(host).put(label, raw(tensor))
         for name, tensor in tensors.items():
             self.receive(frame, name, tensor)
 
-    def _from_thread(self, stage: Header, frame: int, result: list[Any] | Exception) -> None:
-        self._around.soon(partial(self._computed, stage, frame, result))
+    def _from_thread(self, stage: StageSpec, frame: int, result: list[Any] | Exception) -> None:
+        self._outlets.soon(partial(self._computed, stage, frame, result))
 
-    def _computed(self, stage: Header, frame: int, result: list[Any] | Exception) -> None:
+    def _computed(self, stage: StageSpec, frame: int, result: list[Any] | Exception) -> None:
         if isinstance(result, Exception):
             cause = str(result).strip()[:2000] or type(result).__name__
-            label = self._label("failed", frame, stage=stage["number"], cause=cause)
-            self._around.to_coordinator.put(label)
+            label = FailedLabel(
+                what="failed", epoch=self.epoch, frame=frame, stage=stage["number"], cause=cause
+            )
+            self._outlets.to_coordinator.put(label)
         else:
             self._pass_on(frame, dict(zip(stage["outputs"], map(np.asarray, result))))
 
@@ -109,12 +124,16 @@ class Share:
         began = self._frames.pop(frame, None)
         taken_ms = None if began is None else (time.monotonic() - began) * 1000
         for name, tensor in outputs.items():
-            label = self._label("output", frame, name=name, shape=list(tensor.shape), ms=taken_ms)
-            self._around.to_coordinator.put(label, raw(tensor))
+            label = OutputLabel(
+                what="output",
+                epoch=self.epoch,
+                frame=frame,
+                name=name,
+                shape=list(tensor.shape),
+                ms=taken_ms,
+            )
+            self._outlets.to_coordinator.put(label, raw(tensor))
 
-    def _label(self, what: str, frame: int, **more: Any) -> Header:
-        return {"what": what, "epoch": self.epoch, "frame": frame, **more}
 
-
-def _without_start(stage: Stage, frame: int, feeds: Feeds) -> None:
+def _without_start(stage: StageThread, frame: int, feeds: Feeds) -> None:
     stage.put(frame, {name: tensor for name, tensor in feeds.items() if name != START})

@@ -1,4 +1,4 @@
-"""Buffers of any size cross a connection in acknowledged chunks.
+"""Chunked transfer: buffers of any size cross a connection in acknowledged chunks.
 
 Little is under way at a time. So a short message is not held up, what is no longer wanted can be
 withdrawn, and the acknowledgements show the link's load and bandwidth.
@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from .sockets import Header, RefusalError
+from ..protocol.pipeline import ChunkMessage, LinkStats, RefusalError, TransferLabel
 
-MOST_PARCEL_BYTES = 2**31
+MOST_TRANSFER_BYTES = 2**31
 LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES = 16 << 10, 1 << 20
 _CHUNK_S = 0.02
 _CHUNKS_UNDER_WAY = 4
@@ -29,53 +29,60 @@ def raw(array: Any) -> memoryview:
 
 
 @dataclass
-class _Parcel:
-    label: Header
+class _Transfer:
+    label: TransferLabel
     data: memoryview
     when_sent: Callable[[], None] | None
     offset: int = 0
 
 
+@dataclass(frozen=True)
+class _SentChunk:
+    number: int
+    size_bytes: int
+    sent_at: float
+    when_sent: Callable[[], None] | None
+
+
 class Outbox:
-    def __init__(self, send: Callable[[Header, Any], None]) -> None:
+    def __init__(self, send: Callable[[ChunkMessage, Any], None]) -> None:
         self._send = send
-        self._waiting: deque[_Parcel] = deque()
-        self._under_way: deque[tuple[int, int, float, Callable[[], None] | None]] = deque()
+        self._waiting: deque[_Transfer] = deque()
+        self._under_way: deque[_SentChunk] = deque()
         self._number = self._unacknowledged = 0
         self._round_trip_s, self._latest = inf, 0.0
         self._recent_bytes, self._recent_s = 4.0 * LEAST_CHUNK_BYTES, _CHUNK_S
-        # `timed_*` count only the chunks that were large or queued enough to show the bandwidth.
-        self._totals = {"bytes": 0.0, "busy_s": 0.0, "timed_bytes": 0.0, "timed_s": 0.0}
+        self._totals = LinkStats(bytes=0, busy_s=0, timed_bytes=0, timed_s=0, stalled_s=0)
 
     def put(
         self,
-        label: Header,
+        label: TransferLabel,
         data: bytes | memoryview = b"",
         when_sent: Callable[[], None] | None = None,
     ) -> None:
-        self._waiting.append(_Parcel(label, memoryview(data), when_sent))
+        self._waiting.append(_Transfer(label, memoryview(data), when_sent))
         self._fill()
 
-    def withdraw(self, is_stale: Callable[[Header], bool]) -> None:
+    def withdraw(self, is_stale: Callable[[TransferLabel], bool]) -> None:
         self._waiting = deque(x for x in self._waiting if not is_stale(x.label))
 
     def acknowledge(self, number: int) -> None:
         now = time.monotonic()
-        while self._under_way and self._under_way[0][0] <= number:
-            _, size, sent, when_sent = self._under_way.popleft()
-            self._unacknowledged -= size
-            self._count(size, sent, now)
-            if when_sent:
-                when_sent()
+        while self._under_way and self._under_way[0].number <= number:
+            chunk = self._under_way.popleft()
+            self._unacknowledged -= chunk.size_bytes
+            self._count(chunk.size_bytes, chunk.sent_at, now)
+            if chunk.when_sent:
+                chunk.when_sent()
         self._fill()
 
     @property
     def stalled_s(self) -> float:
         if not self._under_way:
             return 0.0
-        return time.monotonic() - max(self._under_way[0][2], self._latest)
+        return time.monotonic() - max(self._under_way[0].sent_at, self._latest)
 
-    def figures(self) -> dict[str, float]:
+    def stats(self) -> LinkStats:
         return {**self._totals, "stalled_s": self.stalled_s}
 
     def _count(self, size: int, sent: float, now: float) -> None:
@@ -96,40 +103,41 @@ class Outbox:
         in_the_air = 2 * rate * self._round_trip_s if self._round_trip_s < inf else 0
         room = min(_CHUNKS_UNDER_WAY * chunk + in_the_air, 32 * MOST_CHUNK_BYTES)
         while self._waiting and self._unacknowledged < room:
-            parcel = self._waiting[0]
-            start, total = parcel.offset, len(parcel.data)
-            parcel.offset = min(start + chunk, total)
-            is_last, size = parcel.offset == total, parcel.offset - start
+            transfer = self._waiting[0]
+            start, total = transfer.offset, len(transfer.data)
+            transfer.offset = min(start + chunk, total)
+            is_last, size = transfer.offset == total, transfer.offset - start
             if is_last:
                 self._waiting.popleft()
             self._number += 1
             self._unacknowledged += size
-            when_sent = parcel.when_sent if is_last else None
-            self._under_way.append((self._number, size, time.monotonic(), when_sent))
-            place = {"number": self._number, "offset": start, "total": total}
-            header = {"kind": "chunk", **place, "label": parcel.label}
-            self._send(header, parcel.data[start : parcel.offset])
+            when_sent = transfer.when_sent if is_last else None
+            self._under_way.append(_SentChunk(self._number, size, time.monotonic(), when_sent))
+            header = ChunkMessage(
+                kind="chunk", number=self._number, offset=start, total=total, label=transfer.label
+            )
+            self._send(header, transfer.data[start : transfer.offset])
 
 
 class Inbox:
-    """Each sender has one parcel under way at a time."""
+    """Each sender has one transfer under way at a time."""
 
-    def __init__(self, admit: Callable[[Header, int], bool]) -> None:
-        """`admit` sees a label and a size before any memory is taken. False drops the parcel."""
+    def __init__(self, admit: Callable[[TransferLabel, int], bool]) -> None:
+        """`admit` sees a label and a size before any memory is taken. False drops the transfer."""
         self._admit = admit
-        self._unfinished: dict[object, tuple[Header, Any, int]] = {}
+        self._unfinished: dict[object, tuple[TransferLabel, Any, int]] = {}
 
     def take(
-        self, sender: object, header: Header, payload: memoryview
-    ) -> tuple[Header, Any] | None:
-        """A parcel's label and bytes, once it is whole."""
+        self, sender: object, header: ChunkMessage, payload: memoryview
+    ) -> tuple[TransferLabel, Any] | None:
+        """A transfer's label and bytes, once it is whole."""
         label, offset, total = header["label"], header["offset"], header["total"]
         begun = self._unfinished.pop(sender, None)
         is_sound = isinstance(label, dict) and type(offset) is type(total) is int
         if not is_sound or not 0 <= offset <= offset + len(payload) <= total:
-            raise RefusalError("a chunk is malformed: it does not lie within its parcel")
-        if total > MOST_PARCEL_BYTES:
-            raise RefusalError(f"a parcel of {total} bytes is past the limit of 2 GB")
+            raise RefusalError("a chunk is malformed: it does not lie within its transfer")
+        if total > MOST_TRANSFER_BYTES:
+            raise RefusalError(f"a transfer of {total} bytes is past the limit of 2 GB")
         if offset == 0:
             if not self._admit(label, total):
                 return None

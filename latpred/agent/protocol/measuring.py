@@ -1,0 +1,252 @@
+"""The requests that latpred sends to its agent, and the reply to each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypedDict, Union
+
+
+class Hello(TypedDict):
+    """The first request: the runtime to open."""
+
+    runtime: str
+    provider: str
+    threads: int
+
+
+class _RuntimeBasics(TypedDict):
+    package: str
+    providers: list[str]
+
+
+class RuntimeDetails(_RuntimeBasics, total=False):
+    precision: str
+
+
+class MachineDetails(TypedDict):
+    cores: int
+    governor: str | None
+    memory_bytes: int
+    disk_bytes: int
+
+
+class Greeting(TypedDict):
+    runtime_version: str
+    cpu: str
+    runtime: RuntimeDetails
+    machine: MachineDetails
+
+
+class FailureReply(TypedDict):
+    """May come in place of any reply."""
+
+    error: str
+    cause: Literal["disk", "import", ""]
+
+
+class InputSpec(TypedDict):
+    name: str
+    shape: Sequence[int]
+    dtype: str
+    value: Any  # nested lists, or None for made-up values
+
+
+class NoiseSpec(TypedDict):
+    """Normally distributed float32 weights."""
+
+    mean: float
+    deviation: float
+    size_bytes: int
+
+
+class ModelSpec(TypedDict):
+    """A file on the device, or else `length` bytes of the payload and the weights to make up."""
+
+    inputs: list[InputSpec]
+    path: str | None
+    length: int
+    pools: dict[str, NoiseSpec]
+    appended: list[NoiseSpec]
+
+
+class CachedModel(TypedDict):
+    """A request without `spec` gets the reply None if the agent does not hold the model."""
+
+    key: int
+    spec: ModelSpec | None
+    memory_bytes: int
+
+
+class EffortSpec(TypedDict):
+    runs: int
+    seconds: float
+    patience_s: float
+
+
+class LoadSpec(TypedDict):
+    """A background load to create."""
+
+    cpu: float
+    kind: str
+    held_bytes: int
+
+
+class HealthReading(TypedDict):
+    temperature_c: float | None
+    limit_c: float | None
+    throttled: bool
+    undervoltage: bool
+
+
+class GpuReading(TypedDict, total=False):
+    gpu: float
+    gpu_memory: float
+    gpu_temperature: float
+
+
+class LoadReading(GpuReading):
+    cpu: float
+    memory: float | None
+    temperature: float | None
+
+
+class ExecutedNode(TypedDict):
+    """One node of the graph that the runtime executes."""
+
+    op: str
+    inputs: list[str]  # without constants
+    outputs: list[str]
+    origins: list[str]  # names that may be a layer or tensor of the model that it came from
+    activation: str  # the operator applied to its result, if any
+    decomposition: list[str]  # the layers that exporters write for `activation`, or else for `op`
+    # Of its output. A "blocked" node may also have fused an addition that it does not name.
+    layout: Literal["inherited", "plain", "other", "blocked", "to_blocked", "to_plain"]
+    is_view: bool  # it computes nothing, so its layers ran in the node before
+
+
+class HealthRequest(TypedDict):
+    action: Literal["health"]
+
+
+class UploadRequest(TypedDict):
+    """The payload is one chunk of a user's file. The reply is None."""
+
+    action: Literal["upload"]
+    path: str
+    offset: int
+
+
+class WorkerRequest(TypedDict):
+    action: Literal["start_worker"]
+    key: str
+    host: str | None
+    port: int
+
+
+class WorkerReply(TypedDict):
+    host: str
+    port: int
+
+
+class ComputeRequest(TypedDict):
+    action: Literal["compute"]
+    model: ModelSpec
+
+
+class ComputeReply(TypedDict):
+    outputs: list[Any]  # each as nested lists
+
+
+class InspectRequest(TypedDict):
+    action: Literal["inspect"]
+    model: ModelSpec
+
+
+class InspectReply(TypedDict):
+    nodes: list[ExecutedNode]
+
+
+class TimingConditions(TypedDict):
+    reference_ms: list[float]
+    health: HealthReading
+
+
+class TraceRequest(TypedDict):
+    action: Literal["trace"]
+    model: ModelSpec
+    effort: EffortSpec
+
+
+class TraceReply(TimingConditions):
+    nodes: list[ExecutedNode]
+    node_ms: list[list[float]]
+    whole_ms: list[float]
+
+
+class TimeRequest(TypedDict):
+    action: Literal["time"]
+    model: CachedModel
+    effort: EffortSpec
+
+
+class TimeReply(TimingConditions):
+    whole_ms: list[float]
+    power_mw: float | None
+
+
+class TimeEachRequest(TypedDict):
+    action: Literal["time_each"]
+    models: list[ModelSpec]
+    turns: int
+    effort: EffortSpec
+
+
+class TimeEachReply(TimingConditions):
+    turns_ms: list[list[float]]
+
+
+class ReadLoadRequest(TypedDict):
+    action: Literal["read_load"]
+    seconds: float
+
+
+class TimeLoadedRequest(TypedDict):
+    action: Literal["time_loaded"]
+    model: CachedModel
+    background: LoadSpec | None
+    effort: EffortSpec
+
+
+class TimeLoadedReply(TypedDict):
+    whole_ms: list[float]
+    mean_ms: float
+    load: LoadReading
+    health: HealthReading
+
+
+Request = Union[
+    HealthRequest,
+    UploadRequest,
+    WorkerRequest,
+    ComputeRequest,
+    InspectRequest,
+    TraceRequest,
+    TimeRequest,
+    TimeEachRequest,
+    ReadLoadRequest,
+    TimeLoadedRequest,
+]
+Reply = Union[
+    Greeting,
+    FailureReply,
+    HealthReading,
+    WorkerReply,
+    ComputeReply,
+    InspectReply,
+    TraceReply,
+    TimeReply,
+    TimeEachReply,
+    LoadReading,
+    TimeLoadedReply,
+    None,
+]

@@ -1,0 +1,214 @@
+"""The messages among a pipeline's coordinator and its workers.
+
+Saved workers outlive a release, so a change that they would misread needs a new `PROTOCOL`.
+These types say what is sent. A receiver still checks what arrives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict, Union
+
+from .measuring import Hello
+
+PROTOCOL = 1
+
+
+class RefusalError(Exception):
+    """A message cannot be used. Its sender is told why, and the receiver carries on."""
+
+
+# A label says what the bytes of a chunked transfer are.
+
+
+class PlainLabel(TypedDict):
+    """A piece of a stage's file, a `WorkOrder`, filler to time a link, or `WorkerStats`."""
+
+    what: Literal["piece", "order", "probe", "figures"]
+
+
+class _OfFrame(TypedDict):
+    epoch: int
+    frame: int
+
+
+class _OfTensor(_OfFrame):
+    name: str
+    shape: list[int]
+
+
+class TensorLabel(_OfTensor):
+    """An input from the coordinator, or a tensor from another worker."""
+
+    what: Literal["input", "tensor"]
+
+
+class OutputLabel(_OfTensor):
+    what: Literal["output"]
+    ms: float | None  # since the frame began, if it began on this host
+
+
+class StartLabel(_OfFrame):
+    what: Literal["start"]
+    seed: int | None  # of random inputs, or None if the inputs were sent
+
+
+class FailedLabel(_OfFrame):
+    what: Literal["failed"]
+    stage: int
+    cause: str
+
+
+FrameLabel = Union[TensorLabel, OutputLabel, StartLabel, FailedLabel]
+TransferLabel = Union[PlainLabel, FrameLabel]
+
+
+def epoch_of(label: TransferLabel) -> int | None:
+    """None for a transfer that belongs to no frame."""
+    if label["what"] in ("piece", "order", "probe", "figures"):
+        return None
+    return label["epoch"]
+
+
+class TensorSpec(TypedDict):
+    shape: Sequence[int]
+    dtype: str
+    is_exact: bool  # False if the shape is only a guess
+
+
+class StageSpec(TypedDict):
+    number: int
+    pieces: list[str]  # the SHA-256 of each, in the file's order
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+
+
+class WorkOrder(TypedDict):
+    """What one host does in one epoch."""
+
+    epoch: int
+    target: Hello
+    suffix: str  # of the stages' files
+    stages: list[StageSpec]
+    specs: dict[str, TensorSpec]
+    routes: dict[str, list[str]]  # by tensor, the other hosts that need it
+    inputs: list[str]  # on the source
+    outputs: list[str]  # on the sink
+
+
+class LinkStats(TypedDict):
+    """Totals so far. `timed_*` count only chunks large or queued enough to show the bandwidth."""
+
+    bytes: float
+    busy_s: float
+    timed_bytes: float
+    timed_s: float
+    stalled_s: float  # since an acknowledgement has been due
+
+
+class StageStats(TypedDict):
+    frames: float
+    busy_s: float
+    cpu_s: float
+    running_s: float  # on the present frame
+
+
+class EpochStats(TypedDict, total=False):
+    """A worker has none before its first epoch."""
+
+    epoch: int
+    stages: dict[str, StageStats]  # by number
+    busy_s: float
+
+
+class WorkerStats(EpochStats):
+    at_s: float
+    links: dict[str, LinkStats]  # by receiver
+    contention: float
+
+
+class ChunkMessage(TypedDict):
+    kind: Literal["chunk"]
+    number: int
+    offset: int
+    total: int
+    label: TransferLabel
+
+
+class _Acknowledged(TypedDict):
+    kind: Literal["ack"]
+    number: int
+
+
+class AckMessage(_Acknowledged, total=False):
+    cpu_s: float  # of a worker's whole process so far
+
+
+class HelloMessage(TypedDict):
+    kind: Literal["hello"]
+    protocol: int
+    name: str
+
+
+class PingMessage(TypedDict):
+    """Asks for `WorkerStats`."""
+
+    kind: Literal["ping"]
+    epoch: int
+    floor: int  # the first frame that is still wanted
+
+
+class PeersMessage(TypedDict):
+    kind: Literal["peers"]
+    addresses: Mapping[str, tuple[str, int]]
+
+
+class ProbeMessage(TypedDict):
+    kind: Literal["probe"]
+    to: str
+    size_bytes: int
+
+
+class SignalMessage(TypedDict):
+    """`spin` has the worker measure its contention, and `bye` ends the run."""
+
+    kind: Literal["spin", "bye"]
+
+
+class WelcomeMessage(TypedDict):
+    kind: Literal["welcome"]
+    cores: int
+
+
+class ReadyMessage(TypedDict):
+    kind: Literal["ready"]
+    epoch: int
+    error: str | None
+
+
+class ProbedMessage(TypedDict):
+    kind: Literal["probed"]
+    seconds: float
+    cpu_s: tuple[float, float]  # so far, of the sender and of the receiver
+
+
+class RefusalMessage(TypedDict):
+    """A `stranger` is a sender that is not in the worker's run."""
+
+    kind: Literal["refused", "stranger"]
+    cause: str
+
+
+Message = Union[
+    ChunkMessage,
+    AckMessage,
+    HelloMessage,
+    PingMessage,
+    PeersMessage,
+    ProbeMessage,
+    SignalMessage,
+    WelcomeMessage,
+    ReadyMessage,
+    ProbedMessage,
+    RefusalMessage,
+]
