@@ -13,7 +13,6 @@ from latpred.report.run_tables import show_run
 
 
 def run(
-    context: typer.Context,
     model: flags.OneModel,
     cluster: placing.RequiredCluster,
     plan: Annotated[
@@ -56,7 +55,27 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Stream frames through a split model, and show predicted beside measured."""
-    report = running.run(**placing.arguments_of(context), progress=True)
+    report = running.run(
+        model,
+        cluster,
+        frames=frames,
+        inputs=inputs,
+        out=out,
+        verify=verify,
+        progress=True,
+        plan=plan,
+        objective=objective,
+        max_cuts=max_cuts,
+        time_limit=time_limit,
+        pin=placing.parse_rules(pin, "--pin"),
+        forbid=placing.parse_rules(forbid, "--forbid"),
+        keep_input=keep_input,
+        frame_rate=frame_rate,
+        shapes=flags.parse_shapes(shape),
+        values=flags.parse_values(value),
+        adapt=adapt,
+        timeout=timeout,
+    )
     show_result(report, as_json, show_run)
     if (check := report.verification) and not check.passed:
         raise RunError(

@@ -184,13 +184,19 @@ class AgentProcess:
     def _exchange(self, data: bytes, timeout_s: float) -> Reply:
         process = self.process
         assert process is not None and process.stdin is not None and process.stdout is not None
-        watchdog = _after(timeout_s, process.terminate)
+        hung = threading.Event()
+
+        def give_up() -> None:
+            hung.set()
+            process.terminate()
+
+        watchdog = _after(timeout_s, give_up)
         try:
             process.stdin.write(data)
             process.stdin.flush()
             return cast(Reply, read_frame(process.stdout)[0])
         except (EOFError, OSError):
-            raise self._why_it_ended(process, watchdog.finished.wait(0.05), timeout_s) from None
+            raise self._why_it_ended(process, hung.is_set(), timeout_s) from None
         finally:
             watchdog.cancel()
 

@@ -3,20 +3,20 @@
 from dataclasses import replace
 
 from latpred.device.registry import Address
-from latpred.formats.recognition import OPENVINO_SUFFIXES, Format
+from latpred.formats.recognition import Format
 from latpred.profiles import library
-from latpred.profiles.target import Target, TargetQuery
+from latpred.profiles.target import PHONE_RUNTIME, Target, TargetQuery, runtimes_reading
 
 
 def usual_target(query: TargetQuery, address: Address) -> Target:
-    return replace(query, runtime=query.runtime or (address.adb and "litert")).with_defaults()
+    return replace(query, runtime=query.runtime or (address.adb and PHONE_RUNTIME)).with_defaults()
 
 
 def target_to_run(query: TargetQuery, address: Address, model_format: Format | None) -> Target:
     """That of the profile that would predict the model. Only ONNX files change runtime for it."""
-    if model_format == "tflite":
-        query = replace(query, runtime=query.runtime or "litert")
-    elif model_format in OPENVINO_SUFFIXES and not address.adb:
-        query = replace(query, runtime=query.runtime or "openvino")
+    readers = runtimes_reading(model_format)
+    if readers and Target(query.device).runtime not in readers:
+        usable = [name for name in readers if not address.adb or name == PHONE_RUNTIME]
+        query = replace(query, runtime=query.runtime or next(iter(usable), None))
     own = [x for x in library.entries() if query.selects(x.target) and x.target.threads]
     return library.best_entry(own, model_format).target if own else usual_target(query, address)

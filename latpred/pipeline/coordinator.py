@@ -49,6 +49,7 @@ class PipelineConfig:
     splitter: Splitter
     targets: Mapping[str, Target]  # of each host that gets a worker
     able: frozenset[str]  # the hosts that can run a stage
+    protected: frozenset[str]  # the tensors that must not leave the source
     adapts: bool
     patience_s: float
 
@@ -204,6 +205,7 @@ class Coordinator:
         stages = config.splitter.stages((unit.layers for unit in problem.units), hosts)
         self._epochs += 1
         deployment = Deployment(self._epochs, stages, problem.source, problem.sink, config.splitter)
+        deployment.check_keeps(config.protected)
         deployment.prepare(pool, config.targets)
         cost = cost_of(problem, placement)
         # Enough for every stage and link to stay busy, even if the predictions are off.

@@ -3,14 +3,14 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from latpred.agent.protocol.pipeline import PlainLabel, StageSpec, TensorSpec, WorkOrder
 from latpred.agent.worker.tensors import DTYPES, START
 from latpred.agent.worker.transfer import MOST_TRANSFER_BYTES
 from latpred.device.agent_process import hello_for
-from latpred.errors import ModelError
+from latpred.errors import ClusterError, ModelError
 from latpred.graph.structure import Tensor
 from latpred.pipeline.remote import Remote
 from latpred.pipeline.splitting import Splitter, StagePart
@@ -53,6 +53,15 @@ class Deployment:
             if (maker := made_on.get(name, self.source)) != host:
                 routes[maker][name].append(host)
         return routes
+
+    def check_keeps(self, protected: Collection[str]) -> None:
+        """The problem already forbids sending these. This checks the stages as they were cut."""
+        for name, hosts in self.routes()[self.source].items():
+            if name in protected:
+                raise ClusterError(
+                    f"The stages would send the raw input '{name}' to '{hosts[0]}', and it must "
+                    f"stay on '{self.source}'. Pin the layers that read it there."
+                )
 
     def prepare(self, pool: WorkerPool, targets: Mapping[str, Target]) -> None:
         """Returns once every worker has loaded its stages. The present ones run on meanwhile."""

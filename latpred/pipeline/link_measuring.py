@@ -1,16 +1,22 @@
 """Times transfers between workers, as a pipeline sends them, and fits a line to each cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from latpred.errors import DeviceError
+from latpred.device.registry import Address, stored_address
+from latpred.device.target_choice import target_to_run
+from latpred.errors import ClusterError, DeviceError
+from latpred.pipeline.launching import starts_here
 from latpred.pipeline.remote import LinkProbe
 from latpred.pipeline.worker_pool import WorkerPool
+from latpred.placement.cluster import Cluster, Host
 from latpred.placement.io.link_file import MeasuredLink
 from latpred.placement.problem import HANDLING_KEYS
+from latpred.profiles.target import LOCAL, Target, TargetQuery
 
 SIZES_BYTES = (10_000, 30_000, 100_000, 300_000, 1_000_000, 3_000_000, 10_000_000)
 _FEWEST_SIZES, _MOST_REPEATS = 3, 25
@@ -18,7 +24,35 @@ _SECONDS_A_SIZE, _LONGEST_S = 1.5, 10
 _CLOCK_MS = 1e-3
 
 
-def measure_link(
+def measure_cluster_links(
+    cluster: Cluster, patience_s: float, on_link: Callable[[str, str], None]
+) -> list[MeasuredLink]:
+    """`on_link` is told the sender and the receiver before each direction is measured."""
+    targets = {name: _target_of(name, host) for name, host in cluster.hosts.items()}
+    links, threads = [], {name: target.threads or 1 for name, target in targets.items()}
+    here = [name for name, host in cluster.hosts.items() if starts_here(host, targets[name])]
+    threads |= dict.fromkeys(here, sum(threads[name] for name in here))  # they share the cores
+    with closing(WorkerPool(cluster, targets, patience_s)) as pool:
+        for error in pool.start_all().values():
+            raise error
+        for sender, receiver in cluster.links:
+            on_link(sender, receiver)
+            links.append(_measure_link(pool, sender, receiver, threads))
+    return links
+
+
+def _target_of(name: str, host: Host) -> Target:
+    if isinstance(host.speed, TargetQuery):
+        return target_to_run(host.speed, stored_address(host.speed.device) or Address(), None)
+    if host.worker is None:
+        raise ClusterError(
+            f"The host '{name}' has only gflops or times, so there is no machine to measure. "
+            "Give it a device, or a worker."
+        )
+    return Target(LOCAL)
+
+
+def _measure_link(
     pool: WorkerPool, sender: str, receiver: str, threads: Mapping[str, int]
 ) -> MeasuredLink:
     """The sizes take turns, so that a slow spell of a host falls on them all."""

@@ -3,13 +3,16 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from latpred.errors import UsageError
 from latpred.files import read_versioned_json, write_atomically
+from latpred.loading.models import Model
 from latpred.pipeline.splitting import Splitter, StagePart
+from latpred.placement.io.plan_file import SavedPlan
 from latpred.placement.plan import as_data
 
 FORMAT = 1
@@ -29,20 +32,43 @@ class StageFile:
 
 @dataclass(frozen=True)
 class Split:
+    """The stages that `split` wrote, as `manifest.json` lists them.
+
+    Args:
+        model: The model's name.
+        model_sha256: The hash of the unsplit model.
+        inputs: The names of the model's inputs.
+        outputs: The names of the model's outputs.
+        stages: Each stage's file, host, inputs and outputs, in running order.
+        tensors: The `shape` and `dtype` of each input, output and tensor between stages.
+        warnings: What to know before using the stages.
+        format: The version of the manifest's format.
+    """
+
     model: str
     model_sha256: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    stages: tuple[StageFile, ...]  # in running order
-    tensors: Mapping[str, Mapping[str, Any]]  # the `shape` and `dtype` of each name above
+    stages: tuple[StageFile, ...]
+    tensors: Mapping[str, Mapping[str, Any]]
     warnings: tuple[str, ...]
     format: int = FORMAT
 
     def to_dict(self) -> dict[str, Any]:
+        """The manifest, as `latpred split --json` prints it."""
         return dict(as_data(self))
 
 
-def save_stages(
+def split_model(loaded: Model, saved: SavedPlan, folder: Path) -> Split:
+    """Cut the model as the plan says, and save the stages in the folder."""
+    hosts = saved.hosts_of_layers(loaded.graph)
+    runtimes = {host: x for host, x in (saved.runtimes or {}).items() if host in hosts.values()}
+    with closing(Splitter(loaded, runtimes, saved.exit)) as splitter:
+        stages = splitter.stages(saved.units.values(), hosts)
+        return _save_stages(splitter, stages, folder, loaded.name, loaded.sha256())
+
+
+def _save_stages(
     splitter: Splitter, stages: Sequence[StagePart], folder: Path, model: str, sha256: str
 ) -> Split:
     """An earlier split in the folder is replaced, once all the new stages are written."""

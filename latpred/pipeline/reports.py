@@ -20,22 +20,42 @@ class Status:
 
 @dataclass(frozen=True)
 class RunReport:
+    """What `run` measured, beside what the plan predicted.
+
+    Args:
+        model: The model's name.
+        frames: How many frames were run.
+        seconds: How long they took in all.
+        throughput_per_s: The frames a second, from the first output on.
+        predicted_throughput_per_s: The plan's throughput, at most the frame rate.
+        latency_ms: The median latency with one frame in flight.
+        predicted_latency_ms: The plan's latency.
+        stages: Each stage's utilisation and time per frame.
+        links: Each link's utilisation and bandwidth.
+        replayed: How many frames were sent again after a change of plan.
+        events: The losses, restarts and switches.
+        verification: The comparison with the unsplit model, if it was asked for.
+        plan: The plan that the run ended on.
+        warnings: What may make the figures or the outputs misleading.
+    """
+
     model: str
     frames: int
     seconds: float
     throughput_per_s: float
     predicted_throughput_per_s: float
-    latency_ms: float  # the median, with one frame in flight
+    latency_ms: float
     predicted_latency_ms: float
     stages: tuple[StageLoad, ...]
     links: tuple[LinkLoad, ...]
     replayed: int
     events: tuple[Event, ...]
     verification: Verification | None
-    plan: Plan  # the one that it ended on
+    plan: Plan
     warnings: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """What `latpred run --json` prints."""
         return {**as_data({**vars(self), "plan": None}), "plan": self.plan.to_dict()}
 
 

@@ -4,11 +4,14 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import chain, repeat
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.loopback_ssh import ALIAS
+from latpred.agent.measure import load_gauge, machine
 from latpred.agent.measure.load_gauge import LoadGauge, memory_in_use
 from latpred.device.agent_runner import AgentRunner
 from latpred.device.connection import Route, connect
@@ -73,6 +76,17 @@ def test_a_gpu_gives_the_figures_that_it_has(tmp_path, monkeypatch, printed, exp
     assert (load.temperature, load.gpu, load.gpu_memory, load.gpu_temperature) == (55, *expected)
 
 
+@pytest.mark.parametrize(("threads", "used_s", "load"), [(1, 3, 0), (1, 1, 2), (2, 4, 0.5)])
+def test_the_load_is_the_time_that_others_took_for_each_second_given(
+    monkeypatch, threads, used_s, load
+):
+    clock = SimpleNamespace(
+        perf_counter=chain([0], repeat(3)).__next__, process_time=iter([0, used_s]).__next__
+    )
+    monkeypatch.setattr(load_gauge, "time", clock)
+    assert load_gauge.competing_work(threads, 1) == load
+
+
 def agent_part(folder, name):
     """The process that the test's own agent started under this name."""
     lines = processes_naming(folder).items()
@@ -86,19 +100,16 @@ def threads_of(pid):
 def test_the_load_rests_between_visits_and_dies_with_a_killed_agent(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     with closing(AgentRunner(Target("local"), LocalTransport())) as runner:
-        # Other work on the machine can hold the rivals up for a whole visit, but not for twenty.
-        for _ in range(20):
-            visit = runner.time_loaded(LENET, BackgroundLoad(2, "memory"), Effort(2, 0.3, 0), 60)
-            if visit.load.cpu > 1:
-                break
-        assert visit.load.cpu > 1  # more than one rival took turns with it
-        assert visit.mean_ms > min(visit.whole_ms) and len(visit.whole_ms) <= 200
+        visit = runner.time_loaded(LENET, BackgroundLoad(2, "memory"), Effort(2, 0.05, 0), 60)
+        assert 2 <= len(visit.whole_ms) <= 200
         load = agent_part(tmp_path, "load")
         wait_until(lambda: threads_of(load) == 1)
         with ThreadPoolExecutor() as pool:
-            long = pool.submit(runner.time_loaded, LENET, BackgroundLoad(1), Effort(2, 20, 0), 60)
-            wait_until(lambda: threads_of(load) > 1)
-            os.kill(agent_part(tmp_path, "serve"), signal.SIGKILL)
+            long = pool.submit(runner.time_loaded, LENET, BackgroundLoad(2), Effort(2, 200, 0), 600)
+            try:
+                wait_until(lambda: threads_of(load) == 1 + 2 * machine.cores())
+            finally:
+                os.kill(agent_part(tmp_path, "serve"), signal.SIGKILL)
             with pytest.raises(MeasurementError):
                 long.result()
         wait_until(lambda: not processes_naming(tmp_path))

@@ -161,8 +161,8 @@ def test_the_agent_is_python_3_9_and_imports_nothing_of_latpred(tmp_path):
             ast.parse(archive.read(name), feature_version=(3, 9))
     (tmp_path / "agent.pyz").write_bytes(agent_zipapp())
     script = (
-        "import sys, latpred_agent.server, latpred_agent.supervisor\n"
-        + "".join(f"import latpred_agent.runtimes.{name}\n" for name in RUNTIMES)
+        "import sys, latpred_agent.agent.server, latpred_agent.agent.supervisor\n"
+        + "".join(f"import latpred_agent.agent.runtimes.{name}\n" for name in RUNTIMES)
         + "print(*(name for name, module in sys.modules.items() if module))"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "agent.pyz")}

@@ -12,7 +12,7 @@ def test_a_frame_sent_after_its_host_was_dismissed_does_not_end_the_sockets_thre
     remote = Remote("one", ("127.0.0.1", port), sockets, None, ignore)
     sockets.soon(remote.connect)
     sockets.soon(remote.disconnect)
-    sockets.soon(lambda: remote.outbox.put({"what": "input", "frame": 0}, memoryview(b"late")))
+    sockets.soon(lambda: remote.outbox.put({"what": "piece"}, memoryview(b"late")))
     sockets.soon(lambda: served.append("the next job"))
     sockets.stop()
     sockets.serve(ignore)

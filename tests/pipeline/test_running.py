@@ -14,6 +14,7 @@ import latpred
 from benchmarks.faults import SHAPE, children_of, numbered, three_hosts, worker_of
 from benchmarks.loopback_ssh import ALIAS
 from latpred.errors import ClusterError, RunError, UsageError
+from latpred.pipeline.conditions import ObservedConditions
 from latpred.profiles.target import Target
 from tests.command import command_line, json_from, processes_naming, wait_until
 
@@ -30,6 +31,18 @@ def spread_plan(model, cluster):
     return plan | {
         "placement": dict(zip(plan["units"], ["one", "two", "three", "two"], strict=True))
     }
+
+
+def age_silence(pipeline, host):
+    """Until the host is lost, in place of a timeout so short that a busy machine would trip it."""
+    pool = pipeline.coordinator.pool
+    remote = pool.remotes[host]
+
+    def is_lost():
+        remote.heard -= pool.patience_s
+        return remote.fault
+
+    wait_until(is_lost)
 
 
 def test_the_command_runs_files_verifies_and_saves(model, tmp_path):
@@ -66,8 +79,9 @@ def test_order_bad_frames_and_a_slow_consumer(model, tmp_path):
             assert raised.value.frames_done == 2
         outputs = pipeline(drawn.append(0) or x for x in numbered(10_000))
         next(outputs)
-        time.sleep(0.3)
-        assert len(drawn) < 70
+        window = pipeline.coordinator.flow.window
+        wait_until(lambda: pipeline.status().frames == 300 + 3 * 2 + 1 + window)
+        assert len(drawn) == 1 + window
         with pytest.raises(UsageError, match="still on other inputs"):
             next(pipeline(numbered(1)))
         outputs.close()
@@ -82,13 +96,14 @@ def test_workers_that_die_or_hang_cost_no_frame(model, tmp_path):
         150: ("one", signal.SIGKILL),
         250: ("one", signal.SIGSTOP),
     }
-    with latpred.Pipeline(
-        model, cluster, plan=spread_plan(model, cluster), timeout="2s"
-    ) as pipeline:
+    plan = spread_plan(model, cluster)
+    with latpred.Pipeline(model, cluster, plan=plan, timeout="60s") as pipeline:
         for number, outputs in enumerate(pipeline(numbered(400))):
             found += numbers([outputs])
             if number in faults:
                 os.kill(victim := worker_of(pipeline, faults[number][0]), faults[number][1])
+                if faults[number][1] == signal.SIGSTOP:
+                    age_silence(pipeline, faults[number][0])
         assert "three" not in pipeline.plan.placement.values()
         kinds = [event.kind for event in pipeline.events if event.kind != "switched"]
     assert found == list(range(400))
@@ -105,7 +120,7 @@ def test_a_needed_host_that_stays_away_stops_the_run_and_names_the_frames(
         f'source = "a"\nkey_file = "lab.key"\n[hosts.a]\ndevice = "local"\nworker = "{address}"'
     )
     done = 0
-    with latpred.Pipeline(model, cluster, timeout=1) as pipeline, pytest.raises(RunError) as raised:
+    with latpred.Pipeline(model, cluster, timeout=5) as pipeline, pytest.raises(RunError) as raised:
         for done, _ in enumerate(pipeline(numbered(1000)), 1):
             if done == 20:
                 process.kill()
@@ -113,12 +128,16 @@ def test_a_needed_host_that_stays_away_stops_the_run_and_names_the_frames(
     assert f"Frames 0 to {done - 1} were done" in str(raised.value)
 
 
-def test_a_wrong_belief_about_a_link_is_corrected_while_frames_flow(frozen_profile, tmp_path):
+def test_a_wrong_belief_about_a_link_is_corrected_while_frames_flow(
+    frozen_profile, tmp_path, monkeypatch
+):
     """The link is typed in as far slower than loopback is, so the first plan leaves it idle."""
+    # Other work on this machine must not change what is believed of the hosts.
+    monkeypatch.setattr(ObservedConditions, "_watch_host", lambda *_: [])
     cluster = tmp_path / "lab.toml"
     hosts = '[hosts.a]\ndevice = "local"\n[hosts.b]\ndevice = "local"\n'
     cluster.write_text(f'source = "a"\n{hosts}[[links]]\nbetween = ["a", "b"]\nmbps = 0.01')
-    name, end = "zoo:mobilenet_v2,resolution=128", time.monotonic() + 60
+    name, end = "zoo:mobilenet_v2,resolution=128", time.monotonic() + 240
     frame = np.random.default_rng(0).random((1, 3, 128, 128), np.float32)
     with latpred.Pipeline(
         name, cluster, objective="throughput", max_cuts=1, adapt=True

@@ -100,13 +100,13 @@ def test_the_worker_file_serves_links_and_runs_and_outlasts_bad_messages(
 
 @pytest.mark.parametrize("seed", range(5))
 def test_transfers_of_any_size_arrive_whole_and_in_order(seed):
-    random, wire, arrived = np.random.default_rng(seed), [], []
-    outbox, inbox = Outbox(lambda *message: wire.append(message)), Inbox(lambda *_: True)
+    random, channel, arrived = np.random.default_rng(seed), [], []
+    outbox, inbox = Outbox(lambda *message: channel.append(message)), Inbox(lambda *_: True)
     sent = [random.bytes(int(size)) for size in (0, *10 ** random.uniform(0, 6.5, 20))]
     for index, data in enumerate(sent):
-        outbox.put({"index": index}, data)
-    while wire:
-        header, payload = wire.pop(0)
+        outbox.put({"what": "start", "epoch": 1, "frame": index, "seed": None}, data)
+    while channel:
+        header, payload = channel.pop(0)
         if transfer := inbox.take("sender", header, payload):
             arrived.append(transfer[1].tobytes())
         outbox.acknowledge(header["number"])

@@ -1,0 +1,129 @@
+"""A plan, running on a cluster's workers."""
+
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any, Self
+
+from latpred.errors import ClusterError, UsageError
+from latpred.graph.structure import Array
+from latpred.pipeline.coordinator import Coordinator, Event, PipelineConfig
+from latpred.pipeline.inputs import checked_frame
+from latpred.pipeline.reports import Status, status_of
+from latpred.pipeline.splitting import Splitter
+from latpred.placement.building import BuiltProblem
+from latpred.placement.cluster import Cluster
+from latpred.placement.plan import Plan
+from latpred.placement.planner import Goal, describe
+from latpred.placement.raw_input import raw_tensors
+from latpred.profiles.target import LOCAL, Target
+
+
+class RunningPipeline:
+    """Starts a worker on each host, and holds them until it is closed.
+
+    Args:
+        built: The problem, with its constraints applied. Every later plan solves it too.
+        plan: The plan to begin with.
+        cluster: The hosts and their links.
+        goal: What later plans minimise.
+        adapts: Whether to plan again when conditions change.
+        patience_s: How long a worker may be silent.
+        on_event: Called with each loss, restart and switch.
+    """
+
+    def __init__(
+        self,
+        built: BuiltProblem,
+        plan: Plan,
+        cluster: Cluster,
+        goal: Goal,
+        *,
+        adapts: bool,
+        patience_s: float,
+        on_event: Callable[[Event], None],
+    ) -> None:
+        self._built, self._first = built, plan
+        working = dict.fromkeys(plan.placement.values())
+        if idle := next((host for host in working if host not in built.targets), None):
+            raise ClusterError(
+                f"The host '{idle}' is {built.bases[idle]}, so it cannot run a stage. Give it a "
+                "profiled device in place of gflops or times, or use `latpred split`."
+            )
+        assert built.model is not None
+        with ExitStack() as stack:
+            runtimes = {host: built.targets[host].runtime for host in working}
+            splitter = stack.enter_context(closing(Splitter(built.model, runtimes, plan.exit)))
+            able = {host: x for host, x in built.targets.items() if splitter.reads(x.runtime)}
+            # A source or sink that runs nothing only passes frames on, if need be from here.
+            ends = {x: built.targets.get(x, Target(LOCAL)) for x in (cluster.source, cluster.sink)}
+            keeps_input = cluster.keeps_input or built.constraints.keep_input
+            self.config = PipelineConfig(
+                cluster=cluster,
+                problem=built.problem,
+                goal=goal,
+                splitter=splitter,
+                targets=ends | able,
+                able=frozenset(able),
+                protected=frozenset(raw_tensors(splitter.file.graph) if keeps_input else ()),
+                adapts=adapts,
+                patience_s=patience_s,
+            )
+            coordinator = Coordinator(self.config, plan.placement, on_event)
+            self.coordinator = stack.enter_context(closing(coordinator))
+            self._stack = stack.pop_all()
+
+    def map(self, inputs: Iterable[Any]) -> Generator[dict[str, Array], None, None]:
+        """Stream frames through the pipeline. They are drawn only while there is room.
+
+        Args:
+            inputs: The frames. Each is an array, or arrays by input name.
+
+        Yields:
+            Each frame's outputs by name, in the order of the frames.
+
+        Raises:
+            RunError: A frame is malformed, or a needed host did not come back.
+        """
+        if not isinstance(inputs, Iterable) or isinstance(inputs, str | dict):
+            raise UsageError("Give the inputs as an iterable of frames, such as a list of arrays.")
+        checked = (checked_frame(frame, self.config.splitter.inputs) for frame in inputs)
+        with closing(self.coordinator.flow.stream(checked)) as frames:
+            for frame in frames:
+                yield frame.outputs
+
+    __call__ = map
+
+    @property
+    def inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The shape and type of each input, by name."""
+        return {x.name: (x.shape, x.dtype) for x in self.config.splitter.inputs}
+
+    @property
+    def plan(self) -> Plan:
+        """The plan that runs now. With `adapt`, its times are for the observed conditions."""
+        placement, problem = self.coordinator.placement, self.coordinator.conditions.problem()
+        first = self._first
+        if placement == first.placement and problem == self._built.problem:
+            return first
+        built, objective = replace(self._built, problem=problem), self.config.goal.objective
+        return describe(built, placement, objective, exit=first.exit, constraints=first.constraints)
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """The latest thousand losses, restarts and switches."""
+        return tuple(self.coordinator.events)
+
+    def status(self) -> Status:
+        """The frames done, and each stage's and link's load over the last second."""
+        return status_of(self.coordinator)
+
+    def close(self) -> None:
+        """Stop the workers that it started, and release the others."""
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
