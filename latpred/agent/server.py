@@ -54,6 +54,12 @@ _SESSION_OVERHEAD_BYTES = 2 << 20
 
 class AgentServer:
     def __init__(self, hello: Hello, scratch: Path) -> None:
+        """Open the runtime and the sensors.
+
+        Args:
+            hello: The runtime, provider and thread count.
+            scratch: A folder for temporary files.
+        """
         self._runtime = open_runtime(hello, scratch)
         self._scratch, self._sensors = scratch, Sensors()
         self._machine: MachineDetails = {
@@ -77,6 +83,12 @@ class AgentServer:
         }
 
     def answer(self, request: Request, payload: bytes) -> Reply:
+        """Carry out one request.
+
+        Args:
+            request: What to do.
+            payload: The bytes that go with the message.
+        """
         if request["action"] == "health":
             return self._sensors.health(fresh=True)
         if request["action"] == "upload":

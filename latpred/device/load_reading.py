@@ -13,12 +13,22 @@ _READING_S = 1.0
 
 
 def resolve_load(given: LoadLike, target: Target) -> Load | None:
-    """`live` is read from the target's device."""
+    """`live` is read from the target's device.
+
+    Args:
+        given: The load as the user gave it.
+        target: The device, runtime, provider and thread count.
+    """
     load = parse_load(given)
     return read_live_load(target) if isinstance(load, str) else load
 
 
 def read_live_load(target: Target) -> Load:
+    """Ask a device's agent for its present load.
+
+    Args:
+        target: The device, runtime, provider and thread count.
+    """
     address = known_address(target.device)
     check_has_agent(target.device, address)
     target = replace(target, threads=target.threads or 1)

@@ -10,6 +10,11 @@ from latpred.loading.models import Model
 
 
 def written(model: Model) -> WrittenModel:
+    """The file for inference.
+
+    Args:
+        model: The model to run.
+    """
     from onnx import ModelProto
 
     if isinstance(model.original, ModelProto):
@@ -30,6 +35,11 @@ def written(model: Model) -> WrittenModel:
 
 
 def written_for_training(model: Model) -> WrittenModel:
+    """The program for a training step.
+
+    Args:
+        model: The model to run.
+    """
     try:
         return WrittenModel(json.dumps(torch_program(model.graph)).encode())
     except ModelError as error:

@@ -18,7 +18,12 @@ _DAMAGE = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.
 
 
 def checked_frame(given: Any, inputs: Sequence[Tensor]) -> dict[str, Array]:
-    """A copy, so that a camera may reuse its buffer while the frame can still be replayed."""
+    """A copy, so that a camera may reuse its buffer while the frame can still be replayed.
+
+    Args:
+        given: An array, or arrays by name.
+        inputs: The model's inputs.
+    """
     frame = {}
     for tensor, value in _matched(given, inputs):
         try:
@@ -39,6 +44,12 @@ class InputFile:
     """Each array is one frame, or several along a first axis."""
 
     def __init__(self, path: Path, inputs: Sequence[Tensor]) -> None:
+        """Check the file, and count its frames.
+
+        Args:
+            path: An `.npy` or `.npz` file.
+            inputs: The model's inputs.
+        """
         self._path, self._inputs = path, inputs
         self.frames = len(next(iter(self._arrays().values())))
 
@@ -58,7 +69,12 @@ class InputFile:
 
 
 def paced(items: Iterable[Item], rate: float) -> Iterator[Item]:
-    """As from a camera, which keeps no more than a second's frames for a slow reader."""
+    """As from a camera, which keeps no more than a second's frames for a slow reader.
+
+    Args:
+        items: The frames.
+        rate: How many to give a second.
+    """
     due = time.monotonic()
     for item in items:
         time.sleep(max(due - time.monotonic(), 0))

@@ -28,10 +28,20 @@ class OutputFile:
     """An .npz file with the frames along the first axis. They wait on disk, not in memory."""
 
     def __init__(self, path: Path) -> None:
+        """Begin with no frames.
+
+        Args:
+            path: The file to write at the end.
+        """
         self._path, self._frames = path, 0
         self._spools: dict[str, tuple[IO[bytes], Array]] = {}
 
     def add(self, outputs: Tensors) -> None:
+        """Add a frame.
+
+        Args:
+            outputs: Its outputs, by name.
+        """
         for name, array in outputs.items():
             if name not in self._spools:
                 self._spools[name] = tempfile.TemporaryFile(dir=self._path.parent), array  # noqa: SIM115
@@ -68,7 +78,12 @@ class Verification:
 
 
 def difference_of(found: Array, expected: Array) -> float:
-    """1 where the shapes, or the places without a number, differ."""
+    """1 where the shapes, or the places without a number, differ.
+
+    Args:
+        found: The pipeline's output.
+        expected: The unsplit model's output.
+    """
     is_number = np.isfinite(expected)
     if found.shape != expected.shape or not np.array_equal(is_number, np.isfinite(found)):
         return 1.0
@@ -79,7 +94,13 @@ def difference_of(found: Array, expected: Array) -> float:
 def verify(
     splitter: Splitter, runtime: str, pairs: Sequence[tuple[Tensors, Tensors]]
 ) -> Verification:
-    """`pairs` has inputs and outputs. The unsplit model runs here, on that runtime if it can."""
+    """Compare with the unsplit model, which runs here.
+
+    Args:
+        splitter: Holds the model.
+        runtime: The runtime to use, if it is installed here.
+        pairs: Each frame's inputs and outputs.
+    """
     graph, largest = splitter.file.graph, 0.0
     with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
         session = None

@@ -22,6 +22,12 @@ _FROZEN_S = 1  # a longer gap between ticks is this process's own pause, as afte
 
 class HostLostError(DeviceError):
     def __init__(self, host: str, cause: str) -> None:
+        """Name the host and the cause.
+
+        Args:
+            host: The host's name.
+            cause: Why it counts as lost.
+        """
         super().__init__(f"The host '{host}' failed: {cause}.")
         self.host, self.cause = host, cause
 
@@ -35,7 +41,15 @@ class WorkerPool:
         receiver: Receiver | None = None,
         state: Callable[[], PingMessage] = lambda: {"kind": "ping", "epoch": 0, "floor": 0},
     ) -> None:
-        """`state` gives the epoch, and the first frame that is still wanted."""
+        """Start the sockets' thread, but no worker yet.
+
+        Args:
+            cluster: The hosts and their links.
+            targets: The target of each host that gets a worker.
+            patience_s: How long a worker may be silent.
+            receiver: Takes what is about frames.
+            state: Gives the epoch, and the first frame that is still wanted.
+        """
         self._cluster, self._targets, self.patience_s = cluster, targets, patience_s
         self._receiver, self._state = receiver, state
         self._key = _key_of(cluster)
@@ -73,6 +87,11 @@ class WorkerPool:
         return failures
 
     def restart(self, host: str) -> None:
+        """Give a dismissed host a new worker.
+
+        Args:
+            host: The host's name.
+        """
         for ending in self._endings:  # it may need the same port
             ending.join()
         for step in (self._launch, self._connect, self._await_welcome):
@@ -80,6 +99,11 @@ class WorkerPool:
         self.introduce()
 
     def dismiss(self, host: str) -> None:
+        """Disconnect a host, and end its worker if latpred started it.
+
+        Args:
+            host: The host's name.
+        """
         if remote := self.remotes.get(host):
             self.remotes = {name: x for name, x in self.remotes.items() if name != host}
             self.soon(remote.disconnect)
@@ -89,7 +113,11 @@ class WorkerPool:
             self._endings[-1].start()
 
     def process_id(self, host: str) -> int | None:
-        """Of the process here that holds the host's worker, unless the user started it."""
+        """Of the process here that holds the host's worker, unless the user started it.
+
+        Args:
+            host: The host's name.
+        """
         return self._launches[host].process_id
 
     def introduce(self) -> None:
@@ -98,6 +126,12 @@ class WorkerPool:
             self.tell(host, {"kind": "peers", "addresses": addresses})
 
     def tell(self, host: str, header: Message) -> None:
+        """Send a message to a host's worker, from any thread.
+
+        Args:
+            host: The host's name.
+            header: The message.
+        """
         self.soon(partial(self.remotes[host].send, header))
 
     def ping(self) -> None:
@@ -107,6 +141,11 @@ class WorkerPool:
                 remote.send(self._state())
 
     def check(self, hosts: Collection[str] | None = None) -> None:
+        """Raise the first fault or refusal.
+
+        Args:
+            hosts: The hosts to look at. The default is all.
+        """
         for host, remote in self.remotes.items():
             if hosts is not None and host not in hosts:
                 continue
@@ -118,6 +157,12 @@ class WorkerPool:
             raise DeviceError("The pipeline is closed.")
 
     def wait(self, until: Callable[[], object], hosts: Collection[str] | None = None) -> None:
+        """Wait for a condition, and raise any fault meanwhile.
+
+        Args:
+            until: The condition.
+            hosts: The hosts whose faults count. The default is all.
+        """
         while not until():
             self.check(hosts)
             self.pause()

@@ -50,6 +50,11 @@ def _microjoules_since(before: int | None, counter: Path) -> int | None:
 
 class PowerMeter:
     def __init__(self, classes: Path = Path("/sys/class")) -> None:
+        """Find the machine's energy and power counters.
+
+        Args:
+            classes: The kernel's folder of device classes.
+        """
         rapl, hwmon = _rapl_counters(classes / "powercap"), classes / "hwmon"
         self._counters = rapl or _hwmon_inputs(hwmon, "energy*_input")
         self._gauges = [] if self._counters else _hwmon_inputs(hwmon, "power*_input")

@@ -11,6 +11,13 @@ _LENGTHS = struct.Struct("<II")
 
 
 def write_frame(stream: IO[bytes], header: object, payload: bytes = b"") -> None:
+    """Write one message and flush it.
+
+    Args:
+        stream: Where to write.
+        header: Anything that JSON can hold.
+        payload: The bytes that go with the message.
+    """
     text = json.dumps(header).encode()
     stream.write(_MARK + _LENGTHS.pack(len(text), len(payload)) + text)
     stream.write(payload)
@@ -18,7 +25,11 @@ def write_frame(stream: IO[bytes], header: object, payload: bytes = b"") -> None
 
 
 def read_frame(stream: IO[bytes]) -> tuple[Any, bytes]:
-    """The next message, past anything else that was printed. EOFError if the other side is gone."""
+    """The next message, past anything else that was printed. EOFError if the other side is gone.
+
+    Args:
+        stream: Where to read.
+    """
     seen = _read_exactly(stream, len(_MARK))
     while seen != _MARK:
         seen = seen[1:] + _read_exactly(stream, 1)

@@ -16,7 +16,11 @@ Feeds = dict[str, Any]
 
 class RuntimeSession(Protocol):
     def feed(self, feeds: Feeds) -> None:
-        """New inputs, in the order of the first. Nothing is remembered from earlier runs."""
+        """New inputs, in the order of the first. Nothing is remembered from earlier runs.
+
+        Args:
+            feeds: The input arrays, by name.
+        """
 
     def run(self) -> None: ...
 
@@ -36,7 +40,14 @@ class Runtime(Protocol):
     version: str
     details: RuntimeDetails
 
-    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> RuntimeSession: ...
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> RuntimeSession:
+        """Load a model, ready to run.
+
+        Args:
+            model: A file, or its bytes.
+            feeds: The input arrays, by name.
+            traced: Whether to record the executed graph and each node's time.
+        """
 
 
 # Of the provider, the thread count and a scratch folder. Each module has one, as `create`.
@@ -45,7 +56,12 @@ RuntimeFactory = Callable[[str, int, Path], Runtime]
 
 @contextmanager
 def as_file(model: Path | bytes, scratch: Path) -> Iterator[Path]:
-    """An ONNX model finds its weights beside its file."""
+    """An ONNX model finds its weights beside its file.
+
+    Args:
+        model: A file, or its bytes.
+        scratch: A folder for temporary files.
+    """
     if isinstance(model, Path):
         yield model
         return
@@ -58,6 +74,12 @@ def as_file(model: Path | bytes, scratch: Path) -> Iterator[Path]:
 
 
 def open_runtime(hello: Hello, scratch: Path) -> Runtime:
+    """Import and start a runtime, by the name of its module.
+
+    Args:
+        hello: The runtime, provider and thread count.
+        scratch: A folder for temporary files.
+    """
     name = hello["runtime"]
     if name not in (module.name for module in pkgutil.iter_modules(__path__)):
         raise ValueError(f"the agent has no runtime '{name!s:.80}'")

@@ -16,6 +16,13 @@ import openvino as ov  # noqa: E402
 
 class OpenVinoRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
+        """Start the runtime. A ValueError says why it cannot.
+
+        Args:
+            provider: The execution provider.
+            threads: The runtime's thread count.
+            scratch: A folder for temporary files.
+        """
         self._core, self._scratch = ov.Core(), scratch
         available = {name.lower(): name for name in self._core.available_devices}
         providers = list(available)
@@ -43,6 +50,13 @@ class OpenVinoRuntime:
         }
 
     def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> OpenVinoSession:
+        """Load a model, ready to run.
+
+        Args:
+            model: A file, or its bytes.
+            feeds: The input arrays, by name.
+            traced: Whether to record the executed graph and each node's time.
+        """
         with as_file(model, self._scratch) as path:
             network = self._core.read_model(str(path))
         ports = [port for port in network.inputs if port.get_names() & feeds.keys()]
@@ -59,11 +73,22 @@ class OpenVinoRuntime:
 
 class OpenVinoSession:
     def __init__(self, compiled: Any, inputs: list[str]) -> None:
+        """Wrap a loaded model.
+
+        Args:
+            compiled: The compiled model.
+            inputs: The names of its inputs, in order.
+        """
         self._compiled, self._request = compiled, compiled.create_infer_request()
         self._inputs = inputs
         self._means_us: list[dict[str, int]] = []
 
     def feed(self, feeds: Feeds) -> None:
+        """Set the inputs of the next runs.
+
+        Args:
+            feeds: The input arrays, by name.
+        """
         for index, name in enumerate(self._inputs):
             self._request.get_input_tensor(index).data[...] = feeds[name]
 

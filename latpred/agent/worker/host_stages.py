@@ -29,13 +29,30 @@ RANDOM_FRAMES = 8  # they take turns, since making one takes longer than many a 
 class Outlets(Protocol):
     to_coordinator: Outbox
 
-    def to_peer(self, host: str) -> Outbox: ...
+    def to_peer(self, host: str) -> Outbox:
+        """The outbox to another worker.
 
-    def soon(self, job: Callable[[], None]) -> None: ...
+        Args:
+            host: The host's name.
+        """
+
+    def soon(self, job: Callable[[], None]) -> None:
+        """Hand a job to the sockets' thread.
+
+        Args:
+            job: What to call there.
+        """
 
 
 class HostStages:
     def __init__(self, order: WorkOrder, sessions: list[RuntimeSession], outlets: Outlets) -> None:
+        """Start a thread for each stage.
+
+        Args:
+            order: What this host does in the epoch.
+            sessions: The loaded stages, in the order's sequence.
+            outlets: Where results go.
+        """
         self.epoch, self.specs = int(order["epoch"]), order["specs"]
         self._routes, self._outlets = order["routes"], outlets
         self._activity = Activity()
@@ -62,6 +79,11 @@ class HostStages:
             stage.stop()
 
     def wait(self, seconds: float) -> None:
+        """Wait for the stopped threads to end.
+
+        Args:
+            seconds: The longest wait for each.
+        """
         for stage in self._stages.values():
             stage.thread.join(seconds)
 
@@ -70,7 +92,11 @@ class HostStages:
         return {"epoch": self.epoch, "stages": stages, "busy_s": self._activity.busy_s}
 
     def forget(self, before: int) -> None:
-        """What is left of frames that failed or were given up."""
+        """Drop what is left of frames that failed or were given up.
+
+        Args:
+            before: The first frame that is still wanted.
+        """
         self._floor = before
         for gathering in self._gatherings:
             gathering.forget(before)
@@ -79,10 +105,22 @@ class HostStages:
                 del kept[frame]
 
     def give(self, frame: int, name: str, tensor: Any) -> None:
-        """An input, which waits for its frame's start."""
+        """An input, which waits for its frame's start.
+
+        Args:
+            frame: The frame's number.
+            name: The tensor's name.
+            tensor: Its values.
+        """
         self._given[frame][name] = tensor
 
     def start(self, frame: int, seed: int | None) -> None:
+        """Begin a frame on the source.
+
+        Args:
+            frame: The frame's number.
+            seed: The seed of random inputs, or None to use those that were given.
+        """
         if seed is not None and (seed := seed % RANDOM_FRAMES) not in self._random:
             self._random[seed] = random_inputs(self._inputs, seed)
         inputs = self._given.pop(frame, {}) if seed is None else self._random[seed]
@@ -90,6 +128,13 @@ class HostStages:
         self._pass_on(frame, {START: np.zeros(0, np.uint8), **inputs})
 
     def receive(self, frame: int, name: str, tensor: Any) -> None:
+        """Pass a tensor to the stages that read it.
+
+        Args:
+            frame: The frame's number.
+            name: The tensor's name.
+            tensor: Its values.
+        """
         for gathering in self._readers.get(name, ()) if frame >= self._floor else ():
             gathering.add(frame, name, tensor)
 

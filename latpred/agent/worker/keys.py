@@ -20,13 +20,21 @@ def new_key() -> str:
 
 
 def key_pair(key: str) -> tuple[bytes, bytes]:
-    """Public and secret, as ZeroMQ takes them."""
+    """Public and secret, as ZeroMQ takes them.
+
+    Args:
+        key: The run's shared key, in hexadecimal.
+    """
     secret = z85.encode(bytes.fromhex(key))
     return zmq.curve_public(secret), secret
 
 
 def read_key(path: Path) -> str:
-    """A ValueError says why it cannot be used."""
+    """The key in a file. A ValueError says why it cannot be used.
+
+    Args:
+        path: The key file.
+    """
     try:
         with path.open("rb") as file:
             data = json.loads(file.read(_MOST_BYTES))
@@ -44,7 +52,11 @@ def read_key(path: Path) -> str:
 
 
 def create_key(path: Path) -> bool:
-    """Unless there is one. Only its owner can read it, and no reader sees a part of it."""
+    """Make a key unless there is one. Only its owner can read it, and none sees a part of it.
+
+    Args:
+        path: The key file.
+    """
     draft = path.with_name(f".{secrets.token_hex(6)}.partial")
     if path.exists():
         return False

@@ -22,7 +22,12 @@ class Timing:
 
 
 def flags_for(target: Target, effort: Effort) -> list[str]:
-    """The warm-up lasts as long as the runs, to bring the phone's clock up."""
+    """The warm-up lasts as long as the runs, to bring the phone's clock up.
+
+    Args:
+        target: The device, runtime, provider and thread count.
+        effort: How many runs to make, and for how long.
+    """
     return [
         PROVIDERS[target.provider],
         f"--num_threads={target.threads}",
@@ -34,7 +39,11 @@ def flags_for(target: Target, effort: Effort) -> list[str]:
 
 
 def resizing_flags(model: Model) -> list[str]:
-    """None unless they are needed, because they cannot express a scalar or every name."""
+    """None unless they are needed, because they cannot express a scalar or every name.
+
+    Args:
+        model: The model to run.
+    """
     if model.format != "tflite" or not isinstance(model.original, Path):
         return []
     import tflite
@@ -51,7 +60,12 @@ def resizing_flags(model: Model) -> list[str]:
 
 
 def parse_output(printed: str, provider: str) -> Timing:
-    """It prints one line of microseconds for the warm-up, and then one for the runs."""
+    """It prints one line of microseconds for the warm-up, and then one for the runs.
+
+    Args:
+        printed: What `benchmark_model` printed.
+        provider: The execution provider.
+    """
     lines = re.findall(r"\bcount=\d+ .*", printed)
     if len(lines) < 2:
         errors = re.findall(r"(?:ERROR|FATAL).*", printed) or [printed.strip()[-300:]]
@@ -68,6 +82,11 @@ def parse_output(printed: str, provider: str) -> Timing:
 
 
 def check_target(target: Target) -> None:
+    """Refuse a target that a phone cannot run.
+
+    Args:
+        target: The device, runtime, provider and thread count.
+    """
     if target.runtime != PHONE_RUNTIME:
         raise DeviceError(f"A phone runs LiteRT, not {target.runtime}. Use --runtime litert.")
     if target.provider not in PROVIDERS:

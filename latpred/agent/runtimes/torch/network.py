@@ -18,7 +18,12 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 class TorchLayer(nn.Module):
     def __init__(self, step: dict[str, Any], made: dict[str, Tensor]) -> None:
-        """`made` holds the constants so far, which layers may share."""
+        """Make the layer's weights.
+
+        Args:
+            step: The layer's entry in the program.
+            made: The constants so far, which layers may share.
+        """
         super().__init__()
         self.op, self.settings = step["op"], dict(step["settings"])
         self.slots: list[str | None] = []  # for each operand; None for an activation
@@ -59,6 +64,11 @@ def _initial(op: str, place: int, operand: dict[str, Any]) -> Tensor:
 
 class TorchNetwork(nn.Module):
     def __init__(self, program: dict[str, Any]) -> None:
+        """Make a submodule for each layer.
+
+        Args:
+            program: The layers, inputs and outputs, as `torch_program` writes them.
+        """
         super().__init__()
         self.program, made = program, dict[str, Tensor]()
         for index, step in enumerate(program["steps"]):
@@ -69,12 +79,22 @@ class TorchNetwork(nn.Module):
         self._last_reader.update(dict.fromkeys(program["outputs"], -1))
 
     def forward(self, x: Tensor) -> Tensor:
+        """The first output.
+
+        Args:
+            x: The only input.
+        """
         return self.outputs([x])[0]
 
     def outputs(
         self, inputs: list[Tensor], after: Callable[[Any], None] | None = None
     ) -> list[Tensor]:
-        """A tensor is dropped after its last reader, as in a module written by hand."""
+        """A tensor is dropped after its last reader, as in a module written by hand.
+
+        Args:
+            inputs: The inputs, in order.
+            after: Called with each layer's first output.
+        """
         values = dict(zip(self.program["inputs"], inputs))
         for index, (step, module) in enumerate(zip(self.program["steps"], self.children())):
             result = module(*[values[name] for name in self._reads[index]])
