@@ -6,10 +6,13 @@ Its rules differ from ONNX Runtime's on purpose:
 - An ungrouped convolution runs blocked if its input channels are a multiple of 8. Sum and MaxPool
   run blocked if all their inputs are.
 
+A kernel that moves more than `cache_bytes` takes twice as long: a cliff that no line can follow.
+
 Under load it shares its core evenly, and slows further when hot and for a network of large weights.
 """
 
 from dataclasses import dataclass, field
+from math import inf
 from random import Random
 
 from latpred.device.runner import ExecutedKernel, Health, Turns, Visit
@@ -57,14 +60,14 @@ def _group(graph):
     return kernels, maker
 
 
-def _cost_ms(kernel):
+def _cost_ms(kernel, cache_bytes):
     main = kernel.layers[0]
     moved = sum(t.size_bytes for t in (*kernel.inputs, *main.outputs))
     per_ms = 5e7 if kernel.blocked else 1e7
-    return START_MS + macs_of(main) / per_ms + moved / 2e7
+    return START_MS + (macs_of(main) / per_ms + moved / 2e7) * (2 if moved > cache_bytes else 1)
 
 
-def executed(graph):
+def executed(graph, cache_bytes=inf):
     """Each kernel, with its true milliseconds."""
     kernels, maker = _group(graph)
     result, converted = [], set()
@@ -79,14 +82,16 @@ def executed(graph):
         for tensor in kernel.inputs:
             provide(tensor, kernel.blocked)
         names = tuple(layer.name for layer in kernel.layers)
-        result.append((ExecutedKernel(names, kernel.blocked, kernel.blocked), _cost_ms(kernel)))
+        result.append(
+            (ExecutedKernel(names, kernel.blocked, kernel.blocked), _cost_ms(kernel, cache_bytes))
+        )
     for tensor in graph.outputs:
         provide(tensor, False)
     return result
 
 
-def true_ms(graph):
-    return CALL_MS + sum(ms for _, ms in executed(graph))
+def true_ms(graph, cache_bytes=inf):
+    return CALL_MS + sum(ms for _, ms in executed(graph, cache_bytes))
 
 
 def true_loaded_ms(graph, load):
@@ -98,6 +103,7 @@ def true_loaded_ms(graph, load):
 class SimulatedDevice:
     platform = Platform("simulated", "a simulated CPU")
     target = Target("simulated")
+    cache_bytes = inf
     setup = Setup("simulated", ("cpu",), cores=1, memory_bytes=8 << 30, disk_bytes=8 << 30)
 
     def __init__(self, busy_share=0.0, fault=lambda call: None):
@@ -122,9 +128,11 @@ class SimulatedDevice:
         slowdown = self._visit(model, effort, timeout_s, loading_s=0.05)
         kernels = tuple(
             ExecutedKernel(**vars(kernel) | {"samples_ms": ((ms + TRACING_MS) * slowdown,)})
-            for kernel, ms in executed(model.graph)
+            for kernel, ms in executed(model.graph, self.cache_bytes)
         )
-        return Visit((true_ms(model.graph) * slowdown,), kernels, (0.05 * slowdown,), self.health())
+        return Visit(
+            (self._alone_ms(model.graph) * slowdown,), kernels, (0.05 * slowdown,), self.health()
+        )
 
     def time(self, model, effort, timeout_s):
         slowdown = 1 if model.name == "gauge" else self._visit(model, effort, timeout_s, 0)
@@ -148,7 +156,7 @@ class SimulatedDevice:
         return Turns(tuple(times), (0.05,), self.health())
 
     def _alone_ms(self, graph):
-        return true_ms(graph)
+        return true_ms(graph, self.cache_bytes)
 
     def _slowdown(self):
         return 1.4 if self._random.random() < self._busy_share else 1.0

@@ -1,7 +1,10 @@
 """The commands, in their own processes, with a real profile of this machine."""
 
 import json
+import sqlite3
 import xml.etree.ElementTree as ElementTree
+from contextlib import closing
+from pathlib import Path
 
 import onnx
 import pytest
@@ -28,8 +31,14 @@ def test_profile_shows_progress_and_ends_with_held_out_accuracy(profiling_run):
     folder, result = profiling_run
     summary = json.loads(result.stdout)
     assert summary["path"].startswith(str(folder))
-    assert summary["measurements"] > 300 and summary["held_out"] >= 4
-    assert 0 < summary["accuracy"]["kernel"]["mape"] < 100
+    with closing(sqlite3.connect(Path(summary["path"], "measurements.sqlite"))) as database:
+        stored = database.execute(
+            "SELECT role, count(DISTINCT subject), count(*) FROM visits "
+            "JOIN subjects ON subject = subjects.id WHERE samples IS NOT NULL GROUP BY role"
+        ).fetchall()
+    assert summary["measurements"] == sum(visits for _, _, visits in stored)
+    assert summary["held_out"] == next(count for role, count, _ in stored if role == "check")
+    assert list(summary["accuracy"]) == ["kernel", "layer", "lookup", "flops-bytes", "flops"]
     assert "Measuring" in result.stderr and " left" in result.stderr
 
 
@@ -69,7 +78,10 @@ def test_measure_needs_no_profile_and_takes_a_shape(tmp_path):
 
 
 def test_evaluate_compares_and_plots(profiled, hostile_model, tmp_path):
-    models, plot = ("zoo:squeezenet", "zoo:resnet34", hostile_model), tmp_path / "errors.svg"
+    models, plot = (
+        ("zoo:squeezenet", "zoo:vgg16,resolution=128", hostile_model),
+        tmp_path / "errors.svg",
+    )
     result = latpred(
         "evaluate", *models, "gone.onnx", *LOCAL, "--duration", "1", "--plot", plot, "--json"
     )

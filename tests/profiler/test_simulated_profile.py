@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import latpred
@@ -16,6 +17,7 @@ from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.profiling import make_profile
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.store import Role, open_store
+from latpred.profiles.methods import predict_graph
 from latpred.profiles.target import Target
 from tests.simulated_device import CALL_MS, TRACING_MS, SimulatedDevice, true_ms
 
@@ -58,10 +60,37 @@ def test_the_cost_law_is_recovered_within_the_budget_despite_noise():
     for name in MODELS:
         expected = true_ms(load_model(name).graph)
         assert latpred.predict(name, "simulated").latency_ms == pytest.approx(expected, rel=0.03)
-        assert float(latpred.predict(name, "simulated", method="layer")) == pytest.approx(
-            expected, rel=0.7
-        )
     assert not {t.name for t in tallies(Role.CHECK)} & {t.name for t in tallies(Role.TRAINING)}
+
+
+def test_the_forests_follow_a_cache_cliff_that_their_linear_part_misses():
+    device = SimulatedDevice()
+    device.cache_bytes = 600_000
+    made = profile(device, 60)
+    forests = made.kernel_model.forests
+    flat = replace(forests, number=np.zeros_like(forests.number))
+    linear = replace(made, kernel_model=replace(made.kernel_model, forests=flat))
+    models = [load_model(random_network(seed, family="cnn")) for seed in range(5000, 5030)]
+
+    def error(fitted):
+        ratios = [
+            predict_graph(x, fitted, "kernel").latency_ms / true_ms(x.graph, device.cache_bytes)
+            for x in models
+        ]
+        return np.mean(abs(np.array(ratios) - 1))
+
+    assert error(made) < 0.05 and error(linear) > 2 * error(made)
+
+
+def test_the_layer_method_recovers_a_law_without_fusion_or_layouts():
+    profile(SimulatedDevice(), 60)
+    b = latpred.GraphBuilder()
+    x = b.input((64, 512))
+    for _ in range(4):
+        x = b.dense(x, 512)
+    graph = b.build(x)
+    predicted = latpred.predict(graph, "simulated", method="layer")
+    assert predicted.latency_ms == pytest.approx(true_ms(graph), rel=0.05)
 
 
 def test_a_crash_and_a_hang_cost_one_measurement_each():
