@@ -22,7 +22,7 @@ def main() -> None:
         with open_store(folder, load_profile(folder, "").record.platform) as store:
             known = [
                 (store.graph(role, tally.name), latency_ms(store.visits(role, tally.name)))
-                for role in (Role.TRAINING, Role.CHECK)
+                for role in (Role.TRAINING, Role.VALIDATION)
                 for tally in store.tallies(role)
                 if tally.visits
             ]

@@ -27,11 +27,11 @@ TRAINING_ROUNDS, _STEP_ROUNDS = 3, 2
 _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
 _TRACE_EFFORT = Effort(runs=4, seconds=0.025, patience_s=0.1)
 _STEP_EFFORT = Effort(runs=1, seconds=0.025, patience_s=0.1)  # a training step is long
-_CHECK_SHARE, _OWN_SHARE = 0.22, 0.5
+_VALIDATION_SHARE, _OWN_SHARE = 0.22, 0.5
 _OWN_ROUNDS = 12
-_SECONDS_PER_CHECK_NETWORK = 5
-_CHECK_NETWORKS = (4, 48)
-_FIRST_CHECK_SEED = 1_000_000_000
+_SECONDS_PER_VALIDATION_NETWORK = 5
+_VALIDATION_NETWORKS = (4, 48)
+_FIRST_VALIDATION_SEED = 1_000_000_000
 _ROUND_GAP_S = 8.0
 _TIMEOUT_S = (3.0, 60.0)
 _MOST_FAILURES_IN_A_ROW = 10
@@ -59,7 +59,7 @@ def _seed_of(name: str) -> int:
 
 
 class Collector:
-    """Traces training networks, and all along times check networks as `measure` would."""
+    """Traces training networks, and all along times validation networks as `measure` would."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Collector:
         self._rounds = _STEP_ROUNDS if runner.target.trains else TRAINING_ROUNDS
         self._failures_in_a_row = 0
         self._readings_ms: deque[float] = deque(maxlen=200)
-        self._seconds = dict.fromkeys((Role.TRAINING, Role.CHECK), 0.0)
+        self._seconds = dict.fromkeys((Role.TRAINING, Role.VALIDATION), 0.0)
 
         training = store.tallies(Role.TRAINING)
         generated = [t for t in training if t.name.startswith(NAME_PREFIX)]
@@ -99,28 +99,28 @@ class Collector:
         self._own = deque(_Subject(Role.TRAINING, x) for x in {x.name: x for x in own}.values())
         self._own_seconds = 0.0
         self.refusals: dict[str, str] = {}  # why the runtime could not trace one of the user's
-        self._checks = self._check_networks(span_s)
+        self._validation = self._validation_networks(span_s)
         self._unmeasured = {
             role for role in self._seconds if not any(t.visits for t in store.tallies(role))
         }
 
-    def _check_networks(self, span_s: float) -> list[_Subject]:
-        stored = self._store.tallies(Role.CHECK)
-        least, most = _CHECK_NETWORKS
-        wanted = min(max(round(span_s / _SECONDS_PER_CHECK_NETWORK), least), most)
-        checks = [
-            _generated(Role.CHECK, self._store.graph(Role.CHECK, t.name), t.visits)
+    def _validation_networks(self, span_s: float) -> list[_Subject]:
+        stored = self._store.tallies(Role.VALIDATION)
+        least, most = _VALIDATION_NETWORKS
+        wanted = min(max(round(span_s / _SECONDS_PER_VALIDATION_NETWORK), least), most)
+        validation = [
+            _generated(Role.VALIDATION, self._store.graph(Role.VALIDATION, t.name), t.visits)
             for t in stored
             if t.visits
         ]
-        first = max((_seed_of(t.name) + 1 for t in stored), default=_FIRST_CHECK_SEED)
-        graphs = map(self._network, range(first, first + wanted - len(checks)))
-        return checks + [_generated(Role.CHECK, graph) for graph in graphs]
+        first = max((_seed_of(t.name) + 1 for t in stored), default=_FIRST_VALIDATION_SEED)
+        graphs = map(self._network, range(first, first + wanted - len(validation)))
+        return validation + [_generated(Role.VALIDATION, graph) for graph in graphs]
 
     def _network(self, seed: int) -> Graph:
-        """ONNX's spellings of int8 are of use only where the rules can group their layers."""
+        """ONNX's forms of int8 are of use only where the rules can group their layers."""
         if self._runner.target.trains:
-            return training_network(seed, self._limits, is_whole=seed >= _FIRST_CHECK_SEED)
+            return training_network(seed, self._limits, is_whole=seed >= _FIRST_VALIDATION_SEED)
         is_tflite = self._runner.target.format == "tflite"
         may_quantise = is_tflite or bool(self._rules.integers)
         return network_for_runtime(seed, self._limits, self._runner.target.dialect, may_quantise)
@@ -132,14 +132,14 @@ class Collector:
         on_wait: Callable[[Health], None],
     ) -> None:
         """Go on until no time is left, and past that only if there is nothing to fit yet."""
-        while (left_s := seconds_left()) > 0 or (self._unmeasured and self._checks):
+        while (left_s := seconds_left()) > 0 or (self._unmeasured and self._validation):
             self._cooling.wait(self._health, left_s / 2, on_wait)
             if left_s > 0:
                 subject = self._next_subject(left_s := seconds_left())
             else:
-                needs_check = Role.CHECK in self._unmeasured
+                needs_validation = Role.VALIDATION in self._unmeasured
                 subject, left_s = (
-                    self._checks[0] if needs_check else self._new_network(),
+                    self._validation[0] if needs_validation else self._new_network(),
                     _TIMEOUT_S[1],
                 )
             start = self._clock()
@@ -149,8 +149,10 @@ class Collector:
             on_visit()
 
     def _next_subject(self, left_s: float) -> _Subject:
-        if self._checks and self._seconds[Role.CHECK] < _CHECK_SHARE * sum(self._seconds.values()):
-            return min(self._checks, key=lambda subject: subject.due)
+        if self._validation and self._seconds[Role.VALIDATION] < _VALIDATION_SHARE * sum(
+            self._seconds.values()
+        ):
+            return min(self._validation, key=lambda subject: subject.due)
         has_turn = self._own_seconds <= _OWN_SHARE * sum(self._seconds.values())
         if self._own and has_turn and self._own[0].due <= self._clock():
             self.networks += not self._own[0].visits
@@ -168,7 +170,7 @@ class Collector:
     def _visit(self, subject: _Subject, left_s: float) -> None:
         model, timeout_s = subject.model, min(self._timeout_s, left_s + 0.5)
         try:
-            if subject.role is Role.CHECK:
+            if subject.role is Role.VALIDATION:
                 visit = self._runner.time(model, WHOLE_EFFORT, timeout_s)
             elif self._runner.target.is_black_box:
                 visit = trace_by_pieces(self._runner, model.graph, self._rules, timeout_s)
@@ -202,8 +204,8 @@ class Collector:
             return
         if not (out_of_time and isinstance(error, MeasurementTimeoutError)):
             self._store.record(subject.role, subject.model.name, str(error), subject.model.graph)
-        if subject.role is Role.CHECK:
-            self._checks.remove(subject)
+        if subject.role is Role.VALIDATION:
+            self._validation.remove(subject)
         self._failures_in_a_row += 1
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
             raise DeviceError(

@@ -74,21 +74,23 @@ def _networks(store: Store, role: Role, rules: Rules) -> list[_Network]:
 def fit_profile(
     target: Target, platform: Platform, setup: Setup, store: Store, rules: Rules
 ) -> Profile:
-    training, checks = (_networks(store, role, rules) for role in (Role.TRAINING, Role.CHECK))
-    if not training or not checks:
+    training, validation = (
+        _networks(store, role, rules) for role in (Role.TRAINING, Role.VALIDATION)
+    )
+    if not training or not validation:
         raise ProfileError(
             "No network could be measured, so there is nothing to fit. Check that the runtime "
             "works with `latpred measure zoo:lenet`, or give a larger --budget."
         )
-    drift = follow_drift([network.history() for network in checks])
+    drift = follow_drift([network.history() for network in validation])
     traced = [network.kernel_times(drift) for network in training]
     overheads = fit_overheads([visit for network in training for visit in network.visits])
     if target.provider != "cpu":
         traced, overheads = without_transfers(traced, [n.best_ms for n in training], overheads)
     samples = _samples(training, traced)
     kernel_model = fit_kernel_model(*samples)
-    measured_ms = drift.expected * np.array([network.best_ms for network in checks])
-    checked = [kernel_model.predict_with_spread(describe_kernels(n.grouping)) for n in checks]
+    measured_ms = drift.expected * np.array([network.best_ms for network in validation])
+    checked = [kernel_model.predict_with_spread(describe_kernels(n.grouping)) for n in validation]
     checked_ms, spreads = [ms for ms, _, _ in checked], [spread for _, _, spread in checked]
     correction, held_out_ms = _correct(checked_ms, overheads, measured_ms, np.array(spreads))
     corrected = [
@@ -98,19 +100,21 @@ def fit_profile(
     totals_ms = np.array([sum(own.values()) + correction.call_ms for own in corrected])
     flops_line, flops_bytes_line = fit_lines([n.grouping for n in training], totals_ms)
     tallies = [
-        tally for role in (Role.PROBE, Role.TRAINING, Role.CHECK) for tally in store.tallies(role)
+        tally
+        for role in (Role.PROBE, Role.TRAINING, Role.VALIDATION)
+        for tally in store.tallies(role)
     ]
-    readings = [visit.health for network in (*training, *checks) for visit in network.visits]
+    readings = [visit.health for network in (*training, *validation) for visit in network.visits]
     record = ProfileRecord(
         latpred_version=__version__,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         target=target,
         platform=platform,
         measured=True,
-        reference_ms=_expected_reference_ms(checks, drift),
+        reference_ms=_expected_reference_ms(validation, drift),
         measurements=sum(tally.visits for tally in tallies),
         networks=len(training),
-        held_out=len(checks),
+        held_out=len(validation),
         accuracy={},
         warnings=(),
         correction=correction,
@@ -123,7 +127,7 @@ def fit_profile(
             setup,
             max(filter(None, (health.temperature_c for health in readings)), default=None),
             sum(health.throttled for health in readings),
-            _mean_power_mw(checks),
+            _mean_power_mw(validation),
         ),
     )
     layer_model = _fit_layers(training, corrected)
@@ -131,7 +135,7 @@ def fit_profile(
     predicted = {
         method: held_out_ms
         if method == "kernel"
-        else [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in checks]
+        else [sum(k.latency_ms for k in predict(n.grouping, profile)) for n in validation]
         for method, predict in PREDICTORS.items()
     }
     estimated = [index for index, (_, guessed, _) in enumerate(checked) if guessed.any()]
@@ -141,24 +145,24 @@ def fit_profile(
         else accuracy_of(ms, measured_ms.tolist(), drift.spread)
         for method, ms in predicted.items()
     }
-    warnings = _warnings(checks, drift, sum(tally.failures for tally in tallies))
+    warnings = _warnings(validation, drift, sum(tally.failures for tally in tallies))
     warnings += tuple(health_warnings(readings))
     if (target.threads or 1) > setup.cores:
         warnings += (f"{target.threads} threads share {setup.cores} core(s). Fewer are faster.",)
     return replace(profile, record=replace(record, accuracy=accuracy, warnings=warnings))
 
 
-def _mean_power_mw(checks: Sequence[_Network]) -> float | None:
+def _mean_power_mw(validation: Sequence[_Network]) -> float | None:
     """A slow counter reads 0 in one visit and makes up for it in another. A dead one never does."""
-    readings = [v.power_mw for n in checks for v in n.visits if v.power_mw is not None]
+    readings = [v.power_mw for n in validation for v in n.visits if v.power_mw is not None]
     return fmean(readings) if any(readings) else None
 
 
-def _expected_reference_ms(checks: Sequence[_Network], drift: Drift) -> float | None:
+def _expected_reference_ms(validation: Sequence[_Network], drift: Drift) -> float | None:
     return calm_reference_ms(
         [
             reading * drift.expected / drift.at(when)
-            for network in checks
+            for network in validation
             for when, visit in zip(network.times_s, network.visits, strict=True)
             for reading in visit.reference_ms
         ]
@@ -183,7 +187,7 @@ def _samples(
 def _correct(
     traced: Sequence[Array], overheads: Correction, measured_ms: Array, spreads: Array
 ) -> tuple[Correction, list[float]]:
-    """The correction, and each check network's prediction by one that was fitted without it."""
+    """The correction, and each validation network's prediction by one that was fitted without it."""
     parts = np.array([overheads.parts(times).sum(axis=0) for times in traced])
     held_out_ms = []
     for index, times in enumerate(traced):
@@ -209,8 +213,10 @@ def _fit_layers(training: Sequence[_Network], times: Sequence[dict[Kernel, float
     return fit_layer_model(groups, np.array(groups_ms))
 
 
-def _warnings(checks: Sequence[_Network], drift: Drift, failures: int) -> tuple[str, ...]:
-    slowdown = median(ms / n.best_ms / drift.at(when) for n in checks for when, ms in n.history())
+def _warnings(validation: Sequence[_Network], drift: Drift, failures: int) -> tuple[str, ...]:
+    slowdown = median(
+        ms / n.best_ms / drift.at(when) for n in validation for when, ms in n.history()
+    )
     found = {
         f"The device's speed drifted by {drift.spread - 1:.0%} while it was profiled. Predictions "
         "follow its latest speed, and their intervals are wider.": drift.spread > _NOTABLE_SPREAD,

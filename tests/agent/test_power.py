@@ -86,10 +86,10 @@ def test_a_profile_keeps_and_shows_the_mean_power(frozen_profile, capsys):
     with open_store(frozen_profile, record.platform) as store:
         fit = (record.target, record.platform, SimulatedDevice.setup, store, record.rules)
         assert fit_profile(*fit).record.conditions.power_mw is None
-        name = next(tally.name for tally in store.tallies(Role.CHECK) if tally.visits)
+        name = next(tally.name for tally in store.tallies(Role.VALIDATION) if tally.visits)
         for power_mw in (0.0, 9000.0):
-            visit = store.visits(Role.CHECK, name)[0]
-            store.record(Role.CHECK, name, replace(visit, power_mw=power_mw))
+            visit = store.visits(Role.VALIDATION, name)[0]
+            store.record(Role.VALIDATION, name, replace(visit, power_mw=power_mw))
         save_profile(fit_profile(*fit), frozen_profile)
     summary = summary_of(choose_profile(TargetQuery("local")), frozen_profile)
     assert summary.conditions["power_mw"] == 4500

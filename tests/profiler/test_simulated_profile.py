@@ -60,7 +60,7 @@ def test_the_cost_law_is_recovered_within_the_budget_despite_noise():
     for name in MODELS:
         expected = true_ms(load_model(name).graph)
         assert latpred.predict(name, "simulated").latency_ms == pytest.approx(expected, rel=0.03)
-    assert not {t.name for t in tallies(Role.CHECK)} & {t.name for t in tallies(Role.TRAINING)}
+    assert not {t.name for t in tallies(Role.VALIDATION)} & {t.name for t in tallies(Role.TRAINING)}
 
 
 def test_the_forests_follow_a_cache_cliff_that_their_linear_part_misses():
@@ -103,7 +103,7 @@ def test_an_interrupted_run_loses_one_measurement_and_resumes():
     with pytest.raises(KeyboardInterrupt):
         profile(SimulatedDevice(fault=interrupt_at(25)), 20)
     before, probes = tallies(Role.TRAINING), tallies(Role.PROBE)
-    assert sum(t.visits for t in before + tallies(Role.CHECK)) == 24
+    assert sum(t.visits for t in before + tallies(Role.VALIDATION)) == 24
     profile(SimulatedDevice(), 30)
     after = tallies(Role.TRAINING)
     assert tallies(Role.PROBE) == probes

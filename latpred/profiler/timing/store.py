@@ -48,7 +48,7 @@ class Role(StrEnum):
 
     PROBE = "probe"  # evidence for fusion rules
     TRAINING = "training"  # a random network, timed kernel by kernel
-    CHECK = "check"  # a random network that no predictor learns from, timed whole
+    VALIDATION = "check"  # a random network that no predictor learns from, timed whole
     LOADED = "loaded"  # a random network, timed whole with and without load
     MODEL = "model"  # the user's own, which nothing learns from
 
