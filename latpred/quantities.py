@@ -40,8 +40,6 @@ def parse_duration(
     return seconds
 
 
-seconds_of = parse_duration
-
 Choice = TypeVar("Choice", bound=str)
 
 

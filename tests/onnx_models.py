@@ -5,7 +5,7 @@ import onnx
 import onnx.parser
 from onnx import numpy_helper
 
-from latpred.agent.random_data import fill_weight_pools
+from latpred.agent.measure.random_data import fill_weight_pools
 from latpred.formats.onnx.writer import write_onnx
 
 
@@ -30,7 +30,7 @@ def standalone(graph, folder):
 
 def run_for_shapes(model, graph):
     """What ONNX Runtime computes for every activation of the graph."""
-    from latpred.agent.random_data import make_feeds
+    from latpred.agent.measure.random_data import make_feeds
     from latpred.agent.runtimes.onnxruntime import ort
 
     exposed = onnx.ModelProto()

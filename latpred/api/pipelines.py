@@ -16,7 +16,7 @@ from latpred.pipeline.saved_plans import as_planned, planned_model
 from latpred.placement.building import build_problem
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.planner import make_plan
-from latpred.quantities import positive, seconds_of
+from latpred.quantities import parse_duration, positive
 
 
 class Pipeline(RunningPipeline):
@@ -66,7 +66,7 @@ class Pipeline(RunningPipeline):
     ) -> None:
         goal = goal_of(objective or "latency", max_cuts, time_limit, "auto")
         rate = None if frame_rate is None else positive(frame_rate, "--frame-rate")
-        patience_s = max(seconds_of(timeout, "--timeout"), 1)
+        patience_s = max(parse_duration(timeout, "--timeout"), 1)
         hosts, options = read_cluster(path_of(cluster, "cluster")), input_options(shapes, values)
         if plan is None:
             built = build_problem(

@@ -9,7 +9,7 @@ from latpred.files import FilePath, path_of
 from latpred.loading.factories import require_torch
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.profiles.target import MAX_THREADS
-from latpred.quantities import one_of, positive, seconds_of, whole_number
+from latpred.quantities import one_of, parse_duration, positive, whole_number
 from latpred.training.history import Round, TrainingResult
 from latpred.training.schemes import OPTIMISERS, SCHEMES
 from latpred.training.shares import checked_shares
@@ -105,7 +105,7 @@ def train(
         cluster=None if cluster is None else read_cluster(path_of(cluster, "cluster")),
         out=out,
         resume=resume,
-        timeout_s=max(seconds_of(timeout, "--timeout"), _LEAST_TIMEOUT_S),
+        timeout_s=max(parse_duration(timeout, "--timeout"), _LEAST_TIMEOUT_S),
         trusted_network=trusted_network,
         on_round=on_round,
     )

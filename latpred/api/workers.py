@@ -7,7 +7,7 @@ from latpred.errors import ClusterError, DeviceError
 from latpred.files import FilePath, check_output_path, path_of, write_atomically
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.io.link_file import MeasuredLink, write_links
-from latpred.quantities import seconds_of
+from latpred.quantities import parse_duration
 
 
 def measure_links(
@@ -45,7 +45,7 @@ def measure_links(
         if progress:
             note(f"Measuring {sender} -> {receiver}")
 
-    links = measure_cluster_links(hosts, max(seconds_of(timeout, "--timeout"), 1), on_link)
+    links = measure_cluster_links(hosts, max(parse_duration(timeout, "--timeout"), 1), on_link)
     for path in paths:
         write_links(links, path)
     return links

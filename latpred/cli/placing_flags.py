@@ -1,10 +1,10 @@
 """The arguments and flags of the commands that plan."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from latpred.cli.flags import described, parse_shapes, parse_values
+from latpred.cli.flags import described
 from latpred.errors import UsageError
 
 _HOST = "a profiled device, a what-if speed such as 5gflops, or a CSV file of layers' times."
@@ -61,16 +61,3 @@ def parse_rules(settings: list[str] | None, flag: str) -> dict[str, list[str]]:
             raise UsageError(f"{flag} cannot be '{setting}'. Write it as 'conv*=camera'.")
         rules.setdefault(pattern, []).append(host)
     return rules
-
-
-def arguments_of(context: typer.Context, **parsed: Any) -> dict[str, Any]:
-    """A command's flags, as the arguments of its function."""
-    given = dict(context.params)
-    del given["as_json"]
-    return {
-        "shapes": parse_shapes(given.pop("shape")),
-        "values": parse_values(given.pop("value")),
-        **{name: parse_rules(given.pop(name), f"--{name}") for name in ("pin", "forbid")},
-        **given,
-        **parsed,
-    }

@@ -36,7 +36,7 @@ from latpred.device.runner import BackgroundLoad, Effort, Health, Turns, Visit
 from latpred.device.transports import Transport
 from latpred.device.writing import written, written_for_training
 from latpred.errors import ConnectionLostError, DeviceError, MeasurementError
-from latpred.formats.recognition import OPENVINO_SUFFIXES
+from latpred.formats.table import FORMATS
 from latpred.formats.written import WrittenModel
 from latpred.graph.structure import Array, Graph
 from latpred.loading.models import Model
@@ -230,7 +230,7 @@ class AgentRunner:
 
     def _described(self, model: Model) -> tuple[ModelSpec, bytes]:
         model = model.in_format(self.target.format).for_runtime(self.target.runtime)
-        port = ":0" if model.format == "tensorflow" else ""  # a node's first output
+        port = FORMATS[model.format].input_suffix if model.format else ""
         inputs: list[InputSpec] = [
             {
                 "name": tensor.name + port,
@@ -256,7 +256,8 @@ class AgentRunner:
 
     def _path_on_device(self, model: Model, path: Path) -> str:
         """A user's file is sent with its real weights, once for each start of the agent."""
-        suffix = OPENVINO_SUFFIXES.get(model.format)
+        row = FORMATS[model.format or self.target.format]
+        suffix = row.suffixes[0] if row.only_runtime else None  # which that runtime goes by
         names = [path.name, *model.companion_files()] if suffix else []
         if self._transport.shares_files and all(x.endswith((suffix or "", ".bin")) for x in names):
             return str(path.absolute())

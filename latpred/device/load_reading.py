@@ -1,4 +1,4 @@
-"""From what a user gives as a load to its figures, which may mean asking the device."""
+"""Asks a device how busy it is now."""
 
 from dataclasses import replace
 from typing import cast
@@ -6,21 +6,10 @@ from typing import cast
 from latpred.device.connection import connect, known_address
 from latpred.device.registry import check_has_agent, exclusive_use
 from latpred.device.runner import LoadedRunner
-from latpred.predictors.load import Load, LoadLike, parse_load
+from latpred.predictors.load import Load
 from latpred.profiles.target import Target
 
 _READING_S = 1.0
-
-
-def resolve_load(given: LoadLike, target: Target) -> Load | None:
-    """`live` is read from the target's device.
-
-    Args:
-        given: The load as the user gave it.
-        target: The device, runtime, provider and thread count.
-    """
-    load = parse_load(given)
-    return read_live_load(target) if isinstance(load, str) else load
 
 
 def read_live_load(target: Target) -> Load:

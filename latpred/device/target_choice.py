@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from latpred.device.registry import Address
-from latpred.formats.recognition import Format
+from latpred.formats.table import Format
 from latpred.profiles import library
 from latpred.profiles.target import PHONE_RUNTIME, Target, TargetQuery, runtimes_reading
 

@@ -3,9 +3,9 @@
 import json
 
 from latpred.errors import MeasurementError, ModelError
+from latpred.formats.table import FORMATS, WRITTEN_FORMATS
 from latpred.formats.torch.program import torch_program
 from latpred.formats.written import WrittenModel
-from latpred.graph.structure import Dialect
 from latpred.loading.models import Model
 
 
@@ -19,14 +19,10 @@ def written(model: Model) -> WrittenModel:
 
     if isinstance(model.original, ModelProto):
         return WrittenModel(model.original.SerializeToString())
+    write = FORMATS[WRITTEN_FORMATS[model.graph.dialect]].write
+    assert write is not None
     try:
-        if model.graph.dialect is Dialect.LITERT:
-            from latpred.formats.tflite.writer import write_tflite
-
-            return write_tflite(model.graph)
-        from latpred.formats.onnx.writer import write_onnx
-
-        return write_onnx(model.graph)
+        return write(model.graph)
     except (ModelError, ValueError, TypeError) as error:
         raise MeasurementError(
             f"latpred cannot write it in the runtime's format: {error}. Convert the file yourself, "

@@ -8,17 +8,10 @@ from latpred.files import decode_text
 from latpred.formats.table import (
     FORMAT_BY_SUFFIX,
     FORMATS,
-    RUNNABLE_FORMATS,
-    WRITTEN_FORMATS,
     FileHead,
+    Format,
 )
-from latpred.formats.table import Format as Format
-from latpred.graph.structure import Dialect
 
-FORMAT_NAMES = {key: FORMATS[key].name for key in RUNNABLE_FORMATS}
-OPENVINO_SUFFIXES: dict[Format | None, str] = {
-    key: row.suffixes[0] for key, row in FORMATS.items() if row.only_runtime == "openvino"
-}
 _CHECKPOINT_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".pkl")
 _SAVED_MODEL = (
     "This is a SavedModel, not a frozen graph. Convert its folder with OpenVINO's `ovc FOLDER`, "
@@ -83,21 +76,3 @@ def _refuse_lookalikes(path: Path, head: FileHead) -> None:
         raise ModelError("This is a TensorFlow graph as text. Save it with as_text=False.")
     if head.suffix == ".bin" and path.with_suffix(".xml").is_file():
         raise ModelError(f"These are the weights of an IR. Name {path.stem}.xml instead.")
-
-
-def dialect_of(file_format: Format) -> Dialect:
-    """The dialect of the graphs that are read from a format.
-
-    Args:
-        file_format: A key of `FORMATS`.
-    """
-    return FORMATS[file_format].dialect
-
-
-def format_of(dialect: Dialect) -> Format:
-    """The format in which a graph is written.
-
-    Args:
-        dialect: The graph's dialect.
-    """
-    return WRITTEN_FORMATS[dialect]

@@ -10,20 +10,12 @@ from latpred.agent.measure.random_data import fill_weight_pools, with_appended_w
 from latpred.device.writing import written
 from latpred.errors import ClusterError, MeasurementError, ModelError, suggest
 from latpred.formats.options import InputOptions
-from latpred.formats.recognition import FORMAT_NAMES, format_of
 from latpred.formats.stage_parts import Part, SlicedFile, divide, fed_inputs
+from latpred.formats.table import FORMATS, WRITTEN_FORMATS
 from latpred.graph.structure import Tensor
 from latpred.loading.models import Model
 from latpred.placement.units import uncut_groups
 from latpred.profiles.target import RUNTIMES
-
-_CONVERTERS = {
-    "tflite": "onnx2tf -i model.onnx (or export it with ai-edge-torch)",
-    "onnx": "python -m tf2onnx.convert --tflite model.tflite --output model.onnx",
-    "tensorflow": "python -m tf2onnx.convert --graphdef model.pb --inputs IN:0 --outputs OUT:0 "
-    "--output model.onnx",
-    "openvino": "the exporter of the framework that it came from, such as torch.onnx.export",
-}
 
 
 @dataclass(frozen=True)
@@ -47,15 +39,15 @@ class Splitter:
         """
         self._model = model
         self.warnings: list[str] = []
-        if model.format in ("tensorflow", "openvino"):
+        if model.format and not (row := FORMATS[model.format]).slicer:
             raise ModelError(
                 f"{model.name}: Only ONNX and TFLite files can be cut, not "
-                f"{FORMAT_NAMES[model.format]}. Convert it with {_CONVERTERS[model.format]}, "
+                f"{row.name}. Convert it with {row.converter}, "
                 "and plan again."
             )
         formats = [RUNTIMES[name].format for name in runtimes.values() if name in RUNTIMES]
         self._written = model if model.format else model.in_format(next(iter(formats), "onnx"))
-        self.format = format_of(self._written.graph.dialect)
+        self.format = WRITTEN_FORMATS[self._written.graph.dialect]
         for host, runtime in runtimes.items():
             self.check_runtime(host, runtime)
         self._folder = tempfile.TemporaryDirectory(prefix="latpred-")
@@ -90,11 +82,11 @@ class Splitter:
         """
         if self.reads(runtime):
             return
-        wanted = RUNTIMES[runtime].format
+        wanted = FORMATS[RUNTIMES[runtime].format]
         own = " or ".join(name for name, facts in RUNTIMES.items() if facts.format == self.format)
-        convert = f"convert the model with {_CONVERTERS[wanted]}, " * bool(self._model.format)
+        convert = f"convert the model with {wanted.converter}, " * bool(self._model.format)
         raise ClusterError(
-            f"The host '{host}' has {runtime}, which reads {FORMAT_NAMES[wanted]} files, and "
+            f"The host '{host}' has {runtime}, which reads {wanted.name} files, and "
             f"these stages are {self.format}. All hosts must read one format: {convert}"
             f"{'or ' * bool(convert)}give that host the runtime {own}. Then plan again."
         )
@@ -146,15 +138,9 @@ class Splitter:
         inputs = model.graph.inputs
         values = {x.name: x.value.item(0) for x in inputs if x.value is not None and x.elements}
         options = InputOptions({x.name: x.shape for x in inputs}, values, must_apply=False)
-        file: SlicedFile
-        if self.format == "tflite" and isinstance(self._source, Path):
-            from latpred.formats.tflite.slicing import TfliteFile
-
-            file = TfliteFile(self._source.read_bytes(), options)
-        else:
-            from latpred.formats.onnx.slicing import OnnxFile
-
-            file = OnnxFile(self._source, options)
+        slicer = FORMATS[self.format].slicer
+        assert slicer is not None
+        file = slicer(self._source, options)
         if len(file.graph.layers) != len(model.graph.layers):
             raise ModelError("Its file has other layers than were planned. Plan for the file.")
         return file

@@ -187,7 +187,7 @@ def _samples(
 def _correct(
     traced: Sequence[Array], overheads: Correction, measured_ms: Array, spreads: Array
 ) -> tuple[Correction, list[float]]:
-    """The correction, and each validation network's prediction by one that was fitted without it."""
+    """The correction, and each network's prediction by one that was fitted without it."""
     parts = np.array([overheads.parts(times).sum(axis=0) for times in traced])
     held_out_ms = []
     for index, times in enumerate(traced):

@@ -8,7 +8,7 @@ from random import Random
 from typing import TypeVar
 
 from latpred.errors import ModelError
-from latpred.formats.recognition import Format
+from latpred.formats.table import Format
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.serial import graph_from_data, graph_to_data
 from latpred.loading.models import Model

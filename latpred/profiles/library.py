@@ -7,7 +7,7 @@ from pathlib import Path
 
 from latpred.errors import DeviceError, ProfileError, suggest
 from latpred.files import shipped
-from latpred.formats.recognition import Format
+from latpred.formats.table import Format
 from latpred.profiles.calibration import CALIBRATION_FILE, load_calibration
 from latpred.profiles.load_file import LOAD_FILE, read_load_model
 from latpred.profiles.profile import Profile

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from latpred.errors import UsageError
-from latpred.formats.recognition import FORMAT_NAMES, Format
+from latpred.formats.table import RUNNABLE_FORMATS, Format
 from latpred.loading.models import Model
 from latpred.predictors.load import Load, LoadLike, parse_load
 from latpred.profiles import library
@@ -36,7 +36,7 @@ def predictor_for(
         return profiles[model_format]
 
     # A damaged profile is reported once, and a worker on another machine has none of the files.
-    for model_format in (None, *FORMAT_NAMES) if travels or len(candidates) == 1 else ():
+    for model_format in (None, *RUNNABLE_FORMATS) if travels or len(candidates) == 1 else ():
         profile_for(model_format)
     if query.trains:
         if load is not None:
@@ -44,7 +44,7 @@ def predictor_for(
         return lambda model: predict_step(model, profile_for(None), method)
     if load is None:
         return lambda model: predict_graph(model, profile_for(model.format), method)
-    loads = _loads(load, read_load, {key: profile_for(key) for key in (None, *FORMAT_NAMES)})
+    loads = _loads(load, read_load, {key: profile_for(key) for key in (None, *RUNNABLE_FORMATS)})
     return lambda model: predict_graph(
         model, profile_for(model.format), method, loads[model.format]
     )

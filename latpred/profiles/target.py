@@ -6,7 +6,7 @@ from pathlib import Path
 
 from latpred.errors import UsageError, suggest
 from latpred.files import home
-from latpred.formats.recognition import Format, dialect_of
+from latpred.formats.table import FORMATS, Format
 from latpred.graph.structure import Dialect
 
 MAX_THREADS = 1024
@@ -68,7 +68,7 @@ class Target:
 
     @property
     def dialect(self) -> Dialect:
-        return dialect_of(self.format)
+        return FORMATS[self.format].dialect
 
     @property
     def trains(self) -> bool:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from latpred.agent.random_data import fill_weight_pools, with_appended_weights
+from latpred.agent.measure.random_data import fill_weight_pools, with_appended_weights
 from latpred.errors import ModelError
 from latpred.formats.options import InputOptions
 from latpred.formats.recognition import recognise

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from latpred import GraphBuilder
-from latpred.agent.random_data import with_appended_weights
+from latpred.agent.measure.random_data import with_appended_weights
 from latpred.formats.tflite.writer import write_tflite
 from latpred.graph.structure import Dialect
 from latpred.loading.models import load_model

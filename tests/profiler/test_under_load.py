@@ -8,7 +8,7 @@ import pytest
 
 import latpred
 from latpred.device import registry
-from latpred.device.load_reading import resolve_load
+from latpred.device.load_reading import read_live_load
 from latpred.errors import DeviceError, ProfileError, UsageError
 from latpred.loading.models import load_model
 from latpred.predictors.load import Load
@@ -137,7 +137,7 @@ def test_a_phone_is_refused_before_it_is_reached():
     for attempt in (
         lambda: latpred.profile("pixel", under_load=True),
         lambda: latpred.measure("zoo:lenet", "pixel", load=1),
-        lambda: resolve_load("live", Target("pixel", "litert")),
+        lambda: read_live_load(Target("pixel", "litert")),
     ):
         with pytest.raises(UsageError, match="is a phone"):
             attempt()

@@ -10,8 +10,8 @@ from onnx import numpy_helper, save
 
 import latpred
 from benchmarks.random_cuts import run_file
-from latpred.agent.torch_layers import LAYERS
-from latpred.agent.torch_network import Network
+from latpred.agent.runtimes.torch.layers import LAYERS
+from latpred.agent.runtimes.torch.network import TorchNetwork
 from latpred.errors import ModelError, ProfileError, UsageError
 from latpred.formats.options import InputOptions
 from latpred.formats.torch.program import SETTINGS, torch_program
@@ -48,7 +48,7 @@ def test_every_operator_that_is_written_can_be_run():
 @pytest.mark.parametrize("seed", range(25))
 def test_generated_networks_have_pytorchs_shapes(seed):
     graph, found = training_network(seed, Limits(20_000_000, 2_000_000, 20_000_000), seed % 2), []
-    Network(torch_program(graph)).outputs(inputs_of(graph), found.append)
+    TorchNetwork(torch_program(graph)).outputs(inputs_of(graph), found.append)
     assert [x.shape for x in found] == [layer.output.shape for layer in graph.layers]
 
 
@@ -56,7 +56,7 @@ def test_convolutions_have_their_channels_last_where_pytorchs_do():
     agreements = Counter()
     for seed in range(60):
         graph, found = training_network(seed, Limits(20_000_000, 2_000_000, 20_000_000), False), []
-        Network(torch_program(graph)).outputs(inputs_of(graph), found.append)
+        TorchNetwork(torch_program(graph)).outputs(inputs_of(graph), found.append)
         turned = channels_last(graph)
         for layer, x in zip(graph.layers, found, strict=True):
             if layer.op == "Conv" and x.dim() == 4 and min(x.shape[1:]) > 1:
@@ -70,7 +70,7 @@ def test_a_zoo_model_in_pytorch_computes_what_onnx_runtime_does(name, tmp_path):
     save(model := standalone(load_model(name).graph, tmp_path), tmp_path / "model.onnx")
     weights = {x.name: torch.tensor(numpy_helper.to_array(x)) for x in model.graph.initializer}
     graph = load_model(name, InputOptions(training_batch=1)).graph
-    network = Network(program := torch_program(graph))
+    network = TorchNetwork(program := torch_program(graph))
     for step, module in zip(program["steps"], network.children(), strict=True):
         for operand, slot in zip(step["inputs"], module.slots, strict=True):
             if slot and operand["learns"]:
@@ -84,7 +84,7 @@ def test_a_zoo_model_in_pytorch_computes_what_onnx_runtime_does(name, tmp_path):
 @pytest.mark.parametrize("name", SMALL)
 def test_the_memory_is_what_autograd_keeps(name):
     graph = load_model(name, InputOptions(training_batch=16)).graph
-    network, kept = Network(torch_program(graph)), {}
+    network, kept = TorchNetwork(torch_program(graph)), {}
 
     def note(tensor):
         kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()

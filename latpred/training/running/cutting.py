@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from latpred.agent.torch_network import Step
+from latpred.agent.runtimes.torch.network import TorchLayer
 from latpred.errors import ModelError, UsageError, suggest
 
 _PROBES = (2, 3)  # batch sizes, which show what in a shape is the batch
@@ -84,7 +84,7 @@ def classes_of(module: nn.Module, spec: TorchTensorSpec) -> int:
 
 class _Tracer(fx.Tracer):
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return isinstance(m, Step) or super().is_leaf_module(m, module_qualified_name)
+        return isinstance(m, TorchLayer) or super().is_leaf_module(m, module_qualified_name)
 
 
 class _Recorder(fx.Interpreter):

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from latpred.agent.torch_network import Network
+from latpred.agent.runtimes.torch.network import TorchNetwork
 from latpred.errors import ModelError
 from latpred.formats.options import InputOptions
 from latpred.formats.torch.program import torch_program
@@ -32,7 +32,7 @@ def module_of(model: Any, batch: int) -> tuple[str, nn.Module, Graph | None]:
         name, graph = loaded.name, loaded.graph
         if len(graph.inputs) != 1:
             raise ModelError(f"{name} has several inputs. Give a model with one.")
-        module = Network(torch_program(graph))
+        module = TorchNetwork(torch_program(graph))
     else:
         raise ModelError(
             f"{model!s:.200} cannot be trained. Give a zoo name such as zoo:lenet, or "

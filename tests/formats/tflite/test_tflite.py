@@ -9,7 +9,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import latpred
-from latpred.agent.random_data import with_appended_weights
+from latpred.agent.measure.random_data import with_appended_weights
 from latpred.errors import DeviceError, ModelError
 from latpred.formats.options import InputOptions
 from latpred.formats.tflite.writer import write_tflite
