@@ -24,7 +24,7 @@ RELEASE = "a10ab19"
 CHECKOUT = Path(__file__).resolve().parents[1]
 SHARED_MODELS = CHECKOUT.parent / "shared" / "models"
 METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
-MAX_RATIO = 1.03  # of CPU time: above 1, since two runs of one version differ too
+MAX_RATIO = 1.05  # of CPU time: two copies of one version differed by 4% on a busy machine
 
 _TOKENS = {"sequence_length": 16, "past_sequence_length": 16, "total_sequence_length": 32}
 _LANGUAGE = {"shapes": {**_TOKENS, "kv_cache_dim": 64}}
