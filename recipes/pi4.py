@@ -1,6 +1,5 @@
 """Rebuild the `pi4` estimate from published whole-model times, and report its held-out error."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -12,14 +11,19 @@ from statistics import fmean
 import numpy as np
 
 from latpred.files import shipped
+from latpred.fusion.kernel_type import KernelType
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import Grouping, find_kernels
+from latpred.graph.operators import operator_of
+from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Dialect
+from latpred.graph.traits import Category
 from latpred.lowering.conversion import lower
 from latpred.lowering.quantising import quantised
 from latpred.predictors.accuracy import COVERAGE, accuracy_of, error_percent
+from latpred.predictors.columns import TERMS, term_column
 from latpred.predictors.correction import Correction
-from latpred.predictors.features import TERMS, Description, describe_kernels
+from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.forest import Forests
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import fit_layer_model
@@ -40,29 +44,25 @@ BASIS = (
     "fusion rules."
 )
 _FOLDS = 5
-_INTEGERS = ("[int8]", "[uint8]")  # too few results tell them apart
-_CONSTANT, _WORK, _BYTES, _WEIGHT_BYTES = range(4)  # the first of a kernel's linear terms
 _CALL_MS = 0.001
 
 
-def _is_dense(kind: str) -> bool:
-    return re.match(r"Conv[/\[]|Conv\.grouped|Gemm|MatMul", kind) is not None
-
-
-def _is_integer(kind: str) -> bool:
-    return "int8]" in kind
+def _is_dense(kernel_type: KernelType) -> bool:
+    if kernel_type.op == "Conv":
+        return kernel_type.kind in ("Conv", "Conv.grouped")
+    return operator_of(kernel_type.op).category is Category.MATRIX_PRODUCT
 
 
 # Whole-model times support only a few numbers, so each is shared by many types of kernel.
 # Float and integer kernels each have a set of them.
-_SHARED: list[tuple[int, Callable[[str], bool]]] = [
-    (_CONSTANT, lambda kind: True),
-    (_BYTES, lambda kind: True),
-    (_WEIGHT_BYTES, lambda kind: True),
-    # ruy runs every dense convolution as a matrix product. Only ResNet-50 has much work in
-    # windows larger than 1×1, which is too little to give those a rate of their own.
-    (_WORK, _is_dense),
-    (_WORK, lambda kind: not _is_dense(kind)),
+_SHARED: list[tuple[str, Callable[[KernelType], bool]]] = [
+    ("constant", lambda kind: True),
+    ("activation_bytes", lambda kind: True),
+    ("weight_bytes", lambda kind: True),
+    # ruy runs every dense convolution as a matrix product. Only ResNet-50 has many MACs in
+    # kernels larger than 1×1, which is too little to give those a rate of their own.
+    ("macs", _is_dense),
+    ("macs", lambda kind: not _is_dense(kind)),
 ]
 
 
@@ -83,12 +83,15 @@ def _grouping(result: Result) -> Grouping:
 @cache
 def _kernels(result: Result) -> list[Description]:
     """A quantised model's own input and output are integers, so nothing converts them."""
-    return [k for k in describe_kernels(_grouping(result)) if "uantizeLinear" not in k.type]
+    kernels = describe_kernels(_grouping(result))
+    return [k for k in kernels if k.type.op not in ("QuantizeLinear", "DequantizeLinear")]
 
 
 def _totals(result: Result) -> list[float]:
     kernels = _kernels(result)
-    return [sum(k.terms[term] for k in kernels if applies(k.type)) for term, applies in _SHARED]
+    return [
+        sum(getattr(k.terms, term) for k in kernels if applies(k.type)) for term, applies in _SHARED
+    ]
 
 
 def _kernel_model(results: Sequence[Result]) -> KernelModel:
@@ -98,12 +101,13 @@ def _kernel_model(results: Sequence[Result]) -> KernelModel:
         times_ms = np.array([x.p90_ms for x in alike])
         shared[is_integer] = fit_non_negative(np.array(list(map(_totals, alike))), times_ms)
     floats = {k.type for x in results if x.precision == "float32" for k in _kernels(x)}
-    types = sorted(x.replace("/", f"{form}/", 1) for x in floats for form in ("", *_INTEGERS))
+    # Too few results tell int8 from uint8.
+    types = sorted((replace(x, precision=p) for x in floats for p in ("", *EIGHT_BIT)), key=str)
     coefficients = np.zeros((len(types) + 1, TERMS))
-    # Any other type is marked as a guess. Of those, the ones with much work are convolutions.
-    for row, kind in enumerate([*types, "Conv/spatial"]):
-        for (term, applies), value in zip(_SHARED, shared[_is_integer(kind)], strict=True):
-            coefficients[row, term] += value * applies(kind)
+    # Any other type is marked as a guess. Of those, the ones with many MACs are convolutions.
+    for row, kind in enumerate([*types, KernelType("Conv", form="spatial")]):
+        for (term, applies), value in zip(_SHARED, shared[kind.is_integer], strict=True):
+            coefficients[row, term_column(term)] += value * applies(kind)
     leaves = np.arange(len(types), dtype=np.int32)
     no_forests = Forests(leaves[:, None], leaves * 0, leaves, leaves, np.zeros(len(types)))
     return KernelModel(tuple(types), coefficients, no_forests)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from latpred.fusion.kernel_type import label_of
 from latpred.graph.operators import macs_of
-from latpred.graph.precision import with_precision
 from latpred.graph.structure import Layer, Tensor
 
 TO_BLOCKED, TO_PLAIN = "ToBlocked", "ToPlain"
@@ -26,8 +26,8 @@ class Kernel:
 
     @property
     def label(self) -> str:
-        followers = () if self.phase else self.followers
-        return "+".join((with_precision(self.kind, self.precision), *followers))
+        """Its name in a prediction."""
+        return label_of(self.kind, self.precision, () if self.phase else self.followers)
 
     @property
     def source(self) -> Tensor:
@@ -35,8 +35,11 @@ class Kernel:
         return (self.inputs or self.outputs)[0]
 
     @property
-    def work(self) -> int:
+    def macs(self) -> int:
+        """Its main layer's multiply-adds. A conversion has one for each element."""
         return macs_of(self.main) if self.main else self.source.elements
+
+    work = macs
 
 
 def conversion(tensor: Tensor, to_blocked: bool) -> Kernel:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from latpred.fusion.rules import PatternRule
+from latpred.graph.operators import operator_of
 from latpred.graph.structure import Graph, Layer, Tensor
-
-_COMMUTATIVE = ("Add", "Mul")
 
 
 @dataclass(slots=True)
@@ -63,7 +62,9 @@ def _bind(
         return None
     bound = {**bound, index: tensor}
     for order in (
-        permutations(layer.activations) if layer.op in _COMMUTATIVE else [layer.activations]
+        permutations(layer.activations)
+        if operator_of(layer.op).commutative
+        else [layer.activations]
     ):
         attempt: dict[int, Tensor] | None = bound
         for source, given in zip(wanted.inputs, order, strict=True):

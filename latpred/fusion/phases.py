@@ -4,22 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from latpred.fusion.kernel import Kernel
+from latpred.fusion.kernel_type import BACKWARD, FORWARD, OPTIMISER
 from latpred.graph.learning import learned, with_gradients
-from latpred.graph.operators import kind_of
+from latpred.graph.operators import kind_of, operator_of
 from latpred.graph.parameters import permutation
-from latpred.graph.structure import Graph, Tensor
+from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.graph.traits import MemoryFormat
 
-FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 WEIGHTS_ONLY = "first"  # as a follower: no earlier layer waits for this one's gradient
-_WITH_CODE_BY_LAYOUT = ("Conv", "MaxPool", "AveragePool", "BatchNormalization")
-_ORDERING = (
-    "Reshape",
-    "Unsqueeze",
-    "MatMul",
-    "Softmax",
-    "LayerNormalization",
-    "InstanceNormalization",
-)
 
 
 def channels_last(graph: Graph) -> set[Tensor]:
@@ -33,9 +25,13 @@ def channels_last(graph: Graph) -> set[Tensor]:
         if layer.op == "Transpose":
             is_turned = not was_turned and tuple(permutation(layer)) == (0, 3, 1, 2)
         else:
-            is_turned = was_turned and layer.op not in _ORDERING
+            is_turned = was_turned and _memory_format(layer) is not MemoryFormat.CONTIGUOUS
         turned.update(layer.outputs if is_turned else ())
     return turned
+
+
+def _memory_format(layer: Layer) -> MemoryFormat:
+    return operator_of(layer.op).memory_format
 
 
 def step_kernels(graph: Graph) -> Iterator[Kernel]:
@@ -43,7 +39,7 @@ def step_kernels(graph: Graph) -> Iterator[Kernel]:
     forward = [
         Kernel(kind_of(x), (), (x,), x, x.activations, outputs, is_last, is_last, phase=FORWARD)
         for x in graph.layers
-        for is_last in [x.op in _WITH_CODE_BY_LAYOUT and x.output in turned]
+        for is_last in [x.output in turned and _memory_format(x) is MemoryFormat.OWN_KERNEL]
         for outputs in [x.outputs if x.op == "Split" else x.outputs[:1]]
     ]
     yield from forward

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 
 from latpred.fusion.conditions import facts_of
 from latpred.fusion.kernel import Kernel, conversion
+from latpred.fusion.kernel_type import label_of
 from latpred.fusion.patterns import find_patterns
 from latpred.fusion.phases import step_kernels
 from latpred.fusion.rules import Given, Rules, layout_name
 from latpred.graph.operators import kind_of
-from latpred.graph.precision import precision_of, with_precision
+from latpred.graph.precision import precision_of
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.lowering.integer_layers import Abilities, with_integer_layers
 from latpred.lowering.rewriting import origins_of
@@ -103,7 +104,7 @@ class _Search:
 
     def run(self) -> list[Kernel]:
         # Patterns and fusions were probed in floating point, and say nothing of other layers.
-        kinds = {x: with_precision(self._kinds[x], found) for x, found in self._precisions.items()}
+        kinds = {x: label_of(self._kinds[x], found) for x, found in self._precisions.items()}
         useful = [x for x in self._rules.patterns if x.collapses or x.name in self._followers]
         matches = find_patterns(self._graph, self._kinds | kinds, useful)
         steps = [

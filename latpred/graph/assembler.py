@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from latpred.errors import ModelError
-from latpred.graph.operators import OPERATORS, kind_of, macs_of
+from latpred.graph.operators import OPERATORS, kind_of, macs_of, operator_of
 from latpred.graph.parameters import UnknownShapeError
-from latpred.graph.structure import Graph, Layer, Shape, Tensor
+from latpred.graph.structure import Dialect, Graph, Layer, Shape, Tensor
+from latpred.graph.traits import Category
 
 MAX_LAYERS = 200_000
 MAX_ELEMENTS = 2**40
@@ -28,7 +29,6 @@ MALFORMED_MODEL_ERRORS = (
     AttributeError,
     ArithmeticError,
 )
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 Typed = tuple[Shape, str]
 ShapeSource = Callable[[Layer], list[Typed]]
@@ -49,7 +49,8 @@ def check_shape(shape: Shape, owner: str) -> None:
 
 
 class Assembler:
-    def __init__(self) -> None:
+    def __init__(self, dialect: Dialect = Dialect.ONNX) -> None:
+        self._dialect = dialect
         self.inputs: list[Tensor] = []
         self.layers: list[Layer] = []
         self.folded: list[Layer] = []
@@ -79,18 +80,19 @@ class Assembler:
         output_names: Sequence[str],
         attrs: Mapping[str, Any],
         other_shapes: ShapeSource | None = None,
-        doubtful: bool = False,
+        inputs_guessed: bool = False,
     ) -> tuple[Tensor, ...]:
         """Add a layer. `other_shapes` answers where the table of operators cannot.
 
-        That includes a contradiction, if the inputs' shapes are `doubtful` because of a guess.
+        That includes a contradiction, if the inputs' shapes rest on a guess.
         """
         if len(self.layers) + len(self.folded) >= MAX_LAYERS:
             raise too_many_layers()
         # Operators read the layer to find its outputs, so at first these have only names.
-        layer = Layer(name, op, tuple(inputs), tuple([Tensor(n, ()) for n in output_names]), attrs)
+        named = tuple([Tensor(output, ()) for output in output_names])
+        layer = Layer(name, op, tuple(inputs), named, attrs, None, self._dialect)
         try:
-            op, typed = _infer(layer, other_shapes, doubtful)
+            op, typed = _infer(layer, other_shapes, inputs_guessed)
             for shape, _ in typed:
                 check_shape(shape, f"The output of layer '{name}' ({op})")
             constant = _is_constant(layer)
@@ -141,12 +143,13 @@ class Assembler:
             tuple(self.folded),
             tuple(self.assumptions),
             tuple(dict.fromkeys(self.warnings)),
+            dialect=self._dialect,
             blocks=tuple(tuple(self.layers[i].name for i in block) for block in self._blocks),
         )
 
 
 def _infer(
-    draft: Layer, other_shapes: ShapeSource | None, doubtful: bool
+    draft: Layer, other_shapes: ShapeSource | None, inputs_guessed: bool
 ) -> tuple[str, list[Typed]]:
     """An operator that contradicts its guessed inputs gets a `?`, and so counts as unknown."""
     op, operator = draft.op, OPERATORS.get(draft.op)
@@ -156,7 +159,7 @@ def _infer(
         except UnknownShapeError:
             pass
         except MALFORMED_MODEL_ERRORS:
-            if not doubtful:
+            if not inputs_guessed:
                 raise
             op += "?"
     if other_shapes is None:
@@ -165,15 +168,15 @@ def _infer(
 
 
 def _is_constant(layer: Layer) -> bool:
-    operator = OPERATORS.get(layer.op)
-    if operator is not None and not operator.reads_values:
+    operator = operator_of(layer.op)
+    if not operator.reads_values:
         return True
-    return not layer.activations and not layer.op.startswith(_RANDOM)
+    return not layer.activations and operator.category is not Category.RANDOM
 
 
 def _with_values(layer: Layer) -> Layer:
-    operator = OPERATORS.get(layer.op)
-    if operator is None or operator.fold is None:
+    operator = operator_of(layer.op)
+    if operator.fold is None:
         return layer
     values = [tensor.value for tensor in layer.weights if tensor.value is not None]
     too_large = any(tensor.elements > MAX_VALUE_ELEMENTS for tensor in layer.outputs)

@@ -6,9 +6,9 @@ from math import prod
 from latpred.errors import ModelError
 from latpred.graph import parameters
 from latpred.graph.assembler import check_shape
+from latpred.graph.operators import operator_of
 from latpred.graph.structure import Graph, Layer, Tensor
-
-VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+from latpred.graph.traits import Category
 
 
 def batch_axes(graph: Graph) -> dict[Tensor, int]:
@@ -25,16 +25,16 @@ def batch_axes(graph: Graph) -> dict[Tensor, int]:
 
 
 def _axis_after(layer: Layer, source: Tensor, axis: int, output: Tensor) -> int | None:
-    gained = len(output.shape) - len(source.shape)
+    gained, category = len(output.shape) - len(source.shape), operator_of(layer.op).category
     if layer.op == "Transpose":
         return parameters.permutation(layer).index(axis)
-    if layer.op in VIEWS:
+    if category is Category.VIEW:
         before = prod(source.shape[:axis])
         return next((i for i in range(len(output.shape)) if prod(output.shape[:i]) == before), None)
     if layer.op == "Gather":
         along = int(layer.attrs.get("axis", 0)) % len(layer.input().shape)
         return axis + along if source is not layer.input() else axis + gained * (axis > along)
-    if layer.op.startswith("Reduce"):
+    if category is Category.REDUCTION:
         reduced = parameters.axes(layer, len(source.shape)) or [axis]
         return None if axis in reduced else axis - bool(gained) * sum(x < axis for x in reduced)
     return axis + max(gained, 0)

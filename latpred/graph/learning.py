@@ -3,36 +3,23 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from latpred.graph.batches import VIEWS
+from latpred.graph.operators import operator_of
 from latpred.graph.structure import Graph, Layer, Tensor
-
-# The inputs that are weights. Other constants are settings, such as a shape or a limit.
-_WEIGHT_PLACES = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu"), (0, 1, 2)),
-    **dict.fromkeys(("RNN", "LSTM", "GRU"), (1, 2, 3)),
-    **{f"{kind}Normalization": (1, 2) for kind in ("Batch", "Layer", "Instance", "Group")},
-    "Gather": (0,),
-}
-_JOINING = ("Add", "Sub", "Mul", "Div", "Concat")
-_KEEP_OUTPUT = ("Relu", "Sigmoid", "Tanh", "Softmax", "LogSoftmax", "Exp", "Sqrt")
-_KEEP_NOTHING = (
-    *(*VIEWS, "Identity", "Transpose", "Slice", "Split", "Expand", "Concat", "Pad", "Resize"),
-    *("Add", "Sub", "Neg", "Dropout", "GlobalAveragePool", "ReduceMean", "ReduceSum"),
-)
-_OWN_BYTES_AN_ELEMENT = {"Dropout": 4, "MaxPool": 8}  # a mask, and where each maximum was
+from latpred.graph.traits import Category, Saved
 
 
 def learned(layer: Layer) -> list[Tensor]:
-    if layer.op in _JOINING:
+    operator = operator_of(layer.op)
+    if operator.any_input_is_weight:
         found = [tensor for tensor in layer.weights if tensor.elements > 1]
     else:
-        found = list(filter(None, map(layer.optional, _WEIGHT_PLACES.get(layer.op, ()))))
+        found = list(filter(None, map(layer.optional, operator.weight_inputs)))
     return [tensor for tensor in found if tensor.constant and tensor.dtype.startswith("float")]
 
 
 def statistics(layer: Layer) -> list[Tensor]:
     """They belong to the model's state, but no gradient changes them."""
-    return list(filter(None, layer.inputs[3:5])) if layer.op == "BatchNormalization" else []
+    return list(filter(None, map(layer.optional, operator_of(layer.op).statistics_inputs)))
 
 
 def with_gradients(graph: Graph) -> set[Tensor]:
@@ -73,17 +60,19 @@ def memory_after_each(graph: Graph) -> Iterator[Memory]:
         return sum(tensor.size_bytes for tensor in new)
 
     for layer in graph.layers:
-        if layer.op in VIEWS and layer.activations:
+        operator = operator_of(layer.op)
+        if operator.category is Category.VIEW and layer.activations:
             home[layer.output] = home.get(layer.activations[0], layer.activations[0])
         activations += added_bytes(_needed_backward(layer))
-        activations += layer.output.elements * _OWN_BYTES_AN_ELEMENT.get(layer.op, 0)
+        activations += layer.output.elements * operator.saved_bytes_per_element
         learning += (own := added_bytes(learned(layer)))
         state += own + added_bytes(statistics(layer))
         yield Memory(activations, state, learning, 2 * learning)
 
 
 def _needed_backward(layer: Layer) -> Iterable[Tensor]:
-    is_scaling = layer.op in ("Mul", "Div") and layer.weights and not learned(layer)
-    if layer.op in _KEEP_NOTHING or is_scaling:
+    saved = operator_of(layer.op).saved
+    is_scaling = saved is Saved.INPUTS_UNLESS_SCALING and layer.weights and not learned(layer)
+    if saved is Saved.NOTHING or is_scaling:
         return ()
-    return layer.outputs if layer.op in _KEEP_OUTPUT else layer.activations
+    return layer.outputs if saved is Saved.OUTPUTS else layer.activations

@@ -89,12 +89,11 @@ _activation = partial(Operator, Category.ACTIVATION, shapes.same)
 _exponential = partial(_activation, activation_cost=ActivationCost.EXPONENTIAL, layout=_EITHER)
 _clamp = partial(_activation, clamps=True, layout=_EITHER, quantised=_FOLLOWS_IN_LITERT)
 _unary = partial(Operator, Category.ELEMENTWISE, shapes.same)
-_binary = partial(Operator, Category.ELEMENTWISE, shapes.broadcast, variant=variants.binary)
+_binary = partial(Operator, Category.ELEMENTWISE, shapes.broadcast, variant=variants.binary())
 _comparison = partial(Operator, Category.ELEMENTWISE, shapes.broadcast, dtypes=_BOOL)
 _arithmetic = partial(
     Operator,
     *(Category.ARITHMETIC, shapes.broadcast),
-    variant=variants.binary,
     any_input_is_weight=True,
     takes_activation=True,
     layout=_EITHER,
@@ -174,6 +173,7 @@ OPERATORS: dict[str, Operator] = {
     "Round": _unary(fold=applying(np.round)),
     "IsNaN": _unary(dtypes=_BOOL),
     "Add": _arithmetic(
+        variant=variants.binary(neutral=0),
         fold=applying(np.add),
         commutative=True,
         saved=Saved.NOTHING,
@@ -181,19 +181,23 @@ OPERATORS: dict[str, Operator] = {
         quantises_constants=True,
     ),
     "Sub": _arithmetic(
+        variant=variants.binary(),
         fold=applying(np.subtract),
         saved=Saved.NOTHING,
         quantised=_FOLLOWS_IN_LITERT,
         quantises_constants=True,
     ),
     "Mul": _arithmetic(
+        variant=variants.binary(neutral=1),
         fold=applying(np.multiply),
         commutative=True,
         saved=Saved.INPUTS_UNLESS_SCALING,
         quantised=_ALWAYS,
         quantises_constants=True,
     ),
-    "Div": _arithmetic(fold=folding.divide, saved=Saved.INPUTS_UNLESS_SCALING),
+    "Div": _arithmetic(
+        variant=variants.binary(neutral=1), fold=folding.divide, saved=Saved.INPUTS_UNLESS_SCALING
+    ),
     "Pow": _binary(fold=applying(np.float_power), layout=_EITHER),
     "Mod": _binary(fold=folding.modulo),
     "Sum": _binary(fold=combining(np.add)),
@@ -243,12 +247,19 @@ OPERATORS: dict[str, Operator] = {
     ),
     "Split": _movement(shapes.split, fold=folding.split, layout=_ALONG_AXIS, quantised=_FOLLOWS),
     "Slice": _movement(
-        shapes.sliced, macs.per_output, variants.sliced, folding.sliced, quantised=_FOLLOWS
+        shapes.sliced,
+        macs.per_output,
+        variants.sliced,
+        folding.sliced,
+        layout=LayoutUse.BY_AXIS,
+        quantised=_FOLLOWS,
     ),
     "Gather": _movement(
         shapes.gather, macs.per_output, fold=folding.gather, weight_inputs=(0,), saved=Saved.INPUTS
     ),
-    "Pad": _movement(shapes.pad, variant=variants.pad, quantised=_FOLLOWS_IN_LITERT),
+    "Pad": _movement(
+        shapes.pad, variant=variants.pad, layout=LayoutUse.BY_AXIS, quantised=_FOLLOWS_IN_LITERT
+    ),
     "Resize": _movement(
         shapes.resize, variant=variants.resize, layout=_NEEDS_NEW, quantised=_FOLLOWS
     ),
@@ -363,6 +374,13 @@ _OPAQUE_NAMES = {
         "tflite:UNIDIRECTIONAL_SEQUENCE_RNN tflite:BIDIRECTIONAL_SEQUENCE_RNN"
     ),
     Category.REDUCTION: "ReduceL1 ReduceLogSum ReduceLogSumExp ReduceSumSquare",
+    Category.NORMALISATION: (
+        "RMSNormalization LpNormalization MeanVarianceNormalization SimplifiedLayerNormalization "
+        "com.microsoft:SkipLayerNormalization com.microsoft:GroupNorm"
+    ),
+    Category.RANDOM: (
+        "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial"
+    ),
 }
 _OPAQUE = {op: _opaque(kind) for kind, ops in _OPAQUE_NAMES.items() for op in ops.split()}
 

@@ -1,11 +1,18 @@
 """A graph as JSON data, so that measurements outlive the generator that made their graphs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
+
+# What marks a graph and its layers as LiteRT's. The hashes of stored graphs depend on it.
+_LITERT_KEY = "channels_last"
+
+
+def _stored_attrs(layer: Layer) -> Mapping[str, Any]:
+    return {**layer.attrs, _LITERT_KEY: 1} if layer.dialect is Dialect.LITERT else layer.attrs
 
 
 def graph_to_data(graph: Graph) -> dict[str, Any]:
@@ -16,7 +23,7 @@ def graph_to_data(graph: Graph) -> dict[str, Any]:
         return [None if t is None else indices.setdefault(t, len(indices)) for t in tensors]
 
     def rows(layers: Iterable[Layer]) -> list[list[Any]]:
-        return [[x.name, x.op, refer(x.inputs), refer(x.outputs), x.attrs] for x in layers]
+        return [[x.name, x.op, refer(x.inputs), refer(x.outputs), _stored_attrs(x)] for x in layers]
 
     return {
         "name": graph.name,
@@ -28,11 +35,12 @@ def graph_to_data(graph: Graph) -> dict[str, Any]:
             [t.name, t.shape, t.dtype, t.constant, None if t.value is None else t.value.tolist()]
             for t in indices
         ],
-        **({"channels_last": True} if graph.dialect is Dialect.LITERT else {}),
+        **({_LITERT_KEY: True} if graph.dialect is Dialect.LITERT else {}),
     }
 
 
 def graph_from_data(data: dict[str, Any]) -> Graph:
+    dialect = Dialect.LITERT if _LITERT_KEY in data else Dialect.ONNX
     tensors = [
         Tensor(
             name, tuple(shape), dtype, constant, None if value is None else np.array(value, dtype)
@@ -43,13 +51,18 @@ def graph_from_data(data: dict[str, Any]) -> Graph:
     def look_up(indices: list[int]) -> tuple[Tensor, ...]:
         return tuple(tensors[index] for index in indices)
 
+    def layer(
+        name: str, op: str, reads: list[int | None], writes: list[int], attrs: dict[str, Any]
+    ) -> Layer:
+        inputs = tuple(index if index is None else tensors[index] for index in reads)
+        if dialect is Dialect.ONNX or _LITERT_KEY not in attrs:
+            return Layer(name, op, inputs, look_up(writes), attrs)
+        own = {key: value for key, value in attrs.items() if key != _LITERT_KEY}
+        return Layer(name, op, inputs, look_up(writes), own, dialect=dialect)
+
     def layers(rows: list[Any]) -> tuple[Layer, ...]:
-        return tuple(
-            Layer(name, op, tuple(i if i is None else tensors[i] for i in ins), look_up(outs), rest)
-            for name, op, ins, outs, rest in rows
-        )
+        return tuple(layer(*row) for row in rows)
 
     ends = look_up(data["inputs"]), look_up(data["outputs"])
     parts = layers(data["layers"]), layers(data.get("folded", []))
-    dialect = Dialect.LITERT if "channels_last" in data else Dialect.ONNX
     return Graph(data["name"], *ends, *parts, dialect=dialect)

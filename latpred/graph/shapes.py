@@ -8,7 +8,7 @@ from math import ceil, prod
 import numpy as np
 
 from latpred.graph import parameters as read
-from latpred.graph.structure import Layer, Shape
+from latpred.graph.structure import Dialect, Layer, Shape
 
 
 def broadcast_together(shapes: list[Shape]) -> Shape:
@@ -51,7 +51,7 @@ def recurrent(layer: Layer) -> list[Shape]:
     (steps, batch, features), (directions, _, hidden) = layer.input().shape, layer.input(2).shape
     if layer.input(1).shape[2] != features:
         raise ValueError("the weights do not suit the input")
-    if layer.attrs.get("channels_last"):
+    if layer.dialect is Dialect.LITERT:
         return [(steps, batch, hidden)]
     states = 2 if layer.op == "LSTM" else 1
     if len(layer.outputs) != 1 + states or layer.attrs.get("layout"):
@@ -136,7 +136,7 @@ def global_pool(layer: Layer) -> list[Shape]:
 
 def gemm(layer: Layer, right_index: int = 1) -> list[Shape]:
     other_inner, columns = layer.input(right_index).shape[:: -1 if layer.attrs.get("transB") else 1]
-    if layer.attrs.get("channels_last") and layer.input().elements % other_inner == 0:
+    if layer.dialect is Dialect.LITERT and layer.input().elements % other_inner == 0:
         return [(layer.input().elements // other_inner, columns)]  # LiteRT flattens the input
     rows, inner = layer.input().shape[:: -1 if layer.attrs.get("transA") else 1]
     if inner != other_inner:

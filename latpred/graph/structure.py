@@ -1,8 +1,8 @@
 """Tensors, layers and graphs. Operators carry ONNX's names and meanings.
 
-Shapes are as they lie in memory. A graph in LiteRT's form differs from ONNX in three ways: each
-layer has the attribute `channels_last`, a layer may end in a fused `activation`, and a MatMul may
-have a bias. Weights keep ONNX's shapes.
+Shapes are as they lie in memory. LiteRT's dialect differs from ONNX's in three ways: images are
+NHWC, a layer may end in a fused `activation`, and a MatMul may have a bias. Weights keep ONNX's
+shapes.
 
 Tensors and layers are not frozen, only because that makes them several times slower to create.
 Change one with `dataclasses.replace`, which works out its derived fields anew.
@@ -31,13 +31,16 @@ class Dialect(Enum):
     LITERT = "litert"
 
 
+_LITERT = Dialect.LITERT  # looking a member up is slow, and every layer does
+
+
 @dataclass(slots=True, eq=False)
 class Tensor:
     name: str
     shape: Shape
     dtype: str = "float32"
     constant: bool = False
-    # Kept only for small constants, which may steer shapes. Weights have none.
+    # Kept only for small constants, which may determine shapes. Weights have none.
     value: Array | None = None
     elements: int = field(init=False, repr=False)
     size_bytes: int = field(init=False, repr=False)
@@ -61,6 +64,9 @@ class Layer:
     outputs: tuple[Tensor, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     origins: tuple[str, ...] | None = None  # set by lowering, which merges and inserts layers
+    dialect: Dialect = Dialect.ONNX
+    # Whether its images are NHWC: all of LiteRT's, and some of ONNX Runtime's QLinear pooling.
+    channels_last: bool = field(init=False, repr=False)
     # The inputs that change from one inference to the next, and those that do not.
     activations: tuple[Tensor, ...] = field(init=False, repr=False)
     weights: tuple[Tensor, ...] = field(init=False, repr=False)
@@ -72,6 +78,7 @@ class Layer:
             if tensor is not None:
                 (weights if tensor.constant else activations).append(tensor)
         self.activations, self.weights = tuple(activations), tuple(weights)
+        self.channels_last = self.dialect is _LITERT or self.attrs.get("channels_last") == 1
 
     @property
     def stands_for(self) -> tuple[str, ...]:
@@ -79,12 +86,12 @@ class Layer:
         return (self.name,) if self.origins is None else self.origins
 
     def channel_axis(self, tensor: Tensor) -> int:
-        return 3 if self.attrs.get("channels_last") and len(tensor.shape) == 4 else 1
+        return 3 if self.channels_last and len(tensor.shape) == 4 else 1
 
     def image_shape(self, tensor: Tensor) -> Shape:
         """The shape of one of its activations, with the channels second."""
         shape = tensor.shape
-        if "channels_last" not in self.attrs or self.channel_axis(tensor) == 1:
+        if not self.channels_last or len(shape) != 4:
             return shape
         return (shape[0], shape[3], *shape[1:3])
 

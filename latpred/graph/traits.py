@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, IntEnum, auto
 
-from latpred.graph import macs, variants
+from latpred.graph import macs, shapes, variants
 from latpred.graph.folding import Fold
 from latpred.graph.structure import Layer, Shape
 
@@ -27,6 +27,7 @@ class Category(Enum):
     VIEW = auto()  # the same memory in another shape
     MOVEMENT = auto()  # copies, selects or rearranges elements
     CONVERSION = auto()  # to another element type
+    RANDOM = auto()  # never a constant, whatever its inputs
     OTHER = auto()
 
 
@@ -65,6 +66,7 @@ class LayoutUse(Enum):
     NEEDS_NEW = auto()  # it works on images
     EITHER = auto()
     ALONG_AXIS = auto()  # either layout, once its `axis` is renumbered
+    BY_AXIS = auto()  # either layout, once its numbers for each axis are reordered
 
 
 class MemoryFormat(Enum):
@@ -132,6 +134,11 @@ class Operator:
     def mixes_values(self) -> bool:
         """Whether each output element is a weighted sum of several input elements."""
         return self.category in (Category.CONVOLUTION, Category.MATRIX_PRODUCT, Category.RECURRENT)
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether only a model's file can give its shapes."""
+        return self.shapes is shapes.declared
 
     def outputs(self, layer: Layer) -> list[tuple[Shape, str]]:
         """The shape and element type of each output.

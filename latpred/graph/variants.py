@@ -1,5 +1,6 @@
 """The forms of one operator that runtimes treat differently. The usual form has no name."""
 
+from collections.abc import Callable
 from math import prod
 
 from latpred.graph import parameters as read
@@ -26,23 +27,31 @@ def conv(layer: Layer) -> str:
     return "depthwise" if layer.input(1).shape[:2] == (groups, 1) else "grouped"
 
 
-def _changes_nothing(layer: Layer, constant: Tensor) -> bool:
-    neutral = {"Add": 0, "Mul": 1, "Div": 1}.get(layer.op)
+def _changes_nothing(layer: Layer, constant: Tensor, neutral: float | None) -> bool:
     if constant.value is None or (layer.op == "Div" and constant is layer.input()):
         return False
     same_shape = all(tensor.shape == layer.output.shape for tensor in layer.activations)
     return same_shape and bool(constant.value.item() == neutral)
 
 
-def binary(layer: Layer) -> str:
-    if not layer.weights:
-        return "" if len({tensor.shape for tensor in layer.activations}) == 1 else "broadcast"
-    constant, shape = layer.weights[0], layer.output.shape
-    if constant.elements == 1:
-        return "neutral" if _changes_nothing(layer, constant) else "scalar"
-    aligned = (1,) * (len(shape) - len(constant.shape)) + constant.shape
-    axis = layer.channel_axis(layer.output)
-    return "channel" if aligned[axis : axis + 1] == (constant.elements,) else "constant"
+def binary(neutral: float | None = None) -> Callable[[Layer], str]:
+    """Names a binary operator's form by how its operands broadcast.
+
+    Args:
+        neutral: The operand that changes nothing, if runtimes drop a layer that has it.
+    """
+
+    def variant(layer: Layer) -> str:
+        if not layer.weights:
+            return "" if len({tensor.shape for tensor in layer.activations}) == 1 else "broadcast"
+        constant, shape = layer.weights[0], layer.output.shape
+        if constant.elements == 1:
+            return "neutral" if _changes_nothing(layer, constant, neutral) else "scalar"
+        aligned = (1,) * (len(shape) - len(constant.shape)) + constant.shape
+        axis = layer.channel_axis(layer.output)
+        return "channel" if aligned[axis : axis + 1] == (constant.elements,) else "constant"
+
+    return variant
 
 
 def matmul(layer: Layer) -> str:

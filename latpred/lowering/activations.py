@@ -7,7 +7,7 @@ from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.lowering.rewriting import Rewriter, only_reader, origins_of, scalar_of
 
 # Each step is an operator and its other operand: a number, the pattern's input "x", or none.
-_SPELLINGS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
+_DECOMPOSITIONS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
     ("HardSwish", [("HardSigmoid", None), ("Mul", "x")]),
     ("HardSwish", [("Add", 3.0), ("Clip", None), ("Mul", 1 / 6), ("Mul", "x")]),
     ("HardSwish", [("Add", 3.0), ("Clip", None), ("Mul", "x"), ("Div", 6.0)]),
@@ -19,8 +19,8 @@ _SPELLINGS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
 def collapse_activations(graph: Graph) -> Graph:
     out, merged, inner = Rewriter(graph), {}, set[Layer]()
     for layer in graph.layers:
-        for op, steps in _SPELLINGS if layer not in inner else ():
-            if found := _spelled(graph, layer, steps):
+        for op, steps in _DECOMPOSITIONS if layer not in inner else ():
+            if found := _matched(graph, layer, steps):
                 inner.update(found)
                 merged[found[-1]] = replace(
                     found[-1], op=op, inputs=layer.activations, attrs={}, origins=origins_of(found)
@@ -30,7 +30,7 @@ def collapse_activations(graph: Graph) -> Graph:
     return out.finish()
 
 
-def _spelled(
+def _matched(
     graph: Graph, first: Layer, steps: list[tuple[str, float | str | None]]
 ) -> list[Layer]:
     if first.op != steps[0][0] or first.input().constant:

@@ -1,4 +1,4 @@
-"""Spells ONNX's operators with those that LiteRT has. Any other layer stays as it is."""
+"""Decomposes ONNX's operators into those that LiteRT has. Any other layer stays as it is."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,8 +8,9 @@ import numpy as np
 
 from latpred.graph import parameters as read
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
-from latpred.graph.operators import kind_of
+from latpred.graph.operators import kind_of, operator_of
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
+from latpred.graph.traits import Category
 from latpred.lowering.rewriting import Rewriter, without
 
 _NO_OPS = (
@@ -30,7 +31,7 @@ def with_builtin_operators(graph: Graph) -> Graph:
         else:
             count = len(out.layers)
             try:
-                (_SPELLINGS.get(kind) or _BY_OPERATOR.get(layer.op, Rewriter.keep))(out, layer)
+                _decomposition(kind, layer.op)(out, layer)
             except (read.UnknownShapeError, *MALFORMED_MODEL_ERRORS):
                 del out.layers[count:]
                 out.keep(layer)
@@ -140,7 +141,7 @@ def _windowed(out: Rewriter, layer: Layer) -> None:
 
 
 def _as_one_row(out: Rewriter, layer: Layer) -> None:
-    """LiteRT has windows only on images."""
+    """LiteRT convolves and pools only images."""
     window, rest = read.window(layer), layer.inputs[1:]
 
     def raised(shape: Shape) -> Shape:
@@ -164,7 +165,7 @@ def _as_one_row(out: Rewriter, layer: Layer) -> None:
 def _volume_conv(out: Rewriter, layer: Layer) -> None:
     window, weight, sizes = read.window(layer), layer.input(1), layer.output.shape[2:]
     if layer.attrs.get("group", 1) > 1 or not weight.constant:
-        raise ValueError("LiteRT has no such window")
+        raise ValueError("LiteRT has no such convolution")
     x = out.insert("Transpose", layer.input(), perm=[0, 2, 3, 4, 1])
     is_same = any(window.pads) and window.pads == window.same_pads(layer.input().shape[2:])
     if any(window.pads) and not is_same:
@@ -224,8 +225,8 @@ def _conv_transpose(out: Rewriter, layer: Layer) -> None:
     return out.become(layer, "Slice", whole, *bounds)
 
 
-Spelling = Callable[[Rewriter, Layer], None]
-_SPELLINGS: dict[str, Spelling] = {
+Decomposition = Callable[[Rewriter, Layer], None]
+_BY_KIND: dict[str, Decomposition] = {
     **dict.fromkeys(_NO_OPS, _reshape),
     **dict.fromkeys(("Conv", "Conv.depthwise", "Conv.grouped", "Conv.dynamic"), _windowed),
     **dict.fromkeys(("Conv.1d", "MaxPool.1d", "AveragePool.1d"), _as_one_row),
@@ -236,8 +237,7 @@ _SPELLINGS: dict[str, Spelling] = {
     "ConvTranspose": _conv_transpose,
     "MatMul": _matmul,
 }
-_BY_OPERATOR: dict[str, Spelling] = {
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+_BY_OPERATOR: dict[str, Decomposition] = {
     "GlobalAveragePool": _global_pool,
     "GlobalMaxPool": _global_pool,
     "Sum": _sum,
@@ -247,3 +247,9 @@ _BY_OPERATOR: dict[str, Spelling] = {
     "LayerNormalization": _normalisation,
     "InstanceNormalization": _normalisation,
 }
+
+
+def _decomposition(kind: str, op: str) -> Decomposition:
+    if operator_of(op).category is Category.VIEW:
+        return _reshape
+    return _BY_KIND.get(kind) or _BY_OPERATOR.get(op, Rewriter.keep)

@@ -2,14 +2,15 @@
 
 from collections import Counter
 
+from latpred.graph.operators import OPERATORS
 from latpred.graph.structure import Dialect, Graph
+from latpred.graph.traits import Quantised
 from latpred.lowering.activations import collapse_activations
 from latpred.lowering.builtins import with_builtin_operators
 from latpred.lowering.integer_decomposition import decompose_integers
-from latpred.lowering.integer_layers import DYNAMIC_OPS, Abilities, with_integer_layers
+from latpred.lowering.integer_layers import Abilities, with_integer_layers
 from latpred.lowering.layout import change_layout
 from latpred.lowering.merging import merge_followers, separate_followers
-from latpred.lowering.quantising import LITERT_INTEGER_OPS
 
 
 def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
@@ -21,9 +22,11 @@ def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
         return graph
     if dialect is Dialect.ONNX:
         return decompose_integers(change_layout(separate_followers(graph)))
-    integers = with_integer_layers(graph, Abilities((*LITERT_INTEGER_OPS, *DYNAMIC_OPS)))
-    spelled = with_builtin_operators(collapse_activations(integers))
-    return change_layout(merge_followers(spelled), naive)
+    never = Quantised.NEVER
+    ops = {op for op, x in OPERATORS.items() if x.quantised is not never or x.dynamic_form_of}
+    integers = with_integer_layers(graph, Abilities(ops))
+    decomposed = with_builtin_operators(collapse_activations(integers))
+    return change_layout(merge_followers(decomposed), naive)
 
 
 def survives_lowering(graph: Graph) -> bool:

@@ -1,11 +1,12 @@
-"""Spells integer layers as ONNX Runtime's quantiser does. The scales are made up."""
+"""Decomposes integer layers as ONNX Runtime's quantiser does. The scales are made up."""
 
 from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
 
-from latpred.graph.precision import DYNAMIC, EIGHT_BIT, PRODUCTS, precision_of
+from latpred.graph.operators import operator_of
+from latpred.graph.precision import DYNAMIC, EIGHT_BIT, precision_of
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.lowering.rewriting import Rewriter, without
 
@@ -19,10 +20,10 @@ def decompose_integers(
     """`odd_biases` names the layers whose bias has another scale than their sums."""
     if not any(precision_of(x) or x.op == "QuantizeLinear" for x in graph.layers):
         return graph
-    return _Speller(graph, odd_biases, by_channel).run()
+    return _Decomposer(graph, odd_biases, by_channel).run()
 
 
-class _Speller:
+class _Decomposer:
     def __init__(self, graph: Graph, odd_biases: Container[str], by_channel: bool) -> None:
         self._out, self._odd_biases, self._by_channel = Rewriter(graph), odd_biases, by_channel
         self._floats: dict[Tensor, Tensor] = {}
@@ -54,13 +55,14 @@ class _Speller:
         return self._floats.get(tensor, tensor)
 
     def _operand(self, layer: Layer, index: int, tensor: Tensor) -> Tensor:
-        out, is_bias = self._out, tensor.dtype == "int32" and layer.op in (*PRODUCTS, "Add")
+        out, is_affine = self._out, operator_of(layer.op).affine
+        is_bias = tensor.dtype == "int32" and (is_affine or layer.op == "Add")
         if not tensor.constant:
             return self._real(tensor)
         if tensor.dtype not in EIGHT_BIT and not is_bias:
             return tensor
         grid, attrs = self._grid(tensor), {}
-        if layer.op in PRODUCTS and index:
+        if is_affine and index:
             bias_factor = _SCALE * (2 if layer.name in self._odd_biases else 1)
             scale = _WEIGHT_SCALE * (bias_factor if is_bias else 1)
             by_rows = layer.op == "Conv" or layer.attrs.get("transB")

@@ -1,4 +1,4 @@
-"""Turns ONNX's three spellings of a quantised layer into one integer layer."""
+"""Turns ONNX's three encodings of a quantised layer into one integer layer."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from latpred.graph.precision import EIGHT_BIT, PRODUCTS, WEIGHTS_ONLY
+from latpred.graph.operators import operator_of
+from latpred.graph.precision import EIGHT_BIT, WEIGHTS_ONLY
 from latpred.graph.structure import Graph, Layer, Tensor
-from latpred.lowering.quantising import ARITHMETIC
 from latpred.lowering.rewriting import only_reader, origins_of, without
 
 # What may keep a runtime from running a layer on integers.
@@ -24,21 +24,6 @@ SHARED: dict[str, Obstacle] = {
 }
 ODD_BIAS: Obstacle = "a bias with a scale of its own"
 ACTIVATION: Obstacle = "an activation before the quantiser"
-DYNAMIC_OPS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
-
-# The operator that each stands for, and which of its inputs are not scales or zero points.
-_OPERATORS: dict[str, tuple[str, Sequence[int] | slice]] = {
-    "QLinearConv": ("Conv", (0, 3, 8)),
-    "QLinearMatMul": ("MatMul", (0, 3)),
-    "com.microsoft:QGemm": ("Gemm", (0, 3, 6)),
-    "com.microsoft:QLinearConcat": ("Concat", slice(2, None, 3)),
-    **{f"com.microsoft:QLinear{op}": (op, (0, 3)) for op in ("Add", "Mul")},
-    **{
-        f"com.microsoft:QLinear{op}": (op, (0,))
-        for op in ("GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "Softmax")
-    },
-}
-_SIGNS = frozenset((*_OPERATORS, *DYNAMIC_OPS, "DequantizeLinear"))
 
 
 @dataclass(frozen=True)
@@ -57,12 +42,12 @@ class _Group:
 
 def with_integer_layers(graph: Graph, abilities: Abilities) -> Graph:
     """A conversion that only integer layers read goes to the first of them."""
-    if not graph.dequantisers and _SIGNS.isdisjoint(layer.op for layer in graph.layers):
+    if not graph.dequantisers and not any(map(_shows_integers, {x.op for x in graph.layers})):
         return graph
     groups, taken = {}, set[Layer]()
     for layer in graph.layers:
         if layer.op in abilities.ops and layer not in taken:
-            find = _dynamic if layer.op in DYNAMIC_OPS else _between_conversions
+            find = _dynamic if operator_of(layer.op).dynamic_form_of else _between_conversions
             if (group := find(graph, layer, abilities)) and taken.isdisjoint(group.own):
                 groups[layer] = group
                 taken.update(group.own)
@@ -84,14 +69,20 @@ def with_integer_layers(graph: Graph, abilities: Abilities) -> Graph:
     return replace(graph, layers=tuple(layers))
 
 
+def _shows_integers(op: str) -> bool:
+    operator = operator_of(op)
+    return bool(operator.float_form or operator.dynamic_form_of) or op == "DequantizeLinear"
+
+
 def _alone(graph: Graph, layer: Layer, abilities: Abilities) -> Layer:
-    if layer.op in _OPERATORS and not layer.attrs.get("channels_last"):
-        op, kept = _OPERATORS[layer.op]
+    operator = operator_of(layer.op)
+    if operator.float_form and not layer.channels_last:
+        op, kept = operator.float_form.op, operator.float_form.operands
         inputs = layer.inputs[kept] if isinstance(kept, slice) else map(layer.optional, kept)
         attrs = without(layer.attrs, "channels_last", "opset")
         plain = replace(layer, op=op, inputs=tuple(filter(None, inputs)), attrs=attrs)
         return plain if plain.activations else layer
-    if abilities.converts_weights and layer.op in PRODUCTS and layer.input(1) in graph.dequantisers:
+    if abilities.converts_weights and operator.affine and layer.input(1) in graph.dequantisers:
         return replace(layer, attrs={**layer.attrs, WEIGHTS_ONLY: 1})
     return layer
 
@@ -102,7 +93,8 @@ def _dequantiser(graph: Graph, tensor: Tensor) -> Layer | None:
 
 
 def _between_conversions(graph: Graph, layer: Layer, abilities: Abilities) -> _Group | None:
-    data = layer.inputs if layer.op in ARITHMETIC else layer.inputs[: 1 + (layer.op in PRODUCTS)]
+    operator = operator_of(layer.op)
+    data = layer.inputs if operator.quantises_constants else layer.inputs[: 1 + operator.affine]
     sources = {t: x for t in layer.inputs if t and (x := _dequantiser(graph, t))}
     if not all(t in sources and sources[t].input().dtype in EIGHT_BIT for t in data):
         return None
@@ -110,7 +102,7 @@ def _between_conversions(graph: Graph, layer: Layer, abilities: Abilities) -> _G
     after, results, obstacles = [], [], set[Obstacle]()
     for tensor in layer.outputs:
         reader = only_reader(graph, tensor)
-        if reader and reader.op in ("Relu", "Clip") and len(reader.activations) == 1:
+        if reader and operator_of(reader.op).clamps and len(reader.activations) == 1:
             after.append(reader)
             obstacles.add(ACTIVATION)
             reader = only_reader(graph, reader.output)
@@ -159,5 +151,6 @@ def _dynamic(graph: Graph, layer: Layer, abilities: Abilities) -> _Group | None:
     if shift and shift.op == "Add" and [t.elements for t in shift.weights] == list(features):
         own.append(shift)
         inputs.append(replace(shift.weights[0], shape=features, value=None))
-    whole = replace(layer, op=DYNAMIC_OPS[layer.op], inputs=tuple(inputs), outputs=own[-1].outputs)
+    op = operator_of(layer.op).dynamic_form_of or layer.op
+    whole = replace(layer, op=op, inputs=tuple(inputs), outputs=own[-1].outputs)
     return _Group(whole, [quantiser], own)

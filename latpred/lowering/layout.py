@@ -1,7 +1,7 @@
 """Moves a graph's images to the other layout, with as few transpositions as a converter leaves.
 
-Layers with a window need the new layout. Layers that work in either follow their inputs, and all
-others get their inputs back as they were.
+Convolutions and pooling need the new layout. Layers that work in either follow their inputs, and
+all others get their inputs back as they were.
 """
 
 from collections.abc import Sequence
@@ -9,21 +9,16 @@ from dataclasses import replace
 from typing import Any
 
 from latpred.graph import parameters as read
+from latpred.graph.operators import operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
+from latpred.graph.traits import Category, LayoutUse
 from latpred.lowering.rewriting import Rewriter, without
 
 _TO_LAST, _TO_FIRST, _UNMOVED = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
-_ON_IMAGES = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LRN", "Resize")
-_ELEMENTWISE = (
-    *("Relu", "Clip", "LeakyRelu", "PRelu", "Elu", "Gelu", "Sigmoid", "Tanh", "HardSwish", "Erf"),
-    *("Exp", "Log", "Sqrt", "Abs", "Neg", "Floor", "Add", "Sub", "Mul", "Div", "Pow", "Min", "Max"),
-    *("Cast", "Identity", "QuantizeLinear", "DequantizeLinear"),
-)
-_ALONG_AN_AXIS = {"Concat": 1, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
 
 
 def change_layout(graph: Graph, naive: bool = False) -> Graph:
-    """A `naive` converter transposes before and after every window."""
+    """A `naive` converter transposes before and after every convolution or pooling."""
     return _Mover(graph, naive).run()
 
 
@@ -45,23 +40,17 @@ class _Mover:
         for layer in self._graph.layers:
             self._place(layer)
         outputs = tuple(map(self._as_it_lies, self._graph.outputs))
-        tag = {"channels_last": 1} if self._to_last else {}
-        layers = [
-            replace(x, attrs=without(x.attrs, "channels_last") | tag) for x in self._out.layers
-        ]
-        return self._out.finish(
-            inputs=inputs,
-            outputs=outputs,
-            layers=tuple(layers),
-            dialect=Dialect.LITERT if self._to_last else Dialect.ONNX,
-        )
+        dialect = Dialect.LITERT if self._to_last else Dialect.ONNX
+        layers = tuple([replace(layer, dialect=dialect) for layer in self._out.layers])
+        return self._out.finish(inputs=inputs, outputs=outputs, layers=layers, dialect=dialect)
 
     def _images(self) -> set[Tensor]:
-        """The tensors that reach a window without being rearranged."""
+        """The tensors that reach a convolution or pooling without being rearranged."""
         images: set[Tensor] = set()
         for layer in reversed(self._graph.layers):
-            passes_on = layer.op in (*_ELEMENTWISE, *_ALONG_AN_AXIS, "Pad", "Slice")
-            if layer.op in _ON_IMAGES or (passes_on and not images.isdisjoint(layer.outputs)):
+            use = operator_of(layer.op).layout
+            passes_on = use is not LayoutUse.KEEPS_OLD and not images.isdisjoint(layer.outputs)
+            if use is LayoutUse.NEEDS_NEW or passes_on:
                 images.update(t for t in layer.activations if len(t.shape) == 4)
         return images
 
@@ -110,7 +99,7 @@ class _Mover:
         on_image = bool(layer.activations) and len(layer.activations[0].shape) == 4
         follows = not self._naive and any(tensor in self._moved for tensor in layer.activations)
         try:
-            if on_image and layer.op in _ON_IMAGES:
+            if on_image and operator_of(layer.op).layout is LayoutUse.NEEDS_NEW:
                 return self._emit(self._on_image(layer), moved=True)
             if on_image and layer.op == "Transpose" and not self._naive:
                 return self._transpose(layer)
@@ -124,7 +113,7 @@ class _Mover:
     def _emit(self, layer: Layer, moved: bool) -> None:
         layer = replace(layer, outputs=tuple(self._note(t, moved) for t in layer.outputs))
         rank = len(layer.output.shape)
-        if self._to_last and "Softmax" in layer.op and rank:
+        if self._to_last and operator_of(layer.op).category is Category.SOFTMAX and rank:
             axis = layer.attrs.get("axis", -1) % rank
             if axis != rank - 1:
                 return self._along_last_axis(layer, axis, rank)
@@ -169,10 +158,10 @@ class _Mover:
 
     def _in_new_layout(self, layer: Layer) -> Layer | None:
         """The same layer on moved inputs, if its operator works in either layout."""
-        x, out = layer.activations[0], self._out
+        x, out, operator = layer.activations[0], self._out, operator_of(layer.op)
         if layer.op == "Reshape" and _keeps_element_order(x, self._order):
             return replace(layer, inputs=(self._new(x), *layer.inputs[1:]))
-        if layer.op.startswith("Reduce"):
+        if operator.category is Category.REDUCTION:
             axes = read.axes(layer, 4) or list(_UNMOVED)
             kept = [axis for axis in self._order if axis not in axes]
             if not layer.attrs.get("keepdims", 1) and kept != sorted(kept):
@@ -193,10 +182,10 @@ class _Mover:
             )
         if len(layer.output.shape) != 4:
             return None
-        if layer.op in _ELEMENTWISE:
+        if operator.layout is LayoutUse.EITHER:
             return replace(layer, inputs=tuple(t and self._new(t) for t in layer.inputs))
-        if layer.op in _ALONG_AN_AXIS:
-            axis = self._back[layer.attrs.get("axis", _ALONG_AN_AXIS[layer.op])]
+        if operator.layout is LayoutUse.ALONG_AXIS:
+            axis = self._back[layer.attrs.get("axis", operator.default_axis)]
             data = layer.inputs if layer.op == "Concat" else layer.inputs[:1]
             inputs = (*(t and self._new(t) for t in data), *layer.inputs[len(data) :])
             return replace(layer, inputs=inputs, attrs={**layer.attrs, "axis": axis})

@@ -4,12 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from latpred.graph.operators import operator_of
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array, Graph, Layer, Tensor
 from latpred.lowering.rewriting import Rewriter, only_reader, origins_of, scalar_of, without
-
-_LINEAR = ("Conv", "Gemm", "MatMul")
-_TAKE_ACTIVATIONS = (*_LINEAR, "Add", "Sub", "Mul", "Div")
 
 
 def merge_followers(graph: Graph) -> Graph:
@@ -27,13 +25,14 @@ def merge_followers(graph: Graph) -> Graph:
 
 
 def _merged(out: Rewriter, layer: Layer, follower: Layer) -> Layer | None:
-    if layer.op not in _TAKE_ACTIVATIONS or "activation" in layer.attrs:
+    operator = operator_of(layer.op)
+    if not operator.takes_activation or "activation" in layer.attrs:
         return None
-    if layer.op in _LINEAR and not _has_fixed_weights(layer):
+    if operator.affine and not _has_fixed_weights(layer):
         return None
     if follower.op == "Relu" or (follower.op == "Clip" and scalar_of(follower.optional(2)) == 6):
         return replace(layer, attrs={**layer.attrs, "activation": follower.op})
-    is_float = layer.op in _LINEAR and layer.input(1).dtype not in EIGHT_BIT
+    is_float = operator.affine and layer.input(1).dtype not in EIGHT_BIT
     if is_float and follower.op in ("Add", "Mul") and _is_per_feature(layer, follower):
         return _folded(out, layer, follower.op, follower.weights[0].value)
     return None

@@ -3,19 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from latpred.graph.precision import PRODUCTS
+from latpred.graph.operators import operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
+from latpred.graph.traits import Quantised
 from latpred.lowering.rewriting import Rewriter, only_reader, origins_of
 
-ARITHMETIC = ("Add", "Sub", "Mul", "PRelu", "Concat")  # whose constants are quantised too
-_COMPUTING = (*PRODUCTS, "Add", "Mul", "AveragePool", "GlobalAveragePool", "Softmax")
-# These work on integers if that is what they are given.
-_FOLLOWING = (
-    *("Concat", "MaxPool", "Sigmoid", "LeakyRelu", "Resize", "Reshape", "Flatten", "Transpose"),
-    *("Squeeze", "Unsqueeze", "Split", "Slice"),
-)
-_FOLLOWING_IN_LITERT = ("Sub", "Pad", "Relu", "Clip", "HardSwish", "PRelu", "ReduceMean", "ArgMax")
-LITERT_INTEGER_OPS = (*_COMPUTING, *_FOLLOWING, *_FOLLOWING_IN_LITERT)
 _LEAST_DYNAMIC_WEIGHTS = 1024  # as in LiteRT's converter
 
 
@@ -28,7 +20,8 @@ def with_dynamic_weights(graph: Graph) -> Graph:
     """Only the weights of convolutions and matrix products become integers."""
 
     def changed(layer: Layer) -> Layer:
-        if layer.op not in ("Conv", "Gemm", "MatMul") or layer.activations != layer.inputs[:1]:
+        is_product = operator_of(layer.op).affine and layer.op != "ConvTranspose"
+        if not is_product or layer.activations != layer.inputs[:1]:
             return layer
         if layer.input(1).elements < _LEAST_DYNAMIC_WEIGHTS:
             return layer
@@ -40,10 +33,9 @@ def with_dynamic_weights(graph: Graph) -> Graph:
 
 class _Quantiser:
     def __init__(self, graph: Graph, dtype: str) -> None:
-        self._graph, self._dtype, self._out = graph, dtype, Rewriter(graph)
+        self._graph, self._dtype, self._out = graph, dtype, Rewriter(graph, graph.dialect)
         self._integers: dict[Tensor, Tensor] = {}
         self._only_integer: set[Tensor] = set()
-        self._tag = {"channels_last": 1} if graph.dialect is Dialect.LITERT else {}
 
     def run(self, chosen: Collection[Layer] | None) -> Graph:
         clamps: set[Layer] = set()
@@ -55,7 +47,7 @@ class _Quantiser:
                 self._out.keep(layer)
                 continue
             follower = only_reader(self._graph, layer.output) if len(layer.outputs) == 1 else None
-            if chosen is None and follower and follower.op in ("Relu", "Clip"):
+            if chosen is None and follower and operator_of(follower.op).clamps:
                 clamps.add(follower)  # the range of the integers does its work
                 origins = origins_of((layer, follower))
                 layer = replace(layer, outputs=follower.outputs, origins=origins)
@@ -71,20 +63,24 @@ class _Quantiser:
         is_litert = self._graph.dialect is Dialect.LITERT
         if is_litert and self._dtype == "uint8" and _needs_signs(layer):
             return False
-        follows = layer.op in _FOLLOWING or (is_litert and layer.op in _FOLLOWING_IN_LITERT)
+        when = operator_of(layer.op).quantised
+        follows = when is Quantised.AFTER_INTEGERS or (
+            is_litert and when is Quantised.AFTER_INTEGERS_IN_LITERT
+        )
         given = not self._only_integer.isdisjoint(layer.activations)
-        return layer.op in _COMPUTING or (follows and given)
+        return when is Quantised.ALWAYS or (follows and given)
 
     def _operand(self, layer: Layer, index: int, tensor: Tensor) -> Tensor:
         if not tensor.constant:
             if tensor not in self._integers:
-                made = self._out.insert("QuantizeLinear", tensor, to=self._dtype, **self._tag)
+                made = self._out.insert("QuantizeLinear", tensor, to=self._dtype)
                 self._integers[tensor] = made
             return self._integers[tensor]
-        if layer.op in PRODUCTS and index:
+        operator = operator_of(layer.op)
+        if operator.affine and index:
             weight_type = self._dtype if self._graph.dialect is Dialect.LITERT else "int8"
             return self._out.weight(tensor.shape, None, weight_type if index == 1 else "int32")
-        if layer.op in (*ARITHMETIC, *PRODUCTS):
+        if operator.affine or operator.quantises_constants:
             return self._out.weight(tensor.shape, None, self._dtype)
         return tensor
 
@@ -98,7 +94,7 @@ class _Quantiser:
     def _provide_floats(self, tensors: tuple[Tensor, ...]) -> None:
         for tensor in filter(self._only_integer.__contains__, tensors):
             self._only_integer.remove(tensor)
-            self._out.make("DequantizeLinear", [self._integers[tensor]], [tensor], self._tag)
+            self._out.make("DequantizeLinear", [self._integers[tensor]], [tensor], {})
 
 
 def _needs_signs(layer: Layer) -> bool:

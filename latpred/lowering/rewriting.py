@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from latpred.graph.operators import OPERATORS
-from latpred.graph.structure import Array, Graph, Layer, Shape, Tensor
+from latpred.graph.structure import Array, Dialect, Graph, Layer, Shape, Tensor
 
 
 class Rewriter:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, dialect: Dialect = Dialect.ONNX) -> None:
+        self.graph, self._dialect = graph, dialect
         self.layers: list[Layer] = []
         self._dropped: list[Layer] = []
         self._stand_ins: dict[Tensor | None, Tensor] = {}
@@ -36,7 +36,7 @@ class Rewriter:
     def insert(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
         """Add a layer that stands for none of the user's."""
         name, operator = self.fresh_name(), OPERATORS[op]
-        draft = Layer(name, op, inputs, (Tensor(name, ()),), attrs, ())
+        draft = Layer(name, op, inputs, (Tensor(name, ()),), attrs, (), self._dialect)
         output = Tensor(self.fresh_name(), *operator.outputs(draft)[0])
         self.keep(replace(draft, outputs=(output,)))
         return output
@@ -45,7 +45,8 @@ class Rewriter:
         self, op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], attrs: Mapping[str, Any]
     ) -> None:
         """Like `insert`, for outputs that exist already."""
-        self.keep(Layer(self.fresh_name(), op, tuple(inputs), tuple(outputs), attrs, ()))
+        name = self.fresh_name()
+        self.keep(Layer(name, op, tuple(inputs), tuple(outputs), attrs, (), self._dialect))
 
     def name_last_after(self, layer: Layer) -> None:
         """The layer that was just added does this one's work."""

@@ -1,50 +1,42 @@
-"""Describes a kernel in numbers: its type, its linear terms, and its forest's features.
-
-Stored predictors depend on the meaning and order of these, so a change needs a new profile format.
-Only a new term at the end does not: older predictors give it no weight.
-"""
+"""Describes a kernel in numbers: its type, its linear terms, and its forest's features."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import ceil, gcd, log2, prod
 
 from latpred.fusion.kernel import Kernel
-from latpred.fusion.phases import OPTIMISER, WEIGHTS_ONLY
+from latpred.fusion.kernel_type import OPTIMISER, KernelType
+from latpred.fusion.phases import WEIGHTS_ONLY
+from latpred.fusion.rules import layout_name
 from latpred.fusion.search import Grouping
 from latpred.graph import parameters
 from latpred.graph.learning import learned
-from latpred.graph.precision import with_precision
-from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.graph.operators import UNKNOWN, operator_of
+from latpred.graph.structure import Dialect, Graph, Layer, Tensor
+from latpred.graph.traits import ActivationCost, Category, Operator
+from latpred.predictors.columns import FEATURES as FEATURES
+from latpred.predictors.columns import Features, Terms
 
-# The first terms are enough for a type with few samples, and for an unknown operator.
-BASIC_TERMS = 4
-TERMS = 34
-FEATURES = 26
-
-_WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "ConvInteger")
-_RECURRENT = ("LSTM", "GRU", "RNN")
-# Fused activations of about equal cost.
-_ACTIVATIONS = (
-    {"Relu"},
-    {"Clip"},
-    {"LeakyRelu"},
-    {"HardSigmoid", "HardSwish", "GatedHardSigmoid"},
-    {"Sigmoid", "Tanh", "Elu", "Swish", "Gelu"},
-)
-_DEPTHWISE_TILES = (9, 25)  # window sizes for which LiteRT has code of their own
+# Activations that are patterns of several layers, and so have no row among the operators.
+_PATTERN_COSTS = {"GatedHardSigmoid": ActivationCost.PIECEWISE, "Swish": ActivationCost.EXPONENTIAL}
+_COSTS = tuple(ActivationCost)
+_DEPTHWISE_TILES = (9, 25)  # kernel sizes for which LiteRT has code of their own
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _LAST_CACHE_BYTES = 16 << 20
 _WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, _LAST_CACHE_BYTES)
 _NO_WINDOW_TERMS = (0,) * 11
-_STAYS_WARM_WORK = 20_000_000
+_STAYS_WARM_MACS = 20_000_000
 _LARGEST_REUSED_BYTES = 32 << 20  # glibc maps a larger block anew each time
 
 
 @dataclass(frozen=True, slots=True)
 class Description:
-    type: str
-    terms: tuple[float, ...]
-    features: tuple[float, ...]
+    """All that a predictor sees of a kernel."""
+
+    type: KernelType
+    terms: Terms
+    features: Features
 
 
 @dataclass(slots=True)
@@ -64,12 +56,12 @@ class _Geometry:
     rows_inside: float = 1.0  # the share of the window's rows that lie inside the image
 
 
-def _geometry(kernel: Kernel) -> _Geometry:
+def _geometry(kernel: Kernel, operator: Operator) -> _Geometry:
     main = kernel.main
     source, result = kernel.source.shape, kernel.outputs[0].shape
     if main is not None:
         source, result = main.image_shape(kernel.source), main.image_shape(kernel.outputs[0])
-    if main is not None and main.op in ("Gemm", "MatMul") and main.output.shape:
+    if main is not None and operator.affine and not operator.windowed and main.output.shape:
         rows = prod(main.output.shape[:-1])
         depth = (
             main.input().shape[-1] if main.op == "MatMul" else main.input().elements // max(rows, 1)
@@ -80,7 +72,7 @@ def _geometry(kernel: Kernel) -> _Geometry:
         return _Geometry(
             depth * products, main.output.shape[-1] * products, products, rows // products
         )
-    if main is None or main.op not in _WINDOWED or len(main.output.shape) != 4:
+    if main is None or not operator.windowed or len(main.output.shape) != 4:
         channels, out_channels = (s[1] if len(s) > 1 else prod(s) for s in (source, result))
         columns = source[-1] if len(source) > 2 else 1
         rows = prod(source) // max(channels * columns, 1)
@@ -97,7 +89,7 @@ def _geometry(kernel: Kernel) -> _Geometry:
     return _Geometry(
         channels=given[1],
         out_channels=out_channels,
-        groups=main.attrs.get("group", 1) if "Conv" in main.op else out_channels,
+        groups=main.attrs.get("group", 1) if operator.mixes_values else out_channels,
         rows=batch * rows,
         columns=columns,
         window_rows=window.size[0],
@@ -109,7 +101,7 @@ def _geometry(kernel: Kernel) -> _Geometry:
     )
 
 
-def _run_length(kernel: Kernel) -> int:
+def _run_length(kernel: Kernel, operator: Operator) -> int:
     """How many neighbouring elements a kernel that moves or reduces data handles at once."""
     main, shape = kernel.main, kernel.source.shape
     if main is not None and main.op == "Transpose":
@@ -117,7 +109,7 @@ def _run_length(kernel: Kernel) -> int:
         moved = [axis for axis, source in enumerate(order) if axis != source]
         return prod(shape[max(moved, default=-1) + 1 :])
     shapes = [tensor.shape for tensor in (*kernel.inputs, *kernel.outputs)]
-    if main is not None and main.op in ("Add", "Sub", "Mul", "Div"):
+    if main is not None and operator.category is Category.ARITHMETIC:
         shapes += [tensor.shape for tensor in main.weights]
     if shapes.count(shape) == len(shapes):
         return prod(shape)
@@ -143,13 +135,16 @@ def _transposition(layer: Layer) -> str:
     return "matrices" if len(blocks) - (blocks[0] == 0) == 2 else "elements"
 
 
-def _type_of(kernel: Kernel, shape: _Geometry) -> str:
+_shared_type = lru_cache(maxsize=4096)(KernelType)  # a frozen dataclass is slow to create
+
+
+def _type_of(kernel: Kernel, shape: _Geometry) -> KernelType:
     form = ""
     if kernel.kind == "Conv":
         pointwise = shape.window_rows * shape.window_columns == 1
         direct = kernel.writes_blocked and not kernel.reads_blocked
         form = "direct" if direct else "pointwise" if pointwise else "spatial"
-    elif kernel.kind == "Conv.depthwise" and kernel.main and "channels_last" in kernel.main.attrs:
+    elif kernel.kind == "Conv.depthwise" and kernel.main and kernel.main.dialect is Dialect.LITERT:
         taps = shape.window_rows * shape.window_columns
         form = next((str(tile) for tile in _DEPTHWISE_TILES if taps <= tile), "large")
     elif kernel.kind == "Conv.depthwise" and not (kernel.writes_blocked or kernel.precision):
@@ -160,8 +155,7 @@ def _type_of(kernel: Kernel, shape: _Geometry) -> str:
         form = "joining"
     elif kernel.kind in ("Conv.1d", "Conv.3d", "ConvInteger") and kernel.main:
         form = "grouped" if kernel.main.attrs.get("group", 1) > 1 else ""
-    kind = with_precision(kernel.kind, kernel.precision)
-    return "/".join((kind, form, "blocked" if kernel.writes_blocked else "plain"))
+    return _shared_type(kernel.kind, kernel.precision, form, layout_name(kernel.writes_blocked))
 
 
 def _rounded_up(count: int, multiple: int) -> int:
@@ -169,7 +163,7 @@ def _rounded_up(count: int, multiple: int) -> int:
 
 
 def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
-    """Vector code works on whole blocks of channels, and is slower at an image's border."""
+    """Vector code counts on whole blocks of channels, and is slower at an image's border."""
     taps = shape.window_rows * shape.window_columns * shape.rows_inside
     positions = shape.rows * shape.columns
     depth = max(shape.channels // max(shape.groups, 1), 1)
@@ -199,15 +193,15 @@ def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
 
 
 def describe_kernels(grouping: Grouping) -> list[Description]:
-    """Networks repeat their blocks, so kernels that are alike share one description."""
+    """Netcounts repeat their blocks, so kernels that are alike share one description."""
     firsts: dict[Hashable, Kernel] = {}
     alike = [firsts.setdefault(_likeness(kernel), kernel) for kernel in grouping.kernels]
-    works = {kernel: kernel.work for kernel in firsts.values()}
-    if any(kernel.phase for kernel in works):
-        described = {x: _describe_phase(x, work) for x, work in works.items()}
+    counts = {kernel: kernel.macs for kernel in firsts.values()}
+    if any(kernel.phase for kernel in counts):
+        described = {x: _describe_phase(x, macs) for x, macs in counts.items()}
         return [described[kernel] for kernel in alike]
-    graph_work = sum([works[kernel] for kernel in alike if kernel.layers])
-    described = {x: _describe(x, work, grouping.graph, graph_work) for x, work in works.items()}
+    graph_macs = sum([counts[kernel] for kernel in alike if kernel.layers])
+    described = {x: _describe(x, macs, grouping.graph, graph_macs) for x, macs in counts.items()}
     return [described[kernel] for kernel in alike]
 
 
@@ -223,24 +217,26 @@ def _likeness(kernel: Kernel) -> Hashable:
         kernel.phase,
         kernel.reads_blocked,
         kernel.writes_blocked,
-        main and (main.op, repr(main.attrs)),
+        main and (main.op, main.channels_last, repr(main.attrs)),
         *[t and (t.shape, t.dtype, t.constant) for t in tensors],
     )
 
 
-def _describe(kernel: Kernel, work: int, graph: Graph, graph_work: int) -> Description:
-    shape, run = _geometry(kernel), max(_run_length(kernel), 1)
+def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Description:
+    operator = operator_of(kernel.main.op) if kernel.main else UNKNOWN
+    shape, run = _geometry(kernel, operator), max(_run_length(kernel, operator), 1)
     input_bytes = _bytes_of(kernel.inputs)
     output_bytes = _bytes_of(kernel.outputs)
     weight_bytes = _weight_bytes(kernel.main)
-    activations = [not members.isdisjoint(kernel.followers) for members in _ACTIVATIONS]
+    fused = {_PATTERN_COSTS.get(x, operator_of(x).activation_cost) for x in kernel.followers}
+    activations = [cost in fused for cost in _COSTS]
     # In a large or slow model, data has left the cache by the time that it is needed again.
     coldness = min(graph.weight_bytes / _LAST_CACHE_BYTES, 2)
-    cold_start = min(log2(max(graph_work / _STAYS_WARM_WORK, 1)) / 5, 1)
-    slides = kernel.main is not None and kernel.main.op in (*_WINDOWED, "Gemm", "MatMul")
+    cold_start = min(log2(max(graph_macs / _STAYS_WARM_MACS, 1)) / 5, 1)
+    slides = operator.windowed or operator.affine
     terms = (
         1,
-        work,
+        macs,
         input_bytes + output_bytes,
         weight_bytes,
         output_bytes,
@@ -253,21 +249,21 @@ def _describe(kernel: Kernel, work: int, graph: Graph, graph_work: int) -> Descr
         *(_window_terms(kernel, shape) if slides else _NO_WINDOW_TERMS),
         # Weights that do not fit a cache are fetched again for every few outputs.
         *[
-            work * (1 - size / weight_bytes) if weight_bytes > size else 0
+            macs * (1 - size / weight_bytes) if weight_bytes > size else 0
             for size in _WEIGHT_CACHE_BYTES
         ],
-        *_recurrence(kernel.main),
+        *_recurrence(kernel.main, operator),
     )
     features = (
-        work,
+        macs,
         input_bytes,
         output_bytes,
         input_bytes + output_bytes,
         weight_bytes,
-        graph_work,
+        graph_macs,
         graph.weight_bytes,
         graph.weight_bytes + 2 * graph.largest_activation_bytes,
-        work / max(input_bytes + output_bytes + weight_bytes, 1),
+        macs / max(input_bytes + output_bytes + weight_bytes, 1),
         shape.channels // shape.groups,
         shape.out_channels // shape.groups,
         shape.channels,
@@ -286,30 +282,36 @@ def _describe(kernel: Kernel, work: int, graph: Graph, graph_work: int) -> Descr
         len(kernel.inputs),
         run,
     )
-    return Description(_type_of(kernel, shape), terms, features)
+    return Description(_type_of(kernel, shape), Terms._make(terms), Features._make(features))
 
 
-def _describe_phase(kernel: Kernel, work: int) -> Description:
+def _describe_phase(kernel: Kernel, macs: int) -> Description:
     """A step outgrows the caches in any network, so the rest of the graph plays no part."""
     assert kernel.main is not None
     if kernel.phase == OPTIMISER:
-        sizes = [tensor.size_bytes for tensor in learned(kernel.main)]
-        beyond = [sum(max(x - cache, 0) for x in sizes) for cache in _WEIGHT_CACHE_BYTES]
-        terms = [1, len(sizes), 0, sum(sizes), _in_fresh_pages(sizes), *beyond]
-        features = [len(sizes), 0, 0, 0, sum(sizes)]
-        return Description(
-            f"{OPTIMISER}//plain",
-            (*terms, *[0] * (TERMS - len(terms))),
-            (*features, *[0] * (FEATURES - len(features))),
-        )
-    usual = _describe(kernel, work, Graph("", (), (), ()), 0)
-    tensors = [[t.size_bytes for t in x] for x in (kernel.inputs, kernel.outputs)]
-    batch, is_first = kernel.source.shape[:1] or (1,), WEIGHTS_ONLY in kernel.followers
+        return _describe_update([tensor.size_bytes for tensor in learned(kernel.main)])
+    usual = _describe(kernel, macs, Graph("", (), (), ()), 0)
+    read, written = ([t.size_bytes for t in x] for x in (kernel.inputs, kernel.outputs))
+    (batch,) = kernel.source.shape[:1] or (1,)
     # These take the places of the terms and features about the whole graph.
     return Description(
-        f"{kernel.phase}{'-first' * is_first}:{usual.type}",
-        (*usual.terms[:5], *map(_in_fresh_pages, tensors), *usual.terms[7:]),
-        (*usual.features[:5], *batch, work / max(*batch, 1), 0, *usual.features[8:]),
+        replace(usual.type, phase=kernel.phase, is_first=WEIGHTS_ONLY in kernel.followers),
+        usual.terms._replace(
+            cold_weight_bytes=_in_fresh_pages(read), cold_start=_in_fresh_pages(written)
+        ),
+        usual.features._replace(
+            graph_macs=batch, graph_weight_bytes=macs / max(batch, 1), graph_working_bytes=0
+        ),
+    )
+
+
+def _describe_update(sizes: list[int]) -> Description:
+    """The optimiser has a predictor of its own, so its terms borrow the first columns."""
+    beyond = [sum(max(x - cache, 0) for x in sizes) for cache in _WEIGHT_CACHE_BYTES]
+    return Description(
+        _shared_type(OPTIMISER),
+        Terms(1, len(sizes), 0, sum(sizes), _in_fresh_pages(sizes), *beyond),
+        Features(macs=len(sizes), weight_bytes=sum(sizes)),
     )
 
 
@@ -317,9 +319,9 @@ def _in_fresh_pages(sizes: list[int]) -> int:
     return sum(size for size in sizes if size >= _LARGEST_REUSED_BYTES)
 
 
-def _recurrence(layer: Layer | None) -> tuple[int, int]:
+def _recurrence(layer: Layer | None, operator: Operator) -> tuple[int, int]:
     """Its steps, and the weights that they read one step at a time."""
-    if layer is None or layer.op not in _RECURRENT:
+    if layer is None or operator.category is not Category.RECURRENT or operator.is_opaque:
         return 0, 0
     batch_first = layer.attrs.get("layout") or layer.attrs.get("time_major") == 0
     steps = layer.input().shape[1 if batch_first else 0]

@@ -3,56 +3,64 @@
 The linear part extrapolates to sizes that were not measured, which a forest alone cannot.
 """
 
-import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import hypot
 
 import numpy as np
 
+from latpred.fusion.kernel_type import KernelType
+from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array
-from latpred.predictors.features import BASIC_TERMS, TERMS, Description
+from latpred.predictors.columns import BASIC_TERMS, TERMS, as_matrix
+from latpred.predictors.features import Description
 from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
 
-_PRECISION = re.compile(r"\[\w+\]")
 _LEAST_SAMPLES = 3
 _SAMPLES_FOR_ALL_TERMS, _SAMPLES_FOR_A_TERM = 25, 4
 _FOREST = {"n_estimators": 20, "min_samples_leaf": 4, "max_leaf_nodes": 500, "max_features": 0.35}
 # A sample's weight is its time to this power: long kernels matter most, but short ones are many.
 _TIME_WEIGHT = 0.5
-_LEAST_DOUBT, _TYPICAL_DOUBT = 0.03, 0.07
+_LEAST_UNCERTAINTY, _TYPICAL_UNCERTAINTY = 0.03, 0.07
 
 
 @dataclass(frozen=True)
 class KernelModel:
-    types: tuple[str, ...]
-    coefficients: Array  # a row for each type, then one for all others, from work and bytes
+    types: tuple[KernelType, ...]
+    coefficients: Array  # a row for each type, then one for all others, from MACs and bytes
     forests: Forests
-    largest: Array | None = None  # for each type, the most work and bytes that were measured
+    largest: Array | None = None  # for each type, the most MACs and bytes that were measured
     errors: Array | None = None  # for each type, how far off one kernel is expected to be
 
     @cached_property
-    def _rows(self) -> dict[str, int]:
-        """A type that was not measured borrows from the same kind in another layout."""
-        kinds = {name.partition("/")[0]: row for row, name in enumerate(self.types)}
-        forms = {name.rpartition("/")[0]: row for row, name in enumerate(self.types)}
-        return kinds | forms | {name: row for row, name in enumerate(self.types)}
+    def _rows(self) -> dict[KernelType, int]:
+        """It grows by the rows that unmeasured types borrow."""
+        return {kernel_type: row for row, kernel_type in enumerate(self.types)}
 
-    def _row_of(self, name: str) -> int:
-        if name in self._rows:
-            return self._rows[name]
-        kind, layout = name.partition("/")[0], name.rpartition("/")[2]
-        choices = (f"{kind}//{layout}", name.rpartition("/")[0], kind)
-        return next((self._rows[key] for key in choices if key in self._rows), len(self.types))
+    def _row_of(self, wanted: KernelType) -> int:
+        row = self._rows.get(wanted)
+        return self._rows.setdefault(wanted, self._borrowed_row(wanted)) if row is None else row
 
-    def _stand_in_for(self, name: str) -> int:
+    def _borrowed_row(self, wanted: KernelType) -> int:
+        """A type that was not measured borrows from the same kind in another form or layout."""
+
+        def closeness(row: int) -> tuple[bool, bool, int]:
+            known = self.types[row]
+            is_general = not known.form and known.layout == wanted.layout
+            return is_general, known.form == wanted.form, row
+
+        related = [row for row, known in enumerate(self.types) if known.kind == wanted.kind]
+        related = [row for row in related if self.types[row].family == wanted.family]
+        return max(related, key=closeness, default=len(self.types))
+
+    def _stand_in_for(self, wanted: KernelType) -> int:
         """An operator that was measured in another precision or place says more than its sizes."""
-        name = name.replace("backward-first:", "backward:")
-        names = (_PRECISION.sub(other, name) for other in ("[int8]", "[uint8]", ""))
-        return next((row for x in names if (row := self._row_of(x)) < len(self.types)), -1)
+        precisions = (*EIGHT_BIT, "") if wanted.precision else ("",)
+        others = (replace(wanted, precision=x, is_first=False) for x in precisions)
+        return next((row for x in others if (row := self._row_of(x)) < len(self.types)), -1)
 
     def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
         """Each kernel's traced milliseconds, and whether that is a mere estimate."""
@@ -64,13 +72,13 @@ class KernelModel:
             return np.zeros(0), np.zeros(0, dtype=bool), 1.0
         kernels, places = _distinct(kernels)
         rows = np.array([self._row_of(kernel.type) for kernel in kernels])
-        terms = np.array([kernel.terms for kernel in kernels], dtype=float)
+        terms = as_matrix([kernel.terms for kernel in kernels])
         known = rows < len(self.types)
         rows[~known] = [
             self._stand_in_for(kernels[i].type) for i in np.flatnonzero(~known).tolist()
         ]
         times_ms = (terms * self.coefficients[rows]).sum(axis=1)
-        features = np.array([kernel.features for kernel in kernels], dtype=float)
+        features = as_matrix([kernel.features for kernel in kernels])
         leaves = self.forests.leaves(rows[known], features[known])
         times_ms[known] *= np.exp(leaves.mean(axis=1, dtype=np.float64))
         spread = 1.0
@@ -78,7 +86,10 @@ class KernelModel:
             # Trees disagree where samples are few. Errors of different kernels partly cancel.
             shares = (times_ms * np.bincount(places) / total_ms)[known]
             errors = float(np.linalg.norm(shares * self.errors[rows[known]]))
-            spread = hypot(_LEAST_DOUBT, shares @ leaves.std(axis=1), errors) / _TYPICAL_DOUBT
+            spread = (
+                hypot(_LEAST_UNCERTAINTY, shares @ leaves.std(axis=1), errors)
+                / _TYPICAL_UNCERTAINTY
+            )
         return times_ms[places], ~known[places], spread
 
     def excess(self, kernels: Sequence[Description]) -> Array:
@@ -87,8 +98,7 @@ class KernelModel:
             return np.ones(len(kernels))
         kernels, places = _distinct(kernels)
         largest = np.vstack([self.largest.clip(1), [np.inf, np.inf]])
-        sizes = _sizes(np.array([kernel.terms[:BASIC_TERMS] for kernel in kernels], dtype=float))
-        ratios: Array = sizes / largest[[self._row_of(kernel.type) for kernel in kernels]]
+        ratios: Array = _sizes(kernels) / largest[[self._row_of(kernel.type) for kernel in kernels]]
         return np.asarray(ratios.max(axis=1).clip(1)[places])
 
 
@@ -99,15 +109,16 @@ def _distinct(kernels: Sequence[Description]) -> tuple[list[Description], Array]
     return list(distinct.values()), np.array([places[id(kernel)] for kernel in kernels])
 
 
-def _sizes(terms: Array) -> Array:
-    return np.column_stack([terms[:, 1], terms[:, 2] + terms[:, 3]])
+def _sizes(kernels: Sequence[Description]) -> Array:
+    terms = (kernel.terms for kernel in kernels)
+    return np.array([(x.macs, x.activation_bytes + x.weight_bytes) for x in terms], dtype=float)
 
 
 def fit_linear_part(terms: Array, times_ms: Array) -> Array:
     # A term that few samples have would take their noise, and multiply it in a larger kernel.
     used = np.count_nonzero(terms, axis=0) >= _SAMPLES_FOR_A_TERM
     used &= len(times_ms) >= _SAMPLES_FOR_ALL_TERMS
-    used[:BASIC_TERMS] = True
+    used[BASIC_TERMS] = True
     coefficients = np.zeros(TERMS)
     coefficients[used] = fit_non_negative(terms[:, used], times_ms, times_ms**_TIME_WEIGHT)
     return coefficients
@@ -116,8 +127,8 @@ def fit_linear_part(terms: Array, times_ms: Array) -> Array:
 def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelModel:
     from sklearn.ensemble import RandomForestRegressor
 
-    names = np.array([kernel.type for kernel in kernels])
-    terms = np.array([kernel.terms for kernel in kernels], dtype=float)
+    names = np.array([str(kernel.type) for kernel in kernels])
+    terms = as_matrix([kernel.terms for kernel in kernels])
     features = np.array([kernel.features for kernel in kernels], dtype=np.float32)
     found, counts = np.unique(names, return_counts=True)
     types = found[counts >= min(_LEAST_SAMPLES, counts.max())].tolist()
@@ -134,6 +145,9 @@ def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelM
             forests.append(forest.fit(features[chosen], residuals, sample_weight=weights))
         misses = abs(residuals - getattr(forest, "oob_prediction_", 0))
         errors[row] = min(np.average(misses, weights=weights) + len(own_ms) ** -0.5, 1)
-    coefficients[-1, :BASIC_TERMS] = fit_non_negative(terms[:, :BASIC_TERMS], times_ms)
-    largest = np.array([_sizes(terms[names == name]).max(axis=0) for name in types])
-    return KernelModel(tuple(types), coefficients, Forests.from_fitted(forests), largest, errors)
+    coefficients[-1, BASIC_TERMS] = fit_non_negative(terms[:, BASIC_TERMS], times_ms)
+    sizes = _sizes(kernels)
+    largest = np.array([sizes[names == name].max(axis=0) for name in types])
+    by_name = {str(kernel.type): kernel.type for kernel in kernels}
+    fitted = tuple(by_name[name] for name in types)
+    return KernelModel(fitted, coefficients, Forests.from_fitted(forests), largest, errors)

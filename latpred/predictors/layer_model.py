@@ -6,27 +6,41 @@ kernel add up to its time.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import log1p
+from typing import NamedTuple
 
 import numpy as np
 
+from latpred.fusion.kernel_type import label_of
 from latpred.graph.operators import macs_of
-from latpred.graph.precision import precision_of, with_precision
+from latpred.graph.precision import precision_of
 from latpred.graph.structure import Array, Layer
 from latpred.predictors.linear import fit_non_negative
 
-LAYER_TERMS = 5
+
+class _LayerTerms(NamedTuple):
+    """Stored models depend on their order."""
+
+    constant: float
+    macs: float
+    input_elements: float
+    output_elements: float
+    log_input_elements: float
+
+
+LAYER_TERMS = len(_LayerTerms._fields)
 
 
 def _type_of(layer: Layer) -> str:
     is_grouped = layer.op == "Conv" and layer.attrs.get("group", 1) > 1
-    return with_precision("Conv.grouped" if is_grouped else layer.op, precision_of(layer))
+    return label_of("Conv.grouped" if is_grouped else layer.op, precision_of(layer))
 
 
-def _terms(layer: Layer) -> tuple[float, ...]:
-    """A convolution's work is the product of the paper's two variables and the input's area."""
+def _terms(layer: Layer) -> _LayerTerms:
+    """A convolution's MACs are the product of the paper's two variables and the input's area."""
     inputs = sum(tensor.elements for tensor in layer.activations)
-    return 1, macs_of(layer), inputs, layer.output.elements, log1p(inputs)
+    return _LayerTerms(1, macs_of(layer), inputs, layer.output.elements, log1p(inputs))
 
 
 @dataclass(frozen=True)
@@ -38,7 +52,9 @@ class LayerModel:
         """Each layer's milliseconds, and whether that is a mere estimate."""
         index = {name: row for row, name in enumerate(self.types)}
         rows = np.array([index.get(_type_of(layer), len(index)) for layer in layers], dtype=int)
-        terms = np.array(list(map(_terms, layers)), dtype=float).reshape(-1, LAYER_TERMS)
+        terms = np.fromiter(chain.from_iterable(map(_terms, layers)), float).reshape(
+            -1, LAYER_TERMS
+        )
         return (terms * self.coefficients[rows]).sum(axis=1), rows == len(index)
 
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from latpred.graph.structure import Array
 from latpred.predictors.features import Description
 
-KEY_LENGTH = 4
-_SIZES = (0, 1, 2, 4)  # the features that are work, and input, output and weight bytes
+_SIZES = ("macs", "input_bytes", "output_bytes", "weight_bytes")
+KEY_LENGTH = len(_SIZES)
 _STEPS_PER_DOUBLING = 3
 _ROWS_AT_ONCE = 256
 
@@ -25,7 +26,7 @@ class LookupTable:
 
     def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
         """Each kernel's traced milliseconds, and whether the table lacks its type."""
-        sizes, names = _sizes(kernels), np.array([kernel.type for kernel in kernels], str)
+        sizes, names = _sizes(kernels), np.array([str(kernel.type) for kernel in kernels], str)
         keys, rates = _keys(sizes).astype(np.int16), np.zeros(len(kernels))
         for name in np.unique(names):
             entries = np.flatnonzero(self.types[self.type_of_entry] == name)
@@ -51,7 +52,7 @@ class LookupTable:
 
 
 def _sizes(kernels: Sequence[Description]) -> Array:
-    sizes = [[kernel.features[index] for index in _SIZES] for kernel in kernels]
+    sizes = list(map(attrgetter(*_SIZES), (kernel.features for kernel in kernels)))
     return np.array(sizes, float).reshape(-1, KEY_LENGTH).clip(1)
 
 
@@ -62,7 +63,7 @@ def _keys(sizes: Array) -> Array:
 
 def fit_lookup_table(kernels: Sequence[Description], times_ms: Array) -> LookupTable:
     sizes = _sizes(kernels)
-    types, indices = np.unique([kernel.type for kernel in kernels], return_inverse=True)
+    types, indices = np.unique([str(kernel.type) for kernel in kernels], return_inverse=True)
     rows = np.column_stack([indices, _keys(sizes)])
     entries, entry_of = np.unique(rows, axis=0, return_inverse=True)
     logs = np.log2(times_ms.clip(1e-9) / sizes.sum(axis=1))

@@ -6,11 +6,13 @@ It gets latpred's fusion rules and kernel shapes, and leaves out nn-Meter's roun
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
+from operator import attrgetter
 
 import numpy as np
 
 from latpred.device.runner import Runner
 from latpred.errors import DeviceError, MeasurementError
+from latpred.fusion.kernel_type import KernelType
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import find_kernels
 from latpred.graph.structure import Graph
@@ -20,8 +22,10 @@ from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.pieces import trace_by_pieces
 from latpred.profiler.timing.budget import Deadline
 
-# The features that are work, weights, channels, image size, window and stride.
-_CONFIGURATION = (0, 4, 9, 10, 11, 16, 17, 18, 19, 20)
+_CONFIGURATION = attrgetter(
+    *("macs", "weight_bytes", "channels_per_group", "out_channels_per_group", "channels"),
+    *("rows", "columns", "kernel_height", "kernel_width", "stride"),
+)
 _MEASURING_SHARE = 0.93
 _TIMEOUT_S = 60.0
 
@@ -50,17 +54,16 @@ def predict_from_lone_kernels(
     return list(totals_ms.tolist())
 
 
-def _configurations(graph: Graph, rules: Rules) -> Iterator[tuple[str, list[float]]]:
+def _configurations(graph: Graph, rules: Rules) -> Iterator[tuple[KernelType, tuple[float, ...]]]:
     grouping = find_kernels(graph, rules)
     for kernel, described in zip(grouping.kernels, describe_kernels(grouping), strict=True):
         if kernel.layers:
-            kind = described.type.partition("/")[0]
-            yield kind, [described.features[index] for index in _CONFIGURATION]
+            yield described.type.family, _CONFIGURATION(described.features)
 
 
 def _measure(
     runner: Runner, rules: Rules, deadline: Deadline, on_network: Callable[[int], None]
-) -> dict[str, list[tuple[float, ...]]]:
+) -> dict[KernelType, list[tuple[float, ...]]]:
     limits, is_tflite = limits_for(runner), runner.target.format == "tflite"
     samples = defaultdict(list)
     for seed in count():

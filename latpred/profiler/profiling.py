@@ -79,7 +79,7 @@ def make_profile(
     with _without_garbage_collection():
         profile = fit_profile(target, runner.platform, runner.setup, store, rules)
     left_out = [
-        f"{model.name} could not be timed by kernel, and only steered the choice of networks: "
+        f"{model.name} could not be timed by kernel, and only guided adaptive sampling: "
         f"{collector.refusals[subject.name]}"
         for model, subject in zip(own, subjects, strict=True)
         if subject.name in collector.refusals
@@ -119,7 +119,7 @@ def _rehearse_fit(clock: Clock) -> float:
     for _ in range(2):  # the first pays for imports
         start = clock()
         kernels = [k for graph in graphs for k in describe_kernels(find_kernels(graph, Rules()))]
-        convolutions = [kernel for kernel in kernels if kernel.type.startswith("Conv/")]
+        convolutions = [kernel for kernel in kernels if kernel.type.kind == "Conv"]
         fit_kernel_model(convolutions, np.array([1.0 + sum(k.terms) for k in convolutions]))
         seconds.append(clock() - start)
     return min(seconds)

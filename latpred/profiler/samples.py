@@ -12,7 +12,7 @@ from latpred.predictors.correction import Correction, robust_fit
 from latpred.profiler.probes.agreement import Identity, executed_identity, identity_of
 
 _LEAST_CALL_MS = 0.001
-_WORK_PER_BYTE = 2  # about as long as moving it takes; only the shares depend on this
+_MACS_PER_BYTE = 2  # about as long as moving it takes; only the shares depend on this
 
 
 def kernel_times(
@@ -58,7 +58,7 @@ def kernel_times(
                 kernel_of[name] for name in sorted(identity) if name in kernel_of
             )
             led = [k for k in touched if k.main and k.main.name in identity]
-            sharing = [kernel for kernel in led if kernel.work] or list(touched)[:1]
+            sharing = [kernel for kernel in led if kernel.macs] or list(touched)[:1]
             total = sum(map(_rough_cost, sharing))
             for kernel in sharing:
                 times[kernel] += ms * _rough_cost(kernel) / total
@@ -80,7 +80,7 @@ def _phase_times(
 
 def _rough_cost(kernel: Kernel) -> int:
     moved = sum(tensor.size_bytes for tensor in (*kernel.inputs, *kernel.outputs))
-    return 1 + kernel.work + _WORK_PER_BYTE * moved
+    return 1 + kernel.macs + _MACS_PER_BYTE * moved
 
 
 def fit_overheads(visits: Sequence[Visit]) -> Correction:

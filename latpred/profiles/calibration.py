@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
@@ -9,22 +10,26 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_confi
 
 from latpred.errors import ProfileError
 from latpred.files import make_state_folder, read_versioned_json, write_atomically
+from latpred.fusion.kernel_type import KernelType
+from latpred.graph.operators import operator_of
 
 FORMAT = 1
 CALIBRATION_FILE = "calibration.json"
 MAX_CALIBRATION_BYTES = 5_000_000
 MOST_SCALE = 1e4
 GROUPS = ("dense", "depthwise", "other")
-_DENSE = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 Scale = Annotated[float, Field(ge=1 / MOST_SCALE, le=MOST_SCALE)]
 Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
 
 
-def group_of(kernel_type: str) -> int:
+@lru_cache(maxsize=4096)
+def group_of(label: str) -> int:
     """The index in `GROUPS`. Devices differ most in how these three compare."""
-    kind = kernel_type.partition("+")[0].partition("[")[0]
-    return 1 if kind == "Conv.depthwise" else 0 if kind.partition(".")[0] in _DENSE else 2
+    kernel_type = KernelType.from_label(label)
+    if kernel_type.kind == "Conv.depthwise":
+        return GROUPS.index("depthwise")
+    return GROUPS.index("dense" if operator_of(kernel_type.op).affine else "other")
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,9 @@ from latpred.profiles.profile import METHODS, FlopsLine, Profile
 
 CALL_OVERHEAD = "Call"
 _LEAST_MS = 1e-5  # no layer that runs is free
-_ESTIMATE_FACTOR = 5.0  # how far off an estimate from work and bytes may be, either way
-# A kernel this far beyond those profiled is in doubt by a power of its excess: 26% for tenfold.
-_SAFE_EXCESS, _DOUBT_POWER = 2.0, 0.1
+_ESTIMATE_FACTOR = 5.0  # how far off an estimate from MACs and bytes may be, either way
+# A kernel this far beyond those profiled is uncertain by a power of its excess: 26% for tenfold.
+_SAFE_EXCESS, _UNCERTAINTY_POWER = 2.0, 0.1
 _NOTABLE_SHARE = 0.05
 
 
@@ -74,17 +74,17 @@ def _by_lookup(grouping: Grouping, profile: Profile) -> list[KernelTime]:
 
 
 def _line_terms(layer: Layer) -> tuple[int, int]:
-    """Its work, and the bytes that it reads and writes."""
-    work = macs_of(layer)
-    return work, sum(t.size_bytes for t in (*layer.inputs, *layer.outputs) if t and work)
+    """Its MACs, and the bytes that it reads and writes."""
+    macs = macs_of(layer)
+    return macs, sum(t.size_bytes for t in (*layer.inputs, *layer.outputs) if t and macs)
 
 
 def _by_line(grouping: Grouping, line: FlopsLine | None) -> list[KernelTime]:
     line = cast(FlopsLine, line)
 
     def time_ms(layer: Layer) -> float:
-        work, size = _line_terms(layer)
-        return max(work * line.ms_per_multiply_add + size * line.ms_per_byte, _LEAST_MS)
+        macs, size = _line_terms(layer)
+        return max(macs * line.ms_per_multiply_add + size * line.ms_per_byte, _LEAST_MS)
 
     layers = [layer for kernel in grouping.kernels for layer in kernel.layers]
     return [
@@ -103,7 +103,7 @@ PREDICTORS: dict[str, Callable[[Grouping, Profile], list[KernelTime]]] = {
 
 
 def fit_lines(groupings: Sequence[Grouping], totals_ms: Array) -> tuple[FlopsLine, FlopsLine]:
-    """The line in work alone, and the one in work and bytes."""
+    """The line in MACs alone, and the one in MACs and bytes."""
     terms = np.array(
         [
             (1.0, *np.sum([_line_terms(x) for k in grouping.kernels for x in k.layers], axis=0))
@@ -164,8 +164,8 @@ def predict_graph(
         method=method,
         latency_ms=total_ms,
         interval_ms=(
-            sum(kernel.latency_ms / _doubt(kernel) for kernel in kernels) / factor,
-            sum(kernel.latency_ms * _doubt(kernel) for kernel in kernels) * factor,
+            sum(kernel.latency_ms / _uncertainty(kernel) for kernel in kernels) / factor,
+            sum(kernel.latency_ms * _uncertainty(kernel) for kernel in kernels) * factor,
         ),
         kernels=tuple(kernels),
         eliminated=grouping.eliminated,
@@ -192,10 +192,10 @@ def _kernels_and_factor(
     return kernels, factor_for(spread, factor, profile.record.drift_factor)
 
 
-def _doubt(kernel: KernelTime) -> float:
+def _uncertainty(kernel: KernelTime) -> float:
     if kernel.estimated:
         return _ESTIMATE_FACTOR
-    return float(max(kernel.excess / _SAFE_EXCESS, 1) ** _DOUBT_POWER)
+    return float(max(kernel.excess / _SAFE_EXCESS, 1) ** _UNCERTAINTY_POWER)
 
 
 def _excess_warnings(kernels: Sequence[KernelTime], total_ms: float) -> list[str]:
@@ -216,12 +216,12 @@ def _estimate_warnings(kernels: Sequence[KernelTime], share: float) -> list[str]
         return []
     return [
         f"The profile has no predictor for {', '.join(types)}. Their time, {share:.1%} of the "
-        "total, is an estimate from work and bytes."
+        "total, is an estimate from MACs and bytes."
     ]
 
 
 def _type_warnings(model: Model, profile: Profile) -> list[str]:
-    knows_integers = any("int8]" in name for name in profile.kernel_model.types)
+    knows_integers = any(known.is_integer for known in profile.kernel_model.types)
     unprofiled = {"float16", "bfloat16", "float64", *(() if knows_integers else EIGHT_BIT)}
     found = sorted({tensor.dtype for tensor in model.graph.producers} & unprofiled)
     if not found:

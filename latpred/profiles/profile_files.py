@@ -20,8 +20,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from latpred.errors import ProfileError
 from latpred.files import read_versioned_json, read_within, write_atomically
+from latpred.fusion.kernel_type import KernelType
 from latpred.graph.structure import Array
-from latpred.predictors.features import FEATURES, TERMS
+from latpred.predictors.columns import FEATURES, TERMS
 from latpred.predictors.forest import Forests
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LAYER_TERMS, LayerModel
@@ -50,7 +51,7 @@ def save_profile(profile: Profile, folder: Path) -> None:
         optional |= {f"lookup_{name}": array for name, array in vars(profile.lookup_table).items()}
     np.savez_compressed(
         packed,
-        kernel_types=np.array(kernels.types),
+        kernel_types=np.array(list(map(str, kernels.types))),
         kernel_coefficients=kernels.coefficients,
         layer_types=np.array(layers.types),
         layer_coefficients=layers.coefficients,
@@ -194,5 +195,6 @@ def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile
         lookup_table = LookupTable(*(arrays[f"lookup_{x.name}"] for x in fields(LookupTable)))
         if not lookup_table.is_sound():
             raise ValueError("the lookup table is not valid")
-    kernel_model = KernelModel(types, coefficients, forests, largest, errors)
+    kernel_types = tuple(map(KernelType.parse, types))
+    kernel_model = KernelModel(kernel_types, coefficients, forests, largest, errors)
     return Profile(record, kernel_model, layer_model, lookup_table=lookup_table)

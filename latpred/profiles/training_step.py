@@ -4,11 +4,12 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from latpred.fusion.phases import BACKWARD, FORWARD, OPTIMISER
+from latpred.fusion.kernel_type import BACKWARD, FORWARD, OPTIMISER
 from latpred.fusion.search import find_kernels
 from latpred.graph.learning import learned, memory_of
-from latpred.graph.operators import kind_of
+from latpred.graph.operators import kind_of, operator_of
 from latpred.graph.structure import Layer
+from latpred.graph.traits import Category
 from latpred.loading.models import Model
 from latpred.profiles.methods import predict_graph
 from latpred.profiles.prediction import KernelTime, Prediction
@@ -59,10 +60,12 @@ def predict_step(model: Model, profile: Profile, method: str = "kernel") -> Trai
     for layer, phases in by_layer.items():
         ms = [phases[x].latency_ms if x in phases else 0.0 for x in (FORWARD, BACKWARD, OPTIMISER)]
         layers.append(LayerStep(layer.name, kind_of(layer), *ms))
-        doubts = any(x.estimated for x in phases.values()), max(x.excess for x in phases.values())
-        kernels.append(KernelTime(kind_of(layer), layer.stands_for, sum(ms), *doubts))
+        estimated = any(x.estimated for x in phases.values())
+        excess = max(x.excess for x in phases.values())
+        kernels.append(KernelTime(kind_of(layer), layer.stands_for, sum(ms), estimated, excess))
     memory, ops = memory_of(graph), [layer.op for layer in graph.layers]
-    is_folded = ops.count("Conv") >= _MANY_CONVOLUTIONS and not any("Norm" in op for op in ops)
+    normalises = any(operator_of(x).category is Category.NORMALISATION for x in set(ops) - {"LRN"})
+    is_folded = ops.count("Conv") >= _MANY_CONVOLUTIONS and not normalises
     notes = {_FOLDED: is_folded, "It has no weights to train.": not any(map(learned, graph.layers))}
     warnings = (*usual.warnings, *(text for text, applies in notes.items() if applies))
     return TrainingPrediction(

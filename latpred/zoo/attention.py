@@ -12,10 +12,10 @@ def linear(b: GraphBuilder, x: Tensor, features: int, bias: bool = True) -> Tens
     return b.add(b.weight(features), y) if bias else y
 
 
-def layer_norm(b: GraphBuilder, x: Tensor, spelled: bool = False) -> Tensor:
-    """Before opset 17 it is `spelled` with nine layers."""
+def layer_norm(b: GraphBuilder, x: Tensor, decomposed: bool = False) -> Tensor:
+    """Before opset 17 it is `decomposed` into nine layers."""
     scale, shift = b.weight(x.shape[-1]), b.weight(x.shape[-1])
-    if not spelled:
+    if not decomposed:
         return b.layer("LayerNormalization", x, scale, shift)
     centred = b.layer("Sub", x, b.layer("ReduceMean", x, axes=[-1]))
     variance = b.layer("ReduceMean", b.layer("Pow", centred, b.constant(2.0)), axes=[-1])
@@ -24,7 +24,7 @@ def layer_norm(b: GraphBuilder, x: Tensor, spelled: bool = False) -> Tensor:
 
 
 def activated(b: GraphBuilder, x: Tensor, name: str) -> Tensor:
-    """Also two more spellings of Gelu: torch.export's, and the approximation with tanh."""
+    """Also two more decompositions of Gelu: torch.export's, and the approximation with tanh."""
     if name == "gelu_halved_first":
         erf = b.layer("Erf", b.layer("Div", x, b.constant(2**0.5)))
         return b.multiply(x, b.multiply(b.constant(0.5), b.add(erf, b.constant(1.0))))

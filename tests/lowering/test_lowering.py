@@ -37,7 +37,7 @@ CASES = {
         kernel_shape=[3],
         pads=[1, 0],
     ),
-    "spelled hard swish": lambda b, x: b.multiply(
+    "decomposed hard swish": lambda b, x: b.multiply(
         x, b.multiply(b.activation(b.add(x, b.constant(3.0)), "relu6"), b.constant(1 / 6))
     ),
     "depth multiplier": lambda b, x: b.conv(x, 12, 3, groups=6, bias=False),

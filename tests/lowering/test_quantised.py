@@ -84,12 +84,12 @@ def test_generated_networks_of_every_kind_run_as_they_are_stored(runner, litert,
     assert not wanted
 
 
-def test_a_spelled_out_layer_norm_is_one_kernel_with_the_addition_before_it(rules):
+def test_a_decomposed_layer_norm_is_one_kernel_with_the_addition_before_it(rules):
     from latpred.zoo.attention import layer_norm
 
     b = latpred.GraphBuilder()
     x = b.input((1, 5, 16))
-    graph = b.build(layer_norm(b, b.add(x, b.activation(x, "tanh")), spelled=True))
+    graph = b.build(layer_norm(b, b.add(x, b.activation(x, "tanh")), decomposed=True))
     kernels = find_kernels(graph, rules).kernels
     assert [(k.kind, len(k.layers)) for k in kernels] == [("Tanh", 1), ("LayerNormalization", 10)]
 

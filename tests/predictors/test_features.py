@@ -1,7 +1,11 @@
 import pytest
 
+from latpred.fusion.rules import Rules
 from latpred.fusion.search import find_kernels
+from latpred.graph.builder import GraphBuilder
+from latpred.graph.structure import Dialect
 from latpred.loading.models import load_model
+from latpred.lowering.conversion import lower
 from latpred.predictors import features
 from latpred.profiles.library import choose_profile
 from latpred.profiles.target import TargetQuery
@@ -18,7 +22,21 @@ def test_sharing_descriptions_changes_nothing(name, runtime, monkeypatch):
     separate = features.describe_kernels(grouping)
     assert len(set(map(id, shared))) < len(set(map(id, separate)))
     assert shared == separate
-    assert {len(kernel.terms) for kernel in shared} == {features.TERMS}
     model = profile.kernel_model
     assert model.predict(shared)[0].tolist() == model.predict(separate)[0].tolist()
     assert model.excess(shared).tolist() == model.excess(separate).tolist()
+
+
+def test_each_column_holds_what_its_name_says():
+    b = GraphBuilder()
+    graph = b.build(b.conv(b.input((1, 6, 20, 28)), 10, (3, 5), 2, groups=2, activation="relu6"))
+    kernel = features.describe_kernels(find_kernels(lower(graph, Dialect.LITERT), Rules()))[-1]
+    terms, named = kernel.terms, kernel.features
+    assert terms.macs == named.macs == 10 * 14 * 10 * 3 * 15
+    assert terms.output_bytes == named.output_bytes == terms.clip_bytes == 4 * 10 * 10 * 14
+    assert terms.activation_bytes == named.input_bytes + named.output_bytes
+    assert terms.weight_bytes == named.weight_bytes == 4 * (10 * 3 * 15 + 10)
+    assert (terms.groups, terms.relu_bytes, terms.recurrent_steps) == (2, 0, 0)
+    assert (named.channels, named.channels_per_group, named.out_channels_per_group) == (6, 3, 5)
+    assert (named.rows, named.columns, named.stride, named.dilation) == (10, 14, 2, 1)
+    assert (named.kernel_height, named.kernel_width) == (3, 5)

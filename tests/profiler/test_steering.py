@@ -9,7 +9,7 @@ import latpred
 from latpred.device.runner import ExecutedKernel, Visit
 from latpred.fusion.rules import Rules
 from latpred.loading.models import load_model
-from latpred.profiler.adaptive_sampling import NETWORKS_BEFORE_STEERING, AdaptiveSampler
+from latpred.profiler.adaptive_sampling import WARM_UP_NETWORKS, AdaptiveSampler
 from latpred.profiler.lone_kernels import predict_from_lone_kernels
 from latpred.profiler.profiling import make_profile
 from latpred.profiler.timing.budget import Deadline
@@ -30,14 +30,14 @@ def one_layer_networks():
 
 @pytest.mark.parametrize("erratic", ["Relu", "Tanh"])
 def test_sampling_turns_to_the_kernels_with_the_largest_error(erratic):
-    steering, random, chosen = AdaptiveSampler(one_layer_networks(), Rules()), Random(1), []
-    for _ in range(NETWORKS_BEFORE_STEERING + 60):
-        (layer,) = (graph := steering.next_network()).layers
+    sampler, random, chosen = AdaptiveSampler(one_layer_networks(), Rules()), Random(1), []
+    for _ in range(WARM_UP_NETWORKS + 60):
+        (layer,) = (graph := sampler.next_network()).layers
         ms = layer.output.elements * (random.uniform(1, 3) if layer.op == erratic else 1)
-        steering.note(graph, Visit(kernels=(ExecutedKernel((layer.name,), samples_ms=(ms,)),)))
+        sampler.note(graph, Visit(kernels=(ExecutedKernel((layer.name,), samples_ms=(ms,)),)))
         chosen.append(layer.op)
-    assert chosen[:NETWORKS_BEFORE_STEERING].count(erratic) < 0.65 * NETWORKS_BEFORE_STEERING
-    assert chosen[NETWORKS_BEFORE_STEERING:].count(erratic) >= 50
+    assert chosen[:WARM_UP_NETWORKS].count(erratic) < 0.65 * WARM_UP_NETWORKS
+    assert chosen[WARM_UP_NETWORKS:].count(erratic) >= 50
 
 
 def test_a_profile_learns_the_users_own_kernels_and_can_be_added_to():

@@ -4,7 +4,6 @@ import mmap
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -72,7 +71,7 @@ class TfliteReader:
         if not self._model.SubgraphsLength():
             raise ValueError("it has no graph")
         self._graph = self._model.Subgraphs(0)
-        self._assembler = Assembler()
+        self._assembler = Assembler(Dialect.LITERT)
         self.tensors: dict[int, Tensor] = {}
         self._names: set[str] = set()
         self._operands = 0
@@ -87,7 +86,7 @@ class TfliteReader:
         outputs = [self._operand(index) for index in self._indices(self._graph.OutputsAsNumpy())]
         if not outputs:
             raise ModelError("The model has no outputs. Convert it again.")
-        return replace(self._assembler.finish(name, outputs), dialect=Dialect.LITERT)
+        return self._assembler.finish(name, outputs)
 
     def _indices(self, vector: Any) -> list[int]:
         if not isinstance(vector, np.ndarray):  # an absent vector is read as 0
@@ -192,7 +191,6 @@ class TfliteReader:
                 )
             return declared
 
-        attrs["channels_last"] = 1
         made = self._assembler.add_layer(names[0], op, operands, names, attrs, as_declared)
         self.tensors.update(zip(writes, made, strict=True))
 

@@ -6,10 +6,12 @@ from typing import Any
 
 from latpred.errors import ModelError
 from latpred.graph import parameters
-from latpred.graph.batches import VIEWS, batch_axes
+from latpred.graph.batches import batch_axes
 from latpred.graph.learning import learned, statistics
+from latpred.graph.operators import OPERATORS, operator_of
 from latpred.graph.parameters import UnknownShapeError
 from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.graph.traits import Category
 
 Settings = dict[str, Any]
 
@@ -49,10 +51,11 @@ _PLAIN = (
     "Abs Neg Add Sub Mul Div Pow MatMul Identity Dropout GlobalAveragePool BatchNormalization "
     "InstanceNormalization Expand"
 )
-_ONLY_FIRST_INPUT = (*VIEWS, "Expand", "Slice", "Split", "Pad", "Resize", "Clip", "Dropout")
+_VIEWS = [op for op, row in OPERATORS.items() if row.category is Category.VIEW]
+_ONLY_FIRST_INPUT = (*_VIEWS, "Expand", "Slice", "Split", "Pad", "Resize", "Clip", "Dropout")
 # Each operator has a function of the same name in the agent's `torch_layers`.
 SETTINGS: dict[str, Callable[[Layer], Settings]] = {
-    **dict.fromkeys((*_PLAIN.split(), *VIEWS), _given()),
+    **dict.fromkeys((*_PLAIN.split(), *_VIEWS), _given()),
     **dict.fromkeys(("Conv", "ConvTranspose", "MaxPool", "AveragePool"), _window),
     **dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceMax"), _reduced),
     **dict.fromkeys(("Softmax", "LogSoftmax", "LayerNormalization"), _given(axis=-1)),
@@ -89,7 +92,7 @@ def _step(layer: Layer, batch_axis: int | None) -> dict[str, Any]:
             f"PyTorch's form of layer '{layer.name}' ({layer.op}) is unknown"
         ) from None
     shape = [-1 if axis == batch_axis else size for axis, size in enumerate(layer.output.shape)]
-    is_one = layer.op in _ONLY_FIRST_INPUT or layer.op.startswith("Reduce")
+    is_one = layer.op in _ONLY_FIRST_INPUT or operator_of(layer.op).category is Category.REDUCTION
     return {
         "name": layer.name,
         "op": layer.op,

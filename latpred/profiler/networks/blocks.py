@@ -16,11 +16,11 @@ class Draws:
     def __init__(self, seed: str, catalogue: Mapping[str, Any]) -> None:
         self._random = Random(seed)
         self._catalogue = catalogue
-        # An architecture search tries windows and widths that no designer would.
+        # An architecture search tries kernel sizes and widths that no designer would.
         self._is_searched = self.chance("searched")
         self.multiple = self.number("channel_multiple")
         self.activation = self.name("activation")
-        self.spells_norms = self.chance("spelled_norms")
+        self.decomposes_norms = self.chance("decomposed_norms")
 
     def name(self, key: str) -> str:
         choices = self._catalogue["choices"]

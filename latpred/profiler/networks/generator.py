@@ -45,8 +45,8 @@ def random_network(
     limits = limits or Limits.usual()
     size = draws_for(f"{seed}/size")
     if size.chance("small_network"):
-        work = min(round(size.between("small_multiply_adds")), limits.multiply_adds)
-        limits = replace(limits, multiply_adds=work)
+        macs = min(round(size.between("small_multiply_adds")), limits.multiply_adds)
+        limits = replace(limits, multiply_adds=macs)
     # Small limits are met by smaller images too, so that the networks keep their usual widths.
     zoom = min(limits.multiply_adds / Limits.usual().multiply_adds, 1) ** 0.25
     draw_layers = _FAMILIES[family or size.name("family")]

@@ -13,18 +13,18 @@ _LONGEST_RUN_MS = 120  # at the speed of a plain convolution, which most layers 
 _LEAST = Limits(multiply_adds=15_000_000, weight_bytes=1_000_000, activation_bytes=500_000)
 # Loading holds several copies of the weights, and a black box loads each kernel once more.
 _MEMORY_PER_WEIGHT_BYTE, _MEMORY_PER_ACTIVATION_BYTE, _DISK_PER_WEIGHT_BYTE = 16, 8, 8
-_WORK_PER_WEIGHT_BYTE = 8  # a slow device also takes long to load weights
+_MACS_PER_WEIGHT_BYTE = 8  # a slow device also takes long to load weights
 
 
 def limits_for(runner: Runner) -> Limits:
     usual, setup = Limits.usual(), runner.setup
-    work = round(_multiply_adds_per_ms(runner) * _LONGEST_RUN_MS)
+    macs = round(_multiply_adds_per_ms(runner) * _LONGEST_RUN_MS)
     weights = min(
         setup.memory_bytes // _MEMORY_PER_WEIGHT_BYTE,
         setup.disk_bytes // _DISK_PER_WEIGHT_BYTE,
-        work // _WORK_PER_WEIGHT_BYTE,
+        macs // _MACS_PER_WEIGHT_BYTE,
     )
-    fitted = Limits(work, weights, setup.memory_bytes // _MEMORY_PER_ACTIVATION_BYTE)
+    fitted = Limits(macs, weights, setup.memory_bytes // _MEMORY_PER_ACTIVATION_BYTE)
     bounds = zip(astuple(fitted), astuple(_LEAST), astuple(usual), strict=True)
     return Limits(*(max(min(size, most), least) for size, least, most in bounds))
 

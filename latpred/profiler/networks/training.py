@@ -13,7 +13,7 @@ from latpred.profiler.networks.blocks import Draws
 from latpred.profiler.networks.generator import Limits, draws_for, random_network
 
 _LACKING = frozenset(OPERATORS.keys() - SETTINGS.keys())
-_WORK_PER_BYTE = 12  # about as long as a step takes to write and read it
+_MACS_PER_BYTE = 12  # about as long as a step takes to write and read it
 _BATCHES = (2, 1024)
 _LARGEST_BATCH_OF = 128  # of a network for images of the usual size
 
@@ -23,8 +23,8 @@ def training_network(seed: int, limits: Limits, is_whole: bool) -> Graph:
     draw = draws_for(f"{seed}/training")
     family = draw.name("training_family")
     is_stretch = not is_whole and family != "small_images" and draw.chance("stretch")
-    work = limits.multiply_adds * draw.between("step_share")
-    most = limits.multiply_adds if is_stretch else min(round(work / 4), limits.multiply_adds)
+    macs = limits.multiply_adds * draw.between("step_share")
+    most = limits.multiply_adds if is_stretch else min(round(macs / 4), limits.multiply_adds)
     graph = random_network(seed, replace(limits, multiply_adds=most), _LACKING, family)
     graph = as_original(training_form(_with_habits(graph, draw), 1))
     graph = _drawn_stretch(graph, draw) if is_stretch else graph
@@ -32,7 +32,7 @@ def training_network(seed: int, limits: Limits, is_whole: bool) -> Graph:
         graph = _with_channels_last(graph)
     size = sum(tensor.size_bytes for tensor in graph.consumers)
     batch = min(
-        work / (sum(map(macs_of, graph.layers)) + _WORK_PER_BYTE * size),
+        macs / (sum(map(macs_of, graph.layers)) + _MACS_PER_BYTE * size),
         limits.activation_bytes / size,
         _BATCHES[1] if family == "small_images" else _LARGEST_BATCH_OF,
     )

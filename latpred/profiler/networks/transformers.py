@@ -57,9 +57,11 @@ def _embedded(b: GraphBuilder, draw: Draws, source: str, side: int, features: in
 def _block(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
     norm_first = not draw.chance("late_norm")
     for layers in (_mixing, _feed_forward):
-        y = layers(b, draw, layer_norm(b, x, draw.spells_norms) if norm_first else x, rows, heads)
+        y = layers(
+            b, draw, layer_norm(b, x, draw.decomposes_norms) if norm_first else x, rows, heads
+        )
         y = b.multiply(y, b.weight(y.shape[-1])) if draw.chance("layer_scale") else y
-        x = b.add(x, y) if norm_first else layer_norm(b, b.add(y, x), draw.spells_norms)
+        x = b.add(x, y) if norm_first else layer_norm(b, b.add(y, x), draw.decomposes_norms)
     return x
 
 

@@ -100,7 +100,7 @@ class _Detector:
         return None
 
     def _pattern(self, name: str, form: str = "image") -> PatternRule:
-        """Spellings of one pattern share the first word of their names."""
+        """Decompositions of one pattern share the first word of their names."""
         build = ProbeBuilder(form, channels_for("blocked"))
         seen = self._see(build.finish(build.head(name, "plain")))
         return PatternRule(name.split()[0], pattern_layers(name, form), seen.together(0), str(seen))

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from latpred.device.runner import ExecutedKernel
 from latpred.fusion.rules import IntegerRule, ObstacleRule
 from latpred.graph.builder import GraphBuilder
+from latpred.graph.operators import operator_of
 from latpred.graph.structure import Graph, Layer
 from latpred.lowering.integer_decomposition import decompose_integers
-from latpred.lowering.integer_layers import ACTIVATION, DYNAMIC_OPS, ODD_BIAS, SHARED, Obstacle
+from latpred.lowering.integer_layers import ACTIVATION, ODD_BIAS, SHARED, Obstacle
 from latpred.lowering.quantising import quantised, with_dynamic_weights
 from latpred.lowering.rewriting import Rewriter
 from latpred.profiler.probes.graphs import ProbeBuilder, declared
@@ -56,7 +57,7 @@ def _dynamic_rules(inspect: Inspect) -> Iterator[IntegerRule]:
     ends = (b.layer("Softmax", result, axis=1) for result in (product, window))
     graph = decompose_integers(with_dynamic_weights(b.build(*ends)))
     for layer in graph.layers:
-        if layer.op in DYNAMIC_OPS:
+        if operator_of(layer.op).dynamic_form_of:
             (cast,) = graph.consumers[layer.output]
             if _together(inspect, graph, layer, cast, *graph.consumers[cast.output]):
                 yield IntegerRule(layer.op, "executed with the Cast and the Mul after it")

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 
 from latpred.fusion.conditions import Facts, facts_of, learn_condition
 from latpred.fusion.rules import Given, Layout, LayoutRule, PatternRule, RemovalRule, layout_name
+from latpred.graph.operators import operator_of
+from latpred.graph.traits import Category
 from latpred.profiler.probes.chains import Start
 from latpred.profiler.probes.graphs import ProbeBuilder, declared, has_two_inputs, suits
 
 LAYOUTS: tuple[Layout, ...] = ("blocked", "plain")
-_NO_IMAGES = (
-    *("Gemm", "MatMul", "MatMul.batched", "Conv.1d", "Conv.3d"),
-    *("Reshape", "Flatten", "Unsqueeze"),
-)
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def detect_layouts(
     with_mixed: bool = True,
 ) -> tuple[LayoutRule, ...]:
     steps, removed = declared()["steps"], {rule.kind for rule in removals}
-    kinds = [k for k in steps if k not in _NO_IMAGES and suits(k, "image")]
+    kinds = [k for k in steps if _keeps_an_image(k) and suits(k, "image")]
     kinds = [k for k in kinds if k not in removed] + [p.name for p in patterns if p.collapses]
     seen: dict[tuple[str, Given], dict[LayoutCase, tuple[bool, bool]]] = {
         (kind, given): {} for kind in kinds for given in LAYOUTS
@@ -75,6 +73,11 @@ def detect_layouts(
             basis = f"{evidence} at {len(examples)} channel counts"
             rules.append(LayoutRule(kind, given, reads, writes, basis))
     return tuple(rules)
+
+
+def _keeps_an_image(kind: str) -> bool:
+    starts_other_form = any(kind in x for form, x in declared()["heads"].items() if form != "image")
+    return not starts_other_form and operator_of(kind).category is not Category.VIEW
 
 
 def _further_cases(kind: str, given: Given) -> list[LayoutCase]:

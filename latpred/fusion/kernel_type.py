@@ -1,0 +1,83 @@
+"""What a predictor is fitted for. Only this file writes and reads the text of a kernel's type."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
+
+_STORED = re.compile(
+    rf"(?:(?P<phase>{FORWARD}|{BACKWARD})(?P<first>-first)?:)?"
+    r"(?P<kind>.*?)(?:\[(?P<precision>\w+)\])?(?:/(?P<form>[^/]*)/(?P<layout>[^/]*))?",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class KernelType:
+    """A profile stores it as its `str`, such as `backward:Conv[int8]/pointwise/plain`."""
+
+    kind: str  # the operator and its variant, or the name of a pattern
+    precision: str = ""  # empty for floating point
+    form: str = ""  # which of the runtime's implementations it gets
+    layout: str = "plain"  # of its output
+    phase: str = ""  # of a training step
+    is_first: bool = False  # in the backward phase: its input needs no gradient
+
+    @staticmethod
+    def parse(text: str) -> "KernelType":
+        """Read a type as a profile stores it.
+
+        Args:
+            text: The `str` of a type. Parts that it lacks get their defaults.
+        """
+        match = _STORED.fullmatch(text)
+        assert match is not None  # `kind` matches any text
+        parts = {name: part for name, part in match.groupdict().items() if part is not None}
+        is_first = parts.pop("first", None) is not None
+        return KernelType(**parts, is_first=is_first)
+
+    @staticmethod
+    def from_label(label: str) -> "KernelType":
+        """The kind and precision of a kernel that a prediction names.
+
+        Args:
+            label: What `label_of` gave, which is the public `KernelTime.type`.
+        """
+        return KernelType.parse(label.partition("+")[0])
+
+    @property
+    def op(self) -> str:
+        """The operator, without its variant."""
+        domain, colon, name = self.kind.rpartition(":")
+        return domain + colon + name.partition(".")[0]
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether it computes on 8-bit integers."""
+        return self.precision.endswith("int8")
+
+    @cached_property
+    def family(self) -> "KernelType":
+        """What it has in common with its other forms and layouts."""
+        return KernelType(self.kind, self.precision, phase=self.phase, is_first=self.is_first)
+
+    @cached_property
+    def _text(self) -> str:
+        phase = self.phase and f"{self.phase}{'-first' * self.is_first}:"
+        return f"{phase}{label_of(self.kind, self.precision)}/{self.form}/{self.layout}"
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def label_of(kind: str, precision: str = "", followers: tuple[str, ...] = ()) -> str:
+    """How a prediction names a kernel, such as `Conv.depthwise[int8]+Relu`.
+
+    Args:
+        kind: The kind of its first step.
+        precision: Empty for floating point.
+        followers: The kinds of the steps that are fused in after the first.
+    """
+    first = f"{kind}[{precision}]" if precision else kind
+    return "+".join((first, *followers)) if followers else first
