@@ -114,6 +114,11 @@ def _kernel_model(results: Sequence[Result]) -> KernelModel:
 
 
 def fit(results: Sequence[Result]) -> Profile:
+    """The profile that best explains the published times.
+
+    Args:
+        results: The published whole-model times.
+    """
     times_ms = np.array([result.p90_ms for result in results])
     groupings = list(map(_grouping, results))
     kernel_model = _kernel_model(results)
@@ -147,7 +152,12 @@ def fit(results: Sequence[Result]) -> Profile:
 
 
 def left_out(results: Sequence[Result], part_of: Sequence[object]) -> dict[str, list[float]]:
-    """By method, each result's prediction from a fit without its part."""
+    """By method, each result's prediction from a fit without its part.
+
+    Args:
+        results: The published whole-model times.
+        part_of: For each result, the part that is left out with it.
+    """
     parts = list(zip(results, part_of, strict=True))
     blind = {part: fit([x for x, own in parts if own != part]) for part in set(part_of)}
     return {

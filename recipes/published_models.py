@@ -61,6 +61,11 @@ def published_results() -> list[Result]:
 
 @cache
 def graph_of(model: str) -> Graph:
+    """The architecture of a published model.
+
+    Args:
+        model: Its name in the results.
+    """
     if found := re.match(r"mobilenet-(v[12])-([\d.]+)-(\d+)", model):
         return build_zoo_model(f"mobilenet_{found[1]},width={found[2]},resolution={found[3]}")
     if found := re.match(r"mobilenet-v3-(large|small)_224_([\d.]+)", model):

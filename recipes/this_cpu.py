@@ -14,6 +14,11 @@ from latpred.profiles.target import RUNTIMES
 
 
 def ship(made: Path) -> Path:
+    """Copy a profile among the shipped ones, and return its new folder.
+
+    Args:
+        made: The profile's folder.
+    """
     profile = load_profile(made, "Profile this machine again.")
     words = re.findall(
         r"[a-z0-9]+", re.sub(r"\(r\)|\(tm\)|@.*", "", profile.record.platform.cpu.lower())

@@ -13,6 +13,11 @@ EvidenceKind = Literal["executed", "timing"]
 
 
 def layout_name(blocked: bool) -> Layout:
+    """A layout as the rules name it.
+
+    Args:
+        blocked: Whether the channels lie in blocks.
+    """
     return "blocked" if blocked else "plain"
 
 

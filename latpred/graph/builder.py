@@ -33,6 +33,11 @@ class GraphBuilder:
     """Each method adds layers and returns their output. Images are (batch, channels, h, w)."""
 
     def __init__(self, name: str = "model") -> None:
+        """Start an empty network.
+
+        Args:
+            name: The model's name in predictions and reports.
+        """
         self._name = name
         self._assembler = Assembler()
         self._counts: Counter[str] = Counter()
@@ -51,7 +56,12 @@ class GraphBuilder:
             raise ModelError("A tensor is not from this builder. Use what its methods return.")
 
     def input(self, shape: Sequence[int], dtype: str = "float32") -> Tensor:
-        """The first is named `input`, the next `input2`. Indices have the `dtype` int64."""
+        """The first is named `input`, the next `input2`. Indices have the `dtype` int64.
+
+        Args:
+            shape: The size of each dimension.
+            dtype: `float32` or `int64`.
+        """
         if dtype not in ("float32", "int64"):
             raise ModelError(f"An input cannot be of type {dtype!r}. Choose float32 or int64.")
         name = self._next_name("input")
@@ -61,7 +71,11 @@ class GraphBuilder:
         )
 
     def weight(self, *shape: int) -> Tensor:
-        """A learned tensor. It gets random values if the graph is measured."""
+        """A learned tensor. It gets random values if the graph is measured.
+
+        Args:
+            *shape: The size of each dimension.
+        """
         name, sizes = self._next_name("weight"), tuple(int(size) for size in shape)
         check_shape(sizes, f"'{name}'")
         if 0 in sizes:
@@ -69,14 +83,24 @@ class GraphBuilder:
         return self._keep(Tensor(name, sizes, constant=True))
 
     def constant(self, value: float | Sequence[float]) -> Tensor:
-        """A literal: int64 for integers, otherwise float32."""
+        """A literal: int64 for integers, otherwise float32.
+
+        Args:
+            value: A number or a list of numbers.
+        """
         array = np.asarray(value)
         dtype = "int64" if array.dtype.kind == "i" else "float32"
         name = self._next_name("constant")
         return self._keep(Tensor(name, array.shape, dtype, True, array.astype(dtype)))
 
     def layer(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
-        """Any operator that latpred knows, with the inputs and attributes of ONNX opset 17."""
+        """Add any operator that latpred knows, with the inputs and attributes of ONNX opset 17.
+
+        Args:
+            op: The operator's name.
+            *inputs: The operator's inputs, with None for one that is left out.
+            **attrs: The operator's attributes, by their ONNX names.
+        """
         return self._add(op, inputs, 1, attrs)[0]
 
     def _add(
@@ -102,7 +126,19 @@ class GraphBuilder:
         bias: bool = True,
         activation: str | None = None,
     ) -> Tensor:
-        """A convolution. The default padding keeps the size at stride 1 for odd kernels."""
+        """A convolution. The default padding keeps the size at stride 1 for odd kernels.
+
+        Args:
+            x: The input.
+            channels: The number of output channels.
+            kernel: The kernel size, as one number or as (height, width).
+            stride: The stride, as one number or as (height, width).
+            groups: The number of groups of channels.
+            dilation: The distance between the kernel's taps.
+            padding: The padding on each side.
+            bias: Whether a bias is added.
+            activation: The name of an activation to follow it, as `activation` takes it.
+        """
         if groups < 1 or x.channels % groups or channels % groups:
             raise ModelError(
                 f"{groups} groups do not divide {x.channels} input and {channels} output "
@@ -119,10 +155,24 @@ class GraphBuilder:
     def depthwise(
         self, x: Tensor, kernel: Pair = 3, stride: Pair = 1, *, activation: str | None = None
     ) -> Tensor:
+        """A depthwise convolution, with one filter for each channel.
+
+        Args:
+            x: The input.
+            kernel: The kernel size, as one number or as (height, width).
+            stride: The stride.
+            activation: The name of an activation to follow it, as `activation` takes it.
+        """
         return self.conv(x, x.channels, kernel, stride, groups=x.channels, activation=activation)
 
     def dense(self, x: Tensor, features: int, *, activation: str | None = None) -> Tensor:
-        """A fully connected layer. An image is flattened first."""
+        """A fully connected layer. An image is flattened first.
+
+        Args:
+            x: The input.
+            features: The number of output features.
+            activation: The name of an activation to follow it, as `activation` takes it.
+        """
         x = x if len(x.shape) == 2 else self.layer("Flatten", x)
         y = self.layer(
             "Gemm", x, self.weight(features, x.shape[1]), self.weight(features), transB=1
@@ -132,7 +182,14 @@ class GraphBuilder:
     def recurrent(
         self, x: Tensor, hidden: int, cell: str = "LSTM", *, bidirectional: bool = False
     ) -> Tensor:
-        """An LSTM or a GRU over (steps, batch, features). Two directions give twice `hidden`."""
+        """An LSTM or a GRU over (steps, batch, features). Two directions give twice `hidden`.
+
+        Args:
+            x: The input.
+            hidden: The size of the hidden state.
+            cell: `LSTM` or `GRU`.
+            bidirectional: Whether it also runs backwards in time.
+        """
         if cell not in _GATES:
             raise ModelError(f"Unknown cell '{cell}'. Choose from: {', '.join(_GATES)}.")
         directions, rows = 1 + bidirectional, _GATES[cell] * hidden
@@ -145,7 +202,13 @@ class GraphBuilder:
         return self.reshape(self.transpose(y, 0, 2, 1, 3) if bidirectional else y, *x.shape[:2], -1)
 
     def activation(self, x: Tensor, name: str | None) -> Tensor:
-        """The layers that PyTorch exports for the named activation; none for None."""
+        """The layers that PyTorch exports for the named activation; none for None.
+
+        Args:
+            x: The input.
+            name: `relu`, `relu6`, `leaky_relu`, `prelu`, `elu`, `sigmoid`, `tanh`, `hard_sigmoid`,
+                `hard_swish`, `swish`, `gelu` or None.
+        """
         if name is None:
             return x
         if name in _SIMPLE_ACTIVATIONS:
@@ -165,12 +228,33 @@ class GraphBuilder:
         raise ModelError(f"Unknown activation '{name}'. {suggest(name, known)}")
 
     def batch_norm(self, x: Tensor) -> Tensor:
+        """Batch normalisation over the channels.
+
+        Args:
+            x: The input.
+        """
         return self.layer("BatchNormalization", x, *(self.weight(x.channels) for _ in range(4)))
 
     def max_pool(self, x: Tensor, kernel: int = 2, stride: int = 2, padding: int = 0) -> Tensor:
+        """Max pooling.
+
+        Args:
+            x: The input.
+            kernel: The kernel size.
+            stride: The stride.
+            padding: The padding on each side.
+        """
         return self._pool("MaxPool", x, kernel, stride, padding)
 
     def average_pool(self, x: Tensor, kernel: int = 2, stride: int = 2, padding: int = 0) -> Tensor:
+        """Average pooling.
+
+        Args:
+            x: The input.
+            kernel: The kernel size.
+            stride: The stride.
+            padding: The padding on each side.
+        """
         return self._pool("AveragePool", x, kernel, stride, padding)
 
     def _pool(self, op: str, x: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
@@ -178,35 +262,86 @@ class GraphBuilder:
         return self.layer(op, x, kernel_shape=_pair(kernel), strides=_pair(stride), pads=pads)
 
     def global_average_pool(self, x: Tensor) -> Tensor:
+        """The mean of each channel, as a 1×1 image.
+
+        Args:
+            x: The input.
+        """
         return self.layer("GlobalAveragePool", x)
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
+        """The element-wise sum, with broadcasting.
+
+        Args:
+            x: The input.
+            y: The second input.
+        """
         return self.layer("Add", x, y)
 
     def multiply(self, x: Tensor, y: Tensor) -> Tensor:
+        """The element-wise product, with broadcasting.
+
+        Args:
+            x: The input.
+            y: The second input.
+        """
         return self.layer("Mul", x, y)
 
     def concat(self, *parts: Tensor) -> Tensor:
-        """Join along the channels."""
+        """Join along the channels.
+
+        Args:
+            *parts: The tensors to join.
+        """
         return self.layer("Concat", *parts, axis=1)
 
     def split(self, x: Tensor, sizes: Sequence[int], axis: int = 1) -> tuple[Tensor, ...]:
+        """Cut a tensor into parts.
+
+        Args:
+            x: The input.
+            sizes: Each part's size along the axis.
+            axis: The axis to cut along.
+        """
         return self._add("Split", [x, self.constant(sizes)], len(sizes), {"axis": axis})
 
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
+        """The same elements in another shape.
+
+        Args:
+            x: The input.
+            *shape: The new sizes. One may be -1, which takes what is left.
+        """
         return self.layer("Reshape", x, self.constant(shape))
 
     def transpose(self, x: Tensor, *order: int) -> Tensor:
+        """Reorder the axes.
+
+        Args:
+            x: The input.
+            *order: For each axis of the output, the input's axis.
+        """
         return self.layer("Transpose", x, perm=list(order))
 
     def upsample(self, x: Tensor, factor: int = 2, mode: str = "nearest") -> Tensor:
-        """Enlarge an image; `mode` is `nearest` or `linear`."""
+        """Enlarge an image; `mode` is `nearest` or `linear`.
+
+        Args:
+            x: The input.
+            factor: The factor on the height and the width.
+            mode: `nearest` or `linear`.
+        """
         scales = self.constant([1.0, 1.0, factor, factor])
         grid = "asymmetric" if mode == "nearest" else "half_pixel"
         attrs = {"mode": mode, "coordinate_transformation_mode": grid, "nearest_mode": "floor"}
         return self.layer("Resize", x, None, scales, **attrs)
 
     def build(self, *outputs: Tensor) -> Graph:
+        """Finish the network.
+
+        Args:
+            *outputs: The tensors that it returns.
+        """
         if not outputs:
             raise ModelError("A graph needs an output. Pass the last tensor to build().")
         self._check_own(outputs)

@@ -4,17 +4,20 @@ An integer layer is the ordinary operator on 8-bit tensors, as in a TFLite file.
 encodings of it are brought into that form before kernels are found.
 """
 
-from latpred.graph.operators import OPERATORS, operator_of
+from latpred.graph.operators import operator_of
 from latpred.graph.structure import Dialect, Layer
 
 EIGHT_BIT = ("int8", "uint8")
-PRODUCTS = tuple(op for op, row in OPERATORS.items() if row.affine)
 DYNAMIC = "dynamic_int8"  # float activations, which are quantised on the way in
 WEIGHTS_ONLY = "int8_weights"  # float arithmetic on weights that are stored in 8 bits
 
 
 def precision_of(layer: Layer) -> str:
-    """Empty for an ordinary layer. Only LiteRT has other code for unsigned numbers."""
+    """Empty for an ordinary layer. Only LiteRT has other code for unsigned numbers.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     activations = layer.activations
     if activations and activations[0].dtype in EIGHT_BIT:
         if operator_of(layer.op).reads_integers:

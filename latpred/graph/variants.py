@@ -8,15 +8,30 @@ from latpred.graph.structure import Layer, Tensor
 
 
 def usual(layer: Layer) -> str:
+    """The operator has only one form.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     return ""
 
 
 def spatial(layer: Layer) -> str:
+    """The usual form has two spatial axes.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     rank = len(layer.input().shape) - 2
     return "" if rank == 2 else f"{rank}d"
 
 
 def conv(layer: Layer) -> str:
+    """The usual form is 2-D, with constant weights and one group.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     groups = layer.attrs.get("group", 1)
     if spatial(layer):
         return spatial(layer)
@@ -55,17 +70,32 @@ def binary(neutral: float | None = None) -> Callable[[Layer], str]:
 
 
 def matmul(layer: Layer) -> str:
+    """The usual form multiplies one matrix by a constant one.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     if not layer.input(1).constant:
         return "dynamic"
     return "" if len(layer.input().shape) == 2 else "batched"
 
 
 def concat(layer: Layer) -> str:
+    """The usual form joins along the channels.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     axis = layer.attrs.get("axis", 1) % len(layer.output.shape)
     return "" if axis == layer.channel_axis(layer.output) else "other"
 
 
 def resize(layer: Layer) -> str:
+    """The usual form repeats each pixel a whole number of times.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     before, after = layer.input().shape, layer.output.shape
     whole = all(old and new % old == 0 for old, new in zip(before, after, strict=True))
     if layer.attrs.get("mode", "nearest") == "nearest":
@@ -74,7 +104,11 @@ def resize(layer: Layer) -> str:
 
 
 def pad(layer: Layer) -> str:
-    """The usual form puts zeros around an image."""
+    """The usual form puts zeros around an image.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     try:
         zeros = not any(read.numbers(layer, "value", 2) or ())
     except read.UnknownShapeError:
@@ -84,7 +118,11 @@ def pad(layer: Layer) -> str:
 
 
 def reduce(layer: Layer) -> str:
-    """The usual form reduces the last axes, whose elements are neighbours."""
+    """The usual form reduces the last axes, whose elements are neighbours.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     shape = layer.input().shape
     try:
         axes = read.axes(layer, len(shape)) or [len(shape)]
@@ -94,11 +132,21 @@ def reduce(layer: Layer) -> str:
 
 
 def position(layer: Layer) -> str:
+    """The usual form searches along the last axis.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     shape = layer.input().shape
     return "strided" if prod(shape[layer.attrs.get("axis", 0) % len(shape) + 1 :]) > 1 else ""
 
 
 def sliced(layer: Layer) -> str:
+    """A `whole` slice keeps everything.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     try:
         whole = read.slices(layer) == [range(size) for size in layer.input().shape]
     except read.UnknownShapeError:
@@ -107,8 +155,18 @@ def sliced(layer: Layer) -> str:
 
 
 def transpose(layer: Layer) -> str:
+    """The order that turns NCHW into NHWC is a form of its own.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     return "channels_last" if read.permutation(layer) == [0, 2, 3, 1] else ""
 
 
 def cast(layer: Layer) -> str:
+    """A cast to the `same` type changes nothing.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     return "same" if layer.input().dtype == layer.output.dtype else ""

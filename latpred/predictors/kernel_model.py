@@ -63,11 +63,19 @@ class KernelModel:
         return next((row for x in others if (row := self._row_of(x)) < len(self.types)), -1)
 
     def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
-        """Each kernel's traced milliseconds, and whether that is a mere estimate."""
+        """Each kernel's traced milliseconds, and whether that is a mere estimate.
+
+        Args:
+            kernels: The kernels' descriptions.
+        """
         return self.predict_with_spread(kernels)[:2]
 
     def predict_with_spread(self, kernels: Sequence[Description]) -> tuple[Array, Array, float]:
-        """Also how much less sure their sum is than that of a typical network."""
+        """Like `predict`, and their sum's uncertainty relative to a typical network's.
+
+        Args:
+            kernels: The kernels' descriptions.
+        """
         if not kernels:
             return np.zeros(0), np.zeros(0, dtype=bool), 1.0
         kernels, places = _distinct(kernels)
@@ -93,7 +101,11 @@ class KernelModel:
         return times_ms[places], ~known[places], spread
 
     def excess(self, kernels: Sequence[Description]) -> Array:
-        """How many times larger each kernel is than any measured one of its type; at least 1."""
+        """How many times larger each kernel is than any measured one of its type; at least 1.
+
+        Args:
+            kernels: The kernels' descriptions.
+        """
         if self.largest is None or not kernels:
             return np.ones(len(kernels))
         kernels, places = _distinct(kernels)
@@ -115,6 +127,12 @@ def _sizes(kernels: Sequence[Description]) -> Array:
 
 
 def fit_linear_part(terms: Array, times_ms: Array) -> Array:
+    """Non-negative coefficients for one type of kernel.
+
+    Args:
+        terms: A row of `Terms` for each sample.
+        times_ms: The measured time of each.
+    """
     # A term that few samples have would take their noise, and multiply it in a larger kernel.
     used = np.count_nonzero(terms, axis=0) >= _SAMPLES_FOR_A_TERM
     used &= len(times_ms) >= _SAMPLES_FOR_ALL_TERMS
@@ -125,6 +143,12 @@ def fit_linear_part(terms: Array, times_ms: Array) -> Array:
 
 
 def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelModel:
+    """Fit a linear model and a forest for each type that has enough samples.
+
+    Args:
+        kernels: The kernels' descriptions.
+        times_ms: The measured time of each.
+    """
     from sklearn.ensemble import RandomForestRegressor
 
     names = np.array([str(kernel.type) for kernel in kernels])

@@ -60,7 +60,11 @@ class Builtin:
 
 
 def builtin_for(layer: Layer) -> Builtin:
-    """ValueError says why LiteRT has no operator for the layer."""
+    """LiteRT's operator for the layer. Raises ValueError to say why there is none.
+
+    Args:
+        layer: A layer with known shapes.
+    """
     if layer.op in _CODES:
         return Builtin(_CODES[layer.op], layer.inputs)
     if layer.op not in _WRITERS:

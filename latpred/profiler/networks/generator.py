@@ -35,13 +35,25 @@ class Limits:
 
 
 def draws_for(seed: str) -> Draws:
+    """Random choices from the shipped catalogue.
+
+    Args:
+        seed: The same seed gives the same draws.
+    """
     return Draws(seed, _catalogue())
 
 
 def random_network(
     seed: int, limits: Limits | None = None, lacking: Container[str] = (), family: str = ""
 ) -> Graph:
-    """The same arguments give the same network. It has none of the `lacking` operators."""
+    """The same arguments give the same network. It has none of the `lacking` operators.
+
+    Args:
+        seed: The same seed gives the same draws.
+        limits: The largest network that the device can take.
+        lacking: The operators that it must not have.
+        family: The family of architectures. It is drawn if this is empty.
+    """
     limits = limits or Limits.usual()
     size = draws_for(f"{seed}/size")
     if size.chance("small_network"):

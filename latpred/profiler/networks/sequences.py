@@ -7,6 +7,14 @@ from latpred.zoo.attention import linear
 
 
 def draw_recurrent(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
+    """A stack of recurrent layers.
+
+    Args:
+        b: The builder that gets the layers.
+        draw: The source of random choices.
+        scale: The factor on the usual widths.
+        zoom: The factor on the usual size of the input.
+    """
     steps = round(draw.between("steps") * zoom) or 1
     x = b.input((steps, draw.number("sequence_batch"), round(draw.between("step_features"))))
     for _ in range(draw.number("recurrent_layers")):
@@ -25,7 +33,14 @@ def _window(
 
 
 def draw_sound(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
-    """Long filters on a waveform, then windows along time, or over time and frequency."""
+    """Long filters on a waveform, then windows along time, or over time and frequency.
+
+    Args:
+        b: The builder that gets the layers.
+        draw: The source of random choices.
+        scale: The factor on the usual widths.
+        zoom: The factor on the usual size of the input.
+    """
     x = b.input((1, 1, 1, round(draw.between("samples") * zoom * scale)))
     for _ in range(draw.number("filter_stages")):
         x = b.conv(x, 1, (1, round(draw.between("filter_length"))), (1, 2))
@@ -51,6 +66,14 @@ def draw_sound(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tenso
 
 
 def draw_video(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
+    """A network of 3-D convolutions.
+
+    Args:
+        b: The builder that gets the layers.
+        draw: The source of random choices.
+        scale: The factor on the usual widths.
+        zoom: The factor on the usual size of the input.
+    """
     side = max(round(draw.between("frame_side") * zoom), 4)
     x = b.input((1, 3, round(draw.between("frames")), side, side))
     channels = draw.between("stem_channels") * scale

@@ -43,6 +43,11 @@ class _Seen:
 
 
 def detect_from_executed_graphs(inspect: Inspect) -> Rules:
+    """The rules that the runtime's executed graphs show.
+
+    Args:
+        inspect: Gives the kernels that the runtime executes for a graph.
+    """
     return _Detector(inspect).detect()
 
 

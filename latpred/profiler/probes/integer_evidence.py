@@ -19,6 +19,11 @@ _CHANNELS = 64
 
 
 def detect_integers(inspect: Inspect) -> tuple[IntegerRule, ...]:
+    """The operators that take in the conversions around them.
+
+    Args:
+        inspect: Gives the kernels that the runtime executes for a graph.
+    """
     rules = []
     for form, kinds in declared()["integers"].items():
         for kind in kinds:
@@ -32,6 +37,11 @@ def detect_integers(inspect: Inspect) -> tuple[IntegerRule, ...]:
 
 
 def detect_obstacles(inspect: Inspect) -> tuple[ObstacleRule, ...]:
+    """What keeps the runtime from running a quantised layer on integers.
+
+    Args:
+        inspect: Gives the kernels that the runtime executes for a graph.
+    """
     return tuple(
         ObstacleRule(obstacle, "a Conv is executed apart from the DequantizeLinear before it")
         for obstacle, graph, name in _obstacle_probes()
