@@ -9,8 +9,20 @@ from onnx import helper, numpy_helper
 from latpred.graph.assembler import ShapeSource, Typed
 from latpred.graph.structure import Layer, Tensor
 
+# NumPy lacks these, so onnx before 1.19 calls them float32, int8 or uint8, like the real ones.
+_NARROW_NAMES = {
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+    23: "float4_e2m1fn",
+}
 _DTYPE_NAMES = {
-    code: helper.tensor_dtype_to_np_dtype(code).name for code in helper.get_all_tensor_dtypes()
+    code: _NARROW_NAMES.get(code) or helper.tensor_dtype_to_np_dtype(code).name
+    for code in helper.get_all_tensor_dtypes()
 }
 DTYPE_CODES = {name: code for code, name in _DTYPE_NAMES.items()}
 
