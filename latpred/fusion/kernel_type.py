@@ -67,6 +67,9 @@ class KernelType:
         phase = self.phase and f"{self.phase}{'-first' * self.is_first}:"
         return f"{phase}{label_of(self.kind, self.precision)}/{self.form}/{self.layout}"
 
+    def __hash__(self) -> int:
+        return hash(self._text)  # each prediction looks up every kernel's type
+
     def __str__(self) -> str:
         return self._text
 

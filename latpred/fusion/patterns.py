@@ -67,11 +67,8 @@ def _bind(
     if layer is None or kinds[layer] != wanted.kind or len(layer.activations) != len(wanted.inputs):
         return None
     bound = {**bound, index: tensor}
-    for order in (
-        permutations(layer.activations)
-        if operator_of(layer.op).commutative
-        else [layer.activations]
-    ):
+    swaps = len(layer.activations) > 1 and operator_of(layer.op).commutative
+    for order in permutations(layer.activations) if swaps else [layer.activations]:
         attempt: dict[int, Tensor] | None = bound
         for source, given in zip(wanted.inputs, order, strict=True):
             attempt = attempt and _bind(graph, kinds, rule, source, given, attempt)

@@ -23,8 +23,8 @@ def precision_of(layer: Layer) -> str:
         if operator_of(layer.op).reads_integers:
             return ""
         return activations[0].dtype if layer.dialect is Dialect.LITERT else "int8"
-    if len(layer.inputs) < 2 or not operator_of(layer.op).affine:
-        return ""
-    if layer.input(1).dtype in EIGHT_BIT:
-        return DYNAMIC
+    # Nearly every layer is ordinary, which its second input shows without a look at the table.
+    weight = layer.inputs[1] if len(layer.inputs) > 1 else None
+    if weight is not None and weight.dtype in EIGHT_BIT:
+        return DYNAMIC if operator_of(layer.op).affine else ""
     return WEIGHTS_ONLY if WEIGHTS_ONLY in layer.attrs else ""

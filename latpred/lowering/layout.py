@@ -46,7 +46,12 @@ class _Mover:
             self._place(layer)
         outputs = tuple(map(self._as_it_lies, self._graph.outputs))
         dialect = Dialect.LITERT if self._to_last else Dialect.ONNX
-        layers = tuple([replace(layer, dialect=dialect) for layer in self._out.layers])
+        layers = tuple(  # `replace` would take twice as long
+            [
+                Layer(x.name, x.op, x.inputs, x.outputs, x.attrs, x.origins, dialect)
+                for x in self._out.layers
+            ]
+        )
         return self._out.finish(inputs=inputs, outputs=outputs, layers=layers, dialect=dialect)
 
     def _images(self) -> set[Tensor]:

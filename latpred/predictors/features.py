@@ -21,6 +21,7 @@ from latpred.predictors.columns import Features, Terms
 # Activations that are patterns of several layers, and so have no row among the operators.
 _PATTERN_COSTS = {"GatedHardSigmoid": ActivationCost.PIECEWISE, "Swish": ActivationCost.EXPONENTIAL}
 _COSTS = tuple(ActivationCost)
+_NO_COSTS = [False] * len(_COSTS)
 _DEPTHWISE_TILES = (9, 25)  # kernel sizes for which LiteRT has code of their own
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _LAST_CACHE_BYTES = 16 << 20
@@ -232,8 +233,7 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
     input_bytes = _bytes_of(kernel.inputs)
     output_bytes = _bytes_of(kernel.outputs)
     weight_bytes = _weight_bytes(kernel.main)
-    fused = {_PATTERN_COSTS.get(x, operator_of(x).activation_cost) for x in kernel.followers}
-    activations = [cost in fused for cost in _COSTS]
+    activations = _fused_costs(kernel.followers) if kernel.followers else _NO_COSTS
     # In a large or slow model, data has left the cache by the time that it is needed again.
     coldness = min(graph.weight_bytes / _LAST_CACHE_BYTES, 2)
     cold_start = min(log2(max(graph_macs / _STAYS_WARM_MACS, 1)) / 5, 1)
@@ -287,6 +287,12 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
         run,
     )
     return Description(_type_of(kernel, shape), Terms._make(terms), Features._make(features))
+
+
+def _fused_costs(followers: tuple[str, ...]) -> list[bool]:
+    """For each `ActivationCost`, whether such an activation is among them."""
+    fused = [_PATTERN_COSTS.get(kind, operator_of(kind).activation_cost) for kind in followers]
+    return [cost in fused for cost in _COSTS]
 
 
 def _describe_phase(kernel: Kernel, macs: int) -> Description:

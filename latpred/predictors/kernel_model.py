@@ -36,9 +36,18 @@ class KernelModel:
     errors: Array | None = None  # for each type, how far off one kernel is expected to be
 
     @cached_property
+    def knows_integers(self) -> bool:
+        """Whether any kernel on 8-bit integers was measured."""
+        return any(kernel_type.is_integer for kernel_type in self.types)
+
+    @cached_property
     def _rows(self) -> dict[KernelType, int]:
         """It grows by the rows that unmeasured types borrow."""
         return {kernel_type: row for row, kernel_type in enumerate(self.types)}
+
+    @cached_property
+    def _stand_ins(self) -> dict[KernelType, int]:
+        return {}
 
     def _row_of(self, wanted: KernelType) -> int:
         row = self._rows.get(wanted)
@@ -58,9 +67,11 @@ class KernelModel:
 
     def _stand_in_for(self, wanted: KernelType) -> int:
         """An operator that was measured in another precision or place says more than its sizes."""
-        precisions = (*EIGHT_BIT, "") if wanted.precision else ("",)
-        others = (replace(wanted, precision=x, is_first=False) for x in precisions)
-        return next((row for x in others if (row := self._row_of(x)) < len(self.types)), -1)
+        if wanted not in self._stand_ins:
+            precisions = (*EIGHT_BIT, "") if wanted.precision else ("",)
+            rows = (self._row_of(replace(wanted, precision=x, is_first=False)) for x in precisions)
+            self._stand_ins[wanted] = next((row for row in rows if row < len(self.types)), -1)
+        return self._stand_ins[wanted]
 
     def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
         """Each kernel's traced milliseconds, and whether that is a mere estimate.

@@ -181,6 +181,7 @@ def predict_graph(
         factor = exp(hypot(log(factor), log(held_out.interval_factor)))
     total_ms = sum(kernel.latency_ms for kernel in kernels)
     guessed_ms = sum(kernel.latency_ms for kernel in kernels if kernel.estimated)
+    bounded = [(kernel.latency_ms, _uncertainty(kernel)) for kernel in kernels]
     return Prediction(
         model=model.name,
         profile=f"{profile.label}, under load {load}" if load else profile.label,
@@ -188,8 +189,8 @@ def predict_graph(
         method=method,
         latency_ms=total_ms,
         interval_ms=(
-            sum(kernel.latency_ms / _uncertainty(kernel) for kernel in kernels) / factor,
-            sum(kernel.latency_ms * _uncertainty(kernel) for kernel in kernels) * factor,
+            sum([ms / uncertainty for ms, uncertainty in bounded]) / factor,
+            sum([ms * uncertainty for ms, uncertainty in bounded]) * factor,
         ),
         kernels=tuple(kernels),
         eliminated=grouping.eliminated,
@@ -219,7 +220,9 @@ def _kernels_and_factor(
 def _uncertainty(kernel: KernelTime) -> float:
     if kernel.estimated:
         return _ESTIMATE_FACTOR
-    return float(max(kernel.excess / _SAFE_EXCESS, 1) ** _UNCERTAINTY_POWER)
+    if kernel.excess <= _SAFE_EXCESS:
+        return 1.0
+    return float((kernel.excess / _SAFE_EXCESS) ** _UNCERTAINTY_POWER)
 
 
 def _excess_warnings(kernels: Sequence[KernelTime], total_ms: float) -> list[str]:
@@ -245,7 +248,7 @@ def _estimate_warnings(kernels: Sequence[KernelTime], share: float) -> list[str]
 
 
 def _type_warnings(model: Model, profile: Profile) -> list[str]:
-    knows_integers = any(known.is_integer for known in profile.kernel_model.types)
+    knows_integers = profile.kernel_model.knows_integers
     unprofiled = {"float16", "bfloat16", "float64", *(() if knows_integers else EIGHT_BIT)}
     found = sorted({tensor.dtype for tensor in model.graph.producers} & unprofiled)
     if not found:

@@ -140,7 +140,7 @@ def test_a_training_profile_of_format_1_predicts_and_compares():
     narrow = command(
         "predict", "zoo:lenet", "zoo:lenet,width=0.5", "--device", "local", "--training"
     )
-    assert "Of the first" in narrow.stdout and "100%" in narrow.stdout
+    assert "Relative to the first" in narrow.stdout and "100%" in narrow.stdout
     name, shapes = "tests.training.networks:Residual", {"x": (1, 1, 8, 8)}
     step = latpred.predict(name, "local", training=True, batch=10, shapes=shapes)
     assert [layer.type for layer in step.layers].count("BatchNormalization") == 2
