@@ -9,11 +9,7 @@ USUAL_PORT = 7420
 
 
 def checked_host(text: str) -> str:
-    """A host's name or address without brackets, or a ValueError.
-
-    Args:
-        text: The host as typed.
-    """
+    """A host's name or address without brackets, or a ValueError."""
     host = text.strip().removeprefix("[").removesuffix("]")
     if not re.fullmatch(
         r"\w[\w.-]{0,252}|[0-9A-Fa-f]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]{0,40}", host, re.A
@@ -23,24 +19,14 @@ def checked_host(text: str) -> str:
 
 
 def checked_port(port: object, least: int = 1) -> int:
-    """A port's number, or a ValueError.
-
-    Args:
-        port: The value to check.
-        least: The lowest number allowed.
-    """
+    """A port's number, or a ValueError."""
     if type(port) is not int or not least <= port < 65536:
         raise ValueError(f"{port!r:.40} is not a port. Give a number from 1 to 65535.")
     return port
 
 
 def split_address(text: str, least_port: int = 1) -> tuple[str, int]:
-    """`host`, `host:port` or `[host]:port`.
-
-    Args:
-        text: The address as typed.
-        least_port: The lowest port allowed.
-    """
+    """`host`, `host:port` or `[host]:port`."""
     given = re.fullmatch(r"([^:]*|\[.*\]):(\d{1,9})", text.strip(), re.ASCII)
     if given is None:
         return checked_host(text), USUAL_PORT
@@ -48,10 +34,5 @@ def split_address(text: str, least_port: int = 1) -> tuple[str, int]:
 
 
 def joined(host: str, port: int) -> str:
-    """`host:port`, with brackets around an IPv6 address.
-
-    Args:
-        host: A name or an address.
-        port: The port's number.
-    """
+    """`host:port`, with brackets around an IPv6 address."""
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

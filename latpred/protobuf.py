@@ -9,11 +9,7 @@ FIXED_BYTES = {1: 8, 5: 4}  # the sizes of the other wire types
 
 
 def byte_fields(message: memoryview) -> dict[int, list[memoryview]]:
-    """The strings and nested messages, by field number. Numbers are skipped.
-
-    Args:
-        message: One serialised message.
-    """
+    """The strings and nested messages, by field number. Numbers are skipped."""
     fields = defaultdict(list)
     position = 0
     while position < len(message):
@@ -31,10 +27,6 @@ def byte_fields(message: memoryview) -> dict[int, list[memoryview]]:
 
 def read_varint(data: bytes | memoryview, start: int) -> tuple[int, int]:
     """A varint's value, and the position after it.
-
-    Args:
-        data: The bytes that hold it.
-        start: The position of its first byte.
 
     Raises:
         ValueError: It does not end within the data, or within ten bytes.
@@ -55,11 +47,7 @@ def read_varint(data: bytes | memoryview, start: int) -> tuple[int, int]:
 
 
 def encode_varint(number: int) -> bytes:
-    """The bytes of a varint.
-
-    Args:
-        number: Its value. A negative one is written as 64 bits in two's complement.
-    """
+    """The bytes of a varint."""
     number, digits = number % 2**64, bytearray()
     while number > 127:
         digits.append(number & 127 | 128)
@@ -68,10 +56,5 @@ def encode_varint(number: int) -> bytes:
 
 
 def field_head(number: int, length: int) -> bytes:
-    """The bytes that come before a string or a nested message.
-
-    Args:
-        number: The field's number.
-        length: The size of its content in bytes.
-    """
+    """The bytes that come before a string or a nested message."""
     return encode_varint(number << 3 | DELIMITED) + encode_varint(length)

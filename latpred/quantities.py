@@ -17,12 +17,6 @@ def parse_duration(
 ) -> float:
     """Read a positive duration, in seconds.
 
-    Args:
-        given: Text such as `50ms`, `90s` or `1h30m`, or a bare number.
-        flag: The flag to name in an error.
-        least_s: If given, the duration must lie between this many seconds and a week.
-        bare_unit_s: The unit of a bare number, in seconds.
-
     Raises:
         UsageError: It is not a duration, or is out of range.
     """
@@ -44,39 +38,21 @@ Choice = TypeVar("Choice", bound=str)
 
 
 def one_of(given: object, choices: Sequence[Choice], what: str) -> Choice:
-    """The choice that was meant.
-
-    Args:
-        given: A name, in any letter case.
-        choices: The valid names, in lower case.
-        what: What to call it in an error.
-    """
+    """The choice that was meant."""
     if (name := str(given).strip().lower()) not in choices:
         raise UsageError(f"Unknown {what} '{given}'. {suggest(name, choices)}")
     return cast(Choice, name)
 
 
 def positive(given: Any, flag: str) -> float:
-    """A number from 10⁻⁹ to 10¹², so that products and sums stay finite.
-
-    Args:
-        given: The value to check.
-        flag: The flag to name in an error.
-    """
+    """A number from 10⁻⁹ to 10¹², so that products and sums stay finite."""
     if isinstance(given, bool) or not isinstance(given, int | float) or not 1e-9 <= given <= 1e12:
         raise UsageError(f"{flag} cannot be {given!r}. Give a positive number.")
     return float(given)
 
 
 def whole_number(given: object, flag: str, most: int, least: int = 1) -> int:
-    """An integer within a range.
-
-    Args:
-        given: The value to check.
-        flag: The flag to name in an error.
-        most: The largest value allowed.
-        least: The smallest value allowed.
-    """
+    """An integer within a range."""
     if type(given) is not int or not least <= given <= most:
         raise UsageError(f"{flag} cannot be {given!r}. Give a whole number from {least} to {most}.")
     return given

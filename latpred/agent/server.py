@@ -54,12 +54,7 @@ _SESSION_OVERHEAD_BYTES = 2 << 20
 
 class AgentServer:
     def __init__(self, hello: Hello, scratch: Path) -> None:
-        """Open the runtime and the sensors.
-
-        Args:
-            hello: The runtime, provider and thread count.
-            scratch: A folder for temporary files.
-        """
+        """Open the runtime and the sensors."""
         self._runtime = open_runtime(hello, scratch)
         self._scratch, self._sensors = scratch, Sensors()
         self._machine: MachineDetails = {
@@ -83,12 +78,7 @@ class AgentServer:
         }
 
     def answer(self, request: Request, payload: bytes) -> Reply:
-        """Carry out one request.
-
-        Args:
-            request: What to do.
-            payload: The bytes that go with the message.
-        """
+        """Carry out one request."""
         if request["action"] == "health":
             return self._sensors.health(fresh=True)
         if request["action"] == "upload":

@@ -20,13 +20,7 @@ HostRules = Mapping[str, str | Sequence[str]] | None  # hosts, by a pattern of l
 
 
 def constraints_of(pin: HostRules, forbid: HostRules, keep_input: bool) -> Constraints:
-    """Check the constraints that are given beside a cluster file.
-
-    Args:
-        pin: The host that layers must run on, by a pattern of their names.
-        forbid: The hosts that layers must not run on, by a pattern of their names.
-        keep_input: Whether the raw input must stay on the source.
-    """
+    """Check the constraints that are given beside a cluster file."""
     return Constraints(tuple(_rules(pin)), tuple(_rules(forbid)), bool(keep_input))
 
 
@@ -41,14 +35,7 @@ def _rules(given: HostRules) -> list[tuple[str, str]]:
 
 
 def goal_of(objective: str, max_cuts: int | None, time_limit: str | float, solver: str) -> Goal:
-    """Check what is to be minimised, and how.
-
-    Args:
-        objective: `latency`, `throughput` or `energy`.
-        max_cuts: The most changes of host, or None for any number.
-        time_limit: How long to search.
-        solver: A solver's name, or `auto`.
-    """
+    """Check what is to be minimised, and how."""
     if max_cuts is not None and (type(max_cuts) is not int or max_cuts < 0):
         raise UsageError(f"--max-cuts cannot be {max_cuts!r}. Give a whole number from 0 up.")
     wanted: Objective = one_of(objective, get_args(Objective), "objective")
@@ -62,15 +49,7 @@ def with_requirements(
     deadline: str | float | None,
     upload_order: bool,
 ) -> Goal:
-    """Check a goal's further requirements, and that they go together.
-
-    Args:
-        goal: The goal without them.
-        frame_rate: The frames a second to keep up with.
-        exits: The accuracy of each early exit, by output.
-        deadline: The most latency. A bare number is in milliseconds.
-        upload_order: Whether to plan the upload of the weights.
-    """
+    """Check a goal's further requirements, and that they go together."""
     goal = replace(
         goal,
         frame_rate=None if frame_rate is None else positive(frame_rate, "--frame-rate"),
@@ -93,12 +72,7 @@ def with_requirements(
 
 
 def sweep_values(vary: str, given: Sequence[float]) -> list[float]:
-    """Check the values of a sweep.
-
-    Args:
-        vary: What the sweep varies.
-        given: The values to try.
-    """
+    """Check the values of a sweep."""
     values = [x.item() if isinstance(x, np.generic) else x for x in list(given)[: _MOST_POINTS + 1]]
     if not 0 < len(values) <= _MOST_POINTS:
         raise UsageError(f"A sweep takes 1 to {_MOST_POINTS} values. Change --over.")

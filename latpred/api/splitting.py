@@ -43,11 +43,7 @@ def split(
 
 
 def saved_plan(plan: PlanLike) -> SavedPlan:
-    """Read a plan in any of the forms that a user may give.
-
-    Args:
-        plan: A `Plan`, its `to_dict()`, or a file of that.
-    """
+    """Read a plan in any of the forms that a user may give."""
     if isinstance(plan, Plan | Mapping):
         return plan_from_data(plan.to_dict() if isinstance(plan, Plan) else plan)
     return read_plan(path_of(plan, "plan"))

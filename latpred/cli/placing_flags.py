@@ -48,12 +48,7 @@ Report = Annotated[str | None, described("FILE", "Save an HTML page.")]
 
 
 def parse_rules(settings: list[str] | None, flag: str) -> dict[str, list[str]]:
-    """The hosts by pattern of layers' names.
-
-    Args:
-        settings: Each use of the flag, as `LAYER=HOST`.
-        flag: The flag to name in an error.
-    """
+    """The hosts by pattern of layers' names."""
     rules: dict[str, list[str]] = {}
     for setting in settings or ():
         pattern, _, host = setting.rpartition("=")

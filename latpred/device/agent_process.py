@@ -72,11 +72,7 @@ _BOOTSTRAP = (
 
 @cache
 def agent_zipapp(main: str = _MAIN) -> bytes:
-    """The agent, packed as one file.
-
-    Args:
-        main: The source of its `__main__.py`.
-    """
+    """The agent, packed as one file."""
     source, packed = Path(__file__).parents[1], io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__main__.py", main)
@@ -93,22 +89,13 @@ def worker_zipapp() -> bytes:
 
 
 def hello_for(target: Target) -> Hello:
-    """The message that has an agent open a target's runtime.
-
-    Args:
-        target: The device, runtime, provider and thread count.
-    """
+    """The message that has an agent open a target's runtime."""
     return {"runtime": target.runtime, "provider": target.provider, "threads": target.threads or 1}
 
 
 class AgentProcess:
     def __init__(self, target: Target, transport: Transport) -> None:
-        """Prepare an agent, without starting it.
-
-        Args:
-            target: The device, runtime, provider and thread count.
-            transport: How to start Python on the device.
-        """
+        """Prepare an agent, without starting it."""
         self._target, self._transport = target, transport
         self.process: subprocess.Popen[bytes] | None = None
         self.starts = 0
@@ -182,13 +169,7 @@ class AgentProcess:
         self, request: TimeLoadedRequest, payload: bytes, timeout_s: float
     ) -> TimeLoadedReply | None: ...
     def ask(self, request: Hello | Request, payload: bytes, timeout_s: float) -> Reply:
-        """Send a request and give its reply. A failure is raised.
-
-        Args:
-            request: What the agent is to do.
-            payload: The bytes that go with the message.
-            timeout_s: How long to wait for the answer.
-        """
+        """Send a request and give its reply. A failure is raised."""
         self.start()
         frame = io.BytesIO()
         write_frame(frame, request, payload)

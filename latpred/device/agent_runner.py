@@ -52,12 +52,7 @@ _CHUNK_TIMEOUT_S = 300
 
 class AgentRunner:
     def __init__(self, target: Target, transport: Transport) -> None:
-        """Start the agent.
-
-        Args:
-            target: The device, runtime, provider and thread count.
-            transport: How to start Python on the device.
-        """
+        """Start the agent."""
         self.target, self._transport = target, transport
         self.agent = AgentProcess(target, transport)
         self._keys: WeakKeyDictionary[Graph, int] = WeakKeyDictionary()
@@ -81,12 +76,7 @@ class AgentRunner:
         return Health(**self._persist(lambda: self.agent.ask({"action": "health"}, b"", 30)))
 
     def compute(self, model: Model, timeout_s: float) -> list[Array]:
-        """The outputs of one run.
-
-        Args:
-            model: The model to run.
-            timeout_s: How long to wait for the answer.
-        """
+        """The outputs of one run."""
 
         def ask(spec: ModelSpec, payload: bytes) -> ComputeReply:
             return self.agent.ask(ComputeRequest(action="compute", model=spec), payload, timeout_s)
@@ -94,12 +84,7 @@ class AgentRunner:
         return [np.asarray(output) for output in self._ask_about(model, ask)["outputs"]]
 
     def inspect(self, model: Model, timeout_s: float) -> Visit:
-        """The executed kernels, without times.
-
-        Args:
-            model: The model to run.
-            timeout_s: How long to wait for the answer.
-        """
+        """The executed kernels, without times."""
 
         def ask(spec: ModelSpec, payload: bytes) -> InspectReply:
             return self.agent.ask(InspectRequest(action="inspect", model=spec), payload, timeout_s)
@@ -107,13 +92,7 @@ class AgentRunner:
         return Visit(kernels=executed_kernels(model.graph, self._ask_about(model, ask)["nodes"]))
 
     def trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        """The time of each executed kernel, and of the whole model.
-
-        Args:
-            model: The model to run.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """The time of each executed kernel, and of the whole model."""
 
         def ask(spec: ModelSpec, payload: bytes) -> TraceReply:
             request = TraceRequest(action="trace", model=spec, effort=_effort_spec(effort))
@@ -127,13 +106,7 @@ class AgentRunner:
         return Visit(tuple(reply["whole_ms"]), kernels, *_conditions(reply))
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        """The time of the whole model.
-
-        Args:
-            model: The model to run.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """The time of the whole model."""
 
         def ask(cached: CachedModel, payload: bytes) -> TimeReply | None:
             request = TimeRequest(action="time", model=cached, effort=_effort_spec(effort))
@@ -143,25 +116,14 @@ class AgentRunner:
         return Visit(tuple(reply["whole_ms"]), (), *_conditions(reply), reply["power_mw"])
 
     def read_load(self, seconds: float) -> Load:
-        """The device's present load.
-
-        Args:
-            seconds: How long to watch.
-        """
+        """The device's present load."""
         request = ReadLoadRequest(action="read_load", seconds=seconds)
         return Load(**self._persist(lambda: self.agent.ask(request, b"", seconds + 30)))
 
     def time_loaded(
         self, model: Model, background: BackgroundLoad | None, effort: Effort, timeout_s: float
     ) -> Visit:
-        """The mean time of the whole model under load.
-
-        Args:
-            model: The model to run.
-            background: The load to create, or None for the device's own alone.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """The mean time of the whole model under load."""
 
         def ask(cached: CachedModel, payload: bytes) -> TimeLoadedReply | None:
             request = TimeLoadedRequest(
@@ -183,14 +145,7 @@ class AgentRunner:
     def time_each(
         self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
     ) -> Turns:
-        """Time many small graphs in turns, so that they share their noise.
-
-        Args:
-            graphs: The graphs to run.
-            turns: How many times each is visited.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """Time many small graphs in turns, so that they share their noise."""
         models: dict[int, tuple[ModelSpec, bytes]] = {}
         for index, graph in enumerate(graphs):
             try:

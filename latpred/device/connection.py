@@ -30,12 +30,7 @@ class Route:
     benchmark_model: PathLike | None = None
 
     def address_for(self, typed_name: str, runtime: str) -> Address:
-        """A name that is new is tried as `ssh NAME` would, where letter case matters.
-
-        Args:
-            typed_name: The device's name as the user typed it.
-            runtime: The runtime's name.
-        """
+        """A name that is new is tried as `ssh NAME` would, where letter case matters."""
         device = TargetQuery.parse(typed_name).device
         over_ssh = (self.host, self.port, self.ssh_config) != (None, None, None)
         over_adb = (self.adb, self.benchmark_model) != (None, None)
@@ -74,11 +69,7 @@ def _existing_file(flag: str, given: PathLike | None) -> str | None:
 
 
 def known_address(device: str) -> Address:
-    """A device's stored address, or an error that says how to add one.
-
-    Args:
-        device: The device's name.
-    """
+    """A device's stored address, or an error that says how to add one."""
     address = registry.stored_address(device)
     if address is None:
         raise DeviceError(
@@ -93,13 +84,7 @@ def known_address(device: str) -> Address:
 def connect(
     target: Target, address: Address | None = None, may_install: Consent = lambda what: False
 ) -> Iterator[Runner]:
-    """An address that is given is remembered once it has reached the device.
-
-    Args:
-        target: The device, runtime, provider and thread count.
-        address: How the device is reached. The default is its stored address.
-        may_install: Asked before a runtime is installed on the device.
-    """
+    """An address that is given is remembered once it has reached the device."""
     address = address or known_address(target.device)
     with (
         open_device(target.device, address) as start,
@@ -110,12 +95,7 @@ def connect(
 
 @contextmanager
 def open_device(device: str, address: Address) -> Iterator[Callable[[Target, Consent], Runner]]:
-    """One connection, on which runners for several targets can be started.
-
-    Args:
-        device: The device's name.
-        address: How the device is reached.
-    """
+    """One connection, on which runners for several targets can be started."""
     from latpred.device.agent_runner import AgentRunner
 
     def remember() -> None:

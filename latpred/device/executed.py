@@ -20,13 +20,7 @@ class _Pending:
 def executed_kernels(
     graph: Graph, nodes: Sequence[ExecutedNode], node_ms: Sequence[Sequence[float]] | None = None
 ) -> tuple[ExecutedKernel, ...]:
-    """Match the executed nodes to the layers that they came from.
-
-    Args:
-        graph: The graph that was run.
-        nodes: The executed graph, in running order.
-        node_ms: Each node's time in each run.
-    """
+    """Match the executed nodes to the layers that they came from."""
     matcher = _Matcher(graph)
     for index, node in enumerate(nodes):
         matcher.add(node, node_ms[index] if node_ms else ())
@@ -36,12 +30,7 @@ def executed_kernels(
 def executed_phases(
     nodes: Sequence[ExecutedNode], node_ms: Sequence[Sequence[float]]
 ) -> tuple[ExecutedKernel, ...]:
-    """In a training step, a node is one phase of one layer.
-
-    Args:
-        nodes: The executed graph, in running order.
-        node_ms: Each node's time in each run.
-    """
+    """In a training step, a node is one phase of one layer."""
     return tuple(
         ExecutedKernel(tuple(node["origins"]), samples_ms=_totals([ms]), phase=node["op"])
         for node, ms in zip(nodes, node_ms, strict=True)

@@ -13,11 +13,7 @@ _READING_S = 1.0
 
 
 def read_live_load(target: Target) -> Load:
-    """Ask a device's agent for its present load.
-
-    Args:
-        target: The device, runtime, provider and thread count.
-    """
+    """Ask a device's agent for its present load."""
     address = known_address(target.device)
     check_has_agent(target.device, address)
     target = replace(target, threads=target.threads or 1)

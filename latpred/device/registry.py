@@ -56,11 +56,7 @@ def _file_of(device: str) -> Path:
 
 
 def stored_address(device: str) -> Address | None:
-    """The address that is remembered for a device, if any.
-
-    Args:
-        device: The device's name.
-    """
+    """The address that is remembered for a device, if any."""
     path = _file_of(device)
     if not path.exists():
         return Address() if device == LOCAL else None
@@ -79,23 +75,14 @@ def stored_address(device: str) -> Address | None:
 
 
 def remember(device: str, address: Address) -> None:
-    """Store a device's address.
-
-    Args:
-        device: The device's name.
-        address: How the device is reached.
-    """
+    """Store a device's address."""
     make_state_folder(_file_of(device).parent)
     data = {"format": FORMAT, **asdict(address)}
     write_atomically(_file_of(device), json.dumps(data, indent=1).encode())
 
 
 def forget(device: str) -> list[Path]:
-    """The file that was removed, if any.
-
-    Args:
-        device: The device's name.
-    """
+    """The file that was removed, if any."""
     found = [path for path in [_file_of(device)] if path.exists()]
     _file_of(device).unlink(missing_ok=True)
     return found
@@ -106,10 +93,6 @@ def exclusive_use(device: str, on_wait: Callable[[], None] | None = None) -> Ite
     """Hold the device. If it is taken, call `on_wait` and wait; without `on_wait`, fail.
 
     The system releases the lock when its holder dies, so a killed run leaves none behind.
-
-    Args:
-        device: The device's name.
-        on_wait: Called once before waiting.
     """
     make_state_folder(home() / "locks")
     lock = FileLock(home() / "locks" / f"{device}.lock")
@@ -135,12 +118,7 @@ def exclusive_use(device: str, on_wait: Callable[[], None] | None = None) -> Ite
 
 
 def check_has_agent(device: str, address: Address) -> None:
-    """Refuse a phone, which runs no agent.
-
-    Args:
-        device: The device's name.
-        address: How the device is reached.
-    """
+    """Refuse a phone, which runs no agent."""
     if address.adb is not None:
         raise UsageError(
             f"'{device}' is a phone, where latpred has no agent to create or read a load. "

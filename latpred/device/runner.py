@@ -88,66 +88,31 @@ class Runner(Protocol):
     def health(self) -> Health: ...
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        """The time of the whole model.
-
-        Args:
-            model: The model to run.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """The time of the whole model."""
 
     def time_each(
         self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
     ) -> Turns:
-        """Many small graphs, one after another, so that they share their noise.
-
-        Args:
-            graphs: The graphs to run.
-            turns: How many times each is visited.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """Many small graphs, one after another, so that they share their noise."""
 
 
 class LoadedRunner(Runner, Protocol):
     """A runner with an agent, which can create a load and read one."""
 
     def read_load(self, seconds: float) -> Load:
-        """The device's present load.
-
-        Args:
-            seconds: How long to watch.
-        """
+        """The device's present load."""
 
     def time_loaded(
         self, model: Model, background: BackgroundLoad | None, effort: Effort, timeout_s: float
     ) -> Visit:
-        """The mean time of the whole model, beside `background` and the device's own load.
-
-        Args:
-            model: The model to run.
-            background: The load to create, or None for the device's own alone.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """The mean time of the whole model, beside `background` and the device's own load."""
 
 
 class TracingRunner(Runner, Protocol):
     """A runner for a target that is no black box."""
 
     def inspect(self, model: Model, timeout_s: float) -> Visit:
-        """The executed kernels, without times.
-
-        Args:
-            model: The model to run.
-            timeout_s: How long to wait for the answer.
-        """
+        """The executed kernels, without times."""
 
     def trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        """The time of each executed kernel, and of the whole model.
-
-        Args:
-            model: The model to run.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """The time of each executed kernel, and of the whole model."""

@@ -9,23 +9,12 @@ from latpred.profiles.target import PHONE_RUNTIME, Target, TargetQuery, runtimes
 
 
 def usual_target(query: TargetQuery, address: Address) -> Target:
-    """The target with the defaults for what the user left out.
-
-    Args:
-        query: What the user said about the target.
-        address: How the device is reached.
-    """
+    """The target with the defaults for what the user left out."""
     return replace(query, runtime=query.runtime or (address.adb and PHONE_RUNTIME)).with_defaults()
 
 
 def target_to_run(query: TargetQuery, address: Address, model_format: Format | None) -> Target:
-    """That of the profile that would predict the model. Only ONNX files change runtime for it.
-
-    Args:
-        query: What the user said about the target.
-        address: How the device is reached.
-        model_format: The format of the model's file, or None if it has none.
-    """
+    """That of the profile that would predict the model. Only ONNX files change runtime for it."""
     readers = runtimes_reading(model_format)
     if readers and Target(query.device).runtime not in readers:
         usable = [name for name in readers if not address.adb or name == PHONE_RUNTIME]

@@ -10,11 +10,7 @@ from latpred.loading.models import Model
 
 
 def written(model: Model) -> WrittenModel:
-    """The file for inference.
-
-    Args:
-        model: The model to run.
-    """
+    """The file for inference."""
     from onnx import ModelProto
 
     if isinstance(model.original, ModelProto):
@@ -31,11 +27,7 @@ def written(model: Model) -> WrittenModel:
 
 
 def written_for_training(model: Model) -> WrittenModel:
-    """The program for a training step.
-
-    Args:
-        model: The model to run.
-    """
+    """The program for a training step."""
     try:
         return WrittenModel(json.dumps(torch_program(model.graph)).encode())
     except ModelError as error:

@@ -12,11 +12,7 @@ Declared = Sequence[int | str] | None  # a free dimension is its name or "", an 
 
 
 def dimension_names(declared: Mapping[str, Declared]) -> tuple[str, ...]:
-    """The names of the free dimensions, each once.
-
-    Args:
-        declared: Each input's shape in the file.
-    """
+    """The names of the free dimensions, each once."""
     sizes = (size for shape in declared.values() for size in shape or ())
     return tuple(dict.fromkeys(size for size in sizes if size and isinstance(size, str)))
 
@@ -29,12 +25,7 @@ class InputOptions:
     training_batch: int | None = None  # set for a training step instead of an inference
 
     def check_names(self, inputs: Sequence[str], dimensions: Sequence[str] = ()) -> None:
-        """Refuse a shape or a value for a name that the model lacks.
-
-        Args:
-            inputs: The names of its inputs.
-            dimensions: The names of its free dimensions.
-        """
+        """Refuse a shape or a value for a name that the model lacks."""
         for given, known in ((self.shapes, [*inputs, *dimensions]), (self.values, inputs)):
             for name in given if self.must_apply else ():
                 if name not in known:
@@ -43,12 +34,7 @@ class InputOptions:
     def shapes_of(
         self, declared: Mapping[str, Declared], assumptions: list[str]
     ) -> dict[str, Shape]:
-        """The shape to use for each input. An error names all that are missing at once.
-
-        Args:
-            declared: Each input's shape in the file.
-            assumptions: Gets a note for each batch size that is assumed.
-        """
+        """The shape to use for each input. An error names all that are missing at once."""
         self.check_names(list(declared), dimension_names(declared))
         chosen = {
             name: _checked(name, self.shapes[name], shape)
@@ -137,12 +123,7 @@ Values = Mapping[str, float] | None
 
 
 def input_options(shapes: Shapes, values: Values) -> InputOptions:
-    """The user's shapes and values, checked.
-
-    Args:
-        shapes: A shape for each input, or a size for each named dimension.
-        values: Constant values for inputs, by name.
-    """
+    """The user's shapes and values, checked."""
     try:
         return InputOptions(
             {name: _sizes(shape) for name, shape in (shapes or {}).items()},

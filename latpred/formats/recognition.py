@@ -23,9 +23,6 @@ _EXPORT = "Export the model with torch.onnx.export(model, example_input, 'model.
 def recognise(path: Path) -> Format:
     """The file's format, by its signature or else by its suffix.
 
-    Args:
-        path: The model file.
-
     Raises:
         ModelError: It clearly is no readable model. The message says what it is instead.
     """

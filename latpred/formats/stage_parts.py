@@ -36,30 +36,16 @@ class SlicedFile(Protocol):
     outputs: list[str]
 
     def write(self, part: Part) -> list[bytes]:
-        """A file, in pieces. A large weight is a piece of its own, the same in every stage.
-
-        Args:
-            part: The stage's operators, inputs and outputs.
-        """
+        """A file, in pieces. A large weight is a piece of its own, the same in every stage."""
 
 
 def fed_inputs(graph: Graph) -> list[str]:
-    """The names of the inputs to feed. One whose value was given is built into the stages.
-
-    Args:
-        graph: The whole model's graph.
-    """
+    """The names of the inputs to feed. One whose value was given is built into the stages."""
     return [tensor.name for tensor in graph.inputs if not tensor.constant]
 
 
 def divide(file: SlicedFile, stages: Sequence[int], outputs: Collection[str]) -> list[Part]:
-    """Each stage's part of a file. A stage without operators is left out.
-
-    Args:
-        file: The model's file.
-        stages: A stage number for each of the graph's layers.
-        outputs: The names of the outputs to compute.
-    """
+    """Each stage's part of a file. A stage without operators is left out."""
     made_in, known = _stages_of_tensors(file, stages)
     maker = {name: index for index, step in enumerate(file.steps) for name in step.writes}
     last = max((made_in[name] for name in outputs if name in made_in), default=0)

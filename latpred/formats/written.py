@@ -30,12 +30,7 @@ class WrittenModel:
 
 
 def noise_for(weight: Tensor, layer: Layer) -> Noise:
-    """Values that keep activations clear of denormals. The deviation is a power of 1/2.
-
-    Args:
-        weight: The weight to fill.
-        layer: The layer that reads it.
-    """
+    """Values that keep activations clear of denormals. The deviation is a power of 1/2."""
     row = operator_of(layer.op)
     is_bias = weight.dtype == "int32" and (row.affine or layer.op == "DequantizeLinear")
     if weight.dtype in EIGHT_BIT or is_bias:

@@ -19,11 +19,7 @@ _MOST_TESTS = 3
 
 
 def facts_of(layer: Layer) -> Facts:
-    """With several inputs, `in_channels` is what all their channel counts are multiples of.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """With several inputs, `in_channels` is what all their channel counts are multiples of."""
     inputs = gcd(*[tensor.channels for tensor in layer.activations])
     outputs = layer.output.channels
     groups = layer.attrs.get("group", 1) if layer.op == "Conv" else 1
@@ -42,11 +38,7 @@ class ChannelTest:
     number: PositiveInt
 
     def holds(self, facts: Facts) -> bool:
-        """Whether a layer with these channel counts meets it.
-
-        Args:
-            facts: A layer's channel counts.
-        """
+        """Whether a layer with these channel counts meets it."""
         value = facts[self.fact]
         if self.relation == "multiple of":
             return value % self.number == 0
@@ -63,11 +55,7 @@ class Condition:
     alternatives: tuple[tuple[ChannelTest, ...], ...] = ()
 
     def holds(self, facts: Facts) -> bool:
-        """Whether a layer with these channel counts meets it.
-
-        Args:
-            facts: A layer's channel counts.
-        """
+        """Whether a layer with these channel counts meets it."""
         for tests in self.alternatives:  # nested generators would be slower
             for test in tests:
                 if not test.holds(facts):
@@ -82,12 +70,7 @@ class Condition:
 
 
 def learn_condition(examples: Sequence[tuple[Facts, bool]], numbers: Sequence[int]) -> Condition:
-    """Cover the true examples greedily, with the shortest alternatives that admit no false one.
-
-    Args:
-        examples: Channel counts, each with whether the condition must hold.
-        numbers: The numbers to compare with.
-    """
+    """Cover the true examples greedily, with the shortest alternatives that admit no false one."""
     if all(outcome for _, outcome in examples):
         return Condition(((),))
     # Sets of examples are bit masks. Of comparisons that agree everywhere, the first is kept.

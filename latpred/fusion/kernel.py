@@ -43,11 +43,6 @@ class Kernel:
 
 
 def conversion(tensor: Tensor, to_blocked: bool) -> Kernel:
-    """The kernel that changes a tensor's layout.
-
-    Args:
-        tensor: The tensor.
-        to_blocked: Whether the new layout is the blocked one.
-    """
+    """The kernel that changes a tensor's layout."""
     kind = TO_BLOCKED if to_blocked else TO_PLAIN
     return Kernel(kind, (), (), None, (tensor,), (tensor,), not to_blocked, to_blocked)

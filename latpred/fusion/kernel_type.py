@@ -26,11 +26,7 @@ class KernelType:
 
     @staticmethod
     def parse(text: str) -> "KernelType":
-        """Read a type as a profile stores it.
-
-        Args:
-            text: The `str` of a type. Parts that it lacks get their defaults.
-        """
+        """Read a type as a profile stores it."""
         match = _STORED.fullmatch(text)
         assert match is not None  # `kind` matches any text
         parts = {name: part for name, part in match.groupdict().items() if part is not None}
@@ -39,11 +35,7 @@ class KernelType:
 
     @staticmethod
     def from_label(label: str) -> "KernelType":
-        """The kind and precision of a kernel that a prediction names.
-
-        Args:
-            label: What `label_of` gave, which is the public `KernelTime.type`.
-        """
+        """The kind and precision of a kernel that a prediction names."""
         return KernelType.parse(label.partition("+")[0])
 
     @property
@@ -75,12 +67,6 @@ class KernelType:
 
 
 def label_of(kind: str, precision: str = "", followers: tuple[str, ...] = ()) -> str:
-    """How a prediction names a kernel, such as `Conv.depthwise[int8]+Relu`.
-
-    Args:
-        kind: The kind of its first step.
-        precision: Empty for floating point.
-        followers: The kinds of the steps that are fused in after the first.
-    """
+    """How a prediction names a kernel, such as `Conv.depthwise[int8]+Relu`."""
     first = f"{kind}[{precision}]" if precision else kind
     return "+".join((first, *followers)) if followers else first

@@ -15,11 +15,7 @@ class Rule:
 
 
 def list_rules(rules: Rules) -> list[Rule]:
-    """Each rule as a sentence, with its evidence.
-
-    Args:
-        rules: The runtime's fusion rules.
-    """
+    """Each rule as a sentence, with its evidence."""
     listed = [Rule("fusion", _fusion(rule), rule.evidence) for rule in rules.fusions]
     listed += [Rule("fusion", f"{r.leader} + {r.kind}", r.evidence) for r in rules.leaders]
     for pattern in rules.patterns:

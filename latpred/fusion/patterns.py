@@ -20,13 +20,7 @@ class Match:
 def find_patterns(
     graph: Graph, kinds: Mapping[Layer, str], rules: Sequence[PatternRule]
 ) -> dict[Layer, Match]:
-    """The match that each layer is part of, if any.
-
-    Args:
-        graph: The network.
-        kinds: The kind of each layer.
-        rules: The patterns to look for.
-    """
+    """The match that each layer is part of, if any."""
     matches: dict[Layer, Match] = {}
     exposed = set(graph.outputs)
     present = set(kinds.values())

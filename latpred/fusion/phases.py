@@ -18,9 +18,6 @@ def channels_last(graph: Graph) -> set[Tensor]:
     """A permutation moves no data, and most layers keep their first input's order in memory.
 
     So a network that normalises over its channels, as ConvNeXt does, goes on with them last.
-
-    Args:
-        graph: The network.
     """
     turned: set[Tensor] = set()
     for layer in (x for x in graph.layers if x.activations and len(x.output.shape) == 4):
@@ -38,11 +35,7 @@ def _memory_format(layer: Layer) -> MemoryFormat:
 
 
 def step_kernels(graph: Graph) -> Iterator[Kernel]:
-    """The forward, backward and optimiser kernels, in running order.
-
-    Args:
-        graph: The network.
-    """
+    """The forward, backward and optimiser kernels, in running order."""
     turned = channels_last(graph)
     forward = [
         Kernel(kind_of(x), (), (x,), x, x.activations, outputs, is_last, is_last, phase=FORWARD)

@@ -13,11 +13,7 @@ EvidenceKind = Literal["executed", "timing"]
 
 
 def layout_name(blocked: bool) -> Layout:
-    """A layout as the rules name it.
-
-    Args:
-        blocked: Whether the channels lie in blocks.
-    """
+    """A layout as the rules name it."""
     return "blocked" if blocked else "plain"
 
 

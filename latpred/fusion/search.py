@@ -44,12 +44,7 @@ class _Growing:
 
 
 def find_kernels(graph: Graph, rules: Rules) -> Grouping:
-    """Group a graph's layers into the kernels that the runtime would execute.
-
-    Args:
-        graph: The network.
-        rules: The runtime's fusion rules.
-    """
+    """Group a graph's layers into the kernels that the runtime would execute."""
     if rules.training:
         return Grouping(graph, tuple(step_kernels(graph)), origins_of(graph.folded))
     removable = {rule.kind for rule in rules.removals}

@@ -39,12 +39,7 @@ def too_many_layers() -> ModelError:
 
 
 def check_shape(shape: Shape, owner: str) -> None:
-    """Raise `ModelError` if the shape is impossible or past the limits.
-
-    Args:
-        shape: The size of each dimension.
-        owner: What has the shape, as the message names it.
-    """
+    """Raise `ModelError` if the shape is impossible or past the limits."""
     if len(shape) > MAX_RANK or (shape and min(shape) < 0):
         raise ModelError(f"{owner} has the impossible shape {list(shape)[:MAX_RANK]}. Correct it.")
     if (prod(shape) or prod(filter(None, shape))) > MAX_ELEMENTS:
@@ -56,11 +51,7 @@ def check_shape(shape: Shape, owner: str) -> None:
 
 class Assembler:
     def __init__(self, dialect: Dialect = Dialect.ONNX) -> None:
-        """Start an empty graph.
-
-        Args:
-            dialect: The dialect of the layers that will be added.
-        """
+        """Start an empty graph."""
         self._dialect = dialect
         self.inputs: list[Tensor] = []
         self.layers: list[Layer] = []
@@ -70,14 +61,7 @@ class Assembler:
         self._blocks: list[range] = []
 
     def add_input(self, name: str, shape: Shape, dtype: str, value: float | None = None) -> Tensor:
-        """An input whose `value` is given counts as a constant.
-
-        Args:
-            name: The name that it has in the model.
-            shape: The size of each dimension.
-            dtype: The element type, such as `float32`.
-            value: The number that fills it, if the user gave one.
-        """
+        """An input whose `value` is given counts as a constant."""
         check_shape(shape, f"Input '{name}'")
         if value is not None and prod(shape) > MAX_VALUE_ELEMENTS:
             raise ModelError(f"--value is for small inputs, and '{name}' is {list(shape)}.")
@@ -86,13 +70,7 @@ class Assembler:
         return self.inputs[-1]
 
     def add_constant(self, name: str, tensor: Tensor, op: str = "Constant") -> tuple[Tensor, ...]:
-        """Add a layer that only stands for a constant.
-
-        Args:
-            name: The name that it has in the model.
-            tensor: The constant.
-            op: The operator's name.
-        """
+        """Add a layer that only stands for a constant."""
         self.folded.append(Layer(name, op, (), (tensor,)))
         return (tensor,)
 
@@ -109,15 +87,6 @@ class Assembler:
         """Add a layer. `other_shapes` answers where the table of operators cannot.
 
         That includes a contradiction, if the inputs' shapes rest on a guess.
-
-        Args:
-            name: The name that it has in the model.
-            op: The operator's name.
-            inputs: The operator's inputs, with None for one that is left out.
-            output_names: A name for each output.
-            attrs: The operator's attributes, by their ONNX names.
-            other_shapes: Gives the outputs' shapes and types from the file.
-            inputs_guessed: Whether the inputs' shapes rest on a guess.
         """
         if len(self.layers) + len(self.folded) >= MAX_LAYERS:
             raise too_many_layers()
@@ -148,11 +117,7 @@ class Assembler:
         return layer.outputs
 
     def add_block(self, first: int) -> None:
-        """The layers from this one on are one operator in the file. Blocks inside it go.
-
-        Args:
-            first: The index of the block's first layer.
-        """
+        """The layers from this one on are one operator in the file. Blocks inside it go."""
         while self._blocks and self._blocks[-1].start >= first:
             self._blocks.pop()
         self._blocks.append(range(first, len(self.layers)))
@@ -167,22 +132,13 @@ class Assembler:
         part.warnings, self.warnings[starts[2] :] = self.warnings[starts[2] :], []
 
     def include(self, part: "Assembler") -> None:
-        """Add the layers that were set aside.
-
-        Args:
-            part: What `aside` yielded.
-        """
+        """Add the layers that were set aside."""
         self.layers += part.layers
         self.folded += part.folded
         self.warnings += part.warnings
 
     def finish(self, name: str, outputs: Sequence[Tensor]) -> Graph:
-        """The graph of all that was added.
-
-        Args:
-            name: The graph's name.
-            outputs: The graph's outputs.
-        """
+        """The graph of all that was added."""
         return Graph(
             name,
             tuple(self.inputs),

@@ -12,11 +12,7 @@ from latpred.graph.traits import Category
 
 
 def batch_axes(graph: Graph) -> dict[Tensor, int]:
-    """The axis of each activation whose outermost factor is the batch. An input's is its first.
-
-    Args:
-        graph: The network.
-    """
+    """The axis of each activation whose outermost factor is the batch. An input's is its first."""
     axes = {tensor: 0 for tensor in graph.inputs if tensor.shape and not tensor.constant}
     for layer in graph.layers:
         source = next((tensor for tensor in layer.activations if tensor in axes), None)
@@ -45,12 +41,7 @@ def _axis_after(layer: Layer, source: Tensor, axis: int, output: Tensor) -> int 
 
 
 def with_batch(graph: Graph, batch: int) -> Graph:
-    """Constants stay as they are, so only a layer's output says what shape it gives.
-
-    Args:
-        graph: The network.
-        batch: The new batch size.
-    """
+    """Constants stay as they are, so only a layer's output says what shape it gives."""
     axes = batch_axes(graph)
     sizes = {tensor.shape[0] for tensor in graph.inputs if tensor in axes}
     if len(sizes) != 1 or not (old := sizes.pop()):
@@ -73,13 +64,7 @@ def with_batch(graph: Graph, batch: int) -> Graph:
 
 
 def stretch(graph: Graph, start: int, end: int) -> Graph:
-    """These layers alone, with whatever crosses their two ends as inputs and outputs.
-
-    Args:
-        graph: The network.
-        start: The index of the first layer.
-        end: The index after the last layer.
-    """
+    """These layers alone, with whatever crosses their two ends as inputs and outputs."""
     layers = graph.layers[start:end]
     made = dict.fromkeys(tensor for layer in layers for tensor in layer.outputs)
     read = dict.fromkeys(t for layer in layers for t in layer.activations if t not in made)

@@ -13,29 +13,17 @@ Fold = Callable[[Layer, list[Array]], Any]
 
 
 def applying(function: Callable[..., Any]) -> Fold:
-    """A fold that calls a function on all inputs.
-
-    Args:
-        function: Takes one array for each input.
-    """
+    """A fold that calls a function on all inputs."""
     return lambda layer, values: function(*values)
 
 
 def combining(function: Callable[[Any, Any], Any]) -> Fold:
-    """A fold for any number of inputs.
-
-    Args:
-        function: Combines two arrays.
-    """
+    """A fold for any number of inputs."""
     return lambda layer, values: reduce(function, values)
 
 
 def reducing(function: Callable[..., Any]) -> Fold:
-    """A fold for a reduction.
-
-    Args:
-        function: Takes an array and an `axis`.
-    """
+    """A fold for a reduction."""
 
     def fold(layer: Layer, values: list[Array]) -> Any:
         if layer.output.elements == values[0].size:
@@ -46,22 +34,12 @@ def reducing(function: Callable[..., Any]) -> Fold:
 
 
 def unchanged(layer: Layer, values: list[Array]) -> Any:
-    """The caller gives every folded value its output's shape and type.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The caller gives every folded value its output's shape and type."""
     return values[0]
 
 
 def divide(layer: Layer, values: list[Array]) -> Any:
-    """The quotient, as ONNX's Div gives it.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The quotient, as ONNX's Div gives it."""
     left, right = values
     if left.dtype.kind == "f":
         return left / right
@@ -69,113 +47,58 @@ def divide(layer: Layer, values: list[Array]) -> Any:
 
 
 def modulo(layer: Layer, values: list[Array]) -> Any:
-    """The remainder, as ONNX's Mod gives it.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The remainder, as ONNX's Mod gives it."""
     return (np.fmod if layer.attrs.get("fmod") else np.mod)(values[0], values[1])
 
 
 def clip(layer: Layer, values: list[Array]) -> Any:
-    """The input, held between the limits.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The input, held between the limits."""
     low, high = read.numbers(layer, "min", 1), read.numbers(layer, "max", 2)
     raised = np.maximum(values[0], low[0]) if low else values[0]
     return np.minimum(raised, high[0]) if high else raised
 
 
 def transpose(layer: Layer, values: list[Array]) -> Any:
-    """The input with its axes reordered.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The input with its axes reordered."""
     return values[0].transpose(read.permutation(layer))
 
 
 def concat(layer: Layer, values: list[Array]) -> Any:
-    """The inputs joined along the axis.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The inputs joined along the axis."""
     return np.concatenate(values, axis=layer.attrs.get("axis", 1))
 
 
 def split(layer: Layer, values: list[Array]) -> Any:
-    """A part of the input for each output.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """A part of the input for each output."""
     axis = layer.attrs.get("axis", 0)
     return np.split(values[0], np.cumsum([t.shape[axis] for t in layer.outputs])[:-1], axis)
 
 
 def sliced(layer: Layer, values: list[Array]) -> Any:
-    """The part of the input that a Slice keeps.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The part of the input that a Slice keeps."""
     return values[0][np.ix_(*(np.array(kept, dtype=int) for kept in read.slices(layer)))]
 
 
 def gather(layer: Layer, values: list[Array]) -> Any:
-    """The input's entries at the indices.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The input's entries at the indices."""
     return np.take(values[0], values[1], axis=layer.attrs.get("axis", 0))
 
 
 def expand(layer: Layer, values: list[Array]) -> Any:
-    """The input, broadcast to the output's shape.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The input, broadcast to the output's shape."""
     return np.broadcast_to(values[0], layer.output.shape)
 
 
 def dimensions(layer: Layer, values: list[Array]) -> Any:
-    """The input's shape.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The input's shape."""
     return layer.input().shape[layer.attrs.get("start") : layer.attrs.get("end")]
 
 
 def size(layer: Layer, values: list[Array]) -> Any:
-    """The input's number of elements.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The input's number of elements."""
     return layer.input().elements
 
 
 def filled(layer: Layer, values: list[Array]) -> Any:
-    """The output's shape, filled with one value.
-
-    Args:
-        layer: A layer whose inputs are all constants.
-        values: The value of each of its inputs.
-    """
+    """The output's shape, filled with one value."""
     return np.full(layer.output.shape, np.ravel(layer.attrs.get("value", 0))[0])

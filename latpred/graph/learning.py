@@ -9,11 +9,7 @@ from latpred.graph.traits import Category, Saved
 
 
 def learned(layer: Layer) -> list[Tensor]:
-    """The layer's weights that training updates.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The layer's weights that training updates."""
     operator = operator_of(layer.op)
     if operator.any_input_is_weight:
         found = [tensor for tensor in layer.weights if tensor.elements > 1]
@@ -23,20 +19,12 @@ def learned(layer: Layer) -> list[Tensor]:
 
 
 def statistics(layer: Layer) -> list[Tensor]:
-    """Running statistics belong to the model's state, but no gradient changes them.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """Running statistics belong to the model's state, but no gradient changes them."""
     return list(filter(None, map(layer.optional, operator_of(layer.op).statistics_inputs)))
 
 
 def with_gradients(graph: Graph) -> set[Tensor]:
-    """The activations that depend on a weight.
-
-    Args:
-        graph: The network.
-    """
+    """The activations that depend on a weight."""
     found: set[Tensor] = set()
     for layer in graph.layers:
         if learned(layer) or not found.isdisjoint(layer.activations):
@@ -59,20 +47,12 @@ class Memory:
 
 
 def memory_of(graph: Graph) -> Memory:
-    """The memory that one training step needs.
-
-    Args:
-        graph: The network.
-    """
+    """The memory that one training step needs."""
     return [Memory(0, 0, 0, 0), *memory_after_each(graph)][-1]
 
 
 def memory_after_each(graph: Graph) -> Iterator[Memory]:
-    """The training memory of the first layer, of the first two, and so on.
-
-    Args:
-        graph: The network.
-    """
+    """The training memory of the first layer, of the first two, and so on."""
     counted, activations, state, learning = set[Tensor](), 0, 0, 0
     home: dict[Tensor, Tensor] = {}  # whose memory a view shares
 

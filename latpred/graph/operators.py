@@ -388,28 +388,16 @@ UNKNOWN = _opaque(Category.OTHER)
 
 
 def operator_of(op: str) -> Operator:
-    """An operator's row, or `UNKNOWN` if the table has none.
-
-    Args:
-        op: The operator's name, as in `Layer.op`.
-    """
+    """An operator's row, or `UNKNOWN` if the table has none."""
     return OPERATORS.get(op) or _OPAQUE.get(op, UNKNOWN)
 
 
 def kind_of(layer: Layer) -> str:
-    """The operator and its variant, such as `Conv.depthwise`: what rules and predictors know.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The operator and its variant, such as `Conv.depthwise`: what rules and predictors know."""
     variant = OPERATORS.get(layer.op, UNKNOWN).variant(layer)
     return f"{layer.op}.{variant}" if variant else layer.op
 
 
 def macs_of(layer: Layer) -> int:
-    """The layer's multiply-adds, or operations of that size. An unknown operator's are a guess.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The layer's multiply-adds, or operations of that size. An unknown operator's are a guess."""
     return OPERATORS.get(layer.op, UNKNOWN).macs(layer)

@@ -11,13 +11,7 @@ class UnknownShapeError(Exception):
 
 
 def numbers(layer: Layer, name: str, index: int) -> list[Any] | None:
-    """The attribute `name`, or else the values of input `index`; None if neither is given.
-
-    Args:
-        layer: The layer that has the parameter.
-        name: The attribute's name.
-        index: The input that holds it in newer opsets.
-    """
+    """The attribute `name`, or else the values of input `index`; None if neither is given."""
     if name in layer.attrs:
         given = layer.attrs[name]
         return list(given) if isinstance(given, list | tuple) else [given]
@@ -31,45 +25,24 @@ def numbers(layer: Layer, name: str, index: int) -> list[Any] | None:
 
 
 def integers(layer: Layer, name: str, index: int) -> list[int]:
-    """Like `numbers`, as integers, and empty if neither is given.
-
-    Args:
-        layer: The layer that has the parameter.
-        name: The attribute's name.
-        index: The input that holds it in newer opsets.
-    """
+    """Like `numbers`, as integers, and empty if neither is given."""
     return [int(number) for number in numbers(layer, name, index) or ()]
 
 
 def axis_in(axis: int, rank: int) -> int:
-    """The axis counted from the front. Raises ValueError if it does not exist.
-
-    Args:
-        axis: An axis, negative if it is counted from the back.
-        rank: The number of dimensions.
-    """
+    """The axis counted from the front. Raises ValueError if it does not exist."""
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} does not exist in {rank} dimensions")
     return axis % rank
 
 
 def axes(layer: Layer, rank: int, index: int = 1) -> list[int]:
-    """The layer's `axes`, counted from the front.
-
-    Args:
-        layer: The layer that has the parameter.
-        rank: The number of dimensions.
-        index: The input that holds it in newer opsets.
-    """
+    """The layer's `axes`, counted from the front."""
     return [axis_in(axis, rank) for axis in integers(layer, "axes", index)]
 
 
 def permutation(layer: Layer) -> list[int]:
-    """For each axis of a Transpose's output, the input's axis.
-
-    Args:
-        layer: The layer that has the parameter.
-    """
+    """For each axis of a Transpose's output, the input's axis."""
     rank = len(layer.input().shape)
     order = [axis_in(axis, rank) for axis in layer.attrs.get("perm", reversed(range(rank)))]
     if sorted(order) != list(range(rank)):
@@ -78,11 +51,7 @@ def permutation(layer: Layer) -> list[int]:
 
 
 def einsum_sizes(layer: Layer) -> dict[str, int]:
-    """The size of each index letter. Dimensions under an ellipsis are named by digits.
-
-    Args:
-        layer: The layer that has the parameter.
-    """
+    """The size of each index letter. Dimensions under an ellipsis are named by digits."""
     sizes: dict[str, int] = {}
     terms = layer.attrs["equation"].replace(" ", "").partition("->")[0].split(",")
     for term, tensor in zip(terms, map(layer.input, range(len(layer.inputs))), strict=True):
@@ -93,11 +62,7 @@ def einsum_sizes(layer: Layer) -> dict[str, int]:
 
 
 def slices(layer: Layer) -> list[range]:
-    """The indices that a Slice keeps along each axis.
-
-    Args:
-        layer: The layer that has the parameter.
-    """
+    """The indices that a Slice keeps along each axis."""
     shape = layer.input().shape
     starts, ends = integers(layer, "starts", 1), integers(layer, "ends", 2)
     chosen = axes(layer, len(shape), 3) or range(len(starts))
@@ -119,27 +84,15 @@ class Window:
     pads: Shape  # before each axis, then after each axis
 
     def span(self, axis: int) -> int:
-        """The extent of the input that the dilated kernel covers.
-
-        Args:
-            axis: A spatial axis, from 0.
-        """
+        """The extent of the input that the dilated kernel covers."""
         return (self.size[axis] - 1) * self.dilations[axis] + 1
 
     def padding(self, axis: int) -> int:
-        """The padding on both sides together.
-
-        Args:
-            axis: A spatial axis, from 0.
-        """
+        """The padding on both sides together."""
         return self.pads[axis] + self.pads[axis + len(self.size)]
 
     def same_pads(self, extent: Shape) -> Shape:
-        """The padding that gives one output for each stride, with an odd pixel at the end.
-
-        Args:
-            extent: The input's spatial sizes.
-        """
+        """The padding that gives one output for each stride, with an odd pixel at the end."""
         totals = [
             max((-(-n // stride) - 1) * stride + self.span(axis) - n, 0)
             for axis, (n, stride) in enumerate(zip(extent, self.strides, strict=True))
@@ -148,12 +101,7 @@ class Window:
 
 
 def window(layer: Layer, weight_index: int = 1) -> Window:
-    """The kernel size, strides, dilations and padding of a convolution or pooling.
-
-    Args:
-        layer: The layer that has the parameter.
-        weight_index: Which input is the weight.
-    """
+    """The kernel size, strides, dilations and padding of a convolution or pooling."""
     extent = layer.image_shape(layer.input())[2:]
     rank, attrs = len(extent), layer.attrs
     size = tuple(attrs.get("kernel_shape") or layer.input(weight_index).shape[2:])

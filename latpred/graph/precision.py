@@ -13,11 +13,7 @@ WEIGHTS_ONLY = "int8_weights"  # float arithmetic on weights that are stored in 
 
 
 def precision_of(layer: Layer) -> str:
-    """Empty for an ordinary layer. Only LiteRT has other code for unsigned numbers.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """Empty for an ordinary layer. Only LiteRT has other code for unsigned numbers."""
     activations = layer.activations
     if activations and activations[0].dtype in EIGHT_BIT:
         if operator_of(layer.op).reads_integers:

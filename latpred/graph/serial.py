@@ -16,11 +16,7 @@ def _stored_attrs(layer: Layer) -> Mapping[str, Any]:
 
 
 def graph_to_data(graph: Graph) -> dict[str, Any]:
-    """Folded layers' outputs become plain constants, unless a runtime sees how they are made.
-
-    Args:
-        graph: The network.
-    """
+    """Folded layers' outputs become plain constants, unless a runtime sees how they are made."""
     indices: dict[Tensor, int] = {}
 
     def refer(tensors: tuple[Tensor | None, ...]) -> list[int | None]:
@@ -44,11 +40,7 @@ def graph_to_data(graph: Graph) -> dict[str, Any]:
 
 
 def graph_from_data(data: dict[str, Any]) -> Graph:
-    """The graph that was stored.
-
-    Args:
-        data: What `graph_to_data` gave.
-    """
+    """The graph that was stored."""
     dialect = Dialect.LITERT if _LITERT_KEY in data else Dialect.ONNX
     tensors = [
         Tensor(

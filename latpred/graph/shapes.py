@@ -12,11 +12,7 @@ from latpred.graph.structure import Dialect, Layer, Shape
 
 
 def broadcast_together(shapes: list[Shape]) -> Shape:
-    """The shape that NumPy's broadcasting gives.
-
-    Args:
-        shapes: The operands' shapes.
-    """
+    """The shape that NumPy's broadcasting gives."""
     result = []
     for sizes in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
         distinct = set(sizes) - {1}
@@ -27,58 +23,34 @@ def broadcast_together(shapes: list[Shape]) -> Shape:
 
 
 def same(layer: Layer) -> list[Shape]:
-    """Every output has the first input's shape.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Every output has the first input's shape."""
     return [layer.input().shape] * len(layer.outputs)
 
 
 def broadcast(layer: Layer) -> list[Shape]:
-    """The inputs' shapes, broadcast together.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The inputs' shapes, broadcast together."""
     if layer.attrs.get("broadcast"):  # opset 6 and older: the second input fits the first
         return same(layer)
     return [broadcast_together([layer.input(i).shape for i in range(max(len(layer.inputs), 1))])]
 
 
 def quantised_binary(layer: Layer) -> list[Shape]:
-    """Each operand is followed by its scale and zero point.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Each operand is followed by its scale and zero point."""
     return [broadcast_together([layer.input(0).shape, layer.input(3).shape])]
 
 
 def quantised_concat(layer: Layer) -> list[Shape]:
-    """The output's scale and zero point come first.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The output's scale and zero point come first."""
     return concat(replace(layer, inputs=layer.inputs[2::3]))
 
 
 def declared(layer: Layer) -> list[Shape]:
-    """Only its file can tell.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Only its file can tell."""
     raise read.UnknownShapeError
 
 
 def recurrent(layer: Layer) -> list[Shape]:
-    """Every step's result, then the last states. LiteRT's has only the first, in one direction.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Every step's result, then the last states. LiteRT's has only the first, in one direction."""
     (steps, batch, features), (directions, _, hidden) = layer.input().shape, layer.input(2).shape
     if layer.input(1).shape[2] != features:
         raise ValueError("the weights do not suit the input")
@@ -91,20 +63,12 @@ def recurrent(layer: Layer) -> list[Shape]:
 
 
 def position(layer: Layer) -> list[Shape]:
-    """ArgMax reduces one axis.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """ArgMax reduces one axis."""
     return reduce(replace(layer, attrs={**layer.attrs, "axes": [layer.attrs.get("axis", 0)]}))
 
 
 def normalised(layer: Layer) -> list[Shape]:
-    """The data keeps its shape; any further outputs are statistics.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The data keeps its shape; any further outputs are statistics."""
     shape = layer.input().shape
     if layer.op == "BatchNormalization":
         return [shape] + [shape[1:2]] * (len(layer.outputs) - 1)
@@ -134,12 +98,7 @@ def _slide(layer: Layer, window: read.Window) -> Shape:
 
 
 def conv(layer: Layer, weight_index: int = 1) -> list[Shape]:
-    """A convolution.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-        weight_index: Which input is the weight.
-    """
+    """A convolution."""
     data, weight = layer.image_shape(layer.input()), layer.input(weight_index).shape
     groups = layer.attrs.get("group", 1)
     if (
@@ -153,11 +112,7 @@ def conv(layer: Layer, weight_index: int = 1) -> list[Shape]:
 
 
 def conv_transpose(layer: Layer) -> list[Shape]:
-    """A transposed convolution.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """A transposed convolution."""
     data, weight = layer.image_shape(layer.input()), layer.input(1).shape
     if data[1] != weight[0]:
         raise ValueError("the weights do not suit the input")
@@ -176,32 +131,19 @@ def conv_transpose(layer: Layer) -> list[Shape]:
 
 
 def pool(layer: Layer) -> list[Shape]:
-    """Pooling. Any indices have the result's shape.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Pooling. Any indices have the result's shape."""
     channels = layer.image_shape(layer.input())[1]
     return [_image(layer, channels, _slide(layer, read.window(layer)))] * len(layer.outputs)
 
 
 def global_pool(layer: Layer) -> list[Shape]:
-    """One element for each channel.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """One element for each channel."""
     shape = layer.image_shape(layer.input())
     return [_image(layer, shape[1], (1,) * (len(shape) - 2))]
 
 
 def gemm(layer: Layer, right_index: int = 1) -> list[Shape]:
-    """A product of two matrices, either of which may be transposed.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-        right_index: Which input is the right-hand matrix.
-    """
+    """A product of two matrices, either of which may be transposed."""
     other_inner, columns = layer.input(right_index).shape[:: -1 if layer.attrs.get("transB") else 1]
     if layer.dialect is Dialect.LITERT and layer.input().elements % other_inner == 0:
         return [(layer.input().elements // other_inner, columns)]  # LiteRT flattens the input
@@ -212,12 +154,7 @@ def gemm(layer: Layer, right_index: int = 1) -> list[Shape]:
 
 
 def matmul(layer: Layer, right_index: int = 1) -> list[Shape]:
-    """A matrix product, whose leading axes broadcast.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-        right_index: Which input is the right-hand matrix.
-    """
+    """A matrix product, whose leading axes broadcast."""
     left, right = layer.input().shape, layer.input(right_index).shape
     inner = right[-2] if len(right) > 1 else right[0]
     if left[-1] != inner:
@@ -227,11 +164,7 @@ def matmul(layer: Layer, right_index: int = 1) -> list[Shape]:
 
 
 def einsum(layer: Layer) -> list[Shape]:
-    """The sizes of the equation's output indices.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The sizes of the equation's output indices."""
     sizes = read.einsum_sizes(layer)
     operands, arrow, result = layer.attrs["equation"].replace(" ", "").partition("->")
     if not arrow:
@@ -241,11 +174,7 @@ def einsum(layer: Layer) -> list[Shape]:
 
 
 def reduce(layer: Layer) -> list[Shape]:
-    """The reduced axes become 1, or are dropped.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The reduced axes become 1, or are dropped."""
     shape = layer.input().shape
     axes = read.axes(layer, len(shape))
     if not axes and not layer.attrs.get("noop_with_empty_axes"):
@@ -256,11 +185,7 @@ def reduce(layer: Layer) -> list[Shape]:
 
 
 def reshape(layer: Layer) -> list[Shape]:
-    """The target shape, with its 0 and -1 worked out.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The target shape, with its 0 and -1 worked out."""
     data, target = layer.input(), read.integers(layer, "shape", 1)
     sizes = list(target)
     if not layer.attrs.get("allowzero"):
@@ -273,21 +198,13 @@ def reshape(layer: Layer) -> list[Shape]:
 
 
 def flatten(layer: Layer) -> list[Shape]:
-    """The axes before `axis` become the rows, and the rest the columns.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The axes before `axis` become the rows, and the rest the columns."""
     shape, axis = layer.input().shape, layer.attrs.get("axis", 1)
     return [(prod(shape[:axis]), prod(shape[axis:]))]
 
 
 def squeeze(layer: Layer) -> list[Shape]:
-    """Axes of size 1 are dropped.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Axes of size 1 are dropped."""
     shape = layer.input().shape
     axes = read.axes(layer, len(shape)) or [i for i, n in enumerate(shape) if n == 1]
     if any(shape[axis] != 1 for axis in axes):
@@ -296,11 +213,7 @@ def squeeze(layer: Layer) -> list[Shape]:
 
 
 def unsqueeze(layer: Layer) -> list[Shape]:
-    """Axes of size 1 are inserted.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Axes of size 1 are inserted."""
     sizes = list(layer.input().shape)
     for axis in sorted(read.axes(layer, len(sizes) + len(read.integers(layer, "axes", 1)))):
         sizes.insert(axis, 1)
@@ -308,20 +221,12 @@ def unsqueeze(layer: Layer) -> list[Shape]:
 
 
 def transpose(layer: Layer) -> list[Shape]:
-    """The sizes in their new order.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The sizes in their new order."""
     return [tuple(layer.input().shape[axis] for axis in read.permutation(layer))]
 
 
 def concat(layer: Layer) -> list[Shape]:
-    """The sizes along the axis add up.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The sizes along the axis add up."""
     shapes = [layer.input(i).shape for i in range(len(layer.inputs))]
     axis = read.axis_in(layer.attrs.get("axis", 1), len(shapes[0]))
     shapes = [shape for shape in shapes if prod(shape)] or shapes  # runtimes skip empty inputs
@@ -331,11 +236,7 @@ def concat(layer: Layer) -> list[Shape]:
 
 
 def split(layer: Layer) -> list[Shape]:
-    """The given parts, or else equal ones.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The given parts, or else equal ones."""
     shape, count = layer.input().shape, len(layer.outputs)
     axis = read.axis_in(layer.attrs.get("axis", 0), len(shape))
     share = ceil(shape[axis] / count)
@@ -347,31 +248,19 @@ def split(layer: Layer) -> list[Shape]:
 
 
 def sliced(layer: Layer) -> list[Shape]:
-    """The number of indices kept along each axis.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The number of indices kept along each axis."""
     return [tuple(len(kept) for kept in read.slices(layer))]
 
 
 def gather(layer: Layer) -> list[Shape]:
-    """The indices' shape takes the place of the axis.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The indices' shape takes the place of the axis."""
     shape = layer.input().shape
     axis = read.axis_in(layer.attrs.get("axis", 0), len(shape))
     return [shape[:axis] + layer.input(1).shape + shape[axis + 1 :]]
 
 
 def pad(layer: Layer) -> list[Shape]:
-    """Each axis grows by its padding.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Each axis grows by its padding."""
     sizes, pads = list(layer.input().shape), read.integers(layer, "pads", 1)
     axes = read.axes(layer, len(sizes), 3) or range(len(sizes))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
@@ -380,11 +269,7 @@ def pad(layer: Layer) -> list[Shape]:
 
 
 def resize(layer: Layer) -> list[Shape]:
-    """The given sizes, or the input's times the scales.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The given sizes, or the input's times the scales."""
     sizes = list(layer.input().shape)
     axes = [read.axis_in(a, len(sizes)) for a in layer.attrs.get("axes", range(len(sizes)))]
     targets = read.integers(layer, "sizes", 3)
@@ -401,11 +286,7 @@ def resize(layer: Layer) -> list[Shape]:
 
 
 def spectrogram(layer: Layer) -> list[Shape]:
-    """STFT gives (batch, frames, bins, 2).
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """STFT gives (batch, frames, bins, 2)."""
     batch, samples = layer.input().shape[:2]
     (step,), (size,) = (
         read.integers(layer, "", 1),
@@ -416,56 +297,32 @@ def spectrogram(layer: Layer) -> list[Shape]:
 
 
 def expand(layer: Layer) -> list[Shape]:
-    """The input, broadcast to the given shape.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The input, broadcast to the given shape."""
     return [broadcast_together([layer.input().shape, tuple(read.integers(layer, "shape", 1))])]
 
 
 def tile(layer: Layer) -> list[Shape]:
-    """Each axis times its repeats.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """Each axis times its repeats."""
     repeats = read.integers(layer, "repeats", 1)
     return [tuple(n * times for n, times in zip(layer.input().shape, repeats, strict=True))]
 
 
 def dimensions(layer: Layer) -> list[Shape]:
-    """One number for each of the input's axes.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """One number for each of the input's axes."""
     return [(len(layer.input().shape[layer.attrs.get("start") : layer.attrs.get("end")]),)]
 
 
 def scalar(layer: Layer) -> list[Shape]:
-    """One number.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """One number."""
     return [()]
 
 
 def filled(layer: Layer) -> list[Shape]:
-    """The shape that the input holds.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The shape that the input holds."""
     return [tuple(read.integers(layer, "shape", 0))]
 
 
 def counted(layer: Layer) -> list[Shape]:
-    """The number of steps in a Range.
-
-    Args:
-        layer: A layer whose inputs have known shapes.
-    """
+    """The number of steps in a Range."""
     start, limit, step = ((read.numbers(layer, "", i) or [])[0] for i in range(3))
     return [(max(ceil((limit - start) / step), 0),)]

@@ -86,19 +86,11 @@ class Layer:
         return (self.name,) if self.origins is None else self.origins
 
     def channel_axis(self, tensor: Tensor) -> int:
-        """The axis that holds the channels.
-
-        Args:
-            tensor: One of its inputs or outputs.
-        """
+        """The axis that holds the channels."""
         return 3 if self.channels_last and len(tensor.shape) == 4 else 1
 
     def image_shape(self, tensor: Tensor) -> Shape:
-        """The shape of one of its activations, with the channels second.
-
-        Args:
-            tensor: One of its inputs or outputs.
-        """
+        """The shape of one of its activations, with the channels second."""
         shape = tensor.shape
         if not self.channels_last or len(shape) != 4:
             return shape
@@ -109,19 +101,11 @@ class Layer:
         return self.outputs[0]
 
     def optional(self, index: int) -> Tensor | None:
-        """An input, or None if it was left out.
-
-        Args:
-            index: The input's place, from 0.
-        """
+        """An input, or None if it was left out."""
         return self.inputs[index] if index < len(self.inputs) else None
 
     def input(self, index: int = 0) -> Tensor:
-        """An input. Raises ValueError if it was left out.
-
-        Args:
-            index: The input's place, from 0.
-        """
+        """An input. Raises ValueError if it was left out."""
         tensor = self.inputs[index] if index < len(self.inputs) else None
         if tensor is None:
             raise ValueError(f"input {index} is missing")

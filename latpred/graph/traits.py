@@ -86,11 +86,7 @@ class FloatForm:
 
 
 def first_input_type(layer: Layer) -> str:
-    """The usual type of an output.
-
-    Args:
-        layer: The layer whose first input gives the type.
-    """
+    """The usual type of an output."""
     return layer.input().dtype
 
 
@@ -141,11 +137,7 @@ class Operator:
         return self.shapes is shapes.declared
 
     def outputs(self, layer: Layer) -> list[tuple[Shape, str]]:
-        """The shape and element type of each output.
-
-        Args:
-            layer: A layer of this operator. Its outputs need only have names.
-        """
+        """The shape and element type of each output."""
         dtypes, last = self.dtypes, len(self.dtypes) - 1
         return [
             (shape, dtypes[index if index < last else last](layer))

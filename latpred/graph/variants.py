@@ -8,30 +8,18 @@ from latpred.graph.structure import Layer, Tensor
 
 
 def usual(layer: Layer) -> str:
-    """The operator has only one form.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The operator has only one form."""
     return ""
 
 
 def spatial(layer: Layer) -> str:
-    """The usual form has two spatial axes.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The usual form has two spatial axes."""
     rank = len(layer.input().shape) - 2
     return "" if rank == 2 else f"{rank}d"
 
 
 def conv(layer: Layer) -> str:
-    """The usual form is 2-D, with constant weights and one group.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The usual form is 2-D, with constant weights and one group."""
     groups = layer.attrs.get("group", 1)
     if spatial(layer):
         return spatial(layer)
@@ -50,11 +38,7 @@ def _changes_nothing(layer: Layer, constant: Tensor, neutral: float | None) -> b
 
 
 def binary(neutral: float | None = None) -> Callable[[Layer], str]:
-    """Names a binary operator's form by how its operands broadcast.
-
-    Args:
-        neutral: The operand that changes nothing, if runtimes drop a layer that has it.
-    """
+    """Names a binary operator's form by how its operands broadcast."""
 
     def variant(layer: Layer) -> str:
         if not layer.weights:
@@ -70,32 +54,20 @@ def binary(neutral: float | None = None) -> Callable[[Layer], str]:
 
 
 def matmul(layer: Layer) -> str:
-    """The usual form multiplies one matrix by a constant one.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The usual form multiplies one matrix by a constant one."""
     if not layer.input(1).constant:
         return "dynamic"
     return "" if len(layer.input().shape) == 2 else "batched"
 
 
 def concat(layer: Layer) -> str:
-    """The usual form joins along the channels.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The usual form joins along the channels."""
     axis = layer.attrs.get("axis", 1) % len(layer.output.shape)
     return "" if axis == layer.channel_axis(layer.output) else "other"
 
 
 def resize(layer: Layer) -> str:
-    """The usual form repeats each pixel a whole number of times.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The usual form repeats each pixel a whole number of times."""
     before, after = layer.input().shape, layer.output.shape
     whole = all(old and new % old == 0 for old, new in zip(before, after, strict=True))
     if layer.attrs.get("mode", "nearest") == "nearest":
@@ -104,11 +76,7 @@ def resize(layer: Layer) -> str:
 
 
 def pad(layer: Layer) -> str:
-    """The usual form puts zeros around an image.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The usual form puts zeros around an image."""
     try:
         zeros = not any(read.numbers(layer, "value", 2) or ())
     except read.UnknownShapeError:
@@ -118,11 +86,7 @@ def pad(layer: Layer) -> str:
 
 
 def reduce(layer: Layer) -> str:
-    """The usual form reduces the last axes, whose elements are neighbours.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The usual form reduces the last axes, whose elements are neighbours."""
     shape = layer.input().shape
     try:
         axes = read.axes(layer, len(shape)) or [len(shape)]
@@ -132,21 +96,13 @@ def reduce(layer: Layer) -> str:
 
 
 def position(layer: Layer) -> str:
-    """The usual form searches along the last axis.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The usual form searches along the last axis."""
     shape = layer.input().shape
     return "strided" if prod(shape[layer.attrs.get("axis", 0) % len(shape) + 1 :]) > 1 else ""
 
 
 def sliced(layer: Layer) -> str:
-    """A `whole` slice keeps everything.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """A `whole` slice keeps everything."""
     try:
         whole = read.slices(layer) == [range(size) for size in layer.input().shape]
     except read.UnknownShapeError:
@@ -155,18 +111,10 @@ def sliced(layer: Layer) -> str:
 
 
 def transpose(layer: Layer) -> str:
-    """The order that turns NCHW into NHWC is a form of its own.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """The order that turns NCHW into NHWC is a form of its own."""
     return "channels_last" if read.permutation(layer) == [0, 2, 3, 1] else ""
 
 
 def cast(layer: Layer) -> str:
-    """A cast to the `same` type changes nothing.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """A cast to the `same` type changes nothing."""
     return "same" if layer.input().dtype == layer.output.dtype else ""

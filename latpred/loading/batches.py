@@ -22,33 +22,17 @@ _BATCH, _TASKS_PER_WORKER = 64, 4
 def load_each(
     models: Iterable[ModelLike], options: InputOptions, on_error: OnError
 ) -> list[Model | LatpredError]:
-    """Load several models, in order.
-
-    Args:
-        models: What the user gave as the models.
-        options: The shapes and values that the user gave for inputs.
-        on_error: `raise` to stop at the first error, or `return` to give it in place of that
-            result.
-    """
+    """Load several models, in order."""
     return list(stream(several(models), options, lambda model: model, on_error))
 
 
 def load_all(models: Iterable[ModelLike], options: InputOptions) -> list[Model]:
-    """Load several models, and raise the first error.
-
-    Args:
-        models: What the user gave as the models.
-        options: The shapes and values that the user gave for inputs.
-    """
+    """Load several models, and raise the first error."""
     return [x for x in load_each(models, options, "raise") if isinstance(x, Model)]
 
 
 def several(models: Iterable[ModelLike]) -> Iterable[ModelLike]:
-    """The models, or a UsageError if they are a single one.
-
-    Args:
-        models: What the user gave as the models.
-    """
+    """The models, or a UsageError if they are a single one."""
     is_one = isinstance(models, str | os.PathLike | Graph | Mapping) or hasattr(models, "forward")
     if is_one or not isinstance(models, Iterable):
         raise UsageError("Several models are expected here. Put a single one in a list.")
@@ -62,16 +46,7 @@ def stream(
     on_error: OnError,
     jobs: int = 1,
 ) -> Iterator[Result | LatpredError]:
-    """Load each model and act on it. A shape or value applies to the models that have its input.
-
-    Args:
-        models: What the user gave as the models.
-        options: The shapes and values that the user gave for inputs.
-        action: Takes a loaded model, and gives its result.
-        on_error: `raise` to stop at the first error, or `return` to give it in place of that
-            result.
-        jobs: The number of processes, or -1 for one for each core.
-    """
+    """Load each model and act on it. A shape or value applies to the models that have its input."""
     if on_error not in ("raise", "return"):
         raise UsageError(f"on_error cannot be {on_error!r}. Choose 'raise' or 'return'.")
     if type(jobs) is not int or not (jobs == -1 or 0 < jobs <= _MOST_JOBS):

@@ -15,11 +15,7 @@ _NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 
 
 def require_torch(*more: str) -> None:
-    """Raise a UsageError that names the extra, unless PyTorch can be imported.
-
-    Args:
-        *more: Other modules of that extra that are needed.
-    """
+    """Raise a UsageError that names the extra, unless PyTorch can be imported."""
     try:
         for name in ("torch", *more):
             importlib.import_module(name)
@@ -30,22 +26,14 @@ def require_torch(*more: str) -> None:
 
 
 def is_factory(name: object) -> bool:
-    """Whether a model is given as `package.module:factory`.
-
-    Args:
-        name: What the user gave as the model.
-    """
+    """Whether a model is given as `package.module:factory`."""
     if not isinstance(name, str) or name.lower().startswith(PREFIX):
         return False
     return bool(re.fullmatch(f"{_NAME}:{_NAME}", name[:1000])) and not os.path.exists(name)  # noqa: PTH110
 
 
 def made_by(name: str) -> Any:
-    """The module that a factory makes. Its package may be in the working folder.
-
-    Args:
-        name: The factory, as `package.module:factory`.
-    """
+    """The module that a factory makes. Its package may be in the working folder."""
     require_torch()
     module_name, _, attribute = name.partition(":")
     sys.path.append(folder := str(Path.cwd()))

@@ -11,21 +11,13 @@ from latpred.loading.models import ModelLike
 
 
 def is_folder(model: object) -> bool:
-    """Whether a model is the path of a folder.
-
-    Args:
-        model: What the user gave as the model.
-    """
+    """Whether a model is the path of a folder."""
     # Unlike pathlib's, these raise neither on `~nobody` nor on a name that is too long.
     return isinstance(model, str | os.PathLike) and os.path.isdir(os.path.expanduser(model))  # noqa: PTH111, PTH112
 
 
 def with_folders_opened(models: Iterable[ModelLike]) -> Iterator[ModelLike]:
-    """The models, with each folder replaced by the model files in it.
-
-    Args:
-        models: Models and folders.
-    """
+    """The models, with each folder replaced by the model files in it."""
     for model in models:
         if isinstance(model, str | os.PathLike) and is_folder(model):
             yield from _models_in(Path(model).expanduser())

@@ -44,11 +44,7 @@ class Model:
     format: Format | None = None  # the original's; a graph without one suits any runtime
 
     def in_format(self, wanted: Format) -> "Model":
-        """The model as a runtime that reads this format would get it.
-
-        Args:
-            wanted: The runtime's format.
-        """
+        """The model as a runtime that reads this format would get it."""
         try:
             graph = lower(self.graph, FORMATS[wanted].dialect)
         except MALFORMED_MODEL_ERRORS as error:
@@ -67,11 +63,7 @@ class Model:
         return Model(self.name, graph)
 
     def for_runtime(self, runtime: str) -> "Model":
-        """The model, without its original if the runtime cannot open that, so the graph is run.
-
-        Args:
-            runtime: The runtime's name.
-        """
+        """The model, without its original if the runtime cannot open that, so the graph is run."""
         if self.format is None:
             return self
         row = FORMATS[self.format]
@@ -98,11 +90,6 @@ class Model:
 
 def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
     """Read or build a model's graph.
-
-    Args:
-        model: A path, a zoo name, a built graph, an `onnx.ModelProto`, a `torch.nn.Module` or an
-            nn-Meter graph. For training it may also be `package.module:factory`.
-        options: The shapes and values that the user gave for inputs.
 
     Raises:
         ModelError: It is no model, or cannot be read.

@@ -17,11 +17,7 @@ _DECOMPOSITIONS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
 
 
 def collapse_activations(graph: Graph) -> Graph:
-    """The graph with each decomposed HardSwish and Gelu as one layer.
-
-    Args:
-        graph: The network.
-    """
+    """The graph with each decomposed HardSwish and Gelu as one layer."""
     out, merged, inner = Rewriter(graph), {}, set[Layer]()
     for layer in graph.layers:
         for op, steps in _DECOMPOSITIONS if layer not in inner else ():

@@ -21,11 +21,7 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 
 def with_builtin_operators(graph: Graph) -> Graph:
-    """The graph in LiteRT's operators, still in ONNX's layout.
-
-    Args:
-        graph: The network.
-    """
+    """The graph in LiteRT's operators, still in ONNX's layout."""
     out, exposed = Rewriter(graph), set(graph.outputs)
     for layer in graph.layers:
         kind = kind_of(layer)

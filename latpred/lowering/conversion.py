@@ -17,11 +17,6 @@ def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
     """The graph in this dialect. One that already has it is returned as it is.
 
     Each of the old layers is among the `stands_for` of exactly one new layer, or else is folded.
-
-    Args:
-        graph: The network.
-        dialect: The dialect that the runtime reads.
-        naive: Whether to transpose before and after every convolution or pooling.
     """
     if graph.dialect is dialect:
         return graph
@@ -35,11 +30,7 @@ def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
 
 
 def survives_lowering(graph: Graph) -> bool:
-    """Whether LiteRT would get each of these layers, alone or as a fused activation.
-
-    Args:
-        graph: The network.
-    """
+    """Whether LiteRT would get each of these layers, alone or as a fused activation."""
     lowered = merge_followers(with_builtin_operators(collapse_activations(graph)))
     given = Counter(op for x in lowered.layers for op in (x.op, x.attrs.get("activation")) if op)
     return given == Counter(layer.op for layer in graph.layers)

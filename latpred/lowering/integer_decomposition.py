@@ -17,13 +17,7 @@ _ZERO_POINTS = {"int8": 3, "uint8": 131}
 def decompose_integers(
     graph: Graph, odd_biases: Container[str] = (), by_channel: bool = True
 ) -> Graph:
-    """The graph with QuantizeLinear and DequantizeLinear around each integer layer.
-
-    Args:
-        graph: The network.
-        odd_biases: The layers whose bias has another scale than their sums.
-        by_channel: Whether weights have a scale for each output channel.
-    """
+    """The graph with QuantizeLinear and DequantizeLinear around each integer layer."""
     if not any(precision_of(x) or x.op == "QuantizeLinear" for x in graph.layers):
         return graph
     return _Decomposer(graph, odd_biases, by_channel).run()

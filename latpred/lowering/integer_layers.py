@@ -41,12 +41,7 @@ class _Group:
 
 
 def with_integer_layers(graph: Graph, abilities: Abilities) -> Graph:
-    """A conversion that only integer layers read goes to the first of them.
-
-    Args:
-        graph: The network.
-        abilities: What the runtime can run on integers.
-    """
+    """A conversion that only integer layers read goes to the first of them."""
     if not graph.dequantisers and not any(map(_shows_integers, {x.op for x in graph.layers})):
         return graph
     groups, taken = {}, set[Layer]()

@@ -18,12 +18,7 @@ _TO_LAST, _TO_FIRST, _UNMOVED = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
 
 
 def change_layout(graph: Graph, naive: bool = False) -> Graph:
-    """The graph in the other dialect's layout: NHWC for LiteRT, NCHW for ONNX.
-
-    Args:
-        graph: The network.
-        naive: Whether to transpose before and after every convolution or pooling.
-    """
+    """The graph in the other dialect's layout: NHWC for LiteRT, NCHW for ONNX."""
     return _Mover(graph, naive).run()
 
 

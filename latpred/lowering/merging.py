@@ -11,11 +11,7 @@ from latpred.lowering.rewriting import Rewriter, only_reader, origins_of, scalar
 
 
 def merge_followers(graph: Graph) -> Graph:
-    """The graph with scales, shifts and clamps fused into the layer before them.
-
-    Args:
-        graph: The network.
-    """
+    """The graph with scales, shifts and clamps fused into the layer before them."""
     out, absorbed = Rewriter(graph), set[Layer]()
     for layer in graph.layers:
         if layer in absorbed:
@@ -76,11 +72,7 @@ def _folded(out: Rewriter, layer: Layer, op: str, operand: Array | None) -> Laye
 
 
 def separate_followers(graph: Graph) -> Graph:
-    """ONNX has no fused activation, no Gemm that flattens, no MatMul bias, and at 17 no Gelu.
-
-    Args:
-        graph: The network.
-    """
+    """ONNX has no fused activation, no Gemm that flattens, no MatMul bias, and at 17 no Gelu."""
     out = Rewriter(graph)
     for layer in graph.layers:
         steps: list[tuple[str, tuple[Tensor | None, ...]]] = []

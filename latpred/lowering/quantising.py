@@ -12,22 +12,12 @@ _LEAST_DYNAMIC_WEIGHTS = 1024  # as in LiteRT's converter
 
 
 def quantised(graph: Graph, dtype: str, chosen: Collection[Layer] | None = None) -> Graph:
-    """Inputs and outputs stay float. Without `chosen` layers, it takes all that it can.
-
-    Args:
-        graph: The network.
-        dtype: `int8` or `uint8`.
-        chosen: The layers to quantise.
-    """
+    """Inputs and outputs stay float. Without `chosen` layers, it takes all that it can."""
     return _Quantiser(graph, dtype).run(chosen)
 
 
 def with_dynamic_weights(graph: Graph) -> Graph:
-    """Only the weights of convolutions and matrix products become integers.
-
-    Args:
-        graph: The network.
-    """
+    """Only the weights of convolutions and matrix products become integers."""
 
     def changed(layer: Layer) -> Layer:
         is_product = operator_of(layer.op).affine and layer.op != "ConvTranspose"

@@ -13,12 +13,7 @@ from latpred.graph.structure import Array, Dialect, Graph, Layer, Shape, Tensor
 
 class Rewriter:
     def __init__(self, graph: Graph, dialect: Dialect = Dialect.ONNX) -> None:
-        """Start a new graph with no layers.
-
-        Args:
-            graph: The old graph.
-            dialect: The dialect of the layers that `insert` and `make` add.
-        """
+        """Start a new graph with no layers."""
         self.graph, self._dialect = graph, dialect
         self.layers: list[Layer] = []
         self._dropped: list[Layer] = []
@@ -32,34 +27,17 @@ class Rewriter:
         return next(name for n in self._numbers if (name := f"lowered{n}") not in self._taken)
 
     def constant(self, value: Any, dtype: str = "float32") -> Tensor:
-        """A new constant.
-
-        Args:
-            value: Its values.
-            dtype: The element type, such as `float32`.
-        """
+        """A new constant."""
         array = np.asarray(value, dtype)
         return self.weight(array.shape, array, dtype)
 
     def weight(self, shape: Shape, value: Array | None, dtype: str = "float32") -> Tensor:
-        """A new weight.
-
-        Args:
-            shape: The size of each dimension.
-            value: Its values, or None if they are not known.
-            dtype: The element type, such as `float32`.
-        """
+        """A new weight."""
         known = None if value is None else np.asarray(value, dtype).reshape(shape)
         return Tensor(self.fresh_name(), shape, dtype, True, known)
 
     def insert(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
-        """Add a layer that stands for none of the user's.
-
-        Args:
-            op: The operator's name.
-            *inputs: The operator's inputs, with None for one that is left out.
-            **attrs: The operator's attributes, by their ONNX names.
-        """
+        """Add a layer that stands for none of the user's."""
         name, operator = self.fresh_name(), OPERATORS[op]
         draft = Layer(name, op, inputs, (Tensor(name, ()),), attrs, (), self._dialect)
         output = Tensor(self.fresh_name(), *operator.outputs(draft)[0])
@@ -69,81 +47,40 @@ class Rewriter:
     def make(
         self, op: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], attrs: Mapping[str, Any]
     ) -> None:
-        """Like `insert`, for outputs that exist already.
-
-        Args:
-            op: The operator's name.
-            inputs: The operator's inputs, with None for one that is left out.
-            outputs: The tensors that it writes.
-            attrs: The operator's attributes, by their ONNX names.
-        """
+        """Like `insert`, for outputs that exist already."""
         name = self.fresh_name()
         self.keep(Layer(name, op, tuple(inputs), tuple(outputs), attrs, (), self._dialect))
 
     def name_last_after(self, layer: Layer) -> None:
-        """The layer that was just added does this one's work.
-
-        Args:
-            layer: A layer of the old graph.
-        """
+        """The layer that was just added does this one's work."""
         self.layers[-1] = replace(self.layers[-1], name=layer.name, origins=layer.origins)
 
     def fold(self, op: str, inputs: Sequence[Tensor], result: Tensor, **attrs: Any) -> None:
-        """Add a layer on constants.
-
-        Args:
-            op: The operator's name.
-            inputs: The operator's inputs, with None for one that is left out.
-            result: The constant that it gives.
-            **attrs: The operator's attributes, by their ONNX names.
-        """
+        """Add a layer on constants."""
         self._dropped.append(Layer(self.fresh_name(), op, tuple(inputs), (result,), attrs, ()))
 
     def become(self, layer: Layer, op: str, *inputs: Tensor | None, **attrs: Any) -> None:
-        """Add a layer that takes over this one's name and outputs.
-
-        Args:
-            layer: A layer of the old graph.
-            op: The operator's name.
-            *inputs: The operator's inputs, with None for one that is left out.
-            **attrs: The operator's attributes, by their ONNX names.
-        """
+        """Add a layer that takes over this one's name and outputs."""
         self.keep(replace(layer, op=op, inputs=inputs, attrs=attrs))
 
     def keep(self, layer: Layer) -> None:
-        """Add a layer as it is.
-
-        Args:
-            layer: An old or a changed layer.
-        """
+        """Add a layer as it is."""
         if not self._stand_ins.keys().isdisjoint(layer.inputs):
             layer = replace(layer, inputs=tuple(self._stand_ins.get(t, t) for t in layer.inputs))
         self.layers.append(layer)
 
     def drop(self, layer: Layer) -> None:
-        """List a layer among the folded ones.
-
-        Args:
-            layer: A layer of the old graph.
-        """
+        """List a layer among the folded ones."""
         self._dropped += [layer]
 
     def bypass(self, layer: Layer) -> None:
-        """Drop a layer that changes nothing.
-
-        Args:
-            layer: A layer of the old graph.
-        """
+        """Drop a layer that changes nothing."""
         source = layer.activations[0]
         self._stand_ins[layer.output] = self._stand_ins.get(source, source)
         self.drop(layer)
 
     def finish(self, **changes: Any) -> Graph:
-        """The new graph.
-
-        Args:
-            **changes: Fields of `Graph` to replace.
-        """
+        """The new graph."""
         outputs = tuple(self._stand_ins.get(tensor, tensor) for tensor in self.graph.outputs)
         folded = (*self.graph.folded, *self._dropped)
         return replace(
@@ -153,52 +90,30 @@ class Rewriter:
 
 
 def origins_of(layers: Sequence[Layer]) -> tuple[str, ...]:
-    """The names that these layers have in the user's model.
-
-    Args:
-        layers: Layers of a lowered graph.
-    """
+    """The names that these layers have in the user's model."""
     return tuple(name for layer in layers for name in layer.stands_for)
 
 
 def without(attrs: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    """A copy of the attributes that lacks some.
-
-    Args:
-        attrs: A layer's attributes.
-        *names: Those to leave out.
-    """
+    """A copy of the attributes that lacks some."""
     return {name: value for name, value in attrs.items() if name not in names}
 
 
 def scalar_of(tensor: Tensor | None) -> float | None:
-    """The value of a known constant with one element, or else None.
-
-    Args:
-        tensor: Any input of a layer.
-    """
+    """The value of a known constant with one element, or else None."""
     if tensor is None or tensor.value is None or tensor.elements != 1:
         return None
     return float(tensor.value.item())
 
 
 def only_reader(graph: Graph, tensor: Tensor) -> Layer | None:
-    """The one layer that reads a tensor, if it is no output and has no other reader.
-
-    Args:
-        graph: The network.
-        tensor: One of its activations.
-    """
+    """The one layer that reads a tensor, if it is no output and has no other reader."""
     readers = graph.consumers.get(tensor, ())
     return readers[0] if len(readers) == 1 and tensor not in graph.outputs else None
 
 
 def as_original(graph: Graph) -> Graph:
-    """The graph as a model in its own right, whose layers stand for themselves.
-
-    Args:
-        graph: The network.
-    """
+    """The graph as a model in its own right, whose layers stand for themselves."""
     layers, folded = (
         tuple(replace(layer, origins=None) for layer in part)
         for part in (graph.layers, graph.dequantisers.values())

@@ -12,12 +12,7 @@ from latpred.lowering.rewriting import Rewriter, only_reader, origins_of
 
 
 def training_form(graph: Graph, batch: int) -> Graph:
-    """The graph as PyTorch trains it. Raises `ModelError` if it is quantised.
-
-    Args:
-        graph: The network.
-        batch: The new batch size.
-    """
+    """The graph as PyTorch trains it. Raises `ModelError` if it is quantised."""
     if any(t.dtype in EIGHT_BIT for layer in graph.layers for t in layer.outputs):
         raise ModelError("A quantised model cannot be trained. Give its float form.")
     whole = collapse_activations(lower(graph, Dialect.ONNX))

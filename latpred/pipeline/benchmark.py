@@ -30,17 +30,7 @@ def benchmark(
     frame_rate: float | None,
     on_frame: Callable[[int], None],
 ) -> RunReport:
-    """Stream frames, and time the throughput and the latency.
-
-    Args:
-        pipeline: The pipeline to use.
-        frames: How many to run. The default is all the inputs, or 100.
-        inputs: Files of frames. Without any, the frames are random.
-        out: An `.npz` file for the outputs.
-        verify: Whether to compare with the unsplit model.
-        frame_rate: The frames to send a second, or None for no limit.
-        on_frame: Called after each frame, with the number of frames in all.
-    """
+    """Stream frames, and time the throughput and the latency."""
     splitter = pipeline.config.splitter
     files = [InputFile(path, splitter.inputs) for path in inputs]
     total = frames or sum(file.frames for file in files) or _USUAL_FRAMES

@@ -25,11 +25,7 @@ class Belief:
     _previous: float | None = None
 
     def offer(self, sample: float) -> bool:
-        """It changes once two samples in a row agree with each other, and not with it.
-
-        Args:
-            sample: A new observation.
-        """
+        """It changes once two samples in a row agree with each other, and not with it."""
         previous, self._previous = self._previous, sample
         if previous is None:
             return False
@@ -50,12 +46,7 @@ def _differ(first: float, second: float, factor: float = _NOTICED) -> bool:
 
 class ObservedConditions:
     def __init__(self, problem: Problem, frame_rate: float | None) -> None:
-        """Begin by believing the problem.
-
-        Args:
-            problem: The placement problem.
-            frame_rate: The expected frames a second, if any.
-        """
+        """Begin by believing the problem."""
         self._problem = problem
         self._mbps = {route: Belief(link.mbps) for route, link in problem.links.items()}
         self._slowdowns = {host: Belief(1.0) for host in problem.hosts}
@@ -69,12 +60,7 @@ class ObservedConditions:
         return self._rate.value or None
 
     def mbps(self, sender: str, receiver: str) -> float | None:
-        """A link's believed bandwidth, or None if there is no such link.
-
-        Args:
-            sender: The sending host.
-            receiver: The receiving host.
-        """
+        """A link's believed bandwidth, or None if there is no such link."""
         belief = self._mbps.get((sender, receiver))
         return belief.value if belief else None
 
@@ -99,13 +85,7 @@ class ObservedConditions:
         self._lively: set[tuple[str, str]] = set()
 
     def watch(self, pool: WorkerPool, flow: Flow, placement: Placement) -> list[str]:
-        """What has changed, in words.
-
-        Args:
-            pool: The run's workers.
-            flow: The frames under way.
-            placement: The host of each unit.
-        """
+        """What has changed, in words."""
         if time.monotonic() < self._sampled + _SAMPLE_S:
             return []
         self._sampled = time.monotonic()

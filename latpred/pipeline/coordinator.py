@@ -58,13 +58,7 @@ class Coordinator:
     def __init__(
         self, config: PipelineConfig, placement: Placement, on_event: Callable[[Event], None]
     ) -> None:
-        """Start the workers, and deploy the first placement.
-
-        Args:
-            config: What stays the same throughout the run.
-            placement: The host of each unit.
-            on_event: Called with each loss, restart and switch.
-        """
+        """Start the workers, and deploy the first placement."""
         self._config, self._on_event, self._began = config, on_event, time.monotonic()
         self.placement = placement
         self.conditions = ObservedConditions(config.problem, config.goal.frame_rate)

@@ -19,12 +19,7 @@ from latpred.profiles.target import Target
 
 
 def spec_of(tensor: Tensor, is_exact: bool = True) -> TensorSpec:
-    """What a worker is to expect of a tensor. One that cannot be sent is refused.
-
-    Args:
-        tensor: The tensor.
-        is_exact: False if its shape is only a guess.
-    """
+    """What a worker is to expect of a tensor. One that cannot be sent is refused."""
     if tensor.dtype not in DTYPES or tensor.size_bytes > MOST_TRANSFER_BYTES:
         raise ModelError(
             f"The tensor '{tensor.name}' is {list(tensor.shape)} of {tensor.dtype}, and only "
@@ -61,11 +56,7 @@ class Deployment:
         return routes
 
     def check_keeps(self, protected: Collection[str]) -> None:
-        """The problem already forbids sending these. This checks the stages as they were cut.
-
-        Args:
-            protected: The tensors that must not leave the source.
-        """
+        """The problem already forbids sending these. This checks the stages as they were cut."""
         for name, hosts in self.routes()[self.source].items():
             if name in protected:
                 raise ClusterError(
@@ -74,12 +65,7 @@ class Deployment:
                 )
 
     def prepare(self, pool: WorkerPool, targets: Mapping[str, Target]) -> None:
-        """Returns once every worker has loaded its stages. The present ones run on meanwhile.
-
-        Args:
-            pool: The run's workers.
-            targets: The target of each host that gets a worker.
-        """
+        """Returns once every worker has loaded its stages. The present ones run on meanwhile."""
         specs, routes, remotes = self.specs(), self.routes(), pool.remotes
         for host, remote in remotes.items():
             own = [(number, x) for number, x in enumerate(self.stages, 1) if x.host == host]

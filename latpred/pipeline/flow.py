@@ -44,11 +44,7 @@ class _Stream:
 
 class Flow:
     def __init__(self, outputs: list[str]) -> None:
-        """Begin with no frames.
-
-        Args:
-            outputs: The names of the model's outputs.
-        """
+        """Begin with no frames."""
         self._outputs, self._specs = outputs, dict[str, TensorSpec]()
         self._changed = threading.Condition()
         self._frames: dict[int, Frame] = {}  # in order
@@ -73,12 +69,7 @@ class Flow:
     def stream(
         self, inputs: Iterator[Inputs], most: int | None = None
     ) -> Generator[Frame, None, None]:
-        """The inputs are drawn in a thread of their own, and only while there is room.
-
-        Args:
-            inputs: Each frame's arrays, or its seed.
-            most: The most frames under way. The default is the window.
-        """
+        """The inputs are drawn in a thread of their own, and only while there is room."""
         stream, count = _Stream(most), 0
         with self._changed:
             if self._stream is not None:
@@ -96,11 +87,7 @@ class Flow:
                 self._changed.notify_all()
 
     def fail(self, error: Exception) -> None:
-        """End the flow.
-
-        Args:
-            error: What to raise where the outputs are taken.
-        """
+        """End the flow."""
         with self._changed:
             self._error = self._error or error
             self._changed.notify_all()
@@ -108,14 +95,7 @@ class Flow:
     # The next three, and `_send`, run in the sockets' thread.
 
     def switch(self, epoch: int, specs: dict[str, TensorSpec], source: Outbox, window: int) -> None:
-        """Move to a new plan, and replay the unfinished frames.
-
-        Args:
-            epoch: The plan's number.
-            specs: The expected shape and type of each tensor.
-            source: The outbox to the source's worker.
-            window: The most frames under way.
-        """
+        """Move to a new plan, and replay the unfinished frames."""
         with self._changed:
             if self._source:
                 self._source.withdraw(lambda label: epoch_of(label) is not None)
@@ -124,12 +104,7 @@ class Flow:
         self._send()
 
     def admits(self, label: OutputLabel | FailedLabel, size_bytes: int) -> bool:
-        """Whether a transfer is wanted, before memory is taken for it.
-
-        Args:
-            label: What the transfer holds.
-            size_bytes: The transfer's size.
-        """
+        """Whether a transfer is wanted, before memory is taken for it."""
         if label["epoch"] != self.epoch or label["frame"] not in self._frames:
             return False
         if label["what"] == "output":
@@ -137,13 +112,7 @@ class Flow:
         return label["what"] == "output" or not size_bytes
 
     def receive(self, host: str, label: OutputLabel | FailedLabel, data: Any) -> None:
-        """Take an output of a frame, or the news that it failed.
-
-        Args:
-            host: The host's name.
-            label: What the transfer holds.
-            data: The transfer's bytes.
-        """
+        """Take an output of a frame, or the news that it failed."""
         with self._changed:
             frame = self._frames.get(label["frame"])
             if frame is None or frame.done_at is not None or label["epoch"] != self.epoch:

@@ -18,12 +18,7 @@ _DAMAGE = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.
 
 
 def checked_frame(given: Any, inputs: Sequence[Tensor]) -> dict[str, Array]:
-    """A copy, so that a camera may reuse its buffer while the frame can still be replayed.
-
-    Args:
-        given: An array, or arrays by name.
-        inputs: The model's inputs.
-    """
+    """A copy, so that a camera may reuse its buffer while the frame can still be replayed."""
     frame = {}
     for tensor, value in _matched(given, inputs):
         try:
@@ -44,12 +39,7 @@ class InputFile:
     """Each array is one frame, or several along a first axis."""
 
     def __init__(self, path: Path, inputs: Sequence[Tensor]) -> None:
-        """Check the file, and count its frames.
-
-        Args:
-            path: An `.npy` or `.npz` file.
-            inputs: The model's inputs.
-        """
+        """Check the file, and count its frames."""
         self._path, self._inputs = path, inputs
         self.frames = len(next(iter(self._arrays().values())))
 
@@ -69,12 +59,7 @@ class InputFile:
 
 
 def paced(items: Iterable[Item], rate: float) -> Iterator[Item]:
-    """As from a camera, which keeps no more than a second's frames for a slow reader.
-
-    Args:
-        items: The frames.
-        rate: How many to give a second.
-    """
+    """As from a camera, which keeps no more than a second's frames for a slow reader."""
     due = time.monotonic()
     for item in items:
         time.sleep(max(due - time.monotonic(), 0))

@@ -19,21 +19,12 @@ _BY_HAND = 'start one there with `latpred worker`, and give the host worker = "A
 
 
 def starts_here(host: Host, target: Target) -> bool:
-    """Whether latpred starts the host's worker on this machine.
-
-    Args:
-        host: The host's entry in the cluster.
-        target: The device, runtime, provider and thread count.
-    """
+    """Whether latpred starts the host's worker on this machine."""
     return host.worker is None and target.device == LOCAL
 
 
 def own_address(others: Iterable[str]) -> str:
-    """This machine's address, as the first of the others that is elsewhere would reach it.
-
-    Args:
-        others: The other workers' addresses.
-    """
+    """This machine's address, as the first of the others that is elsewhere would reach it."""
     for other in others:
         with suppress(OSError, ValueError):
             found = socket.getaddrinfo(other, USUAL_PORT, 0, socket.SOCK_DGRAM)
@@ -49,15 +40,7 @@ class Launch:
     """A worker that latpred starts ends when its standard input closes, so even after a kill."""
 
     def __init__(self, name: str, host: Host, target: Target, key: str, here: str) -> None:
-        """Start the worker, unless the user did.
-
-        Args:
-            name: The host's name.
-            host: Its entry in the cluster.
-            target: The device, runtime, provider and thread count.
-            key: The run's shared key, in hexadecimal.
-            here: This machine's address, as the others reach it.
-        """
+        """Start the worker, unless the user did."""
         self._stack = ExitStack()
         self._runner: AgentRunner | None = None
         try:

@@ -27,13 +27,7 @@ _CLOCK_MS = 1e-3
 def measure_cluster_links(
     cluster: Cluster, patience_s: float, on_link: Callable[[str, str], None]
 ) -> list[MeasuredLink]:
-    """Measure each direction of each link.
-
-    Args:
-        cluster: The hosts and their links.
-        patience_s: How long a worker may be silent.
-        on_link: Called with the sender and the receiver before each.
-    """
+    """Measure each direction of each link."""
     targets = {name: _target_of(name, host) for name, host in cluster.hosts.items()}
     links, threads = [], {name: target.threads or 1 for name, target in targets.items()}
     here = [name for name, host in cluster.hosts.items() if starts_here(host, targets[name])]
@@ -95,13 +89,7 @@ def _measure_link(
 
 
 def fitted_link(sender: str, receiver: str, times_ms: Sequence[tuple[int, float]]) -> MeasuredLink:
-    """Fit a delay and a bandwidth.
-
-    Args:
-        sender: The sending host.
-        receiver: The receiving host.
-        times_ms: Each size in bytes, with its time.
-    """
+    """Fit a delay and a bandwidth."""
     sizes, taken = np.array(times_ms, float).T
     delay_ms, per_byte = _line(times_ms)
     misses = delay_ms + per_byte * sizes - taken

@@ -26,12 +26,7 @@ class LinkLoad:
 
 
 def link_growth(before: LinkStats | None, after: LinkStats) -> LinkStats:
-    """Totals that have begun afresh count from zero.
-
-    Args:
-        before: The earlier reading.
-        after: The later reading.
-    """
+    """Totals that have begun afresh count from zero."""
     if before is None or before["busy_s"] > after["busy_s"]:
         return after
     return {
@@ -44,12 +39,7 @@ def link_growth(before: LinkStats | None, after: LinkStats) -> LinkStats:
 
 
 def stage_growth(before: StageStats | None, after: StageStats) -> StageStats:
-    """Totals that have begun afresh count from zero.
-
-    Args:
-        before: The earlier reading.
-        after: The later reading.
-    """
+    """Totals that have begun afresh count from zero."""
     if before is None or before["busy_s"] > after["busy_s"]:
         return after
     return {
@@ -61,24 +51,14 @@ def stage_growth(before: StageStats | None, after: StageStats) -> StageStats:
 
 
 def mbps_of(grown: LinkStats) -> float | None:
-    """The bandwidth, or None if too little was sent to tell.
-
-    Args:
-        grown: What the link's totals grew by.
-    """
+    """The bandwidth, or None if too little was sent to tell."""
     if grown["timed_bytes"] < _ENOUGH_BYTES or grown["timed_s"] <= 0:
         return None
     return grown["timed_bytes"] * 8 / grown["timed_s"] / 1e6
 
 
 def stage_loads(host: str, before: WorkerStats, after: WorkerStats) -> Iterator[StageLoad]:
-    """The utilisation of each of a host's stages.
-
-    Args:
-        host: The host's name.
-        before: The earlier reading.
-        after: The later reading.
-    """
+    """The utilisation of each of a host's stages."""
     earlier = before.get("stages", {}) if before.get("epoch") == after.get("epoch") else {}
     for number, totals in after.get("stages", {}).items():
         grown = stage_growth(earlier.get(number), totals)
@@ -88,13 +68,7 @@ def stage_loads(host: str, before: WorkerStats, after: WorkerStats) -> Iterator[
 
 
 def link_loads(host: str, before: WorkerStats, after: WorkerStats) -> Iterator[LinkLoad]:
-    """The utilisation of each link from a host.
-
-    Args:
-        host: The host's name.
-        before: The earlier reading.
-        after: The later reading.
-    """
+    """The utilisation of each link from a host."""
     for receiver, totals in after["links"].items():
         grown = link_growth(before["links"].get(receiver), totals)
         yield LinkLoad(host, receiver, _share(grown["busy_s"], before, after), mbps_of(grown))

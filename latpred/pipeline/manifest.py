@@ -60,13 +60,7 @@ class Split:
 
 
 def split_model(loaded: Model, saved: SavedPlan, folder: Path) -> Split:
-    """Cut the model as the plan says, and save the stages in the folder.
-
-    Args:
-        loaded: The model.
-        saved: Its plan.
-        folder: Where the stages go.
-    """
+    """Cut the model as the plan says, and save the stages in the folder."""
     hosts = saved.hosts_of_layers(loaded.graph)
     runtimes = {host: x for host, x in (saved.runtimes or {}).items() if host in hosts.values()}
     with closing(Splitter(loaded, runtimes, saved.exit)) as splitter:

@@ -28,20 +28,12 @@ class OutputFile:
     """An .npz file with the frames along the first axis. They wait on disk, not in memory."""
 
     def __init__(self, path: Path) -> None:
-        """Begin with no frames.
-
-        Args:
-            path: The file to write at the end.
-        """
+        """Begin with no frames."""
         self._path, self._frames = path, 0
         self._spools: dict[str, tuple[IO[bytes], Array]] = {}
 
     def add(self, outputs: Tensors) -> None:
-        """Add a frame.
-
-        Args:
-            outputs: Its outputs, by name.
-        """
+        """Add a frame."""
         for name, array in outputs.items():
             if name not in self._spools:
                 self._spools[name] = tempfile.TemporaryFile(dir=self._path.parent), array  # noqa: SIM115
@@ -78,12 +70,7 @@ class Verification:
 
 
 def difference_of(found: Array, expected: Array) -> float:
-    """1 where the shapes, or the places without a number, differ.
-
-    Args:
-        found: The pipeline's output.
-        expected: The unsplit model's output.
-    """
+    """1 where the shapes, or the places without a number, differ."""
     is_number = np.isfinite(expected)
     if found.shape != expected.shape or not np.array_equal(is_number, np.isfinite(found)):
         return 1.0
@@ -94,13 +81,7 @@ def difference_of(found: Array, expected: Array) -> float:
 def verify(
     splitter: Splitter, runtime: str, pairs: Sequence[tuple[Tensors, Tensors]]
 ) -> Verification:
-    """Compare with the unsplit model, which runs here.
-
-    Args:
-        splitter: Holds the model.
-        runtime: The runtime to use, if it is installed here.
-        pairs: Each frame's inputs and outputs.
-    """
+    """Compare with the unsplit model, which runs here."""
     graph, largest = splitter.file.graph, 0.0
     with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
         session = None

@@ -40,21 +40,10 @@ class Receiver(Protocol):
     """Of the transfers that are about frames."""
 
     def admits(self, label: OutputLabel | FailedLabel, size_bytes: int) -> bool:
-        """Whether a transfer is wanted, before memory is taken for it.
-
-        Args:
-            label: What the transfer holds.
-            size_bytes: The transfer's size.
-        """
+        """Whether a transfer is wanted, before memory is taken for it."""
 
     def receive(self, host: str, label: OutputLabel | FailedLabel, data: Any) -> None:
-        """Take an output of a frame, or the news that it failed.
-
-        Args:
-            host: The host's name.
-            label: What the transfer holds.
-            data: The transfer's bytes.
-        """
+        """Take an output of a frame, or the news that it failed."""
 
 
 class Remote:
@@ -66,15 +55,7 @@ class Remote:
         receiver: Receiver | None,
         when_changed: Callable[[], None],
     ) -> None:
-        """Prepare the connection, without opening it.
-
-        Args:
-            host: The host's name.
-            address: The worker's address and port.
-            sockets: The process's sockets.
-            receiver: Takes what is about frames.
-            when_changed: Called when the worker has news.
-        """
+        """Prepare the connection, without opening it."""
         self.host, self.address = host, address
         self._sockets, self._receiver, self._when_changed = sockets, receiver, when_changed
         self.outbox, self._inbox = Outbox(self.send), Inbox(self._admits)
@@ -104,12 +85,7 @@ class Remote:
         )
 
     def send(self, header: Message, payload: Any = b"") -> None:
-        """Send a message to the worker.
-
-        Args:
-            header: The message.
-            payload: The bytes that go with the message.
-        """
+        """Send a message to the worker."""
         send(self._dealer, (), header, payload)
 
     def _disconnected(self, frames: list[Any]) -> None:

@@ -16,13 +16,7 @@ _SHORT_UPLOAD_S = 0.5
 
 
 def among(problem: Problem, present: Collection[str], able: Collection[str]) -> Problem:
-    """The problem on the hosts that are left.
-
-    Args:
-        problem: The placement problem.
-        present: The hosts that pass data on.
-        able: The hosts that may also run units, if they are present.
-    """
+    """The problem on the hosts that are left."""
     units = (
         replace(unit, ms={x: ms for x, ms in unit.ms.items() if x in present and x in able})
         for unit in problem.units
@@ -38,24 +32,13 @@ def among(problem: Problem, present: Collection[str], able: Collection[str]) -> 
 def best_placement(
     problem: Problem, objective: Objective, max_cuts: int | None
 ) -> Placement | None:
-    """The best placement that a short search finds, if any.
-
-    Args:
-        problem: The placement problem.
-        objective: What to minimise.
-        max_cuts: The most changes of host, or None for any number.
-    """
+    """The best placement that a short search finds, if any."""
     search = attempt(problem, objective, max_cuts, _SEARCH_S, "auto")
     return search.placement_of(search.best) if search.best else None
 
 
 def weights_by_host(problem: Problem, placement: Placement) -> dict[str, dict[str, int]]:
-    """The size of each weight that each host needs.
-
-    Args:
-        problem: The placement problem.
-        placement: The host of each unit.
-    """
+    """The size of each weight that each host needs."""
     needed: dict[str, dict[str, int]] = {}
     for unit in problem.units:
         needed.setdefault(placement[unit.name], {}).update(unit.weights)
@@ -63,13 +46,7 @@ def weights_by_host(problem: Problem, placement: Placement) -> dict[str, dict[st
 
 
 def upload_s(problem: Problem, placement: Placement, held: Held) -> dict[str, float]:
-    """By host, as if the weights came from the source.
-
-    Args:
-        problem: The placement problem.
-        placement: The host of each unit.
-        held: The weights that each host has already.
-    """
+    """By host, as if the weights came from the source."""
     return {
         host: link.busy_ms(sum(n for x, n in weights.items() if x not in held.get(host, ()))) / 1000
         for host, weights in weights_by_host(problem, placement).items()
@@ -78,14 +55,7 @@ def upload_s(problem: Problem, placement: Placement, held: Held) -> dict[str, fl
 
 
 def steps_towards(problem: Problem, final: Placement, held: Held, goal: Goal) -> list[Placement]:
-    """The best placement after each piece of IONN's order, as long as each is better.
-
-    Args:
-        problem: The placement problem.
-        final: The placement to end on.
-        held: The weights that each host has already.
-        goal: What to minimise, and the limit on cuts.
-    """
+    """The best placement after each piece of IONN's order, as long as each is better."""
     if sum(upload_s(problem, final, held).values()) < _SHORT_UPLOAD_S:
         return [final]
     try:

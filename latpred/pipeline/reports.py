@@ -60,21 +60,12 @@ class RunReport:
 
 
 def latest_stats(coordinator: Coordinator) -> dict[str, WorkerStats]:
-    """Each worker's latest report.
-
-    Args:
-        coordinator: The running pipeline's coordinator.
-    """
+    """Each worker's latest report."""
     return {host: x.stats[-1] for host, x in coordinator.pool.remotes.items() if x.stats}
 
 
 def status_of(coordinator: Coordinator, since: Mapping[str, WorkerStats] | None = None) -> Status:
-    """Over the last second, unless earlier stats are given.
-
-    Args:
-        coordinator: The running pipeline's coordinator.
-        since: The earlier report of each host.
-    """
+    """Over the last second, unless earlier stats are given."""
     stages, links, routes = list[StageLoad](), list[LinkLoad](), coordinator.deployment.routes()
     for host, remote in coordinator.pool.remotes.items():
         if not (stats := list(remote.stats)):

@@ -19,13 +19,7 @@ from latpred.placement.planner import describe
 
 
 def planned_model(model: "ModelLike", plan: SavedPlan, given: InputOptions) -> Model:
-    """With the shapes and values that the plan was made for.
-
-    Args:
-        model: The model as the user gave it.
-        plan: Its plan.
-        given: The shapes and values that the user gave.
-    """
+    """With the shapes and values that the plan was made for."""
     shapes, values = plan.shapes or {}, plan.values or {}
     options = InputOptions({**shapes, **given.shapes}, {**values, **given.values})
     try:
@@ -61,12 +55,7 @@ def _check_same(plan: SavedPlan, sha256: str) -> None:
 
 
 def as_planned(built: BuiltProblem, saved: SavedPlan) -> tuple[BuiltProblem, Plan]:
-    """The saved placement, with the times that this cluster's profiles predict now.
-
-    Args:
-        built: The problem on this cluster.
-        saved: The plan.
-    """
+    """The saved placement, with the times that this cluster's profiles predict now."""
     assert built.model is not None
     problem = up_to(built.problem, saved.exit) if saved.exit else built.problem
     names, planned = HostNames(problem.hosts), saved.hosts_of_layers(built.model.graph)

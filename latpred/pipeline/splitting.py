@@ -30,13 +30,7 @@ class Splitter:
     def __init__(
         self, model: Model, runtimes: Mapping[str, str], output: str | None = None
     ) -> None:
-        """Open the model's file for cutting.
-
-        Args:
-            model: The model to cut.
-            runtimes: The runtime of each host that gets stages, where known.
-            output: An early exit to keep as the only output.
-        """
+        """Open the model's file for cutting."""
         self._model = model
         self.warnings: list[str] = []
         if model.format and not (row := FORMATS[model.format]).slicer:
@@ -66,20 +60,11 @@ class Splitter:
         self._folder.cleanup()
 
     def reads(self, runtime: str) -> bool:
-        """Whether a runtime can load these stages.
-
-        Args:
-            runtime: The runtime's name.
-        """
+        """Whether a runtime can load these stages."""
         return runtime not in RUNTIMES or RUNTIMES[runtime].format == self.format
 
     def check_runtime(self, host: str, runtime: str) -> None:
-        """Refuse a host whose runtime cannot load these stages.
-
-        Args:
-            host: The host's name.
-            runtime: The runtime's name.
-        """
+        """Refuse a host whose runtime cannot load these stages."""
         if self.reads(runtime):
             return
         wanted = FORMATS[RUNTIMES[runtime].format]
@@ -92,12 +77,7 @@ class Splitter:
         )
 
     def stages(self, units: Iterable[Sequence[str]], hosts: Mapping[str, str]) -> list[StagePart]:
-        """The stages of a placement, in running order.
-
-        Args:
-            units: The layers of each unit.
-            hosts: The host of each layer.
-        """
+        """The stages of a placement, in running order."""
         graph = self._model.graph
         running = {layer.name for layer in graph.layers}
         groups = uncut_groups(graph, ([x for x in unit if x in running] for unit in units))
@@ -118,11 +98,7 @@ class Splitter:
         return [StagePart(order[x.stage], x) for x in divide(self.file, numbers, self.outputs)]
 
     def pieces(self, part: Part) -> list[bytes]:
-        """A stage's file, in pieces that stages can share.
-
-        Args:
-            part: The stage's share of the model.
-        """
+        """A stage's file, in pieces that stages can share."""
         try:
             return self.file.write(part)
         except ModelError as error:

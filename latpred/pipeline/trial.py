@@ -28,13 +28,7 @@ class Trial:
 def run_trial(
     coordinator: Coordinator, inputs: Iterator[Inputs], take: Callable[[Frame], None]
 ) -> Trial:
-    """Throughput counts from the first output on, once the pipeline is full.
-
-    Args:
-        coordinator: The running pipeline's coordinator.
-        inputs: Each frame's arrays, or its seed.
-        take: Called with each finished frame.
-    """
+    """Throughput counts from the first output on, once the pipeline is full."""
     flow, count = coordinator.flow, 0
     since, epoch = _fresh_stats(coordinator), flow.epoch
     began = first_done = last_done = time.monotonic()
@@ -59,12 +53,7 @@ def run_trial(
 
 
 def one_at_a_time_ms(coordinator: Coordinator, inputs: Inputs) -> float:
-    """The median latency with one frame in flight.
-
-    Args:
-        coordinator: The running pipeline's coordinator.
-        inputs: The frame to repeat.
-    """
+    """The median latency with one frame in flight."""
     (fewest, most), times = _LATENCY_FRAMES, list[float]()
     with closing(coordinator.flow.stream(islice(cycle([inputs]), most), 1)) as frames:
         for frame in frames:

@@ -22,12 +22,7 @@ _FROZEN_S = 1  # a longer gap between ticks is this process's own pause, as afte
 
 class HostLostError(DeviceError):
     def __init__(self, host: str, cause: str) -> None:
-        """Name the host and the cause.
-
-        Args:
-            host: The host's name.
-            cause: Why it counts as lost.
-        """
+        """Name the host and the cause."""
         super().__init__(f"The host '{host}' failed: {cause}.")
         self.host, self.cause = host, cause
 
@@ -41,15 +36,7 @@ class WorkerPool:
         receiver: Receiver | None = None,
         state: Callable[[], PingMessage] = lambda: {"kind": "ping", "epoch": 0, "floor": 0},
     ) -> None:
-        """Start the sockets' thread, but no worker yet.
-
-        Args:
-            cluster: The hosts and their links.
-            targets: The target of each host that gets a worker.
-            patience_s: How long a worker may be silent.
-            receiver: Takes what is about frames.
-            state: Gives the epoch, and the first frame that is still wanted.
-        """
+        """Start the sockets' thread, but no worker yet."""
         self._cluster, self._targets, self.patience_s = cluster, targets, patience_s
         self._receiver, self._state = receiver, state
         self._key = _key_of(cluster)
@@ -87,11 +74,7 @@ class WorkerPool:
         return failures
 
     def restart(self, host: str) -> None:
-        """Give a dismissed host a new worker.
-
-        Args:
-            host: The host's name.
-        """
+        """Give a dismissed host a new worker."""
         for ending in self._endings:  # it may need the same port
             ending.join()
         for step in (self._launch, self._connect, self._await_welcome):
@@ -99,11 +82,7 @@ class WorkerPool:
         self.introduce()
 
     def dismiss(self, host: str) -> None:
-        """Disconnect a host, and end its worker if latpred started it.
-
-        Args:
-            host: The host's name.
-        """
+        """Disconnect a host, and end its worker if latpred started it."""
         if remote := self.remotes.get(host):
             self.remotes = {name: x for name, x in self.remotes.items() if name != host}
             self.soon(remote.disconnect)
@@ -113,11 +92,7 @@ class WorkerPool:
             self._endings[-1].start()
 
     def process_id(self, host: str) -> int | None:
-        """Of the process here that holds the host's worker, unless the user started it.
-
-        Args:
-            host: The host's name.
-        """
+        """Of the process here that holds the host's worker, unless the user started it."""
         return self._launches[host].process_id
 
     def introduce(self) -> None:
@@ -126,12 +101,7 @@ class WorkerPool:
             self.tell(host, {"kind": "peers", "addresses": addresses})
 
     def tell(self, host: str, header: Message) -> None:
-        """Send a message to a host's worker, from any thread.
-
-        Args:
-            host: The host's name.
-            header: The message.
-        """
+        """Send a message to a host's worker, from any thread."""
         self.soon(partial(self.remotes[host].send, header))
 
     def ping(self) -> None:
@@ -141,11 +111,7 @@ class WorkerPool:
                 remote.send(self._state())
 
     def check(self, hosts: Collection[str] | None = None) -> None:
-        """Raise the first fault or refusal.
-
-        Args:
-            hosts: The hosts to look at. The default is all.
-        """
+        """Raise the first fault or refusal."""
         for host, remote in self.remotes.items():
             if hosts is not None and host not in hosts:
                 continue
@@ -157,12 +123,7 @@ class WorkerPool:
             raise DeviceError("The pipeline is closed.")
 
     def wait(self, until: Callable[[], object], hosts: Collection[str] | None = None) -> None:
-        """Wait for a condition, and raise any fault meanwhile.
-
-        Args:
-            until: The condition.
-            hosts: The hosts whose faults count. The default is all.
-        """
+        """Wait for a condition, and raise any fault meanwhile."""
         while not until():
             self.check(hosts)
             self.pause()

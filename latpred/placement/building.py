@@ -38,12 +38,7 @@ class BuiltProblem:
 
 
 def given_problem(problem: Problem, constraints: Constraints) -> BuiltProblem:
-    """Apply constraints to a problem that has no model.
-
-    Args:
-        problem: The problem, as its file gives it.
-        constraints: The pins and bans, and whether to keep the input.
-    """
+    """Apply constraints to a problem that has no model."""
     hosts = sorted(problem.hosts, key=lambda host: host != problem.source)
     senders = {problem.source, *(receiver for _, receiver in problem.links)}
     warnings = [
@@ -63,15 +58,7 @@ def build_problem(
     method: str = "kernel",
     read_load: LoadReader | None = None,
 ) -> BuiltProblem:
-    """The problem of placing a model on a cluster, with every constraint applied.
-
-    Args:
-        model: The loaded model.
-        cluster: The hosts and links, with their own pins and `keep_input`.
-        constraints: Those that were given beside the cluster.
-        method: The prediction method of the hosts that name none.
-        read_load: Asks a device how busy it is. Only a host whose load is `live` needs it.
-    """
+    """The problem of placing a model on a cluster, with every constraint applied."""
     graph, hosts = model.graph, cluster.hosts
     if not any(map(macs_of, graph.layers)):
         raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")

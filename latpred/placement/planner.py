@@ -46,14 +46,7 @@ class Goal:
 def plan_request(
     request: PartitionRequest, goal: Goal, read_load: LoadReader, problem_path: Path | None
 ) -> Plan:
-    """Build the request's problem and solve it. Building may use up half of the time limit.
-
-    Args:
-        request: What is to be placed, and where it may go.
-        goal: What to minimise, and how.
-        read_load: Asks a device how busy it is, for a host whose load is `live`.
-        problem_path: Where to save the problem, if anywhere.
-    """
+    """Build the request's problem and solve it. Building may use up half of the time limit."""
     start, built = time.monotonic(), request.build(read_load)
     if problem_path:
         write_problem(built.problem, problem_path)
@@ -62,12 +55,7 @@ def plan_request(
 
 
 def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
-    """Search for the best placement, and describe it.
-
-    Args:
-        built: The problem, with its constraints applied.
-        goal: What to minimise, and how.
-    """
+    """Search for the best placement, and describe it."""
     problem, warnings = built.problem, list[str]()
     extras: dict[str, Any] = {"frame_rate": goal.frame_rate}
     goal = replace(goal, seconds=goal.seconds / (1 + goal.upload))
@@ -103,14 +91,7 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
 
 
 def describe(built: BuiltProblem, placement: Placement, objective: Objective, **known: Any) -> Plan:
-    """The plan of a given placement.
-
-    Args:
-        built: The problem.
-        placement: The host of each unit.
-        objective: What the gain and the best single cut are judged by.
-        **known: The fields of `Plan` that only a search can give.
-    """
+    """The plan of a given placement."""
     problem, model = built.problem, built.model
     cost = cost_of(problem, placement)
     candidates = candidate_cuts(problem) if len(problem.hosts) == 2 else []

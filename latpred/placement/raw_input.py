@@ -18,9 +18,6 @@ def raw_tensors(graph: Graph) -> frozenset[str]:
     """The inputs, and every tensor from which their values might be copied back.
 
     One raw operand makes a result raw, since the other operands may cross a link too.
-
-    Args:
-        graph: The model.
     """
     if graph.blocks:  # the file's operator also reads what its other branches or rounds need
         return frozenset(tensor.name for tensor in graph.consumers)
@@ -44,9 +41,5 @@ def _mixes(layer: Layer) -> bool:
 
 
 def input_tensors(problem: Problem) -> frozenset[str]:
-    """The tensors that no unit makes.
-
-    Args:
-        problem: A problem whose model is unknown.
-    """
+    """The tensors that no unit makes."""
     return frozenset(problem.tensors) - {name for unit in problem.units for name in unit.outputs}

@@ -39,11 +39,7 @@ class PartitionRequest:
     constraints: Constraints = NO_CONSTRAINTS
 
     def build(self, read_load: LoadReader) -> BuiltProblem:
-        """Load the model and the hosts, or read the given problem.
-
-        Args:
-            read_load: Asks a device how busy it is, for a host whose load is `live`.
-        """
+        """Load the model and the hosts, or read the given problem."""
         if self.problem is not None:
             return given_problem(self._given(self.problem), self.constraints)
         if self.model is None:

@@ -29,12 +29,6 @@ def restricted(
 ) -> Problem:
     """The problem without the placements that are ruled out.
 
-    Args:
-        problem: The problem to restrict.
-        pins: Pairs of a pattern of names and the host that those layers must run on.
-        bans: Pairs of a pattern and a host that they must not run on.
-        raw: The tensors that must not leave the source, so that their readers stay there.
-
     Raises:
         ClusterError: A rule matches no layer, or leaves a unit without a host.
     """

@@ -96,16 +96,7 @@ def sweep_request(
     host: str | None,
     read_load: LoadReader,
 ) -> Sweep:
-    """Build the request's problem, and solve it at each value.
-
-    Args:
-        request: What is to be placed, and where it may go.
-        goal: What to minimise at each value, and how.
-        vary: A key of `UNITS`.
-        values: The values to try, or None for a wide range.
-        host: The host whose speed or links vary, or which is copied to make more.
-        read_load: Asks a device how busy it is, for a host whose load is `live`.
-    """
+    """Build the request's problem, and solve it at each value."""
     if vary == "bandwidth" and request.server and not request.link:
         request = replace(request, link="1mbps")  # each point sets its own rate
     built = request.build(read_load)

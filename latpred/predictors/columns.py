@@ -98,11 +98,7 @@ TERMS, FEATURES = len(Terms._fields), len(Features._fields)
 
 
 def term_column(name: str) -> int:
-    """A term's column in a matrix of terms or of coefficients.
-
-    Args:
-        name: A field of `Terms`.
-    """
+    """A term's column in a matrix of terms or of coefficients."""
     return Terms._fields.index(name)
 
 
@@ -111,9 +107,5 @@ BASIC_TERMS = list(map(term_column, ("constant", "macs", "activation_bytes", "we
 
 
 def as_matrix(rows: Sequence[Terms] | Sequence[Features]) -> Array:
-    """A matrix of floats, made faster than `np.array` makes one of named tuples.
-
-    Args:
-        rows: The terms or the features of one or more kernels.
-    """
+    """A matrix of floats, made faster than `np.array` makes one of named tuples."""
     return np.fromiter(chain.from_iterable(rows), float).reshape(len(rows), -1)

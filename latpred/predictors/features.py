@@ -194,11 +194,7 @@ def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
 
 
 def describe_kernels(grouping: Grouping) -> list[Description]:
-    """Netcounts repeat their blocks, so kernels that are alike share one description.
-
-    Args:
-        grouping: A network's kernels.
-    """
+    """Netcounts repeat their blocks, so kernels that are alike share one description."""
     firsts: dict[Hashable, Kernel] = {}
     alike = [firsts.setdefault(_likeness(kernel), kernel) for kernel in grouping.kernels]
     counts = {kernel: kernel.macs for kernel in firsts.values()}

@@ -74,19 +74,11 @@ class KernelModel:
         return self._stand_ins[wanted]
 
     def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
-        """Each kernel's traced milliseconds, and whether that is a mere estimate.
-
-        Args:
-            kernels: The kernels' descriptions.
-        """
+        """Each kernel's traced milliseconds, and whether that is a mere estimate."""
         return self.predict_with_spread(kernels)[:2]
 
     def predict_with_spread(self, kernels: Sequence[Description]) -> tuple[Array, Array, float]:
-        """Like `predict`, and their sum's uncertainty relative to a typical network's.
-
-        Args:
-            kernels: The kernels' descriptions.
-        """
+        """Like `predict`, and their sum's uncertainty relative to a typical network's."""
         if not kernels:
             return np.zeros(0), np.zeros(0, dtype=bool), 1.0
         kernels, places = _distinct(kernels)
@@ -112,11 +104,7 @@ class KernelModel:
         return times_ms[places], ~known[places], spread
 
     def excess(self, kernels: Sequence[Description]) -> Array:
-        """How many times larger each kernel is than any measured one of its type; at least 1.
-
-        Args:
-            kernels: The kernels' descriptions.
-        """
+        """How many times larger each kernel is than any measured one of its type; at least 1."""
         if self.largest is None or not kernels:
             return np.ones(len(kernels))
         kernels, places = _distinct(kernels)
@@ -138,12 +126,7 @@ def _sizes(kernels: Sequence[Description]) -> Array:
 
 
 def fit_linear_part(terms: Array, times_ms: Array) -> Array:
-    """Non-negative coefficients for one type of kernel.
-
-    Args:
-        terms: A row of `Terms` for each sample.
-        times_ms: The measured time of each.
-    """
+    """Non-negative coefficients for one type of kernel."""
     # A term that few samples have would take their noise, and multiply it in a larger kernel.
     used = np.count_nonzero(terms, axis=0) >= _SAMPLES_FOR_A_TERM
     used &= len(times_ms) >= _SAMPLES_FOR_ALL_TERMS
@@ -154,12 +137,7 @@ def fit_linear_part(terms: Array, times_ms: Array) -> Array:
 
 
 def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelModel:
-    """Fit a linear model and a forest for each type that has enough samples.
-
-    Args:
-        kernels: The kernels' descriptions.
-        times_ms: The measured time of each.
-    """
+    """Fit a linear model and a forest for each type that has enough samples."""
     from sklearn.ensemble import RandomForestRegressor
 
     names = np.array([str(kernel.type) for kernel in kernels])

@@ -49,11 +49,7 @@ class LayerModel:
     coefficients: Array  # a row for each type, then one for all others
 
     def predict(self, layers: Sequence[Layer]) -> tuple[Array, Array]:
-        """Each layer's milliseconds, and whether that is a mere estimate.
-
-        Args:
-            layers: Layers with known shapes.
-        """
+        """Each layer's milliseconds, and whether that is a mere estimate."""
         index = {name: row for row, name in enumerate(self.types)}
         rows = np.array([index.get(_type_of(layer), len(index)) for layer in layers], dtype=int)
         terms = np.fromiter(chain.from_iterable(map(_terms, layers)), float).reshape(
@@ -63,12 +59,7 @@ class LayerModel:
 
 
 def fit_layer_model(groups: Sequence[Sequence[Layer]], times_ms: Array) -> LayerModel:
-    """Fit all types of layer together.
-
-    Args:
-        groups: The layers of each measured kernel.
-        times_ms: The measured time of each.
-    """
+    """Fit all types of layer together."""
     types = sorted({_type_of(layer) for group in groups for layer in group})
     index = {name: row for row, name in enumerate(types)}
     terms = np.zeros((len(groups), len(types), LAYER_TERMS))

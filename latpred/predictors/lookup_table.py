@@ -25,11 +25,7 @@ class LookupTable:
     ms_per_size: Array
 
     def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
-        """Each kernel's traced milliseconds, and whether the table lacks its type.
-
-        Args:
-            kernels: The kernels' descriptions.
-        """
+        """Each kernel's traced milliseconds, and whether the table lacks its type."""
         sizes, names = _sizes(kernels), np.array([str(kernel.type) for kernel in kernels], str)
         keys, rates = _keys(sizes).astype(np.int16), np.zeros(len(kernels))
         for name in np.unique(names):
@@ -66,12 +62,7 @@ def _keys(sizes: Array) -> Array:
 
 
 def fit_lookup_table(kernels: Sequence[Description], times_ms: Array) -> LookupTable:
-    """A table with the geometric mean of the kernels that share a key.
-
-    Args:
-        kernels: The kernels' descriptions.
-        times_ms: The measured time of each.
-    """
+    """A table with the geometric mean of the kernels that share a key."""
     sizes = _sizes(kernels)
     types, indices = np.unique([str(kernel.type) for kernel in kernels], return_inverse=True)
     rows = np.column_stack([indices, _keys(sizes)])

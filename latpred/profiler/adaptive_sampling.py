@@ -51,13 +51,7 @@ class _LinearFit:
 
 class AdaptiveSampler:
     def __init__(self, draws: Iterator[Graph], rules: Rules, own: Sequence[Graph] = ()) -> None:
-        """The shares of time are those in the `own` graphs, or else in the first random ones.
-
-        Args:
-            draws: An endless supply of random networks.
-            rules: The runtime's fusion rules.
-            own: The user's own networks.
-        """
+        """The shares of time are those in the `own` graphs, or else in the first random ones."""
         self._draws, self._rules = draws, rules
         self._own = list(map(self._described, own))
         self._chosen: dict[Graph, _Candidate] = {}
@@ -79,12 +73,7 @@ class AdaptiveSampler:
         return best.grouping.graph
 
     def note(self, graph: Graph, visit: Visit) -> None:
-        """Learn from a measurement.
-
-        Args:
-            graph: A network that `next_network` gave.
-            visit: Its traced times.
-        """
+        """Learn from a measurement."""
         if graph in self._chosen:
             self._chosen[graph].visits.append(visit)
 

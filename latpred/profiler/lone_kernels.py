@@ -37,15 +37,7 @@ def predict_from_lone_kernels(
     deadline: Deadline,
     on_network: Callable[[int], None],
 ) -> list[float]:
-    """As in nn-Meter, a kind of kernel that was not measured costs nothing.
-
-    Args:
-        graphs: The networks to predict.
-        runner: Runs models on the device.
-        rules: The runtime's fusion rules.
-        deadline: When to stop measuring.
-        on_network: Called with the number of networks measured so far.
-    """
+    """As in nn-Meter, a kind of kernel that was not measured costs nothing."""
     from sklearn.ensemble import RandomForestRegressor
 
     measuring = deadline.within(_MEASURING_SHARE * deadline.left_s)

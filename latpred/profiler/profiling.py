@@ -45,18 +45,7 @@ def make_profile(
     own: Sequence[Model] = (),
     adaptive: bool = True,
 ) -> Profile:
-    """Probe, measure, fit and save a profile.
-
-    Args:
-        target: The device, runtime, provider and thread count.
-        runner: Runs models on the device.
-        store: Where the raw measurements are kept.
-        deadline: When it must be saved.
-        evidence: Whether rules come from executed graphs or from timing.
-        report: Called with the phase and a detail, to show progress.
-        own: The user's models, on whose kernels it concentrates.
-        adaptive: Whether networks are chosen by adaptive sampling.
-    """
+    """Probe, measure, fit and save a profile."""
     check_replaceable(target.folder)
     subjects = [as_subject(model, target.format) for model in own]
     report("Detecting fusion rules", "")

@@ -22,11 +22,6 @@ def kernel_times(
 
     Where the runtime ran several of them as one, they share its time, so that predictions still
     add up. A kernel that gets no time is left out.
-
-    Args:
-        grouping: A network's kernels.
-        visits: The traced measurements.
-        scales: The factor on each visit's times, which undoes the device's drift.
     """
     if any(kernel.phase for kernel in grouping.kernels[:1]):
         return _phase_times(grouping, visits, scales)
@@ -89,11 +84,7 @@ def _rough_cost(kernel: Kernel) -> int:
 
 
 def fit_overheads(visits: Sequence[Visit]) -> Correction:
-    """Compare each traced visit with the untraced runs that followed it at once.
-
-    Args:
-        visits: The traced measurements.
-    """
+    """Compare each traced visit with the untraced runs that followed it at once."""
     rows = np.array(
         [
             np.array([sum(min(k.samples_ms) for k in visit.kernels), -len(visit.kernels), 1])

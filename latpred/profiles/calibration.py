@@ -25,11 +25,7 @@ Milliseconds = Annotated[float, Field(ge=0, le=1e12)]
 
 @lru_cache(maxsize=4096)
 def group_of(label: str) -> int:
-    """The index in `GROUPS`. Devices differ most in how these three compare.
-
-    Args:
-        label: A kernel's `type` in a prediction.
-    """
+    """The index in `GROUPS`. Devices differ most in how these three compare."""
     kernel_type = KernelType.from_label(label)
     if kernel_type.kind == "Conv.depthwise":
         return GROUPS.index("depthwise")
@@ -54,32 +50,19 @@ class Calibration:
 
 
 def calibration_bytes(calibration: Calibration) -> bytes:
-    """The contents of the calibration's file.
-
-    Args:
-        calibration: The fitted correction.
-    """
+    """The contents of the calibration's file."""
     return json.dumps({"format": FORMAT, **asdict(calibration)}, indent=1).encode()
 
 
 def save_calibration(calibration: Calibration, folder: Path) -> Path:
-    """Write the calibration, and return its path.
-
-    Args:
-        calibration: The fitted correction.
-        folder: The profile's folder.
-    """
+    """Write the calibration, and return its path."""
     make_state_folder(folder)
     write_atomically(folder / CALIBRATION_FILE, calibration_bytes(calibration))
     return folder / CALIBRATION_FILE
 
 
 def load_calibration(folder: Path) -> Calibration | None:
-    """The calibration, if there is one. Raises `ProfileError` if it is damaged.
-
-    Args:
-        folder: The profile's folder.
-    """
+    """The calibration, if there is one. Raises `ProfileError` if it is damaged."""
     path = folder / CALIBRATION_FILE
     if not path.exists():
         return None

@@ -39,11 +39,7 @@ class Entry:
 
 
 def target_of(folder: Path) -> Target | None:
-    """The target that a folder's path names, if any.
-
-    Args:
-        folder: A profile's folder.
-    """
+    """The target that a folder's path names, if any."""
     name = _FOLDER_NAME.fullmatch(folder.name)
     threads = int(name[3]) if name and name[3] != UNKNOWN_THREADS else None
     return Target(folder.parent.name, name[1], name[2], threads) if name else None
@@ -59,11 +55,7 @@ def _entries_in(root: Path, device: str | None) -> list[Entry]:
 
 
 def entries(device: str | None = None) -> list[Entry]:
-    """By device. The user's own profile takes the place of a shipped one.
-
-    Args:
-        device: The only device to list, or None for all.
-    """
+    """By device. The user's own profile takes the place of a shipped one."""
     own = _entries_in(profiles_folder(), device)
     taken = {
         replace(x.target, threads=threads) for x in own for threads in (x.target.threads, None)
@@ -84,11 +76,7 @@ def _rank(target: Target, model_format: Format | None) -> tuple[object, ...]:
 
 
 def matching_entries(query: TargetQuery) -> list[Entry]:
-    """At least one, or else an error that says how to make one.
-
-    Args:
-        query: What the user said about the target.
-    """
+    """At least one, or else an error that says how to make one."""
     if matching := [entry for entry in entries(query.device) if query.selects(entry.target)]:
         return matching
     found = entries()
@@ -109,35 +97,19 @@ def matching_entries(query: TargetQuery) -> list[Entry]:
 
 
 def best_entry(candidates: list[Entry], model_format: Format | None) -> Entry:
-    """The profile that suits a model best.
-
-    Args:
-        candidates: The profiles to choose from.
-        model_format: The format of the model's file, or None if it has none.
-    """
+    """The profile that suits a model best."""
     return min(candidates, key=lambda entry: _rank(entry.target, model_format))
 
 
 def choose_profile(
     query: TargetQuery, model_format: Format | None = None, calibrated: bool = True
 ) -> Profile:
-    """Open the matching profile that suits a model best.
-
-    Args:
-        query: What the user said about the target.
-        model_format: The format of the model's file, or None if it has none.
-        calibrated: Whether to apply the user's calibration.
-    """
+    """Open the matching profile that suits a model best."""
     return open_profile(best_entry(matching_entries(query), model_format), calibrated)
 
 
 def open_profile(entry: Entry, calibrated: bool = True) -> Profile:
-    """Loaded once for as long as its files stay the same.
-
-    Args:
-        entry: The profile's target and folder.
-        calibrated: Whether to apply the user's calibration.
-    """
+    """Loaded once for as long as its files stay the same."""
     paths = [entry.folder / RECORD_FILE, entry.folder / PREDICTORS_FILE, entry.folder / LOAD_FILE]
     stats = [p.stat() for p in (*paths, entry.target.folder / CALIBRATION_FILE) if p.exists()]
     return _load(entry, calibrated, tuple((s.st_ino, s.st_size, s.st_mtime_ns) for s in stats))

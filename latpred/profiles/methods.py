@@ -103,12 +103,7 @@ PREDICTORS: dict[str, Callable[[Grouping, Profile], list[KernelTime]]] = {
 
 
 def fit_lines(groupings: Sequence[Grouping], totals_ms: Array) -> tuple[FlopsLine, FlopsLine]:
-    """The line in MACs alone, and the one in MACs and bytes.
-
-    Args:
-        groupings: Each network's kernels.
-        totals_ms: Each network's measured time.
-    """
+    """The line in MACs alone, and the one in MACs and bytes."""
     terms = np.array(
         [
             (1.0, *np.sum([_line_terms(x) for k in grouping.kernels for x in k.layers], axis=0))
@@ -120,12 +115,7 @@ def fit_lines(groupings: Sequence[Grouping], totals_ms: Array) -> tuple[FlopsLin
 
 
 def check_available(method: str, profile: Profile) -> None:
-    """Raise `ProfileError` if the profile is older than the method.
-
-    Args:
-        method: One of `METHODS`.
-        profile: The profile to predict from.
-    """
+    """Raise `ProfileError` if the profile is older than the method."""
     if method not in profile.methods:
         raise ProfileError(
             f"The profile of {profile.record.target} was made before the {method} method. "
@@ -134,11 +124,7 @@ def check_available(method: str, profile: Profile) -> None:
 
 
 def check_method(method: str) -> None:
-    """Raise `UsageError` if there is no such method.
-
-    Args:
-        method: What the user gave.
-    """
+    """Raise `UsageError` if there is no such method."""
     if method not in METHODS:
         raise UsageError(f"Unknown method '{method}'. {suggest(str(method), METHODS)}")
 
@@ -159,14 +145,7 @@ def _slowed(
 def predict_graph(
     model: Model, profile: Profile, method: str, load: Load | None = None
 ) -> Prediction:
-    """Predict a model's latency, kernel by kernel.
-
-    Args:
-        model: The model, in any format.
-        profile: The profile to predict from.
-        method: One of `METHODS`.
-        load: The load on the device, or None for an idle one.
-    """
+    """Predict a model's latency, kernel by kernel."""
     check_available(method, profile)
     record = profile.record
     model = model.in_format(record.target.format)

@@ -44,12 +44,7 @@ def _record_adapter() -> TypeAdapter[ProfileRecord]:
 
 
 def save_profile(profile: Profile, folder: Path) -> None:
-    """Write a profile's two files.
-
-    Args:
-        profile: The profile.
-        folder: The profile's folder.
-    """
+    """Write a profile's two files."""
     kernels, layers, packed = profile.kernel_model, profile.layer_model, io.BytesIO()
     by_type = {"kernel_largest": kernels.largest, "kernel_errors": kernels.errors}
     optional: dict[str, Any] = {name: x for name, x in by_type.items() if x is not None}
@@ -73,13 +68,7 @@ def save_profile(profile: Profile, folder: Path) -> None:
 
 
 def write_pair(folder: Path, record: bytes, predictors: bytes) -> None:
-    """Replace both files, so that a kill leaves either the old pair or the new.
-
-    Args:
-        folder: The profile's folder.
-        record: The bytes of `profile.json`.
-        predictors: The bytes of `predictors.npz`.
-    """
+    """Replace both files, so that a kill leaves either the old pair or the new."""
     _finish_interrupted_save(folder)
     write_atomically(folder / _NEXT_FILE, predictors)
     write_atomically(folder / RECORD_FILE, record)
@@ -87,11 +76,7 @@ def write_pair(folder: Path, record: bytes, predictors: bytes) -> None:
 
 
 def read_pair(folder: Path) -> tuple[bytes, bytes]:
-    """The bytes of the record, and of the predictors that belong to it.
-
-    Args:
-        folder: The profile's folder.
-    """
+    """The bytes of the record, and of the predictors that belong to it."""
     data = _read_json(folder)
     return json.dumps(data, indent=1).encode(), _matching_predictors(folder, data)[1]
 
@@ -105,11 +90,7 @@ def _finish_interrupted_save(folder: Path) -> None:
 
 
 def check_replaceable(folder: Path) -> None:
-    """Raise `ProfileError` if the folder holds a profile in a newer format.
-
-    Args:
-        folder: The profile's folder.
-    """
+    """Raise `ProfileError` if the folder holds a profile in a newer format."""
     try:
         _read_json(folder)
     except (OSError, ValueError, RecursionError):
@@ -117,12 +98,7 @@ def check_replaceable(folder: Path) -> None:
 
 
 def load_profile(folder: Path, remedy: str) -> Profile:
-    """Read and check a profile. Raises `ProfileError` if it is damaged.
-
-    Args:
-        folder: The profile's folder.
-        remedy: The sentence with which that error ends.
-    """
+    """Read and check a profile. Raises `ProfileError` if it is damaged."""
     try:
         data = _read_json(folder)
         record = _record_adapter().validate_python(data)

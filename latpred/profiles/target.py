@@ -47,11 +47,7 @@ _ALIASES = {alias: name for name, facts in ALL_RUNTIMES.items() for alias in fac
 
 
 def runtimes_reading(model_format: Format | None) -> list[str]:
-    """The runtimes that load such a file as it is, the preferred one first.
-
-    Args:
-        model_format: The format of the model's file, or None if it has none.
-    """
+    """The runtimes that load such a file as it is, the preferred one first."""
     return [name for name, x in RUNTIMES.items() if model_format in (x.format, *x.also_reads)]
 
 
@@ -124,15 +120,7 @@ class TargetQuery:
         threads: int | None = None,
         training: bool = False,
     ) -> "TargetQuery":
-        """Check and normalise what the user typed.
-
-        Args:
-            device: The device's name.
-            runtime: The runtime's name.
-            provider: The execution provider.
-            threads: The runtime's thread count.
-            training: Whether the target is for a training step.
-        """
+        """Check and normalise what the user typed."""
         runtime = TRAINING if training and runtime is None else runtime
         if runtime is not None:
             runtime = str(runtime).strip().lower()
@@ -152,11 +140,7 @@ class TargetQuery:
         return TargetQuery(_plain_name("device", device), runtime, provider, threads)
 
     def matches(self, target: Target) -> bool:
-        """Whether a target agrees with all that was said.
-
-        Args:
-            target: The device, runtime, provider and thread count.
-        """
+        """Whether a target agrees with all that was said."""
         return all(want in (None, getattr(target, key)) for key, want in vars(self).items())
 
     @property
@@ -164,11 +148,7 @@ class TargetQuery:
         return self.runtime == TRAINING
 
     def selects(self, target: Target) -> bool:
-        """Like `matches`, but a training profile must be asked for.
-
-        Args:
-            target: The device, runtime, provider and thread count.
-        """
+        """Like `matches`, but a training profile must be asked for."""
         return self.matches(target) and self.trains == target.trains
 
     def with_defaults(self) -> Target:

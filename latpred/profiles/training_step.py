@@ -50,13 +50,7 @@ class TrainingPrediction(Prediction):
 
 
 def predict_step(model: Model, profile: Profile, method: str = "kernel") -> TrainingPrediction:
-    """Predict one training step.
-
-    Args:
-        model: A model in its training form.
-        profile: The profile to predict from.
-        method: One of `METHODS`.
-    """
+    """Predict one training step."""
     graph, usual = model.graph, predict_graph(model, profile, method)
     *timed, call = usual.kernels
     by_layer: dict[Layer, dict[str, KernelTime]] = defaultdict(dict)

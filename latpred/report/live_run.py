@@ -15,33 +15,20 @@ _REDRAW_S, _LOG_S = 0.5, 5
 
 class LiveRun:
     def __init__(self, shown: bool) -> None:
-        """Prepare the display.
-
-        Args:
-            shown: Whether to show anything.
-        """
+        """Prepare the display."""
         self._shown, self._screen = shown, console(stderr=True)
         self._live = Live(console=self._screen, auto_refresh=False, transient=True)
         self._drawn: tuple[float, int] | None = None
 
     def show_event(self, event: Event) -> None:
-        """Print an event above the status line.
-
-        Args:
-            event: A loss, a restart or a switch.
-        """
+        """Print an event above the status line."""
         if self._shown and self._live.is_started:
             self._live.console.print(Text(printable(event.text), "yellow"))
         elif self._shown:
             note(event.text)
 
     def show_status(self, read: Callable[[], Status], total: int) -> None:
-        """Redraw the status, if that is due.
-
-        Args:
-            read: Gives the present status.
-            total: The number of frames in all.
-        """
+        """Redraw the status, if that is due."""
         now, is_terminal = time.monotonic(), self._screen.is_terminal
         self._drawn = drawn = self._drawn or (now, 1)
         if not self._shown or now < drawn[0] + (_REDRAW_S if is_terminal else _LOG_S):

@@ -15,12 +15,7 @@ _REDRAW_S = 0.25
 
 class LiveTraining:
     def __init__(self, shown: bool, epochs: int) -> None:
-        """Prepare the display.
-
-        Args:
-            shown: Whether to show anything.
-            epochs: The total number of rounds.
-        """
+        """Prepare the display."""
         self._shown, self._epochs, screen = shown, epochs, console(stderr=True)
         columns = BarColumn(), TextColumn("{task.description}", markup=False)
         self._is_live = shown and screen.is_terminal
@@ -28,35 +23,20 @@ class LiveTraining:
         self._task, self._drawn, self._predicted = self._bar.add_task("", total=1), 0.0, ""
 
     def show_start(self, cut: str | None, epoch_seconds: float | None, folder: Path) -> None:
-        """Show that training begins.
-
-        Args:
-            cut: The last layer on the clients, if the model is cut.
-            epoch_seconds: The predicted time of an epoch, if there is one.
-            folder: The run's folder.
-        """
+        """Show that training begins."""
         self._predicted = f" (predicted {epoch_seconds:.3g} s)" if epoch_seconds else ""
         if self._shown:
             note(f"The cut is after {cut}. " * bool(cut) + f"Saving each round in {folder}")
 
     def show_progress(self, number: int, share: float) -> None:
-        """Redraw the bar, on a terminal.
-
-        Args:
-            number: The round's number.
-            share: How much of it is done, from 0 to 1.
-        """
+        """Redraw the bar, on a terminal."""
         if self._is_live and time.monotonic() > self._drawn + _REDRAW_S:
             self._drawn, text = time.monotonic(), f"Round {number} of {self._epochs}"
             self._bar.start()
             self._bar.update(self._task, completed=max(share, 0), description=text, refresh=True)
 
     def show_round(self, done: Round) -> None:
-        """Print a finished round's line.
-
-        Args:
-            done: The round's figures.
-        """
+        """Print a finished round's line."""
         self.__exit__()
         accuracy = "" if done.accuracy is None else f", accuracy {done.accuracy:.1%}"
         traffic = f", {megabytes(done.bytes_up)} MB up, {megabytes(done.bytes_down)} MB down"

@@ -20,11 +20,7 @@ def _names(names: Sequence[str]) -> str:
 
 
 def show_split(split: Split) -> None:
-    """Print a table of the stages.
-
-    Args:
-        split: The result of `split`.
-    """
+    """Print a table of the stages."""
     rows = (
         [x.file, x.host, f"{x.size_bytes / 1e6:.2f}", _names(x.inputs), _names(x.outputs)]
         for x in split.stages
@@ -34,11 +30,7 @@ def show_split(split: Split) -> None:
 
 
 def show_run(report: RunReport) -> None:
-    """Print predicted beside measured.
-
-    Args:
-        report: The result of `run`.
-    """
+    """Print predicted beside measured."""
     planned = [stage for stage in report.plan.stages if stage.units]
     is_same = [x.host for x in planned] == [x.host for x in report.stages]
     rows = [
@@ -78,11 +70,7 @@ def show_run(report: RunReport) -> None:
 
 
 def show_links(links: Sequence[MeasuredLink]) -> None:
-    """Print a table of the links.
-
-    Args:
-        links: The result of `measure_links`.
-    """
+    """Print a table of the links."""
     rows = (
         [
             *(x.sender, x.receiver, f"{x.mbps:,.2f}", milliseconds(x.latency_ms)),

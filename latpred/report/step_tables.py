@@ -10,21 +10,12 @@ _PHASES = (">Forward, ms", ">Backward, ms", ">Optimiser, ms")
 
 
 def megabytes(size_bytes: float) -> str:
-    """A size in MB, rounded for a table.
-
-    Args:
-        size_bytes: The size in bytes.
-    """
+    """A size in MB, rounded for a table."""
     return milliseconds(size_bytes / 1e6)
 
 
 def show_steps(steps: Sequence[TrainingPrediction], every_layer: bool) -> None:
-    """Print predicted training steps. Several are compared with the first.
-
-    Args:
-        steps: The predictions.
-        every_layer: List every layer instead of the slowest.
-    """
+    """Print predicted training steps. Several are compared with the first."""
     for index, profile in enumerate(dict.fromkeys(step.profile for step in steps)):
         own = [step for step in steps if step.profile == profile]
         say("\n" * bool(index) + f"A step of {own[0].batch} with Adam, predicted for {profile}.\n")

@@ -19,11 +19,7 @@ _PANELS: dict[str, Callable[[TrainingPlan], float]] = {
 
 
 def training_chart(found: TrainingPlans) -> "Figure":
-    """Draw each scheme's epoch time, traffic and client memory against the cut.
-
-    Args:
-        found: The ranked plans.
-    """
+    """Draw each scheme's epoch time, traffic and client memory against the cut."""
     figure, cuts = new_figure(10, 9), found.cuts
     panels = figure.subplots(len(_PANELS), sharex=True)
     plans = {(plan.scheme, plan.cut): plan for plan in found.plans}

@@ -9,12 +9,7 @@ _CUTS_SHOWN = 3
 
 
 def show_training_plans(found: TrainingPlans, every_cut: bool) -> None:
-    """Print each scheme's best plans.
-
-    Args:
-        found: The ranked plans.
-        every_cut: List every cut instead of the best few.
-    """
+    """Print each scheme's best plans."""
     for basis in dict.fromkeys(found.hosts.values()):
         say(f"{', '.join(host for host, x in found.hosts.items() if x == basis)}: {basis}")
     say(f"\nOne epoch of {sum(found.samples.values())} samples in batches of {found.batch}:\n")
@@ -42,11 +37,7 @@ def show_training_plans(found: TrainingPlans, every_cut: bool) -> None:
 
 
 def show_training(result: TrainingResult) -> None:
-    """Print a run's measured figures beside the predicted ones.
-
-    Args:
-        result: The finished run.
-    """
+    """Print a run's measured figures beside the predicted ones."""
     cut = f", cut after {result.cut}" * bool(result.cut)
     accuracy = "" if result.accuracy is None else f" Test accuracy {result.accuracy:.2%}."
     say(f"{result.model}: {result.epochs} epoch(s) of {result.scheme}{cut}.{accuracy}\n", "bold")

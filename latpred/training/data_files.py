@@ -40,14 +40,7 @@ class Labelled:
 
 
 def read_labelled(path: Path, purpose: Purpose, is_only_purpose: bool) -> Labelled | None:
-    """Read one set of samples and labels.
-
-    Args:
-        path: An .npz file, or a folder of those or of IDX files.
-        purpose: Which set to read.
-        is_only_purpose: Whether the path was given for this set. Arrays whose names state no
-            purpose then serve too, and a missing set is an error instead of None.
-    """
+    """Read one set of samples and labels."""
     try:
         found = _arrays(path, purpose, is_only_purpose)
         if not found and not is_only_purpose:

@@ -19,15 +19,7 @@ from latpred.training.schemes import Scheme
 def plans_for(
     model: ModelLike, options: InputOptions, fleet: Fleet, schemes: Sequence[Scheme], min_depth: int
 ) -> TrainingPlans:
-    """Load a model, find its cuts and rank each scheme at each.
-
-    Args:
-        model: What the user gave as the model.
-        options: Its inputs' shapes and values, and the batch size.
-        fleet: The clients and the server.
-        schemes: The schemes to rank.
-        min_depth: The fewest layers with weights that stay on the clients.
-    """
+    """Load a model, find its cuts and rank each scheme at each."""
     name, graph, cuts, notes = _with_cuts(model, options)
     plans = rank_plans(name, graph, cuts, fleet, schemes, min_depth)
     return replace(plans, warnings=(*notes, *plans.warnings))

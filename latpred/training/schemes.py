@@ -44,11 +44,7 @@ class Recipe:
     shares: str
 
     def batch_sizes(self, samples: int) -> list[int]:
-        """An epoch's batch sizes. A lone last sample joins the one before, for batch normalisation.
-
-        Args:
-            samples: The number of samples.
-        """
+        """An epoch's batch sizes. A lone last sample joins the one before, for batch normalisation."""
         full, rest = divmod(samples, self.batch)
         if rest == 1 and full and self.batch > 1:
             return [self.batch] * (full - 1) + [self.batch + 1]
@@ -56,11 +52,7 @@ class Recipe:
 
 
 def head_kernel_size(shape: tuple[int, ...]) -> int:
-    """The kernel size of the auxiliary head's average pooling, before its one dense layer.
-
-    Args:
-        shape: The shape of the tensor that the head reads.
-    """
+    """The kernel size of the auxiliary head's average pooling, before its one dense layer."""
     if len(shape) != 4:
         return 1
     channels, rows, columns = shape[1:]

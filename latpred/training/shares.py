@@ -14,11 +14,7 @@ _MOST_DRAWS = 100
 
 
 def checked_shares(given: str) -> str:
-    """The canonical text of `--shares`, as a checkpoint stores it.
-
-    Args:
-        given: `even`, `all`, or `dirichlet` with an optional concentration.
-    """
+    """The canonical text of `--shares`, as a checkpoint stores it."""
     text = str(given).strip().lower()
     found = re.fullmatch(r"dirichlet(?:\s*[:=]\s*(\d{1,6}\.?\d{0,6}|\.\d{1,6}))?", text)
     if text in ("even", WHOLE):
@@ -31,15 +27,7 @@ def checked_shares(given: str) -> str:
 def divided(
     count: int, labels: Callable[[], Array], shares: str, clients: int, seed: int
 ) -> list[Array]:
-    """Each client's indices. With Dirichlet shares, each class is divided by a draw of its own.
-
-    Args:
-        count: The number of samples.
-        labels: Gives their labels. It is called only for Dirichlet shares.
-        shares: A result of `checked_shares`.
-        clients: The number of clients.
-        seed: Seeds the division.
-    """
+    """Each client's indices. With Dirichlet shares, each class is divided by a draw of its own."""
     random = np.random.RandomState(seed)  # its numbers are the same in every NumPy
     if shares == WHOLE:
         return [np.arange(count)] * clients

@@ -8,26 +8,13 @@ from latpred.graph.structure import Tensor
 
 
 def linear(b: GraphBuilder, x: Tensor, features: int, bias: bool = True) -> Tensor:
-    """A linear layer on the last axis.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The tokens.
-        features: The number of output features.
-        bias: Whether a bias is added.
-    """
+    """A linear layer on the last axis."""
     y = b.layer("MatMul", x, b.weight(x.shape[-1], features))
     return b.add(b.weight(features), y) if bias else y
 
 
 def layer_norm(b: GraphBuilder, x: Tensor, decomposed: bool = False) -> Tensor:
-    """Layer normalisation over the last axis.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The tokens.
-        decomposed: Whether it is the nine layers that exporters write before opset 17.
-    """
+    """Layer normalisation over the last axis."""
     scale, shift = b.weight(x.shape[-1]), b.weight(x.shape[-1])
     if not decomposed:
         return b.layer("LayerNormalization", x, scale, shift)
@@ -38,13 +25,7 @@ def layer_norm(b: GraphBuilder, x: Tensor, decomposed: bool = False) -> Tensor:
 
 
 def activated(b: GraphBuilder, x: Tensor, name: str) -> Tensor:
-    """An activation, which may also be one of two more decompositions of Gelu.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The tokens.
-        name: `gelu_halved_first` (torch.export's), `gelu_tanh`, or a name that the builder takes.
-    """
+    """An activation, which may also be one of two more decompositions of Gelu."""
     if name == "gelu_halved_first":
         erf = b.layer("Erf", b.layer("Div", x, b.constant(2**0.5)))
         return b.multiply(x, b.multiply(b.constant(0.5), b.add(erf, b.constant(1.0))))
@@ -56,49 +37,22 @@ def activated(b: GraphBuilder, x: Tensor, name: str) -> Tensor:
 
 
 def perceptron(b: GraphBuilder, x: Tensor, hidden: int, activation: str = "gelu") -> Tensor:
-    """A transformer's MLP.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The tokens.
-        hidden: The width of its hidden layer.
-        activation: A name that `activated` takes.
-    """
+    """A transformer's MLP."""
     return linear(b, activated(b, linear(b, x, hidden), activation), x.shape[-1])
 
 
 def to_tokens(b: GraphBuilder, image: Tensor) -> Tensor:
-    """One token for each pixel.
-
-    Args:
-        b: The builder that gets the layers.
-        image: An NCHW image.
-    """
+    """One token for each pixel."""
     return b.transpose(b.reshape(image, *image.shape[:2], -1), 0, 2, 1)
 
 
 def to_image(b: GraphBuilder, x: Tensor, rows: int) -> Tensor:
-    """The tokens as an NCHW image.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The tokens.
-        rows: The image's height.
-    """
+    """The tokens as an NCHW image."""
     return b.reshape(b.transpose(x, 0, 2, 1), x.shape[0], x.shape[2], rows, -1)
 
 
 def part(b: GraphBuilder, x: Tensor, axis: int, start: int, end: int, step: int = 1) -> Tensor:
-    """A slice along one axis.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        axis: The axis.
-        start: The first index.
-        end: The index after the last.
-        step: The distance between indices.
-    """
+    """A slice along one axis."""
     return b.layer("Slice", x, *(b.constant([number]) for number in (start, end, axis, step)))
 
 
@@ -116,14 +70,7 @@ class Attention:
         source: Tensor | None = None,
         biases: Sequence[Tensor] = (),
     ) -> Tensor:
-        """The keys and values come from `source`, or else from `x`.
-
-        Args:
-            b: The builder that gets the layers.
-            x: The tokens.
-            source: The tokens that give the keys and values, in cross-attention.
-            biases: Masks or position biases to add to the scores.
-        """
+        """The keys and values come from `source`, or else from `x`."""
         queries, keys, values = self._projections(b, x, source)
         scale = float(queries.shape[-1] ** -0.5)
         if self.scaled == "both":

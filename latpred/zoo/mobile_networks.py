@@ -51,14 +51,7 @@ _SHUFFLENET_CHANNELS = {0.5: 48, 1.0: 116, 1.5: 176, 2.0: 244}
 
 
 def mobilenet_v1(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
-    """MobileNetV1.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-    """
+    """MobileNetV1."""
     x = b.conv(x, scaled(32 * width), 3, 2, activation="relu6")
     for channels, repeats in ((64, 1), (128, 2), (256, 2), (512, 6), (1024, 2)):
         for index in range(repeats):
@@ -68,14 +61,7 @@ def mobilenet_v1(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tens
 
 
 def mobilenet_v2(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
-    """MobileNetV2.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-    """
+    """MobileNetV2."""
     x = b.conv(x, scaled(32 * width), 3, 2, activation="relu6")
     for expansion, channels, repeats, stride in _V2_STAGES:
         for index in range(repeats):
@@ -90,15 +76,7 @@ def mobilenet_v2(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tens
 
 
 def mobilenet_v3(b: GraphBuilder, x: Tensor, width: float, classes: int, size: str) -> Tensor:
-    """MobileNetV3.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-        size: `small` or `large`.
-    """
+    """MobileNetV3."""
     x = b.conv(x, scaled(16 * width), 3, 2, activation="hard_swish")
     for kernel, expanded, channels, excite, activation, stride in V3_BLOCKS[size]:
         inner = scaled(expanded * width)
@@ -114,14 +92,7 @@ def mobilenet_v3(b: GraphBuilder, x: Tensor, width: float, classes: int, size: s
 
 
 def shufflenet_v2(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
-    """ShuffleNetV2.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-    """
+    """ShuffleNetV2."""
 
     def branch(x: Tensor, channels: int, stride: int) -> Tensor:
         return b.conv(b.depthwise(x, 3, stride), channels, activation="relu")

@@ -61,11 +61,7 @@ ARCHITECTURES = {
 
 
 def build_zoo_model(spec: str) -> Graph:
-    """A built-in model. Raises `ModelError` for an unknown name or setting.
-
-    Args:
-        spec: Its name and settings, such as `zoo:mobilenet_v2,width=0.5`.
-    """
+    """A built-in model. Raises `ModelError` for an unknown name or setting."""
     name, *settings = (part.strip() for part in spec.lower().removeprefix(PREFIX).split(","))
     if name not in ARCHITECTURES:
         raise ModelError(f"The zoo has no model '{name}'. {suggest(name, ARCHITECTURES)}")

@@ -21,14 +21,7 @@ def _classifier(b: GraphBuilder, x: Tensor, hidden: tuple[int, int], classes: in
 
 
 def lenet(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
-    """LeNet-5.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-    """
+    """LeNet-5."""
     for channels, padding in ((6, 2), (16, 0)):
         x = b.max_pool(
             b.conv(x, scaled(channels * width, 1), 5, padding=padding, activation="relu")
@@ -37,14 +30,7 @@ def lenet(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
 
 
 def alexnet(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
-    """AlexNet.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-    """
+    """AlexNet."""
     x = b.max_pool(b.conv(x, scaled(64 * width), 11, 4, padding=2, activation="relu"), 3)
     x = b.max_pool(b.conv(x, scaled(192 * width), 5, activation="relu"), 3)
     for channels in (384, 256, 256):
@@ -53,14 +39,7 @@ def alexnet(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
 
 
 def vgg16(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
-    """VGG-16.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-    """
+    """VGG-16."""
     for channels, repeats in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
         for _ in range(repeats):
             x = b.conv(x, scaled(channels * width), 3, activation="relu")
@@ -69,14 +48,7 @@ def vgg16(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
 
 
 def squeezenet(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
-    """SqueezeNet 1.1.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-    """
+    """SqueezeNet 1.1."""
     x = b.conv(x, scaled(64 * width), 3, 2, padding=0, activation="relu")
     for stage in ((16, 16), (32, 32), (48, 48, 64, 64)):
         x = b.layer("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1)
@@ -88,15 +60,7 @@ def squeezenet(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor
 
 
 def resnet(b: GraphBuilder, x: Tensor, width: float, classes: int, depth: int) -> Tensor:
-    """A ResNet.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-        depth: A key of `RESNET_BLOCKS`.
-    """
+    """A ResNet."""
     x = b.max_pool(b.conv(x, scaled(64 * width), 7, 2, activation="relu"), 3, 2, 1)
     for stage, repeats in enumerate(RESNET_BLOCKS[depth]):
         channels = scaled(64 * 2**stage * width)
@@ -112,14 +76,7 @@ def resnet(b: GraphBuilder, x: Tensor, width: float, classes: int, depth: int) -
 
 
 def yolov2(b: GraphBuilder, x: Tensor, width: float, classes: int) -> Tensor:
-    """YOLOv2.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-    """
+    """YOLOv2."""
 
     def conv(x: Tensor, channels: int, kernel: int) -> Tensor:
         return b.conv(x, scaled(channels * width), kernel, activation="leaky_relu")

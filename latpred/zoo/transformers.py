@@ -15,16 +15,7 @@ def _heads(width: float) -> int:
 
 
 def vit(b: GraphBuilder, x: Tensor, width: float, classes: int, layers: int, patch: int) -> Tensor:
-    """A vision transformer.
-
-    Args:
-        b: The builder that gets the layers.
-        x: The input.
-        width: The width multiplier.
-        classes: The number of output classes.
-        layers: The number of encoder layers.
-        patch: The side of a patch, in pixels.
-    """
+    """A vision transformer."""
     if x.shape[2] % patch:
         raise ModelError(f"The resolution must be a multiple of the patch size, {patch}.")
     heads = _heads(width)
@@ -38,15 +29,7 @@ def vit(b: GraphBuilder, x: Tensor, width: float, classes: int, layers: int, pat
 
 
 def bert(b: GraphBuilder, ids: Tensor, width: float, classes: int, layers: int) -> Tensor:
-    """A BERT encoder.
-
-    Args:
-        b: The builder that gets the layers.
-        ids: The token ids.
-        width: The width multiplier.
-        classes: The number of output classes.
-        layers: The number of encoder layers.
-    """
+    """A BERT encoder."""
     heads = _heads(width)
     x = b.layer("Gather", b.weight(_VOCABULARY, heads * _HEAD_DEPTH), ids)
     x = layer_norm(b, b.add(x, b.weight(1, *x.shape[1:])))

@@ -41,11 +41,7 @@ class LoadGenerator:
 
     @contextmanager
     def running(self, order: LoadSpec | None) -> Iterator[None]:
-        """Without an order, the load is the device's own, and the system picks the core.
-
-        Args:
-            order: The load to create during the block.
-        """
+        """Without an order, the load is the device's own, and the system picks the core."""
         if order is not None:
             self._send(order)
             try:

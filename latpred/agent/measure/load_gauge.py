@@ -23,10 +23,6 @@ def competing_work(threads: int, seconds: float) -> float:
     """The processor time that others take for each second that a busy thread gets.
 
     Utilisation stops at 100%, and knows neither priorities nor the cores that a thread may use.
-
-    Args:
-        threads: How many busy threads to run.
-        seconds: How long to run them.
     """
     start, used = time.perf_counter(), time.process_time()
 
@@ -45,11 +41,7 @@ def competing_work(threads: int, seconds: float) -> float:
 
 
 def memory_in_use(meminfo: Path = Path("/proc/meminfo")) -> float | None:
-    """The share of memory in use, or None if it is unknown.
-
-    Args:
-        meminfo: The kernel's table of memory.
-    """
+    """The share of memory in use, or None if it is unknown."""
     try:
         sizes = dict(re.findall(r"(MemTotal|MemAvailable): *(\d+)", meminfo.read_text()))
         return 1 - int(sizes["MemAvailable"]) / int(sizes["MemTotal"])
@@ -80,23 +72,13 @@ def read_gpu() -> GpuReading:
 
 class LoadGauge:
     def __init__(self, threads: int, provider: str) -> None:
-        """Find out what can be read here.
-
-        Args:
-            threads: The runtime's thread count.
-            provider: The execution provider.
-        """
+        """Find out what can be read here."""
         self._threads = min(threads, machine.cores())
         self._has_gpu = shutil.which("nvidia-smi") is not None
         self._least_s = _GPU_WINDOW_S if self._has_gpu and provider != "cpu" else 0
 
     def read(self, seconds: float, temperature_c: float | None) -> LoadReading:
-        """Read the present load.
-
-        Args:
-            seconds: How long to watch.
-            temperature_c: The device's temperature, if it is known.
-        """
+        """Read the present load."""
         reading: LoadReading = {
             "cpu": competing_work(self._threads, max(seconds, self._least_s)),
             "memory": memory_in_use(),

@@ -50,11 +50,7 @@ def _microjoules_since(before: int | None, counter: Path) -> int | None:
 
 class PowerMeter:
     def __init__(self, classes: Path = Path("/sys/class")) -> None:
-        """Find the machine's energy and power counters.
-
-        Args:
-            classes: The kernel's folder of device classes.
-        """
+        """Find the machine's energy and power counters."""
         rapl, hwmon = _rapl_counters(classes / "powercap"), classes / "hwmon"
         self._counters = rapl or _hwmon_inputs(hwmon, "energy*_input")
         self._gauges = [] if self._counters else _hwmon_inputs(hwmon, "power*_input")

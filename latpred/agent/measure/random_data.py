@@ -22,12 +22,7 @@ def _noise() -> Any:
 
 
 def fill_weight_pools(folder: Path, pools: Mapping[str, NoiseSpec]) -> None:
-    """Grow each file to the size that a model needs.
-
-    Args:
-        folder: Where the files are.
-        pools: The noise that each file holds, by name.
-    """
+    """Grow each file to the size that a model needs."""
     for name, pool in pools.items():
         with (folder / name).open("ab") as file:
             while file.tell() < pool["size_bytes"]:
@@ -35,12 +30,7 @@ def fill_weight_pools(folder: Path, pools: Mapping[str, NoiseSpec]) -> None:
 
 
 def with_appended_weights(model: bytes, vectors: Sequence[NoiseSpec]) -> bytes:
-    """A TFLite file, from its front part. Each vector has its length just before its values.
-
-    Args:
-        model: The file without its weights.
-        vectors: The noise of each weight, in order.
-    """
+    """A TFLite file, from its front part. Each vector has its length just before its values."""
     if not vectors:
         return model
     words = [4 + -(-vector["size_bytes"] // 16) * 4 for vector in vectors]
@@ -65,11 +55,7 @@ def _fill(values: Any, offset: int, scale: float) -> None:
 
 
 def make_feeds(inputs: Sequence[InputSpec]) -> Feeds:
-    """Floats stay clear of zero, where denormals are slow. Integers are 1, a valid index.
-
-    Args:
-        inputs: The model's inputs.
-    """
+    """Floats stay clear of zero, where denormals are slow. Integers are 1, a valid index."""
     feeds = {}
     for spec in inputs:
         if spec["value"] is not None:

@@ -28,11 +28,7 @@ def _millidegrees(path: Path) -> float | None:
 
 
 def read_zones(zones: Path) -> tuple[float, float] | None:
-    """The temperature and the limit of the zone that is nearest to its limit.
-
-    Args:
-        zones: The kernel's folder of thermal zones.
-    """
+    """The temperature and the limit of the zone that is nearest to its limit."""
     found = []
     for zone in zones.glob("thermal_zone*"):
         trips = [
@@ -63,11 +59,7 @@ class Sensors:
         self._health: HealthReading | None = None
 
     def health(self, fresh: bool = False) -> HealthReading:
-        """The temperature and the throttling flags.
-
-        Args:
-            fresh: Whether to read again even if a recent reading exists.
-        """
+        """The temperature and the throttling flags."""
         if fresh or self._health is None or time.monotonic() - self._read_at >= _FRESH_S:
             self._read_at, self._health = time.monotonic(), self._read()
         return self._health

@@ -14,13 +14,7 @@ CALM_RATIO = 1.25
 
 
 def time_runs(run: Callable[[], object], least_runs: int, least_seconds: float) -> list[float]:
-    """Milliseconds for each run.
-
-    Args:
-        run: Makes one run.
-        least_runs: The fewest runs to make.
-        least_seconds: The time to go on for, up to a limit of runs.
-    """
+    """Milliseconds for each run."""
     samples: list[float] = []
     end = time.perf_counter() + least_seconds
     while len(samples) < least_runs or (time.perf_counter() < end and len(samples) < _MAX_RUNS):
@@ -33,13 +27,7 @@ def time_runs(run: Callable[[], object], least_runs: int, least_seconds: float) 
 def time_throughout(
     run: Callable[[], object], least_runs: int, seconds: float
 ) -> tuple[float, list[float]]:
-    """The mean of all runs that fit the time, however many, and an even selection of them.
-
-    Args:
-        run: Makes one run.
-        least_runs: The fewest runs to make.
-        seconds: The time to fill.
-    """
+    """The mean of all runs that fit the time, however many, and an even selection of them."""
     end = time.perf_counter() + seconds
     samples = time_runs(run, least_runs, seconds)
     while (left_s := end - time.perf_counter()) > 0:
@@ -61,11 +49,7 @@ class Stopwatch:
     """Watches a fixed loop, whose time shows when something else is using the core."""
 
     def __init__(self, threads: int) -> None:
-        """Learn the reference loop's undisturbed time.
-
-        Args:
-            threads: The runtime's thread count.
-        """
+        """Learn the reference loop's undisturbed time."""
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
         self._allowed = cores
         self._cores = itertools.cycle(cores) if cores and threads == 1 else None
@@ -104,13 +88,6 @@ class Stopwatch:
         """Time bursts of runs until one begins and ends calm, or patience runs out.
 
         Gives every run's time, and the loop's time before and after the last burst.
-
-        Args:
-            run: Makes one run.
-            runs: The fewest runs in a burst.
-            seconds: The least length of a burst.
-            patience_s: How long to wait for a calm moment.
-            around_burst: Makes a context to enter for each burst.
         """
         end = time.perf_counter() + patience_s
         samples: list[float] = []

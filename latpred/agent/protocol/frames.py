@@ -11,13 +11,7 @@ _LENGTHS = struct.Struct("<II")
 
 
 def write_frame(stream: IO[bytes], header: object, payload: bytes = b"") -> None:
-    """Write one message and flush it.
-
-    Args:
-        stream: Where to write.
-        header: Anything that JSON can hold.
-        payload: The bytes that go with the message.
-    """
+    """Write one message and flush it."""
     text = json.dumps(header).encode()
     stream.write(_MARK + _LENGTHS.pack(len(text), len(payload)) + text)
     stream.write(payload)
@@ -25,11 +19,7 @@ def write_frame(stream: IO[bytes], header: object, payload: bytes = b"") -> None
 
 
 def read_frame(stream: IO[bytes]) -> tuple[Any, bytes]:
-    """The next message, past anything else that was printed. EOFError if the other side is gone.
-
-    Args:
-        stream: Where to read.
-    """
+    """The next message, past anything else that was printed. EOFError if the other side is gone."""
     seen = _read_exactly(stream, len(_MARK))
     while seen != _MARK:
         seen = seen[1:] + _read_exactly(stream, 1)

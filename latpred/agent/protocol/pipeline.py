@@ -64,11 +64,7 @@ TransferLabel = Union[PlainLabel, FrameLabel]
 
 
 def epoch_of(label: TransferLabel) -> int | None:
-    """None for a transfer that belongs to no frame.
-
-    Args:
-        label: What the transfer holds.
-    """
+    """None for a transfer that belongs to no frame."""
     if label["what"] in ("piece", "order", "probe", "figures"):
         return None
     return label["epoch"]

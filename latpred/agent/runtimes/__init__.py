@@ -16,11 +16,7 @@ Feeds = dict[str, Any]
 
 class RuntimeSession(Protocol):
     def feed(self, feeds: Feeds) -> None:
-        """New inputs, in the order of the first. Nothing is remembered from earlier runs.
-
-        Args:
-            feeds: The input arrays, by name.
-        """
+        """New inputs, in the order of the first. Nothing is remembered from earlier runs."""
 
     def run(self) -> None: ...
 
@@ -41,13 +37,7 @@ class Runtime(Protocol):
     details: RuntimeDetails
 
     def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> RuntimeSession:
-        """Load a model, ready to run.
-
-        Args:
-            model: A file, or its bytes.
-            feeds: The input arrays, by name.
-            traced: Whether to record the executed graph and each node's time.
-        """
+        """Load a model, ready to run."""
 
 
 # Of the provider, the thread count and a scratch folder. Each module has one, as `create`.
@@ -56,12 +46,7 @@ RuntimeFactory = Callable[[str, int, Path], Runtime]
 
 @contextmanager
 def as_file(model: Path | bytes, scratch: Path) -> Iterator[Path]:
-    """An ONNX model finds its weights beside its file.
-
-    Args:
-        model: A file, or its bytes.
-        scratch: A folder for temporary files.
-    """
+    """An ONNX model finds its weights beside its file."""
     if isinstance(model, Path):
         yield model
         return
@@ -74,12 +59,7 @@ def as_file(model: Path | bytes, scratch: Path) -> Iterator[Path]:
 
 
 def open_runtime(hello: Hello, scratch: Path) -> Runtime:
-    """Import and start a runtime, by the name of its module.
-
-    Args:
-        hello: The runtime, provider and thread count.
-        scratch: A folder for temporary files.
-    """
+    """Import and start a runtime, by the name of its module."""
     name = hello["runtime"]
     if name not in (module.name for module in pkgutil.iter_modules(__path__)):
         raise ValueError(f"the agent has no runtime '{name!s:.80}'")

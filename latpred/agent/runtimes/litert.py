@@ -24,13 +24,7 @@ _BLACK_BOX = "LiteRT does not show the graph that it executes"
 
 class LiteRtRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
-        """Start the runtime. A ValueError says why it cannot.
-
-        Args:
-            provider: The execution provider.
-            threads: The runtime's thread count.
-            scratch: A folder for temporary files.
-        """
+        """Start the runtime. A ValueError says why it cannot."""
         if provider != "cpu":
             raise ValueError(
                 f"LiteRT has no provider '{provider}' here: its Python package runs on the CPU. "
@@ -44,13 +38,7 @@ class LiteRtRuntime:
         self._threads = threads
 
     def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> LiteRtSession:
-        """Load a model, ready to run.
-
-        Args:
-            model: A file, or its bytes.
-            feeds: The input arrays, by name.
-            traced: Whether to record the executed graph and each node's time.
-        """
+        """Load a model, ready to run."""
         source = {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
         interpreter = _interpreter.Interpreter(**source, num_threads=self._threads)
         # Names in a file may be missing or repeated, so inputs go by their order.
@@ -66,21 +54,13 @@ class LiteRtRuntime:
 
 class LiteRtSession:
     def __init__(self, interpreter: Any) -> None:
-        """Wrap a loaded model.
-
-        Args:
-            interpreter: One whose tensors are allocated.
-        """
+        """Wrap a loaded model."""
         self._interpreter = interpreter
         self._inputs = [details["index"] for details in interpreter.get_input_details()]
         self._outputs = [details["index"] for details in interpreter.get_output_details()]
 
     def feed(self, feeds: Feeds) -> None:
-        """Set the inputs of the next runs.
-
-        Args:
-            feeds: The input arrays, by name.
-        """
+        """Set the inputs of the next runs."""
         self._interpreter.reset_all_variables()
         for index, values in zip(self._inputs, feeds.values()):
             self._interpreter.set_tensor(index, values)

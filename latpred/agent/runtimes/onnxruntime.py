@@ -29,13 +29,7 @@ _FATAL_ONLY = 4
 
 class OrtRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
-        """Start the runtime. A ValueError says why it cannot.
-
-        Args:
-            provider: The execution provider.
-            threads: The runtime's thread count.
-            scratch: A folder for temporary files.
-        """
+        """Start the runtime. A ValueError says why it cannot."""
         ort.disable_telemetry_events()
         available = {
             name.removesuffix("ExecutionProvider").lower(): name
@@ -52,13 +46,7 @@ class OrtRuntime:
         self._provider, self._threads, self._scratch = available[provider], threads, scratch
 
     def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> OrtSession:
-        """Load a model, ready to run.
-
-        Args:
-            model: A file, or its bytes.
-            feeds: The input arrays, by name.
-            traced: Whether to record the executed graph and each node's time.
-        """
+        """Load a model, ready to run."""
         options = ort.SessionOptions()
         options.intra_op_num_threads = self._threads
         options.log_severity_level = _FATAL_ONLY
@@ -83,23 +71,13 @@ class OrtRuntime:
 
 class OrtSession:
     def __init__(self, session: Any, feeds: Feeds, nodes: list[ExecutedNode]) -> None:
-        """Wrap a loaded model.
-
-        Args:
-            session: ONNX Runtime's own session.
-            feeds: The input arrays, by name.
-            nodes: The executed graph, if it is traced.
-        """
+        """Wrap a loaded model."""
         self._session, self._feeds, self._nodes = session, feeds, nodes
         self._names = [output.name for output in session.get_outputs()]
         self._outputs: list[Any] = []
 
     def feed(self, feeds: Feeds) -> None:
-        """Set the inputs of the next runs.
-
-        Args:
-            feeds: The input arrays, by name.
-        """
+        """Set the inputs of the next runs."""
         self._feeds = feeds
 
     def run(self) -> None:

@@ -16,13 +16,7 @@ import openvino as ov  # noqa: E402
 
 class OpenVinoRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
-        """Start the runtime. A ValueError says why it cannot.
-
-        Args:
-            provider: The execution provider.
-            threads: The runtime's thread count.
-            scratch: A folder for temporary files.
-        """
+        """Start the runtime. A ValueError says why it cannot."""
         self._core, self._scratch = ov.Core(), scratch
         available = {name.lower(): name for name in self._core.available_devices}
         providers = list(available)
@@ -50,13 +44,7 @@ class OpenVinoRuntime:
         }
 
     def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> OpenVinoSession:
-        """Load a model, ready to run.
-
-        Args:
-            model: A file, or its bytes.
-            feeds: The input arrays, by name.
-            traced: Whether to record the executed graph and each node's time.
-        """
+        """Load a model, ready to run."""
         with as_file(model, self._scratch) as path:
             network = self._core.read_model(str(path))
         ports = [port for port in network.inputs if port.get_names() & feeds.keys()]
@@ -73,22 +61,13 @@ class OpenVinoRuntime:
 
 class OpenVinoSession:
     def __init__(self, compiled: Any, inputs: list[str]) -> None:
-        """Wrap a loaded model.
-
-        Args:
-            compiled: The compiled model.
-            inputs: The names of its inputs, in order.
-        """
+        """Wrap a loaded model."""
         self._compiled, self._request = compiled, compiled.create_infer_request()
         self._inputs = inputs
         self._means_us: list[dict[str, int]] = []
 
     def feed(self, feeds: Feeds) -> None:
-        """Set the inputs of the next runs.
-
-        Args:
-            feeds: The input arrays, by name.
-        """
+        """Set the inputs of the next runs."""
         for index, name in enumerate(self._inputs):
             self._request.get_input_tensor(index).data[...] = feeds[name]
 

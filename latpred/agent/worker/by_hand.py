@@ -17,13 +17,7 @@ USUAL_ADDRESS = joined(LOOPBACK, USUAL_PORT)
 
 
 def serve(key_file: Path, address: str, say: Callable[[str], None]) -> None:
-    """Serve until a signal comes. A ValueError says why it cannot start.
-
-    Args:
-        key_file: The cluster's key, which is made if it is missing.
-        address: Where to listen, as `ADDRESS:PORT`.
-        say: Shows a line to the user.
-    """
+    """Serve until a signal comes. A ValueError says why it cannot start."""
     from .keys import create_key, read_key
     from .listener import Listener
 

@@ -30,29 +30,15 @@ class Outlets(Protocol):
     to_coordinator: Outbox
 
     def to_peer(self, host: str) -> Outbox:
-        """The outbox to another worker.
-
-        Args:
-            host: The host's name.
-        """
+        """The outbox to another worker."""
 
     def soon(self, job: Callable[[], None]) -> None:
-        """Hand a job to the sockets' thread.
-
-        Args:
-            job: What to call there.
-        """
+        """Hand a job to the sockets' thread."""
 
 
 class HostStages:
     def __init__(self, order: WorkOrder, sessions: list[RuntimeSession], outlets: Outlets) -> None:
-        """Start a thread for each stage.
-
-        Args:
-            order: What this host does in the epoch.
-            sessions: The loaded stages, in the order's sequence.
-            outlets: Where results go.
-        """
+        """Start a thread for each stage."""
         self.epoch, self.specs = int(order["epoch"]), order["specs"]
         self._routes, self._outlets = order["routes"], outlets
         self._activity = Activity()
@@ -79,11 +65,7 @@ class HostStages:
             stage.stop()
 
     def wait(self, seconds: float) -> None:
-        """Wait for the stopped threads to end.
-
-        Args:
-            seconds: The longest wait for each.
-        """
+        """Wait for the stopped threads to end."""
         for stage in self._stages.values():
             stage.thread.join(seconds)
 
@@ -92,11 +74,7 @@ class HostStages:
         return {"epoch": self.epoch, "stages": stages, "busy_s": self._activity.busy_s}
 
     def forget(self, before: int) -> None:
-        """Drop what is left of frames that failed or were given up.
-
-        Args:
-            before: The first frame that is still wanted.
-        """
+        """Drop what is left of frames that failed or were given up."""
         self._floor = before
         for gathering in self._gatherings:
             gathering.forget(before)
@@ -105,22 +83,11 @@ class HostStages:
                 del kept[frame]
 
     def give(self, frame: int, name: str, tensor: Any) -> None:
-        """An input, which waits for its frame's start.
-
-        Args:
-            frame: The frame's number.
-            name: The tensor's name.
-            tensor: Its values.
-        """
+        """An input, which waits for its frame's start."""
         self._given[frame][name] = tensor
 
     def start(self, frame: int, seed: int | None) -> None:
-        """Begin a frame on the source.
-
-        Args:
-            frame: The frame's number.
-            seed: The seed of random inputs, or None to use those that were given.
-        """
+        """Begin a frame on the source."""
         if seed is not None and (seed := seed % RANDOM_FRAMES) not in self._random:
             self._random[seed] = random_inputs(self._inputs, seed)
         inputs = self._given.pop(frame, {}) if seed is None else self._random[seed]
@@ -128,13 +95,7 @@ class HostStages:
         self._pass_on(frame, {START: np.zeros(0, np.uint8), **inputs})
 
     def receive(self, frame: int, name: str, tensor: Any) -> None:
-        """Pass a tensor to the stages that read it.
-
-        Args:
-            frame: The frame's number.
-            name: The tensor's name.
-            tensor: Its values.
-        """
+        """Pass a tensor to the stages that read it."""
         for gathering in self._readers.get(name, ()) if frame >= self._floor else ():
             gathering.add(frame, name, tensor)
 

@@ -20,21 +20,13 @@ def new_key() -> str:
 
 
 def key_pair(key: str) -> tuple[bytes, bytes]:
-    """Public and secret, as ZeroMQ takes them.
-
-    Args:
-        key: The run's shared key, in hexadecimal.
-    """
+    """Public and secret, as ZeroMQ takes them."""
     secret = z85.encode(bytes.fromhex(key))
     return zmq.curve_public(secret), secret
 
 
 def read_key(path: Path) -> str:
-    """The key in a file. A ValueError says why it cannot be used.
-
-    Args:
-        path: The key file.
-    """
+    """The key in a file. A ValueError says why it cannot be used."""
     try:
         with path.open("rb") as file:
             data = json.loads(file.read(_MOST_BYTES))
@@ -52,11 +44,7 @@ def read_key(path: Path) -> str:
 
 
 def create_key(path: Path) -> bool:
-    """Make a key unless there is one. Only its owner can read it, and none sees a part of it.
-
-    Args:
-        path: The key file.
-    """
+    """Make a key unless there is one. Only its owner can read it, and none sees a part of it."""
     draft = path.with_name(f".{secrets.token_hex(6)}.partial")
     if path.exists():
         return False

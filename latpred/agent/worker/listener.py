@@ -18,14 +18,7 @@ _GIVES_WAY_S = 3  # a live coordinator is heard from several times a second
 
 class Listener:
     def __init__(self, key: str, host: str, port: int, scratch: Path) -> None:
-        """Begin to listen. A ValueError says why it cannot.
-
-        Args:
-            key: The run's shared key, in hexadecimal.
-            host: The address to listen on.
-            port: The port, or 0 for a free one.
-            scratch: A folder for temporary files.
-        """
+        """Begin to listen. A ValueError says why it cannot."""
         self._sockets, self._scratch = Sockets(key), scratch
         try:
             self._router, self.port = self._sockets.listen(host, port, self._read)

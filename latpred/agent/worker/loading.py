@@ -21,21 +21,13 @@ class PieceStore:
     """A piece goes by its SHA-256, so a weight is sent once, whichever stages come to use it."""
 
     def __init__(self, scratch: Path) -> None:
-        """Make an empty store.
-
-        Args:
-            scratch: A folder for temporary files.
-        """
+        """Make an empty store."""
         self._folder = Path(tempfile.mkdtemp(prefix="latpred-run-", dir=scratch))
         self._paths: dict[str, Path] = {}
         self._runtime: Runtime | None = None
 
     def add(self, data: Any) -> None:
-        """Keep a piece.
-
-        Args:
-            data: The piece's bytes.
-        """
+        """Keep a piece."""
         name = hashlib.sha256(data).hexdigest()
         (self._folder / name).write_bytes(data)
         self._paths[name] = self._folder / name
@@ -44,11 +36,7 @@ class PieceStore:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def load(self, order: WorkOrder) -> list[RuntimeSession]:
-        """Each stage has run once, so that the first frame is as fast as the rest.
-
-        Args:
-            order: What this host does in the epoch.
-        """
+        """Each stage has run once, so that the first frame is as fast as the rest."""
         if any(spec["dtype"] not in DTYPES for spec in order["specs"].values()):
             raise RefusalError("a tensor has a type that cannot be sent")
         return [self._session(order, stage) for stage in order["stages"]]

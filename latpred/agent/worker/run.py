@@ -45,13 +45,7 @@ class WorkerRun:
     """An epoch is one plan. Whatever belongs to an earlier one is dropped."""
 
     def __init__(self, sockets: Sockets, scratch: Path, tell: SendMessage) -> None:
-        """Begin a run without stages.
-
-        Args:
-            sockets: The process's sockets.
-            scratch: A folder for temporary files.
-            tell: Sends a message to the coordinator.
-        """
+        """Begin a run without stages."""
         self._sockets, self.tell = sockets, tell
         self.to_coordinator = Outbox(tell)
         self._inbox, self._store = Inbox(self._admits), PieceStore(scratch)
@@ -73,19 +67,11 @@ class WorkerRun:
         self._store.close()
 
     def soon(self, job: Callable[[], None]) -> None:
-        """Hand a job to the sockets' thread.
-
-        Args:
-            job: What to call there.
-        """
+        """Hand a job to the sockets' thread."""
         self._sockets.soon(partial(self._guarded, job))
 
     def to_peer(self, host: str) -> Outbox:
-        """The outbox to another worker.
-
-        Args:
-            host: The host's name.
-        """
+        """The outbox to another worker."""
         if host not in self._addresses:  # it has gone, and the next epoch replays these frames
             return Outbox(lambda header, payload: None)
         if host not in self._peers:
@@ -97,13 +83,7 @@ class WorkerRun:
         return self._peers[host][1]
 
     def take_chunk(self, sender: bytes, header: ChunkMessage, payload: memoryview) -> None:
-        """Take a chunk, and act on its transfer once that is whole.
-
-        Args:
-            sender: The connection that it came on.
-            header: The message.
-            payload: The bytes that go with the message.
-        """
+        """Take a chunk, and act on its transfer once that is whole."""
         if (transfer := self._inbox.take(sender, header, payload)) is None:
             return
         label, data = transfer
@@ -119,11 +99,7 @@ class WorkerRun:
             take(int(label["frame"]), label["name"], as_tensor(stages.specs, label, data))
 
     def take_request(self, header: Message) -> None:
-        """Act on a message from the coordinator.
-
-        Args:
-            header: The message.
-        """
+        """Act on a message from the coordinator."""
         if header["kind"] == "ack":
             self.to_coordinator.acknowledge(header["number"])
         elif header["kind"] == "ping":
@@ -243,11 +219,7 @@ class WorkerRun:
 
 
 def refusal_of(error: Exception) -> RefusalMessage:
-    """The message that tells a sender what went wrong.
-
-    Args:
-        error: What its message raised.
-    """
+    """The message that tells a sender what went wrong."""
     cause = f"a message is malformed ({type(error).__name__}: {error})"
     if isinstance(error, OSError):
         cause = f"it cannot store a stage ({error.strerror}): free some space, or set TMPDIR"

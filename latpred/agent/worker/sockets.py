@@ -29,14 +29,7 @@ _TICK_S = 0.05
 
 
 def send(target: Any, route: Sequence[bytes], header: Message, payload: Any = b"") -> None:
-    """Send a message without waiting.
-
-    Args:
-        target: The socket.
-        route: The receiver's identity, for a router.
-        header: The message.
-        payload: The bytes that go with the message.
-    """
+    """Send a message without waiting."""
     if target.closed:  # its host was dismissed, and the next epoch sends the frames again
         return
     with suppress(zmq.Again):  # nobody is there, which the silence will show
@@ -44,11 +37,7 @@ def send(target: Any, route: Sequence[bytes], header: Message, payload: Any = b"
 
 
 def opened(frames: Sequence[Any]) -> tuple[Message, memoryview]:
-    """Check a message, and give its header and its buffer.
-
-    Args:
-        frames: The parts that arrived.
-    """
+    """Check a message, and give its header and its buffer."""
     try:
         text, payload = frames
         header = json.loads(text.bytes) if len(text) <= _MOST_HEADER_BYTES else None
@@ -61,11 +50,7 @@ def opened(frames: Sequence[Any]) -> tuple[Message, memoryview]:
 
 class Sockets:
     def __init__(self, key: str) -> None:
-        """Make the context and the poller.
-
-        Args:
-            key: The run's shared key, in hexadecimal.
-        """
+        """Make the context and the poller."""
         self._public, self._secret = key_pair(key)
         self._context: zmq.Context[Any] = zmq.Context()
         self._poller = zmq.Poller()
@@ -77,13 +62,7 @@ class Sockets:
         self._is_stopped = False
 
     def listen(self, host: str, port: int, read: Callable[[list[Any]], None]) -> tuple[Any, int]:
-        """Open a router, and give it with its port. A ValueError says why it cannot.
-
-        Args:
-            host: The address to listen on.
-            port: The port, or 0 for a free one.
-            read: Called with the parts of each message that arrives.
-        """
+        """Open a router, and give it with its port. A ValueError says why it cannot."""
         gate = self._context.socket(zmq.REP)
         gate.bind("inproc://zeromq.zap.01")
         self.watch(gate, lambda request: gate.send_multipart(self._verdict(request)))
@@ -103,44 +82,25 @@ class Sockets:
         return router, int(router.last_endpoint.rpartition(b":")[2])
 
     def dealer(self, host: str, read: Callable[[list[Any]], None]) -> Any:
-        """A client socket that is not yet connected.
-
-        Args:
-            host: The address that it will connect to.
-            read: Called with the parts of each message that arrives.
-        """
+        """A client socket that is not yet connected."""
         dealer = self._new(zmq.DEALER, host)
         dealer.curve_serverkey = self._public
         self.watch(dealer, read)
         return dealer
 
     def watch(self, source: Any, read: Callable[[list[Any]], None]) -> None:
-        """Poll a socket from now on.
-
-        Args:
-            source: The socket.
-            read: Called with the parts of each message that arrives.
-        """
+        """Poll a socket from now on."""
         self._readers[source] = read
         self._poller.register(source, zmq.POLLIN)
 
     def discard(self, source: Any, linger_ms: int = 0) -> None:
-        """Stop polling a socket, and close it.
-
-        Args:
-            source: The socket.
-            linger_ms: How long its unsent messages may take.
-        """
+        """Stop polling a socket, and close it."""
         if self._readers.pop(source, None):
             self._poller.unregister(source)
             source.close(linger_ms)
 
     def soon(self, job: Callable[[], None]) -> None:
-        """The only method for other threads, beside `stop`.
-
-        Args:
-            job: What to call in the sockets' thread.
-        """
+        """The only method for other threads, beside `stop`."""
         self._jobs.append(job)
         with suppress(OSError):
             self._waker.send(b".")
@@ -149,11 +109,7 @@ class Sockets:
         self.soon(lambda: setattr(self, "_is_stopped", True))
 
     def serve(self, tick: Callable[[], None]) -> None:
-        """Poll the sockets and run the jobs until stopped.
-
-        Args:
-            tick: Called many times a second.
-        """
+        """Poll the sockets and run the jobs until stopped."""
         next_tick = 0.0
         try:
             while not self._is_stopped:

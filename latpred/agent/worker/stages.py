@@ -19,23 +19,12 @@ class Gathering:
     """Collects each frame's tensors until all are there."""
 
     def __init__(self, names: Sequence[str], when_whole: Callable[[int, Feeds], None]) -> None:
-        """Begin with no frames.
-
-        Args:
-            names: The tensors to wait for.
-            when_whole: Called with a frame's number and its tensors.
-        """
+        """Begin with no frames."""
         self.names, self._when_whole = names, when_whole
         self._frames: dict[int, Feeds] = {}
 
     def add(self, frame: int, name: str, tensor: Any) -> None:
-        """Add one tensor of a frame.
-
-        Args:
-            frame: The frame's number.
-            name: The tensor's name.
-            tensor: Its values.
-        """
+        """Add one tensor of a frame."""
         if frame not in self._frames and len(self._frames) > 2 * MOST_FRAMES_UNDER_WAY:
             raise RefusalError("too many frames are under way")
         found = self._frames.setdefault(frame, {})
@@ -45,11 +34,7 @@ class Gathering:
             self._when_whole(frame, {name: found[name] for name in self.names})
 
     def forget(self, before: int) -> None:
-        """Drop what is left of frames that failed or were given up.
-
-        Args:
-            before: The first frame that is still wanted.
-        """
+        """Drop what is left of frames that failed or were given up."""
         self._frames = {frame: x for frame, x in self._frames.items() if frame >= before}
 
 
@@ -87,13 +72,7 @@ class StageThread:
         activity: Activity,
         report: Callable[[int, list[Any] | Exception], None],
     ) -> None:
-        """Start the thread.
-
-        Args:
-            session: The loaded stage.
-            activity: The host's record of busy time.
-            report: Called with each frame's number, and its outputs or its error.
-        """
+        """Start the thread."""
         self._session, self._activity, self._report = session, activity, report
         self._frames: queue.Queue[tuple[int, Feeds] | None] = queue.Queue()
         self._totals = StageStats(frames=0, busy_s=0, cpu_s=0, running_s=0)
@@ -103,12 +82,7 @@ class StageThread:
         self.thread.start()
 
     def put(self, frame: int, feeds: Feeds) -> None:
-        """Queue a frame.
-
-        Args:
-            frame: The frame's number.
-            feeds: The input arrays, by name.
-        """
+        """Queue a frame."""
         if self._frames.qsize() > 2 * MOST_FRAMES_UNDER_WAY:
             raise RefusalError("too many frames are under way")
         self._frames.put((frame, feeds))

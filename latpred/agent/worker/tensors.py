@@ -21,13 +21,7 @@ _MOST_AXES = 32
 def check_tensor(
     specs: Mapping[str, TensorSpec], label: TensorLabel | OutputLabel, size_bytes: int
 ) -> None:
-    """Refuse a tensor that is not as expected, before memory is taken for it.
-
-    Args:
-        specs: The expected shape and type of each tensor.
-        label: What the transfer holds.
-        size_bytes: The transfer's size.
-    """
+    """Refuse a tensor that is not as expected, before memory is taken for it."""
     name, shape = label["name"], label["shape"]
     if name not in specs:
         raise RefusalError(f"no tensor '{name!s:.80}' is expected")
@@ -42,23 +36,12 @@ def check_tensor(
 
 
 def as_tensor(specs: Mapping[str, TensorSpec], label: TensorLabel | OutputLabel, data: Any) -> Any:
-    """View a checked transfer as an array.
-
-    Args:
-        specs: The expected shape and type of each tensor.
-        label: What the transfer holds.
-        data: The transfer's bytes.
-    """
+    """View a checked transfer as an array."""
     return data.view(specs[label["name"]]["dtype"]).reshape(label["shape"])
 
 
 def random_inputs(specs: Mapping[str, TensorSpec], seed: int) -> dict[str, Any]:
-    """The same on every host and NumPy. Wide integers may be indices, so they are 0 or 1.
-
-    Args:
-        specs: The expected shape and type of each tensor.
-        seed: The seed of the values.
-    """
+    """The same on every host and NumPy. Wide integers may be indices, so they are 0 or 1."""
     random, inputs = np.random.RandomState(seed), {}
     for name, spec in specs.items():
         dtype, shape = np.dtype(spec["dtype"]), tuple(spec["shape"])

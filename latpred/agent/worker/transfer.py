@@ -25,11 +25,7 @@ _MOST_UNFINISHED = 256
 
 
 def raw(array: Any) -> memoryview:
-    """An array's bytes, without a copy if it is contiguous.
-
-    Args:
-        array: Any NumPy array.
-    """
+    """An array's bytes, without a copy if it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
@@ -51,11 +47,7 @@ class _SentChunk:
 
 class Outbox:
     def __init__(self, send: Callable[[ChunkMessage, Any], None]) -> None:
-        """Begin with nothing to send.
-
-        Args:
-            send: Sends one chunk.
-        """
+        """Begin with nothing to send."""
         self._send = send
         self._waiting: deque[_Transfer] = deque()
         self._under_way: deque[_SentChunk] = deque()
@@ -70,30 +62,16 @@ class Outbox:
         data: bytes | memoryview = b"",
         when_sent: Callable[[], None] | None = None,
     ) -> None:
-        """Queue a transfer.
-
-        Args:
-            label: What the transfer holds.
-            data: The transfer's bytes.
-            when_sent: Called when its last chunk is acknowledged.
-        """
+        """Queue a transfer."""
         self._waiting.append(_Transfer(label, memoryview(data), when_sent))
         self._fill()
 
     def withdraw(self, is_stale: Callable[[TransferLabel], bool]) -> None:
-        """Drop waiting transfers that are no longer wanted.
-
-        Args:
-            is_stale: Tells them by their labels.
-        """
+        """Drop waiting transfers that are no longer wanted."""
         self._waiting = deque(x for x in self._waiting if not is_stale(x.label))
 
     def acknowledge(self, number: int) -> None:
-        """Note that chunks have arrived, and send more.
-
-        Args:
-            number: The latest chunk that arrived.
-        """
+        """Note that chunks have arrived, and send more."""
         now = time.monotonic()
         while self._under_way and self._under_way[0].number <= number:
             chunk = self._under_way.popleft()
@@ -150,24 +128,14 @@ class Inbox:
     """Each sender has one transfer under way at a time."""
 
     def __init__(self, admit: Callable[[TransferLabel, int], bool]) -> None:
-        """Begin with nothing under way.
-
-        Args:
-            admit: Sees a label and a size before any memory is taken. False drops the transfer.
-        """
+        """Begin with nothing under way."""
         self._admit = admit
         self._unfinished: dict[object, tuple[TransferLabel, Any, int]] = {}
 
     def take(
         self, sender: object, header: ChunkMessage, payload: memoryview
     ) -> tuple[TransferLabel, Any] | None:
-        """A transfer's label and bytes, once it is whole.
-
-        Args:
-            sender: The connection that the chunk came on.
-            header: The message.
-            payload: The bytes that go with the message.
-        """
+        """A transfer's label and bytes, once it is whole."""
         label, offset, total = header["label"], header["offset"], header["total"]
         begun = self._unfinished.pop(sender, None)
         is_sound = isinstance(label, dict) and type(offset) is type(total) is int

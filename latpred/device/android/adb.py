@@ -28,11 +28,7 @@ _STATES = {
 
 class Adb:
     def __init__(self, serial: str) -> None:
-        """Reach a phone.
-
-        Args:
-            serial: Its serial, as `adb devices` lists it.
-        """
+        """Reach a phone."""
         if shutil.which("adb") is None:
             raise DeviceError(
                 "There is no `adb` program here. Install Android's platform tools "
@@ -43,23 +39,13 @@ class Adb:
             raise DeviceError(problem)
 
     def shell(self, script: str, timeout_s: float = _BRIEF_S) -> str:
-        """All that it printed. An old phone reports no status, so a mark shows that it ended.
-
-        Args:
-            script: The commands to run on the phone.
-            timeout_s: How long to wait for the answer.
-        """
+        """All that it printed. An old phone reports no status, so a mark shows that it ended."""
         # A new phone sends errors on a stream of their own, which may arrive after the mark.
         printed = self._persist(["shell", f"exec 2>&1; {script}; echo {_DONE}"], timeout_s, _DONE)
         return printed.rpartition(_DONE)[0]
 
     def push(self, source: Path, destination: str) -> None:
-        """Copy a file to the phone.
-
-        Args:
-            source: The file here.
-            destination: Its path there.
-        """
+        """Copy a file to the phone."""
         self._persist(["push", str(source.absolute()), destination], _PUSH_TIMEOUT_S, "")
 
     def _persist(self, arguments: list[str], timeout_s: float, mark: str) -> str:

@@ -22,12 +22,7 @@ class Timing:
 
 
 def flags_for(target: Target, effort: Effort) -> list[str]:
-    """The warm-up lasts as long as the runs, to bring the phone's clock up.
-
-    Args:
-        target: The device, runtime, provider and thread count.
-        effort: How many runs to make, and for how long.
-    """
+    """The warm-up lasts as long as the runs, to bring the phone's clock up."""
     return [
         PROVIDERS[target.provider],
         f"--num_threads={target.threads}",
@@ -39,11 +34,7 @@ def flags_for(target: Target, effort: Effort) -> list[str]:
 
 
 def resizing_flags(model: Model) -> list[str]:
-    """None unless they are needed, because they cannot express a scalar or every name.
-
-    Args:
-        model: The model to run.
-    """
+    """None unless they are needed, because they cannot express a scalar or every name."""
     if model.format != "tflite" or not isinstance(model.original, Path):
         return []
     import tflite
@@ -60,12 +51,7 @@ def resizing_flags(model: Model) -> list[str]:
 
 
 def parse_output(printed: str, provider: str) -> Timing:
-    """It prints one line of microseconds for the warm-up, and then one for the runs.
-
-    Args:
-        printed: What `benchmark_model` printed.
-        provider: The execution provider.
-    """
+    """It prints one line of microseconds for the warm-up, and then one for the runs."""
     lines = re.findall(r"\bcount=\d+ .*", printed)
     if len(lines) < 2:
         errors = re.findall(r"(?:ERROR|FATAL).*", printed) or [printed.strip()[-300:]]
@@ -82,11 +68,7 @@ def parse_output(printed: str, provider: str) -> Timing:
 
 
 def check_target(target: Target) -> None:
-    """Refuse a target that a phone cannot run.
-
-    Args:
-        target: The device, runtime, provider and thread count.
-    """
+    """Refuse a target that a phone cannot run."""
     if target.runtime != PHONE_RUNTIME:
         raise DeviceError(f"A phone runs LiteRT, not {target.runtime}. Use --runtime litert.")
     if target.provider not in PROVIDERS:

@@ -48,13 +48,7 @@ _START_S = 2.0  # that a run may need on top of its model's time, as when a GPU 
 
 class PhoneRunner:
     def __init__(self, target: Target, adb: Adb, program: str | None) -> None:
-        """Set the phone up for measuring.
-
-        Args:
-            target: The device, runtime, provider and thread count.
-            adb: The connection to the phone.
-            program: The `benchmark_model` file here.
-        """
+        """Set the phone up for measuring."""
         check_target(target)
         if program is None or not Path(program).is_file():
             raise DeviceError(
@@ -130,13 +124,7 @@ class PhoneRunner:
         return self._health
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        """The time of the whole model.
-
-        Args:
-            model: The model to run.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """The time of the whole model."""
         command = self._command(self._on_phone(model), effort) + resizing_flags(model)
         timing = parse_output(self._run(shlex.join(command), timeout_s), self.target.provider)
         return Visit(tuple(vars(timing).values()), health=self._recent_health())
@@ -144,14 +132,7 @@ class PhoneRunner:
     def time_each(
         self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
     ) -> Turns:
-        """One push and one script, because each call of adb takes longer than a kernel.
-
-        Args:
-            graphs: The graphs to run.
-            turns: How many times each is visited.
-            effort: How many runs to make, and for how long.
-            timeout_s: How long to wait for the answer.
-        """
+        """One push and one script, because each call of adb takes longer than a kernel."""
         effort = replace(effort, seconds=max(effort.seconds, _LEAST_TURN_S))
         commands = {}
         with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:

@@ -9,11 +9,7 @@ from latpred.errors import DeviceError
 
 
 def local_python(given: str) -> str:
-    """The path of an interpreter on this machine.
-
-    Args:
-        given: Its name or path, as typed.
-    """
+    """The path of an interpreter on this machine."""
     found = shutil.which(os.path.expanduser(given))  # noqa: PTH111  (pathlib raises on `~nobody`)
     if found is None:
         raise DeviceError(
@@ -26,25 +22,13 @@ class LocalTransport:
     shares_files = True
 
     def __init__(self, python: str | None = None) -> None:
-        """Choose the interpreter.
-
-        Args:
-            python: Its name or path. The default is this one.
-        """
+        """Choose the interpreter."""
         self._python = local_python(python) if python else sys.executable
 
     def python_command(self, program: str) -> list[str]:
-        """The command here that runs a program on the device.
-
-        Args:
-            program: Python source.
-        """
+        """The command here that runs a program on the device."""
         return [self._python, "-c", program]
 
     def means_connection_lost(self, status: int) -> bool:
-        """Whether the transport itself failed.
-
-        Args:
-            status: The command's exit status.
-        """
+        """Whether the transport itself failed."""
         return False

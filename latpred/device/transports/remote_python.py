@@ -57,14 +57,7 @@ _PIP = 'watched "$venv/bin/python" -m pip install --quiet --no-cache-dir --only-
 def find_python(
     ssh: SshConnection, target: Target, chosen: str | None, may_install: Callable[[str], bool]
 ) -> str:
-    """An interpreter on the device that has the target's runtime.
-
-    Args:
-        ssh: The connection to the device.
-        target: The device, runtime, provider and thread count.
-        chosen: The interpreter that the user named, if any.
-        may_install: Asked before a runtime is installed on the device.
-    """
+    """An interpreter on the device that has the target's runtime."""
     private = _PRIVATE.format(runtime=target.runtime) + "/bin/python"
     if chosen:
         word = shlex.quote(chosen.removeprefix("~/"))

@@ -37,12 +37,7 @@ _OPTIONS = (
 
 class SshConnection:
     def __init__(self, device: str, address: Address) -> None:
-        """Set up the connection.
-
-        Args:
-            device: The device's name.
-            address: How the device is reached.
-        """
+        """Set up the connection."""
         if shutil.which("ssh") is None:
             raise DeviceError("There is no `ssh` program here. Install the OpenSSH client.")
         self.device, self._address = device, address
@@ -70,11 +65,7 @@ class SshConnection:
         self._folder.cleanup()
 
     def command(self, shell_text: str) -> list[str]:
-        """It logs in again if it has to, but never asks for anything.
-
-        Args:
-            shell_text: What the remote shell is to run.
-        """
+        """It logs in again if it has to, but never asks for anything."""
         dropped = self._master is None or self._master.poll() is not None
         if dropped and (failure := self._log_in(may_ask=False)) is not None:
             if is_refusal(failure):
@@ -90,10 +81,6 @@ class SshConnection:
         """Its status and all that it printed. Any login shell can start `sh`.
 
         The script's descriptor 3 stays open and silent for as long as latpred waits for it.
-
-        Args:
-            script: The commands to run there.
-            timeout_s: How long to wait for the answer.
         """
         source, held = os.pipe()
         try:
@@ -168,26 +155,13 @@ class SshTransport:
     shares_files = False
 
     def __init__(self, connection: SshConnection, python: str) -> None:
-        """Use an open connection.
-
-        Args:
-            connection: The connection to the device.
-            python: The interpreter's name or path.
-        """
+        """Use an open connection."""
         self._connection, self._python = connection, python
 
     def python_command(self, program: str) -> list[str]:
-        """The command here that runs a program on the device.
-
-        Args:
-            program: Python source.
-        """
+        """The command here that runs a program on the device."""
         return self._connection.command(shlex.join(["exec", self._python, "-c", program]))
 
     def means_connection_lost(self, status: int) -> bool:
-        """Whether the transport itself failed.
-
-        Args:
-            status: The command's exit status.
-        """
+        """Whether the transport itself failed."""
         return status == _OWN_FAILURE

@@ -37,23 +37,12 @@ For this machine, use --device local."""
 
 
 def is_refusal(said: str) -> bool:
-    """Whether trying again is pointless.
-
-    Args:
-        said: What `ssh` printed.
-    """
+    """Whether trying again is pointless."""
     return re.search(f"{_CHANGED_KEY}|{_UNKNOWN_KEY}|{_REFUSED}", said) is not None
 
 
 def explain(device: str, by_hand: str, said: str, is_guess: bool) -> str:
-    """Why a login failed, and what to do.
-
-    Args:
-        device: The device's name.
-        by_hand: The command with which the user logs in.
-        said: What `ssh` printed.
-        is_guess: Whether the device's name was only tried as a host's.
-    """
+    """Why a login failed, and what to do."""
     causes = (text for sign, text in _CAUSES.items() if re.search(sign, said))
     cause = next(causes, "the connection failed. Try `{ssh}` yourself.").format(ssh=by_hand)
     last_line = said.rpartition("\n")[2]

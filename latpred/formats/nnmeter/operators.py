@@ -20,11 +20,7 @@ _BINARY |= {op: op for op in ("Add", "Sub", "Mul", "Div")}
 
 
 def channels_first(shape: Sequence[int]) -> Shape:
-    """The shape with its last axis moved to second place.
-
-    Args:
-        shape: A shape as the file has it, with the channels last.
-    """
+    """The shape with its last axis moved to second place."""
     return (shape[0], shape[3], shape[1], shape[2]) if len(shape) == 4 else tuple(shape)
 
 
@@ -46,53 +42,28 @@ class NnMeterNode:
         return self.stored.get("attr") or {}
 
     def declared(self, key: str, index: int = 0) -> list[int]:
-        """A shape that the file states.
-
-        Args:
-            key: `input_shape` or `output_shape`.
-            index: Which input or output.
-        """
+        """A shape that the file states."""
         if not self.stored.get(key):
             raise ValueError(f"it has the type {self.type!r} and no {key}")
         return [int(size) for size in self.stored[key][index]]
 
     def output_shape(self, batch: int, index: int = 0) -> Shape:
-        """An output's stated shape, with the channels first.
-
-        Args:
-            batch: The batch size to give it.
-            index: Which output.
-        """
+        """An output's stated shape, with the channels first."""
         _, *rest = self.declared("output_shape", index)
         return channels_first((batch, *(max(size, 1) for size in rest)))
 
     def pair(self, *keys: str) -> list[int]:
-        """An attribute's height and width: of TensorFlow's four numbers, the middle two.
-
-        Args:
-            *keys: The names that the attribute may have.
-        """
+        """An attribute's height and width: of TensorFlow's four numbers, the middle two."""
         sizes = next((self.attrs[key] for key in keys if self.attrs.get(key)), [1, 1])
         return [int(size) for size in (sizes[1:3] if len(sizes) == 4 else sizes)]
 
     def weight(self, role: str, *shape: int) -> Tensor:
-        """A new constant without values.
-
-        Args:
-            role: What it is to the layer, for its name.
-            *shape: Its sizes.
-        """
+        """A new constant without values."""
         check_shape(shape, f"The {role} of layer '{self.name}'")
         return Tensor(f"{self.name}:{role}", shape, constant=True)
 
     def literal(self, role: str, value: Any, dtype: str = "int64") -> Tensor:
-        """A new constant with values.
-
-        Args:
-            role: What it is to the layer, for its name.
-            value: Its values.
-            dtype: Their type.
-        """
+        """A new constant with values."""
         array = np.asarray(value, dtype)
         return Tensor(f"{self.name}:{role}", array.shape, dtype, True, array)
 
@@ -105,12 +76,7 @@ class Translation(NamedTuple):
 
 
 def translate(node: NnMeterNode, given: list[Tensor]) -> Translation:
-    """The ONNX operator, inputs and attributes that a node stands for.
-
-    Args:
-        node: The node.
-        given: The tensors that it reads.
-    """
+    """The ONNX operator, inputs and attributes that a node stands for."""
     data = [tensor for tensor in given if not tensor.constant]
     if node.type in _UNARY:
         return Translation(node.type, data[:1], {})

@@ -25,12 +25,7 @@ _CONSTANTS = ("Const", "Constant", "Shape", "")
 
 
 def read_nnmeter_file(path: Path, options: InputOptions) -> Graph:
-    """Read a JSON file of nn-Meter's.
-
-    Args:
-        path: The file.
-        options: The shapes and values that the user gave for inputs.
-    """
+    """Read a JSON file of nn-Meter's."""
     try:
         data = json.loads(decode_text(read_within(path, MAX_FILE_BYTES)))
     except (ValueError, RecursionError) as error:
@@ -39,13 +34,7 @@ def read_nnmeter_file(path: Path, options: InputOptions) -> Graph:
 
 
 def read_nnmeter(data: Mapping[str, Any], name: str, options: InputOptions) -> Graph:
-    """Read a graph of nn-Meter's that is in memory.
-
-    Args:
-        data: Its nodes, by name.
-        name: The graph's name.
-        options: The shapes and values that the user gave for inputs.
-    """
+    """Read a graph of nn-Meter's that is in memory."""
     if not data or not all(isinstance(x, Mapping) and "attr" in x for x in data.values()):
         raise ModelError(f"This is not an nn-Meter graph, whose layers all have `attr`. {_REMEDY}")
     if len(data) > MAX_LAYERS:

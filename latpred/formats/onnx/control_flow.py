@@ -34,39 +34,18 @@ class Use:
 
 class Reader(Protocol):
     def add_weights(self, graph: onnx.GraphProto, scope: Scope) -> None:
-        """Add a graph's initializers to a scope.
-
-        Args:
-            graph: The graph or subgraph.
-            scope: The names that hold here.
-        """
+        """Add a graph's initializers to a scope."""
 
     def add_nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
-        """Add the layers that nodes stand for.
-
-        Args:
-            nodes: The nodes, in any order.
-            scope: The names that hold here.
-        """
+        """Add the layers that nodes stand for."""
 
     def claim_name(self, own: str, scope: Scope) -> str:
-        """Reserve a layer name that is unique in the model.
-
-        Args:
-            own: The name within the scope.
-            scope: The names that hold here.
-        """
+        """Reserve a layer name that is unique in the model."""
 
 
 class ControlFlow:
     def __init__(self, model: onnx.ModelProto, assembler: Assembler, reader: Reader) -> None:
-        """Start on one model.
-
-        Args:
-            model: The ONNX model.
-            assembler: Collects the layers.
-            reader: Reads the nodes of each body.
-        """
+        """Start on one model."""
         self._assembler, self._reader = assembler, reader
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._sizes: dict[_FunctionKey, int] = {}
@@ -74,13 +53,7 @@ class ControlFlow:
         self._spend(self._size(model.graph.node, 0) if self._functions else len(model.graph.node))
 
     def inline(self, op: str, use: Use, has_bodies: bool) -> Sequence[Tensor | None] | None:
-        """The node's results, if it stands for other nodes.
-
-        Args:
-            op: The node's operator.
-            use: The node, with its inputs and scope.
-            has_bodies: Whether it has subgraphs.
-        """
+        """The node's results, if it stands for other nodes."""
         first = len(self._assembler.layers)
         if self._functions and _key_of(use.node) in self._functions:
             results: Sequence[Tensor | None] = self._call(use)

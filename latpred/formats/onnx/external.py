@@ -9,11 +9,7 @@ from latpred.formats.onnx.skimming import structure_of
 
 
 def external_files(path: Path) -> list[str]:
-    """The weight files below the model's folder. A model may name any, but runtimes take no others.
-
-    Args:
-        path: The ONNX file.
-    """
+    """The weight files below the model's folder. A model may name any, but runtimes take no others."""
     graph = onnx.load_model_from_string(structure_of(path)).graph
     named = {
         e.value
@@ -39,11 +35,7 @@ def external_files(path: Path) -> list[str]:
 
 
 def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    """The tensors in a graph's initializers and attributes.
-
-    Args:
-        graph: The graph, whose subgraphs count too.
-    """
+    """The tensors in a graph's initializers and attributes."""
     yield from graph.initializer
     for attribute in (attribute for node in graph.node for attribute in node.attribute):
         yield attribute.t

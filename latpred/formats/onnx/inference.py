@@ -28,20 +28,12 @@ DTYPE_CODES = {name: code for code, name in _DTYPE_NAMES.items()}
 
 
 def dtype_name(code: int) -> str:
-    """The name of an element type.
-
-    Args:
-        code: Its number in `onnx.TensorProto`.
-    """
+    """The name of an element type."""
     return _DTYPE_NAMES.get(code, "float32")
 
 
 def declared_shape(declared: onnx.TypeProto) -> list[int | str] | None:
-    """A free dimension is its name, which may be empty. None stands for an unknown rank.
-
-    Args:
-        declared: A value's type, as the file has it.
-    """
+    """A free dimension is its name, which may be empty. None stands for an unknown rank."""
     if not declared.tensor_type.HasField("shape"):
         return None
     dims = declared.tensor_type.shape.dim
@@ -50,12 +42,7 @@ def declared_shape(declared: onnx.TypeProto) -> list[int | str] | None:
 
 class ForeignShapes:
     def __init__(self, model: onnx.ModelProto, warnings: list[str]) -> None:
-        """Start on one model.
-
-        Args:
-            model: The ONNX model.
-            warnings: Gets a warning for each guess.
-        """
+        """Start on one model."""
         self._model = model
         self._warnings = warnings
         self._uncertain: set[str] = set()
@@ -72,20 +59,11 @@ class ForeignShapes:
         return list({x.domain: x for owner in owners for x in owner.opset_import}.values())
 
     def source_for(self, node: onnx.NodeProto) -> ShapeSource:
-        """The function that gives a node's output shapes where the table of operators cannot.
-
-        Args:
-            node: The node.
-        """
+        """The function that gives a node's output shapes where the table of operators cannot."""
         return partial(self._shapes, node)
 
     def propagate_uncertainty(self, inputs: Sequence[Tensor | None], outputs: list[str]) -> bool:
-        """Whether an input's shape depends on a guess. If so, the outputs are marked too.
-
-        Args:
-            inputs: A layer's inputs.
-            outputs: The names of its outputs.
-        """
+        """Whether an input's shape depends on a guess. If so, the outputs are marked too."""
         if not self._uncertain or self._uncertain.isdisjoint(t.name for t in inputs if t):
             return False
         self._uncertain.update(outputs)

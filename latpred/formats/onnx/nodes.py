@@ -20,12 +20,7 @@ _RENAMED = {"Upsample": "Resize"}
 
 class NodeReader:
     def __init__(self, model: onnx.ModelProto, assembler: Assembler) -> None:
-        """Start on one model.
-
-        Args:
-            model: The ONNX model.
-            assembler: Collects the layers.
-        """
+        """Start on one model."""
         self._assembler = assembler
         self._foreign = ForeignShapes(model, assembler.warnings)
         # A cycle would keep the whole model alive until the next full garbage collection.
@@ -34,12 +29,7 @@ class NodeReader:
         self._constants: dict[tuple[str, str], Tensor] = {}
 
     def add_weights(self, graph: onnx.GraphProto, scope: Scope) -> None:
-        """Add a graph's initializers to a scope.
-
-        Args:
-            graph: The graph or subgraph.
-            scope: The names that hold here.
-        """
+        """Add a graph's initializers to a scope."""
         for proto in graph.initializer:
             name = proto.name
             if (key := (scope.site, name)) not in self._constants:
@@ -52,12 +42,7 @@ class NodeReader:
             scope.tensors[name] = Tensor(scope.full_name(name), tuple(sparse.dims), dtype, True)
 
     def add_nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
-        """Add the layers that nodes stand for.
-
-        Args:
-            nodes: The nodes, in any order.
-            scope: The names that hold here.
-        """
+        """Add the layers that nodes stand for."""
         ordered = in_running_order(
             [OnnxNode(scope.resolved(node)) for node in nodes], scope.tensors
         )
@@ -71,12 +56,7 @@ class NodeReader:
             self._add_node(node, Use(name, own, node.proto, inputs, scope))
 
     def claim_name(self, own: str, scope: Scope) -> str:
-        """Reserve a layer name that is unique in the model.
-
-        Args:
-            own: The name within the scope.
-            scope: The names that hold here.
-        """
+        """Reserve a layer name that is unique in the model."""
         name = own if scope.keeps_names and own not in self._layer_names else scope.full_name(own)
         while name in self._layer_names:
             name += "'"

@@ -17,11 +17,7 @@ class OnnxNode:
     __slots__ = ("attributes", "bodies", "domain", "name", "op_type", "outputs", "proto", "reads")
 
     def __init__(self, proto: onnx.NodeProto) -> None:
-        """Copy a node's fields once, since Protobuf is slow to read.
-
-        Args:
-            proto: The node.
-        """
+        """Copy a node's fields once, since Protobuf is slow to read."""
         self.proto = proto
         self.name, self.op_type, self.domain = proto.name, proto.op_type, proto.domain
         self.attributes, self.outputs = proto.attribute[:], proto.output[:]
@@ -33,20 +29,12 @@ class OnnxNode:
 
 
 def bodies_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
-    """A node's subgraphs, by attribute name.
-
-    Args:
-        node: The node.
-    """
+    """A node's subgraphs, by attribute name."""
     return {a.name: a.g for a in node.attribute if a.type == _GRAPH}
 
 
 def captured_by(body: onnx.GraphProto) -> list[str]:
-    """The outer tensors that a subgraph uses.
-
-    Args:
-        body: The subgraph.
-    """
+    """The outer tensors that a subgraph uses."""
     own = {"", *(v.name for v in body.input), *(t.name for t in body.initializer)}
     own.update(sparse.values.name for sparse in body.sparse_initializer)
     own.update(output for node in body.node for output in node.output)
@@ -56,12 +44,7 @@ def captured_by(body: onnx.GraphProto) -> list[str]:
 
 
 def in_running_order(nodes: list[OnnxNode], known: Iterable[str]) -> list[OnnxNode]:
-    """The nodes in topological order, which is the file's where that is valid.
-
-    Args:
-        nodes: The nodes of one graph.
-        known: The names of the tensors that exist before them.
-    """
+    """The nodes in topological order, which is the file's where that is valid."""
     given = {"", *known}
     ready = given.copy()
     for node in nodes:

@@ -20,12 +20,7 @@ MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit; larger models keep their wei
 
 
 def read_onnx_file(path: Path, options: InputOptions) -> Graph:
-    """Read an ONNX file without loading its large weights.
-
-    Args:
-        path: The file.
-        options: The shapes and values that the user gave for inputs.
-    """
+    """Read an ONNX file without loading its large weights."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ModelError("An ONNX file cannot be over 2 GB. Export it with external data.")
     try:
@@ -43,14 +38,7 @@ def read_onnx_file(path: Path, options: InputOptions) -> Graph:
 def read_onnx(
     model: onnx.ModelProto, name: str, options: InputOptions, scope: Scope | None = None
 ) -> Graph:
-    """Read an ONNX model that is in memory.
-
-    Args:
-        model: The ONNX model.
-        name: The graph's name.
-        options: The shapes and values that the user gave for inputs.
-        scope: If given, it is left holding the tensor for each name in the main graph.
-    """
+    """Read an ONNX model that is in memory."""
     if not model.HasField("graph"):
         if model.ir_version and model.producer_name:
             raise ModelError("The ONNX file is truncated: it has no graph. Export it again.")

@@ -13,11 +13,7 @@ _LONGEST_INNER_NAME = 1000
 
 
 def check_nesting(depth: int) -> None:
-    """Refuse subgraphs and functions that are nested too deeply.
-
-    Args:
-        depth: How many enclose the current one.
-    """
+    """Refuse subgraphs and functions that are nested too deeply."""
     if depth > MAX_NESTING:
         raise ModelError(
             f"Its subgraphs and functions are nested past the limit of {MAX_NESTING}, or a "
@@ -35,11 +31,7 @@ class Scope:
     depth: int = 0
 
     def full_name(self, name: str) -> str:
-        """A name as it is known in the whole model.
-
-        Args:
-            name: The name within this scope.
-        """
+        """A name as it is known in the whole model."""
         if self.path and len(self.path) + len(name) > _LONGEST_INNER_NAME:
             raise ModelError(
                 f"A name inside '{self.path[:60]}' is past the limit of {_LONGEST_INNER_NAME} "
@@ -48,22 +40,14 @@ class Scope:
         return self.path + name
 
     def tensor(self, name: str) -> Tensor:
-        """The tensor that an output stands for.
-
-        Args:
-            name: The output's name within this scope.
-        """
+        """The tensor that an output stands for."""
         tensor = self.tensors.get(name)
         if tensor is None:
             raise ModelError(f"No layer makes the output '{name}'. Export the model again.")
         return tensor
 
     def resolved(self, node: onnx.NodeProto) -> onnx.NodeProto:
-        """The node, with the call's attributes in place of references to them.
-
-        Args:
-            node: A node in a function's body.
-        """
+        """The node, with the call's attributes in place of references to them."""
         if not self.depth or not any(attribute.ref_attr_name for attribute in node.attribute):
             return node
         copy = onnx.NodeProto()

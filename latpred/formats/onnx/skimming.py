@@ -36,9 +36,6 @@ _SHORT_NUMBER_KEYS = {
 def structure_of(path: Path) -> bytes:
     """The model's bytes without the values of its large tensors.
 
-    Args:
-        path: The ONNX file.
-
     Raises:
         ValueError: The file is no Protobuf message.
     """

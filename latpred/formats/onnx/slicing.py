@@ -24,12 +24,7 @@ class OnnxFile:
     suffix = ".onnx"
 
     def __init__(self, source: Path | onnx.ModelProto, options: InputOptions) -> None:
-        """Open a model for slicing.
-
-        Args:
-            source: Its file, or the model in memory.
-            options: The shapes and values that the user gave for inputs.
-        """
+        """Open a model for slicing."""
         self._path = source if isinstance(source, Path) else None
         self._beside = set(external_files(source)) if isinstance(source, Path) else set()
         model = (
@@ -53,11 +48,7 @@ class OnnxFile:
         ]
 
     def write(self, part: Part) -> list[bytes]:
-        """One stage's file, in pieces.
-
-        Args:
-            part: The stage's operators, inputs and outputs.
-        """
+        """One stage's file, in pieces."""
         whole = self._model
         used = {*part.outputs, *(name for i in part.steps for name in self.steps[i].reads)}
         # An input's given value stays a default: ONNX Runtime may crash folding nested branches.

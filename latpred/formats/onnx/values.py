@@ -30,22 +30,13 @@ _MOST_SCALES = 4 * MAX_VALUE_ELEMENTS  # a quantised layer's scales can decide h
 
 
 def check_text(*names: str | bytes) -> None:
-    """Raise ValueError for a name that is not UTF-8, which Protobuf hands over as bytes.
-
-    Args:
-        *names: Names from the file.
-    """
+    """Raise ValueError for a name that is not UTF-8, which Protobuf hands over as bytes."""
     if bytes in map(type, names):
         raise ValueError("a name in it is not text")
 
 
 def constant_of(name: str, proto: onnx.TensorProto) -> Tensor:
-    """A stored tensor, with its values if it is small.
-
-    Args:
-        name: The name to give it.
-        proto: The tensor in the file.
-    """
+    """A stored tensor, with its values if it is small."""
     shape, dtype = tuple(proto.dims[:]), dtype_name(proto.data_type)
     check_shape(shape, f"The constant '{name}'")
     # External data is never opened, so a path in the file leads nowhere.
@@ -63,12 +54,7 @@ def _value_of(proto: onnx.TensorProto, shape: Shape) -> Array:
 
 
 def literal_of(name: str, node: onnx.NodeProto) -> Tensor:
-    """The tensor that a `Constant` node makes.
-
-    Args:
-        name: The name to give it.
-        node: The node.
-    """
+    """The tensor that a `Constant` node makes."""
     attribute = node.attribute[0]
     if attribute.type == AttributeProto.TENSOR:
         return constant_of(name, attribute.t)
@@ -82,10 +68,6 @@ def literal_of(name: str, node: onnx.NodeProto) -> Tensor:
 
 
 def attribute_of(attribute: AttributeProto) -> Any:
-    """An attribute's value, or None for a kind that is not read.
-
-    Args:
-        attribute: The attribute.
-    """
+    """An attribute's value, or None for a kind that is not read."""
     reader = _ATTRIBUTE_READERS.get(attribute.type)
     return reader(attribute) if reader else None

@@ -48,11 +48,7 @@ def _attributes(layer: Layer) -> dict[str, Any]:
 
 
 def write_onnx(graph: Graph) -> WrittenModel:
-    """The ONNX file of a graph, and the random weights that belong beside it.
-
-    Args:
-        graph: A graph in the ONNX dialect.
-    """
+    """The ONNX file of a graph, and the random weights that belong beside it."""
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="latpred")
     model.opset_import.add(version=_OPSET)
     proto = model.graph

@@ -28,11 +28,7 @@ def _window(step: Decomposition) -> dict[str, Any]:
 
 
 def convolution(step: Decomposition) -> Tensor:
-    """A plain, grouped or transposed convolution.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A plain, grouped or transposed convolution."""
     weight, groups, attrs = step.inputs[1], 1, _window(step)
     if step.operation.type.startswith("Group"):
         groups, each, *rest = weight.shape
@@ -50,11 +46,7 @@ def convolution(step: Decomposition) -> Tensor:
 
 
 def pool(step: Decomposition) -> list[Tensor]:
-    """A max or average pooling.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A max or average pooling."""
     own = step.operation
     attrs = _window(step) | {"kernel_shape": own.integers("kernel")}
     attrs["ceil_mode"] = int(own.word("rounding_type").startswith("ceil"))
@@ -64,11 +56,7 @@ def pool(step: Decomposition) -> list[Tensor]:
 
 
 def adaptive_pool(step: Decomposition) -> Tensor:
-    """A pooling whose kernel size follows from its output's size.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A pooling whose kernel size follows from its output's size."""
     op = "AveragePool" if "Avg" in step.operation.type else "MaxPool"
     pairs = list(zip(step.x.shape[2:], step.shape()[2:], strict=True))
     if all(new == 1 for _, new in pairs):
@@ -87,11 +75,7 @@ def _turned(step: Decomposition, matrix: Tensor, wanted: bool = True) -> Tensor:
 
 
 def product(step: Decomposition) -> Tensor:
-    """A matrix product.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A matrix product."""
     left, right = _turned(step, step.x, step.operation.flag("transpose_a")), step.inputs[1]
     turned = step.operation.flag("transpose_b")
     if len(left.shape) == len(right.shape) == 2 and right.constant:
@@ -102,11 +86,7 @@ def product(step: Decomposition) -> Tensor:
 
 
 def attention(step: Decomposition) -> Tensor:
-    """Scaled dot-product attention, as two products and a softmax.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """Scaled dot-product attention, as two products and a softmax."""
     query, key, value, *rest = step.inputs
     scaled = step.emit("Mul", query, step.literal(query.shape[-1] ** -0.5, query.dtype))
     scores = step.emit("MatMul", scaled, _turned(step, key))
@@ -120,11 +100,7 @@ def attention(step: Decomposition) -> Tensor:
 
 
 def multiply(step: Decomposition) -> Tensor:
-    """A `Mul`, or a batch normalisation where a scale and a shift for each channel are left of one.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A `Mul`, or a batch normalisation where a scale and a shift for each channel are left of one."""
     x, scale = sorted(step.inputs, key=lambda tensor: tensor.constant)
     if len(x.shape) == 4 and scale.constant and not x.constant and x.channels > 1:
         each = _per_channel(x.channels, 4)
@@ -134,22 +110,13 @@ def multiply(step: Decomposition) -> Tensor:
 
 
 def batch_norm(step: Decomposition, x: Tensor | None = None) -> Tensor:
-    """A batch normalisation.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-        x: The tensor to normalise, if it is not the operation's first input.
-    """
+    """A batch normalisation."""
     x = x or max(step.inputs, key=lambda tensor: len(tensor.shape))  # its place varies by opset
     return step.emit("BatchNormalization", x, *(step.weight(x.channels) for _ in range(4)))
 
 
 def mean_variance_norm(step: Decomposition) -> Tensor:
-    """A normalisation by mean and variance.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A normalisation by mean and variance."""
     x, rank = step.x, len(step.x.shape)
     if len(step.inputs) == 1:
         given = list(range(1 if step.operation.flag("across_channels") else 2, rank))
@@ -176,11 +143,7 @@ def _layer_norm(step: Decomposition, x: Tensor, axis: int) -> Tensor:
 
 
 def reduction(step: Decomposition) -> Tensor:
-    """A reduction over some axes.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A reduction over some axes."""
     x, op, keeps = step.x, step.operation.type, step.operation.flag("keep_dims")
     given = step.integers(1)
     axes = sorted(a % len(x.shape) for a in (_lost_axes(step, keeps) if given is None else given))
@@ -204,20 +167,12 @@ def _lost_axes(step: Decomposition, keeps: bool) -> list[int]:
 
 
 def swish(step: Decomposition) -> Tensor:
-    """Swish, as the input times its sigmoid.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """Swish, as the input times its sigmoid."""
     return step.emit("Mul", step.x, step.emit("Sigmoid", step.x))
 
 
 def gelu(step: Decomposition) -> Tensor:
-    """GELU by `Erf`. Either approximation is one kernel where the runtime fuses this pattern.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """GELU by `Erf`. Either approximation is one kernel where the runtime fuses this pattern."""
     x = step.x
     erf = step.emit("Erf", step.emit("Div", x, step.literal(2**0.5, x.dtype)))
     scaled = step.emit("Mul", x, step.emit("Add", erf, step.literal(1, x.dtype)))
@@ -225,21 +180,13 @@ def gelu(step: Decomposition) -> Tensor:
 
 
 def clamp(step: Decomposition) -> Tensor:
-    """A clamp between two constants.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A clamp between two constants."""
     bounds = [step.literal(float(step.operation.attrs[k]), step.x.dtype) for k in ("min", "max")]
     return step.emit("Clip", step.x, *bounds)
 
 
 def parametric_relu(step: Decomposition) -> Tensor:
-    """A ReLU with a slope for negative inputs.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A ReLU with a slope for negative inputs."""
     x, slope = step.inputs
     if slope.constant and slope.elements == 1:
         alpha = 0.1 if slope.value is None else float(slope.value.item())
@@ -250,32 +197,20 @@ def parametric_relu(step: Decomposition) -> Tensor:
 
 
 def squared_difference(step: Decomposition) -> Tensor:
-    """A subtraction, and its result times itself.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A subtraction, and its result times itself."""
     difference = step.emit("Sub", *step.inputs)
     return step.emit("Mul", difference, difference)
 
 
 def fake_quantise(step: Decomposition) -> Sequence[Tensor]:
-    """A `FakeQuantize`, which rounds floats to a number of levels.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A `FakeQuantize`, which rounds floats to a number of levels."""
     x, grid = step.x, (step.literal(0.1, "float32"), step.literal(0, "uint8"))
     (whole,) = step.emit_shaped("QuantizeLinear", [x, *grid], [(x.shape, "uint8")])
     return step.emit_shaped("DequantizeLinear", [whole, *grid], [(x.shape, x.dtype)])
 
 
 def recurrence(step: Decomposition) -> list[Tensor]:
-    """A recurrent layer. OpenVINO has the batch first, and ONNX after steps and directions.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A recurrent layer. OpenVINO has the batch first, and ONNX after steps and directions."""
     op = step.operation.type.removesuffix("Sequence")
     x, *states = (step.transposed(t, (1, 0, 2)) for t in step.inputs[: 3 if op == "LSTM" else 2])
     weight, recurrent = step.inputs[len(states) + 2 :][:2]

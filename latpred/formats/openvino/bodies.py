@@ -16,12 +16,7 @@ RunBody = Callable[[Body, Mapping[str, Tensor], str, Assembler], dict[str, Tenso
 
 
 def inline(step: Decomposition, run: RunBody) -> list[Tensor]:
-    """Add the layers of an operation's bodies, and return its outputs.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-        run: Translates one pass through a body.
-    """
+    """Add the layers of an operation's bodies, and return its outputs."""
     return _branch(step, run) if step.operation.type == "If" else _loop(step, run)
 
 

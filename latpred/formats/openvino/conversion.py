@@ -23,14 +23,7 @@ def convert(
     shapes: Mapping[str, Shape],
     values: Mapping[str, float],
 ) -> None:
-    """Have OpenVINO, in a process of its own, write an IR with fixed shapes.
-
-    Args:
-        files: A TensorFlow graph, or an IR's XML file and then its weights.
-        target: The XML file to write.
-        shapes: Each input's shape.
-        values: The values of the inputs that are constant.
-    """
+    """Have OpenVINO, in a process of its own, write an IR with fixed shapes."""
     is_tensorflow = files[0].suffix == ".pb"
     if find_spec("openvino") is None:
         what = "A TensorFlow graph" if is_tensorflow else "An IR whose shapes are not fixed"

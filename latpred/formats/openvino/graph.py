@@ -22,15 +22,7 @@ def translate(
     file_layers: Sequence[str],
     renamed: Mapping[str, str],
 ) -> Graph:
-    """The graph of an IR whose shapes are known.
-
-    Args:
-        operations: Its operations, in running order.
-        constants: Its constants, by the name of their operation.
-        values: The values of the inputs that are constant.
-        file_layers: The layers of the user's file. Those that give no layer count as folded.
-        renamed: The user's name for each operation that has another.
-    """
+    """The graph of an IR whose shapes are known."""
     assembler, given = Assembler(), {}
     read = {name for operation in operations for name, _ in operation.sources}
     for x in operations:

@@ -11,11 +11,7 @@ from latpred.graph.structure import Tensor
 
 
 def view(step: Decomposition) -> Tensor:
-    """A Reshape, Squeeze or Unsqueeze.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A Reshape, Squeeze or Unsqueeze."""
     own = step.operation
     if own.outputs[0].is_fixed:
         return step.emit("Reshape", step.x, step.literal(step.shape()))
@@ -23,11 +19,7 @@ def view(step: Decomposition) -> Tensor:
 
 
 def transpose(step: Decomposition) -> Tensor:
-    """A permutation of the axes.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A permutation of the axes."""
     order, left = step.integers(1), list(range(len(step.x.shape)))
     if order is None:
         order = []
@@ -45,22 +37,14 @@ def _changed_axis(step: Decomposition) -> int:
 
 
 def split(step: Decomposition) -> Sequence[Tensor]:
-    """A split along one axis.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A split along one axis."""
     axis, shapes = _changed_axis(step), list(map(step.shape, range(len(step.operation.outputs))))
     sizes = step.literal([shape[axis] for shape in shapes])
     return step.emit_shaped("Split", [step.x, sizes], [(x, "") for x in shapes], axis=axis)
 
 
 def gather(step: Decomposition) -> Sequence[Tensor]:
-    """A lookup by indices.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A lookup by indices."""
     x, indices = step.inputs[:2]
     fitting = (
         axis
@@ -83,11 +67,7 @@ def _slice_to_shape(step: Decomposition) -> Tensor:
 
 
 def sliced(step: Decomposition) -> Tensor:
-    """A slice.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A slice."""
     starts, ends, strides, axes = map(step.integers, range(1, 5))
     if starts is None or ends is None or strides is None or (axes is None and step.inputs[4:]):
         return _slice_to_shape(step)
@@ -95,11 +75,7 @@ def sliced(step: Decomposition) -> Tensor:
 
 
 def strided_slice(step: Decomposition) -> Tensor:
-    """A slice with strides and masks.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A slice with strides and masks."""
     starts, ends, strides = map(step.integers, range(1, 4))
     if starts is None or ends is None:
         return _slice_to_shape(step)
@@ -124,11 +100,7 @@ def strided_slice(step: Decomposition) -> Tensor:
 
 
 def pad(step: Decomposition) -> Tensor:
-    """A padding.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A padding."""
     before, after = step.integers(1), step.integers(2)
     if before is None or after is None:
         added = [new - old for old, new in zip(step.x.shape, step.shape(), strict=True)]
@@ -139,11 +111,7 @@ def pad(step: Decomposition) -> Tensor:
 
 
 def interpolate(step: Decomposition) -> Tensor:
-    """A resize.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A resize."""
     own = step.operation
     mode = next((x for x in ("linear", "cubic") if x in own.word("mode")), "nearest")
     attrs: dict[str, Any] = {
@@ -155,22 +123,14 @@ def interpolate(step: Decomposition) -> Tensor:
 
 
 def broadcast(step: Decomposition) -> Tensor:
-    """A broadcast to a larger shape.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A broadcast to a larger shape."""
     if not step.operation.outputs[0].is_fixed:
         return step.emit("Expand", *step.inputs[:2])
     return step.emit("Expand", step.x, step.literal(step.shape()))
 
 
 def tile(step: Decomposition) -> Tensor:
-    """A repetition along the axes.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A repetition along the axes."""
     shape = step.shape()
     x = step.reshaped(step.x, (1,) * (len(shape) - len(step.x.shape)) + step.x.shape)
     repeats = [new // old for old, new in zip(x.shape, shape, strict=True)]
@@ -178,11 +138,7 @@ def tile(step: Decomposition) -> Tensor:
 
 
 def shuffle_channels(step: Decomposition) -> Tensor:
-    """A channel shuffle.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A channel shuffle."""
     x, (axis,), (groups,) = step.x, *map(step.operation.integers, ("axis", "group"))
     axis %= len(x.shape)
     sizes = (*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
@@ -191,10 +147,6 @@ def shuffle_channels(step: Decomposition) -> Tensor:
 
 
 def blockwise(step: Decomposition) -> Sequence[Tensor]:
-    """A move of blocks between the spatial axes and the channels.
-
-    Args:
-        step: The operation, with its inputs. It collects the new layers.
-    """
+    """A move of blocks between the spatial axes and the channels."""
     own, typed = step.operation, [(step.shape(), step.x.dtype)]
     return step.emit_shaped(own.type, [step.x], typed, blocksize=own.integers("block_size")[0])

@@ -21,23 +21,14 @@ from latpred.graph.structure import Graph, Shape
 
 
 def read_openvino_file(path: Path, options: InputOptions) -> Graph:
-    """Read an IR, with the weights beside it if there are any.
-
-    Args:
-        path: Its XML file.
-        options: The shapes and values that the user gave for inputs.
-    """
+    """Read an IR, with the weights beside it if there are any."""
     with refusing_damage(f"The IR is damaged ({{}}). {REMEDY}"):
         return _read(path, options)
 
 
 @contextmanager
 def refusing_damage(message: str) -> Iterator[None]:
-    """Turn the errors that a malformed or unreadable file causes into a ModelError.
-
-    Args:
-        message: The text for a malformed one, with `{}` for the cause.
-    """
+    """Turn the errors that a malformed or unreadable file causes into a ModelError."""
     try:
         yield
     except MALFORMED_MODEL_ERRORS as error:
@@ -52,12 +43,7 @@ def refusing_damage(message: str) -> Iterator[None]:
 def chosen_inputs(
     declared: Mapping[str, Declared], options: InputOptions
 ) -> tuple[dict[str, Shape], dict[str, float], list[str]]:
-    """The inputs' shapes, their constant values, and the assumptions made.
-
-    Args:
-        declared: Each input's shape in the file.
-        options: The shapes and values that the user gave for inputs.
-    """
+    """The inputs' shapes, their constant values, and the assumptions made."""
     values = {name: value for name, value in options.values.items() if name in declared}
     assumptions: list[str] = []
     shapes = options.shapes_of({**declared, **{x: declared[x] or [] for x in values}}, assumptions)

@@ -28,13 +28,7 @@ class Decomposition:
     def __init__(
         self, operation: Operation, name: str, surroundings: GraphUnderConstruction
     ) -> None:
-        """Start on one operation.
-
-        Args:
-            operation: The operation.
-            name: The stem of its layers' names.
-            surroundings: The graph that it is in.
-        """
+        """Start on one operation."""
         self.operation, self.name, self._around = operation, name, surroundings
         self.inputs = [surroundings.tensors[source] for source in operation.sources]
         self.covered = [operation]  # and the followers that it absorbed
@@ -46,75 +40,40 @@ class Decomposition:
         return self.inputs[0]
 
     def shape(self, index: int = 0) -> Shape:
-        """An output's shape, according to the file.
-
-        Args:
-            index: Which output.
-        """
+        """An output's shape, according to the file."""
         if not self.operation.outputs[index].is_fixed:
             raise UnknownShapeError
         return self.operation.outputs[index].shape
 
     def integers(self, index: int) -> list[int] | None:
-        """The values of an input, if it is there and they are known.
-
-        Args:
-            index: Which input.
-        """
+        """The values of an input, if it is there and they are known."""
         value = self.inputs[index].value if index < len(self.inputs) else None
         return None if value is None else [int(number) for number in value.ravel()]
 
     def emit(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
-        """Add a layer with one output, and return that.
-
-        Args:
-            op: Its ONNX operator.
-            *inputs: Its inputs, with None for one that is left out.
-            **attrs: The ONNX operator's attributes.
-        """
+        """Add a layer with one output, and return that."""
         name = self._new_name()
         return self.part.add_layer(name, op, inputs, [name], attrs)[0]
 
     def emit_shaped(
         self, op: str, inputs: Sequence[Tensor | None], typed: Sequence[Typed], **attrs: Any
     ) -> tuple[Tensor, ...]:
-        """Add a layer with several outputs, or one whose shapes the table of operators cannot tell.
-
-        Args:
-            op: Its ONNX operator.
-            inputs: Its inputs, with None for one that is left out.
-            typed: Each output's shape and type.
-            **attrs: The ONNX operator's attributes.
-        """
+        """Add a layer with several outputs, or one whose shapes the table of operators cannot tell."""
         name = self._new_name()
         outputs = [f"{name}:{index}" for index in range(len(typed))]
         return self.part.add_layer(name, op, inputs, outputs, attrs, lambda _: list(typed))
 
     def literal(self, value: Any, dtype: str = "int64") -> Tensor:
-        """A new constant with values.
-
-        Args:
-            value: Its values.
-            dtype: Their type.
-        """
+        """A new constant with values."""
         array = np.asarray(value, dtype)
         return Tensor(self._new_name(), array.shape, dtype, True, array)
 
     def weight(self, *shape: int) -> Tensor:
-        """A new constant without values.
-
-        Args:
-            *shape: Its sizes.
-        """
+        """A new constant without values."""
         return Tensor(self._new_name(), shape, constant=True)
 
     def reshaped(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        """A tensor in another shape. A weight needs no layer for that.
-
-        Args:
-            tensor: The tensor.
-            shape: The new shape.
-        """
+        """A tensor in another shape. A weight needs no layer for that."""
         if tensor.shape == tuple(shape):
             return tensor
         if tensor.constant and tensor.value is None:  # layers that shared it still do
@@ -123,24 +82,14 @@ class Decomposition:
         return self.emit("Reshape", tensor, self.literal(shape))
 
     def transposed(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
-        """A tensor with its axes permuted, by a reshape where no data moves.
-
-        Args:
-            tensor: The tensor.
-            order: The permutation.
-        """
+        """A tensor with its axes permuted, by a reshape where no data moves."""
         long_axes = [axis for axis in order if tensor.shape[axis] > 1]
         if long_axes == sorted(long_axes) or (tensor.constant and tensor.value is None):
             return self.reshaped(tensor, [tensor.shape[axis] for axis in order])
         return self.emit("Transpose", tensor, perm=list(order))
 
     def absorb(self, kind: str, *shapes: Shape) -> bool:
-        """Absorb the only reader if it applies a constant, and say whether that happened.
-
-        Args:
-            kind: The type that the reader must have.
-            *shapes: The shapes that its constant may have.
-        """
+        """Absorb the only reader if it applies a constant, and say whether that happened."""
         result = self.covered[-1].name, 0
         readers = self._around.readers.get(result, ())
         if len(readers) != 1 or readers[0].type != kind or len(readers[0].outputs) != 1:

@@ -16,21 +16,12 @@ _READABLE = ("boolean", "f16", "f32", "f64", "i8", "i16", "i32", "i64", "u8", "u
 
 
 def weights_file(xml: Path) -> Path | None:
-    """The .bin file beside an IR, if there is one.
-
-    Args:
-        xml: The IR's XML file.
-    """
+    """The .bin file beside an IR, if there is one."""
     return next(filter(Path.is_file, map(xml.with_suffix, (".bin", ".BIN"))), None)
 
 
 def read_constants(operations: Sequence[Operation], path: Path | None) -> dict[str, Tensor]:
-    """The constants, by the name of their operation.
-
-    Args:
-        operations: The IR's operations.
-        path: Its .bin file. Without one, no constant has a value.
-    """
+    """The constants, by the name of their operation."""
     stored = {x: _described(x) for x in with_bodies(operations) if x.type == "Const"}
     if path is None:
         return {operation.name: tensor for operation, tensor in stored.items()}

@@ -46,27 +46,15 @@ class Operation:
     bodies: tuple["Body", ...] = ()
 
     def integers(self, key: str) -> list[int]:
-        """An attribute as a list of integers.
-
-        Args:
-            key: Its name.
-        """
+        """An attribute as a list of integers."""
         return [int(number) for number in self.attrs.get(key, "").split(",") if number.strip()]
 
     def flag(self, key: str) -> bool:
-        """An attribute as a truth value.
-
-        Args:
-            key: Its name.
-        """
+        """An attribute as a truth value."""
         return self.word(key) in ("true", "1")
 
     def word(self, key: str) -> str:
-        """An attribute as text.
-
-        Args:
-            key: Its name.
-        """
+        """An attribute as text."""
         return self.attrs.get(key, "").strip().lower()
 
     def declared_shape(self) -> list[int | str] | None:
@@ -115,11 +103,7 @@ class _GuardedTree(TreeBuilder):
 
 
 def parse_ir(path: Path) -> Element:
-    """The file's root, in which each layer has a name of its own.
-
-    Args:
-        path: The XML file.
-    """
+    """The file's root, in which each layer has a name of its own."""
     parser = XMLParser(target=_GuardedTree())
     try:
         text = decode_text(read_within(path, MAX_FILE_BYTES)).lstrip()
@@ -144,11 +128,7 @@ def parse_ir(path: Path) -> Element:
 
 
 def operations_of(root: Element) -> list[Operation]:
-    """The operations of a network or a body, in running order.
-
-    Args:
-        root: Its XML element.
-    """
+    """The operations of a network or a body, in running order."""
     layers = {layer.attrib["id"]: layer for layer in root.iterfind("layers/layer")}
     if len({x.get("name") for x in layers.values()}) != len(root.findall("layers/layer")):
         raise ValueError("two layers have one id")
@@ -178,21 +158,13 @@ def operations_of(root: Element) -> list[Operation]:
 
 
 def input_name(parameter: Operation) -> str:
-    """What OpenVINO calls an input's tensor, which is how the runtime is fed.
-
-    Args:
-        parameter: The input's operation.
-    """
+    """What OpenVINO calls an input's tensor, which is how the runtime is fed."""
     names = parameter.outputs[0].names
     return parameter.name if parameter.name in names else min(names, default=parameter.name)
 
 
 def with_bodies(operations: Iterable[Operation]) -> Iterator[Operation]:
-    """The operations, and those in their bodies.
-
-    Args:
-        operations: Those of one graph.
-    """
+    """The operations, and those in their bodies."""
     for operation in operations:
         yield operation
         for body in operation.bodies:
@@ -200,11 +172,7 @@ def with_bodies(operations: Iterable[Operation]) -> Iterator[Operation]:
 
 
 def dtype_of(name: str) -> str:
-    """latpred's name for an element type.
-
-    Args:
-        name: OpenVINO's, in either notation: `FP32` or `f32`.
-    """
+    """latpred's name for an element type."""
     if name.lower().startswith("bool"):
         return "bool"
     parts = re.fullmatch(r"(fp?|bf|i|u)(8|16|32|64)", name.lower())

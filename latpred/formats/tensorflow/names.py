@@ -42,12 +42,7 @@ _Place = tuple[str, int, int, int]
 def node_names(
     operations: Sequence[Operation], nodes: Mapping[str, TensorFlowNode]
 ) -> dict[str, str]:
-    """Each operation's TensorFlow name. One whose place is ambiguous is named for its type.
-
-    Args:
-        operations: Those that OpenVINO made of the graph.
-        nodes: The graph's nodes, by name.
-    """
+    """Each operation's TensorFlow name. One whose place is ambiguous is named for its type."""
     ours = _by_place(
         {x.name: TensorFlowNode(x.type, tuple(n for n, _ in x.sources)) for x in operations}
     )

@@ -29,9 +29,6 @@ class TensorFlowNode:
 def read_nodes(path: Path) -> dict[str, TensorFlowNode]:
     """A graph's nodes, by name.
 
-    Args:
-        path: The frozen graph.
-
     Raises:
         ValueError: The file is damaged. The message says how.
     """

@@ -17,12 +17,7 @@ from latpred.graph.structure import Graph
 
 
 def read_tensorflow_file(path: Path, options: InputOptions) -> Graph:
-    """Read a frozen graph. OpenVINO must be installed.
-
-    Args:
-        path: The file.
-        options: The shapes and values that the user gave for inputs.
-    """
+    """Read a frozen graph. OpenVINO must be installed."""
     with refusing_damage("The TensorFlow graph is truncated or damaged ({}). Freeze it again."):
         return _read(path, options)
 

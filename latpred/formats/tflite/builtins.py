@@ -60,11 +60,7 @@ class Builtin:
 
 
 def builtin_for(layer: Layer) -> Builtin:
-    """LiteRT's operator for the layer. Raises ValueError to say why there is none.
-
-    Args:
-        layer: A layer with known shapes.
-    """
+    """LiteRT's operator for the layer. Raises ValueError to say why there is none."""
     if layer.op in _CODES:
         return Builtin(_CODES[layer.op], layer.inputs)
     if layer.op not in _WRITERS:

@@ -23,43 +23,26 @@ class Call:
     options: Any  # a table of the schema, or None
 
     def tensor(self, index: int = 0) -> Tensor:
-        """An input. Raises ValueError if it is missing.
-
-        Args:
-            index: The input's place, from 0.
-        """
+        """An input. Raises ValueError if it is missing."""
         tensor = self.inputs[index]
         if tensor is None:
             raise ValueError(f"input {index} of {self.code} is missing")
         return tensor
 
     def values(self, index: int) -> list[Any]:
-        """A constant input's values. Raises `UnknownShapeError` if they are not known.
-
-        Args:
-            index: The input's place, from 0.
-        """
+        """A constant input's values. Raises `UnknownShapeError` if they are not known."""
         value = self.tensor(index).value
         if value is None:
             raise UnknownShapeError
         return list(value.ravel().tolist())
 
     def option(self, name: str, default: Any = 0) -> Any:
-        """One of the operator's options.
-
-        Args:
-            name: The field's name in the schema.
-            default: What an absent field means.
-        """
+        """One of the operator's options."""
         return getattr(self.options, name)() if hasattr(self.options, name) else default
 
 
 def translate(call: Call) -> Translation:
-    """An operator that has no counterpart keeps its own name.
-
-    Args:
-        call: One operator of the file.
-    """
+    """An operator that has no counterpart keeps its own name."""
     try:
         if call.code in SAME_MEANING:
             return SAME_MEANING[call.code], call.inputs, {}

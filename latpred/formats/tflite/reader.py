@@ -44,12 +44,7 @@ _CODES, _OPTIONS, _DTYPES = map(
 
 
 def read_tflite_file(path: Path, options: InputOptions) -> Graph:
-    """The graph of a TFLite file, read without loading its weights.
-
-    Args:
-        path: The file.
-        options: The input shapes and values that the user gave.
-    """
+    """The graph of a TFLite file, read without loading its weights."""
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     with reading_tflite():
@@ -67,22 +62,13 @@ def reading_tflite() -> Iterator[None]:
 
 
 def builtin_code(entry: Any) -> int:
-    """The schema has an old and a new field, and the runtime takes the larger.
-
-    Args:
-        entry: An `OperatorCode` table.
-    """
+    """The schema has an old and a new field, and the runtime takes the larger."""
     return int(max(entry.BuiltinCode(), entry._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags)))
 
 
 class TfliteReader:
     def __init__(self, data: mmap.mmap | bytes, options: InputOptions) -> None:
-        """Open the file's first subgraph.
-
-        Args:
-            data: The file's bytes.
-            options: The input shapes and values that the user gave.
-        """
+        """Open the file's first subgraph."""
         self._data, self._model, self._options = data, tflite.Model.GetRootAs(data), options
         if not self._model.SubgraphsLength():
             raise ValueError("it has no graph")
@@ -94,11 +80,7 @@ class TfliteReader:
         self._resized = False
 
     def read(self, name: str) -> Graph:
-        """The subgraph as a graph in LiteRT's dialect.
-
-        Args:
-            name: The graph's name.
-        """
+        """The subgraph as a graph in LiteRT's dialect."""
         if self._graph.OperatorsLength() > MAX_LAYERS:
             raise too_many_layers()
         self._add_inputs()
@@ -178,11 +160,7 @@ class TfliteReader:
         return data.copy().view(dtype).reshape(shape)
 
     def code_of(self, operator: Any) -> str:
-        """The operator's name in the schema, or its custom name.
-
-        Args:
-            operator: An `Operator` table.
-        """
+        """The operator's name in the schema, or its custom name."""
         if operator.OpcodeIndex() >= self._model.OperatorCodesLength():
             raise ValueError("an operator has no code")
         entry = self._model.OperatorCodes(operator.OpcodeIndex())

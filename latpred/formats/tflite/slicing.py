@@ -24,12 +24,7 @@ class TfliteFile:
     suffix = ".tflite"
 
     def __init__(self, data: bytes, options: InputOptions) -> None:
-        """Read a file that is to be cut.
-
-        Args:
-            data: The file's bytes.
-            options: The input shapes and values that the user gave.
-        """
+        """Read a file that is to be cut."""
         with reading_tflite():
             reader = TfliteReader(data, options)
             self.graph = reader.read("model")
@@ -51,11 +46,7 @@ class TfliteFile:
         ]
 
     def write(self, part: Part) -> list[bytes]:
-        """One stage as a TFLite file, in pieces to be joined.
-
-        Args:
-            part: The stage's operators, inputs and outputs.
-        """
+        """One stage as a TFLite file, in pieces to be joined."""
         with reading_tflite():
             return _StageWriter(self, part).write()
 

@@ -25,20 +25,11 @@ def _fields_of(table: str) -> list[str]:
 
 class TableCopier:
     def __init__(self, builder: flatbuffers.Builder) -> None:
-        """Write tables into one flatbuffer.
-
-        Args:
-            builder: The new file's builder.
-        """
+        """Write tables into one flatbuffer."""
         self._b = builder
 
     def copy(self, table: Any, **changed: Any) -> int:
-        """Copy a table, and return its offset.
-
-        Args:
-            table: A table of the old file.
-            **changed: The table's fields as the builder takes them, or None for one to leave out.
-        """
+        """Copy a table, and return its offset."""
         name = type(table).__name__
         fields = {
             x: changed[x] if x in changed else self._field(table, x) for x in _fields_of(name)
@@ -49,30 +40,16 @@ class TableCopier:
         return self._finish(name, fields)
 
     def new(self, name: str, **fields: Any) -> int:
-        """Write a table, and return its offset.
-
-        Args:
-            name: The table's name in the schema.
-            **fields: The table's fields as the builder takes them.
-        """
+        """Write a table, and return its offset."""
         getattr(tflite, f"{name}Start")(self._b)
         return self._finish(name, fields)
 
     def numbers(self, values: Any, dtype: Any = np.int32) -> int:
-        """Write a vector of numbers, and return its offset.
-
-        Args:
-            values: The numbers.
-            dtype: Their NumPy type.
-        """
+        """Write a vector of numbers, and return its offset."""
         return int(self._b.CreateNumpyVector(np.asarray(values, dtype)))
 
     def tables(self, offsets: Sequence[int]) -> int:
-        """Write a vector of tables, and return its offset.
-
-        Args:
-            offsets: The tables' offsets.
-        """
+        """Write a vector of tables, and return its offset."""
         self._b.StartVector(4, len(offsets), 4)
         for offset in reversed(offsets):
             self._b.PrependUOffsetTRelative(offset)

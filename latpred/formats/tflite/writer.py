@@ -30,11 +30,7 @@ _WEIGHT_SCALE = 2**-10
 
 
 def write_tflite(graph: Graph) -> WrittenModel:
-    """Each appended vector is 12 bytes of padding, its length, and values padded to 16 bytes.
-
-    Args:
-        graph: The network.
-    """
+    """Each appended vector is 12 bytes of padding, its length, and values padded to 16 bytes."""
     if graph.weight_bytes > _MOST_BYTES:
         raise ModelError("its weights are past a TFLite file's limit of 2 GB")
     return _Writer().write(graph)

@@ -15,21 +15,12 @@ _OPSET = 17
 
 
 def is_module(model: object) -> bool:
-    """Whoever has a module has imported PyTorch already.
-
-    Args:
-        model: Whatever the user gave as a model.
-    """
+    """Whoever has a module has imported PyTorch already."""
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def export_module(module: Any, options: InputOptions) -> onnx.ModelProto:
-    """Each shape is one argument. If the module refuses floats, they are taken for indices.
-
-    Args:
-        module: A `torch.nn.Module`.
-        options: The input shapes and values that the user gave.
-    """
+    """Each shape is one argument. If the module refuses floats, they are taken for indices."""
     torch = sys.modules["torch"]
     if not options.shapes or any(min(x, default=1) < 1 for x in options.shapes.values()):
         raise ModelError(
@@ -60,14 +51,7 @@ def export_module(module: Any, options: InputOptions) -> onnx.ModelProto:
 
 
 def exported(module: Any, given: tuple[Any, ...], names: list[str], **more: Any) -> onnx.ModelProto:
-    """A module in training mode keeps its dropout and its batch normalisation.
-
-    Args:
-        module: A `torch.nn.Module`.
-        given: Example arguments.
-        names: A name for each argument.
-        **more: Keywords of `torch.onnx.export`.
-    """
+    """A module in training mode keeps its dropout and its batch normalisation."""
     torch, file = sys.modules["torch"], io.BytesIO()
     if module.training:
         more |= {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}

@@ -76,11 +76,7 @@ SETTINGS: dict[str, Callable[[Layer], Settings]] = {
 
 
 def torch_program(graph: Graph) -> dict[str, Any]:
-    """The steps that the agent builds. Raises `ModelError` for a layer that it lacks.
-
-    Args:
-        graph: A graph in its training form.
-    """
+    """The steps that the agent builds. Raises `ModelError` for a layer that it lacks."""
     axes = batch_axes(graph)
     return {
         "inputs": [tensor.name for tensor in graph.inputs],

@@ -96,12 +96,7 @@ class _LinkTable(Table):
 
 
 def read_cluster(path: Path, unmeasured: bool = False) -> Cluster:
-    """Read and check a cluster file.
-
-    Args:
-        path: The TOML file.
-        unmeasured: Whether the links are about to be measured, so that their files need not exist.
-    """
+    """Read and check a cluster file."""
     try:
         data = read_toml(path, "cluster", "source, [hosts.NAME] and [[links]]")
         return _cluster(data, path.parent, unmeasured)

@@ -110,11 +110,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def problem_from_data(data: Any) -> Problem:
-    """Check a problem's data.
-
-    Args:
-        data: The parsed JSON of a problem file.
-    """
+    """Check a problem's data."""
     top = _ProblemTable.read(data, "the problem")
     hosts = [_ProblemHostTable.read(x, f"host {index}") for index, x in enumerate(top.hosts, 1)]
     names = HostNames(host.name for host in hosts)

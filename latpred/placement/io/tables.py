@@ -54,11 +54,7 @@ def read_toml(path: Path, what: str, needs: str) -> dict[str, Any]:
 
 
 def expecting(remedy: str) -> WrapValidator:
-    """Gives a type's errors a message that says what to write.
-
-    Args:
-        remedy: The sentence that ends the message.
-    """
+    """Gives a type's errors a message that says what to write."""
 
     def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
         try:
@@ -73,11 +69,7 @@ def expecting(remedy: str) -> WrapValidator:
 
 
 def readable_up_to(newest: int) -> AfterValidator:
-    """Checks a file's `format`.
-
-    Args:
-        newest: The newest format that this latpred reads.
-    """
+    """Checks a file's `format`."""
 
     def validate(version: float) -> float:
         if version > newest:
@@ -88,11 +80,7 @@ def readable_up_to(newest: int) -> AfterValidator:
 
 
 def listed(value: Any) -> Any:
-    """Lets one value stand for a list of it.
-
-    Args:
-        value: A list, or its only entry.
-    """
+    """Lets one value stand for a list of it."""
     return value if isinstance(value, list) else [value]
 
 
@@ -121,10 +109,6 @@ class Table(BaseModel):
     @classmethod
     def read(cls, given: Any, where: str) -> Self:
         """Validate one table. A null counts as left out.
-
-        Args:
-            given: The parsed table.
-            where: What to call the table in an error, such as `link 2`.
 
         Raises:
             ClusterError: It names the key, the cause and the remedy.

@@ -61,13 +61,7 @@ class BuiltJob:
 
 
 def read_workload(path: Path, cluster: Cluster, read_load: LoadReader) -> list[BuiltJob]:
-    """Read a workload file, and build each model's problem.
-
-    Args:
-        path: The TOML file.
-        cluster: The hosts that the models share.
-        read_load: Asks a device how busy it is, for a host whose load is `live`.
-    """
+    """Read a workload file, and build each model's problem."""
     read_load = cache(read_load)  # all the models see one reading
     try:
         data = read_toml(path, "workload", "a [[models]] table for each model")

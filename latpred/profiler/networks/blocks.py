@@ -14,12 +14,7 @@ class Draws:
     """Seeded draws from the catalogue, and the habits that one network keeps throughout."""
 
     def __init__(self, seed: str, catalogue: Mapping[str, Any]) -> None:
-        """Draw what holds for a whole network.
-
-        Args:
-            seed: The same seed gives the same draws.
-            catalogue: The contents of `catalogue.toml`.
-        """
+        """Draw what holds for a whole network."""
         self._random = Random(seed)
         self._catalogue = catalogue
         # An architecture search tries kernel sizes and widths that no designer would.
@@ -29,49 +24,29 @@ class Draws:
         self.decomposes_norms = self.chance("decomposed_norms")
 
     def name(self, key: str) -> str:
-        """One of the weighted choices.
-
-        Args:
-            key: Its entry under `choices`.
-        """
+        """One of the weighted choices."""
         choices = self._catalogue["choices"]
         weights = choices["searched"].get(key, choices[key]) if self._is_searched else choices[key]
         return str(self._random.choices(list(weights), list(weights.values()))[0])
 
     def number(self, key: str) -> int:
-        """One of the weighted choices, as an integer.
-
-        Args:
-            key: Its entry under `choices`.
-        """
+        """One of the weighted choices, as an integer."""
         return int(self.name(key))
 
     def between(self, key: str) -> float:
-        """A log-uniform number.
-
-        Args:
-            key: Its entry under `ranges`.
-        """
+        """A log-uniform number."""
         low, high = self._catalogue["ranges"][key]
         return exp(self._random.uniform(log(low), log(high)))
 
     def chance(self, key: str) -> bool:
-        """True with the catalogue's probability.
-
-        Args:
-            key: Its entry under `chances`.
-        """
+        """True with the catalogue's probability."""
         return bool(self._random.random() < self._catalogue["chances"][key])
 
     def coin(self) -> bool:
         return self._random.random() < 0.5
 
     def channels(self, wanted: float) -> int:
-        """A channel count, rounded to this network's multiple.
-
-        Args:
-            wanted: The exact count.
-        """
+        """A channel count, rounded to this network's multiple."""
         return scaled(wanted, self.multiple)
 
 
@@ -91,14 +66,7 @@ def _padded(b: GraphBuilder, x: Tensor, before: int, after: int) -> Tensor:
 
 
 def pooled(b: GraphBuilder, draw: Draws, x: Tensor, stride: int) -> Tensor:
-    """Max or average pooling.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        stride: The stride.
-    """
+    """Max or average pooling."""
     pool = b.max_pool if draw.coin() else b.average_pool
     if stride > 1 and draw.coin() and min(x.shape[2:]) > 1:
         return pool(x, 2, stride)
@@ -126,15 +94,7 @@ def _maybe_excite(b: GraphBuilder, draw: Draws, x: Tensor) -> Tensor:
 
 
 def plain(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """A convolution, sometimes behind a Pad.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """A convolution, sometimes behind a Pad."""
     kernel = draw.number("conv_kernel")
     if draw.chance("explicit_pad"):
         padded = _padded(b, x, (kernel - 1) // 2, kernel // 2 + stride - 1)
@@ -150,30 +110,14 @@ def plain(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -
 
 
 def basic(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """ResNet's basic block.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """ResNet's basic block."""
     y = b.conv(x, channels, draw.number("residual_kernel"), stride, activation=draw.activation)
     y = b.conv(y, channels, draw.number("residual_kernel"))
     return residual(b, x, _maybe_excite(b, draw, y), stride, draw.activation)
 
 
 def bottleneck(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """ResNet's bottleneck block.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """ResNet's bottleneck block."""
     inner = draw.channels(channels * draw.between("bottleneck_ratio"))
     y = b.conv(x, inner, activation=draw.activation)
     y = b.conv(y, inner, draw.number("residual_kernel"), stride, activation=draw.activation)
@@ -181,15 +125,7 @@ def bottleneck(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: i
 
 
 def grouped(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """A bottleneck with a grouped convolution, as in RegNet.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """A bottleneck with a grouped convolution, as in RegNet."""
     width = draw.number("group_width")
     groups = max(round(channels / width), 2)
     y = b.conv(x, groups * width, activation=draw.activation)
@@ -199,15 +135,7 @@ def grouped(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int)
 
 
 def separable(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """A depthwise-separable convolution.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """A depthwise-separable convolution."""
     activation = draw.activation if draw.coin() else None
     y = b.depthwise(x, draw.number("depthwise_kernel"), stride, activation=activation)
     if channels < x.channels or not draw.chance("padded_shortcut"):
@@ -219,15 +147,7 @@ def separable(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: in
 
 
 def inverted(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """MobileNetV2's inverted residual block.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """MobileNetV2's inverted residual block."""
     inner = draw.channels(min(x.channels, channels) * draw.between("expansion"))
     y = b.conv(x, inner, activation=draw.activation)
     y = b.depthwise(y, draw.number("depthwise_kernel"), stride, activation=draw.activation)
@@ -235,15 +155,7 @@ def inverted(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int
 
 
 def cheap_features(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """Part of the features come from a depthwise convolution of the rest.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """Part of the features come from a depthwise convolution of the rest."""
     x = b.depthwise(x, draw.number("depthwise_kernel"), stride) if stride > 1 else x
     activation = draw.activation if draw.coin() else None
     half = scaled(channels * draw.between("cheap_ratio"), 4)
@@ -258,15 +170,7 @@ def _channel_slice(b: GraphBuilder, x: Tensor, start: int, end: int) -> Tensor:
 
 
 def dense(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """Each layer adds a few channels to all that came before.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """Each layer adds a few channels to all that came before."""
     x = _entry(b, draw, x, channels * draw.number("widening"), stride)
     growth = draw.channels(draw.between("growth"))
     for _ in range(draw.number("branches")):
@@ -276,15 +180,7 @@ def dense(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -
 
 
 def parallel(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """Branches with different kernel sizes, joined along the channels.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """Branches with different kernel sizes, joined along the channels."""
     x = pooled(b, draw, x, stride) if stride > 1 else x
     branches = []
     for _ in range(draw.number("branches")):
@@ -301,15 +197,7 @@ def parallel(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int
 
 
 def divided(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """Only part of the channels is worked on.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """Only part of the channels is worked on."""
     x = _entry(b, draw, x, 2 * max(channels // 2, 1), stride)
     half = x.channels // 2
     if draw.coin():
@@ -323,15 +211,7 @@ def divided(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int)
 
 
 def selective(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """Branches are stacked, and summed with weights that depend on the input.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """Branches are stacked, and summed with weights that depend on the input."""
     y = b.conv(x, 2 * channels, draw.number("conv_kernel"), stride, activation=draw.activation)
     batch, _, rows, columns = y.shape
     stack = b.reshape(y, batch, 2, channels, rows, columns)
@@ -343,15 +223,7 @@ def selective(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: in
 
 
 def two_scales(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """A coarser copy is enlarged and merged back.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """A coarser copy is enlarged and merged back."""
     x = b.conv(x, channels, 3, stride, activation=draw.activation)
     if x.shape[2] % 2 or x.shape[3] % 2:
         return x
@@ -365,15 +237,7 @@ def two_scales(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: i
 
 
 def pointwise_mix(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """A small perceptron at every position, with the channels last.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """A small perceptron at every position, with the channels last."""
     x = _entry(b, draw, x, channels, stride)
     y = b.transpose(b.depthwise(x, draw.number("depthwise_kernel")), 0, 2, 3, 1)
     y = b.layer("LayerNormalization", y, b.weight(channels), b.weight(channels))
@@ -385,15 +249,7 @@ def pointwise_mix(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride
 
 
 def normalised(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """Instance normalisation, or group normalisation as exporters write it.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """Instance normalisation, or group normalisation as exporters write it."""
     y = b.conv(x, channels, draw.number("conv_kernel"), stride)
     if draw.coin():
         y = b.layer("InstanceNormalization", y, b.weight(channels), b.weight(channels))
@@ -420,15 +276,7 @@ def _formula(b: GraphBuilder, name: str, x: Tensor) -> Tensor:
 
 
 def arithmetic(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
-    """Element-wise layers that stand alone, as in gates and hand-written normalisation.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        x: The input.
-        channels: The number of output channels.
-        stride: The stride.
-    """
+    """Element-wise layers that stand alone, as in gates and hand-written normalisation."""
     y = x = _entry(b, draw, x, channels, stride)
     for _ in range(draw.number("branches")):
         if draw.chance("formula"):

@@ -35,25 +35,14 @@ class Limits:
 
 
 def draws_for(seed: str) -> Draws:
-    """Random choices from the shipped catalogue.
-
-    Args:
-        seed: The same seed gives the same draws.
-    """
+    """Random choices from the shipped catalogue."""
     return Draws(seed, _catalogue())
 
 
 def random_network(
     seed: int, limits: Limits | None = None, lacking: Container[str] = (), family: str = ""
 ) -> Graph:
-    """The same arguments give the same network. It has none of the `lacking` operators.
-
-    Args:
-        seed: The same seed gives the same draws.
-        limits: The largest network that the device can take.
-        lacking: The operators that it must not have.
-        family: The family of architectures. It is drawn if this is empty.
-    """
+    """The same arguments give the same network. It has none of the `lacking` operators."""
     limits = limits or Limits.usual()
     size = draws_for(f"{seed}/size")
     if size.chance("small_network"):

@@ -13,14 +13,7 @@ _NOT_IN_LITERT = ("GRU", "IsNaN")
 def network_for_runtime(
     seed: int, limits: Limits, dialect: Dialect, may_quantise: bool = True
 ) -> Graph:
-    """A random network, lowered and sometimes quantised.
-
-    Args:
-        seed: The same seed gives the same draws.
-        limits: The largest network that the device can take.
-        dialect: The dialect that the runtime reads.
-        may_quantise: Whether it may be an integer network.
-    """
+    """A random network, lowered and sometimes quantised."""
     draw = draws_for(f"{seed}/form")
     graph = random_network(seed, limits, _NOT_IN_LITERT if dialect is Dialect.LITERT else ())
     has_tokens = any(

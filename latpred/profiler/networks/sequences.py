@@ -7,14 +7,7 @@ from latpred.zoo.attention import linear
 
 
 def draw_recurrent(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
-    """A stack of recurrent layers.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        scale: The factor on the usual widths.
-        zoom: The factor on the usual size of the input.
-    """
+    """A stack of recurrent layers."""
     steps = round(draw.between("steps") * zoom) or 1
     x = b.input((steps, draw.number("sequence_batch"), round(draw.between("step_features"))))
     for _ in range(draw.number("recurrent_layers")):
@@ -33,14 +26,7 @@ def _window(
 
 
 def draw_sound(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
-    """Long filters on a waveform, then windows along time, or over time and frequency.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        scale: The factor on the usual widths.
-        zoom: The factor on the usual size of the input.
-    """
+    """Long filters on a waveform, then windows along time, or over time and frequency."""
     x = b.input((1, 1, 1, round(draw.between("samples") * zoom * scale)))
     for _ in range(draw.number("filter_stages")):
         x = b.conv(x, 1, (1, round(draw.between("filter_length"))), (1, 2))
@@ -66,14 +52,7 @@ def draw_sound(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tenso
 
 
 def draw_video(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
-    """A network of 3-D convolutions.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        scale: The factor on the usual widths.
-        zoom: The factor on the usual size of the input.
-    """
+    """A network of 3-D convolutions."""
     side = max(round(draw.between("frame_side") * zoom), 4)
     x = b.input((1, 3, round(draw.between("frames")), side, side))
     channels = draw.between("stem_channels") * scale

@@ -17,11 +17,7 @@ _MACS_PER_WEIGHT_BYTE = 8  # a slow device also takes long to load weights
 
 
 def limits_for(runner: Runner) -> Limits:
-    """The limits that suit the device's speed, memory and disk.
-
-    Args:
-        runner: Runs models on the device.
-    """
+    """The limits that suit the device's speed, memory and disk."""
     usual, setup = Limits.usual(), runner.setup
     macs = round(_multiply_adds_per_ms(runner) * _LONGEST_RUN_MS)
     weights = min(

@@ -19,13 +19,7 @@ _LARGEST_BATCH_OF = 128  # of a network for images of the usual size
 
 
 def training_network(seed: int, limits: Limits, is_whole: bool) -> Graph:
-    """A stretch of a network has the large kernels of a large batch, in a step that stays short.
-
-    Args:
-        seed: The same seed gives the same draws.
-        limits: The largest network that the device can take.
-        is_whole: Whether it must be a whole network, and no stretch of one.
-    """
+    """A stretch of a network has the large kernels of a large batch, in a step that stays short."""
     draw = draws_for(f"{seed}/training")
     family = draw.name("training_family")
     is_stretch = not is_whole and family != "small_images" and draw.chance("stretch")

@@ -20,14 +20,7 @@ _LEAST_SIDE = 4
 
 
 def draw_transformer(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
-    """A random transformer.
-
-    Args:
-        b: The builder that gets the layers.
-        draw: The source of random choices.
-        scale: The factor on the usual widths.
-        zoom: The factor on the usual size of the input.
-    """
+    """A random transformer."""
     source, depth = draw.name("token_source"), draw.number("head_depth")
     side = max(round(draw.between("token_side") * zoom), _LEAST_SIDE)
     # As in real networks, many tokens go with few features.

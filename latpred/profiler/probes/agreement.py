@@ -11,23 +11,14 @@ Identity = frozenset[str] | tuple[str, bool]
 
 
 def identity_of(kernel: Kernel) -> Identity:
-    """What tells a kernel from the others of its graph.
-
-    Args:
-        kernel: A kernel that the rules found.
-    """
+    """What tells a kernel from the others of its graph."""
     if kernel.layers:
         return frozenset(layer.name for layer in kernel.layers)
     return kernel.inputs[0].name, kernel.writes_blocked
 
 
 def executed_identity(kernel: ExecutedKernel, eliminated: frozenset[str]) -> Identity:
-    """An executed graph shows a dropped layer as part of its neighbour, so it is left out here.
-
-    Args:
-        kernel: A kernel that ran.
-        eliminated: The names of the layers that the rules drop.
-    """
+    """An executed graph shows a dropped layer as part of its neighbour, so it is left out here."""
     if kernel.converts is not None:
         return kernel.converts, kernel.writes_blocked
     return frozenset(kernel.layers) - eliminated or frozenset(kernel.layers)
@@ -36,12 +27,7 @@ def executed_identity(kernel: ExecutedKernel, eliminated: frozenset[str]) -> Ide
 def compare(
     grouping: Grouping, executed: Sequence[ExecutedKernel]
 ) -> tuple[set[Identity], set[Identity]]:
-    """The kernels that the rules find, and those that ran.
-
-    Args:
-        grouping: A network's kernels.
-        executed: The kernels that the runtime executed.
-    """
+    """The kernels that the rules find, and those that ran."""
     eliminated = frozenset(grouping.eliminated)
     return set(map(identity_of, grouping.kernels)), {
         executed_identity(k, eliminated) for k in executed

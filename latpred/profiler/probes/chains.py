@@ -31,19 +31,11 @@ class Chain:
         return (self.start.kind, *(link.kind for link in self.links))
 
     def then(self, link: Follower) -> "Chain":
-        """The chain with one more step.
-
-        Args:
-            link: The step.
-        """
+        """The chain with one more step."""
         return Chain(self.start, (*self.links, link))
 
     def options(self, key: str) -> list[Follower]:
-        """The steps to try after this chain.
-
-        Args:
-            key: Their list in `probes.toml`: `followers` or `telltales`.
-        """
+        """The steps to try after this chain."""
         kinds = [kind for kind in declared()["chains"][key] if suits(kind, self.start.form)]
         links = links_for(kinds, self.start.other_layouts)
         return [link for link in links if key == "followers" or link.position == 0]
@@ -54,12 +46,7 @@ Judge = Callable[[Sequence[Chain]], list[str | None]]
 
 
 def explore_chains(starts: Sequence[Start], judge: Judge) -> tuple[FusionRule, ...]:
-    """Find the fusion rules, by lengthening each chain for as long as it fuses.
-
-    Args:
-        starts: The first steps.
-        judge: Gives the evidence that each chain fuses, or None.
-    """
+    """Find the fusion rules, by lengthening each chain for as long as it fuses."""
     verdicts: dict[Chain, str | None] = {}
 
     def try_after(chains: Sequence[Chain], key: str) -> None:

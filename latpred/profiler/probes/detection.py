@@ -31,15 +31,7 @@ def detect_rules(
     deadline: Deadline,
     on_probe: Callable[[], None] = lambda: None,
 ) -> Rules:
-    """Run the probes, and return the rules that they show.
-
-    Args:
-        runner: Runs models on the device.
-        store: Where the raw measurements are kept.
-        evidence: Whether rules come from executed graphs or from timing.
-        deadline: When to stop measuring.
-        on_probe: Called for each probe, to show progress.
-    """
+    """Run the probes, and return the rules that they show."""
     if runner.target.trains:
         return Rules(training=True)
     prober = _Prober(runner, store, deadline, on_probe)

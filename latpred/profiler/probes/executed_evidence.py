@@ -43,11 +43,7 @@ class _Seen:
 
 
 def detect_from_executed_graphs(inspect: Inspect) -> Rules:
-    """The rules that the runtime's executed graphs show.
-
-    Args:
-        inspect: Gives the kernels that the runtime executes for a graph.
-    """
+    """The rules that the runtime's executed graphs show."""
     return _Detector(inspect).detect()
 
 

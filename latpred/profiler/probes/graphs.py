@@ -24,21 +24,12 @@ def _layers_of(kind: str) -> list[dict[str, Any]]:
 
 
 def has_two_inputs(kind: str) -> bool:
-    """Whether the step reads a second activation.
-
-    Args:
-        kind: A step's name in `probes.toml`.
-    """
+    """Whether the step reads a second activation."""
     return any("y" in layer.get("inputs", ()) for layer in _layers_of(kind))
 
 
 def links_for(kinds: Sequence[str], layouts: Sequence[Layout]) -> list[Follower]:
-    """Each way in which these steps can follow a kernel.
-
-    Args:
-        kinds: Steps' names in `probes.toml`.
-        layouts: The layouts that a second input may have.
-    """
+    """Each way in which these steps can follow a kernel."""
     joins = [(position, other) for other in layouts for position in (0, 1)]
     return [
         Follower(kind, *join)
@@ -57,15 +48,7 @@ class ProbeBuilder:
     def __init__(
         self, form: str, channels: int, side: int = 4, out_channels: int = 0, groups: int = 2
     ) -> None:
-        """Start an empty probe.
-
-        Args:
-            form: The form of the input, such as `image` or `tokens`.
-            channels: The input's channels.
-            side: The image's height and width, or the number of tokens.
-            out_channels: For the steps that leave them free. 0 keeps the input's.
-            groups: For the steps that leave them free.
-        """
+        """Start an empty probe."""
         self.builder = GraphBuilder("probe")
         self._out_channels, self._groups = out_channels, groups
         self._shape = {
@@ -84,10 +67,6 @@ class ProbeBuilder:
         """A tensor that is in the given layout, if the runtime has such a layout.
 
         It is an output too, so that the step under test does not fuse with its maker.
-
-        Args:
-            layout: `plain` or `blocked`.
-            shape: Its shape, if not that of the probe's input.
         """
         b, shape = self.builder, shape or self._shape
         if layout == "blocked":
@@ -97,13 +76,7 @@ class ProbeBuilder:
         return self._kept[-1]
 
     def step(self, kind: str, x: Tensor, y: Tensor | None = None) -> Tensor:
-        """Add a step's layers, and return its output.
-
-        Args:
-            kind: A step's name in `probes.toml`.
-            x: The input.
-            y: The second input.
-        """
+        """Add a step's layers, and return its output."""
         layers = _layers_of(kind)
         channels = self._shape[-1] if kind == "MatMul.batched" else x.channels
         groups = self._groups if layers[0].get("free") == "groups" else 1
@@ -135,33 +108,19 @@ class ProbeBuilder:
         return made[-1]
 
     def input_shapes(self, kind: str) -> list[Sequence[int]]:
-        """The shape of each activation that the step reads.
-
-        Args:
-            kind: A step's name in `probes.toml`.
-        """
+        """The shape of each activation that the step reads."""
         if not has_two_inputs(kind):
             return [self._shape]
         pooled = _layers_of(kind)[0].get("y") == "pooled"
         return [self._shape, (*self._shape[:2], 1, 1) if pooled else self._shape]
 
     def head(self, kind: str, given: Given) -> Tensor:
-        """Add a step with inputs of its own.
-
-        Args:
-            kind: A step's name in `probes.toml`.
-            given: The layout of those inputs.
-        """
+        """Add a step with inputs of its own."""
         layouts: tuple[Layout, ...] = ("blocked", "plain") if given == "mixed" else (given, given)
         return self.step(kind, *map(self.source, layouts, self.input_shapes(kind)))
 
     def residual_head(self, kind: str, layout: Layout) -> tuple[Tensor, Tensor]:
-        """A step at the end of a branch, and the shortcut around that branch.
-
-        Args:
-            kind: A step's name in `probes.toml`.
-            layout: `plain` or `blocked`.
-        """
+        """A step at the end of a branch, and the shortcut around that branch."""
         self.source(layout)
         b, shortcut = self.builder, self._kept.pop()
         inner = b.conv(shortcut, shortcut.channels) if layout == "blocked" else None
@@ -170,24 +129,14 @@ class ProbeBuilder:
         return self.step(kind, *inputs), shortcut
 
     def follow(self, link: Follower, x: Tensor, other: Tensor | None = None) -> Tensor:
-        """Add a step behind another.
-
-        Args:
-            link: The step, and which of its inputs `x` is.
-            x: The earlier step's output.
-            other: Its other input, which is otherwise made.
-        """
+        """Add a step behind another."""
         if link.other is None:
             return self.step(link.kind, x)
         other = other or self.source(link.other)
         return self.step(link.kind, *((other, x) if link.position else (x, other)))
 
     def finish(self, *outputs: Tensor) -> Probe:
-        """The probe's graph and its steps.
-
-        Args:
-            *outputs: The last steps' outputs.
-        """
+        """The probe's graph and its steps."""
         ends = [self.builder.layer("Softmax", output, axis=1) for output in outputs]
         graph = self.builder.build(*ends, *self._kept)
         return Probe(graph, tuple(tuple(graph.producers[t] for t in made) for made in self._steps))
@@ -195,12 +144,7 @@ class ProbeBuilder:
 
 @cache
 def suits(kind: str, form: str) -> bool:
-    """Whether the step can follow a tensor of this form, and is still of its kind there.
-
-    Args:
-        kind: A step's name in `probes.toml`.
-        form: The form of the input, such as `image` or `tokens`.
-    """
+    """Whether the step can follow a tensor of this form, and is still of its kind there."""
     layers = _layers_of(kind)
     if form != "image" and ("kernel_shape" in layers[0].get("attrs", {})):
         return False
@@ -212,12 +156,7 @@ def suits(kind: str, form: str) -> bool:
 
 
 def pattern_layers(name: str, form: str = "image") -> tuple[PatternLayer, ...]:
-    """A pattern's layers, as a rule stores them.
-
-    Args:
-        name: The pattern's name in `probes.toml`.
-        form: The form of the input, such as `image` or `tokens`.
-    """
+    """A pattern's layers, as a rule stores them."""
     build = ProbeBuilder(form, 8 if form == "image" else 64)
     layers = build.finish(build.head(name, "plain")).steps[0]
     index = {layer.output: position for position, layer in enumerate(layers)}

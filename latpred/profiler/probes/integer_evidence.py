@@ -19,11 +19,7 @@ _CHANNELS = 64
 
 
 def detect_integers(inspect: Inspect) -> tuple[IntegerRule, ...]:
-    """The operators that take in the conversions around them.
-
-    Args:
-        inspect: Gives the kernels that the runtime executes for a graph.
-    """
+    """The operators that take in the conversions around them."""
     rules = []
     for form, kinds in declared()["integers"].items():
         for kind in kinds:
@@ -37,11 +33,7 @@ def detect_integers(inspect: Inspect) -> tuple[IntegerRule, ...]:
 
 
 def detect_obstacles(inspect: Inspect) -> tuple[ObstacleRule, ...]:
-    """What keeps the runtime from running a quantised layer on integers.
-
-    Args:
-        inspect: Gives the kernels that the runtime executes for a graph.
-    """
+    """What keeps the runtime from running a quantised layer on integers."""
     return tuple(
         ObstacleRule(obstacle, "a Conv is executed apart from the DequantizeLinear before it")
         for obstacle, graph, name in _obstacle_probes()

@@ -22,11 +22,7 @@ class LayoutCase:
     groups: int = 2
 
     def builder(self, side: int = 4) -> ProbeBuilder:
-        """A builder for this case's probe.
-
-        Args:
-            side: The image's height and width.
-        """
+        """A builder for this case's probe."""
         return ProbeBuilder("image", self.in_channels, side, self.out_channels, self.groups)
 
     def facts(self) -> Facts:
@@ -39,11 +35,7 @@ Observe = Callable[[Sequence[LayoutCase]], list[tuple[bool, bool] | None]]
 
 
 def channels_for(layout: Layout) -> int:
-    """Aligned channels invite the blocked layout, and odd ones keep a kernel out of it.
-
-    Args:
-        layout: The layout that the probe should run in.
-    """
+    """Aligned channels invite the blocked layout, and odd ones keep a kernel out of it."""
     return int(declared()["channels"]["aligned" if layout == "blocked" else "odd"])
 
 
@@ -54,15 +46,7 @@ def detect_layouts(
     removals: Sequence[RemovalRule],
     with_mixed: bool = True,
 ) -> tuple[LayoutRule, ...]:
-    """Learn at which channel counts each step uses the blocked layout.
-
-    Args:
-        observe: Tells which layouts each case reads and writes.
-        evidence: How it tells, in the words that the rules will carry.
-        patterns: The patterns that were detected.
-        removals: The steps that the runtime drops.
-        with_mixed: Whether to try two inputs in different layouts too.
-    """
+    """Learn at which channel counts each step uses the blocked layout."""
     steps, removed = declared()["steps"], {rule.kind for rule in removals}
     kinds = [k for k in steps if _keeps_an_image(k) and suits(k, "image")]
     kinds = [k for k in kinds if k not in removed] + [p.name for p in patterns if p.collapses]
@@ -112,11 +96,7 @@ def _further_cases(kind: str, given: Given) -> list[LayoutCase]:
 
 
 def chain_starts(rules: Sequence[LayoutRule]) -> list[Start]:
-    """Each declared first step, in each layout that its probe can be made to run in.
-
-    Args:
-        rules: The layout rules that were detected.
-    """
+    """Each declared first step, in each layout that its probe can be made to run in."""
     by_context = {(rule.kind, rule.given): rule for rule in rules}
 
     def runs_in(kind: str, layout: Layout) -> bool:

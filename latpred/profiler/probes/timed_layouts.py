@@ -20,11 +20,7 @@ _GAUGE_CHANNELS = (64, 16, 32, 48, 80, 96)
 
 class TimedLayouts:
     def __init__(self, time_groups: TimeGroups) -> None:
-        """Time a convolution, to learn what a layout conversion costs.
-
-        Args:
-            time_groups: Times groups of graphs against each other on the device.
-        """
+        """Time a convolution, to learn what a layout conversion costs."""
         self._time_groups = time_groups
         # A convolution shows whether there is a blocked layout at all, and what converting costs.
         # Every layout rule hangs on this, so one disturbed probe must not decide it.
@@ -41,11 +37,7 @@ class TimedLayouts:
         )
 
     def observe(self, cases: Sequence[LayoutCase]) -> list[tuple[bool, bool] | None]:
-        """Whether each case reads and writes the blocked layout, or None if that is unknown.
-
-        Args:
-            cases: The steps and channel counts to try.
-        """
+        """Whether each case reads and writes the blocked layout, or None if that is unknown."""
         if self._conversion_us is None:
             return [None] * len(cases)
         least_us = self._conversion_us / 2

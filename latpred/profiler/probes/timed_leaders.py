@@ -12,11 +12,7 @@ _GROUPS = {"Conv": 1, "Conv.grouped": 2, "Conv.depthwise": _CHANNELS}
 
 
 def detect_leaders(time_groups: TimeGroups) -> tuple[LeaderRule, ...]:
-    """A Pad is gone if it adds under half of what the cheapest real kernel does.
-
-    Args:
-        time_groups: Times groups of graphs against each other on the device.
-    """
+    """A Pad is gone if it adds under half of what the cheapest real kernel does."""
     kinds = declared()["chains"]["leaders"]["Pad"]
     groups = [[_copies(leader, kind) for leader in (None, "Pad", "Relu")] for kind in kinds]
     return tuple(

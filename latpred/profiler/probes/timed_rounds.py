@@ -15,10 +15,6 @@ def passing_times(rounds: Rounds, test: Callable[[Sequence[float]], bool]) -> li
     """The microseconds that one copy adds to the group's first graph, for each other graph.
 
     None unless the least times over all rounds pass the test, and so do most rounds alone.
-
-    Args:
-        rounds: The times of one group of graphs, in each round.
-        test: Judges the added times.
     """
     if 2 * sum(test(_added_us(times)) for times in rounds) <= len(rounds):
         return None

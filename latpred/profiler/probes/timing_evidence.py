@@ -57,12 +57,7 @@ class _Trial:
 
 
 def detect_from_timing(time_groups: TimeGroups, target: Target) -> Rules:
-    """The probes that matter most come first, in case time runs out.
-
-    Args:
-        time_groups: Times groups of graphs against each other on the device.
-        target: The device, runtime, provider and thread count.
-    """
+    """The probes that matter most come first, in case time runs out."""
 
     def is_worth_timing(trial: _Trial) -> bool:
         """What a converter rewrites never reaches the runtime."""

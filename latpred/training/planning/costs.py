@@ -36,12 +36,7 @@ def _handling_ms(*sizes_bytes: int) -> float:
 
 class Costs:
     def __init__(self, graph: Graph, fleet: Fleet) -> None:
-        """Predict each layer's step time on each member, once for all plans.
-
-        Args:
-            graph: The training graph, at its batch size.
-            fleet: The clients and the server.
-        """
+        """Predict each layer's step time on each member, once for all plans."""
         self._graph, self._fleet, self._batch = graph, fleet, graph.inputs[0].shape[0]
         self._by_speed = {member.speed: member for member in (*fleet.clients, fleet.server)}
         steps = {speed: member.step_ms(graph) for speed, member in self._by_speed.items()}
@@ -58,13 +53,7 @@ class Costs:
     def plan(
         self, scheme: Scheme, cut: TrainingCut | None, tail: TrainingCut | None
     ) -> TrainingPlan:
-        """Predict one epoch.
-
-        Args:
-            scheme: The training scheme.
-            cut: Where the server's layers begin, or None if the clients have all.
-            tail: Where they end, or None if the server has the last layer.
-        """
+        """Predict one epoch."""
         end, clients = len(self._graph.layers), self._fleet.clients
         first, last = cut.position if cut else end, tail.position if tail else end
         head = self._head(cut) if cut and scheme.has_local_loss else None

@@ -21,12 +21,7 @@ class TrainingCut:
 
 
 def cuts_of(graph: Graph, names: Mapping[int, str] | None = None) -> list[TrainingCut]:
-    """The cuts where each side has weights of its own, and no raw input crosses.
-
-    Args:
-        graph: The training graph, at its batch size.
-        names: The only positions to try, and what the user calls them.
-    """
+    """The cuts where each side has weights of its own, and no raw input crosses."""
     found = (cut for cut in _all_cuts(graph) if names is None or cut.position in names)
     return [
         TrainingCut(names[x.position], x.position, x.depth, x.crossing) if names else x

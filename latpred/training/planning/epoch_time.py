@@ -15,12 +15,7 @@ class Stream:
 
 
 def together_ms(streams: Sequence[Stream], capacities: Mapping[str, float]) -> float:
-    """The time until all clients end, at fair rates that are found anew whenever one ends.
-
-    Args:
-        streams: Each client's steps.
-        capacities: How much there is of each shared resource, such as a machine's cores.
-    """
+    """The time until all clients end, at fair rates that are found anew whenever one ends."""
     left, now, end = {i: x.steps for i, x in enumerate(streams)}, 0.0, 0.0
     while left:
         rates = _fair_rates({i: streams[i] for i in left}, capacities)

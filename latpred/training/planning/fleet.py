@@ -48,11 +48,7 @@ class Member:
         )
 
     def step_ms(self, graph: Graph) -> tuple[list[float], tuple[str, ...]]:
-        """Each layer's time in one step, over all phases, and the prediction's warnings.
-
-        Args:
-            graph: The training graph, at its batch size.
-        """
+        """Each layer's time in one step, over all phases, and the prediction's warnings."""
         if profile := self.profile:
             step = predict_step(Model(graph.name, graph), profile)
             return [
@@ -80,34 +76,19 @@ class Fleet:
     warnings: tuple[str, ...] = ()
 
     def with_samples(self, counts: Sequence[int]) -> "Fleet":
-        """The fleet with other numbers of samples.
-
-        Args:
-            counts: One for each client, in order.
-        """
+        """The fleet with other numbers of samples."""
         pairs = zip(self.clients, counts, strict=True)
         return replace(self, clients=tuple(replace(x, samples=n) for x, n in pairs), warnings=())
 
 
 def on_this_machine(speed: Speed, clients: int, cores: int) -> Fleet:
-    """A fleet whose members share this machine.
-
-    Args:
-        speed: Each member's training profile, or its GFLOP/s.
-        clients: The number of clients.
-        cores: The number of cores that they share with the server.
-    """
+    """A fleet whose members share this machine."""
     members = (Member(f"client {number}", speed, LOCAL) for number in range(1, clients + 1))
     return Fleet(tuple(members), Member("server", speed, LOCAL), {LOCAL: cores})
 
 
 def fleet_of(cluster: Cluster, samples: int | None) -> Fleet:
-    """The clients and the server of a cluster.
-
-    Args:
-        cluster: The hosts and their links.
-        samples: The number of samples of each client that gives none.
-    """
+    """The clients and the server of a cluster."""
     server, hosts = _server_of(cluster), cluster.hosts
     members = {name: _member(name, host) for name, host in hosts.items()}
     clients = []

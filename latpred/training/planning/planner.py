@@ -41,14 +41,7 @@ class TrainingPlans:
 def plan_at(
     costs: Costs, scheme: Scheme, cut: TrainingCut | None, cuts: Sequence[TrainingCut]
 ) -> TrainingPlan | None:
-    """One scheme's plan at one cut, or None if that leaves the server no weights.
-
-    Args:
-        costs: The model's costs on the fleet.
-        scheme: The training scheme.
-        cut: The cut, or None for a scheme without one.
-        cuts: All cuts. The U-shaped scheme is cut again at the last.
-    """
+    """One scheme's plan at one cut, or None if that leaves the server no weights."""
     tail = cuts[-1] if scheme.keeps_labels else None
     return None if cut and tail and cut.depth >= tail.depth else costs.plan(scheme, cut, tail)
 
@@ -62,14 +55,6 @@ def rank_plans(
     min_depth: int,
 ) -> TrainingPlans:
     """The plans of some schemes at each cut, the fastest first.
-
-    Args:
-        name: The model's name.
-        graph: The training graph, at its batch size.
-        cuts: The graph's cuts, in running order.
-        fleet: The clients and the server.
-        schemes: The schemes to rank.
-        min_depth: The fewest layers with weights that stay on the clients.
 
     Raises:
         ClusterError: No cut is deep enough, or no plan fits the memory.

@@ -26,14 +26,7 @@ class Transfer:
     def __init__(
         self, channel: "Channel", data: Tensor, works: list[Any], specs: Sequence[TorchTensorSpec]
     ) -> None:
-        """Follow a message that is under way.
-
-        Args:
-            channel: The channel that carries it.
-            data: Its bytes, or the buffer for them.
-            works: torch.distributed's handle for each chunk.
-            specs: The tensors that it holds, if it is being received.
-        """
+        """Follow a message that is under way."""
         self._channel, self._data, self._works, self._specs = channel, data, works, specs
 
     def wait(self) -> list[Tensor]:
@@ -58,72 +51,39 @@ def _size_bytes(spec: TorchTensorSpec) -> int:
 
 class Channel:
     def __init__(self, group: Any, peer: int) -> None:
-        """Address one member of a group.
-
-        Args:
-            group: The Gloo process group.
-            peer: The other member's rank.
-        """
+        """Address one member of a group."""
         self._group, self.peer = group, peer
         self.sent_bytes = self.received_bytes = 0  # of data
         self.heard = time.monotonic()
 
     def send(self, tensors: Sequence[Tensor], tag: int = DATA) -> Transfer:
-        """Start sending tensors as one message.
-
-        Args:
-            tensors: The tensors.
-            tag: `DATA` or `HEARTBEAT`. Messages keep their order within a tag.
-        """
+        """Start sending tensors as one message."""
         data = torch.cat([x.detach().contiguous().view(-1).view(torch.uint8) for x in tensors])
         self.sent_bytes += len(data) * (tag == DATA)
         return self._start(self._group.send, data, tag, ())
 
     def receive(self, specs: Sequence[TorchTensorSpec], tag: int = DATA) -> Transfer:
-        """Start receiving a message. The sender waits until this is called, so call it early.
-
-        Args:
-            specs: The shape and type of each tensor in it.
-            tag: `DATA` or `HEARTBEAT`. Messages keep their order within a tag.
-        """
+        """Start receiving a message. The sender waits until this is called, so call it early."""
         data = torch.empty(sum(map(_size_bytes, specs)), dtype=torch.uint8)
         self.received_bytes += len(data) * (tag == DATA)
         return self._start(self._group.recv, data, tag, specs)
 
     def send_json(self, note: dict[str, Any], tag: int = DATA) -> None:
-        """Send a small JSON object, and wait until it has gone.
-
-        Args:
-            note: The object.
-            tag: `DATA` or `HEARTBEAT`. Messages keep their order within a tag.
-        """
+        """Send a small JSON object, and wait until it has gone."""
         text = json.dumps(note, ensure_ascii=False).encode(errors="replace").ljust(_NOTE_BYTES)
         self.send([torch.frombuffer(bytearray(text), dtype=torch.uint8)], tag).wait()
 
     def receive_json(self, tag: int = DATA) -> dict[str, Any]:
-        """Wait for a small JSON object.
-
-        Args:
-            tag: `DATA` or `HEARTBEAT`. Messages keep their order within a tag.
-        """
+        """Wait for a small JSON object."""
         (text,) = self.receive([TorchTensorSpec((_NOTE_BYTES,), torch.uint8)], tag).wait()
         return dict(json.loads(text.numpy().tobytes()))
 
     def send_number(self, number: float, tag: int = DATA) -> None:
-        """Send a number, and wait until it has gone.
-
-        Args:
-            number: The number.
-            tag: `DATA` or `HEARTBEAT`. Messages keep their order within a tag.
-        """
+        """Send a number, and wait until it has gone."""
         self.send([torch.tensor([number], dtype=torch.float64)], tag).wait()
 
     def receive_number(self, tag: int = DATA) -> float:
-        """Wait for a number.
-
-        Args:
-            tag: `DATA` or `HEARTBEAT`. Messages keep their order within a tag.
-        """
+        """Wait for a number."""
         return float(self.receive([TorchTensorSpec((1,), torch.float64)], tag).wait()[0])
 
     def disconnect(self) -> None:

@@ -36,22 +36,12 @@ def _packed(module: nn.Module, metadata: dict[str, str] | None = None) -> bytes:
 
 
 def save_checkpoint(folder: Path, header: CheckpointHeader, trained: nn.ModuleDict) -> None:
-    """Replace the checkpoint, atomically.
-
-    Args:
-        folder: The run's folder.
-        header: The run's settings and its rounds so far.
-        trained: The model, and its auxiliary head if it has one.
-    """
+    """Replace the checkpoint, atomically."""
     write_atomically(folder / CHECKPOINT, _packed(trained, {"latpred": json.dumps(asdict(header))}))
 
 
 def read_checkpoint(folder: Path) -> tuple[CheckpointHeader, Mapping[str, Tensor]]:
-    """A checkpoint's header and weights.
-
-    Args:
-        folder: The run's folder.
-    """
+    """A checkpoint's header and weights."""
     path = folder / CHECKPOINT
     try:
         with safe_open(path, "pt") as file:
@@ -67,13 +57,7 @@ def read_checkpoint(folder: Path) -> tuple[CheckpointHeader, Mapping[str, Tensor
 
 
 def save_model(folder: Path, module: nn.Module, spec: TorchTensorSpec) -> list[str]:
-    """Save the weights and an ONNX file. If the exporter fails, a warning is returned.
-
-    Args:
-        folder: The run's folder.
-        module: The whole model.
-        spec: The shape and type of the samples.
-    """
+    """Save the weights and an ONNX file. If the exporter fails, a warning is returned."""
     write_atomically(folder / WEIGHTS, _packed(module))
     ends = {
         "output_names": ["scores"],

@@ -33,13 +33,7 @@ _LONGEST_CAUSE = 450
 
 class Client:
     def __init__(self, job: TrainingJob, channel: Channel, number: int) -> None:
-        """Prepare one client.
-
-        Args:
-            job: The model, recipe and data that every member is given.
-            channel: Its channel to the server.
-            number: Its rank, from 1.
-        """
+        """Prepare one client."""
         self._job, self._channel, self._number = job, channel, number
         self._samples_done = 0
         self._error: Exception | None = None

@@ -23,21 +23,12 @@ class TorchTensorSpec:
     dtype: torch.dtype
 
     def at(self, batch: int) -> "TorchTensorSpec":
-        """The same at another batch size.
-
-        Args:
-            batch: The batch size.
-        """
+        """The same at another batch size."""
         return TorchTensorSpec((batch, *self.shape[1:]), self.dtype)
 
     @classmethod
     def of_sample(cls, shape: Sequence[int], dtype_name: str) -> "TorchTensorSpec":
-        """The spec of a batch of one sample.
-
-        Args:
-            shape: The sample's shape, without the batch.
-            dtype_name: Its type, such as `float32`.
-        """
+        """The spec of a batch of one sample."""
         return cls((1, *shape), getattr(torch, dtype_name))
 
     @property
@@ -49,21 +40,12 @@ class TorchTensorSpec:
         return str(self.dtype).removeprefix("torch.")
 
     def zeros(self, batch: int) -> torch.Tensor:
-        """A tensor of zeros.
-
-        Args:
-            batch: The batch size.
-        """
+        """A tensor of zeros."""
         return torch.zeros(self.at(batch).shape, dtype=self.dtype)
 
 
 def classes_of(module: nn.Module, spec: TorchTensorSpec) -> int:
-    """The number of scores that a model gives for a sample.
-
-    Args:
-        module: The whole model.
-        spec: The shape and type of the samples.
-    """
+    """The number of scores that a model gives for a sample."""
     try:
         with torch.no_grad():
             scores = module.eval()(spec.zeros(2))
@@ -105,12 +87,7 @@ class Traced:
     """A position is the number of nodes before a cut."""
 
     def __init__(self, module: nn.Module, spec: TorchTensorSpec) -> None:
-        """Trace a model, and find where it can be cut.
-
-        Args:
-            module: The whole model.
-            spec: The shape and type of the samples.
-        """
+        """Trace a model, and find where it can be cut."""
         try:
             self._whole = fx.GraphModule(module, _Tracer().trace(module.train()))
             self._seen = [_Recorder(self._whole.eval(), spec.zeros(n)).seen for n in _PROBES]
@@ -201,9 +178,6 @@ class Traced:
     def position_of(self, given: str) -> int:
         """The position of the cut after a layer.
 
-        Args:
-            given: The user's name for the layer or submodule.
-
         Raises:
             UsageError: There is no such layer, or no cut after it.
         """
@@ -221,24 +195,14 @@ class Traced:
         return position
 
     def crossing(self, position: int) -> list[TorchTensorSpec]:
-        """The shape and type of each tensor that crosses a cut.
-
-        Args:
-            position: The cut's position.
-        """
+        """The shape and type of each tensor that crosses a cut."""
         return [self._seen[0][x] for x in self._tensors_at(position)]
 
     def _tensors_at(self, position: int) -> list[fx.Node]:
         return list(filter(self._is_tensor, self._alive[position]))
 
     def part(self, start: int = 0, end: int | None = None, shown: Container[int] = ()) -> nn.Module:
-        """A module from the tensors that cross one cut to a tuple of those that cross another.
-
-        Args:
-            start: The first cut's position.
-            end: The second's. Without one, the module gives the scores.
-            shown: Positions whose crossing tensors it also gives, after those.
-        """
+        """A module from the tensors that cross one cut to a tuple of those that cross another."""
         graph = fx.Graph()
         copies: dict[fx.Node, Any] = {x: graph.placeholder(x.name) for x in self._tensors_at(start)}
         batch = graph.call_method("size", (next(iter(copies.values())), 0))

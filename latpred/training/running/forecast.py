@@ -40,14 +40,7 @@ class Forecaster:
     def forecast(
         self, job: TrainingJob, traced: Traced | None, spec: TorchTensorSpec, samples: Sequence[int]
     ) -> Forecast:
-        """Choose the cut, and predict an epoch's time and traffic.
-
-        Args:
-            job: The model, recipe and data that every member is given.
-            traced: The model's trace, or None if it is not cut.
-            spec: The shape and type of the samples.
-            samples: Each client's number of samples.
-        """
+        """Choose the cut, and predict an epoch's time and traffic."""
         named = traced.cuts[traced.position_of(self.cut)] if traced and self.cut != AUTO else None
         try:
             return self._predicted(job, traced, spec, samples, named)

@@ -29,11 +29,7 @@ class TrainingJob:
         return hashlib.sha256(repr(shapes).encode()).hexdigest()
 
     def samples_of(self, client: int) -> Samples:
-        """One client's samples. No other client's source is touched.
-
-        Args:
-            client: Its number, from 1.
-        """
+        """One client's samples. No other client's source is touched."""
         if len(self.sources) > 1:
             return open_samples(self.sources[client - 1])
         return open_samples(self.sources[0]).shares(self.recipe)[client - 1]

@@ -47,12 +47,7 @@ def _is_loopback() -> bool:
 
 
 def train_here(job: TrainingJob, config: ServerConfig) -> TrainingResult:
-    """Train with forked clients, which get the module and data sets without pickling.
-
-    Args:
-        job: The model, recipe and data that every member is given.
-        config: What only the server is told.
-    """
+    """Train with forked clients, which get the module and data sets without pickling."""
     members = 1 + job.recipe.clients * job.scheme.has_clients
     if members > 1 and not hasattr(os, "fork"):
         raise UsageError("This system cannot fork. Start the members with torchrun, or use WSL.")
@@ -94,13 +89,7 @@ def _fork_client(job: TrainingJob, meeting: str, number: int, members: int) -> i
 def train_as_member(
     job: TrainingJob, config: ServerConfig, is_trusted: bool
 ) -> TrainingResult | None:
-    """Train as one of torchrun's members. Rank 0 is the server, and only it gets a result.
-
-    Args:
-        job: The model, recipe and data that every member is given.
-        config: What only the server is told.
-        is_trusted: Whether the user allows unencrypted traffic between machines.
-    """
+    """Train as one of torchrun's members. Rank 0 is the server, and only it gets a result."""
     if not is_one_machine() and not is_trusted:
         raise UsageError(
             "torch.distributed neither authenticates nor encrypts. If this network is yours alone, "

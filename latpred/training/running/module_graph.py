@@ -18,14 +18,7 @@ from latpred.training.running.cutting import TorchTensorSpec, Traced
 def graph_and_cuts(
     module: nn.Module, traced: Traced | None, spec: TorchTensorSpec, batch: int
 ) -> tuple[Graph, list[TrainingCut]]:
-    """Export a module. What crosses each cut becomes an output, which shows where it lies.
-
-    Args:
-        module: The whole model.
-        traced: The model's trace, or None if it is not cut.
-        spec: The shape and type of the samples.
-        batch: The batch size.
-    """
+    """Export a module. What crosses each cut becomes an output, which shows where it lies."""
     cuts = traced.cuts if traced else {}
     try:
         shown = deepcopy(traced.part(shown=cuts) if traced else module).train()

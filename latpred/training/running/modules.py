@@ -16,12 +16,7 @@ from latpred.zoo.names import PREFIX
 
 
 def module_of(model: Any, batch: int) -> tuple[str, nn.Module, Graph | None]:
-    """A model's name, a module that latpred may change, and any graph that it was built from.
-
-    Args:
-        model: A module, a factory, a zoo name or a built graph.
-        batch: The batch size.
-    """
+    """A model's name, a module that latpred may change, and any graph that it was built from."""
     graph = None
     if isinstance(model, nn.Module):
         name, module = type(model).__name__, deepcopy(model).cpu()

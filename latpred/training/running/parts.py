@@ -22,15 +22,7 @@ class Parts:
 def parts_of(
     module: nn.Module, traced: Traced | None, scheme: Scheme, cut: str | None, classes: int
 ) -> Parts:
-    """The client's and the server's parts, which share their weights with the whole.
-
-    Args:
-        module: The whole model.
-        traced: The model's trace, or None if it is not cut.
-        scheme: The training scheme.
-        cut: The last layer on the client, or None if it has all.
-        classes: The number of classes.
-    """
+    """The client's and the server's parts, which share their weights with the whole."""
     if traced is None or cut is None:
         return Parts(nn.ModuleDict({"front": module}))
     position = traced.position_of(cut)
@@ -52,42 +44,24 @@ def parts_of(
 
 
 def state_of(part: nn.Module) -> list[Tensor]:
-    """A part's weights and statistics themselves, each once.
-
-    Args:
-        part: A part of the model.
-    """
+    """A part's weights and statistics themselves, each once."""
     own = part.state_dict(keep_vars=True).values()
     return [tensor.detach() for tensor in dict.fromkeys(own)]
 
 
 def specs_of(tensors: Sequence[Tensor]) -> list[TorchTensorSpec]:
-    """The shape and type of each tensor.
-
-    Args:
-        tensors: The tensors.
-    """
+    """The shape and type of each tensor."""
     return [TorchTensorSpec(tuple(tensor.shape), tensor.dtype) for tensor in tensors]
 
 
 def set_state(part: nn.Module, state: Sequence[Tensor]) -> None:
-    """Overwrite a part's weights and statistics.
-
-    Args:
-        part: A part of the model.
-        state: The new ones, in the order of `state_of`.
-    """
+    """Overwrite a part's weights and statistics."""
     for own, new in zip(state_of(part), state, strict=True):
         own.copy_(new)
 
 
 def averaged(states: Sequence[Sequence[Tensor]], samples: Sequence[int]) -> list[Tensor]:
-    """The weighted mean of several states. Integers come from the first.
-
-    Args:
-        states: Each client's state.
-        samples: Each client's number of samples, which is its weight.
-    """
+    """The weighted mean of several states. Integers come from the first."""
     shares = [count / sum(samples) for count in samples]
     return [
         sum((x * share for x, share in zip(own[1:], shares[1:], strict=True)), own[0] * shares[0])
@@ -98,23 +72,13 @@ def averaged(states: Sequence[Sequence[Tensor]], samples: Sequence[int]) -> list
 
 
 def new_optimiser(part: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
-    """An optimiser. Every round starts with a new one, so a checkpoint needs only weights.
-
-    Args:
-        part: A part of the model.
-        recipe: The settings that all members share.
-    """
+    """An optimiser. Every round starts with a new one, so a checkpoint needs only weights."""
     kind = torch.optim.Adam if recipe.optimiser == "adam" else torch.optim.SGD
     return kind(part.parameters(), lr=recipe.learning_rate)
 
 
 def learn_from(scores: Tensor, labels: Tensor) -> float:
-    """Back-propagates the loss, and gives its sum over the batch.
-
-    Args:
-        scores: The logits of a batch.
-        labels: Its class numbers.
-    """
+    """Back-propagates the loss, and gives its sum over the batch."""
     loss = nn.functional.cross_entropy(scores, labels)
     if not loss.isfinite():
         raise TrainingError(
@@ -128,11 +92,7 @@ class Boundary:
     """Tensors from the other side of a cut, whose gradients go back there."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        """Make received tensors collect gradients.
-
-        Args:
-            tensors: Those that crossed the cut.
-        """
+        """Make received tensors collect gradients."""
         self._leaves = [x.requires_grad_(x.is_floating_point()) for x in tensors]
         self.values = [leaf.clone() for leaf in self._leaves]  # a layer may work in place
 
@@ -141,11 +101,6 @@ class Boundary:
 
 
 def continue_backward(outputs: Sequence[Tensor], gradients: Sequence[Tensor]) -> None:
-    """Back-propagate from a cut.
-
-    Args:
-        outputs: The tensors that this side sent across it.
-        gradients: Their gradients, from the other side.
-    """
+    """Back-propagate from a cut."""
     pairs = [pair for pair in zip(outputs, gradients, strict=True) if pair[0].requires_grad]
     torch.autograd.backward([output for output, _ in pairs], [gradient for _, gradient in pairs])

@@ -56,12 +56,7 @@ class TrainingRequest:
 
 
 def run_training(request: TrainingRequest, display: Display) -> TrainingResult | None:
-    """Train on this machine, or as one of torchrun's members, where only rank 0 gets a result.
-
-    Args:
-        request: What to train, and how.
-        display: Shows the progress.
-    """
+    """Train on this machine, or as one of torchrun's members, where only rank 0 gets a result."""
     fleet = None if request.cluster is None else fleet_of(request.cluster, 1)
     sources, members = _sources(request.data), launching.torchrun_members()
     if members is not None and (members > 1) != SCHEMES[request.scheme].has_clients:

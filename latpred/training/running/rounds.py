@@ -30,15 +30,7 @@ _LOSS = TorchTensorSpec((1,), torch.float64)
 def central_round(
     job: TrainingJob, samples: Samples, classes: int, number: int, on_batch: Callable[[int], None]
 ) -> float:
-    """Train for an epoch on the batches that a single client would draw, and sum the losses.
-
-    Args:
-        job: The model, recipe and data that every member is given.
-        samples: All training samples.
-        classes: The number of classes.
-        number: The round's number.
-        on_batch: Called with the size of each finished batch.
-    """
+    """Train for an epoch on the batches that a single client would draw, and sum the losses."""
     optimiser, loss = new_optimiser(job.module, job.recipe), 0.0
     for batch, labels in samples.batches(job.recipe, classes, (number, 1)):
         optimiser.zero_grad()
@@ -52,14 +44,7 @@ class SharedRound:
     def __init__(
         self, job: TrainingJob, parts: Parts, samples: Mapping[Channel, int], number: int
     ) -> None:
-        """Prepare one round.
-
-        Args:
-            job: The model, recipe and data that every member is given.
-            parts: The client's and the server's parts.
-            samples: Each client's number of samples, by its channel.
-            number: The round's number.
-        """
+        """Prepare one round."""
         self._job, self._parts, self._samples, self._number = job, parts, samples, number
         self._computing = threading.Lock()  # the server takes one step at a time
         copies = job.scheme.copies_server_part
@@ -70,12 +55,7 @@ class SharedRound:
         self._optimisers = {part: new_optimiser(part, job.recipe) for part in served}
 
     def run(self, watchdog: Watchdog, tick: Callable[[], None]) -> float:
-        """Serve each client for an epoch, and return the sum of the losses.
-
-        Args:
-            watchdog: Runs a thread for each client, and notices failures.
-            tick: Called a few times a second while waiting.
-        """
+        """Serve each client for an epoch, and return the sum of the losses."""
         scheme, channels, loss = self._job.scheme, list(self._samples), 0.0
         for group in [[channel] for channel in channels] if scheme.takes_turns else [channels]:
             states, losses = zip(*watchdog.each(self._serve, group, tick), strict=True)

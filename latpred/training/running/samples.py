@@ -35,24 +35,14 @@ class Samples:
         return TorchTensorSpec(tuple(first.shape), first.dtype)
 
     def shares(self, recipe: Recipe) -> list["Samples"]:
-        """Each client's share of the samples.
-
-        Args:
-            recipe: The settings that all members share.
-        """
+        """Each client's share of the samples."""
         found = divided(len(self), self._labels, recipe.shares, recipe.clients, recipe.seed)
         return [replace(self, indices=self.indices[own]) for own in found]
 
     def batches(
         self, recipe: Recipe, classes: int, shuffling: Sequence[int] = ()
     ) -> Iterator[Batch]:
-        """The samples and labels of one epoch.
-
-        Args:
-            recipe: The settings that all members share.
-            classes: The number of classes.
-            shuffling: Numbers that seed the order, with the recipe's seed. Without any, it is kept.
-        """
+        """The samples and labels of one epoch."""
         order = self.indices
         if shuffling:
             order = order[np.random.RandomState([recipe.seed, *shuffling]).permutation(len(self))]
@@ -100,12 +90,7 @@ def _collated(dataset: Any, indices: list[int]) -> Batch:
 
 
 def open_samples(given: Any, purpose: Purpose = "train") -> Samples:
-    """Open a data set.
-
-    Args:
-        given: A path, a data set, or a function that gives one of those.
-        purpose: Which set to read from a path.
-    """
+    """Open a data set."""
     given = given() if callable(given) else given
     if isinstance(given, str | os.PathLike):
         given = read_labelled(Path(given).expanduser(), purpose, is_only_purpose=True)
@@ -121,11 +106,7 @@ def open_samples(given: Any, purpose: Purpose = "train") -> Samples:
 
 
 def pooled(parts: Sequence[Samples]) -> Samples:
-    """Several sets of samples as one.
-
-    Args:
-        parts: The sets, in order.
-    """
+    """Several sets of samples as one."""
 
     class Pool:
         def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:

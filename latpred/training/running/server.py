@@ -33,28 +33,13 @@ _DIVIDED = "Each client took only a share of its --data. If that is its own, add
 
 class Display(Protocol):
     def show_start(self, cut: str | None, epoch_seconds: float | None, folder: Path) -> None:
-        """Show that training begins.
-
-        Args:
-            cut: The last layer on the clients, if the model is cut.
-            epoch_seconds: The predicted time of an epoch, if there is one.
-            folder: The run's folder.
-        """
+        """Show that training begins."""
 
     def show_progress(self, number: int, share: float) -> None:
-        """Show how far a round is.
-
-        Args:
-            number: The round's number.
-            share: How much of it is done, from 0 to 1.
-        """
+        """Show how far a round is."""
 
     def show_round(self, done: Round) -> None:
-        """Show a finished round.
-
-        Args:
-            done: The round's figures.
-        """
+        """Show a finished round."""
 
 
 @dataclass(frozen=True)
@@ -74,13 +59,7 @@ class ServerConfig:
 
 class TrainingServer:
     def __init__(self, job: TrainingJob, config: ServerConfig, channels: Sequence[Channel]) -> None:
-        """Start watching the clients.
-
-        Args:
-            job: The model, recipe and data that every member is given.
-            config: What only the server is told.
-            channels: One to each client.
-        """
+        """Start watching the clients."""
         self._job, self._config, self._channels = job, config, channels
         self._rounds: list[Round] = []
         self._samples_before = 0  # that the clients had done when this round began

@@ -17,13 +17,7 @@ _FROZEN_S = 2  # a longer tick is this process's own pause
 
 class Watchdog:
     def __init__(self, channels: Sequence[Channel], names: Sequence[str], timeout_s: float) -> None:
-        """Start following each client's heartbeat.
-
-        Args:
-            channels: One to each client.
-            names: What errors call each client.
-            timeout_s: How long a client may be silent.
-        """
+        """Start following each client's heartbeat."""
         self._channels, self._timeout_s = channels, timeout_s
         self._names = dict(zip(channels, names, strict=True))
         self.samples_done = dict.fromkeys(channels, 0)
@@ -37,13 +31,7 @@ class Watchdog:
         channels: Sequence[Channel] | None = None,
         tick: Callable[[], None] = lambda: None,
     ) -> list[Result]:
-        """Run a job for each client at once. The first failure of any client is raised.
-
-        Args:
-            job: Takes a client's channel, in a thread of its own.
-            channels: Those of the clients to run it for. The default is all.
-            tick: Called a few times a second while waiting.
-        """
+        """Run a job for each client at once. The first failure of any client is raised."""
         channels, results = (
             self._channels if channels is None else channels,
             dict[Channel, Result](),
@@ -61,11 +49,7 @@ class Watchdog:
         return [results[channel] for channel in channels]
 
     def close(self, is_finished: bool) -> None:
-        """Disconnect from the clients.
-
-        Args:
-            is_finished: Whether the run ended well, so that they get time to take their leave.
-        """
+        """Disconnect from the clients."""
         for thread in self._threads if is_finished else ():
             thread.join(self._timeout_s)
         for channel in self._channels:

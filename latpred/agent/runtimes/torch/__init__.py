@@ -21,13 +21,7 @@ Key = tuple[str, int]  # a phase, and the place of a layer
 
 class TorchRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
-        """Start the runtime. A ValueError says why it cannot.
-
-        Args:
-            provider: The execution provider.
-            threads: The runtime's thread count.
-            scratch: A folder for temporary files.
-        """
+        """Start the runtime. A ValueError says why it cannot."""
         if provider != "cpu":
             raise ValueError("latpred times training on the CPU only. Leave out --provider.")
         self.version = str(torch.__version__)
@@ -37,13 +31,7 @@ class TorchRuntime:
         torch.optim.Adam([torch.zeros(1)]).step()  # the first takes seconds to import its modules
 
     def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> TorchSession:
-        """Load a model, ready to run.
-
-        Args:
-            model: A file, or its bytes.
-            feeds: The input arrays, by name.
-            traced: Whether to record the executed graph and each node's time.
-        """
+        """Load a model, ready to run."""
         data = model.read_bytes() if isinstance(model, Path) else model
         return TorchSession(TorchNetwork(json.loads(data)), feeds)
 
@@ -52,12 +40,7 @@ class TorchSession:
     """The learning rate is zero: a step does all its work, and the values stay tame."""
 
     def __init__(self, network: TorchNetwork, feeds: Feeds) -> None:
-        """Set up the optimiser.
-
-        Args:
-            network: The module to train.
-            feeds: The input arrays, by name.
-        """
+        """Set up the optimiser."""
         self._network = network
         self.feed(feeds)
         if not (weights := list(network.parameters())):
@@ -69,11 +52,7 @@ class TorchSession:
         self._samples: dict[Key, list[float]] = defaultdict(list)
 
     def feed(self, feeds: Feeds) -> None:
-        """Set the inputs of the next runs.
-
-        Args:
-            feeds: The input arrays, by name.
-        """
+        """Set the inputs of the next runs."""
         self._inputs = [torch.from_numpy(values) for values in feeds.values()]
 
     def run(self) -> None:

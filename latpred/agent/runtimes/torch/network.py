@@ -18,12 +18,7 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 class TorchLayer(nn.Module):
     def __init__(self, step: dict[str, Any], made: dict[str, Tensor]) -> None:
-        """Make the layer's weights.
-
-        Args:
-            step: The layer's entry in the program.
-            made: The constants so far, which layers may share.
-        """
+        """Make the layer's weights."""
         super().__init__()
         self.op, self.settings = step["op"], dict(step["settings"])
         self.slots: list[str | None] = []  # for each operand; None for an activation
@@ -64,11 +59,7 @@ def _initial(op: str, place: int, operand: dict[str, Any]) -> Tensor:
 
 class TorchNetwork(nn.Module):
     def __init__(self, program: dict[str, Any]) -> None:
-        """Make a submodule for each layer.
-
-        Args:
-            program: The layers, inputs and outputs, as `torch_program` writes them.
-        """
+        """Make a submodule for each layer."""
         super().__init__()
         self.program, made = program, dict[str, Tensor]()
         for index, step in enumerate(program["steps"]):
@@ -79,22 +70,13 @@ class TorchNetwork(nn.Module):
         self._last_reader.update(dict.fromkeys(program["outputs"], -1))
 
     def forward(self, x: Tensor) -> Tensor:
-        """The first output.
-
-        Args:
-            x: The only input.
-        """
+        """The first output."""
         return self.outputs([x])[0]
 
     def outputs(
         self, inputs: list[Tensor], after: Callable[[Any], None] | None = None
     ) -> list[Tensor]:
-        """A tensor is dropped after its last reader, as in a module written by hand.
-
-        Args:
-            inputs: The inputs, in order.
-            after: Called with each layer's first output.
-        """
+        """A tensor is dropped after its last reader, as in a module written by hand."""
         values = dict(zip(self.program["inputs"], inputs))
         for index, (step, module) in enumerate(zip(self.program["steps"], self.children())):
             result = module(*[values[name] for name in self._reads[index]])
