@@ -78,8 +78,9 @@ def detect_layouts(
 
 
 def _keeps_an_image(kind: str) -> bool:
-    starts_other_form = any(kind in x for form, x in declared()["heads"].items() if form != "image")
-    return not starts_other_form and operator_of(kind).category is not Category.VIEW
+    category = operator_of(declared()["steps"][kind]["op"]).category
+    is_2d = kind not in ("Conv.1d", "Conv.3d")
+    return is_2d and category not in (Category.MATRIX_PRODUCT, Category.VIEW)
 
 
 def _further_cases(kind: str, given: Given) -> list[LayoutCase]:
