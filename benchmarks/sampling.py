@@ -20,7 +20,7 @@ from latpred.fusion.search import find_kernels
 from latpred.graph.structure import Array, Graph
 from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.kernel_model import fit_kernel_model
-from latpred.profiler.adaptive_sampling import NETWORKS_BEFORE_STEERING, AdaptiveSampler
+from latpred.profiler.adaptive_sampling import WARM_UP_NETWORKS, AdaptiveSampler
 from latpred.profiler.collection import Collector
 from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.probes.detection import detect_rules
@@ -59,13 +59,13 @@ def _pool(seconds: float) -> tuple[list[_Traced], Rules]:
     return pool, rules
 
 
-def _steered(pool: Sequence[_Traced], rules: Rules) -> Iterator[_Traced]:
+def _adaptive_order(pool: Sequence[_Traced], rules: Rules) -> Iterator[_Traced]:
     by_graph = {network.graph: network for network in pool}
-    steering = AdaptiveSampler(iter(by_graph), rules)
+    sampler = AdaptiveSampler(iter(by_graph), rules)
     while True:
-        network = by_graph[steering.next_network()]
+        network = by_graph[sampler.next_network()]
         for visit in network.visits:
-            steering.note(network.graph, visit)
+            sampler.note(network.graph, visit)
         yield network
 
 
@@ -83,11 +83,11 @@ def main() -> None:
     with clean_setting(("resnet18",)):
         pool, rules = _pool(parse_duration(parser.parse_args().budget, "--budget", 180))
     held, errors, sizes = round(_HELD_OUT_SHARE * len(pool)), [], []
-    count = (len(pool) - held + NETWORKS_BEFORE_STEERING) // 2  # steering looks at two for each
+    count = (len(pool) - held + WARM_UP_NETWORKS) // 2  # sampler looks at two for each
     for seed in range(_SHUFFLES):
         shuffled = Random(seed).sample(pool, len(pool))
-        steered = _steered(shuffled[held:], rules)
-        ways = shuffled[held : held + count], [next(steered) for _ in range(count)]
+        adaptive_order = _adaptive_order(shuffled[held:], rules)
+        ways = shuffled[held : held + count], [next(adaptive_order) for _ in range(count)]
         errors.append([_error(training, shuffled[:held]) for training in ways])
         sizes.append([fmean(x.times_ms.sum() for x in training) for training in ways])
     (random, adaptive), gains = np.mean(errors, axis=0), -np.diff(errors)[:, 0]

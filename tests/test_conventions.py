@@ -27,12 +27,13 @@ def public_callables():
                 yield method
 
 
-@pytest.mark.parametrize("function", public_callables(), ids=lambda x: x.__qualname__)
+@pytest.mark.parametrize("function", list(public_callables()), ids=lambda x: x.__qualname__)
 def test_every_public_parameter_is_documented(function):
     text = inspect.getdoc(function) or ""
     if inspect.isclass(function):
         text += "\n" + inspect.getdoc(function.__init__)
-    documented = re.findall(r"(?m)^ {4}\**(\w+): \S", text)
+    arguments = text.partition("Args:\n")[2].partition("\n\n")[0]
+    documented = re.findall(r"(?m)^ {4}\**(\w+): \S", arguments)
     assert sorted(documented) == sorted(inspect.signature(function).parameters.keys() - {"self"})
 
 

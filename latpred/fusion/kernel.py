@@ -39,8 +39,6 @@ class Kernel:
         """Its main layer's multiply-adds. A conversion has one for each element."""
         return macs_of(self.main) if self.main else self.source.elements
 
-    work = macs
-
 
 def conversion(tensor: Tensor, to_blocked: bool) -> Kernel:
     """The kernel that changes a tensor's layout."""

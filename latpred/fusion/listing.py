@@ -23,7 +23,7 @@ def list_rules(rules: Rules) -> list[Rule]:
         outcome = "is one kernel" if pattern.collapses else "is not one kernel by itself"
         listed.append(Rule("pattern", f"{pattern.name} ({layers}) {outcome}", pattern.evidence))
     listed += [
-        Rule("int8", f"{rule.op} takes in the conversions around it", rule.evidence)
+        Rule("int8", f"{rule.op} is fused with the conversions around it", rule.evidence)
         for rule in rules.integers
     ]
     listed += [Rule("int8", f"not with {r.obstacle}", r.evidence) for r in rules.obstacles]

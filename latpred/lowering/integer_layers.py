@@ -28,7 +28,7 @@ ACTIVATION: Obstacle = "an activation before the quantiser"
 
 @dataclass(frozen=True)
 class Abilities:
-    ops: Collection[str] = ()  # that take in the conversions around them
+    ops: Collection[str] = ()  # that are fused with the conversions around them
     obstacles: Collection[Obstacle] = ()
     converts_weights: bool = False  # whether a float layer's integer weights may cost it time
 

@@ -10,10 +10,10 @@ from latpred.placement.cluster import Cluster
 from latpred.placement.host_times import LoadReader, times_on
 from latpred.placement.problem import Problem
 from latpred.placement.raw_input import (
-    CONTROL_FLOW_WARNING,
     NO_OPERATORS_WARNING,
     input_tensors,
     raw_tensors,
+    raw_warnings,
 )
 from latpred.placement.restrictions import NO_CONSTRAINTS, Constraints, restricted
 from latpred.placement.units import problem_of_kernels
@@ -86,7 +86,7 @@ def build_problem(
     raw = raw_tensors(graph) if cluster.keeps_input or constraints.keep_input else frozenset()
     problem = restricted(problem, [*pins, *constraints.pin], [*bans, *constraints.forbid], raw)
     own_warnings = [*graph.assumptions, *graph.warnings]
-    own_warnings += [CONTROL_FLOW_WARNING] if raw and graph.blocks else []
+    own_warnings += raw_warnings(graph, raw)
     warned: dict[str, list[str]] = {}  # "this profile" could mean any host
     for name, own in times.items():
         for text in own.warnings:

@@ -1,10 +1,11 @@
 """Which tensors count as the raw input, which `keep_input` holds on the source."""
 
-from latpred.graph.operators import OPERATORS, macs_of
+from latpred.graph.operators import OPERATORS, macs_of, operator_of
 from latpred.graph.structure import Graph, Layer
 from latpred.placement.problem import Problem
 
-CONTROL_FLOW_WARNING = (
+_MANY_HELD = 4  # convolutions and matrix products; an ordinary network holds its first one
+_CONTROL_FLOW_WARNING = (
     "A branch or a loop may read the input on a path that latpred does not see, so keeping the "
     "input keeps the whole model on the source."
 )
@@ -26,6 +27,20 @@ def raw_tensors(graph: Graph) -> frozenset[str]:
         if not raw.isdisjoint(layer.activations) and not _mixes(layer):
             raw.update(layer.outputs)
     return frozenset(tensor.name for tensor in raw)
+
+
+def raw_warnings(graph: Graph, raw: frozenset[str]) -> list[str]:
+    """Why keeping the input leaves little to split, if it does."""
+    if raw and graph.blocks:
+        return [_CONTROL_FLOW_WARNING]
+    held = [x for x in graph.layers if any(tensor.name in raw for tensor in x.activations)]
+    if sum(operator_of(x.op).mixes_values for x in held) < _MANY_HELD:
+        return []
+    return [
+        f"Keeping the input holds layers as late as '{held[-1].name}' on the source. The input "
+        "could be copied back from what they read, as from a text transformer's residual stream "
+        "or after dynamic quantisation. To choose what stays yourself, use --pin instead."
+    ]
 
 
 def _mixes(layer: Layer) -> bool:

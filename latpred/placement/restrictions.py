@@ -39,7 +39,8 @@ def restricted(
         allowed[index] = {host: ms for host, ms in allowed[index].items() if host not in taken}
         if not allowed[index]:
             remedy = (
-                f"It reads the raw input, which is kept on {problem.source}. Let it run there."
+                "It reads the raw input, or a tensor that the input could be copied back from. "
+                f"Let it run on {problem.source}."
                 if index in kept
                 else "Its layers run as one, so they share every pin. Lift one."
             )

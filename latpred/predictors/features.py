@@ -15,7 +15,6 @@ from latpred.graph.learning import learned
 from latpred.graph.operators import UNKNOWN, operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.graph.traits import ActivationCost, Category, Operator
-from latpred.predictors.columns import FEATURES as FEATURES
 from latpred.predictors.columns import Features, Terms
 
 # Activations that are patterns of several layers, and so have no row among the operators.

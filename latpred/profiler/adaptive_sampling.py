@@ -22,7 +22,6 @@ from latpred.predictors.kernel_model import fit_linear_part
 from latpred.profiler.samples import kernel_times
 
 WARM_UP_NETWORKS = 80  # taken as they are drawn
-NETWORKS_BEFORE_STEERING = WARM_UP_NETWORKS
 _REFIT_GROWTH = 1.5
 _DRAWS_PER_CHOICE, _MOST_WAITING = 2, 6
 _UNKNOWN_ERROR = 1.0  # of a type with too few samples to hold any out
@@ -37,7 +36,7 @@ class _Candidate:
 
 
 @dataclass(frozen=True, slots=True)
-class _Sample:
+class _TimedKernel:
     held_out: bool
     ms: float
     terms: Terms
@@ -99,7 +98,7 @@ class AdaptiveSampler:
             for kernel, described in zip(network.grouping.kernels, network.kernels, strict=True):
                 if kernel in times:
                     samples[described.type].append(
-                        _Sample(held_out, times[kernel], described.terms)
+                        _TimedKernel(held_out, times[kernel], described.terms)
                     )
         fits = {kernel_type: _fit_and_test(own) for kernel_type, own in samples.items()}
         worth: dict[KernelType, float] = defaultdict(float)
@@ -123,7 +122,7 @@ def _shares_times_errors(
             yield kernel.type, _UNKNOWN_ERROR / len(kernels)
 
 
-def _fit_and_test(samples: Sequence[_Sample]) -> _LinearFit:
+def _fit_and_test(samples: Sequence[_TimedKernel]) -> _LinearFit:
     """A type's linear model, and its error on one half of the networks when fitted to the other."""
     held_out, times_ms = np.array([x.held_out for x in samples]), np.array([x.ms for x in samples])
     terms = as_matrix([x.terms for x in samples])

@@ -13,7 +13,8 @@ from pydantic import ConfigDict, Field, with_config
 
 from latpred.graph.structure import Array
 from latpred.predictors.accuracy import Accuracy
-from latpred.predictors.features import FEATURES, Description
+from latpred.predictors.columns import FEATURES
+from latpred.predictors.features import Description
 from latpred.predictors.forest import Forests
 from latpred.predictors.load import FIGURES, Load
 from latpred.profiles.platform import Platform

@@ -11,7 +11,7 @@ class KernelTime:
     type: str
     layers: tuple[str, ...]
     latency_ms: float
-    estimated: bool = False  # True if it rests on work and bytes, not on kernels of its type
+    estimated: bool = False  # True if it rests on MACs and bytes, not on kernels of its type
     excess: float = 1.0  # how many times larger it is than any profiled kernel of its type
 
 

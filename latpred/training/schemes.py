@@ -44,7 +44,7 @@ class Recipe:
     shares: str
 
     def batch_sizes(self, samples: int) -> list[int]:
-        """An epoch's batch sizes. A lone last sample joins the one before, for batch normalisation."""
+        """A lone last sample joins the one before, for batch normalisation."""
         full, rest = divmod(samples, self.batch)
         if rest == 1 and full and self.batch > 1:
             return [self.batch] * (full - 1) + [self.batch + 1]

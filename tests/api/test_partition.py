@@ -109,3 +109,11 @@ def test_a_plot_says_what_an_estimate_rests_on_and_replaces_no_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe.svg")
     with pytest.raises(latpred.UsageError, match="not a regular file"):
         latpred.partition("zoo:lenet", **hosts, plot=tmp_path / "pipe.svg")
+
+
+@pytest.mark.parametrize(("model", "warns"), [("zoo:bert,width=0.25", True), ("zoo:lenet", False)])
+def test_keeping_the_input_says_when_it_holds_much_of_the_model(model, warns):
+    plan = latpred.partition(
+        model, device="1gflops", server="9gflops", link="wifi", keep_input=True
+    )
+    assert any("Keeping the input holds" in text for text in plan.warnings) == warns

@@ -135,11 +135,11 @@ def assert_each_node_is_listed_once(given, nodes):
         assert sum(kernel.latency_ms for kernel in p.kernels) == pytest.approx(p.latency_ms)
 
 
-@pytest.mark.parametrize(("made", "work"), CASES.values(), ids=CASES)
-def test_shapes_and_work_are_right_and_each_layer_is_listed_once(made, work, tmp_path):
+@pytest.mark.parametrize(("made", "macs"), CASES.values(), ids=CASES)
+def test_shapes_and_macs_are_right_and_each_layer_is_listed_once(made, macs, tmp_path):
     onnx.save(made, path := tmp_path / "m.onnx")
     graph = load_model(path).graph
-    assert not graph.warnings and max(map(macs_of, graph.layers)) == work
+    assert not graph.warnings and max(map(macs_of, graph.layers)) == macs
     assert_each_node_is_listed_once(path, made.graph.node)
     for number, node in enumerate(made.graph.node):  # ONNX Runtime refuses repeated names
         node.name = str(number)

@@ -180,7 +180,7 @@ def test_any_window_gives_the_runtimes_shape(op, extent, size, stride, dilation,
 
 
 @pytest.mark.parametrize(
-    ("op", "inputs", "attrs", "kind", "work"),
+    ("op", "inputs", "attrs", "kind", "macs"),
     [
         ("Conv", [IMAGE, floats(8, 4, 3, 3)], {}, "Conv", 8 * 5 * 4 * 36),
         ("Conv", [IMAGE, floats(4, 1, 3, 3)], {"group": 4}, "Conv.depthwise", 4 * 5 * 4 * 9),
@@ -196,9 +196,9 @@ def test_any_window_gives_the_runtimes_shape(op, extent, size, stride, dilation,
         ("Flatten", [IMAGE], {}, "Flatten", 0),
     ],
 )
-def test_kind_and_work(op, inputs, attrs, kind, work):
+def test_kind_and_macs(op, inputs, attrs, kind, macs):
     (layer,) = load_model(one_layer(op, inputs, attrs, constant=False)).graph.layers
-    assert (kind_of(layer), macs_of(layer)) == (kind, work)
+    assert (kind_of(layer), macs_of(layer)) == (kind, macs)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tests.onnx_models import assert_shapes_are_the_runtimes, standalone
 
 # Millions of parameters and of multiply-adds, as published for each architecture.
 @pytest.mark.parametrize(
-    ("name", "parameters", "work"),
+    ("name", "parameters", "macs"),
     [
         ("alexnet", 61.1, 714),
         ("vgg16", 138.4, 15470),
@@ -30,11 +30,11 @@ from tests.onnx_models import assert_shapes_are_the_runtimes, standalone
         ("bert,tokens=512", 109.5, 48320),
     ],
 )
-def test_a_zoo_model_has_the_published_size(name, parameters, work):
+def test_a_zoo_model_has_the_published_size(name, parameters, macs):
     graph = build_zoo_model(f"zoo:{name}")
     heavy = [layer for layer in graph.layers if layer.op in ("Conv", "Gemm", "MatMul")]
     assert graph.weight_bytes / 4e6 == pytest.approx(parameters, rel=0.01)
-    assert sum(map(macs_of, heavy)) / 1e6 == pytest.approx(work, rel=0.01)
+    assert sum(map(macs_of, heavy)) / 1e6 == pytest.approx(macs, rel=0.01)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)

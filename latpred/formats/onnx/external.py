@@ -9,7 +9,7 @@ from latpred.formats.onnx.skimming import structure_of
 
 
 def external_files(path: Path) -> list[str]:
-    """The weight files below the model's folder. A model may name any, but runtimes take no others."""
+    """The weight files below the model's folder. Runtimes refuse any others that it names."""
     graph = onnx.load_model_from_string(structure_of(path)).graph
     named = {
         e.value

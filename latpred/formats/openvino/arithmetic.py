@@ -100,7 +100,7 @@ def attention(step: Decomposition) -> Tensor:
 
 
 def multiply(step: Decomposition) -> Tensor:
-    """A `Mul`, or a batch normalisation where a scale and a shift for each channel are left of one."""
+    """A `Mul`, or a batch normalisation that has become a scale and a shift for each channel."""
     x, scale = sorted(step.inputs, key=lambda tensor: tensor.constant)
     if len(x.shape) == 4 and scale.constant and not x.constant and x.channels > 1:
         each = _per_channel(x.channels, 4)

@@ -58,7 +58,7 @@ class Decomposition:
     def emit_shaped(
         self, op: str, inputs: Sequence[Tensor | None], typed: Sequence[Typed], **attrs: Any
     ) -> tuple[Tensor, ...]:
-        """Add a layer with several outputs, or one whose shapes the table of operators cannot tell."""
+        """Add a layer with several outputs, or one whose shapes the operator table cannot tell."""
         name = self._new_name()
         outputs = [f"{name}:{index}" for index in range(len(typed))]
         return self.part.add_layer(name, op, inputs, outputs, attrs, lambda _: list(typed))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from math import prod
 from typing import Any
 
 from latpred.errors import ModelError
@@ -12,6 +13,7 @@ from latpred.graph.operators import OPERATORS, operator_of
 from latpred.graph.parameters import UnknownShapeError
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.graph.traits import Category
+from latpred.torch_program import ProgramConstant, ProgramStep, TorchProgram
 
 Settings = dict[str, Any]
 
@@ -75,7 +77,7 @@ SETTINGS: dict[str, Callable[[Layer], Settings]] = {
 }
 
 
-def torch_program(graph: Graph) -> dict[str, Any]:
+def torch_program(graph: Graph) -> TorchProgram:
     """The steps that the agent builds. Raises `ModelError` for a layer that it lacks."""
     axes = batch_axes(graph)
     return {
@@ -85,7 +87,7 @@ def torch_program(graph: Graph) -> dict[str, Any]:
     }
 
 
-def _step(layer: Layer, batch_axis: int | None) -> dict[str, Any]:
+def _step(layer: Layer, batch_axis: int | None) -> ProgramStep:
     try:
         settings = SETTINGS[layer.op](layer)
     except (KeyError, UnknownShapeError):
@@ -103,10 +105,11 @@ def _step(layer: Layer, batch_axis: int | None) -> dict[str, Any]:
     }
 
 
-def _operand(layer: Layer, tensor: Tensor) -> str | dict[str, Any]:
+def _operand(layer: Layer, tensor: Tensor) -> str | ProgramConstant:
     """An activation's name, or all that is needed to make a constant."""
     if not tensor.constant:
         return tensor.name
+    centre, spread = _initial_range(layer, tensor)
     is_state = tensor in (*learned(layer), *statistics(layer))
     return {
         "name": tensor.name,
@@ -114,4 +117,19 @@ def _operand(layer: Layer, tensor: Tensor) -> str | dict[str, Any]:
         "dtype": tensor.dtype,
         "learns": tensor in learned(layer),
         "value": None if is_state or tensor.value is None else tensor.value.tolist(),
+        "centre": centre,
+        "spread": spread,
     }
+
+
+def _initial_range(layer: Layer, tensor: Tensor) -> tuple[float, float]:
+    """Its centre and half-width. Scales start at one, and embeddings and shifts near zero."""
+    operator, shape = operator_of(layer.op), tensor.shape
+    if operator.affine and len(shape) > 1:
+        # LeCun's scale, with which a residual network without normalisation stays finite.
+        return 0, (3 / (shape[-2] if layer.op == "MatMul" else prod(shape[1:]))) ** 0.5
+    if (operator.category is Category.MOVEMENT or layer.op == "Add") and tensor in learned(layer):
+        return 0, 0.03
+    if operator.category is Category.NORMALISATION:
+        return float(layer.inputs.index(tensor) % 3 == 1), 0  # the scale, or the variance
+    return 0.25 if layer.op == "PRelu" else float(layer.op in ("Mul", "Div")), 0

@@ -43,7 +43,7 @@ _BY_NAME = expecting("Give a table of numbers by name.")
 class _ProblemTable(Table):
     format: Annotated[Positive, readable_up_to(FORMAT)] = FORMAT
     hosts: Entries
-    links: Annotated[list[Any], expecting("Give a list of tables.")] = Field(default_factory=list)
+    links: Annotated[list[Any], expecting("Give a list of objects.")] = Field(default_factory=list)
     units: Entries
     tensors: Annotated[dict[str, _Size], _BY_NAME]
     outputs: Names = Field(default_factory=list)

@@ -19,7 +19,7 @@ _CHANNELS = 64
 
 
 def detect_integers(inspect: Inspect) -> tuple[IntegerRule, ...]:
-    """The operators that take in the conversions around them."""
+    """The operators that are fused with the conversions around them."""
     rules = []
     for form, kinds in declared()["integers"].items():
         for kind in kinds:

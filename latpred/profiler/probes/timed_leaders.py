@@ -1,4 +1,4 @@
-"""Sees from time alone whether a window takes in the Pad before it."""
+"""Sees from time alone whether a Pad is fused into the convolution or pooling after it."""
 
 from latpred.fusion.rules import LeaderRule
 from latpred.graph.builder import GraphBuilder

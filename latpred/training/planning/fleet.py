@@ -57,7 +57,7 @@ class Member:
         assert isinstance(self.speed, float)
         macs = dict.fromkeys(graph.layers, 0)
         for kernel in step_kernels(graph):
-            macs[kernel.layers[0]] += kernel.work * _passes(
+            macs[kernel.layers[0]] += kernel.macs * _passes(
                 kernel.phase, kernel.followers, kernel.layers[0]
             )
         return [amount / (self.speed * 1e6) for amount in macs.values()], ()

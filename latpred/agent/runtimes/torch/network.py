@@ -4,32 +4,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ....torch_program import Program, ProgramConstant, ProgramStep
 from .layers import LAYERS
 
 _SLOTS = ("weight", "bias", "running_mean", "running_var")
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 class TorchLayer(nn.Module):
-    def __init__(self, step: dict[str, Any], made: dict[str, Tensor]) -> None:
+    def __init__(self, step: ProgramStep, made: dict[str, Tensor]) -> None:
         """Make the layer's weights."""
         super().__init__()
         self.op, self.settings = step["op"], dict(step["settings"])
         self.slots: list[str | None] = []  # for each operand; None for an activation
-        for place, operand in enumerate(step["inputs"]):
+        for operand in step["inputs"]:
             if isinstance(operand, str):
                 self.slots.append(None)
                 continue
             taken = sum(map(bool, self.slots))
             self.slots.append(slot := _SLOTS[taken] if taken < len(_SLOTS) else f"weight{taken}")
             if operand["name"] not in made:
-                made[operand["name"]] = _initial(self.op, place, operand)
+                made[operand["name"]] = _initial(operand)
             if isinstance(tensor := made[operand["name"]], nn.Parameter):
                 self.register_parameter(slot, tensor)
             else:
@@ -41,24 +40,18 @@ class TorchLayer(nn.Module):
         return LAYERS[self.op](self.settings, *operands)
 
 
-def _initial(op: str, place: int, operand: dict[str, Any]) -> Tensor:
-    shape, dtype = operand["shape"], getattr(torch, operand["dtype"])
+def _initial(operand: ProgramConstant) -> Tensor:
+    dtype, centre, spread = getattr(torch, operand["dtype"]), operand["centre"], operand["spread"]
     if operand["value"] is not None:
         return torch.tensor(operand["value"], dtype=dtype)
-    if op in _PRODUCTS and len(shape) > 1:
-        # LeCun's scale, with which a residual network without normalisation stays finite.
-        bound = (3 / (shape[-2] if op == "MatMul" else prod(shape[1:]))) ** 0.5
-        tensor = torch.empty(shape, dtype=dtype).uniform_(-bound, bound)
-    elif op in ("Gather", "Add", "Concat") and operand["learns"]:
-        tensor = torch.empty(shape, dtype=dtype).uniform_(-0.03, 0.03)
-    else:
-        is_scale = op in ("Mul", "Div") or (op.endswith("Normalization") and place % 3 == 1)
-        tensor = torch.full(shape, 0.25 if op == "PRelu" else is_scale, dtype=dtype)
+    tensor = torch.full(tuple(operand["shape"]), centre, dtype=dtype)
+    if spread:
+        tensor.uniform_(centre - spread, centre + spread)
     return nn.Parameter(tensor) if operand["learns"] else tensor
 
 
 class TorchNetwork(nn.Module):
-    def __init__(self, program: dict[str, Any]) -> None:
+    def __init__(self, program: Program) -> None:
         """Make a submodule for each layer."""
         super().__init__()
         self.program, made = program, dict[str, Tensor]()

@@ -51,8 +51,8 @@ def test_a_profile_learns_the_users_own_kernels_and_can_be_added_to():
     prediction = latpred.predict(own, "simulated")
     assert not any(kernel.estimated for kernel in prediction.kernels)
     assert prediction.latency_ms == pytest.approx(true_ms(own), rel=0.03)
-    lookup = latpred.predict("zoo:resnet18", "simulated", method="lookup")
-    assert float(lookup) == pytest.approx(true_ms(load_model("zoo:resnet18").graph), rel=0.3)
+    lookup = latpred.predict(own, "simulated", method="lookup")
+    assert float(lookup) == pytest.approx(true_ms(own), rel=0.05)
 
 
 def test_lone_kernels_predict_a_device_without_fusion():
