@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ....torch_program import Program, ProgramConstant, ProgramStep
+from ....torch_program import ProgramConstant, ProgramStep, TorchProgram
 from .layers import LAYERS
 
 _SLOTS = ("weight", "bias", "running_mean", "running_var")
@@ -51,7 +51,7 @@ def _initial(operand: ProgramConstant) -> Tensor:
 
 
 class TorchNetwork(nn.Module):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: TorchProgram) -> None:
         """Make a submodule for each layer."""
         super().__init__()
         self.program, made = program, dict[str, Tensor]()
