@@ -34,7 +34,7 @@ from latpred.placement.sweep import Sweep
 from latpred.placement.workload_plan import WorkloadPlan
 from latpred.profiler.diagnosis import Check
 from latpred.profiler.evaluation import Evaluation
-from latpred.profiler.timing.protocol import Measurement
+from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.calibration_fit import CalibrationSummary
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import ProfileSummary

@@ -23,6 +23,7 @@ from latpred.profiles.platform import Platform, Setup
 from latpred.profiles.target import Target
 
 CALL_MS, START_MS, TRACING_MS = 0.008, 0.002, 0.003
+NEIGHBOUR_COST = 1.2
 
 
 @dataclass(eq=False)
@@ -140,10 +141,18 @@ class SimulatedDevice:
             (self._alone_ms(model.graph) * slowdown,), (), (0.05 * slowdown,), self.health()
         )
 
-    def time_loaded(self, model, background, effort, timeout_s):
-        self._visit(model, effort, timeout_s, loading_s=0.2)
-        memory = 0.1 + background.held_bytes / self.setup.memory_bytes
-        load = Load(background.cpu, memory, temperature=self._random.uniform(50, 80))
+    def time_loop(self, model, setting, effort, timeout_s):
+        slowdown = self._visit(model, effort, timeout_s, 0.2 if setting.reads_load else 0)
+        if setting.background is None:
+            ms = (
+                self._alone_ms(model.graph)
+                * slowdown
+                * (NEIGHBOUR_COST if setting.neighbours else 1)
+            )
+            neighbours = len(setting.neighbours) or None
+            return Visit((ms,), (), (0.05 * slowdown,), self.health(), None, None, ms, neighbours)
+        memory = 0.1 + setting.background.held_bytes / self.setup.memory_bytes
+        load = Load(setting.background.cpu, memory, temperature=self._random.uniform(50, 80))
         mean_ms = true_loaded_ms(model.graph, load)
         # Some runs fall between two turns of the load.
         return Visit((true_ms(model.graph), mean_ms), load=load, mean_ms=mean_ms)

@@ -15,6 +15,7 @@ from ..addresses import LOOPBACK
 from .measure import machine
 from .measure.background import LoadGenerator
 from .measure.load_gauge import LoadGauge
+from .measure.neighbours import running_beside
 from .measure.power import PowerMeter
 from .measure.random_data import fill_weight_pools, make_feeds, with_appended_weights
 from .measure.sensors import Sensors
@@ -37,8 +38,8 @@ from .protocol.measuring import (
     Request,
     TimeEachReply,
     TimeEachRequest,
-    TimeLoadedReply,
-    TimeLoadedRequest,
+    TimeLoopReply,
+    TimeLoopRequest,
     TimeReply,
     TimeRequest,
     TraceReply,
@@ -98,7 +99,7 @@ class AgentServer:
             return self._time_each(request, payload)
         if request["action"] == "read_load":
             return self._read_load(request)
-        return self._time_loaded(request, payload)
+        return self._time_loop(request, payload)
 
     def _store(self, request: UploadRequest, payload: bytes) -> None:
         path = self._scratch / request["path"]
@@ -161,16 +162,29 @@ class AgentServer:
         with self._background.running(None):
             return self._gauge.read(request["seconds"], self._sensors.health()["temperature_c"])
 
-    def _time_loaded(self, request: TimeLoadedRequest, payload: bytes) -> TimeLoadedReply | None:
-        """Read the load as a prediction would, with the model at rest, and then time the model."""
+    def _time_loop(self, request: TimeLoopRequest, payload: bytes) -> TimeLoopReply | None:
+        """Time the model as a user's loop would: warm, on any free core, and calm or not."""
         if (session := self._cached(request["model"], payload)) is None:
             return None
-        effort, health = request["effort"], self._sensors.health()
-        with self._background.running(request["background"]):
-            load = self._gauge.read(effort["seconds"] * 2 / 3, health["temperature_c"])
+        effort, health, load = request["effort"], self._sensors.health(), None
+        others = [self._loaded[key][0].run for key in request["neighbours"] if key in self._loaded]
+        self._stopwatch.change_core()
+        reference_ms = self._stopwatch.reference_ms()
+        with self._background.running(request["background"]), running_beside(others):
+            if request["reads_load"]:  # as a prediction would, with the model at rest
+                load = self._gauge.read(effort["seconds"] * 2 / 3, health["temperature_c"])
             session.run()
-            mean_ms, whole_ms = time_throughout(session.run, effort["runs"], effort["seconds"])
-        return {"whole_ms": whole_ms, "mean_ms": mean_ms, "load": load, "health": health}
+            with self._power.watching():
+                mean_ms, whole_ms = time_throughout(session.run, effort["runs"], effort["seconds"])
+        return {
+            "whole_ms": whole_ms,
+            "mean_ms": mean_ms,
+            "reference_ms": [reference_ms, self._stopwatch.reference_ms()],
+            "health": health,
+            "power_mw": self._power.latest_mw,
+            "load": load,
+            "neighbours": len(others),
+        }
 
     def _time_each(self, request: TimeEachRequest, payload: bytes) -> TimeEachReply:
         """Time many small models in turns. One that the runtime refuses gets no times."""

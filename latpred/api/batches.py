@@ -6,6 +6,7 @@ from latpred.errors import UsageError
 from latpred.formats.options import InputOptions, Shapes, Values, input_options
 from latpred.loading.batches import OnError
 from latpred.predictors.load import LoadLike, parse_load
+from latpred.predictors.statistic import parse_statistic
 from latpred.profiler.measuring import MeasuringOptions
 from latpred.profiler.progress import Progress
 from latpred.profiles.target import TargetQuery
@@ -21,10 +22,20 @@ def progress_of(shown: bool) -> Progress:
 
 
 def measuring_options(
-    duration: str | float | None, progress: bool, load: LoadLike = None, on_error: OnError = "raise"
+    duration: str | float | None,
+    progress: bool,
+    load: LoadLike = None,
+    on_error: OnError = "raise",
+    statistic: str | None = None,
 ) -> MeasuringOptions:
     seconds = None if duration is None else parse_duration(duration, "--duration", least_s=0.1)
-    return MeasuringOptions(progress_of(progress), seconds, parse_load(load), on_error)
+    return MeasuringOptions(
+        progress_of(progress),
+        seconds,
+        parse_load(load),
+        on_error,
+        parse_statistic(statistic, under_load=load is not None),
+    )
 
 
 def step_options(

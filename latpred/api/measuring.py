@@ -14,7 +14,7 @@ from latpred.predictors.load import LoadLike
 from latpred.profiler.evaluating import evaluate_profile
 from latpred.profiler.evaluation import Evaluation
 from latpred.profiler.measuring import measure_on_device
-from latpred.profiler.timing.protocol import Measurement
+from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles import library
 from latpred.profiles.methods import check_method
 from latpred.profiles.target import TargetQuery
@@ -50,6 +50,7 @@ def measure_many(
     values: Values = None,
     on_error: OnError = "raise",
     progress: bool = False,
+    statistic: str | None = None,
 ) -> list[Measurement | LatpredError]:
     """Run several models on a device and time them, in turns so that they share its noise.
 
@@ -61,6 +62,8 @@ def measure_many(
         threads: The number of threads for one inference.
         training: One training step in PyTorch instead of one inference.
         batch: The number of samples in that training step. The default is 64.
+        statistic: Which of `best`, `mean` and `p90` is `latency_ms`. The default is `best`, or
+            under load `mean`.
         duration: How long to measure, such as `30s`. The default is 6 s, and 3 s for each model.
         load: Other work to create on the device, such as `0.5`, or `live` for its own.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
@@ -70,7 +73,7 @@ def measure_many(
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
     known_address(query.device)  # before the models are read
-    options = measuring_options(duration, progress, load, on_error)
+    options = measuring_options(duration, progress, load, on_error, statistic)
     loaded = load_each(models, step_options(query, batch, shapes, values), on_error)
     return measure_on_device(loaded, query, options)
 
@@ -94,6 +97,7 @@ def evaluate(
     nn_meter_budget: str | float | None = None,
     on_error: OnError = "raise",
     progress: bool = False,
+    statistic: str | None = None,
 ) -> Evaluation:
     """Predict and measure models, and compare the two.
 
@@ -107,6 +111,8 @@ def evaluate(
         batch: The number of samples in that training step. The default is 64.
         method: `kernel`, or one of the baselines `layer`, `lookup`, `flops-bytes` and `flops`.
         calibrated: Whether to apply the profile's calibration, if it has one.
+        statistic: Which of `best`, `mean` and `p90` is scored first. The default is `best`, or
+            under load `mean`.
         duration: How long to measure, such as `30s`. The default is 6 s, and 3 s for each model.
         load: Other work to create on the device, such as `0.5`, or `live` for its own.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
@@ -120,7 +126,7 @@ def evaluate(
     from latpred.report.evaluation_chart import plot_evaluation
 
     check_method(method)
-    options = measuring_options(duration, progress, load, on_error)
+    options = measuring_options(duration, progress, load, on_error, statistic)
     if nn_meter_budget is not None and load is not None:
         raise UsageError("nn-Meter's recipe knows no load. Leave out --nn-meter-budget or --load.")
     if nn_meter_budget is not None:

@@ -33,6 +33,7 @@ def predict(
     load: LoadLike = None,
     shapes: Shapes = None,
     values: Values = None,
+    statistic: str | None = None,
 ) -> Prediction:
     """Predict how long one inference of a model takes on a profiled device.
 
@@ -48,13 +49,15 @@ def predict(
         training: One training step in PyTorch instead of one inference.
         batch: The number of samples in that training step. The default is 64.
         method: `kernel`, or one of the baselines `layer`, `lookup`, `flops-bytes` and `flops`.
+        statistic: Which of `best`, `mean` and `p90` is `latency_ms`. The default is `best`, or
+            under load `mean`.
         calibrated: Whether to apply the profile's calibration, if it has one.
         load: Other work on the device: `live`, a number such as 0.5, or figures by name.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
-    predictor = predictor_for(query, method, calibrated, load, read_live_load)
+    predictor = predictor_for(query, method, statistic, calibrated, load, read_live_load)
     return predictor(load_model(model, step_options(query, batch, shapes, values)))
 
 
@@ -96,6 +99,7 @@ def predict_each(
     values: Values = None,
     on_error: OnError = "raise",
     jobs: int = 1,
+    statistic: str | None = None,
 ) -> Iterator[Any]:
     """Predict each model, in order and as the results are asked for.
 
@@ -108,6 +112,8 @@ def predict_each(
         training: One training step in PyTorch instead of one inference.
         batch: The number of samples in that training step. The default is 64.
         method: `kernel`, or one of the baselines `layer`, `lookup`, `flops-bytes` and `flops`.
+        statistic: Which of `best`, `mean` and `p90` is `latency_ms`. The default is `best`, or
+            under load `mean`.
         calibrated: Whether to apply the profile's calibration, if it has one.
         load: Other work on the device: `live`, a number such as 0.5, or figures by name.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
@@ -116,7 +122,9 @@ def predict_each(
         jobs: The number of processes, or -1 for one on each core.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
-    predictor = predictor_for(query, method, calibrated, load, read_live_load, travels=jobs != 1)
+    predictor = predictor_for(
+        query, method, statistic, calibrated, load, read_live_load, travels=jobs != 1
+    )
     given: Any = [models] if is_folder(models) else models
     options = step_options(query, batch, shapes, values)
     return stream(with_folders_opened(several(given)), options, predictor, on_error, jobs)

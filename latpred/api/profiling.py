@@ -8,7 +8,7 @@ from typing import TypeAlias, cast, get_args
 from latpred.api.batches import progress_of
 from latpred.device.connection import Consent, Route
 from latpred.device.registry import Address, exclusive_use
-from latpred.device.target_choice import usual_target
+from latpred.device.target_choice import target_to_run, usual_target
 from latpred.errors import UsageError, suggest
 from latpred.formats.options import Shapes, Values, input_options
 from latpred.fusion.rules import EvidenceKind
@@ -22,7 +22,7 @@ from latpred.profiles.profile import ProfileSummary
 from latpred.profiles.target import RUNTIMES, Target, TargetQuery
 from latpred.quantities import parse_duration
 
-LEAST_BUDGET_S = 5
+LEAST_BUDGET_S, REFRESH_S = 5, 30
 # True, False, or a function that gets the question and answers it.
 Install: TypeAlias = bool | Consent
 
@@ -49,6 +49,7 @@ def profile(
     adb: str | None = None,
     benchmark_model: str | os.PathLike[str] | None = None,
     progress: bool = False,
+    refresh: bool = False,
 ) -> ProfileSummary:
     """Measure a device so that models can be predicted for it, adding to earlier measurements.
 
@@ -58,7 +59,8 @@ def profile(
         provider: The runtime's execution provider, such as `cpu` or `cuda`.
         threads: The number of threads for one inference.
         training: One training step in PyTorch instead of one inference.
-        budget: The wall time of the whole call, such as `90s` or `10m`.
+        budget: The wall time of the whole call, such as `90s`. A refresh takes at most 30 s.
+        refresh: Learn only the device's present speed and slowdown again, for a profile of yours.
         fresh: Start a new series of measurements. The old ones are kept, but not used.
         under_load: Learn how other work slows the device, after profiling it if that is needed.
         evidence: Detect fusion from the `executed` graph, or from `timing` alone.
@@ -81,18 +83,27 @@ def profile(
     route = Route(host, port, ssh_config, python, adb, benchmark_model)
     query = TargetQuery.parse(device, runtime, provider, threads, training)
     target, address = _resolve(device, query, route)
+    if refresh and (fresh or under_load or evidence or models or target.trains):
+        raise UsageError(
+            "--refresh only times the reference networks of an inference profile. Leave out "
+            "--fresh, --under-load, --evidence, --for and --training."
+        )
+    if refresh:
+        target = target_to_run(query, address, None)
     if target.trains and (under_load or evidence or models or address.adb):
         raise UsageError(
             "Training is profiled on this machine or over SSH, and without --under-load, "
             "--evidence and --for. Leave those out."
         )
+    seconds = parse_duration(budget, "--budget", LEAST_BUDGET_S)
     options = ProfilingOptions(
         started,
-        parse_duration(budget, "--budget", LEAST_BUDGET_S),
+        min(seconds, REFRESH_S) if refresh else seconds,
         fresh,
         under_load,
         _checked_evidence(target, evidence) if evidence else None,
         _own_models(models, shapes, values),
+        refresh,
     )
     shown = progress_of(progress)
     return profile_device(target, address, options, _consent_of(install, shown), shown)

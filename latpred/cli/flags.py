@@ -27,6 +27,13 @@ Threads = Annotated[int | None, typer.Option(metavar="N", help="Threads for one 
 Method = Annotated[
     str, typer.Option(metavar="NAME", help="kernel, layer, lookup, flops-bytes or flops.")
 ]
+Statistic = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="best (undisturbed), or a plain loop's mean or p90. Default: best; under load, mean.",
+    ),
+]
 Duration = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="How long to measure. Default: 6s, and 3s for each model."),

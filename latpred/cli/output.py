@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 import typer
 
 from latpred.errors import LatpredError
-from latpred.profiler.timing.protocol import Measurement
+from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.prediction import Prediction
 from latpred.report.terminal import note, printable, say, warn
 

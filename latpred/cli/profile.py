@@ -8,7 +8,7 @@ from latpred.api import profiling
 from latpred.cli import flags
 from latpred.cli.output import ask, can_ask, print_json
 from latpred.errors import UsageError
-from latpred.report.profile_tables import show_profile
+from latpred.report.profile_tables import show_profile, show_refresh
 from latpred.report.terminal import note, warn
 
 _INTERRUPTED = 130
@@ -28,6 +28,9 @@ def profile(
     adb: flags.Adb = None,
     benchmark_model: flags.BenchmarkModel = None,
     budget: Annotated[str, typer.Option(metavar="TIME", help="This command's wall time.")] = "10m",
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Learn only the present speed again, in 30s.")
+    ] = False,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Start a new series. The old measurements are kept.")
     ] = False,
@@ -61,6 +64,7 @@ def profile(
             training=training,
             budget=budget,
             fresh=fresh,
+            refresh=refresh,
             under_load=under_load,
             evidence=evidence,
             models=[*(first_models or ()), *(more_models or ())],
@@ -81,5 +85,5 @@ def profile(
     if as_json:
         print_json(summary.to_dict())
     else:
-        show_profile(summary)
+        (show_refresh if refresh else show_profile)(summary)
     warn(summary.warnings)

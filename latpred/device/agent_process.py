@@ -28,8 +28,8 @@ from latpred.agent.protocol.measuring import (
     Request,
     TimeEachReply,
     TimeEachRequest,
-    TimeLoadedReply,
-    TimeLoadedRequest,
+    TimeLoopReply,
+    TimeLoopRequest,
     TimeReply,
     TimeRequest,
     TraceReply,
@@ -166,8 +166,8 @@ class AgentProcess:
     def ask(self, request: ReadLoadRequest, payload: bytes, timeout_s: float) -> LoadReading: ...
     @overload
     def ask(
-        self, request: TimeLoadedRequest, payload: bytes, timeout_s: float
-    ) -> TimeLoadedReply | None: ...
+        self, request: TimeLoopRequest, payload: bytes, timeout_s: float
+    ) -> TimeLoopReply | None: ...
     def ask(self, request: Hello | Request, payload: bytes, timeout_s: float) -> Reply:
         """Send a request and give its reply. A failure is raised."""
         self.start()

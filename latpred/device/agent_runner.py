@@ -21,8 +21,8 @@ from latpred.agent.protocol.measuring import (
     ModelSpec,
     ReadLoadRequest,
     TimeEachRequest,
-    TimeLoadedReply,
-    TimeLoadedRequest,
+    TimeLoopReply,
+    TimeLoopRequest,
     TimeReply,
     TimeRequest,
     TimingConditions,
@@ -32,7 +32,7 @@ from latpred.agent.protocol.measuring import (
 )
 from latpred.device.agent_process import AgentProcess
 from latpred.device.executed import executed_kernels, executed_phases
-from latpred.device.runner import BackgroundLoad, Effort, Health, Turns, Visit
+from latpred.device.runner import BackgroundLoad, Effort, Health, LoopSetting, Turns, Visit
 from latpred.device.transports import Transport
 from latpred.device.writing import written, written_for_training
 from latpred.errors import ConnectionLostError, DeviceError, MeasurementError
@@ -120,26 +120,33 @@ class AgentRunner:
         request = ReadLoadRequest(action="read_load", seconds=seconds)
         return Load(**self._persist(lambda: self.agent.ask(request, b"", seconds + 30)))
 
-    def time_loaded(
-        self, model: Model, background: BackgroundLoad | None, effort: Effort, timeout_s: float
+    def time_loop(
+        self, model: Model, setting: LoopSetting, effort: Effort, timeout_s: float
     ) -> Visit:
-        """The mean time of the whole model under load."""
+        """The times of back-to-back runs, as they come."""
 
-        def ask(cached: CachedModel, payload: bytes) -> TimeLoadedReply | None:
-            request = TimeLoadedRequest(
-                action="time_loaded",
+        def ask(cached: CachedModel, payload: bytes) -> TimeLoopReply | None:
+            request = TimeLoopRequest(
+                action="time_loop",
                 model=cached,
-                background=_load_spec(background) if background else None,
                 effort=_effort_spec(effort),
+                background=_load_spec(setting.background) if setting.background else None,
+                reads_load=setting.reads_load,
+                neighbours=[
+                    self._keys[x.graph] for x in setting.neighbours if x.graph in self._keys
+                ],
             )
             return self.agent.ask(request, payload, timeout_s)
 
         reply = self._ask_about_cached(model, ask)
         return Visit(
             tuple(reply["whole_ms"]),
-            health=Health(**reply["health"]),
-            load=Load(**reply["load"]),
+            (),
+            *_conditions(reply),
+            reply["power_mw"],
+            load=Load(**reply["load"]) if reply["load"] else None,
             mean_ms=reply["mean_ms"],
+            neighbours=reply["neighbours"] or None,
         )
 
     def time_each(

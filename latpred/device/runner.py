@@ -41,9 +41,16 @@ class Visit:
     reference_ms: tuple[float, ...] = ()
     health: Health = Health()
     power_mw: float | None = None  # the mean during the runs
-    # Under load, `whole_ms` may be a selection of the runs, and this mean is that of all.
     load: Load | None = None
+    # Only a plain loop has a mean. It is that of all runs, of which `whole_ms` may be a selection.
     mean_ms: float | None = None
+    neighbours: int | None = None  # how many other models ran meanwhile, if any
+    summarised: bool | None = None  # `whole_ms` holds only the least, the mean and the most
+
+    @property
+    def loop_mean_ms(self) -> float:
+        assert self.mean_ms is not None
+        return self.mean_ms
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,15 @@ class BackgroundLoad:
     held_bytes: int = 0
 
 
+@dataclass(frozen=True)
+class LoopSetting:
+    """What else goes on during a plain loop. Each of these needs an agent."""
+
+    background: BackgroundLoad | None = None
+    reads_load: bool = False
+    neighbours: tuple[Model, ...] = ()  # timed before, and now run on other cores
+
+
 class Runner(Protocol):
     """Each method raises MeasurementError if the runtime fails or takes over `timeout_s`."""
 
@@ -88,7 +104,12 @@ class Runner(Protocol):
     def health(self) -> Health: ...
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
-        """The time of the whole model."""
+        """The time of the whole model, at a calm moment if one comes."""
+
+    def time_loop(
+        self, model: Model, setting: LoopSetting, effort: Effort, timeout_s: float
+    ) -> Visit:
+        """The times of back-to-back runs, as they come."""
 
     def time_each(
         self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float
@@ -101,11 +122,6 @@ class LoadedRunner(Runner, Protocol):
 
     def read_load(self, seconds: float) -> Load:
         """The device's present load."""
-
-    def time_loaded(
-        self, model: Model, background: BackgroundLoad | None, effort: Effort, timeout_s: float
-    ) -> Visit:
-        """The mean time of the whole model, beside `background` and the device's own load."""
 
 
 class TracingRunner(Runner, Protocol):

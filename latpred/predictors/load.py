@@ -22,6 +22,7 @@ class Load:
     gpu: float | None = None  # the share of time that it is busy
     gpu_memory: float | None = None
     gpu_temperature: float | None = None
+    neighbours: float | None = None  # the share of the other cores that run models
 
     def to_dict(self) -> dict[str, float]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -32,6 +33,7 @@ class Load:
 
 LoadLike: TypeAlias = str | float | Mapping[str, float] | Load | None
 FIGURES = tuple(field.name for field in fields(Load))
+READ_FIGURES = FIGURES[:-1]  # those that a device reports, and a model of load learns from
 _BOUNDS = {"cpu": (0, 100), "temperature": (-50, 150), "gpu_temperature": (-50, 150)}
 _FORMS = "Give `live`, a number such as 0.5 or 50%, or cpu=1.5,memory=0.4,temperature=70."
 

@@ -7,7 +7,7 @@ from latpred.device.registry import stored_address
 from latpred.errors import DeviceError
 from latpred.loading.models import Model
 from latpred.profiler.measuring import MeasuringOptions, measure_on_target
-from latpred.profiler.timing.protocol import Measurement
+from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles import library
 from latpred.profiles.calibration import GROUPS, save_calibration
 from latpred.profiles.calibration_fit import (

@@ -7,27 +7,32 @@ from itertools import count
 from typing import cast
 
 from latpred.agent.measure.stopwatch import CALM_RATIO
-from latpred.device.runner import Effort, Health, Runner, TracingRunner
+from latpred.device.runner import Effort, Health, LoopSetting, Runner, TracingRunner
 from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
 from latpred.fusion.rules import Rules
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.profiler.adaptive_sampling import AdaptiveSampler
 from latpred.profiler.networks.generator import NAME_PREFIX, Limits
+from latpred.profiler.networks.references import reference_models, reference_names
 from latpred.profiler.networks.runtime_forms import network_for_runtime
 from latpred.profiler.networks.training import training_network
 from latpred.profiler.own_models import OWN_PREFIX
 from latpred.profiler.pieces import trace_by_pieces
+from latpred.profiler.slowdown.watching import ReferenceWatch
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.cooling import Cooling
-from latpred.profiler.timing.protocol import WHOLE_EFFORT, calm_reference_ms
+from latpred.profiler.timing.measurement import calm_reference_ms
+from latpred.profiler.timing.protocol import WHOLE_EFFORT
 from latpred.profiler.timing.store import Role, Store
 
 TRAINING_ROUNDS, _STEP_ROUNDS = 3, 2
 _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
 _TRACE_EFFORT = Effort(runs=4, seconds=0.025, patience_s=0.1)
 _STEP_EFFORT = Effort(runs=1, seconds=0.025, patience_s=0.1)  # a training step is long
-_VALIDATION_SHARE, _OWN_SHARE = 0.22, 0.5
+_VALIDATION_EFFORT = Effort(runs=2, seconds=0.04, patience_s=0)
+_REFERENCE_SHARE = 0.11
+_VALIDATION_SHARE, _OWN_SHARE = 0.22, 0.5  # of the rest
 _OWN_ROUNDS = 12
 _SECONDS_PER_VALIDATION_NETWORK = 5
 _VALIDATION_NETWORKS = (4, 48)
@@ -59,7 +64,7 @@ def _seed_of(name: str) -> int:
 
 
 class Collector:
-    """Traces training networks, and all along times validation networks as `measure` would."""
+    """Traces training networks, and all along times validation and reference networks whole."""
 
     def __init__(
         self,
@@ -100,6 +105,10 @@ class Collector:
         self._own_seconds = 0.0
         self.refusals: dict[str, str] = {}  # why the runtime could not trace one of the user's
         self._validation = self._validation_networks(span_s)
+        stored = [count.name for count in store.tallies(Role.REFERENCE)]
+        names = () if runner.target.trains else reference_names(limits, stored)
+        models = reference_models(names, runner.target)
+        self.references = ReferenceWatch(runner, store, models, self._clock, with_neighbours=True)
         self._unmeasured = {
             role for role in self._seconds if not any(t.visits for t in store.tallies(role))
         }
@@ -147,6 +156,8 @@ class Collector:
             self._seconds[subject.role] += self._clock() - start
             self._own_seconds += (self._clock() - start) * subject.is_own
             on_visit()
+            if seconds_left() > 0:
+                self.references.keep_share(_REFERENCE_SHARE)
 
     def _next_subject(self, left_s: float) -> _Subject:
         if self._validation and self._seconds[Role.VALIDATION] < _VALIDATION_SHARE * sum(
@@ -170,8 +181,10 @@ class Collector:
     def _visit(self, subject: _Subject, left_s: float) -> None:
         model, timeout_s = subject.model, min(self._timeout_s, left_s + 0.5)
         try:
-            if subject.role is Role.VALIDATION:
+            if subject.role is Role.VALIDATION and self._runner.target.trains:
                 visit = self._runner.time(model, WHOLE_EFFORT, timeout_s)
+            elif subject.role is Role.VALIDATION:
+                visit = self._runner.time_loop(model, LoopSetting(), _VALIDATION_EFFORT, timeout_s)
             elif self._runner.target.is_black_box:
                 visit = trace_by_pieces(self._runner, model.graph, self._rules, timeout_s)
             else:

@@ -10,9 +10,10 @@ from latpred.device.registry import Address, check_has_agent, exclusive_use
 from latpred.device.runner import LoadedRunner
 from latpred.fusion.rules import EvidenceKind
 from latpred.loading.models import Model
-from latpred.profiler.load_profiling import IDLE_SHARE, add_load_model, profile_to_add_to
 from latpred.profiler.profiling import make_profile
 from latpred.profiler.progress import Progress
+from latpred.profiler.slowdown.load_profiling import IDLE_SHARE, add_load_model, profile_to_add_to
+from latpred.profiler.slowdown.refreshing import profile_to_refresh, refresh
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.store import open_store
 from latpred.profiles import library
@@ -29,6 +30,7 @@ class ProfilingOptions:
     under_load: bool
     evidence: EvidenceKind | None  # by default the best that the target offers
     own_models: Sequence[Model]
+    refresh: bool = False
 
 
 def profile_device(
@@ -42,6 +44,7 @@ def profile_device(
         check_has_agent(target.device, address)
         check_load_replaceable(target.folder)
     evidence = options.evidence or ("timing" if target.is_black_box else "executed")
+    refreshed = profile_to_refresh(target) if options.refresh else None
     questions = []
 
     def may_install(question: str) -> bool:
@@ -57,7 +60,9 @@ def profile_device(
             own, under_load = options.own_models, options.under_load
             adds_only = under_load and not (options.fresh or own or options.evidence)
             made = profile_to_add_to(target, runner) if adds_only else None
-            if made is None:
+            if refreshed is not None:
+                refresh(made := refreshed, runner, store, deadline, report)
+            elif made is None:
                 idle = deadline.within(IDLE_SHARE * deadline.left_s) if under_load else deadline
                 made = make_profile(target, runner, store, idle, evidence, report, own)
             if under_load:

@@ -9,9 +9,11 @@ from latpred.loading.models import Model
 from latpred.predictors.load import Load, mean_load
 from latpred.profiler.evaluation import Evaluation, evaluation_of
 from latpred.profiler.measuring import MeasuringOptions, measure_on_target, waiting_for
+from latpred.profiler.networks.references import reference_models
 from latpred.profiler.progress import Progress
+from latpred.profiler.slowdown.fitting import drift_of
 from latpred.profiler.timing.budget import Deadline
-from latpred.profiler.timing.protocol import Measurement
+from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.methods import check_available, predict_graph
 from latpred.profiles.profile import Profile
 
@@ -26,7 +28,9 @@ def evaluate_profile(
     check_available(method, profile)
     if options.load is not None:
         profile.required_load_model()
-    measured = measure_on_target(loaded, profile.record.target, options)
+    target, slowdown = profile.record.target, profile.record.slowdown
+    watched = slowdown.references if slowdown and options.load is None else ()
+    measured = measure_on_target(loaded, target, options, reference_models(watched, target))
     good = [
         (model, result)
         for model, result in zip(loaded, measured.results, strict=True)
@@ -37,8 +41,9 @@ def evaluate_profile(
         raise type(errors[0])("\n".join(map(str, errors)))
     models = [model for model, _ in good]
     load = mean_load([Load(**x.load) for _, x in good if x.load]) if options.load else None
+    statistic = good[0][1].statistic
     predicted = {
-        name: [predict_graph(model, profile, name, load) for model in models]
+        name: [predict_graph(model, profile, name, load, statistic) for model in models]
         for name in profile.methods
     }
     if load is not None:
@@ -49,7 +54,8 @@ def evaluate_profile(
             models, profile, nn_meter_seconds, options.progress
         )
     pairs = list(zip(predicted[method], (result for _, result in good), strict=True))
-    return evaluation_of(pairs, profile.record, measured.runtime_version, errors, by_method)
+    drift = drift_of(slowdown, measured.reference_loops) if slowdown else {}
+    return evaluation_of(pairs, profile.record, measured.runtime_version, errors, by_method, drift)
 
 
 def _by_lone_kernels(

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import isnan
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 from latpred.errors import LatpredError
 from latpred.predictors.accuracy import error_percent, scores
-from latpred.profiler.timing.protocol import Measurement
+from latpred.predictors.statistic import Statistic
+from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.profile import ProfileRecord
 
@@ -22,6 +23,8 @@ class Comparison:
     interval_ms: tuple[float, float]
     measured_ms: float
     error_percent: float
+    # `predicted_ms`, `interval_ms` and `measured_ms` of each statistic that both have.
+    statistics: dict[Statistic, dict[str, Any]] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,13 @@ class Evaluation:
     warnings: tuple[str, ...]
     errors: tuple[LatpredError, ...]
     methods: dict[str, dict[str, float]] = field(default_factory=dict)  # those three, for each
+    statistic: Statistic = "best"
+    # How much slower the reference networks ran than the profile expects, and the mean error had
+    # it expected that. None where the profile has no reference networks, and under load.
+    drift_percent: float | None = None
+    mape_without_drift: float | None = None
+    # Those two, `mape` and `in_interval`, for each statistic.
+    statistics: dict[Statistic, dict[str, float | None]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -54,26 +64,40 @@ def evaluation_of(
     runtime_version: str | None,
     errors: Sequence[LatpredError],
     by_method: Mapping[str, Sequence[float]],
+    drift: Mapping[Statistic, float],
 ) -> Evaluation:
     from scipy.stats import kendalltau
 
-    rows = tuple(
-        Comparison(p.model, float(p), p.interval_ms, float(m), error_percent(float(p), float(m)))
-        for p, m in pairs
-    )
+    rows, statistic = tuple(_compared(*pair) for pair in pairs), pairs[0][0].statistic
+    by_statistic = {
+        name: _scored([row.statistics[name] for row in rows], drift.get(name))
+        for name in rows[0].statistics
+    }
     tau = float("nan")
     if len(rows) > 1:
         tau = float(kendalltau([r.predicted_ms for r in rows], [r.measured_ms for r in rows])[0])
+    shared = record.slowdown_warnings()
     own = [
-        f"{p.model}: {text}" for p, m in pairs for text in dict.fromkeys(p.warnings + m.warnings)
+        f"{p.model}: {text}"
+        for p, m in pairs
+        for text in dict.fromkeys(p.warnings + m.warnings)
+        if text not in shared
     ]
     return Evaluation(
         profile=pairs[0][0].profile,
         method=pairs[0][0].method,
         models=rows,
         kendall_tau=None if isnan(tau) else tau,
-        warnings=(*_changes_since(record, runtime_version, [m for _, m in pairs]), *own),
+        warnings=(
+            *_changes_since(record, runtime_version, [m for _, m in pairs], drift.get(statistic)),
+            *shared,
+            *own,
+        ),
         errors=tuple(errors),
+        statistic=statistic,
+        drift_percent=by_statistic[statistic]["drift_percent"],
+        mape_without_drift=by_statistic[statistic]["mape_without_drift"],
+        statistics=by_statistic,
         methods={
             method: scores(list(map(error_percent, times_ms, (row.measured_ms for row in rows))))
             for method, times_ms in by_method.items()
@@ -82,8 +106,47 @@ def evaluation_of(
     )
 
 
+def _compared(predicted: Prediction, measured: Measurement) -> Comparison:
+    """By the prediction's statistic, which falls back on another where the profile lacks one."""
+    measured_ms = measured.statistics_ms[predicted.statistic]
+    return Comparison(
+        predicted.model,
+        predicted.latency_ms,
+        predicted.interval_ms,
+        measured_ms,
+        error_percent(predicted.latency_ms, measured_ms),
+        {
+            name: {
+                "predicted_ms": ms,
+                "interval_ms": list(predicted.intervals_ms[name]),
+                "measured_ms": measured.statistics_ms[name],
+            }
+            for name, ms in predicted.statistics_ms.items()
+            # Under load, no run need be undisturbed.
+            if name in measured.statistics_ms and (name == predicted.statistic or not measured.load)
+        },
+    )
+
+
+def _scored(times: Sequence[dict[str, Any]], drift: float | None) -> dict[str, float | None]:
+    def mape(factor: float) -> float:
+        errors = [error_percent(factor * x["predicted_ms"], x["measured_ms"]) for x in times]
+        return scores(errors)["mape"]
+
+    inside = [x["interval_ms"][0] <= x["measured_ms"] <= x["interval_ms"][1] for x in times]
+    return {
+        "mape": mape(1),
+        "in_interval": 100 * fmean(inside),
+        "drift_percent": drift and 100 * (drift - 1),
+        "mape_without_drift": drift and mape(drift),
+    }
+
+
 def _changes_since(
-    record: ProfileRecord, runtime_version: str | None, measurements: Sequence[Measurement]
+    record: ProfileRecord,
+    runtime_version: str | None,
+    measurements: Sequence[Measurement],
+    drift: float | None,
 ) -> list[str]:
     """What the errors include beside the predictors' own."""
     changes, profiled = [], record.platform.runtime_version
@@ -98,10 +161,12 @@ def _changes_since(
             "on those say little about other models."
         )
     readings = [m.reference_ms for m in measurements if m.reference_ms]
-    drift = median(readings) / record.reference_ms - 1 if readings and record.reference_ms else 0
-    if abs(drift) > _NOTABLE_DRIFT:
+    what, remedy = "The reference networks run", f" Run: {record.target.profile_command} --refresh"
+    if drift is None and readings and record.reference_ms:
+        drift, what, remedy = median(readings) / record.reference_ms, "A fixed loop runs", ""
+    if drift and abs(drift - 1) > _NOTABLE_DRIFT:
         changes.append(
-            f"A fixed loop runs {abs(drift):.0%} {'slower' if drift > 0 else 'faster'} than when "
-            "the device was profiled, so its clock or load has changed. The errors include that."
+            f"{what} {abs(drift - 1):.0%} {'slower' if drift > 1 else 'faster'} than the profile "
+            f"expects, so the device's clock or load has changed. The errors include that.{remedy}"
         )
     return changes

@@ -1,10 +1,11 @@
 """Fits a profile to the stored measurements. It needs no device."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from statistics import fmean, median
+from statistics import fmean
 
 import numpy as np
 
@@ -23,9 +24,12 @@ from latpred.predictors.lookup_table import fit_lookup_table
 from latpred.profiler.own_models import OWN_PREFIX
 from latpred.profiler.pieces import without_transfers
 from latpred.profiler.samples import fit_overheads, kernel_times
+from latpred.profiler.slowdown.fitting import ValidatedNetwork, fit_mean_scale, fit_slowdown
+from latpred.profiler.slowdown.recording import Loop, MinimumBias, statistics_of, stored_loops
 from latpred.profiler.timing.cooling import health_warnings
 from latpred.profiler.timing.drift import Drift, follow_drift
-from latpred.profiler.timing.protocol import calm_reference_ms, latency_ms
+from latpred.profiler.timing.measurement import calm_reference_ms
+from latpred.profiler.timing.protocol import latency_ms
 from latpred.profiler.timing.store import Role, Store
 from latpred.profiles.methods import PREDICTORS, fit_lines
 from latpred.profiles.platform import Platform, Setup
@@ -34,7 +38,6 @@ from latpred.profiles.target import Target
 from latpred.version import __version__
 
 _OWN_COPIES = 6  # of a kernel of the user's, so that it can fill a forest's leaf by itself
-_BUSY_RATIO = 1.25
 _NOTABLE_SPREAD = 1.05
 
 
@@ -49,6 +52,14 @@ class _Network:
     def best_ms(self) -> float:
         return latency_ms(self.visits)
 
+    def true_best_ms(self, bias: MinimumBias) -> float:
+        """Its least time, less what missing the calm moments is expected to have added."""
+        loops = [i for i, visit in enumerate(self.visits) if visit.mean_ms is not None]
+        if not loops:
+            return self.best_ms
+        visits = [self.visits[i] for i in loops]
+        return latency_ms(visits) / bias.factor([self.times_s[i] for i in loops], visits)
+
     def history(self) -> list[tuple[float, float]]:
         return [(when, min(v.whole_ms)) for when, v in zip(self.times_s, self.visits, strict=True)]
 
@@ -59,21 +70,18 @@ class _Network:
 
 
 def _networks(store: Store, role: Role, rules: Rules) -> list[_Network]:
-    return [
-        _Network(
-            find_kernels(store.graph(role, tally.name), rules),
-            store.visits(role, tally.name),
-            store.visit_times(role, tally.name),
-            tally.name.startswith(OWN_PREFIX),
-        )
-        for tally in store.tallies(role)
-        if tally.visits
-    ]
+    networks = []
+    for name in (count.name for count in store.tallies(role) if count.visits):
+        times_s, visits = zip(*store.timed_visits(role, name), strict=True)
+        grouping = find_kernels(store.graph(role, name), rules)
+        networks.append(_Network(grouping, visits, times_s, name.startswith(OWN_PREFIX)))
+    return networks
 
 
 def fit_profile(
-    target: Target, platform: Platform, setup: Setup, store: Store, rules: Rules
+    target: Target, platform: Platform, setup: Setup, store: Store, rules: Rules, since: int = 0
 ) -> Profile:
+    """The device's present slowdown comes from the visits after the one numbered `since`."""
     training, validation = (
         _networks(store, role, rules) for role in (Role.TRAINING, Role.VALIDATION)
     )
@@ -82,14 +90,20 @@ def fit_profile(
             "No network could be measured, so there is nothing to fit. Check that the runtime "
             "works with `latpred measure zoo:lenet`, or give a larger --budget."
         )
-    drift = follow_drift([network.history() for network in validation])
+    loops = stored_loops(store)
+    profiled_ms = {name: times["best"] for name, times in statistics_of(loops).items()}
+    drift = follow_drift([network.history() for network in validation] + _histories(loops))
     traced = [network.kernel_times(drift) for network in training]
     overheads = fit_overheads([visit for network in training for visit in network.visits])
     if target.provider != "cpu":
         traced, overheads = without_transfers(traced, [n.best_ms for n in training], overheads)
     samples = _samples(training, traced)
     kernel_model = fit_kernel_model(*samples)
-    measured_ms = drift.expected * np.array([network.best_ms for network in validation])
+    if loops:  # the present speed is then the slowdown's part
+        bias = MinimumBias(loops, profiled_ms)
+        measured_ms = np.array([network.true_best_ms(bias) for network in validation])
+    else:
+        measured_ms = drift.expected * np.array([network.best_ms for network in validation])
     checked = [kernel_model.predict_with_spread(describe_kernels(n.grouping)) for n in validation]
     checked_ms, spreads = [ms for ms, _, _ in checked], [spread for _, _, spread in checked]
     correction, held_out_ms = _correct(checked_ms, overheads, measured_ms, np.array(spreads))
@@ -101,7 +115,7 @@ def fit_profile(
     flops_line, flops_bytes_line = fit_lines([n.grouping for n in training], totals_ms)
     tallies = [
         tally
-        for role in (Role.PROBE, Role.TRAINING, Role.VALIDATION)
+        for role in (Role.PROBE, Role.TRAINING, Role.VALIDATION, Role.REFERENCE)
         for tally in store.tallies(role)
     ]
     readings = [visit.health for network in (*training, *validation) for visit in network.visits]
@@ -145,11 +159,28 @@ def fit_profile(
         else accuracy_of(ms, measured_ms.tolist(), drift.spread)
         for method, ms in predicted.items()
     }
-    warnings = _warnings(validation, drift, sum(tally.failures for tally in tallies))
+    warnings = _warnings(drift, sum(tally.failures for tally in tallies))
     warnings += tuple(health_warnings(readings))
     if (target.threads or 1) > setup.cores:
         warnings += (f"{target.threads} threads share {setup.cores} core(s). Fewer are faster.",)
-    return replace(profile, record=replace(record, accuracy=accuracy, warnings=warnings))
+    slowdown = None
+    if present := stored_loops(store, since=since) or loops:
+        validated = [
+            ValidatedNetwork(network.grouping, ms, network.visits)
+            for network, ms in zip(validation, measured_ms.tolist(), strict=True)
+        ]
+        scale = fit_mean_scale(profile, loops, validated)
+        slowdown = replace(fit_slowdown(profile, present, profiled_ms, loops), mean_scale=scale)
+    record = replace(record, accuracy=accuracy, warnings=warnings, slowdown=slowdown)
+    return replace(profile, record=record)
+
+
+def _histories(loops: Sequence[Loop]) -> list[list[tuple[float, float]]]:
+    alone = defaultdict(list)
+    for loop in loops:
+        if not loop.visit.neighbours:
+            alone[loop.network].append((loop.time_s, min(loop.visit.whole_ms)))
+    return list(alone.values())
 
 
 def _mean_power_mw(validation: Sequence[_Network]) -> float | None:
@@ -213,15 +244,10 @@ def _fit_layers(training: Sequence[_Network], times: Sequence[dict[Kernel, float
     return fit_layer_model(groups, np.array(groups_ms))
 
 
-def _warnings(validation: Sequence[_Network], drift: Drift, failures: int) -> tuple[str, ...]:
-    slowdown = median(
-        ms / n.best_ms / drift.at(when) for n in validation for when, ms in n.history()
-    )
+def _warnings(drift: Drift, failures: int) -> tuple[str, ...]:
     found = {
-        f"The device's speed drifted by {drift.spread - 1:.0%} while it was profiled. Predictions "
-        "follow its latest speed, and their intervals are wider.": drift.spread > _NOTABLE_SPREAD,
+        f"The device's speed drifted by {drift.spread - 1:.0%} while it was profiled, so the "
+        "intervals of predictions are wider.": drift.spread > _NOTABLE_SPREAD,
         f"{failures} measurement(s) failed and were left out.": failures > 0,
-        f"The device was busy: a typical visit took {slowdown - 1:.0%} longer than the best. "
-        "Close other programs and run this again with --fresh.": slowdown > _BUSY_RATIO,
     }
     return tuple(text for text, applies in found.items() if applies)

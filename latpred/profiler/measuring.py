@@ -1,25 +1,36 @@
 """Times the user's models on a device."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal, cast
+from typing import Literal
 
 from latpred.device.connection import connect, known_address
 from latpred.device.registry import check_has_agent, exclusive_use
-from latpred.device.runner import LoadedRunner, Runner
+from latpred.device.runner import Runner
 from latpred.device.target_choice import target_to_run
 from latpred.errors import LatpredError
 from latpred.loading.batches import OnError
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
+from latpred.predictors.statistic import Statistic
 from latpred.profiler.progress import Progress
+from latpred.profiler.slowdown.recording import Loop, stored_loops
+from latpred.profiler.slowdown.watching import ReferenceWatch
 from latpred.profiler.timing.cooling import COOLING, describe_heat
-from latpred.profiler.timing.protocol import Measurement, default_seconds, measure_models
-from latpred.profiler.timing.store import open_store
-from latpred.profiler.timing.under_load import check_creatable, measure_under_load
+from latpred.profiler.timing.measurement import Measurement
+from latpred.profiler.timing.protocol import (
+    TimingPlan,
+    check_creatable,
+    default_seconds,
+    measure_models,
+)
+from latpred.profiler.timing.store import Role, open_store
 from latpred.profiles.target import Target, TargetQuery
+
+_REFERENCE_SHARE, _LEAST_REFERENCE_ROUNDS = 0.25, 3
 
 
 @dataclass(frozen=True)
@@ -28,12 +39,14 @@ class MeasuringOptions:
     seconds: float | None = None  # by default it grows with the number of models
     load: Load | Literal["live"] | None = None
     on_error: OnError = "raise"
+    statistic: Statistic = "best"
 
 
 @dataclass(frozen=True)
 class Measured:
     results: list[Measurement | LatpredError]  # in the order of the models
     runtime_version: str | None = None  # None if no model was fit to run
+    reference_loops: Sequence[Loop] = ()
 
 
 @contextmanager
@@ -64,8 +77,12 @@ def measure_on_device(
 
 
 def measure_on_target(
-    loaded: Sequence[Model | LatpredError], target: Target, options: MeasuringOptions
+    loaded: Sequence[Model | LatpredError],
+    target: Target,
+    options: MeasuringOptions,
+    references: Sequence[Model] = (),
 ) -> Measured:
+    """The `references` are timed between the models."""
     models, load = [model for model in loaded if isinstance(model, Model)], options.load
     if not models:
         return Measured([error for error in loaded if isinstance(error, LatpredError)])
@@ -79,25 +96,26 @@ def measure_on_target(
         open_store(target.folder, runner.platform) as store,
         options.progress.timed(seconds) as report,
     ):
+        watch = ReferenceWatch(runner, store, references, time.monotonic, Role.DRIFT)
 
-        def on_round(number: int) -> None:
+        def after_visit(number: int) -> None:
             report(f"Measuring on {target}", f"round {number}")
+            watch.keep_share(_REFERENCE_SHARE)
 
-        if load is None:
-            timed = measure_models(
-                runner,
-                store,
-                models,
-                seconds,
-                on_round,
-                on_wait=lambda health: report(COOLING, describe_heat(health)),
-            )
-        else:
-            agent = cast(LoadedRunner, runner)
-            timed = measure_under_load(agent, store, models, load, seconds, on_round)
+        timed = measure_models(
+            runner,
+            store,
+            models,
+            TimingPlan(seconds, options.statistic, load),
+            after_visit,
+            time.monotonic,
+            on_wait=lambda health: report(COOLING, describe_heat(health)),
+        )
+        watch.complete_rounds(_LEAST_REFERENCE_ROUNDS)
+        loops = stored_loops(store, Role.DRIFT, watch.since)
     for result in timed:
         if options.on_error == "raise" and isinstance(result, LatpredError):
             raise result
     remaining = iter(timed)
     results = [next(remaining) if isinstance(model, Model) else model for model in loaded]
-    return Measured(results, runner.platform.runtime_version)
+    return Measured(results, runner.platform.runtime_version, loops)

@@ -77,7 +77,9 @@ def make_profile(
     )
     report("Fitting", "")
     with _without_garbage_collection():
-        profile = fit_profile(target, runner.platform, runner.setup, store, rules)
+        profile = fit_profile(
+            target, runner.platform, runner.setup, store, rules, collector.references.since
+        )
     left_out = [
         f"{model.name} could not be timed by kernel, and only guided adaptive sampling: "
         f"{collector.refusals[subject.name]}"

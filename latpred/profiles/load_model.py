@@ -5,7 +5,7 @@ factor and not a time, so it holds for any predictors of the same platform.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,10 +16,10 @@ from latpred.predictors.accuracy import Accuracy
 from latpred.predictors.columns import FEATURES
 from latpred.predictors.features import Description
 from latpred.predictors.forest import Forests
-from latpred.predictors.load import FIGURES, Load
+from latpred.predictors.load import READ_FIGURES, Load
 from latpred.profiles.platform import Platform
 
-LOAD_FEATURES = len(FIGURES) + FEATURES
+LOAD_FEATURES = len(READ_FIGURES) + FEATURES
 _MARGINS = {"cpu": 0.25, "temperature": 5.0, "gpu_temperature": 5.0}
 _SHARE_MARGIN = 0.1
 
@@ -53,7 +53,7 @@ class LoadRecord:
     def rows(self, kernels: Sequence[Description], load: Load) -> Array:
         """The forest's input. A figure that is not given is taken to be as it usually was."""
         known = {name: span.typical for name, span in self.spans.items()} | load.to_dict()
-        figures = [known[name] if name in self.spans else 0.0 for name in FIGURES]
+        figures = [known[name] if name in self.spans else 0.0 for name in READ_FIGURES]
         return np.array([(*figures, *kernel.features) for kernel in kernels], dtype=float)
 
 
@@ -62,20 +62,16 @@ class LoadModel:
     record: LoadRecord
     forest: Forests
 
-    def slowdowns(
-        self, kernels: Sequence[Description], times_ms: Sequence[float], load: Load
-    ) -> tuple[list[float], float]:
-        """Each kernel's mean time over its undisturbed one, and the same for all together."""
-        line = self.record.line(load)
+    def slowdowns(self, kernels: Sequence[Description], load: Load) -> Array:
+        """Each kernel's mean time over its undisturbed one."""
         if not kernels:
-            return [], max(line, 1)
+            return np.ones(0)
         logs = self.forest.evaluate(np.zeros(len(kernels), int), self.record.rows(kernels, load))
-        factors = np.maximum(line * np.exp(logs), 1)
-        return factors.tolist(), float(np.average(factors, weights=times_ms))
+        return np.maximum(self.record.line(load) * np.exp(logs), 1)
 
     def warnings(self, load: Load) -> list[str]:
         found = []
-        for name, value in load.to_dict().items():
+        for name, value in replace(load, neighbours=None).to_dict().items():
             span, margin = self.record.spans.get(name), _MARGINS.get(name, _SHARE_MARGIN)
             if span is None:
                 found.append(f"The device gave no {name} while it was profiled, so it is ignored.")

@@ -1,8 +1,7 @@
 """Predicts a model from a profile, by each of the methods."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from math import exp, hypot, log
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -15,13 +14,21 @@ from latpred.graph.structure import Array, Layer
 from latpred.loading.models import Model
 from latpred.lowering.rewriting import origins_of
 from latpred.predictors.accuracy import factor_for
-from latpred.predictors.features import describe_kernels
+from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.load import Load
 from latpred.predictors.lookup_table import LookupTable
+from latpred.predictors.statistic import (
+    STATISTIC_NAMES,
+    STATISTICS,
+    Interval,
+    Statistic,
+    parse_statistic,
+)
 from latpred.profiles.calibration import group_of
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import METHODS, FlopsLine, Profile
+from latpred.profiles.statistics import Scaling, combined, scalings
 
 CALL_OVERHEAD = "Call"
 _LEAST_MS = 1e-5  # no layer that runs is free
@@ -31,10 +38,11 @@ _SAFE_EXCESS, _UNCERTAINTY_POWER = 2.0, 0.1
 _NOTABLE_SHARE = 0.05
 
 
-def _by_kernel(grouping: Grouping, profile: Profile) -> tuple[list[KernelTime], float]:
+def _by_kernel(
+    grouping: Grouping, described: Sequence[Description], profile: Profile
+) -> tuple[list[KernelTime], float]:
     """Also the spread of their sum."""
     kernels, correction = grouping.kernels, profile.record.correction
-    described = describe_kernels(grouping)
     traced_ms, estimated, spread = profile.kernel_model.predict_with_spread(described)
     columns = correction.apply(traced_ms), estimated, profile.kernel_model.excess(described)
     return [
@@ -94,7 +102,9 @@ def _by_line(grouping: Grouping, line: FlopsLine | None) -> list[KernelTime]:
 
 
 PREDICTORS: dict[str, Callable[[Grouping, Profile], list[KernelTime]]] = {
-    "kernel": lambda grouping, profile: _by_kernel(grouping, profile)[0],
+    "kernel": lambda grouping, profile: _by_kernel(grouping, describe_kernels(grouping), profile)[
+        0
+    ],
     "layer": _by_layer,
     "lookup": _by_lookup,
     "flops-bytes": lambda grouping, profile: _by_line(grouping, profile.record.flops_bytes_line),
@@ -129,71 +139,116 @@ def check_method(method: str) -> None:
         raise UsageError(f"Unknown method '{method}'. {suggest(str(method), METHODS)}")
 
 
-def _slowed(
-    kernels: Sequence[KernelTime], grouping: Grouping, profile: Profile, method: str, load: Load
-) -> list[KernelTime]:
-    """The call, and the rows of a method that knows no kernels, slow as the whole model does."""
-    has_kernels = method in ("kernel", "lookup")
-    timed = kernels if has_kernels else _by_kernel(grouping, profile)[0]
-    times_ms = [kernel.latency_ms for kernel in timed]
-    load_model = profile.required_load_model()
-    each, whole = load_model.slowdowns(describe_kernels(grouping), times_ms[:-1], load)
-    factors = [*each, whole] if has_kernels else [whole] * len(kernels)
-    return [replace(k, latency_ms=k.latency_ms * x) for k, x in zip(kernels, factors, strict=True)]
-
-
 def predict_graph(
-    model: Model, profile: Profile, method: str, load: Load | None = None
+    model: Model,
+    profile: Profile,
+    method: str,
+    load: Load | None = None,
+    statistic: Statistic | None = None,
 ) -> Prediction:
-    """Predict a model's latency, kernel by kernel."""
+    """Without a `statistic` it is the best, or under load the mean.
+
+    For one that the profile does not know, it gives the nearest that it does, and warns.
+    """
     check_available(method, profile)
-    record = profile.record
+    record, wanted = profile.record, parse_statistic(statistic, under_load=load is not None)
     model = model.in_format(record.target.format)
     grouping = find_kernels(model.graph, record.rules)
-    kernels, factor = _kernels_and_factor(grouping, profile, method)
-    if (calibration := profile.current_calibration) is not None:
-        scales, factor = calibration.scales, max(factor, calibration.interval_factor)
-        kernels = [replace(k, latency_ms=k.latency_ms * scales[group_of(k.type)]) for k in kernels]
-    if load is not None:
-        kernels = _slowed(kernels, grouping, profile, method, load)
-        held_out = profile.required_load_model().record.accuracy
-        factor = exp(hypot(log(factor), log(held_out.interval_factor)))
-    total_ms = sum(kernel.latency_ms for kernel in kernels)
+    kernels, factor, scaled = _undisturbed(grouping, profile, method, load)
+    timed = {
+        name: _scaled_times(kernels, factor, scaling, by_kernel=method in ("kernel", "lookup"))
+        for name, scaling in scaled.items()
+    }
+    given = next(x for x in STATISTICS[STATISTICS.index(wanted) :: -1] if x in timed)
+    if scaled[given].whole != 1:
+        kernels = [
+            KernelTime(k.type, k.layers, ms, k.estimated, k.excess)
+            for k, ms in zip(kernels, timed[given].kernels_ms, strict=True)
+        ]
+    totals_ms = {name: sum(times.kernels_ms) for name, times in timed.items()}
     guessed_ms = sum(kernel.latency_ms for kernel in kernels if kernel.estimated)
-    bounded = [(kernel.latency_ms, _uncertainty(kernel)) for kernel in kernels]
+    uses_load_model = load is not None and profile.needs_load_model(load)
     return Prediction(
         model=model.name,
         profile=f"{profile.label}, under load {load}" if load else profile.label,
         measured=record.measured,
         method=method,
-        latency_ms=total_ms,
-        interval_ms=(
-            sum([ms / uncertainty for ms, uncertainty in bounded]) / factor,
-            sum([ms * uncertainty for ms, uncertainty in bounded]) * factor,
-        ),
+        latency_ms=totals_ms[given],
+        interval_ms=timed[given].interval_ms,
         kernels=tuple(kernels),
         eliminated=grouping.eliminated,
         warnings=(
             *model.graph.assumptions,
             *model.graph.warnings,
-            *_estimate_warnings(kernels, guessed_ms / total_ms),
-            *_excess_warnings(kernels, total_ms),
+            *_estimate_warnings(kernels, guessed_ms / totals_ms[given]),
+            *_excess_warnings(kernels, totals_ms[given]),
             *_type_warnings(model, profile),
             *profile.caveats(),
-            *(profile.required_load_model().warnings(load) if load else ()),
+            *record.slowdown_warnings(),
+            *([_unknown_statistic(profile, wanted, given, load)] if given != wanted else ()),
+            *(profile.required_load_model().warnings(load) if load and uses_load_model else ()),
         ),
         load=load.to_dict() if load else None,
+        statistic=given,
+        best_ms=totals_ms["best"],
+        mean_ms=totals_ms.get("mean"),
+        p90_ms=totals_ms.get("p90"),
+        intervals_ms={name: times.interval_ms for name, times in timed.items()},
+        refreshed_at=record.slowdown.measured_at_text if record.slowdown else None,
     )
 
 
-def _kernels_and_factor(
-    grouping: Grouping, profile: Profile, method: str
-) -> tuple[list[KernelTime], float]:
-    factor = profile.record.accuracy[method].interval_factor
-    if method != "kernel":
-        return PREDICTORS[method](grouping, profile), factor
-    kernels, spread = _by_kernel(grouping, profile)
-    return kernels, factor_for(spread, factor, profile.record.drift_factor)
+def _undisturbed(
+    grouping: Grouping, profile: Profile, method: str, load: Load | None
+) -> tuple[list[KernelTime], float, dict[Statistic, Scaling]]:
+    """The rows' times, the factor of their interval, and what makes each statistic of them."""
+    record = profile.record
+    factor = record.accuracy[method].interval_factor
+    needs_kernels = method == "kernel" or load is not None or record.slowdown is not None
+    described = describe_kernels(grouping) if needs_kernels else []
+    by_kernel, spread = _by_kernel(grouping, described, profile) if needs_kernels else ([], 1.0)
+    if method == "kernel":
+        kernels, factor = by_kernel, factor_for(spread, factor, record.drift_factor)
+    else:
+        kernels = PREDICTORS[method](grouping, profile)
+    if (calibration := profile.current_calibration) is not None:
+        scales, factor = calibration.scales, max(factor, calibration.interval_factor)
+        kernels = [replace(k, latency_ms=k.latency_ms * scales[group_of(k.type)]) for k in kernels]
+    weighing = kernels if needs_kernels and method in ("kernel", "lookup") else by_kernel
+    times_ms = np.array([kernel.latency_ms for kernel in weighing[:-1]])
+    return kernels, factor, scalings(profile, described, times_ms, load)
+
+
+@dataclass(frozen=True)
+class _ScaledTimes:
+    kernels_ms: list[float]
+    interval_ms: Interval
+
+
+def _scaled_times(
+    kernels: Sequence[KernelTime], factor: float, scaling: Scaling, by_kernel: bool
+) -> _ScaledTimes:
+    """The call, and the rows of a method that knows no kernels, slow as the whole model does."""
+    own = scaling.kernels.tolist() if by_kernel else []
+    factors = own + [scaling.whole] * (len(kernels) - len(own))
+    times_ms = [kernel.latency_ms * x for kernel, x in zip(kernels, factors, strict=True)]
+    pairs = list(zip(times_ms, map(_uncertainty, kernels), strict=True))
+    low = sum([ms / uncertainty for ms, uncertainty in pairs]) / combined(factor, scaling.below)
+    high = sum([ms * uncertainty for ms, uncertainty in pairs]) * combined(factor, scaling.above)
+    return _ScaledTimes(times_ms, (low, high))
+
+
+def _unknown_statistic(
+    profile: Profile, wanted: Statistic, given: Statistic, load: Load | None
+) -> str:
+    record, target = profile.record, profile.record.target
+    text = (
+        f"This is the {STATISTIC_NAMES[given]}, because the profile has no "
+        f"{STATISTIC_NAMES[wanted]}{' under load' if load else ''}."
+    )
+    if record.slowdown is None and record.measured and not target.trains:
+        return f"{text} If the device is yours, run: {target.profile_command} --refresh"
+    return text
 
 
 def _uncertainty(kernel: KernelTime) -> float:

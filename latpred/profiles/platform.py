@@ -10,6 +10,9 @@ class Platform:
     runtime_version: str
     cpu: str
 
+    def __str__(self) -> str:
+        return f"runtime version {self.runtime_version} on {self.cpu}"
+
 
 @dataclass(frozen=True)
 class Setup:

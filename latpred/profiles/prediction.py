@@ -1,7 +1,11 @@
 """What a prediction says."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
 from typing import Any
+
+from latpred.predictors.statistic import Interval, Statistic, known_statistics
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +32,26 @@ class Prediction:
     kernels: tuple[KernelTime, ...]
     eliminated: tuple[str, ...]
     warnings: tuple[str, ...]
-    load: dict[str, float] | None = None  # under which the times are means
+    load: dict[str, float] | None = None
+    _: KW_ONLY
+    statistic: Statistic = "best"  # which of the next three `latency_ms` and `kernels` are
+    best_ms: float | None = None
+    mean_ms: float | None = None  # None where the profile cannot say
+    p90_ms: float | None = None
+    intervals_ms: dict[Statistic, Interval] = field(default_factory=dict, hash=False)
+    refreshed_at: str | None = None  # when the device's slowdown was measured, in ISO 8601
+
+    @property
+    def refresh_age_s(self) -> float | None:
+        """How long ago the device's speed and slowdown were measured."""
+        if self.refreshed_at is None:
+            return None
+        return max(time.time() - datetime.fromisoformat(self.refreshed_at).timestamp(), 0)
+
+    @property
+    def statistics_ms(self) -> dict[Statistic, float]:
+        """Those that the profile knows."""
+        return known_statistics(self.best_ms, self.mean_ms, self.p90_ms)
 
     def __float__(self) -> float:
         return self.latency_ms
@@ -50,4 +73,5 @@ class Prediction:
             for k in self.kernels
         ]
         lists = {key: list(value) for key, value in vars(self).items() if isinstance(value, tuple)}
-        return {**vars(self), **lists, "kernels": kernels}
+        intervals = {name: list(bounds) for name, bounds in self.intervals_ms.items()}
+        return {**vars(self), **lists, "kernels": kernels, "intervals_ms": intervals}

@@ -7,6 +7,7 @@ from latpred.errors import UsageError
 from latpred.formats.table import RUNNABLE_FORMATS, Format
 from latpred.loading.models import Model
 from latpred.predictors.load import Load, LoadLike, parse_load
+from latpred.predictors.statistic import parse_statistic
 from latpred.profiles import library
 from latpred.profiles.methods import check_method, predict_graph
 from latpred.profiles.prediction import Prediction
@@ -18,6 +19,7 @@ from latpred.profiles.training_step import predict_step
 def predictor_for(
     query: TargetQuery,
     method: str,
+    statistic: str | None,
     calibrated: bool,
     load: LoadLike,
     read_load: Callable[[Target], Load],
@@ -26,6 +28,7 @@ def predictor_for(
     """`read_load` is for a load that is `live`. One that `travels` is sent to other processes."""
     check_method(method)
     load = parse_load(load)
+    wanted = parse_statistic(statistic, under_load=load is not None)
     candidates = library.matching_entries(query)
     profiles: dict[Format | None, Profile] = {}
 
@@ -41,12 +44,12 @@ def predictor_for(
     if query.trains:
         if load is not None:
             raise UsageError("A training step cannot be predicted under load. Leave out --load.")
-        return lambda model: predict_step(model, profile_for(None), method)
+        return lambda model: predict_step(model, profile_for(None), method, wanted)
     if load is None:
-        return lambda model: predict_graph(model, profile_for(model.format), method)
+        return lambda model: predict_graph(model, profile_for(model.format), method, None, wanted)
     loads = _loads(load, read_load, {key: profile_for(key) for key in (None, *RUNNABLE_FORMATS)})
     return lambda model: predict_graph(
-        model, profile_for(model.format), method, loads[model.format]
+        model, profile_for(model.format), method, loads[model.format], wanted
     )
 
 
@@ -57,13 +60,16 @@ def _loads(
 ) -> dict[Format | None, Load]:
     """A live load is read before the first model, once for each thread count."""
 
-    usable = [x.record.target for x in profiles.values() if x.current_load_model]
+    usable = [
+        x.record.target
+        for x in profiles.values()
+        if x.current_load_model or not x.needs_load_model(given)
+    ]
     if not usable:
-        profiles[None].required_load_model()
+        profiles[None].check_load(given)
+    if isinstance(given, Load):
+        return dict.fromkeys(profiles, given)
     by_threads = {target.threads: target for target in usable}
-    read = {
-        threads: read_load(target) if isinstance(given, str) else given
-        for threads, target in by_threads.items()
-    }
-    # A profile that was never under load refuses any, with its own remedy.
-    return {key: read.get(x.record.target.threads) or Load() for key, x in profiles.items()}
+    read = {threads: read_load(target) for threads, target in by_threads.items()}
+    # A profile that was never under load refuses any work, with its own remedy.
+    return {key: read.get(x.record.target.threads) or Load(cpu=1) for key, x in profiles.items()}

@@ -1,8 +1,8 @@
 """A profile: everything needed to predict for one target, with no device at hand."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, with_config
 
@@ -12,7 +12,10 @@ from latpred.predictors.accuracy import Accuracy
 from latpred.predictors.correction import Correction
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LayerModel
+from latpred.predictors.load import Load
 from latpred.predictors.lookup_table import LookupTable
+from latpred.predictors.slowdown import Slowdown
+from latpred.predictors.statistic import BUSY_SLOWDOWN
 from latpred.profiles.calibration import Calibration
 from latpred.profiles.load_model import LoadModel
 from latpred.profiles.platform import Platform, Setup
@@ -65,6 +68,18 @@ class ProfileRecord:
     flops_bytes_line: FlopsLine | None = None
     drift_factor: Annotated[float, Field(ge=1)] = 1.0  # the part of each interval that is drift
     own_models: int = 0  # how many of the user's it learned from
+    slowdown: Slowdown | None = None  # without it, only the best time is known
+
+    def slowdown_warnings(self) -> list[str]:
+        """One line, if the device is busy enough for its mean and best times to differ."""
+        slowdown = self.slowdown
+        if slowdown is None or (ratio := slowdown.overall("mean") / slowdown.best) < BUSY_SLOWDOWN:
+            return []
+        return [
+            f"'{self.target.device}' was busy when last measured: a plain loop took "
+            f"{ratio - 1:.0%} longer than the best time. Go by the mean. It may move, so bring it "
+            f"up to date with: {self.target.profile_command} --refresh"
+        ]
 
     def shortcomings(self) -> list[str]:
         """What every prediction from an estimate or an unfinished profile must say."""
@@ -108,6 +123,29 @@ class Profile:
     def current_load_model(self) -> LoadModel | None:
         holds = self.load_model and self.load_model.record.platform == self.record.platform
         return self.load_model if holds else None
+
+    def needs_load_model(self, load: Load | Literal["live"]) -> bool:
+        """An idle device, and busy neighbouring cores, are known from the slowdown alone."""
+        if isinstance(load, str) or self.record.slowdown is None:
+            return True
+        return replace(load, neighbours=None) != Load()
+
+    def check_load(self, load: Load | Literal["live"] | None) -> None:
+        """Raise `ProfileError`, with the command that mends it, if this load is beyond it."""
+        if isinstance(load, Load) and load.neighbours:
+            self.required_neighbour_cost()
+        if load is not None and self.needs_load_model(load):
+            self.required_load_model()
+
+    def required_neighbour_cost(self) -> float:
+        slowdown, target = self.record.slowdown, self.record.target
+        if slowdown is None or slowdown.neighbours is None:
+            raise ProfileError(
+                f"The profile of {target} has not been measured beside busy cores. That needs a "
+                "CPU with twice as many cores as threads, and no phone. Leave out `neighbours`, "
+                f"or run: {target.profile_command} --refresh"
+            )
+        return slowdown.neighbours
 
     def required_load_model(self) -> LoadModel:
         if self.current_load_model is None:
@@ -155,6 +193,7 @@ class ProfileSummary:
     conditions: dict[str, Any]
     warnings: tuple[str, ...]
     under_load: dict[str, Any] | None = None
+    slowdown: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "path": str(self.path), "warnings": list(self.warnings)}
@@ -180,6 +219,7 @@ def summary_of(profile: Profile, path: Path) -> ProfileSummary:
         held_out=record.held_out,
         accuracy={method: asdict(accuracy) for method, accuracy in record.accuracy.items()},
         conditions=conditions.pop("setup", {}) | conditions,
-        warnings=(*profile.caveats(), *record.warnings),
+        warnings=(*profile.caveats(), *record.slowdown_warnings(), *record.warnings),
         under_load=load_model.summary() if (load_model := profile.current_load_model) else None,
+        slowdown=record.slowdown.summary() if record.slowdown else None,
     )

@@ -29,7 +29,7 @@ from latpred.predictors.layer_model import LAYER_TERMS, LayerModel
 from latpred.predictors.lookup_table import LookupTable
 from latpred.profiles.profile import FIRST_METHODS, Profile, ProfileRecord
 
-FORMAT = 1
+FORMAT = 2
 RECORD_FILE, PREDICTORS_FILE, _NEXT_FILE = "profile.json", "predictors.npz", "predictors.next.npz"
 MAX_RECORD_BYTES, MAX_PREDICTOR_BYTES = 20_000_000, 200_000_000
 _PACKINGS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
@@ -59,12 +59,18 @@ def save_profile(profile: Profile, folder: Path) -> None:
         **vars(kernels.forests),
         **optional,
     )
-    data = {
-        "format": FORMAT,
-        "predictors_sha256": hashlib.sha256(packed.getvalue()).hexdigest(),
-        **_record_adapter().dump_python(profile.record, mode="json"),
-    }
-    write_pair(folder, json.dumps(data, indent=1).encode(), packed.getvalue())
+    checksum = hashlib.sha256(packed.getvalue()).hexdigest()
+    write_pair(folder, _record_bytes(profile.record, checksum), packed.getvalue())
+
+
+def save_record(record: ProfileRecord, checksum: str, folder: Path) -> None:
+    """A new record for the predictors that are there, so that their calibration still holds."""
+    write_atomically(folder / RECORD_FILE, _record_bytes(record, checksum))
+
+
+def _record_bytes(record: ProfileRecord, checksum: str) -> bytes:
+    data = _record_adapter().dump_python(record, mode="json")
+    return json.dumps({"format": FORMAT, "predictors_sha256": checksum, **data}, indent=1).encode()
 
 
 def write_pair(folder: Path, record: bytes, predictors: bytes) -> None:

@@ -11,6 +11,7 @@ from latpred.graph.operators import kind_of, operator_of
 from latpred.graph.structure import Layer
 from latpred.graph.traits import Category
 from latpred.loading.models import Model
+from latpred.predictors.statistic import Statistic
 from latpred.profiles.methods import predict_graph
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import Profile
@@ -49,9 +50,11 @@ class TrainingPrediction(Prediction):
         return {**super().to_dict(), "step_ms": self.latency_ms, **self.phases_ms, "layers": layers}
 
 
-def predict_step(model: Model, profile: Profile, method: str = "kernel") -> TrainingPrediction:
+def predict_step(
+    model: Model, profile: Profile, method: str = "kernel", statistic: Statistic = "best"
+) -> TrainingPrediction:
     """Predict one training step."""
-    graph, usual = model.graph, predict_graph(model, profile, method)
+    graph, usual = model.graph, predict_graph(model, profile, method, None, statistic)
     *timed, call = usual.kernels
     by_layer: dict[Layer, dict[str, KernelTime]] = defaultdict(dict)
     for kernel, time in zip(find_kernels(graph, profile.record.rules).kernels, timed, strict=True):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiler.evaluation import Evaluation
 from latpred.report.charts import MOST_LABELS, literal, new_figure, save_chart
 
@@ -21,8 +22,9 @@ def plot_evaluation(evaluation: Evaluation, path: Path) -> None:
     for row in rows if len(rows) <= MOST_LABELS // 2 else ():
         place, name = (row.measured_ms, row.predicted_ms), literal(Path(row.model).name)
         axes.annotate(name, place, (5, -8), textcoords="offset points", fontsize=7)
+    what = STATISTIC_NAMES[evaluation.statistic]
     axes.set(xscale="log", yscale="log", xlim=span, ylim=span)
-    axes.set(xlabel="Measured, ms", ylabel="Predicted, ms")
+    axes.set(xlabel=f"Measured {what}, ms", ylabel=f"Predicted {what}, ms")
     axes.set_title(f"{evaluation.profile}: mean error {evaluation.mape:.1f}%")
     axes.legend(loc="upper left")
     save_chart(figure, path, evaluation.warnings)

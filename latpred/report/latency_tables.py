@@ -4,16 +4,67 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from latpred.predictors.load import Load, mean_load
+from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiler.evaluation import Evaluation
-from latpred.profiler.timing.protocol import Measurement
+from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.report.terminal import milliseconds, say, shortened, show_table
 
 _TYPES_SHOWN = 8
+_COLUMNS = {"best": "Best", "mean": "Mean", "p90": "p90"}
 
 
 def _interval(bounds: tuple[float, float]) -> str:
     return " to ".join(map(milliseconds, bounds))
+
+
+def _kind(prediction: Prediction) -> str:
+    return {"best": " at best", "mean": " on average", "p90": " at the 90th percentile"}[
+        prediction.statistic
+    ]
+
+
+def _age(prediction: Prediction) -> str:
+    """A sentence, or nothing for a profile that knows only the best time."""
+    if (seconds := prediction.refresh_age_s) is None:
+        return ""
+    units = (("days", 86400), ("hours", 3600), ("minutes", 60))
+    ages = (f"{seconds / size:.0f} {unit} ago" for unit, size in units if seconds >= 2 * size)
+    return f" The device's slowdown was measured {next(ages, 'just now')}."
+
+
+def other_statistics(prediction: Prediction) -> str:
+    """Those beside `latency_ms`, and their age."""
+    parts = [
+        f"{STATISTIC_NAMES[name]} {milliseconds(ms)} ms "
+        f"({_interval(prediction.intervals_ms[name])})"
+        for name, ms in prediction.statistics_ms.items()
+        if name != prediction.statistic
+    ]
+    return f"{', '.join(parts).capitalize()}.{_age(prediction)}" if parts else ""
+
+
+def _by_statistic(
+    results: Sequence[Prediction] | Sequence[Measurement],
+) -> tuple[list[str], list[list[str]]]:
+    """Headers and rows, with the chosen statistic first."""
+    names = dict.fromkeys((results[0].statistic, *results[0].statistics_ms))
+    headers = [x for name in names for x in (f">{_COLUMNS[name]}, ms", ">90% interval")]
+    rows = [
+        [
+            result.model,
+            *(
+                x
+                for name in names
+                for x in (
+                    milliseconds(result.statistics_ms[name]),
+                    _interval(result.intervals_ms[name]),
+                )
+            ),
+        ]
+        for result in results
+    ]
+    return ["Model", *headers], rows
 
 
 def kernel_label(kernel: KernelTime) -> str:
@@ -31,10 +82,13 @@ def kernels_by_type(prediction: Prediction) -> list[tuple[str, list[KernelTime]]
 def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
     say(
         f"{prediction.model}: {milliseconds(prediction.latency_ms)} ms "
-        f"(90% interval {_interval(prediction.interval_ms)} ms)",
+        f"(90% interval {_interval(prediction.interval_ms)} ms){_kind(prediction)}",
         "bold",
     )
-    say(f"Predicted by the {prediction.method} method for {prediction.profile}.\n")
+    say(f"Predicted by the {prediction.method} method for {prediction.profile}.")
+    if others := other_statistics(prediction):
+        say(others)
+    say()
 
     def time_cells(kernels: Sequence[KernelTime]) -> list[str]:
         total = sum(kernel.latency_ms for kernel in kernels)
@@ -61,31 +115,39 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
 
 def show_predictions(predictions: Sequence[Prediction]) -> None:
     for index, profile in enumerate(dict.fromkeys(p.profile for p in predictions)):
-        say(
-            "\n" * bool(index) + f"Predicted by the {predictions[0].method} method for {profile}.\n"
-        )
         own = [p for p in predictions if p.profile == profile]
-        rows = [[p.model, milliseconds(p.latency_ms), _interval(p.interval_ms)] for p in own]
-        show_table(["Model", ">ms", ">90% interval"], rows)
+        heading = f"Predicted by the {own[0].method} method for {profile}.{_age(own[0])}"
+        say("\n" * bool(index) + heading + "\n")
+        show_table(*_by_statistic(own))
 
 
 def show_measurements(measurements: Sequence[Measurement]) -> None:
     for index, target in enumerate(dict.fromkeys(m.target for m in measurements)):
-        say("\n" * bool(index) + f"Measured on {target}.\n")
-        rows = [
-            [m.model, milliseconds(m.latency_ms), milliseconds(m.median_ms), str(m.rounds)]
-            for m in measurements
-            if m.target == target
-        ]
-        loads = [Load(**m.load) for m in measurements if m.target == target and m.load]
-        latency = ">Mean, ms" if loads else ">Latency, ms"
-        show_table(["Model", latency, ">Median run, ms", ">Rounds"], rows)
-        if loads:
+        own = [m for m in measurements if m.target == target]
+        say("\n" * bool(index) + f"Measured on {target}, in {own[0].rounds} rounds.\n")
+        show_table(*_by_statistic(own))
+        if loads := [Load(**m.load) for m in own if m.load]:
             say(f"\nThe load was {mean_load(loads)}.")
 
 
+def _show_drift(evaluation: Evaluation) -> None:
+    forms = {
+        "mape": ".1f",
+        "drift_percent": "+.1f",
+        "mape_without_drift": ".1f",
+        "in_interval": ".0f",
+    }
+    rows = [
+        [_COLUMNS[name], *(f"{score[key]:{form}}%" for key, form in forms.items())]
+        for name, score in evaluation.statistics.items()
+    ]
+    show_table(["Statistic", ">Mean error", ">Drift", ">Without drift", ">In the interval"], rows)
+    say("Drift is how much slower the reference networks ran than the profile expects.\n")
+
+
 def show_evaluation(evaluation: Evaluation) -> None:
-    say(f"Predicted by the {evaluation.method} method for {evaluation.profile}.\n")
+    what = STATISTIC_NAMES[evaluation.statistic]
+    say(f"The {what}, predicted by the {evaluation.method} method for {evaluation.profile}.\n")
     rows = [
         [
             row.model,
@@ -103,6 +165,8 @@ def show_evaluation(evaluation: Evaluation) -> None:
         f"within 5%, and {evaluation.within_10:.0f}% within 10%.{tau}"
     )
     say()
+    if evaluation.drift_percent is not None:
+        _show_drift(evaluation)
     rows = [
         [method, f"{score['mape']:.1f}%", f"{score['within_5']:.0f}%", f"{score['within_10']:.0f}%"]
         for method, score in evaluation.methods.items()

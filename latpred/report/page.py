@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from latpred.files import write_atomically
+from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiles.prediction import Prediction
 from latpred.report.latency_tables import kernel_label, kernels_by_type
 from latpred.report.terminal import milliseconds, printable
@@ -23,7 +24,12 @@ def save_filled(template: str, path: Path, **values: object) -> None:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters.update(ms=milliseconds, label=kernel_label, by_type=kernels_by_type)
+    environment.filters.update(
+        ms=milliseconds,
+        label=kernel_label,
+        by_type=kernels_by_type,
+        statistic_name=STATISTIC_NAMES.get,
+    )
     page = environment.get_template(template).render(version=__version__, **values)
     write_atomically(path, page.encode())
 

@@ -1,6 +1,7 @@
 """Profiles, their rules and calibrations, and the doctor's checks, for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from latpred.fusion.listing import Rule
 from latpred.profiler.diagnosis import Check
@@ -29,6 +30,9 @@ def show_profile(summary: ProfileSummary) -> None:
         for method, score in summary.accuracy.items()
     ]
     show_table(["Method", ">Mean error", ">Within 10%"], rows)
+    if summary.slowdown:
+        say()
+        _show_slowdown(summary.slowdown)
     if loaded := summary.under_load:
         ranges = (
             f"{name} {low:.2f} to {high:.2f}" for name, (low, high) in loaded["ranges"].items()
@@ -38,6 +42,24 @@ def show_profile(summary: ProfileSummary) -> None:
             f"The slowdown's held-out error is {loaded['mape']:.1f}%. "
             f"Ignoring the load gives {loaded['mape_ignoring_load']:.1f}%."
         )
+
+
+def show_refresh(summary: ProfileSummary) -> None:
+    target = Target(summary.name, summary.runtime, summary.provider, summary.threads)
+    say(f"Refreshed {target}.", "bold")
+    if summary.slowdown:
+        change = summary.slowdown["best"] - 1
+        way = "longer" if change >= 0 else "shorter"
+        say(f"Best times are {abs(change):.0%} {way} than when it was profiled.")
+        _show_slowdown(summary.slowdown)
+
+
+def _show_slowdown(factors: Mapping[str, Any]) -> None:
+    mean, p90 = (factors[name] and factors[name] / factors["best"] for name in ("mean", "p90"))
+    tail = f", and its 90th percentile {p90:.2f} times" if p90 else ""
+    say(f"A plain loop's mean is {mean:.2f} times the best time{tail}.")
+    if factors["neighbours"]:
+        say(f"Busy neighbouring cores add {factors['neighbours'] - 1:.0%} to the mean.")
 
 
 def show_devices(summaries: Sequence[ProfileSummary]) -> None:

@@ -8,13 +8,37 @@ from pathlib import Path
 from latpred.files import write_atomically
 from latpred.profiles.prediction import Prediction
 
-COLUMNS = ("model", "latency_ms", "low_ms", "high_ms", "profile", "measured", "method", "warnings")
+COLUMNS = (
+    "model",
+    "latency_ms",
+    "low_ms",
+    "high_ms",
+    "profile",
+    "measured",
+    "method",
+    "warnings",
+    "statistic",
+    "best_ms",
+    "mean_ms",
+    "p90_ms",
+)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def row_of(p: Prediction) -> tuple[object, ...]:
     times = (p.latency_ms, *p.interval_ms)
-    return p.model, *times, p.profile, p.measured, p.method, " ".join(p.warnings)
+    return (
+        p.model,
+        *times,
+        p.profile,
+        p.measured,
+        p.method,
+        " ".join(p.warnings),
+        p.statistic,
+        p.best_ms,
+        p.mean_ms,
+        p.p90_ms,
+    )
 
 
 def save_csv(predictions: Iterable[Prediction], path: Path) -> None:

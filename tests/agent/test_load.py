@@ -15,7 +15,7 @@ from latpred.agent.measure import load_gauge, machine
 from latpred.agent.measure.load_gauge import LoadGauge, memory_in_use
 from latpred.device.agent_runner import AgentRunner
 from latpred.device.connection import Route, connect
-from latpred.device.runner import BackgroundLoad, Effort
+from latpred.device.runner import BackgroundLoad, Effort, LoopSetting
 from latpred.device.transports.local import LocalTransport
 from latpred.errors import MeasurementError, UsageError
 from latpred.loading.models import load_model
@@ -100,12 +100,20 @@ def threads_of(pid):
 def test_the_load_rests_between_visits_and_dies_with_a_killed_agent(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     with closing(AgentRunner(Target("local"), LocalTransport())) as runner:
-        visit = runner.time_loaded(LENET, BackgroundLoad(2, "memory"), Effort(2, 0.05, 0), 60)
+        visit = runner.time_loop(
+            LENET, LoopSetting(BackgroundLoad(2, "memory"), reads_load=True), Effort(2, 0.05, 0), 60
+        )
         assert 2 <= len(visit.whole_ms) <= 200
         load = agent_part(tmp_path, "load")
         wait_until(lambda: threads_of(load) == 1)
         with ThreadPoolExecutor() as pool:
-            long = pool.submit(runner.time_loaded, LENET, BackgroundLoad(2), Effort(2, 200, 0), 600)
+            long = pool.submit(
+                runner.time_loop,
+                LENET,
+                LoopSetting(BackgroundLoad(2), reads_load=True),
+                Effort(2, 200, 0),
+                600,
+            )
             try:
                 wait_until(lambda: threads_of(load) == 1 + 2 * machine.cores())
             finally:
@@ -118,6 +126,11 @@ def test_the_load_rests_between_visits_and_dies_with_a_killed_agent(tmp_path, mo
 def test_a_load_over_ssh_leaves_nothing(sshd):
     address = Route(ssh_config=sshd.config).address_for(ALIAS, "onnxruntime")
     with connect(Target(ALIAS), address) as runner:
-        assert runner.time_loaded(LENET, BackgroundLoad(0.5), Effort(2, 0.05, 0), 60).mean_ms > 0
+        assert (
+            runner.time_loop(
+                LENET, LoopSetting(BackgroundLoad(0.5), reads_load=True), Effort(2, 0.05, 0), 60
+            ).mean_ms
+            > 0
+        )
         assert agent_part(sshd.folder, "load")
     wait_until(lambda: not processes_naming(sshd.folder, but="sshd"))

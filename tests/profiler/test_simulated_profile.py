@@ -103,7 +103,7 @@ def test_an_interrupted_run_loses_one_measurement_and_resumes():
     with pytest.raises(KeyboardInterrupt):
         profile(SimulatedDevice(fault=interrupt_at(25)), 20)
     before, probes = tallies(Role.TRAINING), tallies(Role.PROBE)
-    assert sum(t.visits for t in before + tallies(Role.VALIDATION)) == 24
+    assert sum(t.visits for t in before + tallies(Role.VALIDATION) + tallies(Role.REFERENCE)) == 24
     profile(SimulatedDevice(), 30)
     after = tallies(Role.TRAINING)
     assert tallies(Role.PROBE) == probes

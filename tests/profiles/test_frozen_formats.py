@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -30,7 +31,7 @@ def test_format_1_measurements_can_be_refitted_without_the_device(frozen_profile
         refitted = fit_profile(
             record.target, record.platform, SimulatedDevice.setup, store, record.rules
         ).record
-    assert counts == {"probe": 3, "training": 9, "check": 86, "loaded": 0, "model": 0}
+    assert +Counter(counts) == {"probe": 3, "training": 9, "check": 86}
     assert (refitted.measurements, refitted.held_out) == (98, 3)
 
 

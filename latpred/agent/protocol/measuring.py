@@ -210,18 +210,21 @@ class ReadLoadRequest(TypedDict):
     seconds: float
 
 
-class TimeLoadedRequest(TypedDict):
-    action: Literal["time_loaded"]
+class TimeLoopRequest(TypedDict):
+    """A neighbour that the agent no longer holds is left out."""
+
+    action: Literal["time_loop"]
     model: CachedModel
-    background: LoadSpec | None
     effort: EffortSpec
+    background: LoadSpec | None
+    reads_load: bool
+    neighbours: list[int]  # the keys of cached models, which run on other cores meanwhile
 
 
-class TimeLoadedReply(TypedDict):
-    whole_ms: list[float]
+class TimeLoopReply(TimeReply):
     mean_ms: float
-    load: LoadReading
-    health: HealthReading
+    load: LoadReading | None
+    neighbours: int
 
 
 Request = Union[
@@ -234,7 +237,7 @@ Request = Union[
     TimeRequest,
     TimeEachRequest,
     ReadLoadRequest,
-    TimeLoadedRequest,
+    TimeLoopRequest,
 ]
 Reply = Union[
     Greeting,
@@ -247,6 +250,6 @@ Reply = Union[
     TimeReply,
     TimeEachReply,
     LoadReading,
-    TimeLoadedReply,
+    TimeLoopReply,
     None,
 ]

@@ -21,7 +21,7 @@ from latpred.device.android.benchmark_model import (
     parse_output,
     resizing_flags,
 )
-from latpred.device.runner import Effort, Health, Turns, Visit
+from latpred.device.runner import Effort, Health, LoopSetting, Turns, Visit
 from latpred.device.writing import written
 from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
 from latpred.graph.structure import Graph
@@ -127,7 +127,14 @@ class PhoneRunner:
         """The time of the whole model."""
         command = self._command(self._on_phone(model), effort) + resizing_flags(model)
         timing = parse_output(self._run(shlex.join(command), timeout_s), self.target.provider)
-        return Visit(tuple(vars(timing).values()), health=self._recent_health())
+        times_ms, health = tuple(vars(timing).values()), self._recent_health()
+        return Visit(times_ms, health=health, mean_ms=timing.mean_ms, summarised=True)
+
+    def time_loop(
+        self, model: Model, setting: LoopSetting, effort: Effort, timeout_s: float
+    ) -> Visit:
+        """`benchmark_model` never waits for calm. A phone has no agent to make a setting."""
+        return self.time(model, effort, timeout_s)
 
     def time_each(
         self, graphs: Sequence[Graph], turns: int, effort: Effort, timeout_s: float

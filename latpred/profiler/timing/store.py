@@ -49,7 +49,9 @@ class Role(StrEnum):
     PROBE = "probe"  # evidence for fusion rules
     TRAINING = "training"  # a random network, timed kernel by kernel
     VALIDATION = "check"  # a random network that no predictor learns from, timed whole
-    LOADED = "loaded"  # a random network, timed whole with and without load
+    REFERENCE = "reference"  # a reference network, while profiling or refreshing
+    DRIFT = "drift"  # a reference network, between the models that are evaluated
+    LOADED = "loaded"  # a generated network, timed whole with and without load
     MODEL = "model"  # the user's own, which nothing learns from
 
 
@@ -61,14 +63,16 @@ class VisitCount:
 
 
 @contextmanager
-def open_store(folder: Path, platform: Platform, fresh: bool = False) -> Iterator["Store"]:
+def open_store(
+    folder: Path, platform: Platform, fresh: bool = False, clock: Callable[[], float] = time.time
+) -> Iterator["Store"]:
     """The current series of a target's measurements. Hold the device's lock while it is open."""
     make_state_folder(folder)
     path = folder / FILE_NAME
     try:
         with closing(sqlite3.connect(path)) as database:
             _prepare(database, path)
-            yield Store(database, platform, fresh)
+            yield Store(database, platform, fresh, clock)
     except sqlite3.OperationalError as error:
         raise ProfileError(
             f"Cannot use the measurements in {path}: {error}. "
@@ -120,13 +124,25 @@ def _visit_from_data(data: Any) -> Visit:
     )
     health = Health(**data.get("health", {}))
     load = Load(**data["load"]) if "load" in data else None
-    optional = data.get("power_mw"), load, data.get("mean_ms")
+    optional = (
+        data.get("power_mw"),
+        load,
+        data.get("mean_ms"),
+        data.get("neighbours"),
+        data.get("summarised"),
+    )
     return Visit(tuple(data["whole_ms"]), kernels, tuple(data["reference_ms"]), health, *optional)
 
 
 class Store:
-    def __init__(self, database: sqlite3.Connection, platform: Platform, fresh: bool) -> None:
-        self._database = database
+    def __init__(
+        self,
+        database: sqlite3.Connection,
+        platform: Platform,
+        fresh: bool,
+        clock: Callable[[], float],
+    ) -> None:
+        self._database, self._clock = database, clock
         latest = database.execute(
             "SELECT id, awaits_fresh_profile FROM series WHERE runtime_version = ? AND cpu = ? "
             "ORDER BY id DESC LIMIT 1",
@@ -137,7 +153,7 @@ class Store:
             self._series = latest[0]
         else:
             with database:
-                row = (time.time(), *astuple(platform), fresh)
+                row = (clock(), *astuple(platform), fresh)
                 added = database.execute("INSERT INTO series VALUES (NULL, ?, ?, ?, ?)", row)
             self._series = added.lastrowid
 
@@ -162,7 +178,7 @@ class Store:
                 subject = added.lastrowid
             self._database.execute(
                 "INSERT INTO visits VALUES (NULL, ?, ?, ?, ?)",
-                (subject, time.time(), samples, error),
+                (subject, self._clock(), samples, error),
             )
 
     def tallies(self, role: Role) -> list[VisitCount]:
@@ -176,19 +192,20 @@ class Store:
         return [VisitCount(*row) for row in rows]
 
     def visits(self, role: Role, name: str) -> list[Visit]:
-        rows = self._database.execute(
-            "SELECT samples FROM visits WHERE subject = ? AND samples IS NOT NULL ORDER BY id",
-            (self._subject(role, name),),
-        )
-        return [_unpack(blob, _visit_from_data) for (blob,) in rows]
+        return [visit for _, visit in self.timed_visits(role, name)]
 
-    def visit_times(self, role: Role, name: str) -> list[float]:
-        """When each of `visits` ended, in seconds since 1970."""
+    def timed_visits(self, role: Role, name: str, since: int = 0) -> list[tuple[float, Visit]]:
+        """Those after the visit `since`, each with its end in seconds since 1970."""
         rows = self._database.execute(
-            "SELECT time FROM visits WHERE subject = ? AND samples IS NOT NULL ORDER BY id",
-            (self._subject(role, name),),
+            "SELECT time, samples FROM visits "
+            "WHERE subject = ? AND id > ? AND samples IS NOT NULL ORDER BY id",
+            (self._subject(role, name), since),
         )
-        return [seconds for (seconds,) in rows]
+        return [(seconds, _unpack(blob, _visit_from_data)) for seconds, blob in rows]
+
+    def latest_visit(self) -> int:
+        (number,) = self._database.execute("SELECT max(id) FROM visits").fetchone()
+        return number or 0
 
     def graph(self, role: Role, name: str) -> Graph:
         (blob,) = self._database.execute(

@@ -8,7 +8,7 @@ from latpred.device.runner import ExecutedKernel, Visit
 from latpred.errors import MeasurementError, ProfileError, UsageError
 from latpred.loading.models import load_model
 from latpred.profiler.timing.drift import follow_drift
-from latpred.profiler.timing.protocol import measure_models
+from latpred.profiler.timing.protocol import TimingPlan, measure_models
 from latpred.profiler.timing.store import FILE_NAME, Role, VisitCount, open_store
 from latpred.profiles.platform import Platform
 from latpred.quantities import parse_duration
@@ -73,13 +73,15 @@ def test_a_damaged_or_newer_store_is_refused_and_left_alone(tmp_path):
 
 
 def test_latency_is_the_undisturbed_time_and_a_crash_stops_only_its_model(tmp_path):
-    device = SimulatedDevice(busy_share=0.7, fault=lambda call: "crash" if call == 2 else None)
+    device = SimulatedDevice(busy_share=0.8, fault=lambda call: "crash" if call == 3 else None)
     models = [load_model(f"zoo:{name}") for name in ("lenet", "alexnet", "mobilenet_v2")]
     with open_store(tmp_path, PLATFORM) as store:
-        first, failed, last = measure_models(device, store, models, 10, lambda _: 0, device.clock)
-        assert len(store.visits(Role.MODEL, "zoo:lenet")) == first.rounds
+        first, failed, last = measure_models(
+            device, store, models, TimingPlan(10), lambda _: 0, device.clock
+        )
+        assert len(store.visits(Role.MODEL, "zoo:lenet")) == 2 * first.rounds
     assert isinstance(failed, MeasurementError)
-    assert device.now == pytest.approx(10, abs=0.3)
+    assert device.now == pytest.approx(10, abs=0.6)
     assert last.latency_ms == true_ms(models[2].graph)
     assert last.median_ms == pytest.approx(1.4 * last.latency_ms)
 

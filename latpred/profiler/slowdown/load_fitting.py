@@ -16,7 +16,7 @@ from latpred.predictors.accuracy import Accuracy, accuracy_of
 from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
-from latpred.predictors.load import FIGURES, Load
+from latpred.predictors.load import READ_FIGURES, Load
 from latpred.profiler.timing.protocol import latency_ms
 from latpred.profiler.timing.store import Role, Store
 from latpred.profiles.load_model import LoadModel, LoadRecord, Span
@@ -51,7 +51,7 @@ def fit_load_model(store: Store, profile: Profile) -> LoadModel:
     for fold in range(_FOLDS):
         blind = _fit([x for x in samples if x.network % _FOLDS != fold], platform)
         for sample in (x for x in samples if x.network % _FOLDS == fold):
-            predicted.append(blind.slowdowns(sample.kernels, sample.shares, sample.load)[1])
+            predicted.append(float(blind.slowdowns(sample.kernels, sample.load) @ sample.shares))
             measured.append(sample.slowdown)
     model = _fit(samples, platform)
     record = replace(
@@ -78,7 +78,7 @@ def _samples(store: Store, profile: Profile) -> list[_Sample]:
         shares = (times_ms[longest] / times_ms[longest].sum()).tolist()
         samples += [
             _Sample(networks, kernels, shares, visit.load, visit.mean_ms / latency_ms(calm))
-            for visit in visits
+            for visit in visits[-_MOST_VISITS // 4 :]
             if visit.load and visit.mean_ms
         ]
         networks += 1
@@ -91,7 +91,7 @@ def _fit(samples: Sequence[_Sample], platform: Platform) -> LoadModel:
     from sklearn.ensemble import RandomForestRegressor
 
     read = [sample.load.to_dict() for sample in samples]
-    values = {name: [x[name] for x in read if name in x] for name in FIGURES}
+    values = {name: [x[name] for x in read if name in x] for name in READ_FIGURES}
     terms = np.array([(1.0, sample.load.cpu) for sample in samples])
     idle, per_cpu = fit_non_negative(terms, np.array([x.slowdown for x in samples])).tolist()
     record = LoadRecord(

@@ -12,10 +12,10 @@ from latpred.device.load_reading import read_live_load
 from latpred.errors import DeviceError, ProfileError, UsageError
 from latpred.loading.models import load_model
 from latpred.predictors.load import Load
-from latpred.profiler.load_profiling import add_load_model, profile_to_add_to
+from latpred.profiler.slowdown.load_profiling import add_load_model, profile_to_add_to
 from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.protocol import TimingPlan, measure_models
 from latpred.profiler.timing.store import Role, open_store
-from latpred.profiler.timing.under_load import measure_under_load
 from latpred.profiles.library import choose_profile
 from latpred.profiles.target import Target, TargetQuery
 from tests.command import json_from
@@ -55,7 +55,7 @@ def test_the_law_of_load_is_recovered_within_the_budget(frozen_profile):
 def test_a_second_run_adds_to_one_that_was_too_short(frozen_profile):
     first = add_load(SimulatedDevice(), 1)
     assert first.networks == 3
-    assert add_load(SimulatedDevice(), 10).networks == 9
+    assert add_load(SimulatedDevice(), 10).networks == 7
 
 
 def test_a_device_that_always_fails_stops_the_run(frozen_profile):
@@ -78,7 +78,9 @@ def test_a_measurement_under_load_is_the_mean_and_is_stored():
     device, model = SimulatedDevice(), load_model("zoo:lenet")
     with open_store(TARGET.folder, device.platform) as store:
         asked = Load(1, memory=0.9)
-        (result,) = measure_under_load(device, store, [model], asked, 5, int, device.clock)
+        (result,) = measure_models(
+            device, store, [model], TimingPlan(5, "mean", asked), int, device.clock
+        )
         visits = store.visits(Role.MODEL, model.name)
     expected = [true_loaded_ms(model.graph, visit.load) for visit in visits]
     assert result.latency_ms == pytest.approx(sum(expected) / result.rounds)

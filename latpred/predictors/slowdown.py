@@ -1,0 +1,103 @@
+"""How much slower than its best a device runs at present. What kernels cost is learned apart."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import exp, hypot, log
+from typing import Annotated, Any, Literal, get_args
+
+import numpy as np
+from pydantic import AwareDatetime, Field
+
+from latpred.graph.structure import Array
+from latpred.predictors.features import Description
+from latpred.predictors.statistic import Statistic
+
+# Other tenants take execution units, caches and memory bandwidth, each from other kernels.
+Bottleneck = Literal["dispatch", "arithmetic", "activations", "weights"]
+BOTTLENECKS: tuple[Bottleneck, ...] = get_args(Bottleneck)
+TAIL_RUNS_MS = (2.0, 10.0, 40.0, 160.0)
+MOST_HISTORY = 500
+
+_SMALL_MACS, _SMALL_BYTES = 1_000_000, 100_000
+_MACS_PER_BYTE = 8
+# A few minutes show little of an hour. A busy host may calm down, or get busier, by this power
+# of its slowdown: on a shared Xeon, 1.56 became 1.1 within 45 minutes.
+_UNSEEN_POWER = 0.5
+
+Factor = Annotated[float, Field(gt=1e-4, lt=1e4)]
+Milliseconds = Annotated[float, Field(gt=0, lt=1e9)]
+
+
+def bottleneck_of(kernel: Description) -> Bottleneck:
+    sizes = kernel.features
+    if sizes.macs < _SMALL_MACS and sizes.activation_bytes + sizes.weight_bytes < _SMALL_BYTES:
+        return "dispatch"
+    if sizes.macs_per_byte >= _MACS_PER_BYTE:
+        return "arithmetic"
+    return "weights" if sizes.weight_bytes > sizes.activation_bytes else "activations"
+
+
+@dataclass(frozen=True)
+class ReferenceTimes:
+    """Those of one reference network."""
+
+    profiled_ms: Milliseconds  # its best at the speed that the kernels' predictors are for
+    present_ms: dict[Statistic, Milliseconds]
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """Each factor multiplies the time that the kernels' predictors give."""
+
+    measured_at: AwareDatetime
+    references: Annotated[dict[str, ReferenceTimes], Field(min_length=1)]
+    best: Factor
+    mean: Annotated[dict[Bottleneck, Factor], Field(min_length=len(BOTTLENECKS))]
+    # The 90th percentile over the mean, for runs of `TAIL_RUNS_MS`. A long run averages out more.
+    tails: tuple[Factor, Factor, Factor, Factor] | None
+    # The overall factor in each half minute that was seen, oldest first.
+    history: dict[Statistic, Annotated[tuple[Factor, ...], Field(max_length=MOST_HISTORY)]]
+    neighbours: Factor | None = None  # the mean beside busy cores, over that beside idle ones
+    mean_scale: Factor = 1.0  # how much more the validation networks were slowed than `mean` says
+
+    @property
+    def measured_at_text(self) -> str:
+        return self.measured_at.isoformat(timespec="seconds")
+
+    def overall(self, statistic: Statistic) -> float:
+        """The factor of the reference networks together."""
+        return overall_factor(self.references, statistic)
+
+    def mean_factors(self, kernels: Sequence[Description]) -> Array:
+        factors = np.array([self.mean[bottleneck_of(kernel)] for kernel in kernels])
+        return (self.mean_scale * factors).clip(self.best)
+
+    def tail(self, mean_ms: float) -> float:
+        assert self.tails is not None
+        return float(np.interp(log(mean_ms), np.log(TAIL_RUNS_MS), self.tails))
+
+    def movement(self, statistic: Statistic) -> tuple[float, float]:
+        """The factors by which the device's state may lie below and above the present one."""
+        present = self.overall(statistic)
+        low, high = np.quantile(self.history.get(statistic) or [present], (0.05, 0.95)).tolist()
+        unseen = _UNSEEN_POWER * log(max(present / self.best, 1))
+        below, above = max(log(present / low), 0), max(log(high / present), 0)
+        return exp(hypot(below, unseen)), exp(hypot(above, unseen))
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "measured_at": self.measured_at_text,
+            "best": self.best,
+            "mean": self.overall("mean"),
+            "p90": self.overall("p90") if self.tails else None,
+            "neighbours": self.neighbours,
+        }
+
+
+def overall_factor(references: Mapping[str, ReferenceTimes], statistic: Statistic) -> float:
+    logs = [
+        log(x.present_ms[statistic] / x.profiled_ms)
+        for x in references.values()
+        if statistic in x.present_ms
+    ]
+    return exp(sum(logs) / max(len(logs), 1))

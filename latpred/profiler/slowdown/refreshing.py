@@ -1,0 +1,66 @@
+"""Learns a device's present speed and slowdown again. The kernels' predictors stay as they are."""
+
+from dataclasses import replace
+
+from latpred.device.runner import Runner
+from latpred.errors import DeviceError, ProfileError
+from latpred.profiler.networks.references import reference_models, reference_names
+from latpred.profiler.networks.sizing import limits_for
+from latpred.profiler.progress import Report
+from latpred.profiler.slowdown.fitting import fit_slowdown
+from latpred.profiler.slowdown.recording import statistics_of, stored_loops
+from latpred.profiler.slowdown.watching import ReferenceWatch
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.cooling import COOLING, Cooling, describe_heat
+from latpred.profiler.timing.store import Store
+from latpred.profiles import library
+from latpred.profiles.profile import Profile
+from latpred.profiles.profile_files import save_record
+from latpred.profiles.target import Target
+
+_FIT_AND_EXIT_S = 1.0
+
+
+def profile_to_refresh(target: Target) -> Profile:
+    own = [x for x in library.entries(target.device) if x.target == target and not x.is_shipped]
+    if not own:
+        raise ProfileError(
+            f"There is no profile of yours for {target} to refresh. Run: {target.profile_command}"
+        )
+    return library.open_profile(own[0], calibrated=False)
+
+
+def refresh(
+    profile: Profile, runner: Runner, store: Store, deadline: Deadline, report: Report
+) -> None:
+    record, earlier = profile.record, profile.record.slowdown
+    if record.platform != runner.platform:
+        raise ProfileError(
+            f"The profile of {record.target} is for {record.platform}, and the device now has "
+            f"{runner.platform}. A refresh cannot bridge that. Run: {record.target.profile_command}"
+        )
+    names = list(earlier.references) if earlier else reference_names(limits_for(runner))
+    watch = ReferenceWatch(
+        runner,
+        store,
+        reference_models(names, record.target),
+        deadline.clock,
+        with_neighbours=earlier is None or earlier.neighbours is None,
+    )
+    cooling = Cooling(runner, deadline.left_s, deadline.clock, deadline.sleep)
+    cooling.wait(runner.health(), deadline.left_s / 2, lambda x: report(COOLING, describe_heat(x)))
+    while deadline.left_s > _FIT_AND_EXIT_S and watch.visit():
+        report("Timing the reference networks", "")
+    watch.complete_rounds(2)
+    if not (loops := stored_loops(store, since=watch.since)):
+        raise DeviceError(
+            f"No reference network could be timed on {record.target}. Check it with: "
+            f"latpred doctor --device {record.target.device}"
+        )
+    # A profile that had no reference networks is taken to be at its speed of today.
+    profiled_ms = {name: times["best"] for name, times in statistics_of(loops).items()}
+    profiled_ms |= (
+        {name: x.profiled_ms for name, x in earlier.references.items()} if earlier else {}
+    )
+    slowdown = fit_slowdown(profile, loops, profiled_ms, loops, earlier)
+    save_record(replace(record, slowdown=slowdown), profile.checksum, record.target.folder)
