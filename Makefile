@@ -28,6 +28,9 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.accuracy --threads 2
 	$(BIN)/python -m benchmarks.accuracy --runtime openvino
 	$(BIN)/python -m benchmarks.accuracy --runtime litert
+	for runtime in onnxruntime openvino litert; do \
+		$(BIN)/python -m benchmarks.loop_accuracy --runtime $$runtime || exit; done
+	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.baselines
 	$(BIN)/python -m benchmarks.sampling
 	$(BIN)/python -m benchmarks.speed

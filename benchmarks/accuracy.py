@@ -18,7 +18,7 @@ from benchmarks.setting import (
     report,
     run_latpred,
 )
-from benchmarks.variants import zoo_variants
+from benchmarks.variants import judge_variants
 from recipes.this_cpu import ship
 
 # By runtime, threads and budget: the most mean error, and the fewest models within 10%.
@@ -38,16 +38,6 @@ def _other_files(suffix: str, int8: Sequence[Path]) -> list[Row]:
     rows = compare([*int8, *sorted((SHARED_MODELS / "third-party").glob(f"*{suffix}"))])
     rows = [row for row in rows if row.measured_ms > 1 or "int8" in row.name]
     judge("int8 and third-party files", rows, 10)
-    return rows
-
-
-def _variants(first_seed: int) -> list[Row]:
-    rows = compare(list(zoo_variants(200, first_seed)), each=False)
-    for way in ("scaled", "resampled"):
-        judge(f"The {way} variants", [row for row in rows if way in row.name])
-    for percent, goal in ((10, 0.99), (5, 0.85)):
-        share = sum(abs(row.errors["kernel"]) <= percent for row in rows) / len(rows)
-        report(f"Variants within {percent}%", f"{share:.1%}", f"{goal:.0%}", share >= goal)
     return rows
 
 
@@ -92,7 +82,7 @@ def main() -> None:
             judge("With the modern networks", rows, *_TARGETS_WITH_MODERN.get(case, ()))
             if case == _FULL:
                 rows += _other_files(".onnx", int8)
-                _intervals(rows, _variants(arguments.first_variant))
+                _intervals(rows, judge_variants(arguments.first_variant))
         if arguments.also:
             judge("The other files", compare(sorted(arguments.also.glob("*.onnx"))))
 

@@ -29,6 +29,7 @@ class Row:
     errors: dict[str, float]  # percentages, by method
     is_inside: bool
     half_width: float
+    error_without_drift: float  # of the kernel method
 
 
 def compare(models: Sequence[ModelLike], each: bool = True) -> list[Row]:
@@ -61,9 +62,8 @@ def _rows(models: Sequence[ModelLike], unhurried: bool) -> list[Row]:
     shapes, values = _SHAPES.get(stem), _VALUES.get(stem)
     duration = None if unhurried else max(_SECONDS_PER_MODEL * len(models), _LEAST_S)
     evaluation = latpred.evaluate(models, "local", duration=duration, shapes=shapes, values=values)
-    for warning in evaluation.warnings:
-        if "fixed loop" in warning:
-            print(warning)
+    drift_percent = evaluation.drift_percent or 0
+    print(f"The reference networks drifted by {drift_percent:+.1f}%.")
     predicted = {
         method: latpred.predict_many(models, "local", method=method, shapes=shapes, values=values)
         for method in METHODS
@@ -75,6 +75,7 @@ def _rows(models: Sequence[ModelLike], unhurried: bool) -> list[Row]:
             {name: error_percent(float(x[i]), row.measured_ms) for name, x in predicted.items()},
             row.interval_ms[0] <= row.measured_ms <= row.interval_ms[1],
             (row.interval_ms[1] - row.interval_ms[0]) / 2 / row.predicted_ms,
+            error_percent(row.predicted_ms * (1 + drift_percent / 100), row.measured_ms),
         )
         for i, row in enumerate(evaluation.models)
     ]
@@ -88,6 +89,7 @@ def judge(models: str, rows: Sequence[Row], most: float = 0, fewest: int = 0) ->
     sizes = [abs(row.errors["kernel"]) for row in rows]
     mean, within = fmean(sizes), sum(size <= 10 for size in sizes)
     figure = f"mean error {mean:.1f}%, {within} of {len(rows)} within 10%"
+    figure += f"; without drift {fmean(abs(row.error_without_drift) for row in rows):.1f}%"
     if most:
         target = f"at most {most}%" + f", and {fewest}" * bool(fewest)
         report(models, figure, target, mean <= most and within >= fewest)

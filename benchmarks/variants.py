@@ -1,10 +1,16 @@
-"""Seeded variants of the zoo's CNNs, after those of nn-Meter's evaluation (Zhang et al., 2021)."""
+"""Seeded variants of the zoo's CNNs, after those of nn-Meter's evaluation (Zhang et al., 2021).
+
+As a program, it judges the profile of `local` that is already in `$LATPRED_HOME`.
+"""
 
 from collections.abc import Iterator
 from itertools import cycle, islice
 from random import Random
+from statistics import fmean
 from typing import Any
 
+from benchmarks.comparison import Row, compare, judge
+from benchmarks.setting import report
 from latpred import GraphBuilder, ModelError
 from latpred.graph.operators import macs_of
 from latpred.graph.structure import Graph, Tensor
@@ -56,3 +62,19 @@ def zoo_variants(number: int = 200, first_seed: int = 0) -> Iterator[Graph]:
     """Half have another width and resolution. The others are resampled layer by layer."""
     for index, family in enumerate(islice(cycle(_FAMILIES), number)):
         yield _variant(family, first_seed + index, by_layer=index // len(_FAMILIES) % 2 == 1)
+
+
+def judge_variants(first_seed: int = 0) -> list[Row]:
+    rows = compare(list(zoo_variants(200, first_seed)), each=False)
+    for way in ("scaled", "resampled"):
+        judge(f"The {way} variants", [row for row in rows if way in row.name])
+    for percent, goal in ((10, 0.99), (5, 0.85)):
+        share = fmean(abs(row.error_without_drift) <= percent for row in rows)
+        with_drift = fmean(abs(row.errors["kernel"]) <= percent for row in rows)
+        figure = f"{share:.1%} without drift, {with_drift:.1%} with it"
+        report(f"Variants within {percent}%", figure, f"{goal:.0%}", share >= goal)
+    return rows
+
+
+if __name__ == "__main__":
+    judge_variants()

@@ -70,7 +70,8 @@ class Slowdown:
 
     def mean_factors(self, kernels: Sequence[Description]) -> Array:
         factors = np.array([self.mean[bottleneck_of(kernel)] for kernel in kernels])
-        return (self.mean_scale * factors).clip(self.best)
+        scaled: Array = np.maximum(self.mean_scale * factors, self.best)
+        return scaled
 
     def tail(self, mean_ms: float) -> float:
         assert self.tails is not None
