@@ -15,7 +15,7 @@ from latpred.predictors.statistic import Statistic
 # Other tenants take execution units, caches and memory bandwidth, each from other kernels.
 Bottleneck = Literal["dispatch", "arithmetic", "activations", "weights"]
 BOTTLENECKS: tuple[Bottleneck, ...] = get_args(Bottleneck)
-TAIL_RUNS_MS = (2.0, 10.0, 40.0, 160.0)
+TAIL_RUNS_MS = (0.3, 2.0, 10.0, 40.0, 160.0)
 MOST_HISTORY = 500
 
 _SMALL_MACS, _SMALL_BYTES = 1_000_000, 100_000
@@ -54,7 +54,7 @@ class Slowdown:
     best: Factor
     mean: Annotated[dict[Bottleneck, Factor], Field(min_length=len(BOTTLENECKS))]
     # The 90th percentile over the mean, for runs of `TAIL_RUNS_MS`. A long run averages out more.
-    tails: tuple[Factor, Factor, Factor, Factor] | None
+    tails: Annotated[tuple[Factor, ...], Field(min_length=5, max_length=5)] | None
     # The overall factor in each half minute that was seen, oldest first.
     history: dict[Statistic, Annotated[tuple[Factor, ...], Field(max_length=MOST_HISTORY)]]
     neighbours: Factor | None = None  # the mean beside busy cores, over that beside idle ones

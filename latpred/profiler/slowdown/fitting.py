@@ -123,7 +123,7 @@ def _shares(profile: Profile, grouping: Grouping) -> Array:
 
 def _tails(
     loops: Sequence[Loop], references: Mapping[str, ReferenceTimes]
-) -> tuple[float, float, float, float] | None:
+) -> tuple[float, ...] | None:
     plain = [loop for loop in loops if not (loop.visit.neighbours or loop.visit.summarised)]
     if not plain:
         return None
@@ -137,8 +137,7 @@ def _tails(
         relative = [np.concatenate(runs[x]) / ms for x, ms in lengths.items() if ms <= longest_ms]
         return float(np.quantile(np.concatenate(relative), 0.9))
 
-    first, second, third, fourth = map(tail, TAIL_RUNS_MS)
-    return first, second, third, fourth
+    return tuple(map(tail, TAIL_RUNS_MS))
 
 
 def _history(
