@@ -72,7 +72,7 @@ def _outcomes(
     runtime: str, paths: Sequence[Path], seconds: float, just_before: Callable[[], object]
 ) -> list[Outcome]:
     """A dozen models at a time. `just_before` runs once they are loaded."""
-    outcomes = []
+    outcomes: list[Outcome] = []
     for start in range(0, len(paths), _AT_ONCE):
         batch = paths[start : start + _AT_ONCE]
         command = [sys.executable, "-P", str(Path(__file__).with_name("plain_loop.py")), runtime]

@@ -20,6 +20,7 @@ MOST_HISTORY = 500
 
 _SMALL_MACS, _SMALL_BYTES = 1_000_000, 100_000
 _MACS_PER_BYTE = 8
+_CALM = 1.05
 # A few minutes show little of an hour. A busy host may calm down, or get busier, by this power
 # of its slowdown: on a shared Xeon, 1.56 became 1.1 within 45 minutes.
 _UNSEEN_POWER = 0.5
@@ -42,7 +43,7 @@ class ReferenceTimes:
     """Those of one reference network."""
 
     profiled_ms: Milliseconds  # its best at the speed that the kernels' predictors are for
-    present_ms: dict[Statistic, Milliseconds]
+    present_ms: dict[Statistic, Milliseconds]  # empty if the latest run did not time it
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,23 @@ class Slowdown:
     mean: Annotated[dict[Bottleneck, Factor], Field(min_length=len(BOTTLENECKS))]
     # The 90th percentile over the mean, for runs of `TAIL_RUNS_MS`. A long run averages out more.
     tails: Annotated[tuple[Factor, ...], Field(min_length=5, max_length=5)] | None
-    # The overall factor in each half minute that was seen, oldest first.
+    # The overall factor of the mean and the 90th percentile in each half minute, oldest first.
     history: dict[Statistic, Annotated[tuple[Factor, ...], Field(max_length=MOST_HISTORY)]]
     neighbours: Factor | None = None  # the mean beside busy cores, over that beside idle ones
-    mean_scale: Factor = 1.0  # how much more the validation networks were slowed than `mean` says
+    # How much more the validation networks were slowed than `mean` says, and at what slowdown.
+    mean_scale: Factor = 1.0
+    scaled_slowdown: Factor = 1.0
+    # False if the kernels were profiled without reference networks, so that no speed compares.
+    knows_speed: bool = True
 
     @property
     def measured_at_text(self) -> str:
         return self.measured_at.isoformat(timespec="seconds")
+
+    @property
+    def ratio(self) -> float:
+        """The reference networks' present mean over their present best."""
+        return self.overall("mean") / self.best
 
     def overall(self, statistic: Statistic) -> float:
         """The factor of the reference networks together."""
@@ -70,7 +80,9 @@ class Slowdown:
 
     def mean_factors(self, kernels: Sequence[Description]) -> Array:
         factors = np.array([self.mean[bottleneck_of(kernel)] for kernel in kernels])
-        scaled: Array = np.maximum(self.mean_scale * factors, self.best)
+        # The scale may be the busy spell's doing, so it fades as the device calms down.
+        excess, then = (log(max(x, _CALM)) for x in (self.ratio, self.scaled_slowdown))
+        scaled: Array = np.maximum(self.mean_scale ** min(excess / then, 1) * factors, self.best)
         return scaled
 
     def tail(self, mean_ms: float) -> float:
@@ -79,6 +91,8 @@ class Slowdown:
 
     def movement(self, statistic: Statistic) -> tuple[float, float]:
         """The factors by which the device's state may lie below and above the present one."""
+        if statistic == "best":  # a refresh that met no calm moment looks like a slower clock
+            return max(self.best, 1), max(1 / self.best, 1)
         present = self.overall(statistic)
         low, high = np.quantile(self.history.get(statistic) or [present], (0.05, 0.95)).tolist()
         unseen = _UNSEEN_POWER * log(max(present / self.best, 1))

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from latpred.errors import LatpredError
+from latpred.errors import LatpredError, UsageError
 from latpred.loading.models import Model
 from latpred.predictors.load import Load, mean_load
 from latpred.profiler.evaluation import Evaluation, evaluation_of
@@ -26,6 +26,8 @@ def evaluate_profile(
     nn_meter_seconds: float | None = None,
 ) -> Evaluation:
     check_available(method, profile)
+    if nn_meter_seconds is not None and options.statistic != "best":
+        raise UsageError("nn-Meter's recipe knows only the best time. Leave out --statistic.")
     if options.load is not None:
         profile.required_load_model()
     target, slowdown = profile.record.target, profile.record.slowdown
@@ -47,7 +49,9 @@ def evaluate_profile(
         for name in profile.methods
     }
     if load is not None:
-        predicted["ignoring-load"] = [predict_graph(model, profile, method) for model in models]
+        predicted["ignoring-load"] = [
+            predict_graph(model, profile, method, None, statistic) for model in models
+        ]
     by_method = {name: list(map(float, predictions)) for name, predictions in predicted.items()}
     if nn_meter_seconds is not None:
         by_method["nn-meter-recipe"] = _by_lone_kernels(

@@ -35,14 +35,16 @@ def scalings(
     slowdown = profile.record.slowdown
     profile.check_load(load)
 
+    usual = slowdown.overall("mean") if slowdown else 1.0  # for a model that is only a call
+
     def scaling(factors: Array, below: float = 1.0, above: float = 1.0) -> Scaling:
-        whole = float(np.average(factors, weights=times_ms)) if len(factors) else 1.0
+        whole = float(np.average(factors, weights=times_ms)) if len(factors) else usual
         return Scaling(factors, whole, below, above)
 
     found: dict[Statistic, Scaling] = {"best": scaling(np.ones(len(kernels)))}
     if slowdown is not None:
-        # The best time's uncertainty holds the drift that was seen while profiling.
-        found["best"] = Scaling(np.full(len(kernels), slowdown.best), slowdown.best)
+        best = np.full(len(kernels), slowdown.best)
+        found["best"] = Scaling(best, slowdown.best, *slowdown.movement("best"))
         mean = slowdown.mean_factors(kernels)
         if load is not None and load.neighbours:
             mean = mean * (1 + load.neighbours * (profile.required_neighbour_cost() - 1))

@@ -29,6 +29,7 @@ from latpred.profiler.timing.loops import loop_statistics
 from latpred.profiles.profile import Profile
 
 _PRESENT_S = 180.0  # the mean is that of the latest loops
+_LEAST_ROUNDS = 4
 _WINDOW_S = 30.0
 # Nearly all of a slowdown is one shared factor, so each bottleneck's is pulled towards that.
 _PULL = 0.3
@@ -47,15 +48,19 @@ def fit_slowdown(
     How far the device's state moves comes from the loops in `seen`, and from `earlier`.
     """
     whole_run = statistics_of(loops)
-    latest = [loop for loop in loops if loop.time_s >= loops[-1].time_s - _PRESENT_S]
+    recent = sum(loop.time_s >= loops[-1].time_s - _PRESENT_S for loop in loops)
+    latest = loops[-max(recent, _LEAST_ROUNDS * len(profiled_ms)) :]
     references = {
         name: ReferenceTimes(profiled_ms[name], {**present, "best": whole_run[name]["best"]})
         for name, present in statistics_of(latest).items()
     }
+    best, mean = (overall_factor(references, statistic) for statistic in ("best", "mean"))
     return Slowdown(
         measured_at=datetime.fromtimestamp(round(loops[-1].time_s), UTC),
-        references=references,
-        best=overall_factor(references, "best"),
+        references={
+            x: references.get(x) or ReferenceTimes(ms, {}) for x, ms in profiled_ms.items()
+        },
+        best=best,
         mean=_by_bottleneck(profile, references),
         tails=_tails(latest, references),
         history={
@@ -66,6 +71,7 @@ def fit_slowdown(
         },
         neighbours=_neighbour_cost(seen) or (earlier.neighbours if earlier else None),
         mean_scale=earlier.mean_scale if earlier else 1.0,
+        scaled_slowdown=earlier.scaled_slowdown if earlier else mean / best,
     )
 
 
@@ -155,7 +161,7 @@ def _history(
             round(geometric_mean(ms[statistic] / profiled_ms[name] for name, ms in x.items()), 4)
             for x in seen
         ]
-        for statistic in STATISTICS
+        for statistic in STATISTICS[1:]
         if all(statistic in ms for x in seen for ms in x.values())
     }
 

@@ -81,13 +81,14 @@ class _Collector:
         self._backgrounds = _backgrounds(self._visits, runner.setup.memory_bytes)
         self._failures_in_a_row = 0
         slowdown = profile.record.slowdown
-        names = slowdown.references if slowdown else reference_names(limits_for(runner))
+        names = reference_names(limits_for(runner), slowdown.references if slowdown else ())
         self._models = reference_models(names, runner.target)
 
     def run(self) -> None:
         """Go on until no time is left, and past that only if there is too little to fit."""
-        for model in cycle(self._models):
-            if not self._goes_on():
+        for turn, model in enumerate(cycle(self._models)):
+            has_too_few = len(self._names) < LEAST_NETWORKS and turn < len(self._models)
+            if self._spare_s() <= 0 and not has_too_few:
                 return
             self._cooling.wait(
                 self._runner.health(),
@@ -99,9 +100,6 @@ class _Collector:
     def _spare_s(self) -> float:
         fit_s = min(_FIT_S + _FIT_PER_VISIT_S * self._visits, _MOST_FIT_S)
         return self._deadline.left_s - fit_s
-
-    def _goes_on(self) -> bool:
-        return self._spare_s() > 0 or len(self._names) < LEAST_NETWORKS
 
     def _visit(self, model: Model) -> None:
         """Once undisturbed and once under load."""

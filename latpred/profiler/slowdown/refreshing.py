@@ -39,7 +39,7 @@ def refresh(
             f"The profile of {record.target} is for {record.platform}, and the device now has "
             f"{runner.platform}. A refresh cannot bridge that. Run: {record.target.profile_command}"
         )
-    names = list(earlier.references) if earlier else reference_names(limits_for(runner))
+    names = reference_names(limits_for(runner), earlier.references if earlier else ())
     watch = ReferenceWatch(
         runner,
         store,
@@ -57,10 +57,12 @@ def refresh(
             f"No reference network could be timed on {record.target}. Check it with: "
             f"latpred doctor --device {record.target.device}"
         )
-    # A profile that had no reference networks is taken to be at its speed of today.
+    knows_speed = earlier is not None and earlier.knows_speed
     profiled_ms = {name: times["best"] for name, times in statistics_of(loops).items()}
-    profiled_ms |= (
-        {name: x.profiled_ms for name, x in earlier.references.items()} if earlier else {}
-    )
+    for name, times in earlier.references.items() if earlier else ():
+        now_ms = profiled_ms.get(name, times.profiled_ms)
+        profiled_ms[name] = times.profiled_ms if knows_speed else min(times.profiled_ms, now_ms)
     slowdown = fit_slowdown(profile, loops, profiled_ms, loops, earlier)
+    if not knows_speed:  # the fastest that it has been seen is taken for its speed at that time
+        slowdown = replace(slowdown, best=1.0, knows_speed=False)
     save_record(replace(record, slowdown=slowdown), profile.checksum, record.target.folder)

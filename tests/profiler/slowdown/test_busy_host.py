@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import latpred
+from latpred.errors import MeasurementError
 from latpred.loading.models import load_model
 from latpred.profiler import measuring
 from latpred.profiler.fitting import fit_profile
@@ -193,9 +194,35 @@ def test_a_format_1_profile_knows_only_the_best_until_it_is_refreshed(frozen_pro
     old = latpred.predict(MODEL, "local", statistic="mean")
     assert (old.statistic, old.mean_ms, old.p90_ms, old.refresh_age_s) == ("best", None, None, None)
     assert "--refresh" in old.warnings[-1]
-    refreshed(BusyDevice(shared / "data/busy_host.csv.xz"))
-    new = latpred.predict(MODEL, "local")
-    assert new.latency_ms == old.latency_ms and new.mean_ms > 1.4 * new.best_ms
+    device = BusyDevice(shared / "data/busy_host.csv.xz")
+    device.clock_factor = 1.3
+    refreshed(device)
+    busy = latpred.predict(MODEL, "local")
+    assert busy.latency_ms == old.latency_ms and busy.mean_ms > 1.4 * busy.best_ms
+    # The first refresh's speed was not the profile's, so a faster one must not shorten the times.
+    device.is_busy, device.clock_factor = False, 1.0
+    refreshed(device)
+    calm = latpred.predict(MODEL, "local")
+    assert calm.latency_ms == old.latency_ms == pytest.approx(calm.mean_ms)
+
+
+def test_a_reference_network_that_failed_in_one_refresh_is_back_in_the_next(device):
+    def fails_on_attention(model, *rest):
+        if "attention" in model.name:
+            raise MeasurementError("the runtime crashed")
+        return BusyDevice.time_loop(device, model, *rest)
+
+    before = profile_to_refresh(TARGET).record.slowdown.references
+    device.time_loop = fails_on_attention
+    refreshed(device)
+    assert latpred.predict(MODEL, "local").mean_ms > 1.4 * true_ms(load_model(MODEL).graph)
+    del device.time_loop
+    refreshed(device)
+    after = profile_to_refresh(TARGET).record.slowdown.references
+    assert all(
+        x.present_ms and x.profiled_ms == before[name].profiled_ms for name, x in after.items()
+    )
+    assert len(after) == 7
 
 
 def test_a_refresh_refuses_another_platform_and_leaves_the_profile(device):
