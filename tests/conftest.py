@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,12 @@ from hypothesis import settings
 from benchmarks.loopback_ssh import SSHD, LoopbackSsh
 from latpred.device.agent_runner import AgentRunner
 from latpred.device.transports.local import LocalTransport
+from latpred.profiler.profiling import make_profile
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import open_store
 from latpred.profiles.target import Target
 from tests.command import latpred
+from tests.simulated_device import DeviceWithMemory
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 FROZEN = Path(__file__).parent / "frozen"
@@ -101,3 +106,24 @@ def runner():
 def litert():
     with closing(AgentRunner(Target("local", "litert"), LocalTransport())) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def _home_with_memory(tmp_path_factory):
+    folder, device, target = (
+        tmp_path_factory.mktemp("memory"),
+        DeviceWithMemory(0.3),
+        Target("local"),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LATPRED_HOME", str(folder))
+        device.setup = replace(device.setup, cores=2)
+        with open_store(target.folder, device.platform, clock=device.clock) as store:
+            make_profile(target, device, store, Deadline(90, device.clock, device.sleep))
+    return folder
+
+
+@pytest.fixture
+def memory_profile(_home_with_memory, home):
+    """`local` is a simulated device with two cores, which is often busy and shows its memory."""
+    shutil.copytree(_home_with_memory, home)

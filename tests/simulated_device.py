@@ -11,19 +11,22 @@ A kernel that moves more than `cache_bytes` takes twice as long: a cliff that no
 Under load it shares its core evenly, and slows further when hot and for a network of large weights.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from random import Random
 
 from latpred.device.runner import ExecutedKernel, Health, Turns, Visit
 from latpred.errors import MeasurementError, MeasurementTimeoutError
+from latpred.fusion.kernel import Kernel
 from latpred.graph.operators import kind_of, macs_of
 from latpred.predictors.load import Load
+from latpred.predictors.memory import MemoryUse, memory_terms
 from latpred.profiles.platform import Platform, Setup
 from latpred.profiles.target import Target
 
 CALL_MS, START_MS, TRACING_MS = 0.008, 0.002, 0.003
 NEIGHBOUR_COST = 1.2
+RUNTIME_BYTES = 50_000_000
 
 
 @dataclass(eq=False)
@@ -181,3 +184,25 @@ class SimulatedDevice:
             raise MeasurementTimeoutError("the runtime hung")
         self.now += seconds
         return self._slowdown()
+
+
+def _as_kernel(kernel):
+    layers = kernel.layers
+    return Kernel("", (), layers, None, kernel.inputs, layers[-1].outputs, False, False)
+
+
+def true_memory(graph):
+    """Loading holds the weights three times, and running twice, beside the activations."""
+    live_bytes = memory_terms([_as_kernel(x) for x in _group(graph)[0]]).live_bytes
+    return MemoryUse(
+        RUNTIME_BYTES + 3 * graph.weight_bytes,
+        RUNTIME_BYTES + 2 * graph.weight_bytes + live_bytes,
+    )
+
+
+class DeviceWithMemory(SimulatedDevice):
+    setup = replace(SimulatedDevice.setup, total_memory_bytes=500_000_000)
+
+    def memory(self, model, timeout_s):
+        self.now += 0.5
+        return true_memory(model.graph)

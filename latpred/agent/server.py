@@ -16,8 +16,14 @@ from .measure import machine
 from .measure.background import LoadGenerator
 from .measure.load_gauge import LoadGauge
 from .measure.neighbours import running_beside
+from .measure.peak_memory import measure_memory
 from .measure.power import PowerMeter
-from .measure.random_data import fill_weight_pools, make_feeds, with_appended_weights
+from .measure.random_data import (
+    fill_weight_pools,
+    make_feeds,
+    with_appended_weights,
+    write_with_weights,
+)
 from .measure.sensors import Sensors
 from .measure.stopwatch import Stopwatch, time_runs, time_throughout
 from .protocol.frames import read_frame, write_frame
@@ -32,6 +38,8 @@ from .protocol.measuring import (
     InspectRequest,
     LoadReading,
     MachineDetails,
+    MemoryReply,
+    MemoryRequest,
     ModelSpec,
     ReadLoadRequest,
     Reply,
@@ -57,12 +65,13 @@ class AgentServer:
     def __init__(self, hello: Hello, scratch: Path) -> None:
         """Open the runtime and the sensors."""
         self._runtime = open_runtime(hello, scratch)
-        self._scratch, self._sensors = scratch, Sensors()
+        self._hello, self._scratch, self._sensors = hello, scratch, Sensors()
         self._machine: MachineDetails = {
             "cores": machine.cores(),
             "governor": machine.governor(),
             "memory_bytes": machine.memory_bytes(),
             "disk_bytes": shutil.disk_usage(scratch).free,
+            "total_memory_bytes": machine.total_memory_bytes(),
         }
         self._power, self._background = PowerMeter(), LoadGenerator()
         self._gauge = LoadGauge(hello["threads"], hello["provider"])
@@ -99,6 +108,8 @@ class AgentServer:
             return self._time_each(request, payload)
         if request["action"] == "read_load":
             return self._read_load(request)
+        if request["action"] == "memory":
+            return self._memory(request, payload)
         return self._time_loop(request, payload)
 
     def _store(self, request: UploadRequest, payload: bytes) -> None:
@@ -210,6 +221,18 @@ class AgentServer:
 
         timed = self._stopwatch.time_calmly(take_turns, request["turns"], 0, effort["patience_s"])
         return {"turns_ms": turns, "reference_ms": timed[1], "health": self._sensors.health()}
+
+    def _memory(self, request: MemoryRequest, payload: bytes) -> MemoryReply | None:
+        model, scratch = request["model"], self._scratch
+        if model["path"] is not None:
+            return measure_memory(self._hello, scratch / model["path"], model["inputs"], scratch)
+        path = scratch / "whole.onnx"  # only OpenVINO goes by the suffix
+        try:
+            front = with_appended_weights(payload, model["appended"])
+            write_with_weights(path, front, request["embedded"])
+            return measure_memory(self._hello, path, model["inputs"], scratch)
+        finally:
+            path.unlink(missing_ok=True)
 
     def _cached(self, model: CachedModel, payload: bytes) -> RuntimeSession | None:
         key = model["key"]

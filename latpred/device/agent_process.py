@@ -23,6 +23,8 @@ from latpred.agent.protocol.measuring import (
     InspectReply,
     InspectRequest,
     LoadReading,
+    MemoryReply,
+    MemoryRequest,
     ReadLoadRequest,
     Reply,
     Request,
@@ -168,6 +170,10 @@ class AgentProcess:
     def ask(
         self, request: TimeLoopRequest, payload: bytes, timeout_s: float
     ) -> TimeLoopReply | None: ...
+    @overload
+    def ask(
+        self, request: MemoryRequest, payload: bytes, timeout_s: float
+    ) -> MemoryReply | None: ...
     def ask(self, request: Hello | Request, payload: bytes, timeout_s: float) -> Reply:
         """Send a request and give its reply. A failure is raised."""
         self.start()

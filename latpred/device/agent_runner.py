@@ -18,6 +18,8 @@ from latpred.agent.protocol.measuring import (
     InspectReply,
     InspectRequest,
     LoadSpec,
+    MemoryReply,
+    MemoryRequest,
     ModelSpec,
     ReadLoadRequest,
     TimeEachRequest,
@@ -31,6 +33,7 @@ from latpred.agent.protocol.measuring import (
     UploadRequest,
 )
 from latpred.device.agent_process import AgentProcess
+from latpred.device.embedding import without_pools
 from latpred.device.executed import executed_kernels, executed_phases
 from latpred.device.runner import BackgroundLoad, Effort, Health, LoopSetting, Turns, Visit
 from latpred.device.transports import Transport
@@ -41,6 +44,7 @@ from latpred.formats.written import WrittenModel
 from latpred.graph.structure import Array, Graph
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
+from latpred.predictors.memory import MemoryUse
 from latpred.profiles.platform import Platform, Setup
 from latpred.profiles.target import Target
 
@@ -169,6 +173,17 @@ class AgentRunner:
         return Turns(
             tuple(tuple(timed.get(i, ())) for i in range(len(graphs))), *_conditions(reply)
         )
+
+    def memory(self, model: Model, timeout_s: float) -> MemoryUse | None:
+        """That of a process that loads and runs the model, or None if the system does not say."""
+
+        def ask(spec: ModelSpec, payload: bytes) -> MemoryReply | None:
+            front, weights = without_pools(WrittenModel(payload, spec["pools"]))
+            request = MemoryRequest(action="memory", model=spec, embedded=weights)
+            return self.agent.ask(request, front, timeout_s)
+
+        reply = None if self.target.trains else self._ask_about(model, ask)
+        return MemoryUse(**reply) if reply else None
 
     def _ask_about(self, model: Model, ask: Callable[[ModelSpec, bytes], Result]) -> Result:
         return self._persist(lambda: ask(*self._described(model)))

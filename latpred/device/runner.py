@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
+from latpred.predictors.memory import MemoryUse
 from latpred.profiles.platform import Platform, Setup
 from latpred.profiles.target import Target
 
@@ -46,6 +47,7 @@ class Visit:
     mean_ms: float | None = None
     neighbours: int | None = None  # how many other models ran meanwhile, if any
     summarised: bool | None = None  # `whole_ms` holds only the least, the mean and the most
+    memory: MemoryUse | None = None  # such a visit has no times
 
     @property
     def loop_mean_ms(self) -> float:
@@ -122,6 +124,14 @@ class LoadedRunner(Runner, Protocol):
 
     def read_load(self, seconds: float) -> Load:
         """The device's present load."""
+
+
+@runtime_checkable
+class MemoryRunner(Protocol):
+    """A runner with an agent, which can start a fresh process."""
+
+    def memory(self, model: Model, timeout_s: float) -> MemoryUse | None:
+        """That of a process that loads and runs the model, or None if the system does not say."""
 
 
 class TracingRunner(Runner, Protocol):

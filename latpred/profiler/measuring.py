@@ -9,9 +9,9 @@ from typing import Literal
 
 from latpred.device.connection import connect, known_address
 from latpred.device.registry import check_has_agent, exclusive_use
-from latpred.device.runner import Runner
+from latpred.device.runner import MemoryRunner, Runner
 from latpred.device.target_choice import target_to_run
-from latpred.errors import LatpredError
+from latpred.errors import LatpredError, MeasurementError
 from latpred.loading.batches import OnError
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
@@ -31,6 +31,7 @@ from latpred.profiler.timing.store import Role, open_store
 from latpred.profiles.target import Target, TargetQuery
 
 _REFERENCE_SHARE, _LEAST_REFERENCE_ROUNDS = 0.25, 3
+_MEMORY_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,20 @@ def measure_on_device(
         by_target[target_to_run(query, address, model_format)].append(index)
     results: dict[int, Measurement | LatpredError] = {}
     for target, indices in by_target.items():
-        measured = measure_on_target([loaded[i] for i in indices], target, options)
+        measured = measure_on_target(
+            [loaded[i] for i in indices], target, options, measures_memory=True
+        )
         results.update(zip(indices, measured.results, strict=True))
     return [results[index] for index in range(len(loaded))]
+
+
+def _peak_bytes(runner: Runner, model: Model) -> int | None:
+    """Timing the model says why, if it cannot run."""
+    try:
+        use = runner.memory(model, _MEMORY_TIMEOUT_S) if isinstance(runner, MemoryRunner) else None
+    except MeasurementError:
+        return None
+    return use.peak_bytes if use else None
 
 
 def measure_on_target(
@@ -81,6 +93,7 @@ def measure_on_target(
     target: Target,
     options: MeasuringOptions,
     references: Sequence[Model] = (),
+    measures_memory: bool = False,
 ) -> Measured:
     """The `references` are timed between the models."""
     models, load = [model for model in loaded if isinstance(model, Model)], options.load
@@ -96,6 +109,8 @@ def measure_on_target(
         open_store(target.folder, runner.platform) as store,
         options.progress.timed(seconds) as report,
     ):
+        # First, while the agent holds no model, so that the device needs room for only one copy.
+        peaks = [_peak_bytes(runner, x) if measures_memory else None for x in models]
         watch = ReferenceWatch(runner, store, references, time.monotonic, Role.DRIFT)
 
         def after_visit(number: int) -> None:
@@ -116,6 +131,9 @@ def measure_on_target(
     for result in timed:
         if options.on_error == "raise" and isinstance(result, LatpredError):
             raise result
-    remaining = iter(timed)
+    remaining = (
+        replace(x, peak_memory_bytes=peak) if isinstance(x, Measurement) else x
+        for x, peak in zip(timed, peaks, strict=True)
+    )
     results = [next(remaining) if isinstance(model, Model) else model for model in loaded]
     return Measured(results, runner.platform.runtime_version, loops)

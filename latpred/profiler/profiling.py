@@ -16,6 +16,7 @@ from latpred.predictors.features import describe_kernels
 from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.profiler.collection import Collector
 from latpred.profiler.fitting import fit_profile
+from latpred.profiler.memory_profiling import BUDGET_SHARE, collect_memory, fit_stored_memory
 from latpred.profiler.networks.generator import random_network
 from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.own_models import as_subject
@@ -62,12 +63,14 @@ def make_profile(
             f"Fitting the {stored} networks that are already measured takes longer than this "
             f"budget. Give about {-spare_s(stored):.0f}s more, or start over with --fresh."
         )
+    memory_s = BUDGET_SHARE * deadline.left_s
     probing = deadline.within(_PROBE_SHARE * spare_s(stored))
     rules = detect_rules(
         runner, store, evidence, probing, lambda: report("Detecting fusion rules", "")
     )
     if not rules.complete:
         rules = _earlier_complete_rules(target, runner) or rules
+    collect_memory(runner, store, limits, deadline.within(min(memory_s, spare_s(stored) / 2)))
 
     collector = Collector(runner, store, rules, limits, deadline, subjects, adaptive)
     collector.run(
@@ -87,7 +90,8 @@ def make_profile(
         if subject.name in collector.refusals
     ]
     warnings = (*profile.record.warnings, *left_out[:_MOST_NAMED])
-    profile = replace(profile, record=replace(profile.record, warnings=warnings))
+    record = replace(profile.record, warnings=warnings, memory=fit_stored_memory(store, rules))
+    profile = replace(profile, record=record)
     save_profile(profile, target.folder)
     store.mark_profiled()
     return profile

@@ -18,6 +18,7 @@ from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.load import Load
 from latpred.predictors.lookup_table import LookupTable
+from latpred.predictors.memory import memory_terms
 from latpred.predictors.statistic import (
     STATISTIC_NAMES,
     STATISTICS,
@@ -195,6 +196,7 @@ def predict_graph(
         p90_ms=totals_ms.get("p90"),
         intervals_ms={name: times.interval_ms for name, times in timed.items()},
         refreshed_at=record.slowdown.measured_at_text if record.slowdown else None,
+        memory=record.memory.predict(memory_terms(grouping.kernels)) if record.memory else None,
     )
 
 

@@ -25,3 +25,4 @@ class Setup:
     disk_bytes: int
     governor: str | None = None
     precision: str | None = None
+    total_memory_bytes: int | None = None

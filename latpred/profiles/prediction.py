@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from typing import Any
 
+from latpred.predictors.memory import MemorySplit
 from latpred.predictors.statistic import Interval, Statistic, known_statistics
 
 
@@ -40,6 +41,12 @@ class Prediction:
     p90_ms: float | None = None
     intervals_ms: dict[Statistic, Interval] = field(default_factory=dict, hash=False)
     refreshed_at: str | None = None  # when the device's slowdown was measured, in ISO 8601
+    memory: MemorySplit | None = None  # None where the profile cannot say
+
+    @property
+    def peak_memory_bytes(self) -> int | None:
+        """That of a plain Python process that loads the model's file and runs it."""
+        return self.memory.peak_bytes if self.memory else None
 
     @property
     def refresh_age_s(self) -> float | None:
@@ -74,4 +81,11 @@ class Prediction:
         ]
         lists = {key: list(value) for key, value in vars(self).items() if isinstance(value, tuple)}
         intervals = {name: list(bounds) for name, bounds in self.intervals_ms.items()}
-        return {**vars(self), **lists, "kernels": kernels, "intervals_ms": intervals}
+        return {
+            **vars(self),
+            **lists,
+            "kernels": kernels,
+            "intervals_ms": intervals,
+            "memory": dict(vars(self.memory)) if self.memory else None,
+            "peak_memory_bytes": self.peak_memory_bytes,
+        }

@@ -14,6 +14,7 @@ from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LayerModel
 from latpred.predictors.load import Load
 from latpred.predictors.lookup_table import LookupTable
+from latpred.predictors.memory import MemoryModel
 from latpred.predictors.slowdown import Slowdown
 from latpred.predictors.statistic import BUSY_SLOWDOWN
 from latpred.profiles.calibration import Calibration
@@ -69,6 +70,7 @@ class ProfileRecord:
     drift_factor: Annotated[float, Field(ge=1)] = 1.0  # the part of each interval that is drift
     own_models: int = 0  # how many of the user's it learned from
     slowdown: Slowdown | None = None  # without it, only the best time is known
+    memory: MemoryModel | None = None
 
     def slowdown_warnings(self) -> list[str]:
         """One line, if the device is busy enough for its mean and best times to differ."""

@@ -8,7 +8,7 @@ from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiler.evaluation import Evaluation
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.prediction import KernelTime, Prediction
-from latpred.report.terminal import milliseconds, say, shortened, show_table
+from latpred.report.terminal import megabytes, milliseconds, say, shortened, show_table
 
 _TYPES_SHOWN = 8
 _COLUMNS = {"best": "Best", "mean": "Mean", "p90": "p90"}
@@ -44,6 +44,16 @@ def other_statistics(prediction: Prediction) -> str:
     return f"{', '.join(parts).capitalize()}.{_age(prediction)}" if parts else ""
 
 
+def memory_sentence(prediction: Prediction) -> str:
+    if (memory := prediction.memory) is None:
+        return ""
+    runtime, weights, activations = map(megabytes, vars(memory).values())
+    return (
+        f"Peak memory {megabytes(memory.peak_bytes)} MB: {runtime} for the runtime, {weights} for "
+        f"weights and {activations} for activations."
+    )
+
+
 def _by_statistic(
     results: Sequence[Prediction] | Sequence[Measurement],
 ) -> tuple[list[str], list[list[str]]]:
@@ -64,6 +74,10 @@ def _by_statistic(
         ]
         for result in results
     ]
+    if any(peaks := [result.peak_memory_bytes for result in results]):
+        headers.append(">Peak, MB")
+        for row, peak in zip(rows, peaks, strict=True):
+            row.append(megabytes(peak) if peak else "")
     return ["Model", *headers], rows
 
 
@@ -88,6 +102,8 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
     say(f"Predicted by the {prediction.method} method for {prediction.profile}.")
     if others := other_statistics(prediction):
         say(others)
+    if prediction.memory:
+        say(memory_sentence(prediction))
     say()
 
     def time_cells(kernels: Sequence[KernelTime]) -> list[str]:

@@ -6,8 +6,7 @@ from typing import Self
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from latpred.report.step_tables import megabytes
-from latpred.report.terminal import console, note
+from latpred.report.terminal import console, megabytes, note
 from latpred.training.history import Round
 
 _REDRAW_S = 0.25

@@ -6,7 +6,7 @@ from pathlib import Path
 from latpred.files import write_atomically
 from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiles.prediction import Prediction
-from latpred.report.latency_tables import kernel_label, kernels_by_type
+from latpred.report.latency_tables import kernel_label, kernels_by_type, memory_sentence
 from latpred.report.terminal import milliseconds, printable
 from latpred.version import __version__
 
@@ -26,6 +26,7 @@ def save_filled(template: str, path: Path, **values: object) -> None:
     )
     environment.filters.update(
         ms=milliseconds,
+        memory_sentence=memory_sentence,
         label=kernel_label,
         by_type=kernels_by_type,
         statistic_name=STATISTIC_NAMES.get,

@@ -21,6 +21,7 @@ COLUMNS = (
     "best_ms",
     "mean_ms",
     "p90_ms",
+    "peak_memory_bytes",
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -38,6 +39,7 @@ def row_of(p: Prediction) -> tuple[object, ...]:
         p.best_ms,
         p.mean_ms,
         p.p90_ms,
+        p.peak_memory_bytes,
     )
 
 

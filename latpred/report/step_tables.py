@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 
 from latpred.profiles.training_step import LayerStep, TrainingPrediction
-from latpred.report.terminal import milliseconds, say, shortened, show_table
+from latpred.report.terminal import megabytes, milliseconds, say, shortened, show_table
 
 _LAYERS_SHOWN = 12
 _PHASES = (">Forward, ms", ">Backward, ms", ">Optimiser, ms")
-
-
-def megabytes(size_bytes: float) -> str:
-    """A size in MB, rounded for a table."""
-    return milliseconds(size_bytes / 1e6)
 
 
 def show_steps(steps: Sequence[TrainingPrediction], every_layer: bool) -> None:

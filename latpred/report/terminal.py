@@ -58,5 +58,10 @@ def milliseconds(value: float) -> str:
     return f"{value:.{decimals}f}" if value else "0"
 
 
+def megabytes(size_bytes: float) -> str:
+    """A size in MB, rounded for a table."""
+    return milliseconds(size_bytes / 1e6)
+
+
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"

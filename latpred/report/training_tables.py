@@ -1,7 +1,6 @@
 """Plans for training, and a finished run, for the terminal."""
 
-from latpred.report.step_tables import megabytes
-from latpred.report.terminal import milliseconds, say, shortened, show_table
+from latpred.report.terminal import megabytes, milliseconds, say, shortened, show_table
 from latpred.training.history import TrainingResult
 from latpred.training.planning.planner import TrainingPlans
 

@@ -36,12 +36,21 @@ def governor() -> str | None:
     return _text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor").strip() or None
 
 
+def _memory_limits(name: str) -> list[int]:
+    limits = [int(text) for text in _text("/sys/fs/cgroup/memory.max").split() if text.isdigit()]
+    return limits + [int(kb) << 10 for kb in re.findall(rf"{name}: *(\d+)", _text("/proc/meminfo"))]
+
+
 def memory_bytes() -> int:
     """What is free for the agent now, within a container's limit and a 32-bit address space."""
-    limits = [int(text) for text in _text("/sys/fs/cgroup/memory.max").split() if text.isdigit()]
-    limits += [int(kb) << 10 for kb in re.findall(r"MemAvailable: *(\d+)", _text("/proc/meminfo"))]
+    limits = _memory_limits("MemAvailable")
     limits += [2 << 30] if ctypes.sizeof(ctypes.c_void_p) == 4 else []
     return min(limits, default=4 << 30)
+
+
+def total_memory_bytes() -> int | None:
+    """Within a container's limit."""
+    return min(_memory_limits("MemTotal"), default=None)
 
 
 def keep_freed_memory() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol.measuring import InputSpec, NoiseSpec
+from ..protocol.measuring import EmbeddedWeight, InputSpec, NoiseSpec
 from ..runtimes import Feeds
 
 _NOISE_VALUES = 1_048_573  # prime, so that aligned stretches of the repeated noise all differ
@@ -45,6 +45,17 @@ def with_appended_weights(model: bytes, vectors: Sequence[NoiseSpec]) -> bytes:
     return b"".join((model, tail.data))
 
 
+def write_with_weights(path: Path, front: bytes, weights: Sequence[EmbeddedWeight]) -> None:
+    with path.open("wb") as file:
+        file.write(front)
+        for weight in weights:
+            values = np.empty(-(-weight["size_bytes"] // 4), "<f4")
+            _fill(values, file.tell(), weight["deviation"])
+            values += weight["mean"]
+            file.write(bytes.fromhex(weight["header"]))
+            file.write(values.view(np.uint8)[: weight["size_bytes"]].data)
+
+
 def _fill(values: Any, offset: int, scale: float) -> None:
     """With the repeated noise, from `offset` on."""
     done = 0
@@ -54,17 +65,20 @@ def _fill(values: Any, offset: int, scale: float) -> None:
         done += len(stretch)
 
 
-def make_feeds(inputs: Sequence[InputSpec]) -> Feeds:
-    """Floats stay clear of zero, where denormals are slow. Integers are 1, a valid index."""
+def make_feeds(inputs: Sequence[InputSpec], uniform: bool = False) -> Feeds:
+    """Floats stay clear of zero, where denormals are slow. Integers are 1, a valid index.
+
+    `uniform` ones take no memory but their own.
+    """
     feeds = {}
     for spec in inputs:
         if spec["value"] is not None:
             values = np.asarray(spec["value"])
-        elif spec["dtype"].startswith("float"):
+        elif spec["dtype"].startswith("float") and not uniform:
             values = np.empty(spec["shape"], np.float32)
             _fill(values.reshape(-1), 0, 0.1)
             values += 0.6
         else:
-            values = np.ones(spec["shape"])
+            values = np.ones(spec["shape"], spec["dtype"])
         feeds[spec["name"]] = values.astype(spec["dtype"], copy=False)
     return feeds

@@ -28,6 +28,7 @@ class MachineDetails(TypedDict):
     governor: str | None
     memory_bytes: int
     disk_bytes: int
+    total_memory_bytes: int | None
 
 
 class Greeting(TypedDict):
@@ -57,6 +58,10 @@ class NoiseSpec(TypedDict):
     mean: float
     deviation: float
     size_bytes: int
+
+
+class EmbeddedWeight(NoiseSpec):
+    header: str  # in hexadecimal: what stands before the values in an ONNX file
 
 
 class ModelSpec(TypedDict):
@@ -227,6 +232,19 @@ class TimeLoopReply(TimeReply):
     neighbours: int
 
 
+class MemoryRequest(TypedDict):
+    """The reply is None where the system does not show a process's peak."""
+
+    action: Literal["memory"]
+    model: ModelSpec
+    embedded: list[EmbeddedWeight]
+
+
+class MemoryReply(TypedDict):
+    loading_bytes: int
+    running_bytes: int
+
+
 Request = Union[
     HealthRequest,
     UploadRequest,
@@ -238,6 +256,7 @@ Request = Union[
     TimeEachRequest,
     ReadLoadRequest,
     TimeLoopRequest,
+    MemoryRequest,
 ]
 Reply = Union[
     Greeting,
@@ -251,5 +270,6 @@ Reply = Union[
     TimeEachReply,
     LoadReading,
     TimeLoopReply,
+    MemoryReply,
     None,
 ]

@@ -83,6 +83,7 @@ class PhoneRunner:
             memory_bytes=int(fact(r"MemAvailable: *(\d+)") or 1 << 20) << 10,
             disk_bytes=int(fact(r"^disk=\S+ \d+ \d+ (\d+)") or 1 << 20) << 10,
             governor=fact(r"^governor=(.*)") or None,
+            total_memory_bytes=int(fact(r"MemTotal: *(\d+)") or 0) << 10 or None,
         )
         # A phone's cores differ, so runs are kept on its fastest.
         speeds = re.findall(r"cpu(\d+)/cpufreq/cpuinfo_max_freq:(\d+)", facts)

@@ -40,6 +40,7 @@ class Measurement:
     p90_ms: float | None = None  # None on a phone, which does not give single runs
     # 90% intervals for the time spent measuring. The device may move further afterwards.
     intervals_ms: dict[Statistic, Interval] = field(default_factory=dict, hash=False)
+    peak_memory_bytes: int | None = None  # of a fresh process; None on a phone, and off Linux
 
     @property
     def statistics_ms(self) -> dict[Statistic, float]:

@@ -17,6 +17,7 @@ from latpred.files import make_state_folder
 from latpred.graph.serial import graph_from_data, graph_to_data
 from latpred.graph.structure import Graph
 from latpred.predictors.load import Load
+from latpred.predictors.memory import MemoryUse
 from latpred.profiles.platform import Platform
 
 FORMAT = 1
@@ -52,6 +53,7 @@ class Role(StrEnum):
     REFERENCE = "reference"  # a reference network, while profiling or refreshing
     DRIFT = "drift"  # a reference network, between the models that are evaluated
     LOADED = "loaded"  # a generated network, timed whole with and without load
+    MEMORY = "memory"  # a generated network, loaded and run by a fresh process
     MODEL = "model"  # the user's own, which nothing learns from
 
 
@@ -114,6 +116,7 @@ def _pack_visit(visit: Visit) -> bytes:
     kernels = [list(vars(x).values())[: None if x.phase else -1] for x in visit.kernels]
     load = visit.load and visit.load.to_dict()
     data = {**vars(visit), "kernels": kernels, "health": vars(visit.health), "load": load}
+    data["memory"] = visit.memory and vars(visit.memory)
     return _pack({key: value for key, value in data.items() if value is not None})
 
 
@@ -130,6 +133,7 @@ def _visit_from_data(data: Any) -> Visit:
         data.get("mean_ms"),
         data.get("neighbours"),
         data.get("summarised"),
+        MemoryUse(**data["memory"]) if "memory" in data else None,
     )
     return Visit(tuple(data["whole_ms"]), kernels, tuple(data["reference_ms"]), health, *optional)
 

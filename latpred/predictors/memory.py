@@ -1,0 +1,109 @@
+"""The peak memory of a process that loads and runs a model.
+
+Loading holds copies of the weights, and running holds activations. Each is linear in a few sizes,
+and the peak is the larger of the two.
+"""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from itertools import accumulate
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from latpred.fusion.kernel import Kernel
+from latpred.graph.structure import Tensor
+from latpred.predictors.linear import fit_non_negative
+
+_Coefficient = Annotated[float, Field(ge=0, le=1e12)]
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """The resident memory that was measured: the most while loading, and that while running."""
+
+    loading_bytes: int
+    running_bytes: int
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(self.loading_bytes, self.running_bytes)
+
+
+@dataclass(frozen=True)
+class MemorySplit:
+    """What a peak consists of."""
+
+    runtime_bytes: int  # Python, NumPy, the runtime, and its record of each layer
+    weight_bytes: int  # with the runtime's copies of them
+    activation_bytes: int  # with the inputs
+
+    @property
+    def peak_bytes(self) -> int:
+        return self.runtime_bytes + self.weight_bytes + self.activation_bytes
+
+
+@dataclass(frozen=True)
+class MemoryTerms:
+    """A network's sizes, or the bytes that each unit of them takes. Profiles store these names."""
+
+    process: _Coefficient
+    layers: _Coefficient
+    filter_bytes: _Coefficient  # of convolutions, which runtimes lay out anew
+    other_weight_bytes: _Coefficient
+    largest_weight_bytes: _Coefficient
+    live_bytes: _Coefficient
+
+    def split(self, sizes: "MemoryTerms") -> MemorySplit:
+        parts = [a * b for a, b in zip(vars(self).values(), vars(sizes).values(), strict=True)]
+        return MemorySplit(*(round(sum(x)) for x in (parts[:2], parts[2:5], parts[5:])))
+
+
+def _most_live_bytes(kernels: Sequence[Kernel]) -> int:
+    """A tensor lives from its kernel to its last reader. Inputs and results live throughout."""
+    born: dict[Tensor, int] = {}
+    last_read: dict[Tensor, int] = {}
+    for index, kernel in enumerate(kernels):
+        last_read.update((x, index) for x in kernel.inputs if not x.constant)
+        born.update((x, index) for x in kernel.outputs if kernel.layers)
+    changes = [0] * (len(kernels) + 1)
+    for tensor in born.keys() | last_read.keys():
+        changes[born.get(tensor, 0)] += tensor.size_bytes
+        if tensor in born and tensor in last_read:
+            changes[last_read[tensor] + 1] -= tensor.size_bytes
+    return max(accumulate(changes))
+
+
+def memory_terms(kernels: Sequence[Kernel]) -> MemoryTerms:
+    """Those of a network's kernels, or of a stage's, in running order."""
+    layers = [layer for kernel in kernels for layer in kernel.layers]
+    weights = {tensor for layer in layers for tensor in layer.weights}
+    filter_bytes = sum(x.size_bytes for x in weights if len(x.shape) == 4)
+    return MemoryTerms(
+        process=1,
+        layers=len(layers),
+        filter_bytes=filter_bytes,
+        other_weight_bytes=sum(x.size_bytes for x in weights) - filter_bytes,
+        largest_weight_bytes=max((x.size_bytes for x in weights), default=0),
+        live_bytes=_most_live_bytes(kernels),
+    )
+
+
+@dataclass(frozen=True)
+class MemoryModel:
+    loading: MemoryTerms
+    running: MemoryTerms
+    networks: int  # that it learned from
+
+    def predict(self, sizes: MemoryTerms) -> MemorySplit:
+        return max(self.running.split(sizes), self.loading.split(sizes), key=lambda x: x.peak_bytes)
+
+
+def fit_memory_model(sizes: Sequence[MemoryTerms], uses: Sequence[MemoryUse]) -> MemoryModel:
+    terms = np.array(list(map(astuple, sizes)), float)
+    loading, running = (
+        MemoryTerms(*fit_non_negative(terms, measured).tolist())
+        for measured in np.array(list(map(astuple, uses)), float).T
+    )
+    return MemoryModel(loading, running, len(uses))
