@@ -1,13 +1,14 @@
 """Kernels found from detected rules, against the graph that the runtime executes."""
 
+import argparse
 import time
 from collections.abc import Sequence
 from typing import cast
 
 from benchmarks.setting import clean_setting, report
 from latpred.device.connection import connect
-from latpred.device.runner import ExecutedKernel, TracingRunner
-from latpred.fusion.rules import Rules
+from latpred.device.runner import ExecutedKernel, Runner, TracingRunner
+from latpred.fusion.rules import EvidenceKind, Rules
 from latpred.fusion.search import find_kernels
 from latpred.loading.models import Model, load_model
 from latpred.profiler.probes.agreement import compare
@@ -43,29 +44,47 @@ def fused_pairs(rules: Rules) -> set[object]:
     return {*pairs, *(pattern.name for pattern in rules.patterns if pattern.collapses)}
 
 
-def main() -> None:
-    target = Target("local")
-    with clean_setting() as paths, connect(target) as runner:
-        rules = {}
-        with open_store(target.folder, runner.platform) as store:
-            for evidence in ("executed", "timing"):
-                start = time.monotonic()
-                rules[evidence] = detect_rules(runner, store, evidence, Deadline(start + 3600))
-                print(f"Rules from {evidence} evidence took {time.monotonic() - start:.0f} s.")
-        executed = [
-            (m, cast(TracingRunner, runner).inspect(m, 600).kernels) for m in map(load_model, paths)
-        ]
+def detect(runner: Runner, evidence: EvidenceKind) -> Rules:
+    """A fresh series of measurements, so that no run borrows another's probes."""
+    start = time.monotonic()
+    with open_store(runner.target.folder, runner.platform, fresh=True) as store:
+        rules = detect_rules(runner, store, evidence, Deadline(start + 3600))
+        store.mark_profiled()
+    print(f"Rules from {evidence} evidence took {time.monotonic() - start:.0f} s.")
+    return rules
 
-    for evidence, goal in (("executed", 0.95), ("timing", 0.8)):
-        same, total = identical(rules[evidence], executed)
-        figure = f"{same} of {total}, {same / total:.1%}"
-        report(f"Identical, {evidence} evidence", figure, f"{goal:.0%}", same >= goal * total)
-    true, timed = fused_pairs(rules["executed"]), fused_pairs(rules["timing"])
+
+def report_identical(what: str, rules: Rules, executed: Executed, goal: float) -> None:
+    same, total = identical(rules, executed)
+    figure = f"{same} of {total}, {same / total:.1%}"
+    report(f"Identical, {what}", figure, f"{goal:.0%}", same >= goal * total)
+
+
+def report_timing(run: int, rules: Rules, true_rules: Rules, executed: Executed) -> None:
+    report_identical(f"timing evidence, run {run}", rules, executed, 0.9)
+    true, timed = fused_pairs(true_rules), fused_pairs(rules)
     print(f"Timing finds {len(timed & true)} of the {len(true)} pairs that fuse.")
+    print(f"{rules.undecided_probes} of {rules.timed_probes} probes stayed undecided.")
     false = list(timed - true)
     report("Probed pairs falsely fused by timing", str(false or 0), "none", not false)
-    wrong = wrongly_fused(rules["timing"], executed)
+    wrong = wrongly_fused(rules, executed)
     report("Kernels of the CNNs falsely fused by timing", str(wrong), "none", not wrong)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3, help="independent detections by timing")
+    runs = parser.parse_args().runs
+    target = Target("local")
+    with clean_setting() as paths:
+        with connect(target) as runner:
+            true_rules = detect(runner, "executed")
+            inspect = cast(TracingRunner, runner).inspect
+            executed = [(model, inspect(model, 600).kernels) for model in map(load_model, paths)]
+        report_identical("executed evidence", true_rules, executed, 0.95)
+        for run in range(1, runs + 1):
+            with connect(target) as runner:  # a new process, with its memory laid out anew
+                report_timing(run, detect(runner, "timing"), true_rules, executed)
 
 
 if __name__ == "__main__":

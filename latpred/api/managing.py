@@ -1,5 +1,6 @@
 """Listing, sharing and removing profiles."""
 
+import dataclasses
 import os
 import shutil
 from collections.abc import Callable
@@ -49,6 +50,8 @@ def rules(
 ) -> list[Rule]:
     """List the fusion rules that were detected on a device, each with its evidence.
 
+    A rule from timing has an estimated `confidence` too.
+
     Args:
         device: The device's name. `local` is this machine.
         runtime: `onnxruntime`, `openvino` or `litert`.
@@ -58,7 +61,7 @@ def rules(
     query = TargetQuery.parse(device, runtime, provider, threads)
     record = library.choose_profile(query, calibrated=False).record
     note = "" if record.measured else "borrowed from another machine for this estimate: "
-    return [Rule(x.kind, x.rule, note + x.evidence) for x in list_rules(record.rules)]
+    return [dataclasses.replace(x, evidence=note + x.evidence) for x in list_rules(record.rules)]
 
 
 def export_profile(

@@ -51,7 +51,7 @@ def rules(
     threads: flags.Threads = None,
     as_json: flags.Json = False,
 ) -> None:
-    """List a profile's fusion rules with their evidence."""
+    """List a profile's fusion rules with their evidence and confidence."""
     chosen = _one_device(name, device, context)
     found = managing.rules(chosen, runtime=runtime, provider=provider, threads=threads)
     label, caveats = managing.describe_choice(chosen, runtime, provider, threads)

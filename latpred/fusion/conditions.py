@@ -16,6 +16,7 @@ Fact = Literal["in_channels", "out_channels", "in_per_group", "out_per_group"]
 Facts = Mapping[Fact, int]
 Relation = Literal["multiple of", "at least", "below"]
 _MOST_TESTS = 3
+_TESTS_PER_ERROR = 1.5  # an example that needs two comparisons of its own is more likely wrong
 
 
 def facts_of(layer: Layer) -> Facts:
@@ -96,6 +97,22 @@ def learn_condition(examples: Sequence[tuple[Facts, bool]], numbers: Sequence[in
         alternatives.append(tests)
         uncovered &= ~common
     return Condition(tuple(alternatives))
+
+
+def learn_despite_error(
+    examples: Sequence[tuple[Facts, bool]], numbers: Sequence[int]
+) -> Condition:
+    """One example is taken for wrong if the others have a clearly simpler condition without it."""
+
+    def cost(condition: Condition) -> float:
+        errors = sum(condition.holds(facts) != outcome for facts, outcome in examples)
+        return sum(map(len, condition.alternatives)) + _TESTS_PER_ERROR * errors
+
+    exact = learn_condition(examples, numbers)
+    if cost(exact) <= _TESTS_PER_ERROR:
+        return exact
+    others = ([*examples[:i], *examples[i + 1 :]] for i in range(len(examples)))
+    return min(exact, *(learn_condition(kept, numbers) for kept in others), key=cost)
 
 
 def _mask(flags: Sequence[bool]) -> int:

@@ -1,8 +1,17 @@
 """A profile's rules in words."""
 
 from dataclasses import dataclass
+from math import floor
 
-from latpred.fusion.rules import FusionRule, LayoutRule, Rules
+from latpred.fusion.rules import (
+    BranchRule,
+    FusionRule,
+    LayoutRule,
+    LeaderRule,
+    PatternRule,
+    RemovalRule,
+    Rules,
+)
 
 
 @dataclass(frozen=True)
@@ -12,16 +21,17 @@ class Rule:
     kind: str
     rule: str
     evidence: str
+    confidence: float | None = None  # an estimate from 0 to 1, if the evidence is timing
 
 
 def list_rules(rules: Rules) -> list[Rule]:
     """Each rule as a sentence, with its evidence."""
-    listed = [Rule("fusion", _fusion(rule), rule.evidence) for rule in rules.fusions]
-    listed += [Rule("fusion", f"{r.leader} + {r.kind}", r.evidence) for r in rules.leaders]
+    listed = [_listed("fusion", _fusion(rule), rule) for rule in rules.fusions]
+    listed += [_listed("fusion", f"{r.leader} + {r.kind}", r) for r in rules.leaders]
     for pattern in rules.patterns:
         layers = " ".join(layer.kind for layer in pattern.layers)
         outcome = "is one kernel" if pattern.collapses else "is not one kernel by itself"
-        listed.append(Rule("pattern", f"{pattern.name} ({layers}) {outcome}", pattern.evidence))
+        listed.append(_listed("pattern", f"{pattern.name} ({layers}) {outcome}", pattern))
     listed += [
         Rule("int8", f"{rule.op} is fused with the conversions around it", rule.evidence)
         for rule in rules.integers
@@ -29,17 +39,28 @@ def list_rules(rules: Rules) -> list[Rule]:
     listed += [Rule("int8", f"not with {r.obstacle}", r.evidence) for r in rules.obstacles]
     inputs, consumers = rules.several_inputs, rules.several_consumers
     listed += [
-        Rule(
-            "inputs", f"of several producers, a layer fuses with: {inputs.choice}", inputs.evidence
-        ),
-        Rule(
-            "consumers",
-            f"of several consumers, a kernel fuses with: {consumers.choice}",
-            consumers.evidence,
+        _listed("inputs", f"of several producers, a layer fuses with: {inputs.choice}", inputs),
+        _listed(
+            "consumers", f"of several consumers, a kernel fuses with: {consumers.choice}", consumers
         ),
     ]
-    listed += [Rule("layout", _layout(rule), rule.evidence) for rule in rules.layouts]
-    return listed + [Rule("removal", f"{r.kind} is dropped", r.evidence) for r in rules.removals]
+    listed += [_listed("layout", _layout(rule), rule) for rule in rules.layouts]
+    listed += [_listed("removal", f"{r.kind} is dropped", r) for r in rules.removals]
+    if rules.undecided_probes:
+        count = f"{rules.undecided_probes} of {rules.timed_probes} timing probes"
+        listed.append(Rule("undecided", f"{count} were too close to call", "they fuse nothing"))
+    return listed
+
+
+def _listed(
+    kind: str,
+    text: str,
+    rule: FusionRule | LeaderRule | PatternRule | BranchRule | LayoutRule | RemovalRule,
+) -> Rule:
+    if rule.confidence is None:
+        return Rule(kind, text, rule.evidence)
+    percent = min(floor(1000 * rule.confidence), 999) / 10  # timing is never certain
+    return Rule(kind, text, f"{rule.evidence}; estimated confidence {percent}%", rule.confidence)
 
 
 def _fusion(rule: FusionRule) -> str:

@@ -1,7 +1,9 @@
 """A platform's fusion rules, as data. Each carries the evidence that it rests on."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from latpred.fusion.conditions import Condition
 from latpred.lowering.integer_layers import Obstacle
@@ -10,6 +12,8 @@ Layout = Literal["plain", "blocked"]
 # "mixed": the largest input is blocked, and another is plain.
 Given = Literal["plain", "blocked", "mixed"]
 EvidenceKind = Literal["executed", "timing"]
+# The estimated chance that a rule's least certain probe is right. Only timing leaves a doubt.
+Confidence = Annotated[float, Field(ge=0, le=1)] | None
 
 
 def layout_name(blocked: bool) -> Layout:
@@ -40,6 +44,7 @@ class FusionRule:
     link: Follower
     becomes: tuple[str, ...]
     evidence: str
+    confidence: Confidence = None
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ class LayoutRule:
     reads_blocked: Condition
     writes_blocked: Condition
     evidence: str
+    confidence: Confidence = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,7 @@ class PatternRule:
     layers: tuple[PatternLayer, ...]
     collapses: bool
     evidence: str
+    confidence: Confidence = None
 
 
 @dataclass(frozen=True)
@@ -76,12 +83,14 @@ class LeaderRule:
     leader: str
     kind: str
     evidence: str
+    confidence: Confidence = None
 
 
 @dataclass(frozen=True)
 class RemovalRule:
     kind: str
     evidence: str
+    confidence: Confidence = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,7 @@ class BranchRule:
 
     choice: Literal["none", "first", "last"]
     evidence: str
+    confidence: Confidence = None
 
 
 @dataclass(frozen=True)
@@ -122,3 +132,5 @@ class Rules:
     integers: tuple[IntegerRule, ...] = ()
     obstacles: tuple[ObstacleRule, ...] = ()
     training: bool = False  # each layer then runs once in each phase of a step
+    timed_probes: int = 0
+    undecided_probes: int = 0  # of those, how many stayed too close to call

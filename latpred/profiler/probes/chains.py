@@ -41,13 +41,19 @@ class Chain:
         return [link for link in links if key == "followers" or link.position == 0]
 
 
-# For each chain, the evidence that its last step joins the rest, or None if it does not.
-Judge = Callable[[Sequence[Chain]], list[str | None]]
+@dataclass(frozen=True)
+class Finding:
+    evidence: str
+    confidence: float | None = None
+
+
+# For each chain, what shows that its last step joins the rest, or None if it does not.
+Judge = Callable[[Sequence[Chain]], list[Finding | None]]
 
 
 def explore_chains(starts: Sequence[Start], judge: Judge) -> tuple[FusionRule, ...]:
     """Find the fusion rules, by lengthening each chain for as long as it fuses."""
-    verdicts: dict[Chain, str | None] = {}
+    verdicts: dict[Chain, Finding | None] = {}
 
     def try_after(chains: Sequence[Chain], key: str) -> None:
         trials = [chain.then(link) for chain in chains for link in chain.options(key)]
@@ -64,16 +70,16 @@ def explore_chains(starts: Sequence[Start], judge: Judge) -> tuple[FusionRule, .
         try_after(frontier, "followers")
         known.update({habits(chain): chain for chain in frontier})
         grown = [
-            (chain, longer)
+            (chain, longer, found)
             for chain in frontier
             for longer in map(chain.then, chain.options("followers"))
-            if verdicts[longer]
+            if (found := verdicts[longer])
         ]
-        open_ended = [x for _, x in grown if len(x.kinds) < declared()["chains"]["longest"]]
+        open_ended = [x for _, x, _ in grown if len(x.kinds) < declared()["chains"]["longest"]]
         # Which input a kernel fed makes no difference to what it takes next.
         try_after([x for x in open_ended if x.links[-1].position == 0], "telltales")
         frontier = []
-        for chain, longer in grown:
+        for chain, longer, found in grown:
             twin = chain.then(Follower(longer.links[-1].kind, 0, longer.links[-1].other))
             if longer in open_ended and not verdicts.get(twin):
                 try_after([twin := longer], "telltales")
@@ -81,8 +87,6 @@ def explore_chains(starts: Sequence[Start], judge: Judge) -> tuple[FusionRule, .
             if key not in known:
                 known[key] = twin
                 frontier += [twin] if longer in open_ended else []
-            link, evidence = longer.links[-1], verdicts[longer] or ""
-            rules.append(
-                FusionRule(chain.start.layout, chain.kinds, link, known[key].kinds, evidence)
-            )
+            step = chain.start.layout, chain.kinds, longer.links[-1], known[key].kinds
+            rules.append(FusionRule(*step, found.evidence, found.confidence))
     return tuple(rules)

@@ -14,10 +14,16 @@ from latpred.fusion.rules import (
     Rules,
 )
 from latpred.graph.structure import Layer
-from latpred.profiler.probes.chains import Chain, Start, explore_chains
+from latpred.profiler.probes.chains import Chain, Finding, Start, explore_chains
 from latpred.profiler.probes.graphs import Probe, ProbeBuilder, declared, pattern_layers
 from latpred.profiler.probes.integer_evidence import Inspect, detect_integers, detect_obstacles
-from latpred.profiler.probes.layouts import LayoutCase, chain_starts, channels_for, detect_layouts
+from latpred.profiler.probes.layouts import (
+    LayoutCase,
+    SeenLayouts,
+    chain_starts,
+    channels_for,
+    detect_layouts,
+)
 
 _CHAINS_IN_A_GRAPH = 12
 
@@ -123,14 +129,14 @@ class _Detector:
         seen = self._see(build.finish(build.step("Relu", x), build.step("Clip", x)))
         return _branch_rule(seen.together(0, 1), seen.together(0, 2), seen)
 
-    def _layouts_of(self, case: LayoutCase) -> tuple[bool, bool] | None:
+    def _layouts_of(self, case: LayoutCase) -> SeenLayouts | None:
         build = case.builder()
         seen = self._see(build.finish(build.head(case.kind, case.given)))
         kernel = seen.kernel_of(seen.probe.steps[0][-1])
-        return (kernel.reads_blocked, kernel.writes_blocked) if kernel else None
+        return SeenLayouts(kernel.reads_blocked, kernel.writes_blocked) if kernel else None
 
-    def _judge(self, chains: Sequence[Chain]) -> list[str | None]:
-        verdicts: dict[Chain, str | None] = {}
+    def _judge(self, chains: Sequence[Chain]) -> list[Finding | None]:
+        verdicts: dict[Chain, Finding | None] = {}
         for start, grouped in groupby(chains, key=lambda chain: chain.start):
             alike = list(grouped)
             verdicts |= self._judge_alike(alike, start in self._need_shortcuts)
@@ -141,13 +147,13 @@ class _Detector:
                 verdicts |= self._judge_alike([x for x in alike if x.links[-1].other], True)
         return [verdicts[chain] for chain in chains]
 
-    def _judge_alike(self, chains: Sequence[Chain], shortcuts: bool) -> dict[Chain, str | None]:
+    def _judge_alike(self, chains: Sequence[Chain], shortcuts: bool) -> dict[Chain, Finding | None]:
         verdicts, waiting = [], iter(chains)
         while batch := list(islice(waiting, _CHAINS_IN_A_GRAPH)):
             verdicts += self._judge_together(batch, shortcuts)
         return dict(zip(chains, verdicts, strict=True))
 
-    def _judge_together(self, chains: Sequence[Chain], shortcuts: bool) -> list[str | None]:
+    def _judge_together(self, chains: Sequence[Chain], shortcuts: bool) -> list[Finding | None]:
         """The chains share a graph but no tensor: loading a graph costs more than its layers."""
         start = chains[0].start
         build, ends = ProbeBuilder(start.form, channels_for(start.layout)), []
@@ -164,7 +170,7 @@ class _Detector:
         steps, verdicts = iter(whole.probe.steps), []
         for count in (len(chain.kinds) for chain in chains):
             seen = _Seen(Probe(whole.probe.graph, tuple(islice(steps, count))), whole.kernels)
-            verdicts.append(str(seen) if seen.together(*range(count)) else None)
+            verdicts.append(Finding(str(seen)) if seen.together(*range(count)) else None)
         return verdicts
 
 

@@ -135,10 +135,13 @@ class ProbeBuilder:
         other = other or self.source(link.other)
         return self.step(link.kind, *((other, x) if link.position else (x, other)))
 
+    def graph(self, *outputs: Tensor) -> Graph:
+        """The graph with these outputs, and the sources."""
+        return self.builder.build(*outputs, *self._kept)
+
     def finish(self, *outputs: Tensor) -> Probe:
         """The probe's graph and its steps."""
-        ends = [self.builder.layer("Softmax", output, axis=1) for output in outputs]
-        graph = self.builder.build(*ends, *self._kept)
+        graph = self.graph(*(self.builder.layer("Softmax", x, axis=1) for x in outputs))
         return Probe(graph, tuple(tuple(graph.producers[t] for t in made) for made in self._steps))
 
 

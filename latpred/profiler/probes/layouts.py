@@ -1,9 +1,9 @@
 """Finds when each kind of step uses the runtime's blocked layout, with either kind of evidence."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from latpred.fusion.conditions import Facts, facts_of, learn_condition
+from latpred.fusion.conditions import Facts, facts_of, learn_condition, learn_despite_error
 from latpred.fusion.rules import Given, Layout, LayoutRule, PatternRule, RemovalRule, layout_name
 from latpred.graph.operators import operator_of
 from latpred.graph.traits import Category
@@ -30,8 +30,15 @@ class LayoutCase:
         return facts_of(build.finish(build.head(self.kind, "plain")).steps[0][-1])
 
 
-# For each case, whether the step reads and whether it writes the blocked layout; None if unknown.
-Observe = Callable[[Sequence[LayoutCase]], list[tuple[bool, bool] | None]]
+@dataclass(frozen=True)
+class SeenLayouts:
+    reads_blocked: bool
+    writes_blocked: bool
+    confidence: float | None = field(default=None, compare=False)  # None: seen for certain
+
+
+# For each case, the layouts of its step, or None if they are unknown.
+Observe = Callable[[Sequence[LayoutCase]], list[SeenLayouts | None]]
 
 
 def channels_for(layout: Layout) -> int:
@@ -50,7 +57,7 @@ def detect_layouts(
     steps, removed = declared()["steps"], {rule.kind for rule in removals}
     kinds = [k for k in steps if _keeps_an_image(k) and suits(k, "image")]
     kinds = [k for k in kinds if k not in removed] + [p.name for p in patterns if p.collapses]
-    seen: dict[tuple[str, Given], dict[LayoutCase, tuple[bool, bool]]] = {
+    seen: dict[tuple[str, Given], dict[LayoutCase, SeenLayouts]] = {
         (kind, given): {} for kind in kinds for given in LAYOUTS
     }
     seen |= {(kind, "mixed"): {} for kind in kinds if with_mixed and has_two_inputs(kind)}
@@ -64,17 +71,28 @@ def detect_layouts(
     conditional = [key for key, outcomes in seen.items() if len(set(outcomes.values())) > 1]
     look_at([case for key in conditional for case in _further_cases(*key)])
 
-    rules, multiples = [], declared()["channels"]["multiples"]
-    for (kind, given), outcomes in seen.items():
-        if any(map(any, outcomes.values())):
-            examples = [(case.facts(), outcome) for case, outcome in outcomes.items()]
-            reads, writes = (
-                learn_condition([(facts, outcome[side]) for facts, outcome in examples], multiples)
-                for side in (0, 1)
-            )
-            basis = f"{evidence} at {len(examples)} channel counts"
-            rules.append(LayoutRule(kind, given, reads, writes, basis))
-    return tuple(rules)
+    rules = [
+        _rule_from(*key, outcomes, evidence)
+        for key, outcomes in seen.items()
+        if any(x.reads_blocked or x.writes_blocked for x in outcomes.values())
+    ]
+    return tuple(x for x in rules if x.reads_blocked.alternatives or x.writes_blocked.alternatives)
+
+
+def _rule_from(
+    kind: str, given: Given, outcomes: Mapping[LayoutCase, SeenLayouts], evidence: str
+) -> LayoutRule:
+    examples = [(case.facts(), seen) for case, seen in outcomes.items()]
+    timed = [seen.confidence for _, seen in examples if seen.confidence is not None]
+    learn = learn_despite_error if timed else learn_condition
+    multiples = declared()["channels"]["multiples"]
+    reads = learn([(facts, seen.reads_blocked) for facts, seen in examples], multiples)
+    writes = learn([(facts, seen.writes_blocked) for facts, seen in examples], multiples)
+    basis = f"{evidence} at {len(examples)} channel counts"
+    if odd := sum(SeenLayouts(reads.holds(x), writes.holds(x)) != seen for x, seen in examples):
+        basis += f", {odd} of them against it"
+    confidence = min(*timed, 1 - odd / len(examples)) if timed else None
+    return LayoutRule(kind, given, reads, writes, basis, confidence)
 
 
 def _keeps_an_image(kind: str) -> bool:

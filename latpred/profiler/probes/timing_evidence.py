@@ -5,7 +5,7 @@ t(A) + t(B) − t(AB) > 0.5 · min(t(A), t(B)). Here each t is what one more cop
 chain of tiny layers, so that neither the call nor the arithmetic hides the saving.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -20,16 +20,15 @@ from latpred.fusion.rules import (
 )
 from latpred.graph.structure import Graph
 from latpred.lowering.conversion import survives_lowering
-from latpred.profiler.probes.chains import Chain, explore_chains
+from latpred.profiler.probes.chains import Chain, Finding, explore_chains
 from latpred.profiler.probes.graphs import ProbeBuilder, declared, has_two_inputs, pattern_layers
 from latpred.profiler.probes.layouts import LAYOUTS, chain_starts, detect_layouts
+from latpred.profiler.probes.sequential_test import SequentialTest, Verdict
 from latpred.profiler.probes.timed_layouts import TimedLayouts
-from latpred.profiler.probes.timed_leaders import detect_leaders
-from latpred.profiler.probes.timed_rounds import Rounds, TimeGroups, passing_times
+from latpred.profiler.probes.timed_leaders import beside_relu, detect_leaders
 from latpred.profiles.target import Target
 
 _FORK = Follower("Relu and its input, added")
-_NO_SAVING = "no time was saved"
 
 
 @dataclass(frozen=True)
@@ -56,44 +55,50 @@ class _Trial:
         return survives_lowering(_repeated(self.form, self.layout, self.whole, 6, "Softmax", 1))
 
 
-def detect_from_timing(time_groups: TimeGroups, target: Target) -> Rules:
+def detect_from_timing(test: SequentialTest, target: Target) -> Rules:
     """The probes that matter most come first, in case time runs out."""
+
+    confirmations = 1 if target.is_black_box else None  # its profile has no time to spare
 
     def is_worth_timing(trial: _Trial) -> bool:
         """What a converter rewrites never reaches the runtime."""
         return target.format != "tflite" or trial.survives_lowering()
 
-    def run(trials: Sequence[_Trial]) -> list[str | None]:
+    def run(trials: Sequence[_Trial]) -> list[Verdict]:
         if target.format == "tflite":
             trials = [replace(x, separator=declared()["timing"]["light_separator"]) for x in trials]
-        found = _run_trials(time_groups, list(filter(is_worth_timing, trials)))
-        return [found.get(trial) for trial in trials]
+        found = _run_trials(test, list(filter(is_worth_timing, trials)), confirmations)
+        return [found.get(trial, Verdict()) for trial in trials]
 
-    leaders = detect_leaders(time_groups)
-    removals, patterns = _removals(time_groups, is_worth_timing), _patterns(run)
+    leaders = detect_leaders(test)
+    removals, patterns = _removals(test, is_worth_timing), _patterns(run)
     conv = (Follower("Conv"),)
     (fork,) = run([_Trial((conv, (_FORK,)), (*conv, _FORK))])
     layouts: tuple[LayoutRule, ...] = ()
     if not target.is_black_box:  # whose kernels are timed alone, conversions included
-        observe = TimedLayouts(time_groups).observe
+        observe = TimedLayouts(test).observe
         layouts = detect_layouts(observe, "timed conversions", patterns, removals, with_mixed=False)
     # Where kernels start within nanoseconds, a step of several hides its neighbour's start.
     apart = {rule.name for rule in patterns if target.is_black_box and not rule.collapses}
 
-    def judge(chains: Sequence[Chain]) -> list[str | None]:
+    def judge(chains: Sequence[Chain]) -> list[Finding | None]:
         tried = [chain for chain in chains if chain.links[-1].kind not in apart]
-        found = dict(zip(tried, run(list(map(_trial_for, tried))), strict=True))
+        verdicts = zip(tried, run(list(map(_trial_for, tried))), strict=True)
+        found = {chain: Finding(*_grounds(x)) for chain, x in verdicts if x.passed}
         return [found.get(chain) for chain in chains]
 
+    fusions = explore_chains(chain_starts(layouts), judge)
     return Rules(
         evidence="timing",
-        fusions=explore_chains(chain_starts(layouts), judge),
+        fusions=fusions,
         layouts=layouts,
         patterns=patterns,
         leaders=leaders,
         removals=removals,
         several_inputs=BranchRule("first", "assumed: either choice takes the same time"),
-        several_consumers=BranchRule("first" if fork else "none", fork or _NO_SAVING),
+        several_consumers=BranchRule("first" if fork.passed else "none", *_grounds(fork)),
+        timed_probes=test.probes,
+        undecided_probes=test.undecided,
     )
 
 
@@ -107,20 +112,20 @@ def _trial_for(chain: Chain) -> _Trial:
     return _Trial((links[:-1], (replace(links[-1], position=0),)), links, start.form, start.layout)
 
 
-def _patterns(run: Callable[[Sequence[_Trial]], list[str | None]]) -> tuple[PatternRule, ...]:
+def _patterns(run: Callable[[Sequence[_Trial]], list[Verdict]]) -> tuple[PatternRule, ...]:
     layers = {name: pattern_layers(name) for name in declared()["patterns"]}
     trials = [
         _Trial(tuple((_link(layer.kind),) for layer in parts), (Follower(name),))
         for name, parts in layers.items()
     ]
     return tuple(
-        PatternRule(name, layers[name], evidence is not None, evidence or _NO_SAVING)
-        for name, evidence in zip(layers, run(trials), strict=True)
+        PatternRule(name, layers[name], verdict.passed, *_grounds(verdict))
+        for name, verdict in zip(layers, run(trials), strict=True)
     )
 
 
 def _removals(
-    time_groups: TimeGroups, is_worth_timing: Callable[[_Trial], bool]
+    test: SequentialTest, is_worth_timing: Callable[[_Trial], bool]
 ) -> tuple[RemovalRule, ...]:
     """A step is gone if it adds under a quarter of what the cheapest real kernel does."""
     trials = {
@@ -128,44 +133,56 @@ def _removals(
     }
     kinds = [kind for kind, trial in trials.items() if is_worth_timing(trial)]
     groups = [trials[kind].graphs() for kind in kinds]
+    verdicts = test.decide(groups, lambda _, added: 0.25 * added[1] - added[0])
     return tuple(
-        RemovalRule(kind, f"adds {passed[0]:.2f} µs, where a Relu adds {passed[1]:.2f} µs")
-        for kind, rounds in zip(kinds, time_groups(groups), strict=True)
-        if (passed := passing_times(rounds, lambda added: added[0] < 0.25 * added[1]))
+        RemovalRule(kind, beside_relu(verdict), verdict.confidence)
+        for kind, verdict in zip(kinds, verdicts, strict=True)
+        if verdict.passed
     )
 
 
-def _run_trials(time_groups: TimeGroups, trials: Sequence[_Trial]) -> dict[_Trial, str | None]:
-    def verdicts(chosen: Sequence[_Trial]) -> list[str | None]:
-        return list(map(_verdict, time_groups([trial.graphs() for trial in chosen])))
+def _run_trials(
+    test: SequentialTest, trials: Sequence[_Trial], confirmations: int | None
+) -> dict[_Trial, Verdict]:
+    """A trial passes several tests in turn, and has the score of its weakest."""
 
-    found = dict(zip(trials, verdicts(trials), strict=True))
+    def decide(chosen: Sequence[_Trial]) -> list[Verdict]:
+        return test.decide([trial.graphs() for trial in chosen], _saving_margin)
+
+    def confirm(checks: Mapping[_Trial, _Trial], sign: int = 1) -> None:
+        open_checks = {trial: check for trial, check in checks.items() if found[trial].passed}
+        for trial, verdict in zip(open_checks, decide(list(open_checks.values())), strict=True):
+            score = min(found[trial].score, sign * verdict.score)
+            found[trial] = replace(found[trial], score=score)
+
+    found = dict(zip(trials, decide(trials), strict=True))
     # Two parts that both leave the blocked layout save conversions, and do so in either order.
-    suspects = [trial for trial in found if found[trial] and trial.layout == "blocked"]
-    swapped = [replace(trial, whole=trial.parts[1] + trial.parts[0]) for trial in suspects]
-    for trial, passed in zip(suspects, verdicts(swapped), strict=True):
-        found[trial] = None if passed else found[trial]
-    # Where its tensors happen to lie moves a graph's time too, so a saving must show at all sizes.
-    for channels in declared()["timing"]["confirming_channels"]:
-        suspects = [trial for trial in found if found[trial] and trial.layout == "plain"]
-        again = verdicts([replace(trial, channels=channels) for trial in suspects])
-        found.update(
-            {trial: None for trial, passed in zip(suspects, again, strict=True) if not passed}
-        )
+    blocked = [trial for trial in trials if trial.layout == "blocked"]
+    confirm({x: replace(x, whole=x.parts[1] + x.parts[0]) for x in blocked}, sign=-1)
+    # A size can favour one graph in every session, so a saving must show at others too.
+    for layout in LAYOUTS:
+        for channels in declared()["timing"][layout]["confirming_channels"][:confirmations]:
+            confirm({x: replace(x, channels=channels) for x in trials if x.layout == layout})
     return found
 
 
-def _verdict(rounds: Rounds) -> str | None:
-    def is_fused(added_us: Sequence[float]) -> bool:
-        # With two parts this is the published test. More parts must come down to one kernel too.
-        whole, *parts = added_us
-        return min(parts) > 0 and whole < max(parts) + 0.5 * min(parts)
+def _saving_margin(_: float, added_us: Sequence[float]) -> float:
+    """With two parts this is the published test. More parts must come down to one kernel too."""
+    whole, *parts = added_us
+    return min(*parts, max(parts) + 0.5 * min(parts) - whole)
 
-    passed = passing_times(rounds, is_fused)
-    if passed is None:
-        return None
-    whole, *parts = passed
-    return f"{' + '.join(f'{part:.2f}' for part in parts)} µs apart, {whole:.2f} µs together"
+
+def _grounds(verdict: Verdict) -> tuple[str, float | None]:
+    """A trial's evidence and confidence."""
+    if not verdict.added_us:
+        return "not timed", None
+    whole, *parts = verdict.added_us
+    times = f"{' + '.join(f'{part:.2f}' for part in parts)} µs apart, {whole:.2f} µs together"
+    if verdict.passed:
+        return times, verdict.confidence
+    if verdict.failed:
+        return "no time was saved", verdict.confidence
+    return f"too close to call: {times}", None
 
 
 @lru_cache(maxsize=512)
