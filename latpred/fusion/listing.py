@@ -48,7 +48,7 @@ def list_rules(rules: Rules) -> list[Rule]:
     listed += [_listed("removal", f"{r.kind} is dropped", r) for r in rules.removals]
     if rules.undecided_probes:
         count = f"{rules.undecided_probes} of {rules.timed_probes} timing probes"
-        listed.append(Rule("undecided", f"{count} were too close to call", "they fuse nothing"))
+        listed.append(Rule("undecided", f"{count} were too close to call", "no rule rests on them"))
     return listed
 
 

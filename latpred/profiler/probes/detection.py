@@ -37,8 +37,9 @@ def _schedule_for(runner: Runner) -> _Schedule:
     """Loading a graph costs more than all its rounds, but a phone loads it for each."""
     if runner.setup.package == "benchmark_model":
         return _Schedule(rounds=4, spare_share=0.15)
-    # A black box is probed by default, and its profile needs the time for measuring.
-    return _Schedule(rounds=16, spare_share=0.15 if runner.target.is_black_box else 0.7)
+    if runner.target.is_black_box:  # probed by default, in a profile with little time to spare
+        return _Schedule(rounds=32, spare_share=0.15)
+    return _Schedule(rounds=16, spare_share=1.2)
 
 
 def detect_rules(

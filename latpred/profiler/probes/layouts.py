@@ -34,6 +34,7 @@ class LayoutCase:
 class SeenLayouts:
     reads_blocked: bool
     writes_blocked: bool
+    decided: bool = True
     confidence: float | None = field(default=None, compare=False)  # None: seen for certain
 
 
@@ -68,7 +69,12 @@ def detect_layouts(
                 seen[case.kind, case.given][case] = outcome
 
     look_at([LayoutCase(*key, n, n) for key in seen for n in map(channels_for, LAYOUTS)])
-    conditional = [key for key, outcomes in seen.items() if len(set(outcomes.values())) > 1]
+    # Other channel counts also stand in for a probe that stayed undecided.
+    conditional = [
+        key
+        for key, outcomes in seen.items()
+        if len(set(outcomes.values())) > 1 or not all(x.decided for x in outcomes.values())
+    ]
     look_at([case for key in conditional for case in _further_cases(*key)])
 
     rules = [
@@ -82,7 +88,7 @@ def detect_layouts(
 def _rule_from(
     kind: str, given: Given, outcomes: Mapping[LayoutCase, SeenLayouts], evidence: str
 ) -> LayoutRule:
-    examples = [(case.facts(), seen) for case, seen in outcomes.items()]
+    examples = [(case.facts(), seen) for case, seen in outcomes.items() if seen.decided]
     timed = [seen.confidence for _, seen in examples if seen.confidence is not None]
     learn = learn_despite_error if timed else learn_condition
     multiples = declared()["channels"]["multiples"]

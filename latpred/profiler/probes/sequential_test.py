@@ -7,6 +7,7 @@ machine. Only a new session averages out where the tensors happen to lie in memo
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import hypot, sqrt
+from operator import mul
 from statistics import NormalDist, median, quantiles
 
 from latpred.graph.structure import Graph
@@ -40,12 +41,16 @@ class Verdict:
         return NormalDist().cdf(abs(self.score))
 
     @property
+    def decided(self) -> bool:
+        return self.confidence >= _DECIDED
+
+    @property
     def passed(self) -> bool:
-        return self.score > 0 and self.confidence >= _DECIDED
+        return self.score > 0 and self.decided
 
     @property
     def failed(self) -> bool:
-        return self.score < 0 and self.confidence >= _DECIDED
+        return self.score < 0 and self.decided
 
 
 class SequentialTest:
@@ -74,7 +79,7 @@ class SequentialTest:
                 sessions[index] += [rounds] if rounds else []
                 verdicts[index] = _verdict(sessions[index], margin)
         self.probes += sum(bool(x.added_us) for x in verdicts)
-        self.undecided += sum(bool(x.added_us) and x.confidence < _DECIDED for x in verdicts)
+        self.undecided += sum(bool(x.added_us) and not x.decided for x in verdicts)
         return verdicts
 
     def _afford(self, groups: Sequence[Sequence[Graph]]) -> int:
@@ -91,20 +96,24 @@ class SequentialTest:
 def _verdict(sessions: Sequence[Rounds], margin: Margin) -> Verdict:
     if not sessions:
         return Verdict()
-    score = sum(_score(rounds, margin) for rounds in sessions) / sqrt(len(sessions))
+    # A calm session has a smaller error, and weighs more than a busy one.
+    scores, weights = zip(*(_score_and_weight(rounds, margin) for rounds in sessions), strict=True)
+    score = sum(map(mul, scores, weights)) / hypot(*weights)
     copies = [_per_copy_us(times) for rounds in sessions for times in rounds]
     base_us, *added_us = map(median, zip(*copies, strict=True))
     return Verdict(score, base_us, added_us)
 
 
-def _score(rounds: Rounds, margin: Margin) -> float:
+def _score_and_weight(rounds: Rounds, margin: Margin) -> tuple[float, float]:
     copies = list(map(_per_copy_us, rounds))
     low, middle, high = quantiles(margin(base, added) for base, *added in copies)
     longest_us = median(base + max(0, *added) for base, *added in copies)
     error = hypot(
         _MEDIAN_ERROR_PER_IQR * (high - low) / sqrt(len(rounds)), _PLACEMENT_NOISE * longest_us
     )
-    return max(-_LARGEST_SCORE, min(middle / error, _LARGEST_SCORE)) if error else 0.0
+    if not error:  # a clock too coarse to see the probe
+        return 0.0, 1.0
+    return max(-_LARGEST_SCORE, min(middle / error, _LARGEST_SCORE)), 1 / error
 
 
 def _per_copy_us(times_ms: Sequence[float]) -> list[float]:

@@ -33,16 +33,16 @@ class TimedLayouts:
         movable = {kind for kind, step in declared()["steps"].items() if step.get("movable")}
         written = self._writes.verdicts([case for case in cases if case.kind not in movable])
         # A plain input hides how it is read, so that is taken from the same case given blocked.
-        twins = {x: replace(x, given="blocked") for x in written if written[x].score > 0}
+        twins = {x: replace(x, given="blocked") for x in written if written[x].passed}
         read = self._reads.verdicts(list(twins.values()))
 
         def seen(case: LayoutCase) -> SeenLayouts:
             if case not in twins:
-                return SeenLayouts(False, False, written[case].confidence)
+                return SeenLayouts(False, False, written[case].decided, written[case].confidence)
             # Its signal is weaker, so in doubt a step reads the layout that it writes.
             reads = read.get(twins[case], Verdict())
             confidence = min(written[case].confidence, reads.confidence)
-            return SeenLayouts(not reads.failed, True, confidence)
+            return SeenLayouts(not reads.failed, True, confidence=confidence)
 
         return [seen(case) if case in written else None for case in cases]
 

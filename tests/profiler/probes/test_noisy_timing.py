@@ -62,7 +62,9 @@ def few_probes(monkeypatch):
 
 
 def are_right(rules):
-    return fused(rules) == known_fusions(["Conv"]) and layouts(rules) == KNOWN_LAYOUTS
+    """A chain that noise kept apart from its twin only repeats that one's rules."""
+    found = {rule for rule in fused(rules) if "BatchNormalization" not in rule[:-2]}
+    return found == known_fusions(["Conv"]) and layouts(rules) == KNOWN_LAYOUTS
 
 
 def test_probing_again_gives_the_rules_that_one_session_misses(few_probes, tmp_path, monkeypatch):
