@@ -71,15 +71,16 @@ def test_probing_again_gives_the_rules_that_one_session_misses(few_probes, tmp_p
     rules = detect(NoisyDevice(), tmp_path / "again", "timing")
     assert are_right(rules)
     assert all(rule.confidence >= 0.95 for rule in rules.fusions)
+    first = list_rules(rules)[0]
+    assert first.confidence == rules.fusions[0].confidence
+    assert "estimated confidence 9" in first.evidence
 
     monkeypatch.setattr(sequential_test, "_MOST_SESSIONS", 1)
     hasty = detect(NoisyDevice(), tmp_path / "once", "timing")
     assert not are_right(hasty)
     assert hasty.undecided_probes > rules.undecided_probes
-    listed = list_rules(hasty)
-    assert listed[-1].rule.startswith(f"{hasty.undecided_probes} of {hasty.timed_probes} timing")
-    assert listed[0].confidence == hasty.fusions[0].confidence
-    assert "estimated confidence 9" in listed[0].evidence
+    said = list_rules(hasty)[-1].rule
+    assert said.startswith(f"{hasty.undecided_probes} of {hasty.timed_probes} timing probes")
 
 
 def test_stored_sessions_give_the_same_rules_without_the_device(few_probes, tmp_path):
