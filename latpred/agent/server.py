@@ -14,6 +14,7 @@ from pathlib import Path
 from ..addresses import LOOPBACK
 from .measure import machine
 from .measure.background import LoadGenerator
+from .measure.core_kinds import keep_to_one_kind
 from .measure.load_gauge import LoadGauge
 from .measure.neighbours import running_beside
 from .measure.peak_memory import measure_memory
@@ -64,6 +65,11 @@ _SESSION_OVERHEAD_BYTES = 2 << 20
 class AgentServer:
     def __init__(self, hello: Hello, scratch: Path) -> None:
         """Open the runtime and the sensors."""
+        # Before the runtime, which may note the cores once and for all.
+        self._all_cores = machine.cores()
+        choice, self._cpu = keep_to_one_kind(
+            self._all_cores if hello.get("every_core") else hello["threads"]
+        )
         self._runtime = open_runtime(hello, scratch)
         self._hello, self._scratch, self._sensors = hello, scratch, Sensors()
         self._machine: MachineDetails = {
@@ -72,6 +78,7 @@ class AgentServer:
             "memory_bytes": machine.memory_bytes(),
             "disk_bytes": shutil.disk_usage(scratch).free,
             "total_memory_bytes": machine.total_memory_bytes(),
+            "mixes_cores": choice.is_mixed,
         }
         self._power, self._background = PowerMeter(), LoadGenerator()
         self._gauge = LoadGauge(hello["threads"], hello["provider"])
@@ -82,7 +89,8 @@ class AgentServer:
     def describe(self) -> Greeting:
         return {
             "runtime_version": self._runtime.version,
-            "cpu": machine.cpu_name(),
+            "cpu": self._cpu,
+            "leaves_out_cores": self._machine["cores"] < self._all_cores,
             "runtime": self._runtime.details,
             "machine": self._machine,
         }

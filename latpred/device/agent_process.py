@@ -101,6 +101,7 @@ class AgentProcess:
         self._target, self._transport = target, transport
         self.process: subprocess.Popen[bytes] | None = None
         self.starts = 0
+        self._hello = hello_for(target)
         self.greeting: Greeting  # once it has started
 
     def start(self) -> None:
@@ -118,7 +119,7 @@ class AgentProcess:
         self.starts += 1
         try:
             self._exchange(agent_zipapp(), _START_TIMEOUT_S)
-            self.greeting = self.ask(hello_for(self._target), b"", _START_TIMEOUT_S)
+            self.greeting = self.ask(self._hello, b"", _START_TIMEOUT_S)
         except BaseException as error:
             self.close()
             if isinstance(error, MeasurementError):
@@ -138,6 +139,12 @@ class AgentProcess:
         watchdog.cancel()
         process.stdout.close()
         self._log.close()
+
+    def use_every_core(self) -> None:
+        """An agent that keeps to one kind starts again, because its runtime has noted them."""
+        self._hello["every_core"] = True
+        if self.greeting["leaves_out_cores"]:
+            self.close()
 
     def keep_alive(self) -> None:
         """The agent skips what is not a message, but sees that latpred is still there."""

@@ -77,6 +77,7 @@ class Launch:
         runner = self._stack.enter_context(closing(start(target, lambda question: False)))
         assert isinstance(runner, AgentRunner)
         self._runner = runner
+        runner.agent.use_every_core()
         listen = here if device == LOCAL else None
         if host.address:  # perhaps a router's, which the device cannot listen on itself
             is_own = host.address in (LOOPBACK, "localhost", "::1")

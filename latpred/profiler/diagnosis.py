@@ -69,7 +69,7 @@ def _try_runtime(
 def _thread_warnings(runner: Runner) -> list[str]:
     threads, cores = runner.target.threads or 1, runner.setup.cores
     text = f"{threads} threads share {cores} core(s), which slows them. Use --threads {cores}."
-    return [text] if threads > cores else []
+    return [text] if threads > cores else runner.setup.core_warnings()
 
 
 def _machine(runner: Runner) -> Iterator[Check]:

@@ -89,7 +89,7 @@ def make_profile(
         for model, subject in zip(own, subjects, strict=True)
         if subject.name in collector.refusals
     ]
-    warnings = (*profile.record.warnings, *left_out[:_MOST_NAMED])
+    warnings = (*profile.record.warnings, *runner.setup.core_warnings(), *left_out[:_MOST_NAMED])
     record = replace(profile.record, warnings=warnings, memory=fit_stored_memory(store, rules))
     profile = replace(profile, record=record)
     save_profile(profile, target.folder)

@@ -26,3 +26,11 @@ class Setup:
     governor: str | None = None
     precision: str | None = None
     total_memory_bytes: int | None = None
+    mixes_cores: bool = False
+
+    def core_warnings(self) -> list[str]:
+        text = (
+            "No kind of core has one for each thread, so the threads ran on fast and slow cores, "
+            "and times vary with where they land. Use fewer --threads."
+        )
+        return [text] if self.mixes_cores else []

@@ -39,7 +39,7 @@ def test_a_phone_is_profiled_remembered_and_left_clean(phone, monkeypatch):
     assert not any((phone.root / "tmp").iterdir())
 
 
-def test_runs_stay_on_the_fastest_cores_and_survive_an_outage(phone):
+def test_runs_stay_on_one_kind_of_core_and_survive_an_outage(phone):
     assert all(check.status != "failed" for check in latpred.doctor("pixel", **phone.route))
     with connect(Target("pixel", "litert", threads=2)) as runner:
         (phone.root / "outage").touch()
@@ -47,7 +47,7 @@ def test_runs_stay_on_the_fastest_cores_and_survive_an_outage(phone):
         (phone.root / "state").write_text("error: device offline")
         with pytest.raises(DeviceError, match=r"offline.*same command to resume"):
             runner.health()
-    assert (phone.root / "mask").read_text() == "c\n"
+    assert (phone.root / "mask").read_text() == "3\n"
     assert phone.runs[-1]["num_threads"] == "2"
 
 
@@ -120,11 +120,24 @@ def test_an_error_on_the_phones_other_stream_is_shown(phone):
         latpred.profile("pixel", **phone.route)
 
 
-@pytest.mark.parametrize(("refused", "where"), [("4", "core mask c"), ("4 c e f", "any core")])
+@pytest.mark.parametrize(
+    ("refused", "where"), [("4", "core mask 8"), ("4 8 2 3 c e f", "any core")]
+)
 def test_a_phone_that_refuses_its_best_core_runs_on_others_and_says_so(phone, refused, where):
     (phone.root / "refused").write_text(refused.replace(" ", "\n"))
     with connected(phone) as runner:
         assert runner.platform.cpu == f"Stand-in phone (on {where})"
+
+
+@pytest.mark.parametrize(
+    ("threads", "mask", "where"), [(1, "4", ""), (2, "3", " (on core mask 3)"), (3, "e", "")]
+)
+def test_a_phone_mixes_kinds_of_core_only_if_none_has_enough(phone, threads, mask, where):
+    latpred.doctor("pixel", **phone.route)
+    with connect(Target("pixel", "litert", threads=threads)) as runner:
+        assert runner.platform.cpu == f"Stand-in phone{where}"
+        assert bool(runner.setup.core_warnings()) == (threads == 3)
+    assert (phone.root / "mask").read_text() == f"{mask}\n"
 
 
 def test_a_batch_whose_answer_is_lost_runs_again(phone):

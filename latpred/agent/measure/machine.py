@@ -13,16 +13,19 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _ARM_PARTS = {"0xd03": "Cortex-A53", "0xd08": "Cortex-A72", "0xd0b": "Cortex-A76"}
 
 
-def _text(path: str) -> str:
+def text_of(path: str | Path) -> str:
     try:
         return Path(path).read_text(errors="replace")
     except OSError:
         return ""
 
 
-def cpu_name() -> str:
-    facts = re.findall(r"^(model name|CPU part)\s*: *(.+)$", _text("/proc/cpuinfo"), re.MULTILINE)
-    parts = dict.fromkeys(_ARM_PARTS.get(text, text) for key, text in facts if key == "CPU part")
+def cpu_name(root: Path, only_part: str = "") -> str:
+    facts = re.findall(
+        r"^(model name|CPU part)\s*: *(.+)$", text_of(root / "proc/cpuinfo"), re.MULTILINE
+    )
+    numbers = [only_part] if only_part else [text for key, text in facts if key == "CPU part"]
+    parts = dict.fromkeys(_ARM_PARTS.get(number, number) for number in numbers)
     if parts:
         return f"ARM {' and '.join(parts)}"
     return str(facts[0][1]) if facts else platform.processor() or platform.machine()
@@ -33,12 +36,14 @@ def cores() -> int:
 
 
 def governor() -> str | None:
-    return _text("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor").strip() or None
+    return text_of("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor").strip() or None
 
 
 def _memory_limits(name: str) -> list[int]:
-    limits = [int(text) for text in _text("/sys/fs/cgroup/memory.max").split() if text.isdigit()]
-    return limits + [int(kb) << 10 for kb in re.findall(rf"{name}: *(\d+)", _text("/proc/meminfo"))]
+    limits = [int(text) for text in text_of("/sys/fs/cgroup/memory.max").split() if text.isdigit()]
+    return limits + [
+        int(kb) << 10 for kb in re.findall(rf"{name}: *(\d+)", text_of("/proc/meminfo"))
+    ]
 
 
 def memory_bytes() -> int:

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, Union
 
 
-class Hello(TypedDict):
-    """The first request: the runtime to open."""
-
+class _RuntimeChoice(TypedDict):
     runtime: str
     provider: str
     threads: int
+
+
+class Hello(_RuntimeChoice, total=False):
+    """The first request: the runtime to open."""
+
+    every_core: bool  # or else the agent keeps to one kind
 
 
 class _RuntimeBasics(TypedDict):
@@ -29,11 +33,13 @@ class MachineDetails(TypedDict):
     memory_bytes: int
     disk_bytes: int
     total_memory_bytes: int | None
+    mixes_cores: bool
 
 
 class Greeting(TypedDict):
     runtime_version: str
     cpu: str
+    leaves_out_cores: bool
     runtime: RuntimeDetails
     machine: MachineDetails
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from latpred.agent.measure.core_kinds import Core, kinds_of
 from latpred.agent.measure.random_data import with_appended_weights
 from latpred.device.android.adb import Adb
 from latpred.device.android.benchmark_model import (
@@ -85,10 +86,9 @@ class PhoneRunner:
             governor=fact(r"^governor=(.*)") or None,
             total_memory_bytes=int(fact(r"MemTotal: *(\d+)") or 0) << 10 or None,
         )
-        # A phone's cores differ, so runs are kept on its fastest.
         speeds = re.findall(r"cpu(\d+)/cpufreq/cpuinfo_max_freq:(\d+)", facts)
-        fastest = sorted(speeds, key=lambda pair: (-int(pair[1]), -int(pair[0])))
-        self._prefix = [*self._pin([int(core) for core, _ in fastest]), _PROGRAM]
+        kinds = kinds_of({int(core): Core(speed=int(khz)) for core, khz in speeds})
+        self._prefix = [*self._pin(kinds), _PROGRAM]
         try:
             self.time(load_model("zoo:lenet"), Effort(1, 0, 0), 60)
         except MeasurementError as error:
@@ -98,15 +98,20 @@ class PhoneRunner:
                 f"{', or leave out --provider' if self.target.provider != 'cpu' else ''}."
             ) from error
 
-    def _pin(self, fastest: list[int]) -> list[str]:
+    def _pin(self, kinds: list[list[int]]) -> list[str]:
         """A phone may refuse its best cores. Times from others are named so, and never pooled."""
-        if not fastest:
+        if not kinds:
             return []
-        sizes = range(min(self.target.threads or 1, len(fastest)), len(fastest) + 1)
-        masks = [f"{sum(1 << core for core in fastest[:size]):x}" for size in sizes]
+        threads, every = self.target.threads or 1, [core for kind in kinds for core in kind]
+        # Each kind that has enough cores, and only then a mixture.
+        tried = [kind[:size] for kind in kinds if len(kind) >= threads for size in (threads, None)]
+        tried += [every[:size] for size in range(min(threads, len(every)), len(every) + 1)]
+        masks = {_mask(cores): cores for cores in tried}
         tries = " || ".join(f"taskset {mask} echo took={mask}" for mask in masks)
         taken = re.findall(r"^took=(\w+)", self._adb.shell(tries), re.MULTILINE)[:1]
-        if taken != masks[:1]:
+        used = set(masks[taken[0]] if taken else every)
+        self.setup = replace(self.setup, mixes_cores=not any(used <= set(x) for x in kinds))
+        if taken != [_mask(every[:threads])]:
             where = f"core mask {taken[0]}" if taken else "any core"
             self.platform = replace(self.platform, cpu=f"{self.platform.cpu} (on {where})")
         return ["taskset", *taken] if taken else []
@@ -198,6 +203,10 @@ class PhoneRunner:
             self._pushed[model.graph] = path, size
         self._pushed.move_to_end(model.graph)
         return self._pushed[model.graph][0]
+
+
+def _mask(cores: Sequence[int]) -> str:
+    return f"{sum(1 << core for core in cores):x}"
 
 
 def _file_of(model: Model) -> bytes:
