@@ -13,6 +13,7 @@ from latpred.placement.problem import Objective
 from latpred.placement.restrictions import Constraints
 from latpred.placement.solvers.choice import solver_named
 from latpred.placement.sweep import WHOLE
+from latpred.predictors.statistic import Statistic, parse_statistic
 from latpred.quantities import one_of, parse_duration, positive
 
 _MOST_POINTS = 200
@@ -32,6 +33,11 @@ def _rules(given: HostRules) -> list[tuple[str, str]]:
         for pattern, hosts in (given or {}).items()
         for host in (hosts if isinstance(hosts, list | tuple) else [str(hosts)])
     ]
+
+
+def statistic_of(given: str | None) -> Statistic | None:
+    """Without one, each profile gives the mean if it can, and does not warn if it cannot."""
+    return None if given is None else parse_statistic(given)
 
 
 def goal_of(objective: str, max_cuts: int | None, time_limit: str | float, solver: str) -> Goal:

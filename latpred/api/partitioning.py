@@ -7,6 +7,7 @@ from latpred.api.arguments import (
     HostRules,
     constraints_of,
     goal_of,
+    statistic_of,
     sweep_values,
     with_requirements,
 )
@@ -40,6 +41,7 @@ def partition(
     provider: str | None = None,
     threads: int | None = None,
     method: str | None = None,
+    statistic: str | None = None,
     power: str | float | None = None,
     load: str | float | None = None,
     shapes: Shapes = None,
@@ -73,6 +75,8 @@ def partition(
         provider: The execution provider of their profiles.
         threads: The thread count of their profiles.
         method: The prediction method, as in `predict`. Default: `kernel`.
+        statistic: Which predicted time to plan with: `best`, `mean` or `p90`. Default: `mean`, or
+            `best` where a profile knows no other.
         power: The device's power while it computes, such as `3.5w`. A bare number is in milliwatts.
         load: The server's load, as in `predict`.
         shapes: The inputs' shapes, or the sizes of named dimensions.
@@ -118,6 +122,7 @@ def partition(
         provider=provider,
         threads=threads,
         method=method,
+        statistic=statistic_of(statistic),
         power=power,
         load=load,
         shapes=shapes,
@@ -148,6 +153,7 @@ def sweep(
     pin: HostRules = None,
     forbid: HostRules = None,
     keep_input: bool = False,
+    statistic: str | None = None,
     **question: Any,
 ) -> Sweep:
     """Vary one thing about a problem, and find where the best plan changes.
@@ -168,6 +174,8 @@ def sweep(
         pin: The host that layers must run on, by a pattern of their names in which `*` is any text.
         forbid: The host or hosts that layers must not run on, by such a pattern.
         keep_input: Keep on the source every tensor that the input could be copied back from.
+        statistic: Which predicted time to plan with: `best`, `mean` or `p90`. Default: `mean`, or
+            `best` where a profile knows no other.
         **question: The arguments of `partition` that describe the problem: `problem`, `device`,
             `server`, `link`, `runtime`, `provider`, `threads`, `method`, `power`, `load`, `shapes`
             and `values`.
@@ -181,7 +189,9 @@ def sweep(
     chart_path = None if plot is None else check_plot_path(plot)
     page_path = None if report is None else check_output_path(report, ".html", ".htm")
     constraints = constraints_of(pin, forbid, keep_input)
-    request = PartitionRequest(model, cluster, constraints=constraints, **question)
+    request = PartitionRequest(
+        model, cluster, constraints=constraints, statistic=statistic_of(statistic), **question
+    )
     result = sweep_request(request, goal, vary, points, host, read_live_load)
     if chart_path:
         save_chart(sweep_chart(result), chart_path, result.warnings)
@@ -196,6 +206,7 @@ def place(
     *,
     objective: str = "delay",
     time_limit: str | float = "10s",
+    statistic: str | None = None,
 ) -> WorkloadPlan:
     """Place several models on one cluster together.
 
@@ -204,6 +215,8 @@ def place(
         cluster: A cluster file without pins.
         objective: What to minimise: the mean `delay` of a frame, the `energy`, or the `cost`.
         time_limit: How long to search, such as `10s`. A bare number is in seconds.
+        statistic: Which predicted time to plan with: `best`, `mean` or `p90`. Default: `mean`, or
+            `best` where a profile knows no other.
 
     Returns:
         A plan for each model, and how busy each host and link is.
@@ -214,5 +227,7 @@ def place(
     wanted: WorkloadObjective = one_of(objective, get_args(WorkloadObjective), "objective")
     seconds = parse_duration(time_limit, "--time-limit")
     hosts = read_cluster(path_of(cluster, "cluster"))
-    jobs = read_workload(path_of(workload, "workload"), hosts, read_live_load)
+    jobs = read_workload(
+        path_of(workload, "workload"), hosts, read_live_load, statistic_of(statistic)
+    )
     return plan_workload(jobs, hosts, wanted, seconds)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from latpred.api.arguments import HostRules, constraints_of, goal_of
+from latpred.api.arguments import HostRules, constraints_of, goal_of, statistic_of
 from latpred.api.splitting import PlanLike, saved_plan
 from latpred.device.load_reading import read_live_load
 from latpred.errors import UsageError
@@ -25,9 +25,11 @@ class Pipeline(RunningPipeline):
     Args:
         model: An ONNX or TFLite file, a zoo name or a model object.
         cluster: A cluster file.
-        plan: A `Plan`, its `to_dict()`, or a file of that. It brings its own objective and
-            constraints. Without one, the pipeline plans for itself.
+        plan: A `Plan`, its `to_dict()`, or a file of that. It brings its own objective,
+            statistic and constraints. Without one, the pipeline plans for itself.
         objective: `latency` (the default), `throughput` or `energy`.
+        statistic: Which predicted time to plan with: `best`, `mean` or `p90`. Default: `mean`, or
+            `best` where a profile knows no other.
         max_cuts: The most changes of host along the model.
         time_limit: How long to search for the first plan.
         pin: The host that layers must run on, by a pattern of their names.
@@ -52,6 +54,7 @@ class Pipeline(RunningPipeline):
         *,
         plan: PlanLike | None = None,
         objective: str | None = None,
+        statistic: str | None = None,
         max_cuts: int | None = None,
         time_limit: str | float = "10s",
         pin: HostRules = None,
@@ -74,12 +77,14 @@ class Pipeline(RunningPipeline):
                 hosts,
                 constraints_of(pin, forbid, keep_input),
                 read_load=read_live_load,
+                statistic=statistic_of(statistic),
             )
             goal = replace(goal, frame_rate=rate)
             first = make_plan(built, goal)
-        elif objective or pin or forbid or keep_input or max_cuts is not None:
+        elif objective or statistic or pin or forbid or keep_input or max_cuts is not None:
             raise UsageError(
-                "A plan has its own objective and constraints. Leave out either those, or --plan."
+                "A plan has its own objective and constraints, and its own statistic. "
+                "Leave out either those, or --plan."
             )
         else:
             saved = saved_plan(plan)
@@ -88,6 +93,8 @@ class Pipeline(RunningPipeline):
                 hosts,
                 saved.constraints,
                 read_load=read_live_load,
+                # The default is the mean too, without a warning for each profile that lacks it.
+                statistic=None if saved.statistic == "mean" else saved.statistic,
             )
             built, first = as_planned(built, saved)
             most = saved.constraints.max_cuts

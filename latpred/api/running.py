@@ -35,7 +35,7 @@ def run(
         out: An `.npz` file for the outputs, with the frames along the first axis.
         verify: Whether to compare the first outputs with those of the unsplit model.
         progress: Whether to show progress and events on stderr.
-        **pipeline_arguments: Those of `Pipeline`, such as `plan`, `objective` and `keep_input`.
+        **pipeline_arguments: Those of `Pipeline`, such as `plan`, `objective` and `statistic`.
 
     Returns:
         The predicted figures beside the measured ones.

@@ -32,6 +32,7 @@ def partition(
     provider: flags.Provider = None,
     threads: flags.Threads = None,
     method: placing.Method = None,
+    statistic: placing.Statistic = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
     frame_rate: Annotated[
@@ -66,6 +67,7 @@ def partition(
         provider=provider,
         threads=threads,
         method=method,
+        statistic=statistic,
         power=power,
         load=load,
         shapes=flags.parse_shapes(shape),

@@ -17,8 +17,11 @@ def place(
         str, typer.Option(metavar="GOAL", help="delay, energy or cost.")
     ] = "delay",
     time_limit: placing_flags.TimeLimit = "10s",
+    statistic: placing_flags.Statistic = None,
     as_json: flags.Json = False,
 ) -> None:
     """Place several models on one cluster."""
-    result = partitioning.place(workload, cluster, objective=objective, time_limit=time_limit)
+    result = partitioning.place(
+        workload, cluster, objective=objective, time_limit=time_limit, statistic=statistic
+    )
     show_result(result, as_json, show_workload_plan)

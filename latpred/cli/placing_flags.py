@@ -24,6 +24,9 @@ Link = Annotated[str | None, described("SPEED", "3g, lte, wifi, or a rate such a
 Method = Annotated[
     str | None, described("NAME", "How to predict the hosts' times. Default: kernel.")
 ]
+Statistic = Annotated[
+    str | None, described("NAME", "Which predicted time to plan with: best, mean (default) or p90.")
+]
 Power = Annotated[
     str | None, described("WATTS", "The device's power while it computes, as in 3.5w.")
 ]

@@ -7,7 +7,8 @@ from latpred.errors import ModelError
 from latpred.graph.operators import macs_of
 from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster
-from latpred.placement.host_times import LoadReader, times_on
+from latpred.placement.host_times import HostTimes, LoadReader, times_on
+from latpred.placement.peak_memory import HostMemory, within_peaks
 from latpred.placement.problem import Problem
 from latpred.placement.raw_input import (
     NO_OPERATORS_WARNING,
@@ -17,6 +18,7 @@ from latpred.placement.raw_input import (
 )
 from latpred.placement.restrictions import NO_CONSTRAINTS, Constraints, restricted
 from latpred.placement.units import problem_of_kernels
+from latpred.predictors.statistic import STATISTIC_NAMES, STATISTICS, Statistic
 from latpred.profiles.target import Target
 
 
@@ -30,6 +32,8 @@ class BuiltProblem:
     targets: Mapping[str, Target] = field(default_factory=dict)  # of the hosts with a profile
     constraints: Constraints = field(default_factory=Constraints)
     raw: frozenset[str] = frozenset()  # the tensors that must stay on the source
+    statistic: Statistic | None = None  # of the predicted times; `bases` names any other
+    memories: Mapping[str, HostMemory] = field(default_factory=dict)
 
     @property
     def values(self) -> dict[str, float]:
@@ -57,13 +61,14 @@ def build_problem(
     constraints: Constraints = NO_CONSTRAINTS,
     method: str = "kernel",
     read_load: LoadReader | None = None,
+    statistic: Statistic | None = None,
 ) -> BuiltProblem:
     """The problem of placing a model on a cluster, with every constraint applied."""
     graph, hosts = model.graph, cluster.hosts
     if not any(map(macs_of, graph.layers)):
         raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
     times = {
-        x: times_on(hosts[x], model, method, read_load)
+        x: times_on(hosts[x], model, method, read_load, statistic)
         for x in sorted(hosts, key=cluster.source.__ne__)
     }
     problem = problem_of_kernels(graph, cluster, {name: own.kernels for name, own in times.items()})
@@ -85,6 +90,10 @@ def build_problem(
     bans = [(pattern, name) for name, host in hosts.items() for pattern in host.forbidden]
     raw = raw_tensors(graph) if cluster.keeps_input or constraints.keep_input else frozenset()
     problem = restricted(problem, [*pins, *constraints.pin], [*bans, *constraints.forbid], raw)
+    memories = {name: own.memory for name, own in times.items() if own.memory}
+    problem = within_peaks(problem, [memories])
+    given_statistics = (own.statistic for own in times.values() if own.statistic)
+    statistic = max(given_statistics, key=STATISTICS.index, default=None)
     own_warnings = [*graph.assumptions, *graph.warnings]
     own_warnings += raw_warnings(graph, raw)
     warned: dict[str, list[str]] = {}  # "this profile" could mean any host
@@ -96,11 +105,19 @@ def build_problem(
     ]
     return BuiltProblem(
         problem,
-        {name: own.basis for name, own in times.items()},
+        {name: _basis(own, statistic) for name, own in times.items()},
         {name: own.uncertainty for name, own in times.items() if own.uncertainty},
         tuple(dict.fromkeys((*own_warnings, *warnings))),
         model,
         {name: own.target for name, own in times.items() if own.target},
         constraints,
         raw,
+        statistic,
+        memories,
     )
+
+
+def _basis(times: HostTimes, statistic: Statistic | None) -> str:
+    if times.statistic is None or times.statistic == statistic:
+        return times.basis
+    return f"{times.basis}, its {STATISTIC_NAMES[times.statistic]}"

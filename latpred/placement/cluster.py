@@ -43,6 +43,7 @@ class Host:
     samples: int | None = None  # that it trains on
     machine: str | None = None  # hosts that train on the same one share its cores
     cores: float | None = None
+    peak_memory_bytes: float = math.inf  # of its process, where `memory_bytes` is of weights
 
 
 @dataclass(frozen=True)

@@ -2,27 +2,32 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import sqrt
+from math import inf, sqrt
 from pathlib import Path
 from statistics import median
 
 from latpred.csv_times import TimesFormat, read_times
 from latpred.errors import ClusterError, suggest
 from latpred.fusion.kernel import TO_BLOCKED, TO_PLAIN
+from latpred.fusion.search import find_kernels
 from latpred.graph.assembler import MAX_LAYERS
 from latpred.graph.operators import kind_of, macs_of
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.placement.cluster import Host
+from latpred.placement.peak_memory import HostMemory
 from latpred.predictors.load import Load, parse_load
+from latpred.predictors.statistic import Statistic
 from latpred.profiles.library import choose_profile
 from latpred.profiles.methods import CALL_OVERHEAD, predict_graph
 from latpred.profiles.prediction import KernelTime
+from latpred.profiles.profile import Profile
 from latpred.profiles.target import Target, TargetQuery
 
 LoadReader = Callable[[Target], Load]  # asks a device how busy it is now
 
 _FORMAT = TimesFormat("layer", ["ms", "latency_ms", "time_ms"], MAX_LAYERS, 50_000_000, True)
+_LOAD_IGNORED = "The best time leaves the load out. Plan with --statistic mean."
 _EXAMPLE = "Its first line is `layer,ms`, and a row is like `conv1,4.5`."
 
 
@@ -35,11 +40,16 @@ class HostTimes:
     uncertainty: float | None = None  # the 90% interval, as a factor either way
     warnings: Sequence[str] = ()
     target: Target | None = None
+    statistic: Statistic | None = None  # None unless they are predicted
+    memory: HostMemory | None = None
 
 
-def times_on(host: Host, model: Model, method: str, read_load: LoadReader | None) -> HostTimes:
+def times_on(
+    host: Host, model: Model, method: str, read_load: LoadReader | None, statistic: Statistic | None
+) -> HostTimes:
+    """Without a `statistic` they are means, or the best times if the profile knows no other."""
     if isinstance(host.speed, TargetQuery):
-        return _predicted(host, host.speed, model, host.method or method, read_load)
+        return _predicted(host, host.speed, model, host.method or method, read_load, statistic)
     if host.load is not None:
         raise ClusterError(
             "Only a profiled device can have a load. Lower this host's speed instead."
@@ -54,18 +64,24 @@ def times_on(host: Host, model: Model, method: str, read_load: LoadReader | None
 
 
 def _predicted(
-    host: Host, query: TargetQuery, model: Model, method: str, read_load: LoadReader | None
+    host: Host,
+    query: TargetQuery,
+    model: Model,
+    method: str,
+    read_load: LoadReader | None,
+    statistic: Statistic | None,
 ) -> HostTimes:
     if query.trains:
         raise ClusterError("PyTorch's profiles are for training. Give that host another runtime.")
     profile = choose_profile(query, model.format)
-    if host.load is not None:
-        profile.required_load_model()  # before the device is disturbed for nothing
-    if isinstance(load := parse_load(host.load), str):
+    profile.check_load(load := parse_load(host.load))  # before the device is disturbed for nothing
+    if isinstance(load, str):
         if read_load is None:
             raise ClusterError("A live load cannot be read here. Give the load as a number.")
         load = read_load(profile.record.target)
-    prediction = predict_graph(model, profile, method, load=load)
+    usual: Statistic | None = "mean" if profile.record.slowdown else None
+    prediction = predict_graph(model, profile, method, load, statistic or usual)
+    ignored = [_LOAD_IGNORED] if load is not None and prediction.statistic == "best" else []
     # One more stage is one more call, and a tensor that leaves and enters the runtime's layout.
     cut_ms = sum(
         median([k.latency_ms for k in prediction.kernels if k.type == kind] or [0])
@@ -76,8 +92,30 @@ def _predicted(
     power_mw = conditions.power_mw if (conditions := profile.record.conditions) else None
     uncertainty, target = sqrt(high / low), profile.record.target
     return HostTimes(
-        prediction.kernels, basis, cut_ms, power_mw, uncertainty, prediction.warnings, target
+        prediction.kernels,
+        basis,
+        cut_ms,
+        power_mw,
+        uncertainty,
+        (*prediction.warnings, *ignored),
+        target,
+        prediction.statistic,
+        _memory(host, model, profile),
     )
+
+
+def _memory(host: Host, model: Model, profile: Profile) -> HostMemory | None:
+    record = profile.record
+    if record.memory is None:
+        if host.peak_memory_bytes < inf:
+            raise ClusterError(
+                f"The profile of {record.target} cannot predict peak memory. Use memory_mb in "
+                f"place of peak_memory_mb, or on Linux run: {record.target.profile_command}"
+            )
+        return None
+    kernels = find_kernels(model.in_format(record.target.format).graph, record.rules).kernels
+    total = record.conditions.setup.total_memory_bytes if record.conditions else None
+    return HostMemory(record.memory, kernels, total, host.peak_memory_bytes)
 
 
 def _from_file(path: Path, graph: Graph) -> list[KernelTime]:

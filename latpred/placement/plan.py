@@ -11,6 +11,7 @@ from latpred.placement.restrictions import Constraints
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.stages import Stage
 from latpred.placement.upload_order import Piece
+from latpred.predictors.statistic import Statistic
 
 FORMAT = 1
 
@@ -48,6 +49,8 @@ class Plan:
         values: The values of the inputs that control the graph.
         runtimes: The runtime of each host with a profile.
         constraints: The pins, bans and limits that re-planning keeps to.
+        statistic: Whether the predicted times are the `best`, the `mean` or the `p90`. None if no
+            host has a profile. `hosts` names any host whose profile does not know it.
     """
 
     model: str | None
@@ -78,6 +81,7 @@ class Plan:
     values: Mapping[str, float] | None = None
     runtimes: Mapping[str, str] | None = None
     constraints: Constraints = field(default_factory=Constraints)
+    statistic: Statistic | None = None
 
     @property
     def throughput_per_s(self) -> float:

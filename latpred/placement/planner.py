@@ -13,6 +13,7 @@ from latpred.placement.exits import best_exit
 from latpred.placement.gain import gain_of
 from latpred.placement.host_times import LoadReader
 from latpred.placement.io.problem_file import write_problem
+from latpred.placement.peak_memory import with_peaks
 from latpred.placement.plan import Plan
 from latpred.placement.problem import Objective, Placement, Problem
 from latpred.placement.request import PartitionRequest
@@ -95,6 +96,7 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
     problem, model = built.problem, built.model
     cost = cost_of(problem, placement)
     candidates = candidate_cuts(problem) if len(problem.hosts) == 2 else []
+    stages, overflows = with_peaks(stages_of(problem, placement), problem, built.memories)
     return Plan(
         model=model.name if model else None,
         model_sha256=model.sha256() if model else None,
@@ -110,9 +112,10 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
         energy_mj=cost.energy_mj if problem.has_power else None,
         cut=best_cut(candidates, objective),
         candidates=tuple(candidates),
-        warnings=built.warnings,
+        warnings=(*built.warnings, *overflows),
+        statistic=built.statistic,
         cuts=cost.cuts,
-        stages=stages_of(problem, placement),
+        stages=stages,
         loads_ms=loads_of(cost),
         gain=gain_of(built, cost, objective),
         optimal=known.pop("optimal", False),

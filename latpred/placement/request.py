@@ -15,6 +15,7 @@ from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.io.problem_file import problem_from_data, read_problem
 from latpred.placement.problem import Problem
 from latpred.placement.restrictions import NO_CONSTRAINTS, Constraints
+from latpred.predictors.statistic import Statistic
 from latpred.profiles.methods import check_method
 
 
@@ -37,6 +38,7 @@ class PartitionRequest:
     shapes: Shapes = None
     values: Values = None
     constraints: Constraints = NO_CONSTRAINTS
+    statistic: Statistic | None = None
 
     def build(self, read_load: LoadReader) -> BuiltProblem:
         """Load the model and the hosts, or read the given problem."""
@@ -47,7 +49,7 @@ class PartitionRequest:
         check_method(method := self.method or "kernel")
         cluster = self._cluster()
         model = load_model(self.model, input_options(self.shapes, self.values))
-        return build_problem(model, cluster, self.constraints, method, read_load)
+        return build_problem(model, cluster, self.constraints, method, read_load, self.statistic)
 
     def _given(self, given: FilePath | Mapping[str, Any]) -> Problem:
         allowed = ("problem", "constraints")

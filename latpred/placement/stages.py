@@ -18,6 +18,7 @@ class Stage:
     received_bytes: int
     transfer_ms: float
     weight_bytes: int
+    peak_memory_bytes: int | None = None  # None where the host has no profile that can say
 
 
 def stages_of(problem: Problem, placement: Placement) -> tuple[Stage, ...]:

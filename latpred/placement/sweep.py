@@ -19,6 +19,7 @@ from latpred.placement.problem import Problem
 from latpred.placement.request import PartitionRequest
 from latpred.placement.restrictions import restricted
 from latpred.placement.solvers.choice import attempt
+from latpred.predictors.statistic import Statistic
 
 UNITS = {
     "bandwidth": "Mbit/s",
@@ -70,6 +71,7 @@ class Sweep:
         break_even: The values at which the best choice changes between a host and a split.
         acceleration: The ranges in which a split beats every single host.
         warnings: The warnings of the predictions.
+        statistic: Which predicted times it rests on, as in a `Plan`.
     """
 
     model: str | None
@@ -81,6 +83,7 @@ class Sweep:
     break_even: tuple[BreakEven, ...]
     acceleration: tuple[tuple[float, float], ...]
     warnings: tuple[str, ...]
+    statistic: Statistic | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `latpred sweep --json` prints."""
@@ -157,6 +160,7 @@ def _sweep(
             x for x, y in zip(pairwise(edges), verdicts, strict=True) if y == "a split"
         ),
         warnings=built.warnings,
+        statistic=built.statistic,
     )
 
 

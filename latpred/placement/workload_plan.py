@@ -10,6 +10,7 @@ from latpred.placement.io.workload_file import BuiltJob
 from latpred.placement.plan import FORMAT, Plan, as_data
 from latpred.placement.planner import describe
 from latpred.placement.workload import Workload, WorkloadObjective, place_together
+from latpred.predictors.statistic import STATISTICS, Statistic
 
 _CROWDED = 0.7
 
@@ -27,6 +28,7 @@ class WorkloadPlan:
         utilisation: The share of the time that each host and link is busy.
         warnings: The warnings of the predictions, and about crowded hosts and links.
         format: The version of the JSON form.
+        statistic: Which predicted times it rests on, as in a `Plan`.
     """
 
     objective: str
@@ -37,6 +39,7 @@ class WorkloadPlan:
     utilisation: Mapping[str, float]
     warnings: tuple[str, ...]
     format: int = FORMAT
+    statistic: Statistic | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `latpred place --json` prints."""
@@ -58,8 +61,7 @@ def plan_workload(
         workload.value_of(placements),
         workload.utilisation(workload.costs_of(placements)),
     )
-    warnings = [text for x in jobs for text in x.built.warnings]
-    warnings += [
+    crowded = [
         f"{name} is busy {share:.0%} of the time. Frames will wait for it, which is not counted."
         for name, share in shares.items()
         if share > _CROWDED
@@ -68,6 +70,15 @@ def plan_workload(
         x.job.name: describe(x.built, placement, "latency", frame_rate=x.job.rate)
         for x, placement in zip(jobs, placements, strict=True)
     }
+    warnings = dict.fromkeys([*(text for x in plans.values() for text in x.warnings), *crowded])
+    given = (plan.statistic for plan in plans.values() if plan.statistic)
     return WorkloadPlan(
-        objective, value, bound >= value, bound, plans, shares, tuple(dict.fromkeys(warnings))
+        objective,
+        value,
+        bound >= value,
+        bound,
+        plans,
+        shares,
+        tuple(warnings),
+        statistic=max(given, key=STATISTICS.index, default=None),
     )

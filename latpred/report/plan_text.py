@@ -6,6 +6,7 @@ from latpred.placement.plan import Plan
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.stages import Stage
 from latpred.placement.sweep import UNITS, WHOLE, Sweep
+from latpred.predictors.statistic import STATISTIC_NAMES, Statistic
 from latpred.report.terminal import milliseconds, shortened
 
 MEASURES = {
@@ -28,6 +29,10 @@ def cut_name(plan: Plan, cut: Cut) -> str:
     if cut.units_on_device == len(plan.units):
         return f"all on {device}"
     return f"after {cut.after}" if cut.after else f"all on {server}"
+
+
+def statistic_lines(statistic: Statistic | None) -> list[str]:
+    return [f"Each predicted time is the {STATISTIC_NAMES[statistic]}."] if statistic else []
 
 
 def _size(size_bytes: float) -> str:
@@ -54,6 +59,11 @@ def _time(ms: float | None) -> str:
 def plan_tables(plan: Plan) -> list[Rows]:
     stages = [_stage_row(number, stage) for number, stage in enumerate(plan.stages, 1)]
     headers = [">Stage", "Host", "Units", ">Count", ">Receives", ">Transfer, ms", ">Compute, ms"]
+    headers.append(">Weights")
+    if any(stage.peak_memory_bytes for stage in plan.stages):
+        headers.append(">Peak")
+        for row, stage in zip(stages, plan.stages, strict=True):
+            row.append(_size(stage.peak_memory_bytes or 0))
     exits = [
         [x.output, f"{x.accuracy:g}", _time(x.latency_ms), "chosen" * (x.output == plan.exit)]
         for x in plan.exits
@@ -71,7 +81,7 @@ def plan_tables(plan: Plan) -> list[Rows]:
     tables = [
         Rows("exits", ["Exit", ">Accuracy", ">Best latency, ms", ""], exits),
         Rows("upload", ["Upload", "To", ">Size", ">There after, ms", ">Latency then, ms"], pieces),
-        Rows("stages", [*headers, ">Weights"], stages),
+        Rows("stages", headers, stages),
     ]
     return [table for table in tables if table.rows]
 

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from latpred.pipeline.manifest import MANIFEST, Split
 from latpred.pipeline.reports import RunReport
 from latpred.placement.io.link_file import MeasuredLink
+from latpred.report.plan_text import statistic_lines
 from latpred.report.terminal import milliseconds, say, shortened, show_table
 
 _FAR_SHORT = 1.25
 _WHY_SHORT = (
-    "Predictions are for undisturbed hosts, and a typed link leaves out what sending costs them. "
-    "Stop other work, and measure the links with `latpred links`."
+    "The hosts may be busier than their profiles say, and a typed link leaves out what sending "
+    "costs them. Run `latpred profile --refresh`, and measure the links with `latpred links`."
 )
 
 
@@ -58,6 +59,8 @@ def show_run(report: RunReport) -> None:
     )
     replayed = f", {report.replayed} of them replayed" * bool(report.replayed)
     say(f"\n{report.frames} frames in {report.seconds:.3g} s{replayed}.", "bold")
+    for line in statistic_lines(report.plan.statistic):
+        say(line)
     if report.events:
         say("The plan changed on the way. The predictions are for the last one.")
     if report.predicted_throughput_per_s > _FAR_SHORT * report.throughput_per_s:

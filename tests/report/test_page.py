@@ -38,7 +38,7 @@ def test_the_page_compares_devices_and_shows_what_fused(frozen_profile, browser,
     ).returncode
     here, pi = (latpred.predict(model, device) for device in ("local", "pi4"))
     browser.get(page.as_uri())
-    shown = [float(cell.text) for cell in found(browser, "#overview td:nth-child(3)")]
+    shown = [float(cell.text) for cell in found(browser, "#overview td:nth-child(4)")]
     assert shown == pytest.approx([here.latency_ms, pi.latency_ms], rel=0.01)
     short, long = (bar.rect["width"] for bar in found(browser, "#overview .bar"))
     assert short == pytest.approx(long * here.latency_ms / pi.latency_ms, abs=2)

@@ -30,7 +30,7 @@ from latpred.profiles.methods import check_method
 from latpred.profiles.target import TargetQuery
 
 FORMAT = 1
-_PROFILE_KEYS = ("device", "runtime", "provider", "threads", "method", "load")
+_PROFILE_KEYS = ("device", "runtime", "provider", "threads", "method", "load", "peak_memory_mb")
 _SPEED_KEYS = ("mbps", "up_mbps", "down_mbps", "preset", "measured")
 _TWO_HOSTS = (
     """Give its two hosts, as in between = ["camera", "server"], or else 'from' and 'to'."""
@@ -65,6 +65,7 @@ class _HostTable(Table):
     gflops: Positive | None = None
     times: Name | None = None
     memory_mb: Positive = math.inf
+    peak_memory_mb: Positive = math.inf
     power_mw: Positive | None = None
     cut_ms: NonNegative | None = None
     price_per_hour: NonNegative = 0
@@ -193,6 +194,7 @@ def _host(name: str, given: Any, folder: Path) -> Host:
         samples=math.ceil(table.samples) or None,
         machine=table.machine,
         cores=table.cores,
+        peak_memory_bytes=table.peak_memory_mb * 1e6,
     )
 
 

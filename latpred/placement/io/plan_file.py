@@ -14,6 +14,7 @@ from latpred.graph.structure import Graph
 from latpred.placement.plan import FORMAT
 from latpred.placement.problem import Objective
 from latpred.placement.restrictions import Constraints
+from latpred.predictors.statistic import Statistic
 from latpred.profiles.target import RUNTIMES
 
 _MOST_BYTES = 100_000_000
@@ -36,6 +37,7 @@ class SavedPlan:
     exit: str | None = None
     frame_rate: float | None = None
     constraints: Constraints = field(default_factory=Constraints)
+    statistic: Statistic | None = None
 
     def hosts_of_layers(self, graph: Graph) -> dict[str, str]:
         """A plan for an early exit leaves out the layers after it."""

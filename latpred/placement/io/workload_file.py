@@ -28,7 +28,9 @@ from latpred.placement.io.tables import (
     read_toml,
     readable_up_to,
 )
+from latpred.placement.peak_memory import within_peaks
 from latpred.placement.workload import Job
+from latpred.predictors.statistic import Statistic
 from latpred.profiles.known_latencies import located
 
 FORMAT = 1
@@ -60,7 +62,9 @@ class BuiltJob:
     built: BuiltProblem
 
 
-def read_workload(path: Path, cluster: Cluster, read_load: LoadReader) -> list[BuiltJob]:
+def read_workload(
+    path: Path, cluster: Cluster, read_load: LoadReader, statistic: Statistic | None = None
+) -> list[BuiltJob]:
     """Read a workload file, and build each model's problem."""
     read_load = cache(read_load)  # all the models see one reading
     try:
@@ -75,13 +79,17 @@ def read_workload(path: Path, cluster: Cluster, read_load: LoadReader) -> list[B
         for index, table in enumerate(tables, 1):
             own = _cluster_for(table, f"model {index}", cluster)
             model = load_model(located(table.model, path.parent), InputOptions(table.shapes))
-            built = build_problem(model, own, read_load=read_load)
+            built = build_problem(model, own, read_load=read_load, statistic=statistic)
             seen[name := table.name or table.model] += 1
             name += f" ({seen[name]})" * (seen[name] > 1)
             jobs.append(BuiltJob(Job(name, built.problem, table.rate, table.deadline_ms), built))
+        memories = [x.built.memories for x in jobs]  # together, the models leave each other less
+        return [
+            replace(x, job=replace(x.job, problem=within_peaks(x.job.problem, memories)))
+            for x in jobs
+        ]
     except LatpredError as error:
         raise type(error)(f"{path}: {error}") from error
-    return jobs
 
 
 def _cluster_for(table: _ModelTable, where: str, cluster: Cluster) -> Cluster:

@@ -136,7 +136,7 @@ def _why_none(search: Search, solver: str, seconds: float) -> str:
     limits = ", ".join(f"{host} {size / 1e6:g} MB" for host, size in room.items() if size < inf)
     no_room = (
         f"No placement fits the {weights_mb:.4g} MB of weights into the hosts' memory ({limits}). "
-        "Raise memory_mb, or use a smaller model."
+        "Raise memory_mb or peak_memory_mb, or use a smaller model."
     )
     if search.numbers.weight_bytes > sum(room.values()):
         return no_room
