@@ -74,7 +74,6 @@ class Collector:
         limits: Limits,
         deadline: Deadline,
         own: Sequence[Model] = (),
-        adaptive: bool = True,
     ) -> None:
         self._runner, self._store, self._clock = runner, store, deadline.clock
         self._rules, self._limits = rules, limits
@@ -93,7 +92,7 @@ class Collector:
         seeds = count(max((_seed_of(t.name) for t in generated), default=-1) + 1)
         self._draws = map(self._network, seeds)
         self._sampler = (
-            AdaptiveSampler(self._draws, rules, [x.graph for x in own]) if adaptive else None
+            AdaptiveSampler(self._draws, rules, [x.graph for x in own]) if own else None
         )
         self.networks = len(training)
         self._unfinished = deque(
@@ -128,11 +127,11 @@ class Collector:
 
     def _network(self, seed: int) -> Graph:
         """ONNX's forms of int8 are of use only where the rules can group their layers."""
-        if self._runner.target.trains:
-            return training_network(seed, self._limits, is_whole=seed >= _FIRST_VALIDATION_SEED)
-        is_tflite = self._runner.target.format == "tflite"
-        may_quantise = is_tflite or bool(self._rules.integers)
-        return network_for_runtime(seed, self._limits, self._runner.target.dialect, may_quantise)
+        target, is_whole = self._runner.target, seed >= _FIRST_VALIDATION_SEED
+        if target.trains:
+            return training_network(seed, self._limits, is_whole)
+        may_quantise = target.format == "tflite" or bool(self._rules.integers)
+        return network_for_runtime(seed, self._limits, target.dialect, may_quantise, is_whole)
 
     def run(
         self,

@@ -44,7 +44,6 @@ def make_profile(
     evidence: EvidenceKind = "executed",
     report: Callable[[str, str], None] = lambda phase, detail: None,
     own: Sequence[Model] = (),
-    adaptive: bool = True,
 ) -> Profile:
     """Probe, measure, fit and save a profile."""
     check_replaceable(target.folder)
@@ -72,7 +71,7 @@ def make_profile(
         rules = _earlier_complete_rules(target, runner) or rules
     collect_memory(runner, store, limits, deadline.within(min(memory_s, spare_s(stored) / 2)))
 
-    collector = Collector(runner, store, rules, limits, deadline, subjects, adaptive)
+    collector = Collector(runner, store, rules, limits, deadline, subjects)
     collector.run(
         lambda: spare_s(collector.networks),
         lambda: report("Measuring", f"network {collector.networks}"),

@@ -128,6 +128,9 @@ def grouped(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int)
     """A bottleneck with a grouped convolution, as in RegNet."""
     width = draw.number("group_width")
     groups = max(round(channels / width), 2)
+    if draw.chance("few_groups"):
+        groups = draw.number("branches")
+        width = draw.channels(channels / groups)
     y = b.conv(x, groups * width, activation=draw.activation)
     kernel, outputs = draw.number("group_kernel"), y.channels * draw.number("group_widening")
     y = b.conv(y, outputs, kernel, stride, groups=groups, activation=draw.activation)
@@ -167,6 +170,16 @@ def cheap_features(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, strid
 
 def _channel_slice(b: GraphBuilder, x: Tensor, start: int, end: int) -> Tensor:
     return b.layer("Slice", x, *(b.constant([number]) for number in (start, end, 1)))
+
+
+def mixed_kernels(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
+    """An inverted residual block whose channels are split between several kernel sizes."""
+    count = draw.number("branches")
+    width = draw.channels(min(x.channels, channels) * draw.between("expansion") / count)
+    parts = b.split(b.conv(x, count * width, activation=draw.activation), [width] * count)
+    y = b.concat(*(b.depthwise(y, 3 + 2 * index, stride) for index, y in enumerate(parts)))
+    y = b.activation(b.batch_norm(y), draw.activation)
+    return with_shortcut(b, x, b.conv(_maybe_excite(b, draw, y), channels))
 
 
 def dense(b: GraphBuilder, draw: Draws, x: Tensor, channels: int, stride: int) -> Tensor:
@@ -312,6 +325,7 @@ BLOCKS: dict[str, Block] = {
         separable,
         inverted,
         cheap_features,
+        mixed_kernels,
         dense,
         parallel,
         divided,

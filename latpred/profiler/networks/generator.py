@@ -10,6 +10,7 @@ from latpred.graph.builder import GraphBuilder
 from latpred.graph.operators import macs_of
 from latpred.graph.structure import Graph, Tensor
 from latpred.profiler.networks.blocks import BLOCKS, Draws
+from latpred.profiler.networks.hybrids import draw_hybrid
 from latpred.profiler.networks.sequences import draw_recurrent, draw_sound, draw_video
 from latpred.profiler.networks.transformers import draw_transformer
 from latpred.zoo.attention import part
@@ -33,6 +34,11 @@ class Limits:
     def usual() -> "Limits":
         return Limits(**_catalogue()["limits"])
 
+    @staticmethod
+    def large() -> "Limits":
+        """For some of the networks of a device that has the speed and room for the usual ones."""
+        return Limits(**_catalogue()["large_limits"])
+
 
 def draws_for(seed: str) -> Draws:
     """Random choices from the shipped catalogue."""
@@ -49,9 +55,10 @@ def random_network(
         macs = min(round(size.between("small_multiply_adds")), limits.multiply_adds)
         limits = replace(limits, multiply_adds=macs)
     # Small limits are met by smaller images too, so that the networks keep their usual widths.
-    zoom = min(limits.multiply_adds / Limits.usual().multiply_adds, 1) ** 0.25
+    room = limits.multiply_adds / Limits.usual().multiply_adds
+    zoom, widest = min(room, 1) ** 0.25, max(room, 1) ** 0.5
     draw_layers = _FAMILIES[family or size.name("family")]
-    attempt, scale = 0, 1.0
+    attempt, scale = 0, widest
     while True:
         b = GraphBuilder(f"{NAME_PREFIX}{seed}")
         graph = b.build(draw_layers(b, draws_for(f"{seed}/{attempt}"), scale, zoom))
@@ -65,7 +72,7 @@ def random_network(
             return graph
         scale *= 0.9 / excess**0.5
         if scale < _NARROWEST or not suits:
-            attempt, scale = attempt + 1, 1.0
+            attempt, scale = attempt + 1, widest
 
 
 def _draw_cnn(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
@@ -87,6 +94,18 @@ def _draw_cnn(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor
         if x.shape[2] <= last_side:
             return _head(b, draw, x, scale)
         channels, stride = channels * growth, 2
+
+
+def _draw_stage(b: GraphBuilder, draw: Draws, scale: float, zoom: float) -> Tensor:
+    """A few blocks of a large network, which have its kernels and are quick to load and run."""
+    side = max(round(draw.between("stage_side") * zoom), 4)
+    channels = draw.channels(draw.between("stage_breadth") * scale * zoom / side)
+    stride = 1 + draw.coin()
+    x = b.input((1, 16, side * stride, side * stride))
+    x = b.conv(x, draw.channels(channels / stride), activation=draw.activation)
+    for index in range(draw.number("branches")):
+        x = BLOCKS[draw.name("block")](b, draw, x, channels, 1 if index else stride)
+    return b.global_average_pool(x)
 
 
 def _interleaved(b: GraphBuilder, x: Tensor) -> Tensor:
@@ -146,6 +165,8 @@ def _draw_for_small_images(b: GraphBuilder, draw: Draws, scale: float, zoom: flo
 _FAMILIES = {
     "small_images": _draw_for_small_images,
     "cnn": _draw_cnn,
+    "stage": _draw_stage,
+    "hybrid": draw_hybrid,
     "transformer": draw_transformer,
     "recurrent": draw_recurrent,
     "sound": draw_sound,

@@ -7,15 +7,18 @@ from latpred.lowering.quantising import quantised, with_dynamic_weights
 from latpred.lowering.rewriting import as_original
 from latpred.profiler.networks.generator import Limits, draws_for, random_network
 
-_NOT_IN_LITERT = ("GRU", "IsNaN")
+_NOT_IN_LITERT = ("GRU", "IsNaN", "ReduceL2")
 
 
 def network_for_runtime(
-    seed: int, limits: Limits, dialect: Dialect, may_quantise: bool = True
+    seed: int, limits: Limits, dialect: Dialect, may_quantise: bool = True, is_whole: bool = False
 ) -> Graph:
     """A random network, lowered and sometimes quantised."""
     draw = draws_for(f"{seed}/form")
-    graph = random_network(seed, limits, _NOT_IN_LITERT if dialect is Dialect.LITERT else ())
+    if limits == Limits.usual() and draw.chance("large_whole" if is_whole else "large_network"):
+        limits = Limits.large()
+    family = draw.name("whole_family") if is_whole else ""
+    graph = random_network(seed, limits, _NOT_IN_LITERT if dialect is Dialect.LITERT else (), family)
     has_tokens = any(
         layer.op == "MatMul" and len(layer.output.shape) == 3 for layer in graph.layers
     )

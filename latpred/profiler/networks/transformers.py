@@ -29,7 +29,7 @@ def draw_transformer(b: GraphBuilder, draw: Draws, scale: float, zoom: float) ->
     rows = side if source == "patches" else None
     for index in range(draw.number("token_blocks")):
         if rows and index and rows % 2 == 0 and rows > _LEAST_SIDE and draw.coin():
-            x, rows = _merged(b, draw, x, rows), rows // 2
+            x, rows = merged(b, draw, x, rows), rows // 2
         x = _block(b, draw, x, rows, x.shape[2] // depth)
     return _head(b, draw, layer_norm(b, x), rows)
 
@@ -57,7 +57,7 @@ def _embedded(b: GraphBuilder, draw: Draws, source: str, side: int, features: in
 
 def _block(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
     norm_first = not draw.chance("late_norm")
-    for layers in (_mixing, _feed_forward):
+    for layers in (attention_mixer, feed_forward):
         y = layers(
             b, draw, layer_norm(b, x, draw.decomposes_norms) if norm_first else x, rows, heads
         )
@@ -66,7 +66,8 @@ def _block(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int
     return x
 
 
-def _mixing(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
+def attention_mixer(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
+    """Attention of some reach, or a depthwise convolution in its place."""
     attend = Attention(heads, draw.coin(), draw.name("attention_scale"), draw.chance("guard"))
     style, (batch, tokens, features) = draw.name("mixing") if rows else "global", x.shape
     divisor = next((n for n in range(min(isqrt(tokens) // 2, 8), 1, -1) if (rows or 1) % n == 0), 0)
@@ -115,7 +116,8 @@ def _rolled(b: GraphBuilder, x: Tensor, shift: int) -> Tensor:
     return x
 
 
-def _feed_forward(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
+def feed_forward(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
+    """The layers that work on each token."""
     hidden, activation = x.shape[2] * draw.number("token_widening"), draw.name("token_activation")
     if rows and draw.chance("inner_depthwise"):
         y = to_tokens(b, b.depthwise(to_image(b, linear(b, x, hidden), rows)))
@@ -126,7 +128,7 @@ def _feed_forward(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, hea
     return perceptron(b, x, hidden, activation)
 
 
-def _merged(b: GraphBuilder, draw: Draws, x: Tensor, rows: int) -> Tensor:
+def merged(b: GraphBuilder, draw: Draws, x: Tensor, rows: int) -> Tensor:
     """A quarter of the tokens, with twice the features."""
     batch, tokens, features = x.shape
     if draw.coin():
