@@ -32,7 +32,6 @@ benchmarks: .venv/.installed-dev
 		$(BIN)/python -m benchmarks.loop_accuracy --runtime $$runtime || exit; done
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.baselines
-	$(BIN)/python -m benchmarks.sampling
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.over_ssh
 	$(BIN)/python -m benchmarks.fusion

@@ -1,7 +1,7 @@
 """What a predictor is fitted for. Only this file writes and reads the text of a kernel's type."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
@@ -11,6 +11,9 @@ _STORED = re.compile(
     r"(?P<kind>.*?)(?:\[(?P<precision>\w+)\])?(?:/(?P<form>[^/]*)/(?P<layout>[^/]*))?",
     re.DOTALL,
 )
+
+# Kinds that are one computation under several names.
+_SYNONYMS = (("Gemm", "MatMul", "MatMul.batched"), ("Reshape", "Flatten", "Squeeze", "Unsqueeze"))
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,12 @@ class KernelType:
     def family(self) -> "KernelType":
         """What it has in common with its other forms and layouts."""
         return KernelType(self.kind, self.precision, phase=self.phase, is_first=self.is_first)
+
+    @property
+    def synonyms(self) -> tuple["KernelType", ...]:
+        """The types that a runtime computes with the same code, itself among them."""
+        kinds = next((kinds for kinds in _SYNONYMS if self.kind in kinds), ())
+        return tuple(replace(self, kind=k) for k in kinds) if kinds and not self.phase else (self,)
 
     @cached_property
     def _text(self) -> str:

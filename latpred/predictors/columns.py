@@ -1,7 +1,7 @@
 """Names the columns that describe a kernel: its linear terms, and its forest's features.
 
 Stored predictors depend on their meaning and order, so a change needs a new profile format.
-Only a new term at the end does not: older predictors give it no weight.
+Only a new column at the end does not: older predictors never look at it.
 """
 
 from collections.abc import Sequence
@@ -57,6 +57,9 @@ class Terms(NamedTuple):
     macs_over_16m: float = 0
     recurrent_steps: float = 0
     recurrent_weight_reads: float = 0
+    # Of a view of a `Split`'s output. A runtime may move the layers before the split to here.
+    parted_bytes: float = 0
+    cubic_elements: float = 0  # that a `Resize` interpolates from sixteen others
 
 
 class Features(NamedTuple):
@@ -92,6 +95,9 @@ class Features(NamedTuple):
     fused_activations: float = 0  # a bit for each `ActivationCost`
     inputs: float = 0
     run_length: float = 0
+    # The operators before and after a kernel that only moves data. They decide whether it runs.
+    producer: float = 0
+    consumer: float = 0
 
 
 TERMS, FEATURES = len(Terms._fields), len(Features._fields)
@@ -104,6 +110,8 @@ def term_column(name: str) -> int:
 
 # These are enough for a type with few samples, and for an unknown operator.
 BASIC_TERMS = list(map(term_column, ("constant", "macs", "activation_bytes", "weight_bytes")))
+# Where one of these applies, it is most of the time, so a few samples are enough to learn it.
+DOMINANT_TERMS = list(map(term_column, ("parted_bytes", "cubic_elements")))
 
 
 def as_matrix(rows: Sequence[Terms] | Sequence[Features]) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil, gcd, log2, prod
+from zlib import crc32
 
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.kernel_type import OPTIMISER, KernelType
@@ -12,7 +13,7 @@ from latpred.fusion.rules import layout_name
 from latpred.fusion.search import Grouping
 from latpred.graph import parameters
 from latpred.graph.learning import learned
-from latpred.graph.operators import UNKNOWN, operator_of
+from latpred.graph.operators import OPERATORS, UNKNOWN, operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.graph.traits import ActivationCost, Category, Operator
 from latpred.predictors.columns import Features, Terms
@@ -26,6 +27,10 @@ _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _LAST_CACHE_BYTES = 16 << 20
 _WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, _LAST_CACHE_BYTES)
 _NO_WINDOW_TERMS = (0,) * 11
+_MOVERS = frozenset(
+    op for op, row in OPERATORS.items() if row.category in (Category.VIEW, Category.MOVEMENT)
+)
+_NO_NEIGHBOURS = ("", "")
 _STAYS_WARM_MACS = 20_000_000
 _LARGEST_REUSED_BYTES = 32 << 20  # glibc maps a larger block anew each time
 
@@ -193,19 +198,34 @@ def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
 
 
 def describe_kernels(grouping: Grouping) -> list[Description]:
-    """Netcounts repeat their blocks, so kernels that are alike share one description."""
+    """Networks repeat their blocks, so kernels that are alike share one description."""
     firsts: dict[Hashable, Kernel] = {}
-    alike = [firsts.setdefault(_likeness(kernel), kernel) for kernel in grouping.kernels]
+    graph = grouping.graph
+    alike = [firsts.setdefault(_likeness(kernel, graph), kernel) for kernel in grouping.kernels]
     counts = {kernel: kernel.macs for kernel in firsts.values()}
     if any(kernel.phase for kernel in counts):
         described = {x: _describe_phase(x, macs) for x, macs in counts.items()}
         return [described[kernel] for kernel in alike]
     graph_macs = sum([counts[kernel] for kernel in alike if kernel.layers])
-    described = {x: _describe(x, macs, grouping.graph, graph_macs) for x, macs in counts.items()}
+    described = {x: _describe(x, macs, graph, graph_macs) for x, macs in counts.items()}
     return [described[kernel] for kernel in alike]
 
 
-def _likeness(kernel: Kernel) -> Hashable:
+def _neighbours(kernel: Kernel, graph: Graph) -> tuple[str, str]:
+    """For a kernel that only moves data, the operators that write and first read that data."""
+    if kernel.main is not None and kernel.main.op not in _MOVERS:
+        return _NO_NEIGHBOURS
+    producer, consumers = graph.producers.get(kernel.source), graph.consumers.get(kernel.outputs[0])
+    return producer.op if producer else "", consumers[0].op if consumers else ""
+
+
+@lru_cache(maxsize=1024)
+def _number_of(op: str) -> int:
+    """Operators of one category lie together, so that a tree can take them as one."""
+    return 1000 * operator_of(op).category.value + crc32(ascii(op).encode()) % 1000 if op else 0
+
+
+def _likeness(kernel: Kernel, graph: Graph) -> Hashable:
     """All that a description may depend on. That leaves out names, and the values of constants."""
     main, tensors = kernel.main, [*kernel.inputs, None, *kernel.outputs]
     if main is not None:
@@ -217,6 +237,7 @@ def _likeness(kernel: Kernel) -> Hashable:
         kernel.phase,
         kernel.reads_blocked,
         kernel.writes_blocked,
+        _neighbours(kernel, graph),
         main and (main.op, main.channels_last, repr(main.attrs)),
         *[t and (t.shape, t.dtype, t.constant) for t in tensors],
     )
@@ -233,6 +254,8 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
     coldness = min(graph.weight_bytes / _LAST_CACHE_BYTES, 2)
     cold_start = min(log2(max(graph_macs / _STAYS_WARM_MACS, 1)) / 5, 1)
     slides = operator.windowed or operator.affine
+    producer, consumer = _neighbours(kernel, graph)
+    is_cubic = kernel.main is not None and kernel.main.attrs.get("mode") == "cubic"
     terms = (
         1,
         macs,
@@ -252,6 +275,8 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
             for size in _WEIGHT_CACHE_BYTES
         ],
         *_recurrence(kernel.main, operator),
+        output_bytes if producer == "Split" and operator.category is Category.VIEW else 0,
+        kernel.outputs[0].elements if is_cubic else 0,
     )
     features = (
         macs,
@@ -280,6 +305,8 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
         sum([present << index for index, present in enumerate(activations)]),
         len(kernel.inputs),
         run,
+        _number_of(producer),
+        _number_of(consumer),
     )
     return Description(_type_of(kernel, shape), Terms._make(terms), Features._make(features))
 

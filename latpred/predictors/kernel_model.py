@@ -4,17 +4,19 @@ The linear part extrapolates to sizes that were not measured, which a forest alo
 """
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import hypot
+from typing import Any
 
 import numpy as np
 
 from latpred.fusion.kernel_type import KernelType
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array
-from latpred.predictors.columns import BASIC_TERMS, TERMS, as_matrix
+from latpred.predictors.columns import BASIC_TERMS, DOMINANT_TERMS, TERMS, as_matrix
 from latpred.predictors.features import Description
 from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
@@ -24,6 +26,9 @@ _SAMPLES_FOR_ALL_TERMS, _SAMPLES_FOR_A_TERM = 25, 4
 _FOREST = {"n_estimators": 20, "min_samples_leaf": 4, "max_leaf_nodes": 500, "max_features": 0.35}
 # A sample's weight is its time to this power: long kernels matter most, but short ones are many.
 _TIME_WEIGHT = 0.5
+_REWEIGHTINGS, _TYPICAL_MISS = 2, 0.1
+_LEAST_MS = 1e-6
+_ABSENT_SHARE = 0.1  # of its usual time, for a kernel that did not run: a logarithm needs some
 _LEAST_UNCERTAINTY, _TYPICAL_UNCERTAINTY = 0.03, 0.07
 
 
@@ -126,41 +131,78 @@ def _sizes(kernels: Sequence[Description]) -> Array:
 
 
 def fit_linear_part(terms: Array, times_ms: Array) -> Array:
-    """Non-negative coefficients for one type of kernel."""
+    """Non-negative coefficients for one type of kernel, which outliers cannot pull far."""
     # A term that few samples have would take their noise, and multiply it in a larger kernel.
-    used = np.count_nonzero(terms, axis=0) >= _SAMPLES_FOR_A_TERM
-    used &= len(times_ms) >= _SAMPLES_FOR_ALL_TERMS
-    used[BASIC_TERMS] = True
-    coefficients = np.zeros(TERMS)
-    coefficients[used] = fit_non_negative(terms[:, used], times_ms, times_ms**_TIME_WEIGHT)
+    counts = np.count_nonzero(terms, axis=0)
+    used = (counts >= _SAMPLES_FOR_A_TERM) & (len(times_ms) >= _SAMPLES_FOR_ALL_TERMS)
+    used[BASIC_TERMS], used[DOMINANT_TERMS] = True, counts[DOMINANT_TERMS] > 0
+    coefficients, terms = np.zeros(TERMS), terms[:, used]
+    fitted = fit_non_negative(terms, times_ms, times_ms**_TIME_WEIGHT)
+    for _ in range(_REWEIGHTINGS):
+        # Errors relative to the measured time would favour the samples that happened to be fast.
+        expected_ms = (terms @ fitted).clip(_LEAST_MS)
+        ratios = times_ms / expected_ms
+        trust = 1 / np.maximum(abs(np.log(ratios)) / _TYPICAL_MISS, 1)
+        weights = expected_ms**_TIME_WEIGHT * ratios * np.minimum(ratios, 1) * trust
+        fitted = fit_non_negative(terms, times_ms, weights)
+    coefficients[used] = fitted
     return coefficients
 
 
-def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelModel:
-    """Fit a linear model and a forest for each type that has enough samples."""
+@dataclass(frozen=True)
+class _Fitted:
+    coefficients: Array
+    forest: Any
+    largest: Array
+    error: float
+
+
+def _fit_type(kernels: Sequence[Description], times_ms: Array) -> _Fitted:
     from sklearn.ensemble import RandomForestRegressor
 
-    names = np.array([str(kernel.type) for kernel in kernels])
-    terms = as_matrix([kernel.terms for kernel in kernels])
-    features = np.array([kernel.features for kernel in kernels], dtype=np.float32)
-    found, counts = np.unique(names, return_counts=True)
-    types = found[counts >= min(_LEAST_SAMPLES, counts.max())].tolist()
-    coefficients, forests = np.zeros((len(types) + 1, TERMS)), []
-    errors = np.zeros(len(types))
-    for row, name in enumerate(types):
-        chosen = names == name
-        own_terms, own_ms = terms[chosen], times_ms[chosen]
-        weights = own_ms**_TIME_WEIGHT
-        coefficients[row] = fit_linear_part(own_terms, own_ms)
-        residuals = np.log(own_ms / (own_terms @ coefficients[row]).clip(1e-6))
-        forest = RandomForestRegressor(random_state=0, oob_score=len(own_ms) > 1, **_FOREST)
-        with warnings.catch_warnings(action="ignore"):  # that a sample is in every tree
-            forests.append(forest.fit(features[chosen], residuals, sample_weight=weights))
-        misses = abs(residuals - getattr(forest, "oob_prediction_", 0))
-        errors[row] = min(np.average(misses, weights=weights) + len(own_ms) ** -0.5, 1)
-    coefficients[-1, BASIC_TERMS] = fit_non_negative(terms[:, BASIC_TERMS], times_ms)
-    sizes = _sizes(kernels)
-    largest = np.array([sizes[names == name].max(axis=0) for name in types])
-    by_name = {str(kernel.type): kernel.type for kernel in kernels}
-    fitted = tuple(by_name[name] for name in types)
-    return KernelModel(fitted, coefficients, Forests.from_fitted(forests), largest, errors)
+    terms, ran = as_matrix([kernel.terms for kernel in kernels]), times_ms > 0
+    if ran.sum() >= min(_LEAST_SAMPLES, len(ran)):
+        coefficients = fit_linear_part(terms[ran], times_ms[ran])
+    else:
+        coefficients = fit_linear_part(terms, times_ms.clip(_LEAST_MS))
+    linear_ms = (terms @ coefficients).clip(_LEAST_MS)
+    times_ms = np.where(ran, times_ms, _ABSENT_SHARE * linear_ms)
+    residuals = np.log(times_ms / linear_ms)
+    weights = np.where(ran, times_ms, linear_ms) ** _TIME_WEIGHT
+    features = as_matrix([kernel.features for kernel in kernels])
+    forest = RandomForestRegressor(random_state=0, oob_score=len(ran) > 1, **_FOREST)
+    with warnings.catch_warnings(action="ignore"):  # that a sample is in every tree
+        forest.fit(features, residuals, sample_weight=weights)
+    misses = abs(residuals - getattr(forest, "oob_prediction_", 0))
+    error = min(np.average(misses, weights=weights) + len(ran) ** -0.5, 1)
+    return _Fitted(coefficients, forest, _sizes(kernels).max(axis=0), float(error))
+
+
+def fit_kernel_model(kernels: Sequence[Description], times_ms: Array) -> KernelModel:
+    """Fit a linear model and a forest for each type that has enough samples.
+
+    Synonyms learn from each other's samples. A time of 0 is a kernel that the runtime left out.
+    """
+    by_type: dict[KernelType, list[int]] = defaultdict(list)
+    for index, kernel in enumerate(kernels):
+        by_type[kernel.type].append(index)
+    pooled: dict[tuple[KernelType, ...], list[int]] = defaultdict(list)
+    for kernel_type, indices in by_type.items():
+        pooled[kernel_type.synonyms] += indices
+    least = min(_LEAST_SAMPLES, max(map(len, pooled.values())))
+    fits: dict[KernelType, _Fitted] = {}
+    for synonyms, indices in pooled.items():
+        if len(indices) >= least:
+            fit = _fit_type([kernels[index] for index in indices], times_ms[indices])
+            fits |= dict.fromkeys(synonyms, fit)
+    types = tuple(sorted(fits, key=str))
+    rows, ran = [fits[kernel_type] for kernel_type in types], times_ms > 0
+    others, terms = np.zeros(TERMS), as_matrix([kernel.terms for kernel in kernels])
+    others[BASIC_TERMS] = fit_non_negative(terms[ran][:, BASIC_TERMS], times_ms[ran])
+    return KernelModel(
+        types,
+        np.array([*(row.coefficients for row in rows), others]),
+        Forests.from_fitted([row.forest for row in rows]),
+        np.array([row.largest for row in rows]),
+        np.array([row.error for row in rows]),
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from operator import attrgetter
 
 import numpy as np
@@ -62,12 +63,13 @@ def _keys(sizes: Array) -> Array:
 
 
 def fit_lookup_table(kernels: Sequence[Description], times_ms: Array) -> LookupTable:
-    """A table with the geometric mean of the kernels that share a key."""
+    """A table with the geometric mean of the kernels that share a key, and that ran."""
+    kernels, times_ms = list(compress(kernels, times_ms > 0)), times_ms[times_ms > 0]
     sizes = _sizes(kernels)
     types, indices = np.unique([str(kernel.type) for kernel in kernels], return_inverse=True)
     rows = np.column_stack([indices, _keys(sizes)])
     entries, entry_of = np.unique(rows, axis=0, return_inverse=True)
-    logs = np.log2(times_ms.clip(1e-9) / sizes.sum(axis=1))
+    logs = np.log2(times_ms / sizes.sum(axis=1))
     means = np.bincount(entry_of.ravel(), logs) / np.bincount(entry_of.ravel())
     rates = np.exp2(np.round(means * 64) / 64)  # steps of 1% compress far better
     keys = entries[:, 1:].astype(np.uint8)

@@ -1,6 +1,6 @@
-"""Adaptive sampling: of several random networks, picks the one that should teach most.
+"""Adaptive sampling: of several random networks, picks the one most like the user's models.
 
-A type of kernel is worth its held-out error times its share of a network's time, and one more
+A type of kernel is worth its held-out error times its share of those models' time, and one more
 sample of it is worth less the more there are.
 """
 
@@ -49,8 +49,8 @@ class _LinearFit:
 
 
 class AdaptiveSampler:
-    def __init__(self, draws: Iterator[Graph], rules: Rules, own: Sequence[Graph] = ()) -> None:
-        """The shares of time are those in the `own` graphs, or else in the first random ones."""
+    def __init__(self, draws: Iterator[Graph], rules: Rules, own: Sequence[Graph]) -> None:
+        """The shares of time are those in the `own` graphs."""
         self._draws, self._rules = draws, rules
         self._own = list(map(self._described, own))
         self._chosen: dict[Graph, _Candidate] = {}
@@ -102,7 +102,7 @@ class AdaptiveSampler:
                     )
         fits = {kernel_type: _fit_and_test(own) for kernel_type, own in samples.items()}
         worth: dict[KernelType, float] = defaultdict(float)
-        for network in self._own or list(self._chosen.values())[:WARM_UP_NETWORKS]:
+        for network in self._own:
             for kernel_type, value in _shares_times_errors(network.kernels, fits):
                 worth[kernel_type] += value
         return worth

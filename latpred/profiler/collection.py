@@ -91,9 +91,7 @@ class Collector:
         generated = [t for t in training if t.name.startswith(NAME_PREFIX)]
         seeds = count(max((_seed_of(t.name) for t in generated), default=-1) + 1)
         self._draws = map(self._network, seeds)
-        self._sampler = (
-            AdaptiveSampler(self._draws, rules, [x.graph for x in own]) if own else None
-        )
+        self._sampler = AdaptiveSampler(self._draws, rules, [x.graph for x in own]) if own else None
         self.networks = len(training)
         self._unfinished = deque(
             _generated(Role.TRAINING, store.graph(Role.TRAINING, t.name), t.visits)

@@ -203,13 +203,14 @@ def _expected_reference_ms(validation: Sequence[_Network], drift: Drift) -> floa
 def _samples(
     training: Sequence[_Network], times: Sequence[dict[Kernel, float]]
 ) -> tuple[list[Description], Array]:
+    """A kernel that the rules find and the runtime did not run has a time of 0."""
     samples = [
-        (description, own[kernel])
+        (description, own.get(kernel, 0.0))
         for n, own in zip(training, times, strict=True)
         for kernel, description in zip(
             n.grouping.kernels, describe_kernels(n.grouping), strict=True
         )
-        if kernel in own
+        if kernel in own or not kernel.phase
         for _ in range(_OWN_COPIES if n.is_own else 1)
     ]
     return [sample[0] for sample in samples], np.array([ms for _, ms in samples])

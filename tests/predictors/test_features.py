@@ -18,7 +18,7 @@ def test_sharing_descriptions_changes_nothing(name, runtime, monkeypatch):
     graph = load_model(f"zoo:{name}").in_format(profile.record.target.format).graph
     grouping = find_kernels(graph, profile.record.rules)
     shared = features.describe_kernels(grouping)
-    monkeypatch.setattr(features, "_likeness", id)
+    monkeypatch.setattr(features, "_likeness", lambda kernel, graph: id(kernel))
     separate = features.describe_kernels(grouping)
     assert len(set(map(id, shared))) < len(set(map(id, separate)))
     assert shared == separate

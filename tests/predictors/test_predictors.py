@@ -2,8 +2,13 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestRegressor
 
+from latpred.fusion.rules import Rules
+from latpred.fusion.search import find_kernels
+from latpred.graph.builder import GraphBuilder
 from latpred.predictors.accuracy import accuracy_of, factor_for
+from latpred.predictors.features import describe_kernels
 from latpred.predictors.forest import Forests
+from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.predictors.linear import fit_non_negative
 
 
@@ -48,3 +53,40 @@ def test_an_unsure_network_has_a_wider_interval_and_its_miss_counts_for_less():
     typical = accuracy_of([1.0] * 10, [1.0] * 9 + [4.0], spreads=spreads).interval_factor
     assert (typical, factor_for(2, typical, 1)) == pytest.approx((2, 4))
     assert factor_for(3, 1.2, drift=1.2) == pytest.approx(1.2)
+
+
+def _described(graph):
+    return describe_kernels(find_kernels(graph, Rules()))
+
+
+def _product(op, rows, depth, width):
+    b = GraphBuilder()
+    x = b.input((rows, depth) if op == "Gemm" else (1, rows, depth))
+    (kernel,) = _described(b.build(b.layer(op, x, b.weight(depth, width))))
+    return kernel
+
+
+def test_a_gemm_of_many_rows_is_predicted_like_the_same_matmul():
+    def true_ms(kernel):  # one row is bound by reading the weights, and many by arithmetic
+        return 2e-8 * kernel.terms.macs + 1e-7 * kernel.terms.weight_bytes
+
+    sizes = np.random.default_rng(0).integers(64, 800, (60, 3)).tolist()
+    kernels = [_product("Gemm", 1, *size[1:]) for size in sizes]
+    kernels += [_product("MatMul", *size) for size in sizes]
+    model = fit_kernel_model(kernels, np.array(list(map(true_ms, kernels))))
+    asked = [_product(op, 197, 384, 700) for op in ("Gemm", "MatMul")]
+    assert model.predict(asked)[0] == pytest.approx(true_ms(asked[0]), rel=0.05)
+
+
+def test_a_kernel_is_cheap_where_the_runtime_leaves_it_out():
+    def expansion(reader, side):
+        b = GraphBuilder()
+        wide = b.layer("Expand", b.input((1, 8, 1, 1)), b.constant([1, 8, side, side]))
+        return _described(b.build(b.layer(reader, wide, b.input(wide.shape))))[0]
+
+    kernels = [expansion(reader, side) for reader in ("MatMul", "Mul") for side in range(10, 60)]
+    times_ms = np.array([1e-5 * kernel.terms.output_bytes for kernel in kernels])
+    times_ms[50:] = 0
+    copied, left_out = fit_kernel_model(kernels, times_ms).predict([kernels[25], kernels[75]])[0]
+    assert copied == pytest.approx(times_ms[25], rel=0.2)
+    assert left_out < copied / 5

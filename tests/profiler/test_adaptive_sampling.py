@@ -30,7 +30,9 @@ def one_layer_networks():
 
 @pytest.mark.parametrize("erratic", ["Relu", "Tanh"])
 def test_sampling_turns_to_the_kernels_with_the_largest_error(erratic):
-    sampler, random, chosen = AdaptiveSampler(one_layer_networks(), Rules()), Random(1), []
+    b = latpred.GraphBuilder()
+    own = b.build(b.layer("Tanh", b.layer("Relu", b.input((500,)))))
+    sampler, random, chosen = AdaptiveSampler(one_layer_networks(), Rules(), [own]), Random(1), []
     for _ in range(WARM_UP_NETWORKS + 60):
         (layer,) = (graph := sampler.next_network()).layers
         ms = layer.output.elements * (random.uniform(1, 3) if layer.op == erratic else 1)

@@ -18,7 +18,9 @@ def network_for_runtime(
     if limits == Limits.usual() and draw.chance("large_whole" if is_whole else "large_network"):
         limits = Limits.large()
     family = draw.name("whole_family") if is_whole else ""
-    graph = random_network(seed, limits, _NOT_IN_LITERT if dialect is Dialect.LITERT else (), family)
+    graph = random_network(
+        seed, limits, _NOT_IN_LITERT if dialect is Dialect.LITERT else (), family
+    )
     has_tokens = any(
         layer.op == "MatMul" and len(layer.output.shape) == 3 for layer in graph.layers
     )

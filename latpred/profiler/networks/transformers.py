@@ -66,7 +66,9 @@ def _block(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int
     return x
 
 
-def attention_mixer(b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int) -> Tensor:
+def attention_mixer(
+    b: GraphBuilder, draw: Draws, x: Tensor, rows: int | None, heads: int
+) -> Tensor:
     """Attention of some reach, or a depthwise convolution in its place."""
     attend = Attention(heads, draw.coin(), draw.name("attention_scale"), draw.chance("guard"))
     style, (batch, tokens, features) = draw.name("mixing") if rows else "global", x.shape
