@@ -60,6 +60,10 @@ class Terms(NamedTuple):
     # Of a view of a `Split`'s output. A runtime may move the layers before the split to here.
     parted_bytes: float = 0
     cubic_elements: float = 0  # that a `Resize` interpolates from sixteen others
+    # In a network that outgrows a core's own cache, so that each run fetches them again.
+    evicted_weight_bytes: float = 0
+    evicted_activation_bytes: float = 0
+    evicted_start: float = 0
 
 
 class Features(NamedTuple):

@@ -24,7 +24,7 @@ _COSTS = tuple(ActivationCost)
 _NO_COSTS = [False] * len(_COSTS)
 _DEPTHWISE_TILES = (9, 25)  # kernel sizes for which LiteRT has code of their own
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
-_LAST_CACHE_BYTES = 16 << 20
+_CORE_CACHE_BYTES, _LAST_CACHE_BYTES = 1 << 20, 16 << 20
 _WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, _LAST_CACHE_BYTES)
 _NO_WINDOW_TERMS = (0,) * 11
 _MOVERS = frozenset(
@@ -253,6 +253,8 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
     # In a large or slow model, data has left the cache by the time that it is needed again.
     coldness = min(graph.weight_bytes / _LAST_CACHE_BYTES, 2)
     cold_start = min(log2(max(graph_macs / _STAYS_WARM_MACS, 1)) / 5, 1)
+    working_bytes = graph.weight_bytes + 2 * graph.largest_activation_bytes
+    evicted = min(log2(max(working_bytes / _CORE_CACHE_BYTES, 1)) / 2, 1)
     slides = operator.windowed or operator.affine
     producer, consumer = _neighbours(kernel, graph)
     is_cubic = kernel.main is not None and kernel.main.attrs.get("mode") == "cubic"
@@ -277,6 +279,9 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
         *_recurrence(kernel.main, operator),
         output_bytes if producer == "Split" and operator.category is Category.VIEW else 0,
         kernel.outputs[0].elements if is_cubic else 0,
+        weight_bytes * evicted,
+        (input_bytes + output_bytes) * evicted,
+        evicted,
     )
     features = (
         macs,
@@ -286,7 +291,7 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
         weight_bytes,
         graph_macs,
         graph.weight_bytes,
-        graph.weight_bytes + 2 * graph.largest_activation_bytes,
+        working_bytes,
         macs / max(input_bytes + output_bytes + weight_bytes, 1),
         shape.channels // shape.groups,
         shape.out_channels // shape.groups,

@@ -17,6 +17,7 @@ from latpred.zoo.attention import part
 
 NAME_PREFIX = "random"
 _NARROWEST = 0.2
+_MOST_TOO_SMALL = 5
 
 
 @cache
@@ -46,12 +47,19 @@ def draws_for(seed: str) -> Draws:
 
 
 def random_network(
-    seed: int, limits: Limits | None = None, lacking: Container[str] = (), family: str = ""
+    seed: int,
+    limits: Limits | None = None,
+    lacking: Container[str] = (),
+    family: str = "",
+    least_macs: int = 0,
 ) -> Graph:
-    """The same arguments give the same network. It has none of the `lacking` operators."""
+    """The same arguments give the same network. It has none of the `lacking` operators.
+
+    One with fewer than `least_macs` is drawn again, a few times.
+    """
     limits = limits or Limits.usual()
     size = draws_for(f"{seed}/size")
-    if size.chance("small_network"):
+    if size.chance("small_network") and not least_macs:
         macs = min(round(size.between("small_multiply_adds")), limits.multiply_adds)
         limits = replace(limits, multiply_adds=macs)
     # Small limits are met by smaller images too, so that the networks keep their usual widths.
@@ -62,12 +70,14 @@ def random_network(
     while True:
         b = GraphBuilder(f"{NAME_PREFIX}{seed}")
         graph = b.build(draw_layers(b, draws_for(f"{seed}/{attempt}"), scale, zoom))
+        macs = sum(map(macs_of, graph.layers))
         excess = max(
-            sum(map(macs_of, graph.layers)) / limits.multiply_adds,
+            macs / limits.multiply_adds,
             graph.weight_bytes / limits.weight_bytes,
             sum(tensor.size_bytes for tensor in graph.consumers) / limits.activation_bytes,
         )
         suits = not any(layer.op in lacking for layer in graph.layers)
+        suits &= macs >= least_macs or attempt >= _MOST_TOO_SMALL
         if excess <= 1 and suits:
             return graph
         scale *= 0.9 / excess**0.5

@@ -8,19 +8,25 @@ from latpred.lowering.rewriting import as_original
 from latpred.profiler.networks.generator import Limits, draws_for, random_network
 
 _NOT_IN_LITERT = ("GRU", "IsNaN", "ReduceL2")
+_LEAST_TYPICAL_SHARE = 0.1
 
 
 def network_for_runtime(
     seed: int, limits: Limits, dialect: Dialect, may_quantise: bool = True, is_whole: bool = False
 ) -> Graph:
-    """A random network, lowered and sometimes quantised."""
+    """A random network, lowered and sometimes quantised.
+
+    The whole ones set a profile's scale, so most are of the kinds and sizes that people run.
+    """
     draw = draws_for(f"{seed}/form")
     if limits == Limits.usual() and draw.chance("large_whole" if is_whole else "large_network"):
         limits = Limits.large()
-    family = draw.name("whole_family") if is_whole else ""
-    graph = random_network(
-        seed, limits, _NOT_IN_LITERT if dialect is Dialect.LITERT else (), family
-    )
+    lacking = _NOT_IN_LITERT if dialect is Dialect.LITERT else ()
+    if is_whole and draw.chance("typical_whole"):
+        least_macs = round(limits.multiply_adds * _LEAST_TYPICAL_SHARE)
+        graph = random_network(seed, limits, lacking, draw.name("whole_family"), least_macs)
+    else:
+        graph = random_network(seed, limits, lacking)
     has_tokens = any(
         layer.op == "MatMul" and len(layer.output.shape) == 3 for layer in graph.layers
     )
