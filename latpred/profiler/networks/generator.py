@@ -18,6 +18,7 @@ from latpred.zoo.attention import part
 NAME_PREFIX = "random"
 _NARROWEST = 0.2
 _MOST_TOO_SMALL = 5
+_MOST_FLAT_WEIGHTS = 8_000_000
 
 
 @cache
@@ -143,7 +144,8 @@ def _head(b: GraphBuilder, draw: Draws, x: Tensor, scale: float) -> Tensor:
             "ArgMax", b.layer("Resize", x, None, None, sizes, **grid), axis=1, keepdims=0
         )
     if style == "flat":
-        x = b.dense(x, min(features, 8_000_000 // x.elements + 1), activation="relu")
+        most_weights = round(_MOST_FLAT_WEIGHTS * max(scale, 1) ** 2)
+        x = b.dense(x, min(features, most_weights // x.elements + 1), activation="relu")
     else:
         x = b.conv(x, features, activation=draw.activation) if draw.coin() else x
         x = (
