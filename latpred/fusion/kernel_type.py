@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from latpred.graph.operators import OPERATORS
+from latpred.graph.traits import Category
+
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
 
 _STORED = re.compile(
@@ -13,7 +16,10 @@ _STORED = re.compile(
 )
 
 # Kinds that are one computation under several names.
-_SYNONYMS = (("Gemm", "MatMul", "MatMul.batched"), ("Reshape", "Flatten", "Squeeze", "Unsqueeze"))
+_SYNONYMS = (
+    ("Gemm", "MatMul", "MatMul.batched"),
+    tuple(op for op, row in OPERATORS.items() if row.category is Category.VIEW),
+)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,8 @@ _OWN_ROUNDS = 12
 _SECONDS_PER_VALIDATION_NETWORK = 5
 _VALIDATION_NETWORKS = (4, 48)
 _FIRST_VALIDATION_SEED = 1_000_000_000
+# A short profile does not get this far: it learns more from many small networks.
+_FIRST_LARGE_SEED, _FIRST_LARGE_VALIDATION_SEED = 80, _FIRST_VALIDATION_SEED + 16
 _ROUND_GAP_S = 8.0
 _TIMEOUT_S = (3.0, 60.0)
 _MOST_FAILURES_IN_A_ROW = 10
@@ -128,8 +130,11 @@ class Collector:
         target, is_whole = self._runner.target, seed >= _FIRST_VALIDATION_SEED
         if target.trains:
             return training_network(seed, self._limits, is_whole)
+        may_be_large = seed >= (_FIRST_LARGE_VALIDATION_SEED if is_whole else _FIRST_LARGE_SEED)
         may_quantise = target.format == "tflite" or bool(self._rules.integers)
-        return network_for_runtime(seed, self._limits, target.dialect, may_quantise, is_whole)
+        return network_for_runtime(
+            seed, self._limits, target.dialect, may_quantise, is_whole, may_be_large
+        )
 
     def run(
         self,

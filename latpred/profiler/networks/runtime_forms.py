@@ -12,14 +12,19 @@ _LEAST_TYPICAL_SHARE = 0.1
 
 
 def network_for_runtime(
-    seed: int, limits: Limits, dialect: Dialect, may_quantise: bool = True, is_whole: bool = False
+    seed: int,
+    limits: Limits,
+    dialect: Dialect,
+    may_quantise: bool = True,
+    is_whole: bool = False,
+    may_be_large: bool = False,
 ) -> Graph:
     """A random network, lowered and sometimes quantised.
 
     The whole ones set a profile's scale, so most are of the kinds and sizes that people run.
     """
     draw = draws_for(f"{seed}/form")
-    if limits == Limits.usual() and draw.chance("large_whole" if is_whole else "large_network"):
+    if draw.chance("large_network") and may_be_large and limits == Limits.usual():
         limits = Limits.large()
     lacking = _NOT_IN_LITERT if dialect is Dialect.LITERT else ()
     if is_whole and draw.chance("typical_whole"):
