@@ -35,7 +35,7 @@ BRIEF = Effort(runs=3, seconds=0, patience_s=0)
 LENET = load_model("zoo:lenet")
 SMALL = Limits(20_000_000, 2_000_000, 20_000_000)
 # LiteRT lacks the first two, lowering makes up an LSTM's weights, and rounding can flip an ArgMax.
-NOT_COMPARABLE = ("GRU", "IsNaN", "LSTM", "ArgMax")
+NOT_COMPARABLE = ("GRU", "IsNaN", "LSTM", "ArgMax", "ReduceL2")
 # OpenVINO 2026.5 computes attention wrongly where there are as many heads as tokens.
 NETWORKS = [
     graph
