@@ -12,7 +12,7 @@ from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.store import Role, Store
 
 BUDGET_SHARE = 0.05
-_LEAST_NETWORKS, _MOST_NETWORKS = 7, 35
+_LEAST_NETWORKS, _MOST_NETWORKS = 10, 35
 _LEAST_S = 3.0  # less would not do for enough networks on any device
 _GRACE_S = 20.0
 
