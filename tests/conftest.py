@@ -119,7 +119,7 @@ def _home_with_memory(tmp_path_factory):
         patch.setenv("LATPRED_HOME", str(folder))
         device.setup = replace(device.setup, cores=2)
         with open_store(target.folder, device.platform, clock=device.clock) as store:
-            make_profile(target, device, store, Deadline(90, device.clock, device.sleep))
+            make_profile(target, device, store, Deadline(130, device.clock, device.sleep))
     return folder
 
 

@@ -80,7 +80,7 @@ def _predicted(
             raise ClusterError("A live load cannot be read here. Give the load as a number.")
         load = read_load(profile.record.target)
     usual: Statistic | None = "mean" if profile.record.slowdown else None
-    prediction = predict_graph(model, profile, method, load, statistic or usual)
+    prediction = predict_graph(model, profile, method, load=load, statistic=statistic or usual)
     ignored = [_LOAD_IGNORED] if load is not None and prediction.statistic == "best" else []
     # One more stage is one more call, and a tensor that leaves and enters the runtime's layout.
     cut_ms = sum(

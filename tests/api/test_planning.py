@@ -207,7 +207,7 @@ def test_a_workload_reads_a_live_load_once(monkeypatch, tmp_path):
     monkeypatch.setattr(partitioning, "read_live_load", lambda x: asked.append(x.device) or "read")
     monkeypatch.setattr(Profile, "required_load_model", lambda self: None)
     monkeypatch.setattr(
-        host_times, "predict_graph", lambda *x, load: loads.append(load) or predict(*x)
+        host_times, "predict_graph", lambda *x, load, statistic: loads.append(load) or predict(*x)
     )
     (tmp_path / "c.toml").write_text('source = "a"\n[hosts.a]\ndevice = "pi4"\nload = "live"')
     (tmp_path / "w.toml").write_text('[[models]]\nmodel = "zoo:lenet"\nrate = 1\n' * 2)
