@@ -1,4 +1,4 @@
-"""The best, mean and 90th percentile of held-out models, against a plain timing loop.
+"""The best, mean, 90th percentile and peak memory of held-out models, against a plain loop.
 
 Only totals are printed for the test set, so that no model of it can guide a change.
 """
@@ -20,6 +20,7 @@ import numpy as np
 
 import latpred
 from benchmarks.held_out import test_and_tuning_sets
+from benchmarks.memory import true_peak_bytes
 from benchmarks.setting import SHARED_MODELS, ZOO_CNNS, report, run_latpred
 from latpred.agent.measure.random_data import with_appended_weights
 from latpred.device.writing import written
@@ -27,7 +28,7 @@ from latpred.loading.models import load_model
 from latpred.predictors.accuracy import error_percent
 from latpred.predictors.statistic import STATISTICS, Statistic
 
-_STEPS = ("profile", "refreshed", "later")
+_STEPS = ("profile", "refreshed", "memory", "later")
 _AT_ONCE, _LOOP_S, _LATER_S = 12, 3.5, 2.5
 _LEAST_MS = 1.0
 
@@ -111,6 +112,15 @@ def _judge_later(outcomes: Sequence[Outcome], minutes: float) -> None:
         )
 
 
+def _judge_memory(runtime: str, paths: Sequence[Path]) -> None:
+    errors = [
+        error_percent(x.peak_memory_bytes or 0, true_peak_bytes(path, runtime))
+        for path, x in zip(paths, latpred.predict_many(paths, "local"), strict=True)
+    ]
+    mape = fmean(map(abs, errors))
+    report("Peak memory", f"{mape:.1f}%, median {median(errors):+.1f}%", "10%", mape <= 10)
+
+
 def _run(folder: Path, arguments: argparse.Namespace) -> None:
     runtime = arguments.runtime
     paths = model_files(runtime, folder / "models", arguments.tuning)
@@ -130,6 +140,8 @@ def _run(folder: Path, arguments: argparse.Namespace) -> None:
             errors = "".join(f"{x.error(statistic):+8.1f}%" for statistic in STATISTICS)
             print(f"{Path(x.predicted.model).stem:36}{x.truth('best'):8.1f} ms{errors}")
         _judge_refreshed(runtime, outcomes)
+    if "memory" in arguments.steps:
+        _judge_memory(runtime, paths)
     if "later" in arguments.steps:
         os.environ["LATPRED_HOME"] = str(unrefreshed)
         age_s = latpred.predict("zoo:lenet", "local").refresh_age_s or 0

@@ -80,7 +80,8 @@ def profile(
             progress=True,
         )
     except KeyboardInterrupt:
-        note("Interrupted. The measurements so far are kept: run the same command to resume.")
+        kept = "The measurements so far are kept: run the same command to resume."
+        note(f"Interrupted. {'The profile is as it was.' if refresh else kept}")
         raise typer.Exit(_INTERRUPTED) from None
     if as_json:
         print_json(summary.to_dict())

@@ -33,15 +33,14 @@ def _age(prediction: Prediction) -> str:
     return f" The device's slowdown was measured {next(ages, 'just now')}."
 
 
-def other_statistics(prediction: Prediction) -> str:
-    """Those beside `latency_ms`, and their age."""
+def _other_statistics(result: Prediction | Measurement) -> str:
+    """A sentence on those beside `latency_ms`, if there are any."""
     parts = [
-        f"{STATISTIC_NAMES[name]} {milliseconds(ms)} ms "
-        f"({_interval(prediction.intervals_ms[name])})"
-        for name, ms in prediction.statistics_ms.items()
-        if name != prediction.statistic
+        f"{STATISTIC_NAMES[name]} {milliseconds(ms)} ms ({_interval(result.intervals_ms[name])})"
+        for name, ms in result.statistics_ms.items()
+        if name != result.statistic
     ]
-    return f"{', '.join(parts).capitalize()}.{_age(prediction)}" if parts else ""
+    return f"{', '.join(parts).capitalize()}." if parts else ""
 
 
 def memory_sentence(prediction: Prediction) -> str:
@@ -57,20 +56,16 @@ def memory_sentence(prediction: Prediction) -> str:
 def _by_statistic(
     results: Sequence[Prediction] | Sequence[Measurement],
 ) -> tuple[list[str], list[list[str]]]:
-    """Headers and rows, with the chosen statistic first."""
-    names = dict.fromkeys((results[0].statistic, *results[0].statistics_ms))
-    headers = [x for name in names for x in (f">{_COLUMNS[name]}, ms", ">90% interval")]
+    """Headers and rows, with one interval, since three would not fit 80 columns."""
+    chosen = results[0].statistic
+    others = [name for name in results[0].statistics_ms if name != chosen]
+    headers = [f">{_COLUMNS[chosen]}, ms", ">90% interval", *(f">{_COLUMNS[x]}" for x in others)]
     rows = [
         [
             result.model,
-            *(
-                x
-                for name in names
-                for x in (
-                    milliseconds(result.statistics_ms[name]),
-                    _interval(result.intervals_ms[name]),
-                )
-            ),
+            milliseconds(result.latency_ms),
+            _interval(result.intervals_ms[chosen]),
+            *(milliseconds(result.statistics_ms[name]) for name in others),
         ]
         for result in results
     ]
@@ -100,8 +95,8 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
         "bold",
     )
     say(f"Predicted by the {prediction.method} method for {prediction.profile}.")
-    if others := other_statistics(prediction):
-        say(others)
+    if others := _other_statistics(prediction):
+        say(others + _age(prediction))
     if prediction.memory:
         say(memory_sentence(prediction))
     say()
@@ -142,6 +137,8 @@ def show_measurements(measurements: Sequence[Measurement]) -> None:
         own = [m for m in measurements if m.target == target]
         say("\n" * bool(index) + f"Measured on {target}, in {own[0].rounds} rounds.\n")
         show_table(*_by_statistic(own))
+        if len(own) == 1:
+            say(f"\n{_other_statistics(own[0])}")
         if loads := [Load(**m.load) for m in own if m.load]:
             say(f"\nThe load was {mean_load(loads)}.")
 

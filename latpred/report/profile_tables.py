@@ -49,8 +49,8 @@ def show_refresh(summary: ProfileSummary) -> None:
     say(f"Refreshed {target}.", "bold")
     if summary.slowdown:
         change = summary.slowdown["best"] - 1
-        way = "longer" if change >= 0 else "shorter"
-        say(f"Best times are {abs(change):.0%} {way} than when it was profiled.")
+        how = f"{abs(change):.0%} {'longer' if change > 0 else 'shorter'} than"
+        say(f"Best times are {how if round(change, 2) else 'the same as'} when it was profiled.")
         _show_slowdown(summary.slowdown)
 
 
