@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil, gcd, log2, prod
+from operator import attrgetter
 from zlib import crc32
 
 from latpred.fusion.kernel import Kernel
@@ -21,7 +22,7 @@ from latpred.predictors.columns import Features, Terms
 # Activations that are patterns of several layers, and so have no row among the operators.
 _PATTERN_COSTS = {"GatedHardSigmoid": ActivationCost.PIECEWISE, "Swish": ActivationCost.EXPONENTIAL}
 _COSTS = tuple(ActivationCost)
-_NO_COSTS = [False] * len(_COSTS)
+_NO_COSTS = (0,) * len(_COSTS)
 _DEPTHWISE_TILES = (9, 25)  # kernel sizes for which LiteRT has code of their own
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _CORE_CACHE_BYTES, _LAST_CACHE_BYTES = 1 << 20, 16 << 20
@@ -30,6 +31,7 @@ _NO_WINDOW_TERMS = (0,) * 11
 _MOVERS = frozenset(
     op for op, row in OPERATORS.items() if row.category in (Category.VIEW, Category.MOVEMENT)
 )
+_SIZE = attrgetter("size_bytes")
 _NO_NEIGHBOURS = ("", "")
 _STAYS_WARM_MACS = 20_000_000
 _LARGEST_REUSED_BYTES = 32 << 20  # glibc maps a larger block anew each time
@@ -59,6 +61,28 @@ class _Geometry:
     dilation: int = 1
     border_columns: int = 0  # outputs in each row whose window overlaps the padding
     rows_inside: float = 1.0  # the share of the window's rows that lie inside the image
+
+
+@dataclass(slots=True)
+class _Network:
+    """In a large or slow one, data has left the caches by the time that it is needed again."""
+
+    graph: Graph
+    features: tuple[int, int, int]
+    coldness: float
+    cold_start: float
+    evicted: float
+
+
+def _network_of(graph: Graph, macs: int) -> _Network:
+    working_bytes = graph.weight_bytes + 2 * graph.largest_activation_bytes
+    return _Network(
+        graph,
+        (macs, graph.weight_bytes, working_bytes),
+        coldness=min(graph.weight_bytes / _LAST_CACHE_BYTES, 2),
+        cold_start=min(log2(max(macs / _STAYS_WARM_MACS, 1)) / 5, 1),
+        evicted=min(log2(max(working_bytes / _CORE_CACHE_BYTES, 1)) / 2, 1),
+    )
 
 
 def _geometry(kernel: Kernel, operator: Operator) -> _Geometry:
@@ -163,23 +187,21 @@ def _type_of(kernel: Kernel, shape: _Geometry) -> KernelType:
     return _shared_type(kernel.kind, kernel.precision, form, layout_name(kernel.writes_blocked))
 
 
-def _rounded_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
 def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
     """Vector code counts on whole blocks of channels, and is slower at an image's border."""
     taps = shape.window_rows * shape.window_columns * shape.rows_inside
     positions = shape.rows * shape.columns
     depth = max(shape.channels // max(shape.groups, 1), 1)
+    width = shape.out_channels // max(shape.groups, 1)
     each_alone = depth == 1 and shape.groups == shape.out_channels
     direct = kernel.writes_blocked > kernel.reads_blocked
 
     def pairs(in_block: int, out_block: int) -> int:
+        """Of an input and an output channel, with both counts rounded up to whole blocks."""
         if each_alone:
-            return _rounded_up(shape.out_channels, out_block)
-        inputs = depth if direct else _rounded_up(depth, in_block)
-        return shape.groups * inputs * _rounded_up(shape.out_channels // shape.groups, out_block)
+            return shape.out_channels + -shape.out_channels % out_block
+        inputs = depth if direct else depth + -depth % in_block
+        return shape.groups * inputs * (width + -width % out_block)
 
     narrow, wide = pairs(16, 16), pairs(16, 64)
     return [
@@ -207,7 +229,8 @@ def describe_kernels(grouping: Grouping) -> list[Description]:
         described = {x: _describe_phase(x, macs) for x, macs in counts.items()}
         return [described[kernel] for kernel in alike]
     graph_macs = sum([counts[kernel] for kernel in alike if kernel.layers])
-    described = {x: _describe(x, macs, graph, graph_macs) for x, macs in counts.items()}
+    network = _network_of(graph, graph_macs)
+    described = {x: _describe(x, macs, network) for x, macs in counts.items()}
     return [described[kernel] for kernel in alike]
 
 
@@ -237,39 +260,35 @@ def _likeness(kernel: Kernel, graph: Graph) -> Hashable:
         kernel.phase,
         kernel.reads_blocked,
         kernel.writes_blocked,
-        _neighbours(kernel, graph),
+        (main is None or main.op in _MOVERS) and _neighbours(kernel, graph),
         main and (main.op, main.channels_last, repr(main.attrs)),
         *[t and (t.shape, t.dtype, t.constant) for t in tensors],
     )
 
 
-def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Description:
+def _describe(kernel: Kernel, macs: int, network: _Network) -> Description:
     operator = operator_of(kernel.main.op) if kernel.main else UNKNOWN
     shape, run = _geometry(kernel, operator), max(_run_length(kernel, operator), 1)
     input_bytes = _bytes_of(kernel.inputs)
     output_bytes = _bytes_of(kernel.outputs)
     weight_bytes = _weight_bytes(kernel.main)
-    activations = _fused_costs(kernel.followers) if kernel.followers else _NO_COSTS
-    # In a large or slow model, data has left the cache by the time that it is needed again.
-    coldness = min(graph.weight_bytes / _LAST_CACHE_BYTES, 2)
-    cold_start = min(log2(max(graph_macs / _STAYS_WARM_MACS, 1)) / 5, 1)
-    working_bytes = graph.weight_bytes + 2 * graph.largest_activation_bytes
-    evicted = min(log2(max(working_bytes / _CORE_CACHE_BYTES, 1)) / 2, 1)
+    moved_bytes = input_bytes + output_bytes
+    activations, activation_bits = _fused_costs(kernel.followers)
     slides = operator.windowed or operator.affine
-    producer, consumer = _neighbours(kernel, graph)
+    producer, consumer = _neighbours(kernel, network.graph)
     is_cubic = kernel.main is not None and kernel.main.attrs.get("mode") == "cubic"
     terms = (
         1,
         macs,
-        input_bytes + output_bytes,
+        moved_bytes,
         weight_bytes,
         output_bytes,
-        weight_bytes * coldness,
-        cold_start,
+        weight_bytes * network.coldness,
+        network.cold_start,
         len(kernel.inputs),
         max(input_bytes, output_bytes) / run,
-        *[max(input_bytes + output_bytes - size, 0) for size in _CACHE_BYTES],
-        *[output_bytes * present for present in activations],
+        *[moved_bytes - size if moved_bytes > size else 0 for size in _CACHE_BYTES],
+        *([output_bytes * present for present in activations] if activation_bits else _NO_COSTS),
         *(_window_terms(kernel, shape) if slides else _NO_WINDOW_TERMS),
         # Weights that do not fit a cache are fetched again for every few outputs.
         *[
@@ -279,20 +298,18 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
         *_recurrence(kernel.main, operator),
         output_bytes if producer == "Split" and operator.category is Category.VIEW else 0,
         kernel.outputs[0].elements if is_cubic else 0,
-        weight_bytes * evicted,
-        (input_bytes + output_bytes) * evicted,
-        evicted,
+        weight_bytes * network.evicted,
+        moved_bytes * network.evicted,
+        network.evicted,
     )
     features = (
         macs,
         input_bytes,
         output_bytes,
-        input_bytes + output_bytes,
+        moved_bytes,
         weight_bytes,
-        graph_macs,
-        graph.weight_bytes,
-        working_bytes,
-        macs / max(input_bytes + output_bytes + weight_bytes, 1),
+        *network.features,
+        macs / max(moved_bytes + weight_bytes, 1),
         shape.channels // shape.groups,
         shape.out_channels // shape.groups,
         shape.channels,
@@ -307,7 +324,7 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
         shape.stride,
         shape.dilation,
         shape.border_columns,
-        sum([present << index for index, present in enumerate(activations)]),
+        activation_bits,
         len(kernel.inputs),
         run,
         _number_of(producer),
@@ -316,10 +333,12 @@ def _describe(kernel: Kernel, macs: int, graph: Graph, graph_macs: int) -> Descr
     return Description(_type_of(kernel, shape), Terms._make(terms), Features._make(features))
 
 
-def _fused_costs(followers: tuple[str, ...]) -> list[bool]:
-    """For each `ActivationCost`, whether such an activation is among them."""
+@lru_cache(maxsize=1024)
+def _fused_costs(followers: tuple[str, ...]) -> tuple[tuple[bool, ...], int]:
+    """For each `ActivationCost`, whether such an activation is among them; and that as bits."""
     fused = [_PATTERN_COSTS.get(kind, operator_of(kind).activation_cost) for kind in followers]
-    return [cost in fused for cost in _COSTS]
+    present = tuple(cost in fused for cost in _COSTS)
+    return present, sum(bit << index for index, bit in enumerate(present))
 
 
 def _describe_phase(kernel: Kernel, macs: int) -> Description:
@@ -327,7 +346,7 @@ def _describe_phase(kernel: Kernel, macs: int) -> Description:
     assert kernel.main is not None
     if kernel.phase == OPTIMISER:
         return _describe_update([tensor.size_bytes for tensor in learned(kernel.main)])
-    usual = _describe(kernel, macs, Graph("", (), (), ()), 0)
+    usual = _describe(kernel, macs, _network_of(Graph("", (), (), ()), 0))
     read, written = ([t.size_bytes for t in x] for x in (kernel.inputs, kernel.outputs))
     (batch,) = kernel.source.shape[:1] or (1,)
     # These take the places of the terms and features about the whole graph.
@@ -366,7 +385,7 @@ def _recurrence(layer: Layer | None, operator: Operator) -> tuple[int, int]:
 
 
 def _bytes_of(tensors: tuple[Tensor, ...]) -> int:
-    return sum([tensor.size_bytes for tensor in tensors])
+    return sum(map(_SIZE, tensors))
 
 
 def _weight_bytes(layer: Layer | None) -> int:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from math import hypot
 from typing import Any
 
@@ -46,17 +47,17 @@ class KernelModel:
         return any(kernel_type.is_integer for kernel_type in self.types)
 
     @cached_property
-    def _rows(self) -> dict[KernelType, int]:
-        """It grows by the rows that unmeasured types borrow."""
-        return {kernel_type: row for row, kernel_type in enumerate(self.types)}
+    def _rows(self) -> dict[str, int]:
+        """By text, which is quick to compare. It grows by the rows that unmeasured types borrow."""
+        return {str(kernel_type): row for row, kernel_type in enumerate(self.types)}
 
     @cached_property
     def _stand_ins(self) -> dict[KernelType, int]:
         return {}
 
     def _row_of(self, wanted: KernelType) -> int:
-        row = self._rows.get(wanted)
-        return self._rows.setdefault(wanted, self._borrowed_row(wanted)) if row is None else row
+        row = self._rows.get(text := str(wanted))
+        return self._rows.setdefault(text, self._borrowed_row(wanted)) if row is None else row
 
     def _borrowed_row(self, wanted: KernelType) -> int:
         """A type that was not measured borrows from the same kind in another form or layout."""
@@ -120,14 +121,16 @@ class KernelModel:
 
 def _distinct(kernels: Sequence[Description]) -> tuple[list[Description], Array]:
     """Each shared description once, and the place of every kernel's among them."""
-    distinct = {id(kernel): kernel for kernel in kernels}
-    places = {key: place for place, key in enumerate(distinct)}
-    return list(distinct.values()), np.array([places[id(kernel)] for kernel in kernels])
+    keys = list(map(id, kernels))
+    distinct = dict(zip(keys, kernels, strict=True))
+    places = dict(zip(distinct, count()))
+    return list(distinct.values()), np.fromiter(map(places.__getitem__, keys), int, len(keys))
 
 
 def _sizes(kernels: Sequence[Description]) -> Array:
-    terms = (kernel.terms for kernel in kernels)
-    return np.array([(x.macs, x.activation_bytes + x.weight_bytes) for x in terms], dtype=float)
+    terms = [kernel.terms for kernel in kernels]
+    columns = [x.macs for x in terms], [x.activation_bytes + x.weight_bytes for x in terms]
+    return np.array(columns, dtype=float).T
 
 
 def fit_linear_part(terms: Array, times_ms: Array) -> Array:
