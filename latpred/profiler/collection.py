@@ -39,6 +39,7 @@ _VALIDATION_NETWORKS = (4, 48)
 _FIRST_VALIDATION_SEED = 1_000_000_000
 # A short profile does not get this far: it learns more from many small networks.
 _FIRST_LARGE_SEED, _FIRST_LARGE_VALIDATION_SEED = 80, _FIRST_VALIDATION_SEED + 16
+_LONG_PROFILE_S = 400  # a shorter one cannot visit networks of typical sizes often enough
 _ROUND_GAP_S = 8.0
 _TIMEOUT_S = (3.0, 60.0)
 _MOST_FAILURES_IN_A_ROW = 10
@@ -82,6 +83,7 @@ class Collector:
         span_s = deadline.left_s
         self._cooling = Cooling(runner, span_s, deadline.clock, deadline.sleep)
         self._health = runner.health()
+        self._is_long = span_s >= _LONG_PROFILE_S
         self._gap_s = min(_ROUND_GAP_S, span_s / 6)
         self._timeout_s = min(max(span_s / 10, _TIMEOUT_S[0]), _TIMEOUT_S[1])
         self._rounds = _STEP_ROUNDS if runner.target.trains else TRAINING_ROUNDS
@@ -131,9 +133,10 @@ class Collector:
         if target.trains:
             return training_network(seed, self._limits, is_whole)
         may_be_large = seed >= (_FIRST_LARGE_VALIDATION_SEED if is_whole else _FIRST_LARGE_SEED)
+        is_typical = is_whole and self._is_long
         may_quantise = target.format == "tflite" or bool(self._rules.integers)
         return network_for_runtime(
-            seed, self._limits, target.dialect, may_quantise, is_whole, may_be_large
+            seed, self._limits, target.dialect, may_quantise, is_typical, may_be_large
         )
 
     def run(

@@ -16,18 +16,18 @@ def network_for_runtime(
     limits: Limits,
     dialect: Dialect,
     may_quantise: bool = True,
-    is_whole: bool = False,
+    is_typical: bool = False,
     may_be_large: bool = False,
 ) -> Graph:
     """A random network, lowered and sometimes quantised.
 
-    The whole ones set a profile's scale, so most are of the kinds and sizes that people run.
+    Most typical ones are whole networks, of the kinds and sizes that people run.
     """
     draw = draws_for(f"{seed}/form")
     if draw.chance("large_network") and may_be_large and limits == Limits.usual():
         limits = Limits.large()
     lacking = _NOT_IN_LITERT if dialect is Dialect.LITERT else ()
-    if is_whole and draw.chance("typical_whole"):
+    if is_typical and draw.chance("typical_whole"):
         least_macs = round(limits.multiply_adds * _LEAST_TYPICAL_SHARE)
         graph = random_network(seed, limits, lacking, draw.name("whole_family"), least_macs)
     else:

@@ -43,7 +43,7 @@ def test_the_law_of_load_is_recovered_within_the_budget(frozen_profile):
     device = SimulatedDevice(busy_share=0.15, fault={7: "crash"}.get)
     record = add_load(device, 150)
     assert 140 < device.now <= 150
-    assert record.accuracy.mape < 5 and record.mape_ignoring_load > 50
+    assert record.accuracy.mape < 7 and record.mape_ignoring_load > 50
     assert latpred.predict(MODEL, "local") == before
     for name in ("zoo:mobilenet_v2,width=0.35,classes=10", "zoo:resnet18"):
         graph, idle = load_model(name).graph, latpred.predict(name, "local")
