@@ -100,6 +100,22 @@ def _judge_refreshed(runtime: str, outcomes: Sequence[Outcome]) -> None:
         report(f"Just after a refresh, {statistic}", figure, f"{most}%", mape <= most)
 
 
+def _judge_best(outcomes: Sequence[Outcome], home: Path) -> None:
+    """A loop in a busy spell has no undisturbed run, so the least of all loops so far is kept."""
+    file, os.environ["LATPRED_HOME"] = home / "least.json", str(home)
+    least_ms = json.loads(file.read_text()) if file.exists() else {}
+    for x in outcomes:
+        least_ms[x.predicted.model] = min(x.truth("best"), least_ms.get(x.predicted.model, np.inf))
+    file.write_text(json.dumps(least_ms))
+    predicted = latpred.predict_many(list(least_ms), "local")
+    errors = [error_percent(x.latency_ms, least_ms[x.model]) for x in predicted]
+    mape, within = fmean(map(abs, errors)), fmean(abs(error) <= 10 for error in errors)
+    print(
+        f"The best as profiled, against the least of all loops: {mape:.1f}%, "
+        f"{within:.0%} within 10%, median {median(errors):+.1f}%"
+    )
+
+
 def _judge_later(outcomes: Sequence[Outcome], minutes: float) -> None:
     for statistic in STATISTICS:
         held = fmean(outcome.is_inside(statistic) for outcome in outcomes)
@@ -140,6 +156,7 @@ def _run(folder: Path, arguments: argparse.Namespace) -> None:
             errors = "".join(f"{x.error(statistic):+8.1f}%" for statistic in STATISTICS)
             print(f"{Path(x.predicted.model).stem:36}{x.truth('best'):8.1f} ms{errors}")
         _judge_refreshed(runtime, outcomes)
+        _judge_best(outcomes, unrefreshed)
     if "memory" in arguments.steps:
         _judge_memory(runtime, paths)
     if "later" in arguments.steps:
@@ -147,7 +164,9 @@ def _run(folder: Path, arguments: argparse.Namespace) -> None:
         age_s = latpred.predict("zoo:lenet", "local").refresh_age_s or 0
         time.sleep(max(arguments.wait_minutes * 60 - age_s, 0))
         minutes = max(age_s / 60, arguments.wait_minutes)
-        _judge_later(_outcomes(runtime, paths, _LATER_S, lambda: None), minutes)
+        outcomes = _outcomes(runtime, paths, _LATER_S, lambda: None)
+        _judge_later(outcomes, minutes)
+        _judge_best(outcomes, unrefreshed)
 
 
 def main() -> None:

@@ -182,12 +182,15 @@ class AgentServer:
             return self._gauge.read(request["seconds"], self._sensors.health()["temperature_c"])
 
     def _time_loop(self, request: TimeLoopRequest, payload: bytes) -> TimeLoopReply | None:
-        """Time the model as a user's loop would: warm, on any free core, and calm or not."""
+        """Time the model as a user's loop would: warm, and calm or not.
+
+        It stays on its core unless the system moves it. On a shared host, a core that has just
+        woken is slower than one that a loop has kept busy.
+        """
         if (session := self._cached(request["model"], payload)) is None:
             return None
         effort, health, load = request["effort"], self._sensors.health(), None
         others = [self._loaded[key][0].run for key in request["neighbours"] if key in self._loaded]
-        self._stopwatch.change_core()
         reference_ms = self._stopwatch.reference_ms()
         with self._background.running(request["background"]), running_beside(others):
             if request["reads_load"]:  # as a prediction would, with the model at rest

@@ -12,7 +12,10 @@ OutputType = Callable[[Layer], str]
 
 
 class Category(Enum):
-    """What an operator computes. A quantised form has the category of its float form."""
+    """What an operator computes. A quantised form has the category of its float form.
+
+    Stored predictors depend on this order, so a new category goes at the end.
+    """
 
     CONVOLUTION = auto()
     MATRIX_PRODUCT = auto()

@@ -219,11 +219,17 @@ def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
     ]
 
 
-def describe_kernels(grouping: Grouping) -> list[Description]:
-    """Networks repeat their blocks, so kernels that are alike share one description."""
+def describe_kernels(grouping: Grouping, by_neighbours: bool = True) -> list[Description]:
+    """Networks repeat their blocks, so kernels that are alike share one description.
+
+    Predictors that never look at a kernel's neighbours do not tell kernels apart `by_neighbours`.
+    """
     firsts: dict[Hashable, Kernel] = {}
     graph = grouping.graph
-    alike = [firsts.setdefault(_likeness(kernel, graph), kernel) for kernel in grouping.kernels]
+    alike = [
+        firsts.setdefault(_likeness(kernel, graph if by_neighbours else None), kernel)
+        for kernel in grouping.kernels
+    ]
     counts = {kernel: kernel.macs for kernel in firsts.values()}
     if any(kernel.phase for kernel in counts):
         described = {x: _describe_phase(x, macs) for x, macs in counts.items()}
@@ -248,7 +254,7 @@ def _number_of(op: str) -> int:
     return 1000 * operator_of(op).category.value + crc32(ascii(op).encode()) % 1000 if op else 0
 
 
-def _likeness(kernel: Kernel, graph: Graph) -> Hashable:
+def _likeness(kernel: Kernel, graph: Graph | None) -> Hashable:
     """All that a description may depend on. That leaves out names, and the values of constants."""
     main, tensors = kernel.main, [*kernel.inputs, None, *kernel.outputs]
     if main is not None:
@@ -260,7 +266,7 @@ def _likeness(kernel: Kernel, graph: Graph) -> Hashable:
         kernel.phase,
         kernel.reads_blocked,
         kernel.writes_blocked,
-        (main is None or main.op in _MOVERS) and _neighbours(kernel, graph),
+        graph and (main is None or main.op in _MOVERS) and _neighbours(kernel, graph),
         main and (main.op, main.channels_last, repr(main.attrs)),
         *[t and (t.shape, t.dtype, t.constant) for t in tensors],
     )

@@ -17,7 +17,14 @@ import numpy as np
 from latpred.fusion.kernel_type import KernelType
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array
-from latpred.predictors.columns import BASIC_TERMS, DOMINANT_TERMS, TERMS, as_matrix
+from latpred.predictors.columns import (
+    BASIC_TERMS,
+    DOMINANT_TERMS,
+    TERMS,
+    Features,
+    as_matrix,
+    term_column,
+)
 from latpred.predictors.features import Description
 from latpred.predictors.forest import Forests
 from latpred.predictors.linear import fit_non_negative
@@ -45,6 +52,12 @@ class KernelModel:
     def knows_integers(self) -> bool:
         """Whether any kernel on 8-bit integers was measured."""
         return any(kernel_type.is_integer for kernel_type in self.types)
+
+    @cached_property
+    def knows_neighbours(self) -> bool:
+        """Whether the operators around a kernel matter to it. They never do in format 1."""
+        splits = self.forests.feature.max() >= Features._fields.index("producer")
+        return bool(splits or self.coefficients[:, term_column("parted_bytes")].any())
 
     @cached_property
     def _rows(self) -> dict[str, int]:

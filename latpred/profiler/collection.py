@@ -40,6 +40,7 @@ _FIRST_VALIDATION_SEED = 1_000_000_000
 # A short profile does not get this far: it learns more from many small networks.
 _FIRST_LARGE_SEED, _FIRST_LARGE_VALIDATION_SEED = 80, _FIRST_VALIDATION_SEED + 16
 _LONG_PROFILE_S = 400  # a shorter one cannot visit networks of typical sizes often enough
+_LEAST_FOR_REFERENCES_S = 8.0  # from which a short profile still times each of them
 _ROUND_GAP_S = 8.0
 _TIMEOUT_S = (3.0, 60.0)
 _MOST_FAILURES_IN_A_ROW = 10
@@ -146,6 +147,8 @@ class Collector:
         on_wait: Callable[[Health], None],
     ) -> None:
         """Go on until no time is left, and past that only if there is nothing to fit yet."""
+        if seconds_left() > _LEAST_FOR_REFERENCES_S:
+            self.references.complete_rounds(1)
         while (left_s := seconds_left()) > 0 or (self._unmeasured and self._validation):
             self._cooling.wait(self._health, left_s / 2, on_wait)
             if left_s > 0:

@@ -52,11 +52,11 @@ class _Network:
     def best_ms(self) -> float:
         return latency_ms(self.visits)
 
-    def true_best_ms(self, bias: MinimumBias) -> float:
-        """Its least time, less what missing the calm moments is expected to have added."""
+    def loop_best_ms(self, bias: MinimumBias) -> float | None:
+        """Its loops' least time, less what missing the calm moments is expected to have added."""
         loops = [i for i, visit in enumerate(self.visits) if visit.mean_ms is not None]
         if not loops:
-            return self.best_ms
+            return None
         visits = [self.visits[i] for i in loops]
         return latency_ms(visits) / bias.factor([self.times_s[i] for i in loops], visits)
 
@@ -100,8 +100,7 @@ def fit_profile(
     samples = _samples(training, traced)
     kernel_model = fit_kernel_model(*samples)
     if loops:  # the present speed is then the slowdown's part
-        bias = MinimumBias(loops, profiled_ms)
-        measured_ms = np.array([network.true_best_ms(bias) for network in validation])
+        measured_ms = _best_times(validation, MinimumBias(loops, profiled_ms))
     else:
         measured_ms = drift.expected * np.array([network.best_ms for network in validation])
     checked = [kernel_model.predict_with_spread(describe_kernels(n.grouping)) for n in validation]
@@ -171,8 +170,25 @@ def fit_profile(
         ]
         scale = fit_mean_scale(profile, loops, validated)
         slowdown = replace(fit_slowdown(profile, present, profiled_ms, loops), mean_scale=scale)
+    elif not target.trains:
+        warnings += (
+            "No time was left for the reference networks, so only best times are known. "
+            f"Run: {target.profile_command} --refresh",
+        )
     record = replace(record, accuracy=accuracy, warnings=warnings, slowdown=slowdown)
     return replace(profile, record=record)
+
+
+def _best_times(validation: Sequence[_Network], bias: MinimumBias) -> Array:
+    """Visits of format 1 had no reference networks beside them, so only their proportions count."""
+    from_loops = np.array([network.loop_best_ms(bias) or np.nan for network in validation])
+    older = [[x for x in network.visits if x.mean_ms is None] for network in validation]
+    from_older = np.array([latency_ms(visits) if visits else np.nan for visits in older])
+    if np.isfinite(ratios := from_loops / from_older).any():
+        from_older *= np.nanmedian(ratios)
+    shares = np.array([len(x) / len(n.visits) for x, n in zip(older, validation, strict=True)])
+    pooled: Array = shares * np.nan_to_num(from_older) + (1 - shares) * np.nan_to_num(from_loops)
+    return pooled
 
 
 def _histories(loops: Sequence[Loop]) -> list[list[tuple[float, float]]]:

@@ -207,7 +207,8 @@ def _undisturbed(
     record = profile.record
     factor = record.accuracy[method].interval_factor
     needs_kernels = method == "kernel" or load is not None or record.slowdown is not None
-    described = describe_kernels(grouping) if needs_kernels else []
+    by_neighbours = profile.kernel_model.knows_neighbours
+    described = describe_kernels(grouping, by_neighbours) if needs_kernels else []
     by_kernel, spread = _by_kernel(grouping, described, profile) if needs_kernels else ([], 1.0)
     if method == "kernel":
         kernels, factor = by_kernel, factor_for(spread, factor, record.drift_factor)

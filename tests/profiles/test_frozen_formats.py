@@ -8,10 +8,11 @@ import pytest
 
 import latpred
 from latpred.device.registry import Address, stored_address
+from latpred.device.runner import Visit
 from latpred.profiler.fitting import fit_profile
 from latpred.profiler.timing.store import Role, open_store
 from latpred.profiles.library import choose_profile
-from latpred.profiles.target import TargetQuery
+from latpred.profiles.target import Target, TargetQuery
 from tests.conftest import FROZEN
 from tests.simulated_device import SimulatedDevice
 
@@ -33,6 +34,29 @@ def test_format_1_measurements_can_be_refitted_without_the_device(frozen_profile
         ).record
     assert +Counter(counts) == {"probe": 3, "training": 9, "check": 86}
     assert (refitted.measurements, refitted.held_out) == (98, 3)
+
+
+def test_adding_to_format_1_measurements_keeps_their_weight(frozen_profile):
+    """The few new loops are noisy, and the many old visits are not."""
+    record, device = choose_profile(TargetQuery("local")).record, SimulatedDevice()
+    with open_store(frozen_profile, record.platform) as store:
+        fit = (record.target, record.platform, device.setup, store, record.rules)
+        before = fit_profile(*fit).record.accuracy["kernel"].mape
+        for count, noise in zip(store.tallies(Role.VALIDATION), (1.5, 1, 1), strict=True):
+            ms = noise * min(min(x.whole_ms) for x in store.visits(Role.VALIDATION, count.name))
+            store.record(Role.VALIDATION, count.name, Visit((ms,), mean_ms=ms))
+        store.record(Role.REFERENCE, "reference depthwise 1/1", Visit((1.0,), mean_ms=1.0))
+        assert fit_profile(*fit).record.accuracy["kernel"].mape == pytest.approx(before, abs=1)
+
+
+def test_a_format_2_profile_predicts_what_it_did(home):
+    shutil.copytree(FROZEN / "profile-2", Target("local").folder)
+    prediction = latpred.predict("zoo:mobilenet_v3_small", "local")
+    assert prediction.statistics_ms == pytest.approx(STATS, rel=1e-5)
+    assert prediction.intervals_ms["mean"] == pytest.approx(MEANI, rel=1e-5)
+    assert prediction.peak_memory_bytes == pytest.approx(PEAK, rel=1e-5)
+    beside = latpred.predict("zoo:mobilenet_v3_small", "local", load="neighbours=1")
+    assert beside.latency_ms == pytest.approx(BESIDE, rel=1e-5)
 
 
 def test_a_plan_keeps_the_keys_and_meaning_of_format_1():

@@ -57,7 +57,7 @@ class Stopwatch:
         self._shared = cores if threads > 1 and threads >= len(cores) else []
         self._best_ms = float("inf")
         for _ in range(40):
-            self.change_core()
+            self._change_core()
             self.reference_ms()
 
     def free_cores(self) -> None:
@@ -99,11 +99,11 @@ class Stopwatch:
                 after = self.reference_ms()
                 if self._is_calm(after) or time.perf_counter() >= end:
                     return samples, [before, after]
-            self.change_core()
+            self._change_core()
 
     def _is_calm(self, reference_ms: float) -> bool:
         return reference_ms <= CALM_RATIO * self._best_ms
 
-    def change_core(self) -> None:
+    def _change_core(self) -> None:
         if self._cores is not None:
             os.sched_setaffinity(0, {next(self._cores)})
