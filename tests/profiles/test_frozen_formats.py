@@ -52,11 +52,13 @@ def test_adding_to_format_1_measurements_keeps_their_weight(frozen_profile):
 def test_a_format_2_profile_predicts_what_it_did(home):
     shutil.copytree(FROZEN / "profile-2", Target("local").folder)
     prediction = latpred.predict("zoo:mobilenet_v3_small", "local")
-    assert prediction.statistics_ms == pytest.approx(STATS, rel=1e-5)
-    assert prediction.intervals_ms["mean"] == pytest.approx(MEANI, rel=1e-5)
-    assert prediction.peak_memory_bytes == pytest.approx(PEAK, rel=1e-5)
+    assert prediction.statistics_ms == pytest.approx(
+        {"best": 4.393128, "mean": 4.505595, "p90": 5.256528}, rel=1e-5
+    )
+    assert prediction.intervals_ms["mean"] == pytest.approx((4.161216, 4.878475), rel=1e-5)
+    assert prediction.peak_memory_bytes == pytest.approx(80441611, rel=1e-5)
     beside = latpred.predict("zoo:mobilenet_v3_small", "local", load="neighbours=1")
-    assert beside.latency_ms == pytest.approx(BESIDE, rel=1e-5)
+    assert beside.latency_ms == pytest.approx(5.406714, rel=1e-5)
 
 
 def test_a_plan_keeps_the_keys_and_meaning_of_format_1():
