@@ -19,7 +19,8 @@ from latpred.placement.peak_memory import HostMemory
 from latpred.predictors.load import Load, parse_load
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.library import choose_profile
-from latpred.profiles.methods import CALL_OVERHEAD, predict_graph
+from latpred.profiles.methods import CALL_OVERHEAD
+from latpred.profiles.predicting import predict_graph
 from latpred.profiles.prediction import KernelTime
 from latpred.profiles.profile import Profile
 from latpred.profiles.target import Target, TargetQuery

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import ceil, gcd, log2, prod
+from math import gcd, log2
 from operator import attrgetter
 from zlib import crc32
 
@@ -18,6 +18,7 @@ from latpred.graph.operators import OPERATORS, UNKNOWN, operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.graph.traits import ActivationCost, Category, Operator
 from latpred.predictors.columns import Features, Terms
+from latpred.predictors.geometry import Geometry, geometry_of, run_length, window_terms
 
 # Activations that are patterns of several layers, and so have no row among the operators.
 _PATTERN_COSTS = {"GatedHardSigmoid": ActivationCost.PIECEWISE, "Swish": ActivationCost.EXPONENTIAL}
@@ -47,25 +48,8 @@ class Description:
 
 
 @dataclass(slots=True)
-class _Geometry:
-    """Any kernel, seen as a window that slides over an image."""
-
-    channels: int
-    out_channels: int
-    groups: int = 1
-    rows: int = 1  # of the output, over the whole batch
-    columns: int = 1
-    window_rows: int = 1
-    window_columns: int = 1
-    stride: int = 1
-    dilation: int = 1
-    border_columns: int = 0  # outputs in each row whose window overlaps the padding
-    rows_inside: float = 1.0  # the share of the window's rows that lie inside the image
-
-
-@dataclass(slots=True)
-class _Network:
-    """In a large or slow one, data has left the caches by the time that it is needed again."""
+class _CacheContext:
+    """In a large or slow network, data has left the caches by the time that it is needed again."""
 
     graph: Graph
     features: tuple[int, int, int]
@@ -74,82 +58,15 @@ class _Network:
     evicted: float
 
 
-def _network_of(graph: Graph, macs: int) -> _Network:
+def _context_of(graph: Graph, macs: int) -> _CacheContext:
     working_bytes = graph.weight_bytes + 2 * graph.largest_activation_bytes
-    return _Network(
+    return _CacheContext(
         graph,
         (macs, graph.weight_bytes, working_bytes),
         coldness=min(graph.weight_bytes / _LAST_CACHE_BYTES, 2),
         cold_start=min(log2(max(macs / _STAYS_WARM_MACS, 1)) / 5, 1),
         evicted=min(log2(max(working_bytes / _CORE_CACHE_BYTES, 1)) / 2, 1),
     )
-
-
-def _geometry(kernel: Kernel, operator: Operator) -> _Geometry:
-    main = kernel.main
-    source, result = kernel.source.shape, kernel.outputs[0].shape
-    if main is not None:
-        source, result = main.image_shape(kernel.source), main.image_shape(kernel.outputs[0])
-    if main is not None and operator.affine and not operator.windowed and main.output.shape:
-        rows = prod(main.output.shape[:-1])
-        depth = (
-            main.input().shape[-1] if main.op == "MatMul" else main.input().elements // max(rows, 1)
-        )
-        if main.input(1).constant:
-            return _Geometry(depth, main.output.shape[-1], rows=rows)
-        products = max(prod(main.output.shape[:-2]), 1)  # each is a call of its own
-        return _Geometry(
-            depth * products, main.output.shape[-1] * products, products, rows // products
-        )
-    if main is None or not operator.windowed or len(main.output.shape) != 4:
-        channels, out_channels = (s[1] if len(s) > 1 else prod(s) for s in (source, result))
-        columns = source[-1] if len(source) > 2 else 1
-        rows = prod(source) // max(channels * columns, 1)
-        return _Geometry(channels, out_channels, rows=rows, columns=columns)
-    window, given = parameters.window(main), main.image_shape(main.input())
-    batch, out_channels, rows, columns = main.image_shape(main.output)
-    # A Pad that was fused in shows as a smaller input.
-    extent = source[2:] if len(source) == 4 else given[2:]
-    overhang = [
-        max((count - 1) * window.strides[axis] + window.span(axis) - extent[axis], 0)
-        for axis, count in enumerate((rows, columns))
-    ]
-    outside = overhang[0] * (overhang[0] + 2) / (4 * window.strides[0] * window.dilations[0])
-    return _Geometry(
-        channels=given[1],
-        out_channels=out_channels,
-        groups=main.attrs.get("group", 1) if operator.mixes_values else out_channels,
-        rows=batch * rows,
-        columns=columns,
-        window_rows=window.size[0],
-        window_columns=window.size[1],
-        stride=window.strides[1],
-        dilation=window.dilations[1],
-        border_columns=min(ceil(overhang[1] / window.strides[1]), columns),
-        rows_inside=max(1 - outside / (rows * window.size[0]), 1 / window.size[0]),
-    )
-
-
-def _run_length(kernel: Kernel, operator: Operator) -> int:
-    """How many neighbouring elements a kernel that moves or reduces data handles at once."""
-    main, shape = kernel.main, kernel.source.shape
-    if main is not None and main.op == "Transpose":
-        order = parameters.permutation(main)
-        moved = [axis for axis, source in enumerate(order) if axis != source]
-        return prod(shape[max(moved, default=-1) + 1 :])
-    shapes = [tensor.shape for tensor in (*kernel.inputs, *kernel.outputs)]
-    if main is not None and operator.category is Category.ARITHMETIC:
-        shapes += [tensor.shape for tensor in main.weights]
-    if shapes.count(shape) == len(shapes):
-        return prod(shape)
-    # Trailing axes that all tensors share, or that all but the largest lack, form one run.
-    largest, run, pattern = max(shapes, key=prod), 1, None
-    for back, size in enumerate(reversed(largest), 1):
-        present = [len(other) >= back and other[-back] == size for other in shapes]
-        if size > 1 and pattern not in (None, present):
-            break
-        run, pattern = run * size, present if size > 1 else pattern
-    return run
 
 
 def _transposition(layer: Layer) -> str:
@@ -167,7 +84,7 @@ def _transposition(layer: Layer) -> str:
 _shared_type = lru_cache(maxsize=4096)(KernelType)  # a frozen dataclass is slow to create
 
 
-def _type_of(kernel: Kernel, shape: _Geometry) -> KernelType:
+def _type_of(kernel: Kernel, shape: Geometry) -> KernelType:
     form = ""
     if kernel.kind == "Conv":
         pointwise = shape.window_rows * shape.window_columns == 1
@@ -187,38 +104,6 @@ def _type_of(kernel: Kernel, shape: _Geometry) -> KernelType:
     return _shared_type(kernel.kind, kernel.precision, form, layout_name(kernel.writes_blocked))
 
 
-def _window_terms(kernel: Kernel, shape: _Geometry) -> list[float]:
-    """Vector code counts on whole blocks of channels, and is slower at an image's border."""
-    taps = shape.window_rows * shape.window_columns * shape.rows_inside
-    positions = shape.rows * shape.columns
-    depth = max(shape.channels // max(shape.groups, 1), 1)
-    width = shape.out_channels // max(shape.groups, 1)
-    each_alone = depth == 1 and shape.groups == shape.out_channels
-    direct = kernel.writes_blocked > kernel.reads_blocked
-
-    def pairs(in_block: int, out_block: int) -> int:
-        """Of an input and an output channel, with both counts rounded up to whole blocks."""
-        if each_alone:
-            return shape.out_channels + -shape.out_channels % out_block
-        inputs = depth if direct else depth + -depth % in_block
-        return shape.groups * inputs * (width + -width % out_block)
-
-    narrow, wide = pairs(16, 16), pairs(16, 64)
-    return [
-        positions * taps * pairs(8, 8),
-        positions * taps * narrow,
-        positions * taps * pairs(16, 32),
-        positions * taps * wide,
-        shape.rows * shape.border_columns * taps * narrow,
-        shape.rows * taps * narrow,
-        shape.rows * wide,
-        positions * narrow,
-        positions * taps * shape.channels,
-        positions * taps * shape.channels * (shape.stride > 1),
-        shape.groups,
-    ]
-
-
 def describe_kernels(grouping: Grouping, by_neighbours: bool = True) -> list[Description]:
     """Networks repeat their blocks, so kernels that are alike share one description.
 
@@ -235,7 +120,7 @@ def describe_kernels(grouping: Grouping, by_neighbours: bool = True) -> list[Des
         described = {x: _describe_phase(x, macs) for x, macs in counts.items()}
         return [described[kernel] for kernel in alike]
     graph_macs = sum([counts[kernel] for kernel in alike if kernel.layers])
-    network = _network_of(graph, graph_macs)
+    network = _context_of(graph, graph_macs)
     described = {x: _describe(x, macs, network) for x, macs in counts.items()}
     return [described[kernel] for kernel in alike]
 
@@ -272,9 +157,9 @@ def _likeness(kernel: Kernel, graph: Graph | None) -> Hashable:
     )
 
 
-def _describe(kernel: Kernel, macs: int, network: _Network) -> Description:
+def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
     operator = operator_of(kernel.main.op) if kernel.main else UNKNOWN
-    shape, run = _geometry(kernel, operator), max(_run_length(kernel, operator), 1)
+    shape, run = geometry_of(kernel, operator), max(run_length(kernel, operator), 1)
     input_bytes = _bytes_of(kernel.inputs)
     output_bytes = _bytes_of(kernel.outputs)
     weight_bytes = _weight_bytes(kernel.main)
@@ -295,7 +180,7 @@ def _describe(kernel: Kernel, macs: int, network: _Network) -> Description:
         max(input_bytes, output_bytes) / run,
         *[moved_bytes - size if moved_bytes > size else 0 for size in _CACHE_BYTES],
         *([output_bytes * present for present in activations] if activation_bits else _NO_COSTS),
-        *(_window_terms(kernel, shape) if slides else _NO_WINDOW_TERMS),
+        *(window_terms(kernel, shape) if slides else _NO_WINDOW_TERMS),
         # Weights that do not fit a cache are fetched again for every few outputs.
         *[
             macs * (1 - size / weight_bytes) if weight_bytes > size else 0
@@ -352,7 +237,7 @@ def _describe_phase(kernel: Kernel, macs: int) -> Description:
     assert kernel.main is not None
     if kernel.phase == OPTIMISER:
         return _describe_update([tensor.size_bytes for tensor in learned(kernel.main)])
-    usual = _describe(kernel, macs, _network_of(Graph("", (), (), ()), 0))
+    usual = _describe(kernel, macs, _context_of(Graph("", (), (), ()), 0))
     read, written = ([t.size_bytes for t in x] for x in (kernel.inputs, kernel.outputs))
     (batch,) = kernel.source.shape[:1] or (1,)
     # These take the places of the terms and features about the whole graph.

@@ -16,7 +16,7 @@ from latpred.profiles.calibration_fit import (
     fit_calibration,
     mean_error,
 )
-from latpred.profiles.methods import predict_graph
+from latpred.profiles.predicting import predict_graph
 
 
 def calibrate_profile(

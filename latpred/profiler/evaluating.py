@@ -14,7 +14,8 @@ from latpred.profiler.progress import Progress
 from latpred.profiler.slowdown.fitting import drift_of
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.measurement import Measurement
-from latpred.profiles.methods import check_available, predict_graph
+from latpred.profiles.methods import check_available
+from latpred.profiles.predicting import predict_graph
 from latpred.profiles.profile import Profile
 
 

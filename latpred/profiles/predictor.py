@@ -9,7 +9,8 @@ from latpred.loading.models import Model
 from latpred.predictors.load import Load, LoadLike, parse_load
 from latpred.predictors.statistic import parse_statistic
 from latpred.profiles import library
-from latpred.profiles.methods import check_method, predict_graph
+from latpred.profiles.methods import check_method
+from latpred.profiles.predicting import predict_graph
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.profile import Profile
 from latpred.profiles.target import Target, TargetQuery

@@ -12,7 +12,7 @@ from latpred.graph.structure import Layer
 from latpred.graph.traits import Category
 from latpred.loading.models import Model
 from latpred.predictors.statistic import Statistic
-from latpred.profiles.methods import predict_graph
+from latpred.profiles.predicting import predict_graph
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import Profile
 

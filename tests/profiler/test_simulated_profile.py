@@ -17,7 +17,7 @@ from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.profiling import make_profile
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.store import Role, open_store
-from latpred.profiles.methods import predict_graph
+from latpred.profiles.predicting import predict_graph
 from latpred.profiles.target import Target
 from tests.simulated_device import CALL_MS, TRACING_MS, SimulatedDevice, true_ms
 

@@ -19,7 +19,7 @@ from latpred.profiler.slowdown.recording import MinimumBias
 from latpred.profiler.slowdown.refreshing import profile_to_refresh, refresh
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.store import open_store
-from latpred.profiles.methods import predict_graph
+from latpred.profiles.predicting import predict_graph
 from latpred.profiles.target import Target
 from tests.busy_device import BusyDevice
 from tests.command import json_from
@@ -64,15 +64,15 @@ def device(shared, busy_home, home, monkeypatch):
     return made
 
 
-def plain_loop(device, name):
+def plain_loop(device, name, seconds=30):
     ms = true_ms(load_model(name).graph)
-    return device.run_ms([ms] * round(20_000 / ms))
+    return device.run_ms([ms] * round(seconds * 1000 / ms / 1.5))
 
 
 def test_all_three_statistics_survive_a_busy_profile(device):
     for name in MODELS:
-        device.now = 100  # the host grows busier after the profile
-        predicted, runs = latpred.predict(name, "local"), plain_loop(device, name)
+        device.now = 30  # the host grows busier after the profile
+        predicted, runs = latpred.predict(name, "local"), plain_loop(device, name, 150)
         truth = {
             "best": true_ms(load_model(name).graph),
             "mean": runs.mean(),
