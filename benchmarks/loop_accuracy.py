@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ from latpred.loading.models import load_model
 from latpred.predictors.accuracy import error_percent
 from latpred.predictors.statistic import STATISTICS, Statistic
 
-_STEPS = ("profile", "refreshed", "memory", "later")
+_STEPS = ("profile", "refreshed", "evaluate", "memory", "later")
 _AT_ONCE, _LOOP_S, _LATER_S = 12, 3.5, 2.5
 _LEAST_MS = 1.0
 
@@ -87,6 +88,11 @@ def _outcomes(
     return [outcome for outcome in outcomes if outcome.truth("best") > _LEAST_MS]
 
 
+def _figure(errors: Sequence[float]) -> str:
+    mape, within = fmean(map(abs, errors)), fmean(abs(error) <= 10 for error in errors)
+    return f"{mape:.1f}%, {within:.0%} within 10%, median {median(errors):+.1f}%"
+
+
 def _judge_refreshed(runtime: str, outcomes: Sequence[Outcome]) -> None:
     is_litert = runtime == "litert"
     targets = {"best": 5 if is_litert else 3, "mean": 7 if is_litert else 5, "p90": 8}
@@ -94,10 +100,8 @@ def _judge_refreshed(runtime: str, outcomes: Sequence[Outcome]) -> None:
     print(f"{len(outcomes)} models. The loop's mean was {slowdown:.2f} times its best.")
     for statistic in STATISTICS:
         errors = [outcome.error(statistic) for outcome in outcomes]
-        mape, within = fmean(map(abs, errors)), fmean(abs(error) <= 10 for error in errors)
-        figure = f"{mape:.1f}%, {within:.0%} within 10%, median {median(errors):+.1f}%"
-        most = targets[statistic]
-        report(f"Just after a refresh, {statistic}", figure, f"{most}%", mape <= most)
+        most, what = targets[statistic], f"Just after a refresh, {statistic}"
+        report(what, _figure(errors), f"{most}%", fmean(map(abs, errors)) <= most)
 
 
 def _judge_best(outcomes: Sequence[Outcome], home: Path) -> None:
@@ -109,11 +113,7 @@ def _judge_best(outcomes: Sequence[Outcome], home: Path) -> None:
     file.write_text(json.dumps(least_ms))
     predicted = latpred.predict_many(list(least_ms), "local")
     errors = [error_percent(x.latency_ms, least_ms[x.model]) for x in predicted]
-    mape, within = fmean(map(abs, errors)), fmean(abs(error) <= 10 for error in errors)
-    print(
-        f"The best as profiled, against the least of all loops: {mape:.1f}%, "
-        f"{within:.0%} within 10%, median {median(errors):+.1f}%"
-    )
+    print(f"The best as profiled, against the least of all loops: {_figure(errors)}")
 
 
 def _judge_later(outcomes: Sequence[Outcome], minutes: float) -> None:
@@ -126,6 +126,23 @@ def _judge_later(outcomes: Sequence[Outcome], minutes: float) -> None:
         report(
             f"{minutes:.0f} minutes later, {statistic}", figure, "85 to 97%", 0.85 <= held <= 0.97
         )
+
+
+def _judge_without_drift(paths: Sequence[Path]) -> None:
+    """By `evaluate`, whose reference networks show the device's state between the models."""
+    errors = defaultdict(list)
+    for start in range(0, len(paths), _AT_ONCE):
+        batch = paths[start : start + _AT_ONCE]
+        evaluation = latpred.evaluate(batch, "local", duration=_LATER_S * len(batch))
+        for statistic, score in evaluation.statistics.items():
+            factor = 1 + (score["drift_percent"] or 0) / 100
+            errors[statistic] += [
+                error_percent(factor * times["predicted_ms"], times["measured_ms"])
+                for row in evaluation.models
+                if row.measured_ms > _LEAST_MS and (times := row.statistics[statistic])
+            ]
+    for statistic, own in errors.items():
+        print(f"By evaluate, without drift, {statistic}: {_figure(own)}")
 
 
 def _judge_memory(runtime: str, paths: Sequence[Path]) -> None:
@@ -157,6 +174,8 @@ def _run(folder: Path, arguments: argparse.Namespace) -> None:
             print(f"{Path(x.predicted.model).stem:36}{x.truth('best'):8.1f} ms{errors}")
         _judge_refreshed(runtime, outcomes)
         _judge_best(outcomes, unrefreshed)
+    if "evaluate" in arguments.steps:
+        _judge_without_drift(paths)
     if "memory" in arguments.steps:
         _judge_memory(runtime, paths)
     if "later" in arguments.steps:

@@ -21,6 +21,7 @@ MOST_HISTORY = 500
 _SMALL_MACS, _SMALL_BYTES = 1_000_000, 100_000
 _MACS_PER_BYTE = 8
 _CALM = 1.05
+_LATEST_WINDOWS = 20
 # A few minutes show little of an hour. A busy host may calm down, or get busier, by this power
 # of its slowdown: on a shared Xeon, 1.56 became 1.1 within 45 minutes.
 _UNSEEN_POWER = 0.5
@@ -73,6 +74,12 @@ class Slowdown:
     def ratio(self) -> float:
         """The reference networks' present mean over their present best."""
         return self.overall("mean") / self.best
+
+    @property
+    def swing(self) -> float:
+        """The highest of the latest half minutes' means, over the lowest."""
+        latest = self.history.get("mean", ())[-_LATEST_WINDOWS:] or (1.0,)
+        return max(latest) / min(latest)
 
     def overall(self, statistic: Statistic) -> float:
         """The factor of the reference networks together."""

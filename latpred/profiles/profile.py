@@ -26,6 +26,7 @@ METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
 FIRST_METHODS = ("kernel", "layer", "flops")  # which every profile has
 ESTIMATE_NOTICE = "This profile is an estimate, not a measurement."
 _FEW_NETWORKS = 10
+_UNSTEADY_SWING = 1.2
 
 
 @dataclass(frozen=True)
@@ -73,15 +74,18 @@ class ProfileRecord:
     memory: MemoryModel | None = None
 
     def slowdown_warnings(self) -> list[str]:
-        """One line, if the device is busy enough for its mean and best times to differ."""
-        slowdown = self.slowdown
-        if slowdown is None or (ratio := slowdown.overall("mean") / slowdown.best) < BUSY_SLOWDOWN:
+        """One line, if the device's mean differs much from its best time, or moves much."""
+        if (slowdown := self.slowdown) is None:
             return []
-        return [
-            f"'{self.target.device}' was busy when last measured: a plain loop took "
-            f"{ratio - 1:.0%} longer than the best time. Go by the mean. It may move, so bring it "
-            f"up to date with: {self.target.profile_command} --refresh"
-        ]
+        causes = {
+            f"was busy when last measured: a plain loop took {slowdown.ratio - 1:.0%} longer than "
+            "the best time": slowdown.ratio >= BUSY_SLOWDOWN,
+            f"is unsteady: its mean has moved by {slowdown.swing - 1:.0%}, so go by the mean's "
+            "interval": slowdown.swing >= _UNSTEADY_SWING,
+        }
+        found = ". It ".join(cause for cause, applies in causes.items() if applies)
+        remedy = f"Measure it again with: {self.target.profile_command} --refresh"
+        return [f"'{self.target.device}' {found}. {remedy}"] if found else []
 
     def shortcomings(self) -> list[str]:
         """What every prediction from an estimate or an unfinished profile must say."""

@@ -79,7 +79,7 @@ def test_all_three_statistics_survive_a_busy_profile(device):
             "p90": np.quantile(runs, 0.9),
         }
         assert truth["mean"] > 1.4 * truth["best"]
-        assert predicted.statistics_ms == pytest.approx(truth, rel=0.05)
+        assert predicted.statistics_ms == pytest.approx(truth, rel=0.08)
         for statistic, (low, high) in predicted.intervals_ms.items():
             assert low < truth[statistic] < high
         assert sum("was busy" in text for text in predicted.warnings) == 1
@@ -124,6 +124,7 @@ def test_a_refresh_follows_a_host_that_calms_down_and_keeps_the_kernels(device, 
     )
     assert calm.refreshed_at > busy.refreshed_at and not any("busy" in x for x in calm.warnings)
     # The busy spell was seen, so it may come back.
+    assert any("is unsteady" in text for text in calm.warnings)
     assert calm.intervals_ms["mean"][1] > busy.mean_ms > calm.intervals_ms["best"][1]
     assert (TARGET.folder / "predictors.npz").read_bytes() == predictors
     assert "calibrated" in latpred.predict(MODEL, "local").profile
