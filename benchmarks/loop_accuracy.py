@@ -130,7 +130,7 @@ def _judge_later(outcomes: Sequence[Outcome], minutes: float) -> None:
 
 def _judge_without_drift(paths: Sequence[Path]) -> None:
     """By `evaluate`, whose reference networks show the device's state between the models."""
-    errors = defaultdict(list)
+    errors: dict[Statistic, list[float]] = defaultdict(list)
     for start in range(0, len(paths), _AT_ONCE):
         batch = paths[start : start + _AT_ONCE]
         evaluation = latpred.evaluate(batch, "local", duration=_LATER_S * len(batch))
