@@ -32,8 +32,9 @@ class BuiltProblem:
     targets: Mapping[str, Target] = field(default_factory=dict)  # of the hosts with a profile
     constraints: Constraints = field(default_factory=Constraints)
     raw: frozenset[str] = frozenset()  # the tensors that must stay on the source
-    statistic: Statistic | None = None  # of the predicted times; `bases` names any other
+    statistic: Statistic | None = None  # of the predicted times
     memories: Mapping[str, HostMemory] = field(default_factory=dict)
+    other_statistics: Mapping[str, Statistic] = field(default_factory=dict)  # by host
 
     @property
     def values(self) -> dict[str, float]:
@@ -114,6 +115,11 @@ def build_problem(
         raw,
         statistic,
         memories,
+        {
+            x: own.statistic
+            for x, own in times.items()
+            if own.statistic and own.statistic != statistic
+        },
     )
 
 

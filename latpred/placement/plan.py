@@ -50,7 +50,8 @@ class Plan:
         runtimes: The runtime of each host with a profile.
         constraints: The pins, bans and limits that re-planning keeps to.
         statistic: Whether the predicted times are the `best`, the `mean` or the `p90`. None if no
-            host has a profile. `hosts` names any host whose profile does not know it.
+            host has a profile.
+        other_statistics: What stands in for it on each host whose profile does not know it.
     """
 
     model: str | None
@@ -82,6 +83,7 @@ class Plan:
     runtimes: Mapping[str, str] | None = None
     constraints: Constraints = field(default_factory=Constraints)
     statistic: Statistic | None = None
+    other_statistics: Mapping[str, Statistic] = field(default_factory=dict)
 
     @property
     def throughput_per_s(self) -> float:

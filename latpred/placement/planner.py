@@ -114,6 +114,7 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
         candidates=tuple(candidates),
         warnings=(*built.warnings, *overflows),
         statistic=built.statistic,
+        other_statistics=built.other_statistics,
         cuts=cost.cuts,
         stages=stages,
         loads_ms=loads_of(cost),

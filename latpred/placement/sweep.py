@@ -1,7 +1,7 @@
 """Varies one thing about a problem, and finds where the best plan changes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from math import sqrt
 from typing import Any
@@ -72,6 +72,7 @@ class Sweep:
         acceleration: The ranges in which a split beats every single host.
         warnings: The warnings of the predictions.
         statistic: Which predicted times it rests on, as in a `Plan`.
+        other_statistics: The hosts with another, as in a `Plan`.
     """
 
     model: str | None
@@ -84,6 +85,7 @@ class Sweep:
     acceleration: tuple[tuple[float, float], ...]
     warnings: tuple[str, ...]
     statistic: Statistic | None = None
+    other_statistics: Mapping[str, Statistic] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """What `latpred sweep --json` prints."""
@@ -161,6 +163,7 @@ def _sweep(
         ),
         warnings=built.warnings,
         statistic=built.statistic,
+        other_statistics=built.other_statistics,
     )
 
 

@@ -37,7 +37,7 @@ def _save(
         "plan.html.jinja",
         path,
         title=f"{title} for {result.model}" if result.model else title,
-        findings=[*findings, *plan_text.statistic_lines(result.statistic)],
+        findings=[*findings, *plan_text.statistic_lines(result)],
         tables=tables,
         chart=b64encode(rendered(chart, "png")).decode(),
         warnings=result.warnings,

@@ -1,14 +1,11 @@
 """Plans and sweeps, for the terminal."""
 
-from collections.abc import Mapping
-
 from rich.text import Text
 
 from latpred.placement.plan import Plan
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.sweep import Sweep
 from latpred.placement.workload_plan import WorkloadPlan
-from latpred.predictors.statistic import Statistic
 from latpred.report import plan_text
 from latpred.report.terminal import console, milliseconds, printable, say, shortened, show_table
 
@@ -70,10 +67,11 @@ def _show_rows(table: plan_text.Rows) -> None:
     say()
 
 
-def _show_bases(hosts: Mapping[str, str], statistic: Statistic | None) -> None:
+def _show_bases(result: Plan | Sweep) -> None:
+    hosts = result.hosts
     for basis in dict.fromkeys(hosts.values()):
         say(f"{', '.join(host for host in hosts if hosts[host] == basis)}: {basis}")
-    for line in plan_text.statistic_lines(statistic):
+    for line in plan_text.statistic_lines(result):
         say(line)
 
 
@@ -82,7 +80,7 @@ def show_plan(plan: Plan) -> None:
         _show_candidates(plan)
     for table in plan_text.plan_tables(plan):
         _show_rows(table)
-    _show_bases(plan.hosts, plan.statistic)
+    _show_bases(plan)
     say(f"\n{plan_text.headline(plan)}", "bold")
     say("\n".join(plan_text.findings(plan)))
 
@@ -91,7 +89,7 @@ def show_sweep(sweep: Sweep) -> None:
     table = plan_text.sweep_table(sweep)
     show_table(table.headers, table.rows)
     say("\nThe gain is over the best single host.")
-    _show_bases(sweep.hosts, sweep.statistic)
+    _show_bases(sweep)
     say("\n" + "\n".join(plan_text.sweep_findings(sweep)), "bold")
 
 
@@ -103,7 +101,7 @@ def show_workload_plan(result: WorkloadPlan) -> None:
         _show_rows(plan_text.plan_tables(plan)[-1])
     show_table(["Host or link", ">Busy"], [[x, f"{y:.1%}"] for x, y in result.utilisation.items()])
     say()
-    _show_bases(next(iter(result.plans.values())).hosts, result.statistic)
+    _show_bases(next(iter(result.plans.values())))
     value = _WORKLOAD_VALUES[result.objective].format(milliseconds(result.value))
     proof = f"It is not proven best. None is below {milliseconds(result.lower_bound)}."
     say(f"\nBest: {value}, as predicted.", "bold")

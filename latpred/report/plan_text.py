@@ -6,7 +6,7 @@ from latpred.placement.plan import Plan
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.stages import Stage
 from latpred.placement.sweep import UNITS, WHOLE, Sweep
-from latpred.predictors.statistic import STATISTIC_NAMES, Statistic
+from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.report.terminal import milliseconds, shortened
 
 MEASURES = {
@@ -31,8 +31,12 @@ def cut_name(plan: Plan, cut: Cut) -> str:
     return f"after {cut.after}" if cut.after else f"all on {server}"
 
 
-def statistic_lines(statistic: Statistic | None) -> list[str]:
-    return [f"Each predicted time is the {STATISTIC_NAMES[statistic]}."] if statistic else []
+def statistic_lines(result: Plan | Sweep) -> list[str]:
+    if result.statistic is None:
+        return []
+    others = [f"the {STATISTIC_NAMES[x]} on {host}" for host, x in result.other_statistics.items()]
+    exceptions = f", except for {' and '.join(others)}" if others else ""
+    return [f"Each predicted time is the {STATISTIC_NAMES[result.statistic]}{exceptions}."]
 
 
 def _size(size_bytes: float) -> str:

@@ -59,7 +59,7 @@ def show_run(report: RunReport) -> None:
     )
     replayed = f", {report.replayed} of them replayed" * bool(report.replayed)
     say(f"\n{report.frames} frames in {report.seconds:.3g} s{replayed}.", "bold")
-    for line in statistic_lines(report.plan.statistic):
+    for line in statistic_lines(report.plan):
         say(line)
     if report.events:
         say("The plan changed on the way. The predictions are for the last one.")
