@@ -18,6 +18,13 @@ from latpred.profiles.training_step import predict_step
 Speed = TargetQuery | float  # a training profile, or what-if gflops
 USUAL_SAMPLES = 10_000
 _LOOPBACK = Link(20_000, 0.02)
+_GUESSED_SAMPLES = (
+    f"Clients are taken to have {USUAL_SAMPLES} samples. Give each 'samples', or use --samples."
+)
+_PEAK_IN_PART = (
+    "In training, peak_memory_mb limits only the tensors, as memory_mb does. "
+    "Leave room for PyTorch itself."
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,9 @@ class Fleet:
     def with_samples(self, counts: Sequence[int]) -> "Fleet":
         """The fleet with other numbers of samples."""
         pairs = zip(self.clients, counts, strict=True)
-        return replace(self, clients=tuple(replace(x, samples=n) for x, n in pairs), warnings=())
+        clients = tuple(replace(x, samples=n) for x, n in pairs)
+        warnings = tuple(x for x in self.warnings if x != _GUESSED_SAMPLES)
+        return replace(self, clients=clients, warnings=warnings)
 
 
 def on_this_machine(speed: Speed, clients: int, cores: int) -> Fleet:
@@ -107,10 +116,9 @@ def fleet_of(cluster: Cluster, samples: int | None) -> Fleet:
             member.machine, hosts[name].cores or (conditions.setup.cores if conditions else 1)
         )
     is_guess = samples is None and any(hosts[x.name].samples is None for x in clients)
-    note = (
-        f"Clients are taken to have {USUAL_SAMPLES} samples. Give each 'samples', or use --samples."
-    )
-    return Fleet(tuple(clients), members[server], cores, (note,) * is_guess)
+    limits_peak = any(host.peak_memory_bytes < host.memory_bytes for host in hosts.values())
+    warnings = (_GUESSED_SAMPLES,) * is_guess + (_PEAK_IN_PART,) * limits_peak
+    return Fleet(tuple(clients), members[server], cores, warnings)
 
 
 def _server_of(cluster: Cluster) -> str:
@@ -134,4 +142,4 @@ def _member(name: str, host: Host) -> Member:
         speed = TargetQuery(speed.device, TRAINING, None, speed.threads)
     is_here = isinstance(speed, TargetQuery) and speed.device == LOCAL
     machine = (host.machine or "").casefold() or (LOCAL if is_here else f"\0{name}")
-    return Member(name, speed, machine, host.memory_bytes)
+    return Member(name, speed, machine, min(host.memory_bytes, host.peak_memory_bytes))

@@ -84,7 +84,8 @@ def rank_plans(
         raise ClusterError(
             f"No plan fits the memory. The lightest needs {least.client_memory_bytes / 1e6:.3g} MB "
             f"on '{smallest.name}' and {least.server_memory_bytes / 1e6:.3g} MB on "
-            f"'{fleet.server.name}'. Lower --batch or --min-depth, or raise memory_mb."
+            f"'{fleet.server.name}'. Lower --batch or --min-depth, or raise memory_mb "
+            "or peak_memory_mb."
         )
     return TrainingPlans(
         model=name,
