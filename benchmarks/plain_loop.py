@@ -1,7 +1,8 @@
 """A user's own timing loop, on one thread. It is a script, and uses none of latpred's code.
 
 Its arguments are a runtime, the seconds for each model, and model files. It loads them, prints a
-line, waits for a line, and then prints each model's milliseconds as JSON.
+line, waits for a line, and then prints each model's milliseconds as JSON. `memory.py` loads
+models with it too.
 """
 
 import json
@@ -17,8 +18,11 @@ Run = Callable[[], object]
 _TURN_S = 0.4  # the models take turns, so that all meet the same spells
 
 
-def _values(shape: Any, dtype: Any = np.float32) -> Any:
-    return (np.random.default_rng(0).random(tuple(shape)) + 0.5).astype(dtype)
+def _values(shape: Any, dtype: Any) -> Any:
+    """A dimension that the file leaves open is 1. `np.random` would add to the peak memory."""
+    sizes = [x if isinstance(x, int) and x > 0 else 1 for x in shape]
+    scattered = np.arange(997) * 0.618034 % 1 + 0.5
+    return np.resize(scattered.astype(dtype), sizes)
 
 
 def _onnxruntime(path: str) -> Run:
@@ -28,7 +32,11 @@ def _onnxruntime(path: str) -> Run:
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    feeds = {x.name: _values(x.shape) for x in session.get_inputs()}
+    dtypes = {x.name: x.type.removeprefix("tensor(")[:-1] for x in session.get_inputs()}
+    feeds = {
+        x.name: _values(x.shape, "float32" if dtypes[x.name] == "float" else dtypes[x.name])
+        for x in session.get_inputs()
+    }
     return lambda: session.run(None, feeds)
 
 
@@ -37,8 +45,15 @@ def _openvino(path: str) -> Run:
     import openvino as ov
 
     config = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = ov.Core().compile_model(path, "CPU", config)
-    request, feeds = compiled.create_infer_request(), [_values(x.shape) for x in compiled.inputs]
+    core = ov.Core()
+    compiled = core.compile_model(core.read_model(path), "CPU", config)
+    feeds = [
+        _values(
+            [d.get_min_length() for d in x.get_partial_shape()], x.get_element_type().to_dtype()
+        )
+        for x in compiled.inputs
+    ]
+    request = compiled.create_infer_request()
     return lambda: request.infer(feeds)
 
 
@@ -48,7 +63,7 @@ def _litert(path: str) -> Run:
     interpreter = Interpreter(path, num_threads=1)
     interpreter.allocate_tensors()
     for x in interpreter.get_input_details():
-        interpreter.set_tensor(x["index"], _values(x["shape"], x["dtype"]))
+        interpreter.set_tensor(x["index"], _values(x["shape"].tolist(), x["dtype"]))
     return lambda: interpreter.invoke()
 
 
