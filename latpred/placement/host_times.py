@@ -20,6 +20,7 @@ from latpred.predictors.load import Load, parse_load
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.library import choose_profile
 from latpred.profiles.methods import CALL_OVERHEAD
+from latpred.profiles.peak_memory import folded_bytes
 from latpred.profiles.predicting import predict_graph
 from latpred.profiles.prediction import KernelTime
 from latpred.profiles.profile import Profile
@@ -114,9 +115,10 @@ def _memory(host: Host, model: Model, profile: Profile) -> HostMemory | None:
                 f"place of peak_memory_mb, or on Linux run: {record.target.profile_command}"
             )
         return None
-    kernels = find_kernels(model.in_format(record.target.format).graph, record.rules).kernels
+    graph = model.in_format(record.target.format).graph
+    kernels, folded = find_kernels(graph, record.rules).kernels, folded_bytes(graph, record.target)
     total = record.conditions.setup.total_memory_bytes if record.conditions else None
-    return HostMemory(record.memory, kernels, total, host.peak_memory_bytes)
+    return HostMemory(record.memory, kernels, total, host.peak_memory_bytes, folded)
 
 
 def _from_file(path: Path, graph: Graph) -> list[KernelTime]:

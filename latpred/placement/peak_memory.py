@@ -1,5 +1,6 @@
 """The peak memory of a plan's stages, and the limit on weights that keeps a host within one."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ class HostMemory:
     kernels: Sequence[Kernel]
     total_bytes: int | None  # the device's
     limit_bytes: float  # the user's
+    folded_bytes: Mapping[str, int]  # by layer
 
     @cached_property
     def whole(self) -> MemoryTerms:
@@ -41,7 +43,7 @@ def _total(parts: Sequence[MemoryTerms]) -> MemoryTerms:
     return MemoryTerms(*map(sum, zip(*map(astuple, parts), strict=True)))
 
 
-def _most_bytes(model: MemoryModel, whole: MemoryTerms, weight_bytes: int) -> int:
+def _most_bytes(model: MemoryModel, whole: MemoryTerms, folded: int, weight_bytes: int) -> int:
     """The peak of the worst part that has these weights: all layers and activations count."""
     filters, others = min(whole.filter_bytes, weight_bytes), whole.other_weight_bytes
     fewest_filters = min(max(weight_bytes - others, 0), filters)
@@ -54,16 +56,17 @@ def _most_bytes(model: MemoryModel, whole: MemoryTerms, weight_bytes: int) -> in
         )
         for size in (filters, fewest_filters)
     )
-    return max(model.predict(part).peak_bytes for part in parts)
+    return max(model.predict(part, folded).peak_bytes for part in parts)
 
 
 def _room_for_weights(memories: Sequence[HostMemory]) -> float:
     """Negative if the host has no room even without weights."""
     whole, limit = _total([x.whole for x in memories]), memories[0].limit_bytes
     models = {memory.model for memory in memories}
+    folded = sum(sum(memory.folded_bytes.values()) for memory in memories)
 
     def fits(weight_bytes: int) -> bool:
-        return all(_most_bytes(model, whole, weight_bytes) <= limit for model in models)
+        return all(_most_bytes(model, whole, folded, weight_bytes) <= limit for model in models)
 
     low, high = -1, round(whole.filter_bytes + whole.other_weight_bytes)
     if fits(high):
@@ -102,22 +105,48 @@ def with_peaks(
 ) -> tuple[tuple[Stage, ...], list[str]]:
     """Each stage with its peak in a process of its own, and warnings about hosts that overflow."""
     layers = {unit.name: unit.layers for unit in problem.units}
-    found, held = list(stages), dict[str, list[MemoryTerms]]()
+    found, held, folded = list(stages), dict[str, list[MemoryTerms]](), Counter[str]()
     for index, stage in enumerate(stages):
         if stage.units and (memory := memories.get(stage.host)):
-            terms = memory.terms_of([name for unit in stage.units for name in layers[unit]])
+            names = [name for unit in stage.units for name in layers[unit]]
+            terms, own = memory.terms_of(names), sum(memory.folded_bytes.get(x, 0) for x in names)
+            folded[stage.host] += own
             held.setdefault(stage.host, []).append(terms)
-            found[index] = replace(stage, peak_memory_bytes=memory.model.predict(terms).peak_bytes)
-    return tuple(found), [x for host in held for x in _overflows(host, memories[host], held[host])]
+            peak = memory.model.predict(terms, own).peak_bytes
+            found[index] = replace(stage, peak_memory_bytes=peak)
+    warnings = [
+        x for host in held for x in _overflows(host, memories[host], held[host], folded[host])
+    ]
+    return tuple(found), warnings
 
 
-def _overflows(host: str, memory: HostMemory, stages: Sequence[MemoryTerms]) -> Iterator[str]:
+def _overflows(
+    host: str, memory: HostMemory, stages: Sequence[MemoryTerms], folded: int
+) -> Iterator[str]:
     """One process runs all of a host's stages, and each keeps its own activations."""
     largest = max(terms.largest_weight_bytes for terms in stages)
     together = replace(_total(stages), process=1, largest_weight_bytes=largest)
-    peak = memory.model.predict(together).peak_bytes
+    peak = memory.model.predict(together, folded).peak_bytes
     text = f"{host} needs a peak of {peak / 1e6:,.0f} MB for its {len(stages)} stage(s), past"
     if peak > (total := memory.total_bytes or inf):
-        yield f"{text} the device's memory of {total / 1e6:,.0f} MB. Set its peak_memory_mb."
+        yield f"{text} the device's memory of {total / 1e6:,.0f} MB. Set a lower peak_memory_mb."
+    elif peak > memory.limit_bytes and len(stages) == 1:
+        yield f"{text} its peak_memory_mb. Plan again with this cluster file."
     elif peak > memory.limit_bytes:
         yield f"{text} its peak_memory_mb, which allows for one stage. Lower --max-cuts."
+
+
+def shared_overflows(
+    plans: Sequence[Sequence[Stage]], memories: Mapping[str, HostMemory]
+) -> Iterator[str]:
+    """Warnings about devices that several models, each in a process of its own, overfill."""
+    for host, memory in memories.items():
+        peaks = [
+            max((x.peak_memory_bytes or 0 for x in stages if x.host == host), default=0)
+            for stages in plans
+        ]
+        if sum(peaks) > (total := memory.total_bytes or inf) >= max(peaks):
+            yield (
+                f"The models on {host} need {sum(peaks) / 1e6:,.0f} MB together, past the device's "
+                f"memory of {total / 1e6:,.0f} MB. Set a lower peak_memory_mb."
+            )

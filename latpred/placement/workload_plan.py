@@ -7,6 +7,7 @@ from typing import Any
 from latpred.errors import ClusterError
 from latpred.placement.cluster import Cluster
 from latpred.placement.io.workload_file import BuiltJob
+from latpred.placement.peak_memory import shared_overflows
 from latpred.placement.plan import FORMAT, Plan, as_data
 from latpred.placement.planner import describe
 from latpred.placement.workload import Workload, WorkloadObjective, place_together
@@ -70,6 +71,7 @@ def plan_workload(
         x.job.name: describe(x.built, placement, "latency", frame_rate=x.job.rate)
         for x, placement in zip(jobs, placements, strict=True)
     }
+    crowded += shared_overflows([x.stages for x in plans.values()], jobs[0].built.memories)
     warnings = dict.fromkeys([*(text for x in plans.values() for text in x.warnings), *crowded])
     given = (plan.statistic for plan in plans.values() if plan.statistic)
     return WorkloadPlan(

@@ -5,7 +5,7 @@ and the peak is the larger of the two.
 """
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from itertools import accumulate
 from typing import Annotated
 
@@ -96,8 +96,11 @@ class MemoryModel:
     running: MemoryTerms
     networks: int  # that it learned from
 
-    def predict(self, sizes: MemoryTerms) -> MemorySplit:
-        return max(self.running.split(sizes), self.loading.split(sizes), key=lambda x: x.peak_bytes)
+    def predict(self, sizes: MemoryTerms, folded_bytes: int = 0) -> MemorySplit:
+        """`folded_bytes` are held once, and only while the model loads."""
+        loading = self.loading.split(sizes)
+        loading = replace(loading, weight_bytes=loading.weight_bytes + folded_bytes)
+        return max(self.running.split(sizes), loading, key=lambda x: x.peak_bytes)
 
 
 def fit_memory_model(sizes: Sequence[MemoryTerms], uses: Sequence[MemoryUse]) -> MemoryModel:

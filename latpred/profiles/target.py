@@ -21,11 +21,12 @@ class RuntimeFacts:
     shows_graph: bool = True
     also_reads: tuple[Format, ...] = ()
     aliases: tuple[str, ...] = ()
+    keeps_folded: bool = False  # every result of constant folding, until the model has loaded
 
 
 # The one table of runtimes, by the name of each one's module in agent/runtimes.
 RUNTIMES = {
-    "onnxruntime": RuntimeFacts("onnx", ("onnxruntime",), (("onnxruntime",),)),
+    "onnxruntime": RuntimeFacts("onnx", ("onnxruntime",), (("onnxruntime",),), keeps_folded=True),
     "openvino": RuntimeFacts(
         "onnx", ("openvino",), (("openvino",),), also_reads=("openvino", "tensorflow")
     ),

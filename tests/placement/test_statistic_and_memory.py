@@ -6,6 +6,7 @@ import latpred
 from latpred.errors import ClusterError, ProfileError, UsageError
 from tests.command import json_from
 from tests.command import latpred as run
+from tests.profiles.test_peak_memory import folding_network
 
 MODEL = "zoo:mobilenet_v2"
 
@@ -105,3 +106,21 @@ def test_a_stage_past_the_devices_memory_is_warned_of(memory_profile, cluster):
     for model, overflows in ((MODEL, False), ("zoo:alexnet", True)):
         warnings = " ".join(latpred.partition(model, cluster()).warnings)
         assert ("past the device's memory of 500 MB" in warnings) == overflows
+
+
+def test_models_that_overfill_a_device_only_together_are_warned_of(
+    memory_profile, cluster, tmp_path
+):
+    count = int(500e6 / latpred.predict("zoo:lenet", "local").peak_memory_bytes) + 1
+    workload = tmp_path / "work.toml"
+    workload.write_text('[[models]]\nmodel = "zoo:lenet"\nrate = 1\n' * count)
+    placed = latpred.place(workload, cluster(other="gflops = 0.0001"))
+    assert "together, past the device's memory of 500 MB" in " ".join(placed.warnings)
+
+
+def test_a_stages_peak_counts_constant_folding(memory_profile, cluster):
+    peaks = [
+        latpred.partition(folding_network(rows), cluster()).stages[0].peak_memory_bytes
+        for rows in (1, 10_000)
+    ]
+    assert peaks[1] - peaks[0] == pytest.approx(40e6, rel=0.01)

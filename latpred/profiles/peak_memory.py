@@ -1,0 +1,48 @@
+"""Predicts a model's peak memory from a profile, and says when that figure is in doubt."""
+
+from latpred.fusion.search import Grouping
+from latpred.graph.structure import Dialect, Graph
+from latpred.predictors.memory import MemoryModel, MemorySplit, memory_terms
+from latpred.profiles.target import RUNTIMES, Target
+
+_NOTABLE_SHARE = 0.2  # of the peak
+_ENOUGH_NETWORKS = 14  # two of each kind
+
+
+def _intermediate_bytes(graph: Graph) -> dict[str, int]:
+    """By layer, the results of constant folding that no running layer reads."""
+    if graph.dialect is not Dialect.ONNX:  # a converter has folded them
+        return {}
+    weights = {tensor for layer in graph.layers for tensor in layer.weights}
+    return {
+        layer.name: sum(x.size_bytes for x in layer.outputs if x.constant and x not in weights)
+        for layer in graph.folded
+        if layer.inputs and layer.dialect is Dialect.ONNX and layer.output not in graph.dequantisers
+    }
+
+
+def folded_bytes(graph: Graph, target: Target) -> dict[str, int]:
+    """By layer, what constant folding adds to the memory while the model loads."""
+    return _intermediate_bytes(graph) if RUNTIMES[target.runtime].keeps_folded else {}
+
+
+def predict_memory(
+    grouping: Grouping, model: MemoryModel | None, target: Target
+) -> tuple[MemorySplit | None, list[str]]:
+    """The peak, and a warning if it rests on more than the profile measured."""
+    if model is None:
+        return None, []
+    graph = grouping.graph
+    split = model.predict(memory_terms(grouping.kernels), sum(folded_bytes(graph, target).values()))
+    folded = sum(_intermediate_bytes(graph).values())
+    weights = {tensor for layer in graph.layers for tensor in layer.weights}
+    unusual = sum(x.size_bytes for x in weights if x.dtype != "float32" or x in graph.dequantisers)
+    notable = _NOTABLE_SHARE * split.peak_bytes
+    doubts = {
+        f"the runtime computes {folded / 1e6:,.0f} MB from constants as it loads": folded > notable,
+        "only float32 weights were profiled": unusual > notable,
+        f"the profile measured only {model.networks} networks": model.networks < _ENOUGH_NETWORKS,
+    }
+    reasons = ", and ".join(reason for reason, holds in doubts.items() if holds)
+    text = f"The peak memory is uncertain, because {reasons}. `latpred measure` gives the true one."
+    return split, [text] if reasons else []
