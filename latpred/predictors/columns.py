@@ -64,6 +64,8 @@ class Terms(NamedTuple):
     evicted_weight_bytes: float = 0
     evicted_activation_bytes: float = 0
     evicted_start: float = 0
+    # Weights that a core's cache would hold, were it not for the rest of a large network.
+    displaced_weight_bytes: float = 0
 
 
 class Features(NamedTuple):

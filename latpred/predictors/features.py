@@ -192,6 +192,7 @@ def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
         weight_bytes * network.evicted,
         moved_bytes * network.evicted,
         network.evicted,
+        min(weight_bytes, _CORE_CACHE_BYTES) * min(network.coldness, 1),
     )
     features = (
         macs,

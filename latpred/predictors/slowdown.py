@@ -57,7 +57,7 @@ class Slowdown:
     mean: Annotated[dict[Bottleneck, Factor], Field(min_length=len(BOTTLENECKS))]
     # The 90th percentile over the mean, for runs of `TAIL_RUNS_MS`. A long run averages out more.
     tails: Annotated[tuple[Factor, ...], Field(min_length=5, max_length=5)] | None
-    # The overall factor of the mean and the 90th percentile in each half minute, oldest first.
+    # The overall factor of each statistic in each half minute, oldest first.
     history: dict[Statistic, Annotated[tuple[Factor, ...], Field(max_length=MOST_HISTORY)]]
     neighbours: Factor | None = None  # the mean beside busy cores, over that beside idle ones
     # How much more the validation networks were slowed than `mean` says, and at what slowdown.
@@ -98,10 +98,12 @@ class Slowdown:
 
     def movement(self, statistic: Statistic) -> tuple[float, float]:
         """The factors by which the device's state may lie below and above the present one."""
-        if statistic == "best":  # a refresh that met no calm moment looks like a slower clock
-            return max(self.best, 1), max(1 / self.best, 1)
-        present = self.overall(statistic)
+        present = self.best if statistic == "best" else self.overall(statistic)
         low, high = np.quantile(self.history.get(statistic) or [present], (0.05, 0.95)).tolist()
+        if statistic == "best":
+            # In a spell with no calm moment, a loop's fastest run is slow too. To a refresh, such
+            # a spell looks like a slower clock.
+            return max(present, 1), max(high, present, 1) / present
         unseen = _UNSEEN_POWER * log(max(present / self.best, 1))
         below, above = max(log(present / low), 0), max(log(high / present), 0)
         return exp(hypot(below, unseen)), exp(hypot(above, unseen))

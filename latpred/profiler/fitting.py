@@ -22,7 +22,7 @@ from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.predictors.layer_model import LayerModel, fit_layer_model
 from latpred.predictors.lookup_table import fit_lookup_table
 from latpred.profiler.own_models import OWN_PREFIX
-from latpred.profiler.pieces import without_transfers
+from latpred.profiler.pieces import with_cache_misses, without_transfers
 from latpred.profiler.samples import fit_overheads, kernel_times
 from latpred.profiler.slowdown.fitting import ValidatedNetwork, fit_mean_scale, fit_slowdown
 from latpred.profiler.slowdown.recording import Loop, MinimumBias, statistics_of, stored_loops
@@ -95,8 +95,11 @@ def fit_profile(
     drift = follow_drift([network.history() for network in validation] + _histories(loops))
     traced = [network.kernel_times(drift) for network in training]
     overheads = fit_overheads([visit for network in training for visit in network.visits])
+    wholes_ms = [network.best_ms for network in training]
     if target.provider != "cpu":
-        traced, overheads = without_transfers(traced, [n.best_ms for n in training], overheads)
+        traced, overheads = without_transfers(traced, wholes_ms, overheads)
+    elif target.is_black_box:
+        traced = with_cache_misses([n.grouping for n in training], traced, wholes_ms, overheads)
     samples = _samples(training, traced)
     kernel_model = fit_kernel_model(*samples)
     if loops:  # the present speed is then the slowdown's part

@@ -9,15 +9,17 @@ from latpred.device.runner import Effort, ExecutedKernel, Runner, Visit
 from latpred.errors import MeasurementError
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.rules import Rules
-from latpred.fusion.search import find_kernels
-from latpred.graph.structure import Graph
+from latpred.fusion.search import Grouping, find_kernels
+from latpred.graph.structure import Array, Graph
 from latpred.predictors.correction import Correction
+from latpred.predictors.features import describe_kernels
 from latpred.predictors.linear import fit_non_negative
 
 _EFFORT = Effort(runs=3, seconds=0, patience_s=0.1)
 # The idle threads of one model spin for a while, and take cores from the next.
 _SEVERAL_THREADS_S = 0.004
 _LEAST_SHARE = 0.02  # of a piece's time that is its kernel's own
+_LEAST_NETWORKS, _REWEIGHTINGS, _TYPICAL_MISS = 20, 5, 0.04
 
 
 def _alone(kernel: Kernel, graph: Graph) -> Graph:
@@ -63,3 +65,41 @@ def without_transfers(
         for x in times
     ]
     return own_times, Correction(0.0, max(float(costs[0]), overheads.call_ms))
+
+
+def with_cache_misses(
+    groupings: Sequence[Grouping],
+    times: Sequence[dict[Kernel, float]],
+    wholes_ms: Sequence[float],
+    overheads: Correction,
+) -> list[dict[Kernel, float]]:
+    """A piece finds its weights in the caches, from which the rest of a network would push them.
+
+    The networks' excess over their pieces gives the cost of fetching a byte again.
+    """
+    if len(times) < _LEAST_NETWORKS:
+        return list(times)
+    fetched = list(map(_fetched_bytes, groupings))
+    terms = np.array(
+        [
+            [overheads.apply(np.array(list(own.values()))).sum(), *np.sum([*missed.values()], 0)]
+            for own, missed in zip(times, fetched, strict=True)
+        ]
+    )
+    measured_ms, trust = np.array(wholes_ms), np.ones(len(terms))
+    for _ in range(_REWEIGHTINGS):
+        costs = fit_non_negative(terms, measured_ms, trust)
+        trust = 1 / np.maximum(abs(terms @ costs / measured_ms - 1) / _TYPICAL_MISS, 1)
+    by_byte = costs[1:] / max(costs[0], 1)
+    return [
+        {kernel: ms + float(missed[kernel] @ by_byte) for kernel, ms in own.items()}
+        for own, missed in zip(times, fetched, strict=True)
+    ]
+
+
+def _fetched_bytes(grouping: Grouping) -> dict[Kernel, Array]:
+    described = (kernel.terms for kernel in describe_kernels(grouping))
+    return {
+        kernel: np.array([x.displaced_weight_bytes, x.cold_weight_bytes, x.evicted_weight_bytes])
+        for kernel, x in zip(grouping.kernels, described, strict=True)
+    }

@@ -190,3 +190,23 @@ def test_an_accelerators_copies_are_not_taken_for_its_kernels(monkeypatch):
     for name in MODELS:
         expected = device._alone_ms(load_model(name).graph)
         assert float(latpred.predict(name, "simulated")) == pytest.approx(expected, rel=0.25)
+
+
+class BlackBoxWithCache(SimulatedDevice):
+    """A network fetches what the rest of it pushed out of a cache of 1 MB, at 5 GB/s."""
+
+    target = Target("simulated", runtime="litert")
+
+    def _alone_ms(self, graph):
+        fetched = sum(min(t.size_bytes, 1 << 20) for x in graph.layers for t in x.weights)
+        is_cold = len(graph.layers) > 1 and min(graph.weight_bytes / (16 << 20), 1)
+        return sum(0.002 + macs_of(x) / 1e8 for x in graph.layers) + is_cold * fetched / 5e6
+
+
+def test_a_black_boxs_kernels_pay_for_the_weights_that_their_pieces_found_cached(monkeypatch):
+    monkeypatch.setattr("latpred.profiler.profiling.detect_rules", lambda *_: Rules("timing"))
+    device = BlackBoxWithCache()
+    profile(device, 25, device.target)
+    for name in MODELS[:4]:
+        expected = device._alone_ms(load_model(name).in_format("tflite").graph)
+        assert float(latpred.predict(name, "simulated")) == pytest.approx(expected, rel=0.1)

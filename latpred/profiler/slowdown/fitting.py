@@ -161,7 +161,7 @@ def _history(
             round(geometric_mean(ms[statistic] / profiled_ms[name] for name, ms in x.items()), 4)
             for x in seen
         ]
-        for statistic in STATISTICS[1:]
+        for statistic in STATISTICS
         if all(statistic in ms for x in seen for ms in x.values())
     }
 

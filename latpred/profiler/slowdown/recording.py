@@ -13,8 +13,9 @@ from latpred.predictors.statistic import Statistic
 from latpred.profiler.timing.loops import loop_statistics
 from latpred.profiler.timing.store import Role, Store
 
-# Unlike the minimum, a quantile is the same after half a minute and after ten.
-_BEST_QUANTILE = 0.005
+# Unlike the minimum, a quantile is the same after half a minute and after ten. The fastest of
+# fifty runs lies near the first one. In a busy spell, only the second is still undisturbed.
+_USUAL_QUANTILE, _RARE_QUANTILE, _MOST_ABOVE_RARE = 0.02, 0.005, 1.03
 _REPLICATES = 8
 
 
@@ -41,7 +42,13 @@ def statistics_of(loops: Iterable[Loop]) -> dict[str, dict[Statistic, float]]:
     for loop in loops:
         if not loop.visit.neighbours:
             visits[loop.network].append(loop.visit)
-    return {name: loop_statistics(own, _BEST_QUANTILE) for name, own in visits.items()}
+    return {name: {**loop_statistics(x), "best": _best_ms(x)} for name, x in visits.items()}
+
+
+def _best_ms(visits: Sequence[Visit]) -> float:
+    runs = np.concatenate([visit.whole_ms for visit in visits])
+    usual, rare = np.quantile(runs, (_USUAL_QUANTILE, _RARE_QUANTILE))
+    return float(usual if usual <= _MOST_ABOVE_RARE * rare else rare)
 
 
 def longer_runs(visit: Visit, run_ms: float) -> Array:

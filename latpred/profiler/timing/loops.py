@@ -11,11 +11,11 @@ _RESAMPLES = 200
 _MOST_BLOCKS = 20
 
 
-def loop_statistics(visits: Sequence[Visit], best_quantile: float = 0) -> dict[Statistic, float]:
+def loop_statistics(visits: Sequence[Visit]) -> dict[Statistic, float]:
     """As if the visits were one loop. One that waited for calm counts towards the best alone."""
     loops = [visit for visit in visits if visit.mean_ms is not None]
     runs = np.concatenate([visit.whole_ms for visit in visits])
-    found: dict[Statistic, float] = {"best": float(np.quantile(runs, best_quantile))}
+    found: dict[Statistic, float] = {"best": float(runs.min())}
     if loops:
         counts = [len(visit.whole_ms) for visit in loops]
         found["mean"] = float(np.average([visit.loop_mean_ms for visit in loops], weights=counts))

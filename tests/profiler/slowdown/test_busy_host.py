@@ -85,6 +85,14 @@ def test_all_three_statistics_survive_a_busy_profile(device):
         assert sum("was busy" in text for text in predicted.warnings) == 1
 
 
+def test_the_interval_of_the_best_holds_the_fastest_run_of_a_short_loop(device):
+    predicted = latpred.predict(MODEL, "local")
+    low, high = predicted.interval_ms
+    fastest = np.array([plain_loop(device, MODEL, 5).min() for _ in range(40)])
+    assert fastest.max() > 1.15 * true_ms(load_model(MODEL).graph)
+    assert np.mean((low < fastest) & (fastest < high)) >= 0.85 and high < predicted.mean_ms
+
+
 def test_the_least_times_alone_would_make_long_networks_too_slow(device, monkeypatch):
     record, model = profile_to_refresh(TARGET).record, load_model("zoo:resnet50")
     monkeypatch.setattr(MinimumBias, "factor", lambda *_: 1.0)
