@@ -117,7 +117,9 @@ def term_column(name: str) -> int:
 # These are enough for a type with few samples, and for an unknown operator.
 BASIC_TERMS = list(map(term_column, ("constant", "macs", "activation_bytes", "weight_bytes")))
 # Where one of these applies, it is most of the time, so a few samples are enough to learn it.
-DOMINANT_TERMS = list(map(term_column, ("parted_bytes", "cubic_elements", "recurrent_weight_reads")))
+DOMINANT_TERMS = list(
+    map(term_column, ("parted_bytes", "cubic_elements", "recurrent_weight_reads"))
+)
 
 
 def as_matrix(rows: Sequence[Terms] | Sequence[Features]) -> Array:

@@ -11,7 +11,6 @@ from latpred.loading.models import Model
 from latpred.predictors.accuracy import factor_for
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.load import Load
-from latpred.predictors.memory import memory_terms
 from latpred.predictors.statistic import (
     STATISTIC_NAMES,
     STATISTICS,
@@ -21,6 +20,7 @@ from latpred.predictors.statistic import (
 )
 from latpred.profiles.calibration import group_of
 from latpred.profiles.methods import PREDICTORS, check_available, times_by_kernel
+from latpred.profiles.peak_memory import predict_memory
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import Profile
 from latpred.profiles.statistics import Scaling, combined, scalings
@@ -60,6 +60,7 @@ def predict_graph(
     totals_ms = {name: sum(times.kernels_ms) for name, times in timed.items()}
     guessed_ms = sum(kernel.latency_ms for kernel in kernels if kernel.estimated)
     uses_load_model = load is not None and profile.needs_load_model(load)
+    memory, memory_doubts = predict_memory(grouping, record.memory, record.target)
     return Prediction(
         model=model.name,
         profile=f"{profile.label}, under load {load}" if load else profile.label,
@@ -75,6 +76,7 @@ def predict_graph(
             *_estimate_warnings(kernels, guessed_ms / totals_ms[given]),
             *_excess_warnings(kernels, totals_ms[given]),
             *_type_warnings(model, profile),
+            *memory_doubts,
             *profile.caveats(),
             *record.slowdown_warnings(),
             *([_unknown_statistic(profile, wanted, given, load)] if given != wanted else ()),
@@ -87,7 +89,7 @@ def predict_graph(
         p90_ms=totals_ms.get("p90"),
         intervals_ms={name: times.interval_ms for name, times in timed.items()},
         refreshed_at=record.slowdown.measured_at_text if record.slowdown else None,
-        memory=record.memory.predict(memory_terms(grouping.kernels)) if record.memory else None,
+        memory=memory,
     )
 
 
