@@ -23,6 +23,7 @@ class InputOptions:
     values: Mapping[str, float] = field(default_factory=dict)
     must_apply: bool = True  # False where a name may be meant for another of several models
     training_batch: int | None = None  # set for a training step instead of an inference
+    signature: str | None = None  # of a TFLite file
 
     def check_names(self, inputs: Sequence[str], dimensions: Sequence[str] = ()) -> None:
         """Refuse a shape or a value for a name that the model lacks."""
@@ -71,9 +72,9 @@ class InputOptions:
         sizes = {name: min(found) for name, found in implied.items() if len(found) == 1}
         for name in dimension_names(declared):
             if name in self.shapes and name not in declared:
-                if len(self.shapes[name]) != 1 or self.shapes[name][0] < 1:
+                if len(self.shapes[name]) != 1 or self.shapes[name][0] < 0:
                     raise ModelError(
-                        f"'{name}' is one dimension, so it takes one positive size, as in "
+                        f"'{name}' is one dimension, so it takes one size, as in "
                         f"--shape {shlex.quote(f'{name}=128')}."
                     )
                 sizes[name] = int(self.shapes[name][0])
@@ -87,8 +88,8 @@ def _batch_axis(shape: Declared) -> int:
 
 def _checked(name: str, given: Sequence[int], declared: Declared) -> Shape:
     chosen = tuple(int(size) for size in given)
-    if min(chosen, default=1) < 1:
-        raise ModelError(f"The shape of '{name}' must be positive, not {list(chosen)}.")
+    if min(chosen, default=1) < 0:
+        raise ModelError(f"The shape of '{name}' cannot be negative, as {list(chosen)} is.")
     if declared is not None and (
         len(chosen) != len(declared)
         or any(
@@ -122,12 +123,13 @@ Shapes = Mapping[str, Sequence[int] | int] | None
 Values = Mapping[str, float] | None
 
 
-def input_options(shapes: Shapes, values: Values) -> InputOptions:
+def input_options(shapes: Shapes, values: Values, signature: str | None = None) -> InputOptions:
     """The user's shapes and values, checked."""
     try:
         return InputOptions(
             {name: _sizes(shape) for name, shape in (shapes or {}).items()},
             {name: float(value) for name, value in (values or {}).items()},
+            signature=signature,
         )
     except (AttributeError, TypeError, ValueError):
         raise UsageError(

@@ -58,6 +58,7 @@ class Assembler:
         self.folded: list[Layer] = []
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
+        self.uncounted: list[str] = []
         self._blocks: list[range] = []
 
     def add_input(self, name: str, shape: Shape, dtype: str, value: float | None = None) -> Tensor:
@@ -125,17 +126,19 @@ class Assembler:
     @contextmanager
     def aside(self) -> Iterator["Assembler"]:
         """What is added meanwhile ends up in a part, which may then be included."""
-        part, starts = Assembler(), (len(self.layers), len(self.folded), len(self.warnings))
+        part, starts = Assembler(), list(map(len, self._additions))
         yield part
-        part.layers, self.layers[starts[0] :] = self.layers[starts[0] :], []
-        part.folded, self.folded[starts[1] :] = self.folded[starts[1] :], []
-        part.warnings, self.warnings[starts[2] :] = self.warnings[starts[2] :], []
+        for own, taken, start in zip(self._additions, part._additions, starts, strict=True):
+            taken[:], own[start:] = own[start:], []
 
     def include(self, part: "Assembler") -> None:
         """Add the layers that were set aside."""
-        self.layers += part.layers
-        self.folded += part.folded
-        self.warnings += part.warnings
+        for own, taken in zip(self._additions, part._additions, strict=True):
+            own += taken
+
+    @property
+    def _additions(self) -> tuple[list[Any], ...]:
+        return self.layers, self.folded, self.warnings, self.uncounted
 
     def finish(self, name: str, outputs: Sequence[Tensor]) -> Graph:
         """The graph of all that was added."""
@@ -149,6 +152,7 @@ class Assembler:
             tuple(dict.fromkeys(self.warnings)),
             dialect=self._dialect,
             blocks=tuple(tuple(self.layers[i].name for i in block) for block in self._blocks),
+            uncounted=tuple(dict.fromkeys(self.uncounted)),
         )
 
 
@@ -157,7 +161,7 @@ def _infer(
 ) -> tuple[str, list[Typed]]:
     """An operator that contradicts its guessed inputs gets a `?`, and so counts as unknown."""
     op, operator = draft.op, OPERATORS.get(draft.op)
-    if operator is not None:
+    if operator is not None and not operator.is_opaque:
         try:
             return op, operator.outputs(draft)
         except UnknownShapeError:

@@ -106,7 +106,7 @@ class GraphBuilder:
     def _add(
         self, op: str, inputs: Sequence[Tensor | None], outputs: int, attrs: dict[str, Any]
     ) -> tuple[Tensor, ...]:
-        if op not in OPERATORS:
+        if op not in OPERATORS or OPERATORS[op].is_opaque:
             raise ModelError(f"Unknown operator '{op}'. {suggest(op, OPERATORS)}")
         self._check_own(inputs)
         name = self._next_name(op.lower())

@@ -126,6 +126,9 @@ class Graph:
     dialect: Dialect = Dialect.ONNX
     dimension_names: tuple[str, ...] = ()  # of the inputs' free dimensions, in the file
     blocks: tuple[tuple[str, ...], ...] = ()  # the layers of each branch or loop, which stays whole
+    # Work that cannot be counted, each as a phrase such as "data decides the size of 'nonzero'".
+    uncounted: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()  # about what makes it far slower than its layers suggest
 
     @cached_property
     def producers(self) -> dict[Tensor, Layer]:

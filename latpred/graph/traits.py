@@ -105,6 +105,7 @@ class Operator:
     _: KW_ONLY
     dtypes: tuple[OutputType, ...] = (first_input_type,)  # by output; the last one repeats
     reads_values: bool = True  # False if its input's shape is all that it needs
+    depends_on_data: bool = False  # its time does, and its count is for typical data
     commutative: bool = False  # whether a fusion pattern matches its inputs in any order
     affine: bool = False  # its inputs are data, a weight and a bias, in that order
     windowed: bool = False  # it has a kernel size, strides and padding, as `Conv` does

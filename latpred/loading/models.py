@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -42,6 +42,7 @@ class Model:
     graph: Graph
     original: "Original | None" = None
     format: Format | None = None  # the original's; a graph without one suits any runtime
+    options: InputOptions = field(default_factory=InputOptions)  # with which it was read
 
     def in_format(self, wanted: Format) -> "Model":
         """The model as a runtime that reads this format would get it."""
@@ -96,7 +97,7 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
     """
     options = options or InputOptions()
     if (batch := options.training_batch) is None:
-        return _load(model, options)
+        return replace(_load(model, options), options=options)
     loaded = _load(made_by(str(model)) if is_factory(model) else model, options)
     name = str(model) if is_factory(model) else loaded.name
     try:

@@ -22,8 +22,8 @@ _SMALL_MACS, _SMALL_BYTES = 1_000_000, 100_000
 _MACS_PER_BYTE = 8
 _CALM = 1.05
 _LATEST_WINDOWS = 20
-# A few minutes show little of an hour. A busy host may calm down, or get busier, by this power
-# of its slowdown: on a shared Xeon, 1.56 became 1.1 within 45 minutes.
+# A few minutes show little of an hour. A busy host may get busier by this power of its slowdown,
+# or calm down altogether: on a shared Xeon, 1.56 became 1.1 within 45 minutes.
 _UNSEEN_POWER = 0.5
 
 Factor = Annotated[float, Field(gt=1e-4, lt=1e4)]
@@ -105,8 +105,8 @@ class Slowdown:
             # a spell looks like a slower clock.
             return max(present, 1), max(high, present, 1) / present
         unseen = _UNSEEN_POWER * log(max(present / self.best, 1))
-        below, above = max(log(present / low), 0), max(log(high / present), 0)
-        return exp(hypot(below, unseen)), exp(hypot(above, unseen))
+        below = max(present / min(low, _CALM * self.best), 1)
+        return below, exp(hypot(max(log(high / present), 0), unseen))
 
     def summary(self) -> dict[str, Any]:
         return {

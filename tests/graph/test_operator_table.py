@@ -21,7 +21,7 @@ from latpred.predictors.features import describe_kernels
 
 PACKAGE = Path(latpred.__file__).parent
 MAY_LIST_OPERATORS = (
-    "graph/operators.py",
+    "graph/operators/*",
     "formats/*/*",  # a format's rows for reading and writing
     "agent/*",  # a runtime's own rows: the agent cannot import the table
     "lowering/builtins.py",  # how LiteRT writes the operators that it lacks

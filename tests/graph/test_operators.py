@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from latpred.errors import ModelError
-from latpred.graph.operators import OPERATORS, kind_of, macs_of
+from latpred.graph.operators import OPERATORS, kind_of, macs_of, standard
 from latpred.loading.models import load_model
 from tests.onnx_models import assert_shapes_are_the_runtimes
 
@@ -27,6 +27,7 @@ def small(*shape):
 
 IMAGE, FLAGS = floats(1, 4, 7, 6), np.array([True, False, True])
 QUANTISED = (np.float32(0.5), np.uint8(0))
+SHAPED = {op for op, row in standard.ROWS.items() if not row.is_opaque}
 CASES = [
     ("Conv", [IMAGE, floats(6, 2, 3, 2)], {"group": 2, "strides": [2, 1], "pads": [1, 0, 2, 1]}),
     ("Conv", [floats(1, 2, 9), floats(3, 2, 3)], {"dilations": [2]}),
@@ -97,7 +98,11 @@ CASES = [
         for op in "Add Sub Mul Div Pow Sum Min Max Equal Less LessOrEqual Greater".split()  # noqa: SIM905
     ],
     ("GreaterOrEqual", [floats(3), floats(1)], {}),
-    *[(op, [IMAGE, ints(1, -1)], {"keepdims": 0}) for op in OPERATORS if op.startswith("Reduce")],
+    *[
+        (op, [IMAGE, ints(1, -1)], {"keepdims": 0})
+        for op in sorted(SHAPED)
+        if op.startswith("Reduce")
+    ],
     ("ReduceMean", [IMAGE], {}),
     ("Reshape", [IMAGE, ints(0, -1, 3)], {}),
     ("Flatten", [IMAGE], {"axis": -1}),
@@ -122,8 +127,7 @@ CASES = [
     ("Range", [np.int64(10), np.int64(1), np.int64(-4)], {}),
     ("ConstantOfShape", [ints(2, 3)], {"value": numpy_helper.from_array(ints(7))}),
 ]
-CASES += [(op, [IMAGE], {}) for op in OPERATORS.keys() - {op for op, _, _ in CASES}]
-CASES = [case for case in CASES if not case[0].startswith("tflite:")]
+CASES += [(op, [IMAGE], {}) for op in sorted(SHAPED - {op for op, _, _ in CASES})]
 
 
 def one_layer(op, inputs, attrs, constant):

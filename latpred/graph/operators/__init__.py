@@ -1,0 +1,29 @@
+"""The table of operators: one row holds all that latpred knows about an operator.
+
+`traits.Operator` describes the columns. No other package keeps a list of operator names, except
+for the table in which a format reads or writes them.
+"""
+
+from latpred.graph.operators import contrib, litert, standard
+from latpred.graph.operators.families import opaque
+from latpred.graph.structure import Layer
+from latpred.graph.traits import Category, Operator
+
+OPERATORS: dict[str, Operator] = standard.ROWS | contrib.ROWS | litert.ROWS
+UNKNOWN = opaque(Category.OTHER)
+
+
+def operator_of(op: str) -> Operator:
+    """An operator's row, or `UNKNOWN` if the table has none."""
+    return OPERATORS.get(op, UNKNOWN)
+
+
+def kind_of(layer: Layer) -> str:
+    """The operator and its variant, such as `Conv.depthwise`: what rules and predictors know."""
+    variant = OPERATORS.get(layer.op, UNKNOWN).variant(layer)
+    return f"{layer.op}.{variant}" if variant else layer.op
+
+
+def macs_of(layer: Layer) -> int:
+    """The layer's multiply-adds, or operations of that size. An unknown operator's are a guess."""
+    return OPERATORS.get(layer.op, UNKNOWN).macs(layer)
