@@ -106,7 +106,7 @@ def _kernel_model(results: Sequence[Result]) -> KernelModel:
     coefficients = np.zeros((len(types) + 1, TERMS))
     # Any other type is marked as a guess. Of those, the ones with many MACs are convolutions.
     for row, kind in enumerate([*types, KernelType("Conv", form="spatial")]):
-        for (term, applies), value in zip(_SHARED, shared[kind.is_integer], strict=True):
+        for (term, applies), value in zip(_SHARED, shared[kind.is_quantised], strict=True):
             coefficients[row, term_column(term)] += value * applies(kind)
     leaves = np.arange(len(types), dtype=np.int32)
     no_forests = Forests(leaves[:, None], leaves * 0, leaves, leaves, np.zeros(len(types)))

@@ -10,7 +10,7 @@ from latpred.device.connection import Consent, Route
 from latpred.device.registry import Address, exclusive_use
 from latpred.device.target_choice import target_to_run, usual_target
 from latpred.errors import UsageError, suggest
-from latpred.formats.options import Shapes, Values, input_options
+from latpred.formats.options import InputOptions, Shapes, Values, input_options
 from latpred.fusion.rules import EvidenceKind
 from latpred.loading.batches import load_all, several
 from latpred.loading.folders import with_folders_opened
@@ -18,6 +18,7 @@ from latpred.loading.models import Model, ModelLike
 from latpred.profiler.diagnosis import Check, diagnose
 from latpred.profiler.own_models import sample_of
 from latpred.profiler.progress import Progress
+from latpred.profiles.library import own_profile
 from latpred.profiles.profile import ProfileSummary
 from latpred.profiles.target import RUNTIMES, Target, TargetQuery
 from latpred.quantities import parse_duration
@@ -50,6 +51,8 @@ def profile(
     benchmark_model: str | os.PathLike[str] | None = None,
     progress: bool = False,
     refresh: bool = False,
+    missing: bool = False,
+    signature: str | None = None,
 ) -> ProfileSummary:
     """Measure a device so that models can be predicted for it, adding to earlier measurements.
 
@@ -65,6 +68,9 @@ def profile(
         under_load: Learn how other work slows the device, after profiling it if that is needed.
         evidence: Detect fusion from the `executed` graph, or from `timing` alone.
         models: Models, or folders of them, on whose kernels to concentrate.
+        missing: Only time the kernels of `models` that your profile does not know well, and add
+            them to it. That takes some seconds for each model, and about 30 s at most.
+        signature: The signature of a TFLite file.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
         host: The SSH destination, such as `pi@10.0.0.7`. It is remembered, as are the next five.
@@ -95,15 +101,24 @@ def profile(
             "Training is profiled on this machine or over SSH, and without --under-load, "
             "--evidence and --for. Leave those out."
         )
+    if missing and (not models or refresh or fresh or under_load or evidence):
+        raise UsageError(
+            "Give --missing with --for MODEL, and without --refresh, --fresh, --under-load and "
+            "--evidence. It only times that model's unknown kernels."
+        )
     seconds = parse_duration(budget, "--budget", LEAST_BUDGET_S)
+    own = _own_models(models, input_options(shapes, values, signature))
+    lacking = own_profile(query, own[0].format, "to add to") if missing and own else None
+    target = lacking.record.target if lacking else target
     options = ProfilingOptions(
         started,
-        min(seconds, REFRESH_S) if refresh else seconds,
+        min(seconds, REFRESH_S) if refresh or missing else seconds,
         fresh,
         under_load,
         _checked_evidence(target, evidence) if evidence else None,
-        _own_models(models, shapes, values),
+        own,
         refresh,
+        lacking,
     )
     shown = progress_of(progress)
     return profile_device(target, address, options, _consent_of(install, shown), shown)
@@ -150,12 +165,12 @@ def doctor(
         return diagnose(target.device, address, [target] if one_runtime else every, consent)
 
 
-def _own_models(models: Iterable[ModelLike], shapes: Shapes, values: Values) -> list[Model]:
+def _own_models(models: Iterable[ModelLike], options: InputOptions) -> list[Model]:
     given = [models] if isinstance(models, str | os.PathLike) else several(models)
     chosen = sample_of(list(with_folders_opened(given)))
-    if (shapes or values) and not chosen:
-        raise UsageError("--shape and --value describe a model. Name it with --for.")
-    return load_all(chosen, input_options(shapes, values))
+    if (options.shapes or options.values or options.signature) and not chosen:
+        raise UsageError("--shape, --value and --signature describe a model. Name it with --for.")
+    return load_all(chosen, options)
 
 
 def _consent_of(install: Install, progress: Progress) -> Consent:

@@ -9,7 +9,7 @@ from latpred.cli import flags
 from latpred.cli.output import ask, can_ask, print_json
 from latpred.errors import UsageError
 from latpred.report.profile_tables import show_profile, show_refresh
-from latpred.report.terminal import note, warn
+from latpred.report.terminal import note, say, warn
 
 _INTERRUPTED = 130
 
@@ -48,6 +48,10 @@ def profile(
         typer.Option("--for", metavar="MODEL...", help="Concentrate on these models' kernels."),
     ] = None,
     more_models: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    missing: Annotated[
+        bool,
+        typer.Option("--missing", help="With --for: time only their unknown kernels, quickly."),
+    ] = False,
     shape: flags.Shape = None,
     value: flags.Value = None,
     as_json: flags.Json = False,
@@ -65,6 +69,7 @@ def profile(
             budget=budget,
             fresh=fresh,
             refresh=refresh,
+            missing=missing,
             under_load=under_load,
             evidence=evidence,
             models=[*(first_models or ()), *(more_models or ())],
@@ -85,6 +90,11 @@ def profile(
         raise typer.Exit(_INTERRUPTED) from None
     if as_json:
         print_json(summary.to_dict())
+    elif missing:
+        say(
+            f"The profile of '{summary.name}' on {summary.runtime} now holds "
+            f"{summary.timed_kernels} kernel(s) of your models. Predict again."
+        )
     else:
         (show_refresh if refresh else show_profile)(summary)
     warn(summary.warnings)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from latpred.fusion.kernel_type import label_of
 from latpred.graph.operators import macs_of
+from latpred.graph.precision import USUAL_TYPES
 from latpred.graph.structure import Layer, Tensor
 
 TO_BLOCKED, TO_PLAIN = "ToBlocked", "ToPlain"
@@ -43,4 +44,5 @@ class Kernel:
 def conversion(tensor: Tensor, to_blocked: bool) -> Kernel:
     """The kernel that changes a tensor's layout."""
     kind = TO_BLOCKED if to_blocked else TO_PLAIN
-    return Kernel(kind, (), (), None, (tensor,), (tensor,), not to_blocked, to_blocked)
+    precision = "" if tensor.dtype in USUAL_TYPES else tensor.dtype
+    return Kernel(kind, (), (), None, (tensor,), (tensor,), not to_blocked, to_blocked, precision)

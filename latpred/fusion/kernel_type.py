@@ -27,7 +27,7 @@ class KernelType:
     """A profile stores it as its `str`, such as `backward:Conv[int8]/pointwise/plain`."""
 
     kind: str  # the operator and its variant, or the name of a pattern
-    precision: str = ""  # empty for floating point
+    precision: str = ""  # empty for float32
     form: str = ""  # which of the runtime's implementations it gets
     layout: str = "plain"  # of its output
     phase: str = ""  # of a training step
@@ -54,9 +54,9 @@ class KernelType:
         return domain + colon + name.partition(".")[0]
 
     @property
-    def is_integer(self) -> bool:
-        """Whether it computes on 8-bit integers."""
-        return self.precision.endswith("int8")
+    def is_quantised(self) -> bool:
+        """Whether its precision is one of quantisation, and not just another element type."""
+        return "int8" in self.precision or self.precision.endswith("_weights")
 
     @cached_property
     def family(self) -> "KernelType":

@@ -10,7 +10,7 @@ from latpred.fusion.patterns import find_patterns
 from latpred.fusion.phases import step_kernels
 from latpred.fusion.rules import Given, Rules, layout_name
 from latpred.graph.operators import kind_of
-from latpred.graph.precision import precision_of
+from latpred.graph.precision import USUAL_TYPES, element_type_of, precision_of
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.lowering.integer_layers import Abilities, with_integer_layers
 from latpred.lowering.rewriting import origins_of
@@ -130,7 +130,11 @@ class _Search:
                 for part in step.layers:
                     self._place(part)
         self._kernels.sort(key=lambda kernel: kernel.last_position)
-        return [_finish(kernel, self._precisions) for kernel in self._kernels]
+        precisions = self._precisions
+        if not USUAL_TYPES.issuperset([tensor.dtype for tensor in self._graph.consumers]):
+            types = {x: found for x in self._graph.layers if (found := element_type_of(x))}
+            precisions = precisions | types
+        return [_finish(kernel, precisions) for kernel in self._kernels]
 
     def _find_leaders(self, steps: list[_Step], matched: Container[Layer]) -> dict[Layer, Layer]:
         """By the last layer of the step that takes it in."""

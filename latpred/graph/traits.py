@@ -140,6 +140,11 @@ class Operator:
         """Whether only a model's file can give its shapes."""
         return self.shapes is shapes.declared
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether its MACs are more than a guess."""
+        return self.macs is not macs.unknown
+
     def outputs(self, layer: Layer) -> list[tuple[Shape, str]]:
         """The shape and element type of each output."""
         dtypes, last = self.dtypes, len(self.dtypes) - 1

@@ -95,7 +95,7 @@ def build_problem(
     problem = within_peaks(problem, [memories])
     given_statistics = (own.statistic for own in times.values() if own.statistic)
     statistic = max(given_statistics, key=STATISTICS.index, default=None)
-    own_warnings = [*graph.assumptions, *graph.warnings]
+    own_warnings = [*graph.cautions, *graph.warnings, *graph.assumptions]
     own_warnings += raw_warnings(graph, raw)
     warned: dict[str, list[str]] = {}  # "this profile" could mean any host
     for name, own in times.items():

@@ -90,7 +90,7 @@ def _predicted(
         for kind in (CALL_OVERHEAD, TO_BLOCKED, TO_PLAIN)
     )
     low, high = prediction.interval_ms
-    basis = f"predicted for {prediction.profile}"
+    basis = f"predicted for {prediction.profile}" + ", a lower bound" * prediction.is_lower_bound
     power_mw = conditions.power_mw if (conditions := profile.record.conditions) else None
     uncertainty, target = sqrt(high / low), profile.record.target
     return HostTimes(

@@ -93,7 +93,9 @@ def _type_of(kernel: Kernel, shape: Geometry) -> KernelType:
     elif kernel.kind == "Conv.depthwise" and kernel.main and kernel.main.dialect is Dialect.LITERT:
         taps = shape.window_rows * shape.window_columns
         form = next((str(tile) for tile in _DEPTHWISE_TILES if taps <= tile), "large")
-    elif kernel.kind == "Conv.depthwise" and not (kernel.writes_blocked or kernel.precision):
+    elif kernel.kind == "Conv.depthwise" and not (
+        kernel.writes_blocked or "int8" in kernel.precision
+    ):
         form = "3x3" if (shape.window_rows, shape.window_columns, shape.stride) == (3, 3, 1) else ""
     elif kernel.kind == "Transpose" and kernel.main:
         form = _transposition(kernel.main)

@@ -38,6 +38,7 @@ _REWEIGHTINGS, _TYPICAL_MISS = 2, 0.1
 _LEAST_MS = 1e-6
 _ABSENT_SHARE = 0.1  # of its usual time, for a kernel that did not run: a logarithm needs some
 _LEAST_UNCERTAINTY, _TYPICAL_UNCERTAINTY = 0.03, 0.07
+_ROUGH = 0.25  # the expected error of one kernel
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,6 @@ class KernelModel:
     forests: Forests
     largest: Array | None = None  # for each type, the most MACs and bytes that were measured
     errors: Array | None = None  # for each type, how far off one kernel is expected to be
-
-    @cached_property
-    def knows_integers(self) -> bool:
-        """Whether any kernel on 8-bit integers was measured."""
-        return any(kernel_type.is_integer for kernel_type in self.types)
 
     @cached_property
     def knows_neighbours(self) -> bool:
@@ -87,8 +83,14 @@ class KernelModel:
     def _stand_in_for(self, wanted: KernelType) -> int:
         """An operator that was measured in another precision or place says more than its sizes."""
         if wanted not in self._stand_ins:
-            precisions = (*EIGHT_BIT, "") if wanted.precision else ("",)
-            rows = (self._row_of(replace(wanted, precision=x, is_first=False)) for x in precisions)
+            precisions = (*EIGHT_BIT, "") if wanted.is_quantised else ("",)
+            # Format 1 estimates another form of an operator from its sizes, as it always did.
+            kinds = (wanted.kind, wanted.op) if self.knows_neighbours else (wanted.kind,)
+            rows = (
+                self._row_of(replace(wanted, kind=kind, precision=precision, is_first=False))
+                for kind in kinds
+                for precision in precisions
+            )
             self._stand_ins[wanted] = next((row for row in rows if row < len(self.types)), -1)
         return self._stand_ins[wanted]
 
@@ -104,23 +106,36 @@ class KernelModel:
         rows = np.array([self._row_of(kernel.type) for kernel in kernels])
         terms = as_matrix([kernel.terms for kernel in kernels])
         known = rows < len(self.types)
-        rows[~known] = [
-            self._stand_in_for(kernels[i].type) for i in np.flatnonzero(~known).tolist()
-        ]
+        shaped = (
+            known.copy()
+        )  # by a forest. Another element type leaves the rest of a type as it is.
+        for index in np.flatnonzero(~known).tolist():
+            wanted = kernels[index].type
+            rows[index] = row = self._stand_in_for(wanted)
+            shaped[index] = row >= 0 and bool(wanted.precision) and not wanted.is_quantised
         times_ms = (terms * self.coefficients[rows]).sum(axis=1)
         features = as_matrix([kernel.features for kernel in kernels])
-        leaves = self.forests.leaves(rows[known], features[known])
-        times_ms[known] *= np.exp(leaves.mean(axis=1, dtype=np.float64))
+        leaves = self.forests.leaves(rows[shaped], features[shaped])
+        times_ms[shaped] *= np.exp(leaves.mean(axis=1, dtype=np.float64))
         spread = 1.0
         if self.errors is not None and (total_ms := times_ms[places].sum()):
             # Trees disagree where samples are few. Errors of different kernels partly cancel.
-            shares = (times_ms * np.bincount(places) / total_ms)[known]
-            errors = float(np.linalg.norm(shares * self.errors[rows[known]]))
+            shares = (times_ms * np.bincount(places) / total_ms)[shaped]
+            errors = float(np.linalg.norm(shares * self.errors[rows[shaped]]))
             spread = (
                 hypot(_LEAST_UNCERTAINTY, shares @ leaves.std(axis=1), errors)
                 / _TYPICAL_UNCERTAINTY
             )
         return times_ms[places], ~known[places], spread
+
+    def is_rough(self, kernels: Sequence[Description]) -> list[bool]:
+        """Whether each kernel's type has few samples, or ones that its predictor fits badly."""
+        rough = self._rough_rows
+        return [self._row_of(x.type) in rough for x in kernels] if rough else [False] * len(kernels)
+
+    @cached_property
+    def _rough_rows(self) -> set[int]:
+        return set() if self.errors is None else set(np.flatnonzero(self.errors > _ROUGH).tolist())
 
     def excess(self, kernels: Sequence[Description]) -> Array:
         """How many times larger each kernel is than any measured one of its type; at least 1."""

@@ -14,6 +14,7 @@ _SIZES = ("macs", "input_bytes", "output_bytes", "weight_bytes")
 KEY_LENGTH = len(_SIZES)
 _STEPS_PER_DOUBLING = 3
 _ROWS_AT_ONCE = 256
+_LEAST_RATED_MACS = 10_000  # a smaller kernel's time is mostly that of starting it
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,15 @@ class LookupTable:
                 distances = abs(keys[some, None] - self.keys[entries]).sum(axis=2)
                 rates[some] = self.ms_per_size[entries[distances.argmin(axis=1)]]
         return rates * sizes.sum(axis=1), ~np.isin(names, self.types)
+
+    def slowest_ms_per_mac(self) -> float:
+        """That of the slowest type, by the median of its entries."""
+        sizes = np.exp2(self.keys / _STEPS_PER_DOUBLING)
+        rates = self.ms_per_size * sizes.sum(axis=1) / sizes[:, 0]
+        types = np.where(sizes[:, 0] >= _LEAST_RATED_MACS, self.type_of_entry, -1)
+        return max(
+            (float(np.median(rates[types == x])) for x in {*types.tolist()} - {-1}), default=0
+        )
 
     def is_sound(self) -> bool:
         count = self.ms_per_size.size

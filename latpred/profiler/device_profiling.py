@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 from latpred.device.connection import Consent, connect
@@ -10,6 +10,7 @@ from latpred.device.registry import Address, check_has_agent, exclusive_use
 from latpred.device.runner import LoadedRunner
 from latpred.fusion.rules import EvidenceKind
 from latpred.loading.models import Model
+from latpred.profiler.missing import add_missing_kernels
 from latpred.profiler.profiling import make_profile
 from latpred.profiler.progress import Progress
 from latpred.profiler.slowdown.load_profiling import IDLE_SHARE, add_load_model, profile_to_add_to
@@ -18,7 +19,7 @@ from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.store import open_store
 from latpred.profiles import library
 from latpred.profiles.load_file import check_load_replaceable
-from latpred.profiles.profile import ProfileSummary, summary_of
+from latpred.profiles.profile import Profile, ProfileSummary, summary_of
 from latpred.profiles.target import Target
 
 
@@ -31,6 +32,7 @@ class ProfilingOptions:
     evidence: EvidenceKind | None  # by default the best that the target offers
     own_models: Sequence[Model]
     refresh: bool = False
+    missing_from: Profile | None = None  # to which only the own models' kernels are added
 
 
 def profile_device(
@@ -45,7 +47,7 @@ def profile_device(
         check_load_replaceable(target.folder)
     evidence = options.evidence or ("timing" if target.is_black_box else "executed")
     refreshed = profile_to_refresh(target) if options.refresh else None
-    questions = []
+    questions, failures = [], []
 
     def may_install(question: str) -> bool:
         questions.append(question)
@@ -60,11 +62,17 @@ def profile_device(
             own, under_load = options.own_models, options.under_load
             adds_only = under_load and not (options.fresh or own or options.evidence)
             made = profile_to_add_to(target, runner) if adds_only else None
-            if refreshed is not None:
+            if (lacking := options.missing_from) is not None:
+                lacking.record.check_platform(runner.platform)
+                failures = add_missing_kernels(lacking, own, runner, store, deadline, report)
+            elif refreshed is not None:
                 refresh(made := refreshed, runner, store, deadline, report)
             elif made is None:
                 idle = deadline.within(IDLE_SHARE * deadline.left_s) if under_load else deadline
                 made = make_profile(target, runner, store, idle, evidence, report, own)
             if under_load:
-                add_load_model(target, made, cast(LoadedRunner, runner), store, deadline, report)
-    return summary_of(library.open_profile(library.Entry(target, target.folder)), target.folder)
+                add_load_model(
+                    target, cast(Profile, made), cast(LoadedRunner, runner), store, deadline, report
+                )
+    summary = summary_of(library.open_profile(library.Entry(target, target.folder)), target.folder)
+    return replace(summary, warnings=tuple(failures)) if options.missing_from else summary

@@ -25,6 +25,7 @@ class Comparison:
     error_percent: float
     # `predicted_ms`, `interval_ms` and `measured_ms` of each statistic that both have.
     statistics: dict[Statistic, dict[str, Any]] = field(default_factory=dict, hash=False)
+    is_lower_bound: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,7 @@ def _compared(predicted: Prediction, measured: Measurement) -> Comparison:
             # Under load, no run need be undisturbed.
             if name in measured.statistics_ms and (name == predicted.statistic or not measured.load)
         },
+        predicted.is_lower_bound,
     )
 
 

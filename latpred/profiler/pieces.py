@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from latpred.device.runner import Effort, ExecutedKernel, Runner, Visit
-from latpred.errors import MeasurementError
+from latpred.errors import MeasurementError, ModelError
+from latpred.formats.stage_parts import SlicedFile, divide
+from latpred.formats.table import FORMATS
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.rules import Rules
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.structure import Array, Graph
+from latpred.loading.models import Model, load_model
+from latpred.lowering.rewriting import origins_of
 from latpred.predictors.correction import Correction
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.linear import fit_non_negative
@@ -25,6 +30,34 @@ _LEAST_NETWORKS, _REWEIGHTINGS, _TYPICAL_MISS = 20, 5, 0.04
 def _alone(kernel: Kernel, graph: Graph) -> Graph:
     inputs = tuple(dict.fromkeys(kernel.inputs))
     return Graph("piece", inputs, kernel.outputs, kernel.layers, dialect=graph.dialect)
+
+
+def cut_out(
+    model: Model, kernels: Sequence[Kernel], folder: Path
+) -> dict[Kernel, Model | ModelError]:
+    """Each kernel as a model. One from the user's file keeps its weights and all its settings."""
+    slicer = FORMATS[model.format].slicer if model.format else None
+    if slicer is None or model.original is None:
+        return {kernel: Model(model.name, _alone(kernel, model.graph)) for kernel in kernels}
+    try:
+        file = slicer(model.original, model.options)
+    except ModelError as error:
+        return dict.fromkeys(kernels, error)
+    return {x: _sliced(file, x, folder / f"{i}{file.suffix}") for i, x in enumerate(kernels)}
+
+
+def _sliced(file: SlicedFile, kernel: Kernel, path: Path) -> Model | ModelError:
+    names = set(origins_of(kernel.layers))
+    layers = [layer for layer in file.graph.layers if layer.name in names]
+    outputs = [x.name for layer in layers[-1:] for x in layer.outputs if x.name in file.tensors]
+    if not outputs:
+        return ModelError("it lies inside a branch or a loop, and cannot be cut out")
+    stages = [int(layer.name in names) for layer in file.graph.layers]
+    try:
+        path.write_bytes(b"".join(file.write(divide(file, stages, outputs)[-1])))
+        return load_model(path)
+    except ModelError as error:
+        return error
 
 
 def trace_by_pieces(runner: Runner, graph: Graph, rules: Rules, timeout_s: float) -> Visit:

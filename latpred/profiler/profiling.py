@@ -17,6 +17,7 @@ from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.profiler.collection import Collector
 from latpred.profiler.fitting import fit_profile
 from latpred.profiler.memory_profiling import BUDGET_SHARE, collect_memory, fit_stored_memory
+from latpred.profiler.missing import stored_kernels
 from latpred.profiler.networks.generator import random_network
 from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.own_models import as_subject
@@ -89,7 +90,12 @@ def make_profile(
         if subject.name in collector.refusals
     ]
     warnings = (*profile.record.warnings, *runner.setup.core_warnings(), *left_out[:_MOST_NAMED])
-    record = replace(profile.record, warnings=warnings, memory=fit_stored_memory(store, rules))
+    record = replace(
+        profile.record,
+        warnings=warnings,
+        memory=fit_stored_memory(store, rules),
+        timed_kernels=stored_kernels(store, {}),
+    )
     profile = replace(profile, record=record)
     save_profile(profile, target.folder)
     store.mark_profiled()

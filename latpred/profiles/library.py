@@ -125,4 +125,16 @@ def _load(entry: Entry, calibrated: bool, file_versions: object) -> Profile:
         record=replace(profile.record, target=target),  # one that was imported has a new name
         calibration=load_calibration(target.folder) if calibrated else None,
         load_model=read_load_model(entry.folder),
+        is_shipped=entry.is_shipped,
     )
+
+
+def own_profile(query: TargetQuery, model_format: Format | None, purpose: str) -> Profile:
+    """One that the user made or imported, uncalibrated. `purpose` is a phrase for the error."""
+    own = [x for x in entries(query.device) if query.selects(x.target) and not x.is_shipped]
+    if not own:
+        target = query.with_defaults()
+        raise ProfileError(
+            f"There is no profile of yours for {target} {purpose}. Run: {target.profile_command}"
+        )
+    return open_profile(best_entry(own, model_format), calibrated=False)

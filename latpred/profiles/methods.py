@@ -1,41 +1,96 @@
 """The undisturbed times of a model's kernels or layers, by each of the methods."""
 
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import cast
 
 import numpy as np
 
 from latpred.errors import ProfileError, UsageError, suggest
+from latpred.fusion.kernel import Kernel
 from latpred.fusion.search import Grouping
-from latpred.graph.operators import kind_of, macs_of
+from latpred.graph.operators import kind_of, macs_of, operator_of
 from latpred.graph.structure import Array, Layer
 from latpred.lowering.rewriting import origins_of
 from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.lookup_table import LookupTable
+from latpred.predictors.timed_kernels import estimate_from, key_of
 from latpred.profiles.prediction import KernelTime
 from latpred.profiles.profile import METHODS, FlopsLine, Profile
 
 CALL_OVERHEAD = "Call"
 _LEAST_MS = 1e-5  # no layer that runs is free
+_TIMED_SPREAD = 1.5  # a few seconds of timing are less sure than a typical network's prediction
 
 
 def times_by_kernel(
     grouping: Grouping, described: Sequence[Description], profile: Profile
 ) -> tuple[list[KernelTime], float]:
     """Also the spread of their sum."""
-    kernels, correction = grouping.kernels, profile.record.correction
-    traced_ms, estimated, spread = profile.kernel_model.predict_with_spread(described)
-    columns = correction.apply(traced_ms), estimated, profile.kernel_model.excess(described)
-    return [
-        *(
-            KernelTime(kernel.label, origins_of(kernel.layers), max(ms, _LEAST_MS), guess, excess)
-            for kernel, ms, guess, excess in zip(
-                kernels, *(x.tolist() for x in columns), strict=True
-            )
-        ),
-        KernelTime(CALL_OVERHEAD, (), correction.call_ms),
-    ], spread
+    model, record = profile.kernel_model, profile.record
+    traced_ms, estimated, spread = model.predict_with_spread(described)
+    columns = record.correction.apply(traced_ms), estimated, model.excess(described)
+    rows = zip(
+        grouping.kernels,
+        described,
+        *(x.tolist() for x in columns),
+        model.is_rough(described),
+        strict=True,
+    )
+    times = list(starmap(_kernel_time, rows))
+    if record.timed_kernels:
+        times, spread = _with_timed_kernels(times, grouping, described, profile)
+    return [*times, KernelTime(CALL_OVERHEAD, (), record.correction.call_ms)], spread
+
+
+def _kernel_time(
+    kernel: Kernel,
+    described: Description,
+    ms: float,
+    estimated: bool,
+    excess: float = 1.0,
+    is_rough: bool = False,
+) -> KernelTime:
+    main = kernel.main
+    return KernelTime(
+        kernel.label,
+        origins_of(kernel.layers),
+        max(ms, _LEAST_MS),
+        estimated,
+        excess,
+        int(described.terms.macs) if main else 0,
+        tuple([tensor.shape for tensor in kernel.outputs]),
+        is_rough,
+        not estimated,
+        main is not None and operator_of(main.op).depends_on_data,
+    )
+
+
+def _layer_time(layer: Layer, ms: float, estimated: bool = False) -> KernelTime:
+    shapes = tuple(tensor.shape for tensor in layer.outputs)
+    ms = max(ms, _LEAST_MS)
+    return KernelTime(kind_of(layer), layer.stands_for, ms, estimated, 1.0, macs_of(layer), shapes)
+
+
+def _with_timed_kernels(
+    times: list[KernelTime], grouping: Grouping, described: Sequence[Description], profile: Profile
+) -> tuple[list[KernelTime], float]:
+    """Doubtful kernels that were timed by themselves get those times, which narrows the spread."""
+    timed, found, others = profile.record.timed_kernels, [], []
+    others_ms = timed_ms = 0.0
+    for kernel, description, time in zip(grouping.kernels, described, times, strict=True):
+        if time.is_doubtful and (own := timed.get(key_of(kernel))):
+            found.append(_kernel_time(kernel, description, own.ms, estimated=False))
+            timed_ms += found[-1].latency_ms
+            continue
+        near_ms = estimate_from(timed, time.type, time.macs) if time.estimated else None
+        found.append(time.lasting(near_ms) if near_ms else time)
+        others.append(description)
+        others_ms += found[-1].latency_ms
+    spread = profile.kernel_model.predict_with_spread(others)[2]
+    total_ms = others_ms + timed_ms
+    return found, (spread * others_ms + _TIMED_SPREAD * timed_ms) / total_ms if timed_ms else spread
 
 
 def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
@@ -47,24 +102,17 @@ def _by_layer(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     times_ms, estimated = profile.layer_model.predict(layers)
     times = zip(layers, times_ms.tolist(), estimated.tolist(), strict=True)
     return [
-        *(
-            KernelTime(kind_of(x), x.stands_for, max(ms, _LEAST_MS), guess)
-            for x, ms, guess in times
-        ),
+        *starmap(_layer_time, times),
         KernelTime(CALL_OVERHEAD, (), profile.record.correction.call_ms),
     ]
 
 
 def _by_lookup(grouping: Grouping, profile: Profile) -> list[KernelTime]:
-    correction = profile.record.correction
-    traced_ms, missed = cast(LookupTable, profile.lookup_table).predict(describe_kernels(grouping))
-    times = zip(
-        grouping.kernels, correction.apply(traced_ms).tolist(), missed.tolist(), strict=True
-    )
-    return [
-        *(KernelTime(k.label, origins_of(k.layers), max(ms, _LEAST_MS), x) for k, ms, x in times),
-        KernelTime(CALL_OVERHEAD, (), correction.call_ms),
-    ]
+    correction, described = profile.record.correction, describe_kernels(grouping)
+    traced_ms, missed = cast(LookupTable, profile.lookup_table).predict(described)
+    times_ms = correction.apply(traced_ms).tolist()
+    rows = zip(grouping.kernels, described, times_ms, missed.tolist(), strict=True)
+    return [*starmap(_kernel_time, rows), KernelTime(CALL_OVERHEAD, (), correction.call_ms)]
 
 
 def _line_terms(layer: Layer) -> tuple[int, int]:
@@ -78,11 +126,11 @@ def _by_line(grouping: Grouping, line: FlopsLine | None) -> list[KernelTime]:
 
     def time_ms(layer: Layer) -> float:
         macs, size = _line_terms(layer)
-        return max(macs * line.ms_per_multiply_add + size * line.ms_per_byte, _LEAST_MS)
+        return macs * line.ms_per_multiply_add + size * line.ms_per_byte
 
     layers = [layer for kernel in grouping.kernels for layer in kernel.layers]
     return [
-        *(KernelTime(kind_of(layer), layer.stands_for, time_ms(layer)) for layer in layers),
+        *(_layer_time(layer, time_ms(layer)) for layer in layers),
         KernelTime(CALL_OVERHEAD, (), max(line.constant_ms, _LEAST_MS)),
     ]
 

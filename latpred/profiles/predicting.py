@@ -1,12 +1,11 @@
 """Predicts a model from a profile: its statistics, their intervals, and the warnings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from latpred.fusion.search import Grouping, find_kernels
-from latpred.graph.precision import EIGHT_BIT
 from latpred.loading.models import Model
 from latpred.predictors.accuracy import factor_for
 from latpred.predictors.features import describe_kernels
@@ -19,16 +18,19 @@ from latpred.predictors.statistic import (
     parse_statistic,
 )
 from latpred.profiles.calibration import group_of
+from latpred.profiles.doubts import (
+    kernel_warnings,
+    lower_bound_warnings,
+    most_ms,
+    type_warnings,
+    uncertainty_of,
+    uncounted_work,
+)
 from latpred.profiles.methods import PREDICTORS, check_available, times_by_kernel
 from latpred.profiles.peak_memory import predict_memory
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import Profile
 from latpred.profiles.statistics import Scaling, combined, scalings
-
-_ESTIMATE_FACTOR = 5.0  # how far off an estimate from MACs and bytes may be, either way
-# A kernel this far beyond those profiled is uncertain by a power of its excess: 26% for tenfold.
-_SAFE_EXCESS, _UNCERTAINTY_POWER = 2.0, 0.1
-_NOTABLE_SHARE = 0.05
 
 
 def predict_graph(
@@ -44,21 +46,20 @@ def predict_graph(
     """
     check_available(method, profile)
     record, wanted = profile.record, parse_statistic(statistic, under_load=load is not None)
-    model = model.in_format(record.target.format)
-    grouping = find_kernels(model.graph, record.rules)
+    graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
+    grouping = find_kernels(graph, record.rules)
     kernels, factor, scaled = _undisturbed(grouping, profile, method, load)
+    bounds_ms = [(k.latency_ms / uncertainty_of(k), most_ms(k, profile)) for k in kernels]
+    by_kernel = method in ("kernel", "lookup")
     timed = {
-        name: _scaled_times(kernels, factor, scaling, by_kernel=method in ("kernel", "lookup"))
+        name: _scaled_times(kernels, bounds_ms, factor, scaling, by_kernel)
         for name, scaling in scaled.items()
     }
     given = next(x for x in STATISTICS[STATISTICS.index(wanted) :: -1] if x in timed)
     if scaled[given].whole != 1:
-        kernels = [
-            KernelTime(k.type, k.layers, ms, k.estimated, k.excess)
-            for k, ms in zip(kernels, timed[given].kernels_ms, strict=True)
-        ]
+        kernels = list(map(KernelTime.lasting, kernels, timed[given].kernels_ms))
     totals_ms = {name: sum(times.kernels_ms) for name, times in timed.items()}
-    guessed_ms = sum(kernel.latency_ms for kernel in kernels if kernel.estimated)
+    uncounted = uncounted_work(graph, grouping, kernels)
     uses_load_model = load is not None and profile.needs_load_model(load)
     memory, memory_doubts = predict_memory(grouping, record.memory, record.target)
     return Prediction(
@@ -71,16 +72,17 @@ def predict_graph(
         kernels=tuple(kernels),
         eliminated=grouping.eliminated,
         warnings=(
-            *model.graph.assumptions,
-            *model.graph.warnings,
-            *_estimate_warnings(kernels, guessed_ms / totals_ms[given]),
-            *_excess_warnings(kernels, totals_ms[given]),
-            *_type_warnings(model, profile),
-            *memory_doubts,
+            *lower_bound_warnings(uncounted),
+            *graph.cautions,
+            *graph.warnings,
+            *kernel_warnings(kernels, model, profile, can_measure=method == "kernel"),
+            *(() if by_kernel else type_warnings(graph, profile)),
             *profile.caveats(),
             *record.slowdown_warnings(),
             *([_unknown_statistic(profile, wanted, given, load)] if given != wanted else ()),
             *(profile.required_load_model().warnings(load) if load and uses_load_model else ()),
+            *memory_doubts,
+            *graph.assumptions,
         ),
         load=load.to_dict() if load else None,
         statistic=given,
@@ -90,6 +92,8 @@ def predict_graph(
         intervals_ms={name: times.interval_ms for name, times in timed.items()},
         refreshed_at=record.slowdown.measured_at_text if record.slowdown else None,
         memory=memory,
+        is_lower_bound=bool(uncounted),
+        outputs={x.name: {"shape": list(x.shape), "dtype": x.dtype} for x in model.graph.outputs},
     )
 
 
@@ -111,7 +115,7 @@ def _undisturbed(
         kernels = PREDICTORS[method](grouping, profile)
     if (calibration := profile.current_calibration) is not None:
         scales, factor = calibration.scales, max(factor, calibration.interval_factor)
-        kernels = [replace(k, latency_ms=k.latency_ms * scales[group_of(k.type)]) for k in kernels]
+        kernels = [k.lasting(k.latency_ms * scales[group_of(k.type)]) for k in kernels]
     weighing = kernels if needs_kernels and method in ("kernel", "lookup") else by_kernel
     times_ms = np.array([kernel.latency_ms for kernel in weighing[:-1]])
     return kernels, factor, scalings(profile, described, times_ms, load)
@@ -124,15 +128,19 @@ class _ScaledTimes:
 
 
 def _scaled_times(
-    kernels: Sequence[KernelTime], factor: float, scaling: Scaling, by_kernel: bool
+    kernels: Sequence[KernelTime],
+    bounds_ms: Sequence[Interval],
+    factor: float,
+    scaling: Scaling,
+    by_kernel: bool,
 ) -> _ScaledTimes:
     """The call, and the rows of a method that knows no kernels, slow as the whole model does."""
     own = scaling.kernels.tolist() if by_kernel else []
     factors = own + [scaling.whole] * (len(kernels) - len(own))
     times_ms = [kernel.latency_ms * x for kernel, x in zip(kernels, factors, strict=True)]
-    pairs = list(zip(times_ms, map(_uncertainty, kernels), strict=True))
-    low = sum([ms / uncertainty for ms, uncertainty in pairs]) / combined(factor, scaling.below)
-    high = sum([ms * uncertainty for ms, uncertainty in pairs]) * combined(factor, scaling.above)
+    pairs = list(zip(bounds_ms, factors, strict=True))
+    low = sum([bounds[0] * x for bounds, x in pairs]) / combined(factor, scaling.below)
+    high = sum([bounds[1] * x for bounds, x in pairs]) * combined(factor, scaling.above)
     return _ScaledTimes(times_ms, (low, high))
 
 
@@ -147,45 +155,3 @@ def _unknown_statistic(
     if record.slowdown is None and record.measured and not target.trains:
         return f"{text} If the device is yours, run: {target.profile_command} --refresh"
     return text
-
-
-def _uncertainty(kernel: KernelTime) -> float:
-    if kernel.estimated:
-        return _ESTIMATE_FACTOR
-    if kernel.excess <= _SAFE_EXCESS:
-        return 1.0
-    return float((kernel.excess / _SAFE_EXCESS) ** _UNCERTAINTY_POWER)
-
-
-def _excess_warnings(kernels: Sequence[KernelTime], total_ms: float) -> list[str]:
-    large = [kernel for kernel in kernels if kernel.excess > _SAFE_EXCESS]
-    share = sum(kernel.latency_ms for kernel in large) / total_ms
-    if share < _NOTABLE_SHARE:
-        return []
-    return [
-        f"Kernels of {', '.join(dict.fromkeys(kernel.type for kernel in large))} are up to "
-        f"{max(kernel.excess for kernel in large):.0f} times larger than any that was profiled. "
-        f"Their time, {share:.0%} of the total, is extrapolated, and the interval is wider."
-    ]
-
-
-def _estimate_warnings(kernels: Sequence[KernelTime], share: float) -> list[str]:
-    types = dict.fromkeys(kernel.type for kernel in kernels if kernel.estimated)
-    if not types:
-        return []
-    return [
-        f"The profile has no predictor for {', '.join(types)}. Their time, {share:.1%} of the "
-        "total, is an estimate from MACs and bytes."
-    ]
-
-
-def _type_warnings(model: Model, profile: Profile) -> list[str]:
-    knows_integers = profile.kernel_model.knows_integers
-    unprofiled = {"float16", "bfloat16", "float64", *(() if knows_integers else EIGHT_BIT)}
-    found = sorted({tensor.dtype for tensor in model.graph.producers} & unprofiled)
-    if not found:
-        return []
-    return [
-        f"The model computes in {' and '.join(found)}, which was not profiled. "
-        "Its true time may lie outside the interval."
-    ]

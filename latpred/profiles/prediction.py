@@ -3,10 +3,14 @@
 import time
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
+from latpred.graph.structure import Shape
 from latpred.predictors.memory import MemorySplit
 from latpred.predictors.statistic import Interval, Statistic, known_statistics
+
+SAFE_EXCESS = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +22,23 @@ class KernelTime:
     latency_ms: float
     estimated: bool = False  # True if it rests on MACs and bytes, not on kernels of its type
     excess: float = 1.0  # how many times larger it is than any profiled kernel of its type
+    macs: int = 0  # multiply-adds, or operations of that size
+    output_shapes: tuple[Shape, ...] = ()
+    is_rough: bool = False  # its type has few samples, or ones that fit badly
+    is_measured: bool = False  # on the device, itself or as kernels of its type
+    depends_on_data: bool = False
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether it is worth timing by itself."""
+        return self.estimated or self.is_rough or self.excess > SAFE_EXCESS
+
+    def lasting(self, latency_ms: float) -> "KernelTime":
+        """The same kernel with another time. It is much faster than `dataclasses.replace`."""
+        return KernelTime(self.type, self.layers, latency_ms, *_AFTER_LATENCY(self))
+
+
+_AFTER_LATENCY = attrgetter(*KernelTime.__slots__[3:])
 
 
 @dataclass(frozen=True)
@@ -42,6 +63,9 @@ class Prediction:
     intervals_ms: dict[Statistic, Interval] = field(default_factory=dict, hash=False)
     refreshed_at: str | None = None  # when the device's slowdown was measured, in ISO 8601
     memory: MemorySplit | None = None  # None where the profile cannot say
+    is_lower_bound: bool = False  # some work cannot be counted, so no interval holds the truth
+    # Each output's `shape` and `dtype`, by its name.
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
 
     @property
     def peak_memory_bytes(self) -> int | None:
@@ -66,6 +90,7 @@ class Prediction:
     def __repr__(self) -> str:
         low, high = self.interval_ms
         time = f"{self.latency_ms:.4g} ms ({low:.4g} to {high:.4g})"
+        time = f"at least {self.latency_ms:.4g} ms" if self.is_lower_bound else time
         return f"<Prediction {self.model!r}: {time}{'' if self.measured else ', an estimate'}>"
 
     def to_dict(self) -> dict[str, Any]:
@@ -76,6 +101,8 @@ class Prediction:
                 "latency_ms": k.latency_ms,
                 "estimated": k.estimated,
                 "excess": k.excess,
+                "macs": k.macs,
+                "output_shapes": list(map(list, k.output_shapes)),
             }
             for k in self.kernels
         ]

@@ -1,6 +1,7 @@
 """A profile: everything needed to predict for one target, with no device at hand."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -17,6 +18,7 @@ from latpred.predictors.lookup_table import LookupTable
 from latpred.predictors.memory import MemoryModel
 from latpred.predictors.slowdown import Slowdown
 from latpred.predictors.statistic import BUSY_SLOWDOWN
+from latpred.predictors.timed_kernels import TimedKernel
 from latpred.profiles.calibration import Calibration
 from latpred.profiles.load_model import LoadModel
 from latpred.profiles.platform import Platform, Setup
@@ -27,6 +29,7 @@ FIRST_METHODS = ("kernel", "layer", "flops")  # which every profile has
 ESTIMATE_NOTICE = "This profile is an estimate, not a measurement."
 _FEW_NETWORKS = 10
 _UNSTEADY_SWING = 1.2
+_SCALAR_SLOWDOWN = 100  # of plain loops, against the vector code of a convolution
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,15 @@ class ProfileRecord:
     own_models: int = 0  # how many of the user's it learned from
     slowdown: Slowdown | None = None  # without it, only the best time is known
     memory: MemoryModel | None = None
+    timed_kernels: dict[str, TimedKernel] = field(default_factory=dict)
+
+    def check_platform(self, present: Platform) -> None:
+        """Raise `ProfileError` if new measurements on the device would not fit the old ones."""
+        if self.platform != present:
+            raise ProfileError(
+                f"The profile of {self.target} is for {self.platform}, and the device now has "
+                f"{present}. Run: {self.target.profile_command}"
+            )
 
     def slowdown_warnings(self) -> list[str]:
         """One line, if the device's mean differs much from its best time, or moves much."""
@@ -112,6 +124,13 @@ class Profile:
     calibration: Calibration | None = None
     lookup_table: LookupTable | None = None
     load_model: LoadModel | None = None
+    is_shipped: bool = False
+
+    @cached_property
+    def slowest_ms_per_mac(self) -> float:
+        """A profile that saw only fast kernels is taken to have plain loops too."""
+        seen = self.lookup_table.slowest_ms_per_mac() if self.lookup_table else 0
+        return max(seen, _SCALAR_SLOWDOWN * self.record.flops_line.ms_per_multiply_add)
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -200,6 +219,7 @@ class ProfileSummary:
     warnings: tuple[str, ...]
     under_load: dict[str, Any] | None = None
     slowdown: dict[str, Any] | None = None
+    timed_kernels: int = 0  # of the user's models, timed one by one
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "path": str(self.path), "warnings": list(self.warnings)}
@@ -228,4 +248,5 @@ def summary_of(profile: Profile, path: Path) -> ProfileSummary:
         warnings=(*profile.caveats(), *record.slowdown_warnings(), *record.warnings),
         under_load=load_model.summary() if (load_model := profile.current_load_model) else None,
         slowdown=record.slowdown.summary() if record.slowdown else None,
+        timed_kernels=len(record.timed_kernels),
     )

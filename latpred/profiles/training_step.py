@@ -7,7 +7,7 @@ from typing import Any
 from latpred.fusion.kernel_type import BACKWARD, FORWARD, OPTIMISER
 from latpred.fusion.search import find_kernels
 from latpred.graph.learning import learned, memory_of
-from latpred.graph.operators import kind_of, operator_of
+from latpred.graph.operators import kind_of, macs_of, operator_of
 from latpred.graph.structure import Layer
 from latpred.graph.traits import Category
 from latpred.loading.models import Model
@@ -65,7 +65,10 @@ def predict_step(
         layers.append(LayerStep(layer.name, kind_of(layer), *ms))
         estimated = any(x.estimated for x in phases.values())
         excess = max(x.excess for x in phases.values())
-        kernels.append(KernelTime(kind_of(layer), layer.stands_for, sum(ms), estimated, excess))
+        sizes = macs_of(layer), tuple(tensor.shape for tensor in layer.outputs)
+        kernels.append(
+            KernelTime(kind_of(layer), layer.stands_for, sum(ms), estimated, excess, *sizes)
+        )
     memory, ops = memory_of(graph), [layer.op for layer in graph.layers]
     normalises = any(operator_of(x).category is Category.NORMALISATION for x in set(ops) - {"LRN"})
     is_folded = ops.count("Conv") >= _MANY_CONVOLUTIONS and not normalises

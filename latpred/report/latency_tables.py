@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from latpred.predictors.load import Load, mean_load
-from latpred.predictors.statistic import STATISTIC_NAMES
-from latpred.profiler.evaluation import Evaluation
+from latpred.predictors.statistic import STATISTIC_NAMES, Interval
+from latpred.profiler.evaluation import Comparison, Evaluation
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.report.terminal import megabytes, milliseconds, say, shortened, show_table
@@ -16,6 +16,10 @@ _COLUMNS = {"best": "Best", "mean": "Mean", "p90": "p90"}
 
 def _interval(bounds: tuple[float, float]) -> str:
     return " to ".join(map(milliseconds, bounds))
+
+
+def interval_text(result: Prediction | Measurement | Comparison, bounds: Interval) -> str:
+    return "a lower bound" if getattr(result, "is_lower_bound", False) else _interval(bounds)
 
 
 def _kind(prediction: Prediction) -> str:
@@ -36,7 +40,8 @@ def _age(prediction: Prediction) -> str:
 def _other_statistics(result: Prediction | Measurement) -> str:
     """A sentence on those beside `latency_ms`, if there are any."""
     parts = [
-        f"{STATISTIC_NAMES[name]} {milliseconds(ms)} ms ({_interval(result.intervals_ms[name])})"
+        f"{STATISTIC_NAMES[name]} {milliseconds(ms)} ms "
+        f"({interval_text(result, result.intervals_ms[name])})"
         for name, ms in result.statistics_ms.items()
         if name != result.statistic
     ]
@@ -64,7 +69,7 @@ def _by_statistic(
         [
             result.model,
             milliseconds(result.latency_ms),
-            _interval(result.intervals_ms[chosen]),
+            interval_text(result, result.intervals_ms[chosen]),
             *(milliseconds(result.statistics_ms[name]) for name in others),
         ]
         for result in results
@@ -89,11 +94,11 @@ def kernels_by_type(prediction: Prediction) -> list[tuple[str, list[KernelTime]]
 
 
 def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
-    say(
-        f"{prediction.model}: {milliseconds(prediction.latency_ms)} ms "
-        f"(90% interval {_interval(prediction.interval_ms)} ms){_kind(prediction)}",
-        "bold",
-    )
+    time, doubt = f"{milliseconds(prediction.latency_ms)} ms", _interval(prediction.interval_ms)
+    figure = f"{time} (90% interval {doubt} ms){_kind(prediction)}"
+    if prediction.is_lower_bound:
+        figure = f"at least {time}. This is a lower bound: some of its work cannot be counted."
+    say(f"{prediction.model}: {figure}", "bold")
     say(f"Predicted by the {prediction.method} method for {prediction.profile}.")
     if others := _other_statistics(prediction):
         say(others + _age(prediction))
@@ -165,7 +170,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
         [
             row.model,
             milliseconds(row.predicted_ms),
-            _interval(row.interval_ms),
+            interval_text(row, row.interval_ms),
             milliseconds(row.measured_ms),
             f"{row.error_percent:+.1f}%",
         ]

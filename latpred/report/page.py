@@ -6,11 +6,17 @@ from pathlib import Path
 from latpred.files import write_atomically
 from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiles.prediction import Prediction
-from latpred.report.latency_tables import kernel_label, kernels_by_type, memory_sentence
+from latpred.report.latency_tables import (
+    interval_text,
+    kernel_label,
+    kernels_by_type,
+    memory_sentence,
+)
 from latpred.report.terminal import milliseconds, printable
 from latpred.version import __version__
 
 MOST_DETAILED = 50
+_WIDEST_DRAWN = 3  # times its prediction. A wider interval would leave no room for the bars.
 
 
 def save_filled(template: str, path: Path, **values: object) -> None:
@@ -27,6 +33,7 @@ def save_filled(template: str, path: Path, **values: object) -> None:
     environment.filters.update(
         ms=milliseconds,
         memory_sentence=memory_sentence,
+        interval_text=interval_text,
         label=kernel_label,
         by_type=kernels_by_type,
         statistic_name=STATISTIC_NAMES.get,
@@ -44,6 +51,6 @@ def save_page(predictions: Sequence[Prediction], path: Path) -> None:
         path,
         predictions=predictions,
         by_model=by_model,
-        longest_ms=max(prediction.interval_ms[1] for prediction in predictions),
+        longest_ms=max(min(x.interval_ms[1], _WIDEST_DRAWN * x.latency_ms) for x in predictions),
         most_detailed=MOST_DETAILED,
     )

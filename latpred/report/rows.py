@@ -22,6 +22,7 @@ COLUMNS = (
     "mean_ms",
     "p90_ms",
     "peak_memory_bytes",
+    "is_lower_bound",
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -40,6 +41,7 @@ def row_of(p: Prediction) -> tuple[object, ...]:
         p.mean_ms,
         p.p90_ms,
         p.peak_memory_bytes,
+        p.is_lower_bound,
     )
 
 

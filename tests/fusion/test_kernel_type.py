@@ -32,4 +32,4 @@ def test_every_shipped_type_is_written_as_it_was_read():
 def test_a_label_gives_back_the_first_steps_kind_and_precision():
     kernel_type = KernelType.from_label(label_of("Conv.grouped", "uint8", ("Add.channel", "Relu")))
     assert kernel_type == KernelType("Conv.grouped", "uint8")
-    assert (kernel_type.op, kernel_type.is_integer) == ("Conv", True)
+    assert (kernel_type.op, kernel_type.is_quantised) == ("Conv", True)

@@ -88,6 +88,7 @@ def _record(model, device, method):
         "ms_by_place": sum(n * x.latency_ms for n, x in enumerate(prediction.kernels, 1)),
         "excess": sum(x.excess for x in prediction.kernels),
         "warnings": len(prediction.warnings),
+        "has_estimates": any(x.estimated for x in prediction.kernels),
     }
     by_type = defaultdict(float)
     for kernel in prediction.kernels if prediction.method == "kernel" else ():

@@ -13,10 +13,18 @@ RELEASED = json.loads((Path(__file__).parent / "predictions.json").read_text())
 def assert_as_released(name, model):
     predictions.import_profiles()
     present = predictions.records(model)
-    for case, record in RELEASED[name].items():
+    for case, frozen in RELEASED[name].items():
+        record = {key: x for key, x in frozen.items() if key != "has_estimates"}
         # Another CPU or NumPy may round the last digits differently.
         times = {key: pytest.approx(x, rel=1e-6) for key, x in record.items() if type(x) is float}
-        assert present[case] == record | times, case
+        now = dict(present[case])
+        # The release gave a kernel that it had not measured too narrow an interval, in more lines.
+        if now.pop("has_estimates", False):
+            assert now["high_ms"] >= (1 - 1e-6) * record["high_ms"] and now["warnings"], case
+            times |= {key: now[key] for key in ("high_ms", "warnings")}
+        elif now.get("warnings", 0) > record.get("warnings", 0):
+            times["warnings"] = now["warnings"]
+        assert now == record | times, case
 
 
 @pytest.mark.parametrize("name", predictions.OWN_MODELS)

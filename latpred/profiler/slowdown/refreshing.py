@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from latpred.device.runner import Runner
-from latpred.errors import DeviceError, ProfileError
+from latpred.errors import DeviceError
 from latpred.profiler.networks.references import reference_models, reference_names
 from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.progress import Report
@@ -16,29 +16,20 @@ from latpred.profiler.timing.store import Store
 from latpred.profiles import library
 from latpred.profiles.profile import Profile
 from latpred.profiles.profile_files import save_record
-from latpred.profiles.target import Target
+from latpred.profiles.target import Target, TargetQuery
 
 _FIT_AND_EXIT_S = 1.0
 
 
 def profile_to_refresh(target: Target) -> Profile:
-    own = [x for x in library.entries(target.device) if x.target == target and not x.is_shipped]
-    if not own:
-        raise ProfileError(
-            f"There is no profile of yours for {target} to refresh. Run: {target.profile_command}"
-        )
-    return library.open_profile(own[0], calibrated=False)
+    return library.own_profile(TargetQuery(**vars(target)), None, "to refresh")
 
 
 def refresh(
     profile: Profile, runner: Runner, store: Store, deadline: Deadline, report: Report
 ) -> None:
     record, earlier = profile.record, profile.record.slowdown
-    if record.platform != runner.platform:
-        raise ProfileError(
-            f"The profile of {record.target} is for {record.platform}, and the device now has "
-            f"{runner.platform}. A refresh cannot bridge that. Run: {record.target.profile_command}"
-        )
+    record.check_platform(runner.platform)
     names = reference_names(limits_for(runner), earlier.references if earlier else ())
     watch = ReferenceWatch(
         runner,

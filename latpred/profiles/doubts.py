@@ -1,0 +1,118 @@
+"""What a prediction does not know: how far that widens its interval, and what it says of it."""
+
+import shlex
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from latpred.fusion.search import Grouping
+from latpred.graph.operators import operator_of
+from latpred.graph.precision import EIGHT_BIT, ORDINARY_TYPES
+from latpred.graph.structure import Graph
+from latpred.loading.models import Model
+from latpred.lowering.rewriting import origins_of
+from latpred.profiles.prediction import SAFE_EXCESS, KernelTime
+from latpred.profiles.profile import Profile
+from latpred.profiles.target import Target
+from latpred.zoo.names import PREFIX
+
+_ESTIMATE_FACTOR = 5.0  # how far off an estimate from MACs and bytes is at least, either way
+_DATA_FACTOR = 3.0  # for a kernel whose time depends on its data
+_EXCESS_POWER = 0.1  # beyond the profiled sizes, a kernel is uncertain by 26% for each tenfold
+_NOTABLE_EXCESS_SHARE, _NOTABLE_ROUGH_SHARE = 0.05, 0.2
+_MOST_NAMED = 8
+
+
+def uncertainty_of(kernel: KernelTime) -> float:
+    """A factor either way, beyond the profile's usual error."""
+    if kernel.estimated:
+        return _ESTIMATE_FACTOR
+    beyond = (kernel.excess / SAFE_EXCESS) ** _EXCESS_POWER if kernel.excess > SAFE_EXCESS else 1.0
+    return float(beyond * _DATA_FACTOR if kernel.depends_on_data else beyond)
+
+
+def most_ms(kernel: KernelTime, profile: Profile) -> float:
+    """A kernel that was not measured may run in the device's slowest code."""
+    usual_ms = kernel.latency_ms * uncertainty_of(kernel)
+    return max(usual_ms, kernel.macs * profile.slowest_ms_per_mac) if kernel.estimated else usual_ms
+
+
+def uncounted_work(graph: Graph, grouping: Grouping, kernels: Sequence[KernelTime]) -> list[str]:
+    """Why a prediction is only a lower bound, if it is."""
+    unknown = [x for x in grouping.kernels if x.main and not operator_of(x.main.op).is_counted]
+    if not unknown:
+        return list(graph.uncounted)
+    timed = {kernel.layers for kernel in kernels if kernel.is_measured}
+    ops = [kernel.kind for kernel in unknown if origins_of(kernel.layers) not in timed]
+    return [*graph.uncounted, *([f"the work of {_listed(ops)} cannot be counted"] if ops else ())]
+
+
+def lower_bound_warnings(causes: Sequence[str]) -> list[str]:
+    text = f"The true time may be far longer than this lower bound, because {_listed(causes, 3)}."
+    return [text] if causes else []
+
+
+def kernel_warnings(
+    kernels: Sequence[KernelTime], model: Model, profile: Profile, can_measure: bool
+) -> list[str]:
+    """The worst first. The last ends in the command that measures all of these kernels."""
+    doubtful = [kernel for kernel in kernels if kernel.is_doubtful]
+    if not doubtful:
+        return []
+    total_ms, found = sum(kernel.latency_ms for kernel in kernels), []
+
+    def share(some: Sequence[KernelTime]) -> float:
+        return sum(kernel.latency_ms for kernel in some) / total_ms
+
+    def names(some: Sequence[KernelTime]) -> str:
+        return _listed(x.type for x in sorted(some, key=lambda x: -most_ms(x, profile)))
+
+    if unknown := [kernel for kernel in doubtful if kernel.estimated]:
+        found.append(
+            f"The profile has no predictor for {names(unknown)}. Their time, "
+            f"{share(unknown):.1%} of the total, is an estimate, and the interval is wider."
+        )
+    if share(large := [x for x in doubtful if x.excess > SAFE_EXCESS]) >= _NOTABLE_EXCESS_SHARE:
+        found.append(
+            f"Kernels of {names(large)} are up to {max(x.excess for x in large):.0f} times larger "
+            f"than any that was profiled. Their time, {share(large):.0%} of the total, is "
+            "extrapolated, and the interval is wider."
+        )
+    if not found and share(rough := [x for x in doubtful if x.is_rough]) >= _NOTABLE_ROUGH_SHARE:
+        found.append(
+            f"The profile knows {names(rough)} only roughly, which is {share(rough):.0%} of the "
+            "total, so the interval is wider."
+        )
+    if found and can_measure and not (profile.is_shipped or profile.record.target.trains):
+        found[-1] += f" Measure them with: {_measuring_command(model, profile.record.target)}"
+    return found
+
+
+def type_warnings(graph: Graph, profile: Profile) -> list[str]:
+    """For the methods that know no kernels, and so no element types."""
+    knows_8_bits = any(x.is_quantised for x in profile.kernel_model.types)
+    unknown = {tensor.dtype for tensor in graph.producers} - ORDINARY_TYPES
+    unknown |= set() if knows_8_bits else {x.dtype for x in graph.producers} & {*EIGHT_BIT}
+    text = f"This method knows nothing of {_listed(sorted(unknown))}, so its interval may not hold."
+    return [text] if unknown else []
+
+
+def _listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:most]) + f" and {len(distinct) - most} more" * (len(distinct) > most)
+
+
+def _measuring_command(model: Model, target: Target) -> str:
+    options, name = model.options, model.name
+    if not (isinstance(model.original, Path) or name.startswith(PREFIX) or name.endswith(".json")):
+        keywords = {key: x for key, x in vars(target).items() if key != "device"}
+        given = "".join(f", {key}={x!r}" for key, x in keywords.items())
+        given += ", shapes=..." * bool(options.shapes) + ", values=..." * bool(options.values)
+        return f"latpred.profile({target.device!r}{given}, models=[model], missing=True)"
+    words = ["--missing", "--for", f"./{name}" if name.startswith("-") else name]
+    for key, sizes in options.shapes.items():
+        words += ["--shape", f"{key}={','.join(map(str, sizes))}"]
+    for key, value in options.values.items():
+        words += ["--value", f"{key}={value:.17g}"]
+    words += ["--signature", options.signature] if options.signature else []
+    runtime = "" if "--runtime" in target.profile_command else f" --runtime {target.runtime}"
+    return f"{target.profile_command}{runtime} {shlex.join(words)}"
