@@ -30,7 +30,8 @@ def _reshaped(layer: Layer, *new: Shape) -> Layer:
     return replace(layer, inputs=(*first, *layer.inputs[len(new) :]))
 
 
-def _channels_first(shape: Shape) -> Shape:
+def channels_first(shape: Shape) -> Shape:
+    """The shape of an image whose channels were last."""
     return (shape[0], shape[-1], *shape[1:-1])
 
 
@@ -45,7 +46,7 @@ def in_layout(plain: Shapes, channels_last: bool = False) -> Shapes:
         if not (channels_last or layer.attrs.get("channels_last")):
             return plain(layer)
         turned = replace(layer, attrs={**layer.attrs, "channels_last": 0})
-        results = plain(_reshaped(turned, _channels_first(layer.input().shape)))
+        results = plain(_reshaped(turned, channels_first(layer.input().shape)))
         return [_channels_last(shape) for shape in results]
 
     return in_either
@@ -53,7 +54,7 @@ def in_layout(plain: Shapes, channels_last: bool = False) -> Shapes:
 
 def conv_weights_last(layer: Layer) -> list[Shape]:
     """`NhwcConv` has the channels last in its weight too."""
-    weight = _channels_first(layer.input(1).shape)
+    weight = channels_first(layer.input(1).shape)
     return shapes.conv(_reshaped(layer, layer.input().shape, weight))
 
 
@@ -67,7 +68,7 @@ def blocked_conv(layer: Layer) -> list[Shape]:
 def reorder_input(layer: Layer) -> list[Shape]:
     """The channels go second, and are padded to whole blocks."""
     shape = layer.input().shape
-    batch, channels, *image = _channels_first(shape) if layer.attrs.get("channels_last") else shape
+    batch, channels, *image = channels_first(shape) if layer.attrs.get("channels_last") else shape
     return [(batch, channels + -channels % _SMALLEST_BLOCK, *image)]
 
 
