@@ -90,12 +90,15 @@ def _dynamic_product(out: _Unfuser, layer: Layer) -> None:
 
 
 def _scaled_product(out: _Unfuser, layer: Layer) -> None:
+    quantiser = out.graph.producers.get(layer.input())
+    if not quantiser or quantiser.op != "DynamicQuantizeLinear" or not layer.input(1).constant:
+        return out.keep(layer)
     scales = out.insert("Mul", layer.input(2), layer.input(3))
     sums = out.start(layer, "MatMulInteger", *layer.inputs[:2], *layer.inputs[4:6])
     result = out.insert("Mul", out.insert("Cast", sums, to=layer.output.dtype), scales)
     if bias := layer.optional(6):
         out.insert("Add", result, bias)
-    out.end(layer)
+    return out.end(layer)
 
 
 def _upsampled(out: _Unfuser, layer: Layer) -> None:
@@ -135,7 +138,9 @@ def _from_nhwc(out: _Unfuser, layer: Layer, op: str) -> None:
     data = out.in_nchw.get(data) or out.viewed(data, contrib_shapes.channels_first(data.shape))
     result = out.start(layer, op, data, *layer.inputs[1:], **without(layer.attrs, "channels_last"))
     out.in_nchw[layer.output] = result
-    if layer.output in out.graph.outputs or not all(map(_is_nhwc, out.graph.consumers[layer.output])):
+    if layer.output in out.graph.outputs or not all(
+        map(_is_nhwc, out.graph.consumers[layer.output])
+    ):
         out.make("Reshape", [result, out.constant(layer.output.shape, "int64")], layer.outputs, {})
     return None
 
@@ -147,7 +152,10 @@ def _is_nhwc(layer: Layer) -> bool:
 _NHWC = {
     "com.microsoft:QLinearConv": "QLinearConv",
     "com.microsoft:NhwcMaxPool": "MaxPool",
-    **{op: op for op in ("com.microsoft:QLinearAveragePool", "com.microsoft:QLinearGlobalAveragePool")},
+    **{
+        op: op
+        for op in ("com.microsoft:QLinearAveragePool", "com.microsoft:QLinearGlobalAveragePool")
+    },
 }
 _PLAIN_FORMS: dict[str, Callable[[_Unfuser, Layer], None]] = {
     "com.microsoft:FusedConv": partial(_activated, op="Conv"),

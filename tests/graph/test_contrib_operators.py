@@ -192,7 +192,10 @@ def one_node(op, inputs, attrs, outputs="y"):
         [onnx.ValueInfoProto(name=name) for name in made if name],
         constants,
     )
-    versions = {name: 1 if name else 9 if op in ("Crop", "DynamicSlice") else 17 for name in DOMAINS.values()}
+    versions = {
+        name: 1 if name else 9 if op in ("Crop", "DynamicSlice") else 17
+        for name in DOMAINS.values()
+    }
     opsets = [helper.make_opsetid(*pair) for pair in versions.items()]
     return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
@@ -269,6 +272,7 @@ def test_a_language_model_has_no_guessed_shape(shared, tmp_path, precision):
     packed = shared / "models" / "language" / f"smollm2_135m.{precision}.onnx.xz"
     path.write_bytes(lzma.decompress(packed.read_bytes()))
     sizes = {"sequence_length": 16, "past_sequence_length": 4, "total_sequence_length": 20}
+    sizes["kv_cache_dim"] = 64
     graph = load_model(path, input_options(sizes, None, None)).graph
     assert not graph.warnings
     assert [t.shape for t in graph.outputs[:2]] == [(1, 16, 49152), (1, 3, 20, 64)]

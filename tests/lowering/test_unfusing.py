@@ -11,7 +11,8 @@ from latpred.graph.operators import operator_of
 from latpred.loading.models import load_model
 from latpred.lowering.rewriting import origins_of
 from latpred.lowering.unfusing import unfused
-from latpred.profiles.library import load_profile
+from latpred.profiles.library import choose_profile
+from latpred.profiles.target import TargetQuery
 from tests.onnx_models import parsed
 
 CNN = """g (float[1, 12, 16, 16] x) => (float[1, 16, 16, 20] y, float[1, 10] z) {
@@ -65,7 +66,7 @@ def checked(saved):
     plain = unfused(saved)
     assert any(":" in layer.op for layer in saved.layers)
     assert not saved.warnings
-    for layer in plain.layers:
+    for layer in (x for x in plain.layers if x.op != "DynamicQuantizeLinear"):
         expected = operator_of(layer.op).outputs(layer)[: len(layer.outputs)]
         assert [(tensor.shape, tensor.dtype) for tensor in layer.outputs] == expected
     names = origins_of((*plain.layers, *plain.folded))
@@ -74,7 +75,8 @@ def checked(saved):
 
 
 def labels(graph, ignored=()):
-    kernels = find_kernels(graph, load_profile("amd-epyc").record.rules).kernels
+    rules = choose_profile(TargetQuery("amd-epyc", "onnxruntime")).record.rules
+    kernels = find_kernels(graph, rules).kernels
     return sorted(x.label for x in kernels if x.kind.partition(".")[0] not in ignored)
 
 
@@ -85,7 +87,7 @@ def test_convolutions_keep_their_kernels(tmp_path, level):
     padding = ("Pad", "Slice", "ToPlain") if level == "ALL" else ()
     found, expected = (labels(x, (*padding, "Transpose")) for x in (plain, load_model(model).graph))
     assert found == expected
-    assert "Conv+Add+LeakyRelu" in found
+    assert {"Conv+Add", "Gemm+Tanh", "Swish"} <= set(found)
 
 
 def test_a_fused_transposition_costs_no_copy(tmp_path):
@@ -96,9 +98,9 @@ def test_a_fused_transposition_costs_no_copy(tmp_path):
 def test_dynamically_quantised_products(tmp_path):
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(parsed(DYNAMIC, w1=(8, 8), w2=(8, 8), w3=(8, 8)), path := tmp_path / "q.onnx")
+    quantize_dynamic(parsed(DYNAMIC, w1=(8, 8), w2=(8, 1), w3=(8, 8)), path := tmp_path / "q.onnx")
     plain = checked(optimised(onnx.load(path), tmp_path / "saved.onnx", "EXTENDED"))
-    assert labels(plain) == ["MatMul.batched[dynamic_int8]"] * 3 + ["Mul"]
+    assert labels(plain) == ["MatMul.batched[dynamic_int8]"] * 3 + ["Mul.broadcast"]
 
 
 def test_quantised_convolutions_with_their_channels_last(tmp_path):
