@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from latpred.errors import ModelError
 from latpred.graph.operators import OPERATORS, kind_of, macs_of, operator_of
 from latpred.graph.parameters import UnknownShapeError
-from latpred.graph.structure import Dialect, Graph, Layer, Shape, Tensor
+from latpred.graph.structure import Dialect, Graph, Layer, MalformedLayerError, Shape, Tensor
 from latpred.graph.traits import Category
 
 MAX_LAYERS = 200_000
@@ -29,9 +29,21 @@ MALFORMED_MODEL_ERRORS = (
     AttributeError,
     ArithmeticError,
 )
+_UNSUITABLE = "they do not suit its attributes, or one of them holds an impossible value"
 
 Typed = tuple[Shape, str]
-ShapeSource = Callable[[Layer], list[Typed]]
+# An output that has more than a shape and a type, such as a container, is given as a tensor.
+ShapeSource = Callable[[Layer], Sequence[Typed | Tensor]]
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """What a reader had to assume about a layer. Those of one kind become one warning."""
+
+    kind: str
+    layer: str
+    warning: str
+    uncounted: str = ""  # see `Graph.uncounted`
 
 
 def too_many_layers() -> ModelError:
@@ -59,6 +71,7 @@ class Assembler:
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
         self.uncounted: list[str] = []
+        self.doubts: list[Doubt] = []
         self._blocks: list[range] = []
 
     def add_input(self, name: str, shape: Shape, dtype: str, value: float | None = None) -> Tensor:
@@ -80,29 +93,37 @@ class Assembler:
         name: str,
         op: str,
         inputs: Sequence[Tensor | None],
-        output_names: Sequence[str],
+        output_names: Sequence[str | None],
         attrs: Mapping[str, Any],
         other_shapes: ShapeSource | None = None,
         inputs_guessed: bool = False,
     ) -> tuple[Tensor, ...]:
         """Add a layer. `other_shapes` answers where the table of operators cannot.
 
-        That includes a contradiction, if the inputs' shapes rest on a guess.
+        That includes a contradiction, if the inputs' shapes rest on a guess. An optional output
+        that was left out has the name None.
         """
         if len(self.layers) + len(self.folded) >= MAX_LAYERS:
             raise too_many_layers()
         # Operators read the layer to find its outputs, so at first these have only names.
-        named = tuple([Tensor(output, ()) for output in output_names])
+        named = tuple([Tensor(output or "", ()) for output in output_names])
         layer = Layer(name, op, tuple(inputs), named, attrs, None, self._dialect)
         try:
             op, typed = _infer(layer, other_shapes, inputs_guessed)
-            for shape, _ in typed:
-                check_shape(shape, f"The output of layer '{name}' ({op})")
+            if len(typed) < len(named):
+                raise MalformedLayerError(f"it has {len(named)} outputs, and can give {len(typed)}")
             constant = _is_constant(layer)
             outputs = [
-                Tensor(output, tuple(map(int, shape)), dtype, constant)
-                for output, (shape, dtype) in zip(output_names, typed, strict=True)
+                replace(
+                    made, name=output, constant=constant, value=made.value if constant else None
+                )
+                if isinstance(made, Tensor)
+                else Tensor(output, tuple(map(int, made[0])), made[1], constant)
+                for output, made in zip(output_names, typed, strict=False)
+                if output is not None
             ]
+            for tensor in outputs:
+                check_shape(tensor.shape, f"The output of layer '{name}' ({op})")
             layer.op, layer.outputs = op, tuple(outputs)
             if constant:
                 layer = _with_values(layer)
@@ -110,8 +131,9 @@ class Assembler:
                 kind_of(layer), macs_of(layer)  # fail here, where the layer can be named
         except MALFORMED_MODEL_ERRORS as error:
             given = ", ".join(str(list(t.shape)) for t in inputs[:8] if t is not None)
+            fault = error if isinstance(error, MalformedLayerError) else _UNSUITABLE
             raise ModelError(
-                f"Layer '{name}' ({op}) cannot take inputs of {given or 'no shape'}: {error}. "
+                f"Layer '{name}' ({op}) cannot take inputs of {given or 'no shape'}: {fault}. "
                 "Check the model and the size of its input."
             ) from error
         (self.folded if constant else self.layers).append(layer)
@@ -138,10 +160,12 @@ class Assembler:
 
     @property
     def _additions(self) -> tuple[list[Any], ...]:
-        return self.layers, self.folded, self.warnings, self.uncounted
+        return self.layers, self.folded, self.warnings, self.uncounted, self.doubts
 
     def finish(self, name: str, outputs: Sequence[Tensor]) -> Graph:
         """The graph of all that was added."""
+        doubts = list(_by_kind(self.doubts))
+        uncounted = [*self.uncounted, *(doubt.uncounted for doubt in doubts if doubt.uncounted)]
         return Graph(
             name,
             tuple(self.inputs),
@@ -149,16 +173,30 @@ class Assembler:
             tuple(self.layers),
             tuple(self.folded),
             tuple(self.assumptions),
-            tuple(dict.fromkeys(self.warnings)),
+            tuple(dict.fromkeys([*self.warnings, *(doubt.warning for doubt in doubts)])),
             dialect=self._dialect,
             blocks=tuple(tuple(self.layers[i].name for i in block) for block in self._blocks),
-            uncounted=tuple(dict.fromkeys(self.uncounted)),
+            uncounted=tuple(dict.fromkeys(uncounted)),
         )
+
+
+def _by_kind(doubts: Sequence[Doubt]) -> Iterator[Doubt]:
+    """The first doubt of each kind speaks for the others."""
+    kinds: dict[str, dict[str, Doubt]] = {}
+    for doubt in doubts:
+        kinds.setdefault(doubt.kind, {}).setdefault(doubt.layer, doubt)
+    for first, *others in (kind.values() for kind in kinds.values()):
+        if others:
+            more = "" if len(others) == 1 else f" and {len(others) - 1} more"
+            warning = f"{first.warning} The same goes for '{others[0].layer}'{more}."
+            uncounted = first.uncounted and f"{first.uncounted} and {len(others)} more"
+            first = replace(first, warning=warning, uncounted=uncounted)
+        yield first
 
 
 def _infer(
     draft: Layer, other_shapes: ShapeSource | None, inputs_guessed: bool
-) -> tuple[str, list[Typed]]:
+) -> tuple[str, Sequence[Typed | Tensor]]:
     """An operator that contradicts its guessed inputs gets a `?`, and so counts as unknown."""
     op, operator = draft.op, OPERATORS.get(draft.op)
     if operator is not None and not operator.is_opaque:
@@ -171,7 +209,7 @@ def _infer(
                 raise
             op += "?"
     if other_shapes is None:
-        raise ValueError("its output shape is not known")
+        raise MalformedLayerError("its output shape is not known")
     return op, other_shapes(draft)
 
 

@@ -1,14 +1,20 @@
 """How many multiply-adds, or operations of that size, a layer takes."""
 
-from math import prod
+from collections.abc import Callable
+from math import ceil, prod
 
-from latpred.graph.parameters import einsum_sizes
+from latpred.graph import parameters as read
 from latpred.graph.structure import Layer
 
 
 def per_element(layer: Layer) -> int:
     """One operation for each element of the largest activation."""
     return max(tensor.elements for tensor in layer.activations + layer.outputs)
+
+
+def each_element(operations: int) -> Callable[[Layer], int]:
+    """Several operations for each element of the largest activation."""
+    return lambda layer: operations * per_element(layer)
 
 
 def per_output(layer: Layer) -> int:
@@ -57,8 +63,28 @@ def matmul(layer: Layer) -> int:
 
 
 def einsum(layer: Layer) -> int:
-    """The product of the sizes of all indices."""
-    return prod(einsum_sizes(layer).values())
+    """Runtimes multiply the operands in pairs from the left, and sum each index when they can."""
+    equation = read.equation(layer)
+    operands, total = equation.operands, 0
+    held = set(operands[0])
+    for index in range(1, len(operands)):
+        later, other = set(equation.result).union(*operands[index + 1 :]), set(operands[index])
+        held = (held & other) | ((held | other) & later)
+        total += prod(equation.sizes[letter] for letter in held)
+        held &= later
+    return max(total, per_element(layer))
+
+
+def resize(layer: Layer) -> int:
+    """A cubic or an antialiasing filter reads many inputs for each output."""
+    taps = {"linear": 2, "cubic": 4}.get(layer.attrs.get("mode", ""), 1)
+    if not layer.attrs.get("antialias") or taps == 1:
+        return taps**2 * layer.output.elements if taps == 4 else per_element(layer)
+    sizes, total = list(layer.input().shape), 0
+    for axis, new in reversed(list(enumerate(layer.output.shape))):  # one pass for each axis
+        old, sizes[axis] = sizes[axis], new
+        total += prod(sizes) * ceil(taps * max(old / max(new, 1), 1)) * (old != new)
+    return max(total, per_element(layer))
 
 
 def unknown(layer: Layer) -> int:

@@ -1,9 +1,12 @@
 """An operator's parameters, whether its opset gives them as attributes or as constant inputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from latpred.graph.structure import Layer, Shape
+from latpred.graph.structure import Layer, MalformedLayerError, Shape
+
+ANY_RANK = 2**31
 
 
 class UnknownShapeError(Exception):
@@ -29,10 +32,54 @@ def integers(layer: Layer, name: str, index: int) -> list[int]:
     return [int(number) for number in numbers(layer, name, index) or ()]
 
 
+def number(layer: Layer, name: str, index: int, default: float | None = None) -> Any:
+    """Like `numbers`, for a parameter that is one number."""
+    given = numbers(layer, name, index) or ([] if default is None else [default])
+    if len(given) != 1:
+        raise MalformedLayerError(f"its {name} must be one number, not {len(given)}")
+    return given[0]
+
+
+def positive(layer: Layer, name: str, index: int | None = None, default: int | None = None) -> int:
+    """Like `number`, for a count. Without an `index`, only an attribute can give it."""
+    count = int(number(layer, name, len(layer.inputs) if index is None else index, default))
+    if count < 1:
+        raise MalformedLayerError(f"its {name} must be positive, not {count}")
+    return count
+
+
+def required(layer: Layer, name: str) -> Any:
+    """An attribute that has no default."""
+    if layer.attrs.get(name) is None:
+        raise MalformedLayerError(f"its attribute '{name}' is missing")
+    return layer.attrs[name]
+
+
+def dims(layer: Layer, index: int, least: int, most: int | None = None) -> Shape:
+    """The shape of an input that must have `least` dimensions, or up to `most`."""
+    shape, most = layer.input(index).shape, least if most is None else most
+    if not least <= len(shape) <= most:
+        bound = "" if least == most else "at least " if len(shape) < least else "at most "
+        wanted = least if len(shape) < least else most
+        raise MalformedLayerError(
+            f"input {index} needs {bound}{wanted} dimension(s), and has {len(shape)}"
+        )
+    return shape
+
+
+def counted(name: str, values: Sequence[Any], count: int) -> Sequence[Any]:
+    """The values of a parameter that must have this many."""
+    if len(values) != count:
+        raise MalformedLayerError(
+            f"it needs {count} number(s) as its {name}, and has {len(values)}"
+        )
+    return values
+
+
 def axis_in(axis: int, rank: int) -> int:
-    """The axis counted from the front. Raises ValueError if it does not exist."""
+    """The axis counted from the front. It must exist."""
     if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} does not exist in {rank} dimensions")
+        raise MalformedLayerError(f"axis {axis} does not exist in {rank} dimensions")
     return axis % rank
 
 
@@ -46,19 +93,42 @@ def permutation(layer: Layer) -> list[int]:
     rank = len(layer.input().shape)
     order = [axis_in(axis, rank) for axis in layer.attrs.get("perm", reversed(range(rank)))]
     if sorted(order) != list(range(rank)):
-        raise ValueError(f"{order} is not an order of {rank} dimensions")
+        raise MalformedLayerError(f"{order} is not an order of {rank} dimensions")
     return order
 
 
-def einsum_sizes(layer: Layer) -> dict[str, int]:
-    """The size of each index letter. Dimensions under an ellipsis are named by digits."""
-    sizes: dict[str, int] = {}
-    terms = layer.attrs["equation"].replace(" ", "").partition("->")[0].split(",")
-    for term, tensor in zip(terms, map(layer.input, range(len(layer.inputs))), strict=True):
-        hidden = "".join(map(str, range(len(tensor.shape) - len(term) + 3)))
-        for letter, size in zip(term.replace("...", hidden), tensor.shape, strict=True):
-            sizes[letter] = max(size, sizes.get(letter, 0))
-    return sizes
+@dataclass(slots=True)
+class Equation:
+    """An Einsum's indices. Dimensions under an ellipsis are named by digits, from the back."""
+
+    operands: list[str]
+    result: str
+    sizes: dict[str, int]
+
+
+def equation(layer: Layer) -> Equation:
+    """The indices of each operand and of the result."""
+    left, arrow, right = required(layer, "equation").replace(" ", "").partition("->")
+    terms, operands, sizes = left.split(","), [], dict[str, int]()
+    if len(terms) != len(layer.inputs):
+        raise MalformedLayerError(f"its equation is for {len(terms)} input(s)")
+    for index, term in enumerate(terms):
+        shape = layer.input(index).shape
+        hidden = "".join(map(str, reversed(range(len(shape) - len(term) + 3))))
+        operands.append(term.replace("...", hidden))
+        if len(operands[-1]) != len(shape):
+            raise MalformedLayerError(f"its equation does not suit the dimensions of input {index}")
+        for letter, size in zip(operands[-1], shape, strict=True):
+            if sizes.get(letter, 1) == 1:
+                sizes[letter] = size
+            elif size not in (1, sizes[letter]):
+                raise MalformedLayerError("its equation gives two sizes to one index")
+    if not arrow:
+        right = "..." + "".join(sorted(x for x in sizes if left.count(x) == 1))
+    result = right.replace("...", "".join(sorted(filter(str.isdigit, sizes), reverse=True)))
+    if not sizes.keys() >= set(result):
+        raise MalformedLayerError("its equation's result has an index that no input has")
+    return Equation(operands, result, sizes)
 
 
 def slices(layer: Layer) -> list[range]:
@@ -67,6 +137,10 @@ def slices(layer: Layer) -> list[range]:
     starts, ends = integers(layer, "starts", 1), integers(layer, "ends", 2)
     chosen = axes(layer, len(shape), 3) or range(len(starts))
     steps = integers(layer, "steps", 4) or [1] * len(starts)
+    if not len(starts) == len(ends) == len(chosen) == len(steps) <= len(shape):
+        raise MalformedLayerError("it needs one start, one end and one step for each sliced axis")
+    if 0 in steps:
+        raise MalformedLayerError("it cannot slice in steps of 0")
     kept = [range(size) for size in shape]
     for axis, start, end, step in zip(chosen, starts, ends, steps, strict=True):
         # Python would make an empty slice of a backward start before the first element.
@@ -109,9 +183,11 @@ def window(layer: Layer, weight_index: int = 1) -> Window:
     dilations = tuple(attrs.get("dilations") or (1,) * rank)
     pads = tuple(attrs.get("pads") or (0,) * (2 * rank))
     if not (0 < rank == len(size) == len(strides) == len(dilations) == len(pads) / 2):
-        raise ValueError(f"a window of {list(size)} does not suit {rank} spatial dimensions")
+        raise MalformedLayerError(
+            f"a window of {list(size)} does not suit {rank} spatial dimensions"
+        )
     if min(size + strides + dilations) < 1:
-        raise ValueError("window sizes, strides and dilations must be positive")
+        raise MalformedLayerError("window sizes, strides and dilations must be positive")
     auto_pad = attrs.get("auto_pad", "NOTSET")
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         pads = Window(size, strides, dilations, pads).same_pads(extent)

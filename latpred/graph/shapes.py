@@ -1,4 +1,4 @@
-"""Output shapes from input shapes. Each function raises ValueError on a contradiction."""
+"""Output shapes from input shapes. A contradiction raises `MalformedLayerError`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from math import ceil, prod
 import numpy as np
 
 from latpred.graph import parameters as read
-from latpred.graph.structure import Dialect, Layer, Shape
+from latpred.graph.structure import Dialect, Layer, MalformedLayerError, Shape
 
 
 def broadcast_together(shapes: list[Shape]) -> Shape:
@@ -17,7 +17,7 @@ def broadcast_together(shapes: list[Shape]) -> Shape:
     for sizes in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
         distinct = set(sizes) - {1}
         if len(distinct) > 1:
-            raise ValueError("the shapes do not broadcast")
+            raise MalformedLayerError("the shapes do not broadcast")
         result.append(distinct.pop() if distinct else 1)
     return tuple(reversed(result))
 
@@ -25,6 +25,11 @@ def broadcast_together(shapes: list[Shape]) -> Shape:
 def same(layer: Layer) -> list[Shape]:
     """Every output has the first input's shape."""
     return [layer.input().shape] * len(layer.outputs)
+
+
+def identity(layer: Layer) -> list[Shape]:
+    """Only its file's reader knows what a container holds."""
+    return declared(layer) if layer.input().container else same(layer)
 
 
 def broadcast(layer: Layer) -> list[Shape]:
@@ -51,14 +56,14 @@ def declared(layer: Layer) -> list[Shape]:
 
 def recurrent(layer: Layer) -> list[Shape]:
     """Every step's result, then the last states. LiteRT's has only the first, in one direction."""
-    (steps, batch, features), (directions, _, hidden) = layer.input().shape, layer.input(2).shape
-    if layer.input(1).shape[2] != features:
-        raise ValueError("the weights do not suit the input")
+    (steps, batch, features), (directions, _, hidden) = (read.dims(layer, i, 3) for i in (0, 2))
+    if read.dims(layer, 1, 3)[2] != features:
+        raise MalformedLayerError("the weights do not suit the input")
     if layer.dialect is Dialect.LITERT:
         return [(steps, batch, hidden)]
     states = 2 if layer.op == "LSTM" else 1
-    if len(layer.outputs) != 1 + states or layer.attrs.get("layout"):
-        raise read.UnknownShapeError  # only the file says which were left out
+    if layer.attrs.get("layout"):  # the batch comes first
+        return [(steps, batch, directions, hidden)] + [(steps, directions, hidden)] * states
     return [(steps, directions, batch, hidden)] + [(directions, batch, hidden)] * states
 
 
@@ -76,7 +81,8 @@ def normalised(layer: Layer) -> list[Shape]:
     return [shape] + [shape[:axis] + (1,) * (len(shape) - axis)] * (len(layer.outputs) - 1)
 
 
-def _image(layer: Layer, channels: int, sizes: Sequence[int]) -> Shape:
+def image(layer: Layer, channels: int, sizes: Sequence[int]) -> Shape:
+    """The shape of an image with the input's batch, in the layer's layout."""
     batch = layer.input().shape[0]
     first = layer.channel_axis(layer.input()) == 1
     return (batch, channels, *sizes) if first else (batch, *sizes, channels)
@@ -92,7 +98,7 @@ def _slide(layer: Layer, window: read.Window) -> Shape:
         else:
             count = room // stride + 1
         if count < 1:
-            raise ValueError("the window is larger than the input")
+            raise MalformedLayerError("the window is larger than the input")
         sizes.append(count)
     return tuple(sizes)
 
@@ -103,21 +109,22 @@ def conv(layer: Layer, weight_index: int = 1) -> list[Shape]:
     groups = layer.attrs.get("group", 1)
     if (
         groups < 1
+        or len(data) < 3
         or len(data) != len(weight)
         or data[1] != weight[1] * groups
         or weight[0] % groups
     ):
-        raise ValueError(f"the weights do not suit the input in {groups} group(s)")
-    return [_image(layer, weight[0], _slide(layer, read.window(layer, weight_index)))]
+        raise MalformedLayerError(f"the weights do not suit the input in {groups} group(s)")
+    return [image(layer, weight[0], _slide(layer, read.window(layer, weight_index)))]
 
 
 def conv_transpose(layer: Layer) -> list[Shape]:
     """A transposed convolution."""
     data, weight = layer.image_shape(layer.input()), layer.input(1).shape
-    if data[1] != weight[0]:
-        raise ValueError("the weights do not suit the input")
+    if len(data) < 3 or len(data) != len(weight) or data[1] != weight[0]:
+        raise MalformedLayerError("the weights do not suit the input")
     window, rank = read.window(layer), len(data) - 2
-    extra = layer.attrs.get("output_padding", (0,) * rank)
+    extra = read.counted("output_padding", layer.attrs.get("output_padding") or (0,) * rank, rank)
     if "output_shape" in layer.attrs:
         sizes = list(layer.attrs["output_shape"])[-rank:]
     elif layer.attrs.get("auto_pad", "").startswith("SAME"):
@@ -127,50 +134,51 @@ def conv_transpose(layer: Layer) -> list[Shape]:
             (n - 1) * window.strides[i] + extra[i] + window.span(i) - window.padding(i)
             for i, n in enumerate(data[2:])
         ]
-    return [_image(layer, weight[1] * layer.attrs.get("group", 1), sizes)]
+    return [image(layer, weight[1] * layer.attrs.get("group", 1), sizes)]
 
 
 def pool(layer: Layer) -> list[Shape]:
     """Pooling. Any indices have the result's shape."""
+    read.dims(layer, 0, 3, read.ANY_RANK), read.required(layer, "kernel_shape")
     channels = layer.image_shape(layer.input())[1]
-    return [_image(layer, channels, _slide(layer, read.window(layer)))] * len(layer.outputs)
+    return [image(layer, channels, _slide(layer, read.window(layer)))] * len(layer.outputs)
 
 
 def global_pool(layer: Layer) -> list[Shape]:
     """One element for each channel."""
+    read.dims(layer, 0, 2, read.ANY_RANK)
     shape = layer.image_shape(layer.input())
-    return [_image(layer, shape[1], (1,) * (len(shape) - 2))]
+    return [image(layer, shape[1], (1,) * (len(shape) - 2))]
 
 
 def gemm(layer: Layer, right_index: int = 1) -> list[Shape]:
     """A product of two matrices, either of which may be transposed."""
-    other_inner, columns = layer.input(right_index).shape[:: -1 if layer.attrs.get("transB") else 1]
+    right = read.dims(layer, right_index, 2)
+    other_inner, columns = right[:: -1 if layer.attrs.get("transB") else 1]
     if layer.dialect is Dialect.LITERT and layer.input().elements % other_inner == 0:
         return [(layer.input().elements // other_inner, columns)]  # LiteRT flattens the input
-    rows, inner = layer.input().shape[:: -1 if layer.attrs.get("transA") else 1]
+    rows, inner = read.dims(layer, 0, 2)[:: -1 if layer.attrs.get("transA") else 1]
     if inner != other_inner:
-        raise ValueError(f"cannot multiply {inner} columns by {other_inner} rows")
+        raise MalformedLayerError(f"cannot multiply {inner} columns by {other_inner} rows")
     return [(rows, columns)]
 
 
 def matmul(layer: Layer, right_index: int = 1) -> list[Shape]:
     """A matrix product, whose leading axes broadcast."""
     left, right = layer.input().shape, layer.input(right_index).shape
+    if not (left and right):
+        raise MalformedLayerError("a scalar is no matrix")
     inner = right[-2] if len(right) > 1 else right[0]
     if left[-1] != inner:
-        raise ValueError(f"cannot multiply {left[-1]} columns by {inner} rows")
+        raise MalformedLayerError(f"cannot multiply {left[-1]} columns by {inner} rows")
     columns = right[-1:] if len(right) > 1 else ()
     return [broadcast_together([left[:-2], right[:-2]]) + left[-2:-1] + columns]
 
 
 def einsum(layer: Layer) -> list[Shape]:
     """The sizes of the equation's output indices."""
-    sizes = read.einsum_sizes(layer)
-    operands, arrow, result = layer.attrs["equation"].replace(" ", "").partition("->")
-    if not arrow:
-        result = "..." + "".join(sorted(x for x in sizes if operands.count(x) == 1))
-    hidden = "".join(filter(str.isdigit, sizes))
-    return [tuple(sizes[letter] for letter in result.replace("...", hidden))]
+    equation = read.equation(layer)
+    return [tuple(equation.sizes[letter] for letter in equation.result)]
 
 
 def reduce(layer: Layer) -> list[Shape]:
@@ -189,11 +197,15 @@ def reshape(layer: Layer) -> list[Shape]:
     data, target = layer.input(), read.integers(layer, "shape", 1)
     sizes = list(target)
     if not layer.attrs.get("allowzero"):
+        if 0 in sizes[len(data.shape) :]:
+            raise MalformedLayerError(f"the shape {target} copies a size that the input lacks")
         sizes = [data.shape[i] if n == 0 else n for i, n in enumerate(sizes)]
     if sizes.count(-1) == 1:
-        sizes[sizes.index(-1)] = data.elements // -prod(sizes)
+        # Beside a size of 0, the other sizes decide, as in ONNX Runtime.
+        whole = data.elements if all(sizes) else prod(filter(None, data.shape))
+        sizes[sizes.index(-1)] = whole // -prod(filter(None, sizes))
     if prod(sizes) != data.elements:
-        raise ValueError(f"{data.elements} elements do not fit the shape {target}")
+        raise MalformedLayerError(f"{data.elements} elements do not fit the shape {target}")
     return [tuple(sizes)]
 
 
@@ -208,7 +220,7 @@ def squeeze(layer: Layer) -> list[Shape]:
     shape = layer.input().shape
     axes = read.axes(layer, len(shape)) or [i for i, n in enumerate(shape) if n == 1]
     if any(shape[axis] != 1 for axis in axes):
-        raise ValueError(f"only dimensions of size 1 can be dropped, not axes {axes}")
+        raise MalformedLayerError(f"only dimensions of size 1 can be dropped, not axes {axes}")
     return [tuple(n for i, n in enumerate(shape) if i not in axes)]
 
 
@@ -227,11 +239,11 @@ def transpose(layer: Layer) -> list[Shape]:
 
 def concat(layer: Layer) -> list[Shape]:
     """The sizes along the axis add up."""
-    shapes = [layer.input(i).shape for i in range(len(layer.inputs))]
-    axis = read.axis_in(layer.attrs.get("axis", 1), len(shapes[0]))
+    shapes = [layer.input(i).shape for i in range(max(len(layer.inputs), 1))]
     shapes = [shape for shape in shapes if prod(shape)] or shapes  # runtimes skip empty inputs
-    if len({shape[:axis] + shape[axis + 1 :] for shape in shapes}) > 1:
-        raise ValueError(f"the inputs differ outside axis {axis}")
+    axis = read.axis_in(layer.attrs.get("axis", 1), len(shapes[0]))
+    if len({(len(shape), shape[:axis] + shape[axis + 1 :]) for shape in shapes}) > 1:
+        raise MalformedLayerError(f"the inputs differ outside axis {axis}")
     return [(*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])]
 
 
@@ -241,9 +253,9 @@ def split(layer: Layer) -> list[Shape]:
     axis = read.axis_in(layer.attrs.get("axis", 0), len(shape))
     share = ceil(shape[axis] / count)
     even = [share] * (count - 1) + [shape[axis] - share * (count - 1)]
-    sizes = read.integers(layer, "split", 1) or even
+    sizes = read.counted("parts", read.integers(layer, "split", 1) or even, count)
     if sum(sizes) != shape[axis]:
-        raise ValueError(f"parts of {sizes} do not add up to {shape[axis]}")
+        raise MalformedLayerError(f"parts of {sizes} do not add up to {shape[axis]}")
     return [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
 
 
@@ -263,6 +275,7 @@ def pad(layer: Layer) -> list[Shape]:
     """Each axis grows by its padding."""
     sizes, pads = list(layer.input().shape), read.integers(layer, "pads", 1)
     axes = read.axes(layer, len(sizes), 3) or range(len(sizes))
+    read.counted("pads", pads, 2 * len(axes))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         sizes[axis] += before + after
     return [tuple(sizes)]
@@ -278,22 +291,16 @@ def resize(layer: Layer) -> list[Shape]:
         # In single precision, as runtimes do it: 10 × 0.7 must give 7.
         targets = [
             int(np.float32(sizes[axis]) * np.float32(scale))
-            for axis, scale in zip(axes, scales, strict=True)
+            for axis, scale in zip(axes, read.counted("scales", scales, len(axes)), strict=True)
         ]
-    for axis, size in zip(axes, targets, strict=True):
+    elif (policy := layer.attrs.get("keep_aspect_ratio_policy", "stretch")) != "stretch":
+        pairs = zip(axes, read.counted("sizes", targets, len(axes)), strict=True)
+        ratios = [target / max(sizes[axis], 1) for axis, target in pairs]
+        ratio = min(ratios) if policy == "not_larger" else max(ratios)
+        targets = [int(ratio * sizes[axis] + 0.5) for axis in axes]
+    for axis, size in zip(axes, read.counted("sizes", targets, len(axes)), strict=True):
         sizes[axis] = size
     return [tuple(sizes)]
-
-
-def spectrogram(layer: Layer) -> list[Shape]:
-    """STFT gives (batch, frames, bins, 2)."""
-    batch, samples = layer.input().shape[:2]
-    (step,), (size,) = (
-        read.integers(layer, "", 1),
-        read.integers(layer, "", 3) or layer.input(2).shape,
-    )
-    bins = size // 2 + 1 if layer.attrs.get("onesided", 1) else size
-    return [(batch, max(samples - size, 0) // step + 1, bins, 2)]
 
 
 def expand(layer: Layer) -> list[Shape]:
@@ -303,7 +310,7 @@ def expand(layer: Layer) -> list[Shape]:
 
 def tile(layer: Layer) -> list[Shape]:
     """Each axis times its repeats."""
-    repeats = read.integers(layer, "repeats", 1)
+    repeats = read.counted("repeats", read.integers(layer, "repeats", 1), len(layer.input().shape))
     return [tuple(n * times for n, times in zip(layer.input().shape, repeats, strict=True))]
 
 
@@ -324,5 +331,9 @@ def filled(layer: Layer) -> list[Shape]:
 
 def counted(layer: Layer) -> list[Shape]:
     """The number of steps in a Range."""
-    start, limit, step = ((read.numbers(layer, "", i) or [])[0] for i in range(3))
+    start, limit, step = (
+        read.number(layer, name, index) for index, name in enumerate(("start", "limit", "delta"))
+    )
+    if not step:
+        raise MalformedLayerError("it cannot count in steps of 0")
     return [(max(ceil((limit - start) / step), 0),)]

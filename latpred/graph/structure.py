@@ -20,8 +20,22 @@ from numpy.typing import NDArray
 Shape = tuple[int, ...]
 Array = NDArray[Any]
 
-_ITEM_BYTES = {"float64": 8, "int64": 8, "uint64": 8, "float32": 4, "int32": 4, "uint32": 4}
-_ITEM_BYTES |= {"float16": 2, "bfloat16": 2, "int16": 2, "uint16": 2}
+STRING = "object"  # NumPy's name for the type that holds ONNX's strings
+_TYPES_BY_BITS = {
+    2: ("int2", "uint2"),
+    4: ("int4", "uint4", "float4_e2m1fn"),
+    6: ("float6_e2m3fn", "float6_e3m2fn"),
+    16: ("float16", "bfloat16", "int16", "uint16"),
+    32: ("float32", "int32", "uint32"),
+    64: ("float64", "int64", "uint64", "complex64"),
+    128: ("complex128",),
+    256: (STRING,),  # a C++ string, which holds a short text in place
+}
+_BITS = {dtype: bits for bits, dtypes in _TYPES_BY_BITS.items() for dtype in dtypes}
+
+
+class MalformedLayerError(ValueError):
+    """Says what is wrong with a layer, in words that are meant for the user."""
 
 
 class Dialect(Enum):
@@ -34,6 +48,15 @@ class Dialect(Enum):
 _LITERT = Dialect.LITERT  # looking a member up is slow, and every layer does
 
 
+@dataclass(frozen=True, slots=True)
+class Container:
+    """What makes a value a sequence, a map or an optional, and no tensor."""
+
+    nesting: tuple[str, ...]  # "optional", "sequence" and "map", from the outside in
+    items: tuple["Tensor", ...] = ()  # of a sequence or an optional
+    key_dtype: str = ""  # of a map
+
+
 @dataclass(slots=True, eq=False)
 class Tensor:
     name: str
@@ -42,12 +65,14 @@ class Tensor:
     constant: bool = False
     # Kept only for small constants, which may determine shapes. Weights have none.
     value: Array | None = None
+    # If it has one, the shape only counts the elements inside, and the type is theirs.
+    container: Container | None = None
     elements: int = field(init=False, repr=False)
     size_bytes: int = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.elements = prod(self.shape)
-        self.size_bytes = self.elements * _ITEM_BYTES.get(self.dtype, 1)
+        self.size_bytes = (self.elements * _BITS.get(self.dtype, 8) + 7) >> 3
 
     @property
     def channels(self) -> int:
@@ -105,10 +130,10 @@ class Layer:
         return self.inputs[index] if index < len(self.inputs) else None
 
     def input(self, index: int = 0) -> Tensor:
-        """An input. Raises ValueError if it was left out."""
+        """An input. Raises `MalformedLayerError` if it was left out."""
         tensor = self.inputs[index] if index < len(self.inputs) else None
         if tensor is None:
-            raise ValueError(f"input {index} is missing")
+            raise MalformedLayerError(f"input {index} is missing")
         return tensor
 
 

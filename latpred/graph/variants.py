@@ -6,10 +6,23 @@ from math import prod
 from latpred.graph import parameters as read
 from latpred.graph.structure import Layer, Tensor
 
+_FEW_ELEMENTS = 1024  # these cost less than the call does
+
 
 def usual(layer: Layer) -> str:
     """The operator has only one form."""
     return ""
+
+
+def joined(*parts: str) -> str:
+    """The name of a form that is unusual in several ways."""
+    return "_".join(filter(None, parts))
+
+
+def along(layer: Layer, axis: int) -> str:
+    """The usual form works along an axis whose elements are neighbours."""
+    shape = layer.input().shape
+    return "strided" if prod(shape[read.axis_in(axis, len(shape)) + 1 :]) > 1 else ""
 
 
 def spatial(layer: Layer) -> str:
@@ -18,13 +31,24 @@ def spatial(layer: Layer) -> str:
     return "" if rank == 2 else f"{rank}d"
 
 
+def pool(layer: Layer) -> str:
+    """Runtimes have vector code only for a dense window whose indices nothing needs."""
+    dilated = any(step > 1 for step in layer.attrs.get("dilations") or ())
+    return joined(spatial(layer), "indices" if len(layer.outputs) > 1 else "dilated" * dilated)
+
+
+def conv_transpose(layer: Layer) -> str:
+    """The usual form is 2-D, with one group."""
+    return joined(spatial(layer), "grouped" * (layer.attrs.get("group", 1) > 1))
+
+
 def conv(layer: Layer) -> str:
     """The usual form is 2-D, with constant weights and one group."""
     groups = layer.attrs.get("group", 1)
     if spatial(layer):
         return spatial(layer)
     if not layer.input(1).constant:
-        return "dynamic"
+        return "dynamic" if groups == 1 else "dynamic_grouped"
     if groups == 1:
         return ""
     return "depthwise" if layer.input(1).shape[:2] == (groups, 1) else "grouped"
@@ -53,6 +77,48 @@ def binary(neutral: float | None = None) -> Callable[[Layer], str]:
     return variant
 
 
+_broadcasting = binary()
+
+
+def power(layer: Layer) -> str:
+    """Squares and cubes are multiplications. Any other power of a scalar is `general`."""
+    form, exponent = _broadcasting(layer), layer.input(1).value
+    is_product = exponent is not None and exponent.size == 1 and exponent.item() in (2, 3)
+    return "general" if form == "scalar" and not is_product else form
+
+
+def softmax(layer: Layer) -> str:
+    """Stored predictors count a choice between two as usual, on any axis."""
+    shape, axis = layer.input().shape, layer.attrs.get("axis", -1)
+    return "strided" if shape and along(layer, axis) and shape[axis] > 2 else ""
+
+
+def einsum(layer: Layer) -> str:
+    """The usual form is a product of two matrices, or of two batches of them."""
+    equation = read.equation(layer)
+    if len(equation.operands) != 2:
+        return "single" if len(equation.operands) == 1 else "chain"
+    left, right = map(set, equation.operands)
+    return "" if (left & right) - set(equation.result) else "outer"
+
+
+def recurrent(*activations: str) -> Callable[[Layer], str]:
+    """Names a recurrent layer's form. The usual one has these activations, and no peepholes."""
+
+    def variant(layer: Layer) -> str:
+        given = [name.lower() for name in layer.attrs.get("activations") or activations]
+        is_usual = given in ([*activations], [*activations] * 2)
+        return joined("peepholes" if layer.optional(7) else "", "" if is_usual else "activations")
+
+    return variant
+
+
+def gather(layer: Layer) -> str:
+    """The usual form copies rows, and not many single `elements`."""
+    is_single = layer.input(1).elements > 1 and not along(layer, layer.attrs.get("axis", 0))
+    return "elements" if is_single and layer.output.elements > _FEW_ELEMENTS else ""
+
+
 def matmul(layer: Layer) -> str:
     """The usual form multiplies one matrix by a constant one."""
     if not layer.input(1).constant:
@@ -70,19 +136,26 @@ def resize(layer: Layer) -> str:
     """The usual form repeats each pixel a whole number of times."""
     before, after = layer.input().shape, layer.output.shape
     whole = all(old and new % old == 0 for old, new in zip(before, after, strict=True))
-    if layer.attrs.get("mode", "nearest") == "nearest":
+    mode = layer.attrs.get("mode", "nearest")
+    if mode == "nearest":
         return "" if whole else "fractional"
+    if layer.attrs.get("antialias"):
+        return "antialiased_cubic" if mode == "cubic" else "antialiased"
+    if mode == "cubic":
+        return "cubic"
     return "linear" if whole else "fractional_linear"
 
 
 def pad(layer: Layer) -> str:
     """The usual form puts zeros around an image."""
+    if (mode := layer.attrs.get("mode")) in ("reflect", "edge", "wrap"):
+        return str(mode)
     try:
         zeros = not any(read.numbers(layer, "value", 2) or ())
     except read.UnknownShapeError:
         zeros = False
     around = layer.image_shape(layer.input())[:2] == layer.image_shape(layer.output)[:2]
-    return "" if zeros and around and layer.attrs.get("mode", "constant") == "constant" else "other"
+    return "" if zeros and around else "other"
 
 
 def reduce(layer: Layer) -> str:
@@ -97,8 +170,7 @@ def reduce(layer: Layer) -> str:
 
 def position(layer: Layer) -> str:
     """The usual form searches along the last axis."""
-    shape = layer.input().shape
-    return "strided" if prod(shape[layer.attrs.get("axis", 0) % len(shape) + 1 :]) > 1 else ""
+    return along(layer, layer.attrs.get("axis", 0))
 
 
 def sliced(layer: Layer) -> str:

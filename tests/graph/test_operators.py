@@ -27,7 +27,9 @@ def small(*shape):
 
 IMAGE, FLAGS = floats(1, 4, 7, 6), np.array([True, False, True])
 QUANTISED = (np.float32(0.5), np.uint8(0))
-SHAPED = {op for op, row in standard.ROWS.items() if not row.is_opaque}
+# Opset 21 lacks these. onnx's own cases cover them.
+NEWER_OR_OLDER = {"Expm1", "Log1p", "RMSNormalization", "Swish", "Upsample"}
+SHAPED = {op for op, row in standard.ROWS.items() if not row.is_opaque} - NEWER_OR_OLDER
 CASES = [
     ("Conv", [IMAGE, floats(6, 2, 3, 2)], {"group": 2, "strides": [2, 1], "pads": [1, 0, 2, 1]}),
     ("Conv", [floats(1, 2, 9), floats(3, 2, 3)], {"dilations": [2]}),
@@ -90,7 +92,15 @@ CASES = [
     ("PRelu", [IMAGE, floats(4, 1, 1)], {}),
     ("Clip", [IMAGE, np.float32(1), np.float32(2)], {}),
     ("Not", [FLAGS], {}),
-    *[(op, [FLAGS, FLAGS[::-1]], {}) for op in ("And", "Or")],
+    *[(op, [FLAGS, FLAGS[::-1]], {}) for op in ("And", "Or", "Xor")],
+    *[(f"Bitwise{op}", [ints(5, 6), ints(3)], {}) for op in ("And", "Or", "Xor")],
+    ("BitwiseNot", [ints(5, -6)], {}),
+    ("BitShift", [small(2, 1), small(3)], {"direction": "LEFT"}),
+    ("LpPool", [IMAGE], {"kernel_shape": [2, 3]}),
+    ("NonZero", [ints(0, 3, 0, 4).reshape(2, 2)], {}),
+    ("CumSum", [IMAGE, np.int64(-2)], {"exclusive": 1, "reverse": 1}),
+    ("ScatterND", [floats(3, 2), ints(2, 0).reshape(2, 1), floats(2, 2)], {}),
+    ("ScatterND", [floats(3), ints(2, 2).reshape(2, 1), floats(2)], {"reduction": "add"}),
     ("Where", [FLAGS, floats(2, 3), floats(1)], {}),
     *[(op, [ints(-7, 7, 6), ints(2, -2, 3)], {}) for op in ("Div", "Mod")],
     *[
@@ -128,6 +138,7 @@ CASES = [
     ("ConstantOfShape", [ints(2, 3)], {"value": numpy_helper.from_array(ints(7))}),
 ]
 CASES += [(op, [IMAGE], {}) for op in sorted(SHAPED - {op for op, _, _ in CASES})]
+OUTPUTS = {"Split": 2, "GRU": 2, "LSTM": 3, "DynamicQuantizeLinear": 3}
 
 
 def one_layer(op, inputs, attrs, constant):
@@ -136,7 +147,7 @@ def one_layer(op, inputs, attrs, constant):
     tensors = [
         numpy_helper.from_array(np.asarray(v), n) for n, v in zip(names, inputs, strict=True) if n
     ]
-    outputs = ["out", "more", "last"][: {"Split": 2, "GRU": 2, "LSTM": 3}.get(op, 1)]
+    outputs = ["out", "more", "last"][: OUTPUTS.get(op, 1)]
     first = helper.make_tensor_value_info("in0", tensors[0].data_type, tensors[0].dims)
     domain, _, op = op.rpartition(":")
     graph = helper.make_graph(

@@ -1,14 +1,11 @@
-"""Shapes for layers outside the table of operators: from onnx, from the file, or by a guess."""
-
-from collections.abc import Sequence
-from functools import cached_property, partial
+"""ONNX's types and operator definitions, and what onnx infers from them."""
 
 import onnx
 from onnx import helper, numpy_helper
 
-from latpred.graph.assembler import ShapeSource, Typed
-from latpred.graph.structure import Layer, Tensor
+from latpred.graph.structure import Container, Layer, Tensor
 
+_USUAL_OPSET, _LARGEST_OPSET = 17, 2**31 - 1
 # NumPy lacks these, so onnx before 1.19 calls them float32, int8 or uint8, like the real ones.
 _NARROW_NAMES = {
     16: "bfloat16",
@@ -32,91 +29,93 @@ def dtype_name(code: int) -> str:
     return _DTYPE_NAMES.get(code, "float32")
 
 
+def unwrapped(declared: onnx.TypeProto) -> tuple[Container | None, onnx.TypeProto]:
+    """The containers around a type's tensors, if any, and the type of those tensors."""
+    nesting, key_dtype = [], ""
+    while (kind := declared.WhichOneof("value")) in ("optional_type", "sequence_type", "map_type"):
+        nesting.append(kind.removesuffix("_type"))
+        if kind == "map_type":
+            key_dtype, declared = (
+                dtype_name(declared.map_type.key_type),
+                declared.map_type.value_type,
+            )
+        else:
+            declared = getattr(declared, kind).elem_type
+    return Container(tuple(nesting), (), key_dtype) if nesting else None, declared
+
+
+def type_of(tensor: Tensor) -> onnx.TypeProto:
+    """A value's type. The tensors in a sequence or an optional may have any shape."""
+    code = DTYPE_CODES[tensor.dtype]
+    if tensor.container is None:
+        return helper.make_tensor_type_proto(code, tensor.shape)
+    nesting = tensor.container.nesting
+    made = helper.make_tensor_type_proto(code, [] if "map" in nesting else None)
+    for kind in reversed(nesting):
+        if kind == "map":
+            made = helper.make_map_type_proto(DTYPE_CODES[tensor.container.key_dtype], made)
+        elif kind == "sequence":
+            made = helper.make_sequence_type_proto(made)
+        else:
+            made = helper.make_optional_type_proto(made)
+    return made
+
+
 def declared_shape(declared: onnx.TypeProto) -> list[int | str] | None:
-    """A free dimension is its name, which may be empty. None stands for an unknown rank."""
-    if not declared.tensor_type.HasField("shape"):
-        return None
-    dims = declared.tensor_type.shape.dim
-    return [dim.dim_value if dim.dim_value > 0 else str(dim.dim_param) for dim in dims]
+    """A free dimension is its name, which may be empty. None stands for an unknown rank.
+
+    A container has the shape of the tensors in it.
+    """
+    container, held = unwrapped(declared)
+    if not held.tensor_type.HasField("shape"):
+        return [] if container and "map" in container.nesting else None
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else str(dim.dim_param)
+        for dim in held.tensor_type.shape.dim
+    ]
 
 
-class ForeignShapes:
-    def __init__(self, model: onnx.ModelProto, warnings: list[str]) -> None:
-        """Start on one model."""
-        self._model = model
-        self._warnings = warnings
-        self._uncertain: set[str] = set()
-        self._guessed_ops: set[str] = set()
+class Opsets:
+    """The versions of the operators that a model uses."""
 
-    @cached_property
-    def _declared(self) -> dict[str, onnx.TypeProto]:
-        graph = self._model.graph
-        return {value.name: value.type for value in (*graph.value_info, *graph.output)}
+    def __init__(self, model: onnx.ModelProto) -> None:
+        """A function may import what the model does not."""
+        owners = (*model.functions, model)
+        self.imports = list({x.domain: x for owner in owners for x in owner.opset_import}.values())
+        self._versions = {_plain(x.domain): x.version for x in self.imports}
 
-    @cached_property
-    def _opsets(self) -> list[onnx.OperatorSetIdProto]:
-        owners = (*self._model.functions, self._model)
-        return list({x.domain: x for owner in owners for x in owner.opset_import}.values())
+    def version(self, domain: str = "") -> int:
+        """The version that holds in a domain."""
+        return int(self._versions.get(_plain(domain), _USUAL_OPSET))
 
-    def source_for(self, node: onnx.NodeProto) -> ShapeSource:
-        """The function that gives a node's output shapes where the table of operators cannot."""
-        return partial(self._shapes, node)
-
-    def propagate_uncertainty(self, inputs: Sequence[Tensor | None], outputs: list[str]) -> bool:
-        """Whether an input's shape depends on a guess. If so, the outputs are marked too."""
-        if not self._uncertain or self._uncertain.isdisjoint(t.name for t in inputs if t):
-            return False
-        self._uncertain.update(outputs)
-        return True
-
-    def _shapes(self, node: onnx.NodeProto, layer: Layer) -> list[Typed]:
-        inferred = self._infer(node, layer)
-        own_names = [name for name in node.output if name] or [""]
-        pairs = zip(own_names, layer.outputs, strict=True)
-        return [self._best(layer, tensor.name, inferred.get(own)) for own, tensor in pairs]
-
-    def _infer(self, node: onnx.NodeProto, layer: Layer) -> dict[str, onnx.TypeProto]:
-        opsets = self._opsets
-        version = next((opset.version for opset in opsets if opset.domain == node.domain), 17)
-        given = {name: t for name, t in zip(node.input, layer.inputs, strict=False) if t}
-        given |= {t.name: t for t in layer.inputs if t}
+    def schema(self, node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
+        """The definition of a node's operator, if onnx has one."""
+        version = min(max(self.version(node.domain), 0), _LARGEST_OPSET)
         try:
-            schema = onnx.defs.get_schema(node.op_type, version, node.domain)
-            types = {
-                name: helper.make_tensor_type_proto(DTYPE_CODES[t.dtype], t.shape)
-                for name, t in given.items()
-            }
-            values = {
-                name: numpy_helper.from_array(t.value)
-                for name, t in given.items()
-                if t.value is not None
-            }
-            return onnx.shape_inference.infer_node_outputs(
-                schema, node, types, values, None, opsets
-            )
-        except Exception:  # onnx raises many unrelated types; each means that it cannot tell
-            return {}
+            return onnx.defs.get_schema(node.op_type, version, _plain(node.domain))
+        except onnx.defs.SchemaError:
+            return None
 
-    def _best(self, layer: Layer, output: str, inferred: onnx.TypeProto | None) -> Typed:
-        known = [type_ for type_ in (inferred, self._declared.get(output)) if type_ is not None]
-        codes = [type_.tensor_type.elem_type for type_ in known if type_.tensor_type.elem_type]
-        like = max(layer.activations, key=lambda t: t.elements, default=Tensor("", ()))
-        dtype = dtype_name(codes[0]) if codes else like.dtype
-        shapes = [shape for shape in map(declared_shape, known) if shape is not None]
-        for shape in shapes:
-            if all(isinstance(size, int) for size in shape):
-                return tuple(map(int, shape)), dtype
-        guess = like.shape
-        if shapes:
-            stand_ins = guess if len(guess) == len(shapes[0]) else (1,) * len(shapes[0])
-            pairs = zip(shapes[0], stand_ins, strict=True)
-            guess = tuple(size if isinstance(size, int) else other for size, other in pairs)
-        self._uncertain.add(output)
-        if layer.op not in self._guessed_ops:
-            self._guessed_ops.add(layer.op)
-            self._warnings.append(
-                f"The output shape of layer '{layer.name}' ({layer.op}) cannot be worked out, and "
-                f"is taken as {list(guess)}; others of its type are guessed too. If the guess is "
-                "wrong, the layers after it put the true time far outside the interval."
-            )
-        return guess, dtype
+
+def _plain(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def inferred_types(node: onnx.NodeProto, layer: Layer, opsets: Opsets) -> dict[str, onnx.TypeProto]:
+    """What onnx can tell of a node's outputs."""
+    if (schema := opsets.schema(node)) is None:
+        return {}
+    given = {name: t for name, t in zip(node.input, layer.inputs, strict=False) if t}
+    given |= {t.name: t for t in layer.inputs[len(node.input) :] if t}
+    try:
+        types = {name: type_of(t) for name, t in given.items()}
+        values = {
+            name: numpy_helper.from_array(t.value)
+            for name, t in given.items()
+            if t.value is not None
+        }
+        return onnx.shape_inference.infer_node_outputs(
+            schema, node, types, values, None, opsets.imports
+        )
+    except Exception:  # onnx raises many unrelated types; each means that it cannot tell
+        return {}

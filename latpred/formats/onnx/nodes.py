@@ -3,30 +3,55 @@
 import weakref
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
 
 import onnx
 
 from latpred.errors import ModelError
+from latpred.formats.onnx.containers import wrapped
 from latpred.formats.onnx.control_flow import ControlFlow, Use
-from latpred.formats.onnx.inference import ForeignShapes, dtype_name
+from latpred.formats.onnx.diagnosis import fault_of
+from latpred.formats.onnx.foreign_shapes import ForeignShapes
+from latpred.formats.onnx.inference import Opsets, dtype_name, unwrapped
 from latpred.formats.onnx.order import OnnxNode, in_running_order
 from latpred.formats.onnx.scope import Scope
 from latpred.formats.onnx.values import attribute_of, check_text, constant_of, literal_of
-from latpred.graph.assembler import Assembler, check_shape
-from latpred.graph.structure import Tensor
+from latpred.graph.assembler import MALFORMED_MODEL_ERRORS, Assembler, check_shape
+from latpred.graph.structure import MalformedLayerError, Shape, Tensor
 
 _RENAMED = {"Upsample": "Resize"}
+_FLATTENED_UNTIL_13 = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 class NodeReader:
     def __init__(self, model: onnx.ModelProto, assembler: Assembler) -> None:
         """Start on one model."""
         self._assembler = assembler
-        self._foreign = ForeignShapes(model, assembler.warnings)
+        self._opsets = Opsets(model)
+        self._foreign = ForeignShapes(model, self._opsets, assembler)
         # A cycle would keep the whole model alive until the next full garbage collection.
-        self._control_flow = ControlFlow(model, assembler, weakref.proxy(self))
+        self._control_flow = ControlFlow(model, self._opsets, assembler, weakref.proxy(self))
         self._layer_names: set[str] = set()
         self._constants: dict[tuple[str, str], Tensor] = {}
+
+    def add_input(
+        self, name: str, declared: onnx.TypeProto, shape: Shape, value: float | None
+    ) -> Tensor:
+        """Add one of the model's inputs. A container holds one tensor of this shape."""
+        container, held = unwrapped(declared)
+        tensor = self._assembler.add_input(
+            name, shape, dtype_name(held.tensor_type.elem_type), value
+        )
+        if container is None:
+            return tensor
+        self._assembler.inputs[-1] = replace(wrapped(tensor, container), name=name)
+        if container.nesting[0] == "optional":
+            self._assembler.assumptions.append(f"The optional input '{name}' is taken as given.")
+        if container.nesting != ("optional",):
+            self._foreign.note_open_size(name, f"a {container.nesting[-1]}", name, "one item")
+        return self._assembler.inputs[-1]
 
     def add_weights(self, graph: onnx.GraphProto, scope: Scope) -> None:
         """Add a graph's initializers to a scope."""
@@ -53,7 +78,14 @@ class NodeReader:
         names = [self.claim_name(own, scope) for own in own_names]
         for node, own, name in zip(ordered, own_names, names, strict=True):
             inputs = [scope.tensors[source] if source else None for source in node.reads]
-            self._add_node(node, Use(name, own, node.proto, inputs, scope))
+            try:
+                self._add_node(node, Use(name, own, node.proto, inputs, scope))
+            except ModelError as error:
+                if isinstance(error.__cause__, MALFORMED_MODEL_ERRORS):
+                    self._blame(name, node, error.__cause__, None)
+                raise
+            except MALFORMED_MODEL_ERRORS as error:
+                self._blame(name, node, error, "its inputs, outputs and attributes do not agree")
 
     def claim_name(self, own: str, scope: Scope) -> str:
         """Reserve a layer name that is unique in the model."""
@@ -62,6 +94,17 @@ class NodeReader:
             name += "'"
         self._layer_names.add(name)
         return name
+
+    def _blame(self, name: str, node: OnnxNode, error: Exception, vaguely: str | None) -> None:
+        """Raise an error that says what is wrong with a node, if that can be told."""
+        if isinstance(error, MalformedLayerError):
+            fault = vaguely and str(error)
+        else:
+            fault = fault_of(node.proto, self._opsets.schema(node.proto)) or vaguely
+        if fault:
+            raise ModelError(
+                f"Layer '{name}' ({node.op_type}) is damaged: {fault}. Export the model again."
+            ) from None
 
     def _add_node(self, node: OnnxNode, use: Use) -> None:
         tensors = use.scope.tensors
@@ -75,22 +118,43 @@ class NodeReader:
                 self._constants[key] = literal_of(use.scope.full_name(outputs[0]), use.node)
             (tensors[outputs[0]],) = self._assembler.add_constant(use.name, self._constants[key])
         elif (results := self._control_flow.inline(op, use, bool(node.bodies))) is not None:
+            if len(results) < len(node.outputs):
+                raise MalformedLayerError(
+                    f"it has {len(node.outputs)} outputs, and its body gives {len(results)}"
+                )
             tensors.update((name, results[i]) for i, name in enumerate(node.outputs) if name)
         else:
-            tensors.update(zip(outputs, self._add_layer(op, node, use, outputs), strict=True))
+            tensors.update(zip(outputs, self._add_layer(op, node, use), strict=True))
 
-    def _add_layer(
-        self, op: str, node: OnnxNode, use: Use, outputs: list[str]
-    ) -> tuple[Tensor, ...]:
+    def _add_layer(self, op: str, node: OnnxNode, use: Use) -> tuple[Tensor, ...]:
         attrs = {a.name: attribute_of(a) for a in node.attributes}
-        if op == "Cast":
-            attrs["to"] = dtype_name(attrs["to"])
-        made = list(map(use.scope.full_name, outputs))
+        self._adapt(op, attrs, use.inputs)
+        names = node.outputs if any(node.outputs) else [use.own_name]
+        made = [use.scope.full_name(name) if name else None for name in names]
+        while len(made) > 1 and made[-1] is None:
+            made.pop()
         is_uncertain = self._foreign.propagate_uncertainty(use.inputs, made)
         source = self._foreign.source_for(use.node)
-        return self._assembler.add_layer(
+        outputs = self._assembler.add_layer(
             use.name, op, use.inputs, made, attrs, source, is_uncertain
         )
+        cap = use.inputs[2] if op == "NonMaxSuppression" and len(use.inputs) > 2 else None
+        if cap is not None and cap.value is not None and outputs[0].elements:
+            self._foreign.note_cap(use.name, op, outputs[0])
+        return outputs
+
+    def _adapt(self, op: str, attrs: dict[str, Any], inputs: Sequence[Tensor | None]) -> None:
+        """Give the attributes the form that the table of operators reads, which is opset 17's."""
+        if op == "Cast":
+            to = attrs["to"]
+            attrs["to"] = dtype_name(onnx.TensorProto.DataType.Value(to) if type(to) is str else to)
+        elif op == "DFT" and self._opsets.version() >= 20 and not any(inputs[2:]):
+            attrs["axis"] = -2
+        elif op in _FLATTENED_UNTIL_13 and self._opsets.version() < 13:
+            # It works on all axes from that one on, whose elements are neighbours.
+            shape = inputs[0].shape if inputs and inputs[0] else ()
+            if prod(shape[attrs.get("axis", 1) :][1:]) > 1:
+                attrs["axis"] = -1
 
 
 def _own_name(node: OnnxNode, unique: set[str]) -> str:

@@ -4,12 +4,25 @@
 for the table in which a format reads or writes them.
 """
 
-from latpred.graph.operators import contrib, litert, standard
+from latpred.graph.operators import (
+    classical,
+    containers,
+    contrib,
+    indexing,
+    litert,
+    spectral,
+    standard,
+    token_mixing,
+    vision,
+)
 from latpred.graph.operators.families import opaque
 from latpred.graph.structure import Layer
 from latpred.graph.traits import Category, Operator
 
-OPERATORS: dict[str, Operator] = standard.ROWS | contrib.ROWS | litert.ROWS
+_ONNX_FAMILIES = (standard, indexing, spectral, vision, token_mixing, classical, containers)
+OPERATORS: dict[str, Operator] = {
+    op: row for family in (*_ONNX_FAMILIES, contrib, litert) for op, row in family.ROWS.items()
+}
 UNKNOWN = opaque(Category.OTHER)
 
 

@@ -37,12 +37,19 @@ def quantised_type(layer: Layer) -> str:
 
 
 def scale_type(layer: Layer) -> str:
+    if layer.attrs.get("output_dtype"):
+        raise UnknownShapeError
     return scale.dtype if (scale := layer.optional(1)) else "float32"
 
 
 def reduction(function: Callable[..., object] | None) -> Operator:
     fold = function and reducing(function)
     return Operator(Category.REDUCTION, shapes.reduce, variant=variants.reduce, fold=fold)
+
+
+def inferred(category: Category, count: Callable[[Layer], int] = macs.per_element) -> Operator:
+    """Its format's library gives its shapes and types, and its MACs are known."""
+    return Operator(category, shapes.declared, count)
 
 
 def opaque(category: Category) -> Operator:
@@ -62,7 +69,7 @@ convolution = partial(affine, Category.CONVOLUTION, windowed=True, layout=NEEDS_
 matrix_product = partial(affine, Category.MATRIX_PRODUCT, takes_activation=True)
 pool = partial(
     Operator,
-    *(Category.POOLING, shapes.pool, macs.pool, variants.spatial),
+    *(Category.POOLING, shapes.pool, macs.pool, variants.pool),
     windowed=True,
     layout=NEEDS_NEW,
     memory_format=OWN_KERNEL,
@@ -71,17 +78,19 @@ global_pool = partial(Operator, Category.POOLING, shapes.global_pool, variant=va
 normalisation = partial(Operator, Category.NORMALISATION, weight_inputs=(1, 2))
 softmax = partial(
     Operator,
-    *(Category.SOFTMAX, shapes.same),
+    *(Category.SOFTMAX, shapes.same, macs.per_element, variants.softmax),
     saved=Saved.OUTPUTS,
     layout=ALONG_AXIS,
     default_axis=-1,
 )
-activation = partial(Operator, Category.ACTIVATION, shapes.same)
+activation = partial(Operator, Category.ACTIVATION, shapes.same, layout=EITHER)
 exponential = partial(activation, activation_cost=ActivationCost.EXPONENTIAL, layout=EITHER)
 clamp = partial(activation, clamps=True, layout=EITHER, quantised=FOLLOWS_IN_LITERT)
-unary = partial(Operator, Category.ELEMENTWISE, shapes.same)
-binary = partial(Operator, Category.ELEMENTWISE, shapes.broadcast, variant=variants.binary())
-comparison = partial(Operator, Category.ELEMENTWISE, shapes.broadcast, dtypes=BOOL)
+unary = partial(Operator, Category.ELEMENTWISE, shapes.same, layout=EITHER)
+binary = partial(
+    Operator, Category.ELEMENTWISE, shapes.broadcast, variant=variants.binary(), layout=EITHER
+)
+comparison = partial(Operator, Category.ELEMENTWISE, shapes.broadcast, dtypes=BOOL, layout=EITHER)
 arithmetic = partial(
     Operator,
     *(Category.ARITHMETIC, shapes.broadcast),

@@ -1,4 +1,4 @@
-"""ONNX's standard operators."""
+"""ONNX's standard operators, but for the families that have files of their own."""
 
 from dataclasses import replace
 from functools import partial
@@ -29,11 +29,11 @@ from latpred.graph.operators.families import (
     convolution,
     exponential,
     global_pool,
+    inferred,
     inspection,
     matrix_product,
     movement,
     normalisation,
-    opaque,
     pool,
     quantised_type,
     reduction,
@@ -43,6 +43,8 @@ from latpred.graph.operators.families import (
     unary,
     view,
 )
+from latpred.graph.parameters import UnknownShapeError, required
+from latpred.graph.structure import Layer
 from latpred.graph.traits import (
     ActivationCost,
     Category,
@@ -53,35 +55,81 @@ from latpred.graph.traits import (
     first_input_type,
 )
 
+_recurrent = partial(
+    Operator, Category.RECURRENT, shapes.recurrent, macs.recurrent, weight_inputs=(1, 2, 3)
+)
+_position = partial(
+    Operator, Category.OTHER, shapes.position, variant=variants.position, dtypes=INT64
+)
+
+
+def _result_type(layer: Layer) -> str:
+    """That of the result's zero point."""
+    return layer.input(7).dtype
+
+
+def _statistics_type(layer: Layer) -> str:
+    return layer.input(3).dtype
+
+
+def _stash_type(layer: Layer) -> str:
+    if layer.attrs.get("stash_type", 1) != 1:
+        raise UnknownShapeError
+    return "float32"
+
+
+def _update_macs(layer: Layer) -> int:
+    """An optimiser takes a few operations for each weight and each average."""
+    return 3 * macs.per_output(layer)
+
+
+def _determinants(layer: Layer) -> int:
+    """The LU decomposition of each matrix."""
+    return layer.input().elements * max(layer.input().shape[-1] // 3, 1)
+
+
 ROWS: dict[str, Operator] = {
     "Conv": convolution(
         shapes.conv, macs.conv, variants.conv, takes_activation=True, memory_format=OWN_KERNEL
     ),
-    "ConvTranspose": convolution(shapes.conv_transpose, macs.conv_transpose, variants.spatial),
+    "ConvTranspose": convolution(
+        shapes.conv_transpose, macs.conv_transpose, variants.conv_transpose
+    ),
     "Gemm": matrix_product(shapes.gemm, macs.gemm),
     "MatMul": matrix_product(shapes.matmul, macs.matmul, variants.matmul, memory_format=CONTIGUOUS),
-    "Einsum": Operator(Category.MATRIX_PRODUCT, shapes.einsum, macs.einsum),
-    **dict.fromkeys(
-        ("RNN", "LSTM", "GRU"),
-        Operator(Category.RECURRENT, shapes.recurrent, macs.recurrent, weight_inputs=(1, 2, 3)),
-    ),
+    "Einsum": Operator(Category.MATRIX_PRODUCT, shapes.einsum, macs.einsum, variants.einsum),
+    "GroupedMatMul": inferred(Category.MATRIX_PRODUCT, macs.matmul),
+    "RNN": _recurrent(variants.recurrent("tanh")),
+    "GRU": _recurrent(variants.recurrent("sigmoid", "tanh")),
+    "LSTM": _recurrent(variants.recurrent("sigmoid", "tanh", "tanh")),
     "MaxPool": pool(
         dtypes=(first_input_type, *INT64), saved_bytes_per_element=8, quantised=FOLLOWS
     ),
     "AveragePool": pool(quantised=ALWAYS),
     "GlobalAveragePool": global_pool(saved=Saved.NOTHING, quantised=ALWAYS),
     "GlobalMaxPool": global_pool(),
+    "LpPool": pool(),
+    "GlobalLpPool": global_pool(),
     "BatchNormalization": normalisation(
-        shapes.normalised, statistics_inputs=(3, 4), memory_format=OWN_KERNEL
+        shapes.normalised,
+        statistics_inputs=(3, 4),
+        memory_format=OWN_KERNEL,
+        dtypes=(first_input_type, _statistics_type),
     ),
     "LayerNormalization": normalisation(
-        shapes.normalised, dtypes=(first_input_type, always("float32")), memory_format=CONTIGUOUS
+        shapes.normalised, dtypes=(first_input_type, _stash_type), memory_format=CONTIGUOUS
     ),
     "InstanceNormalization": normalisation(shapes.same, memory_format=CONTIGUOUS),
     "GroupNormalization": normalisation(shapes.same),
     "LRN": normalisation(shapes.same, weight_inputs=(), layout=NEEDS_NEW),
     "Softmax": softmax(quantised=ALWAYS, memory_format=CONTIGUOUS),
+    "RMSNormalization": normalisation(shapes.same, dtypes=(second_input_type,)),
+    "LpNormalization": normalisation(
+        shapes.same, variant=lambda x: variants.along(x, x.attrs.get("axis", -1)), weight_inputs=()
+    ),
+    "MeanVarianceNormalization": normalisation(shapes.same, macs.each_element(4), weight_inputs=()),
     "LogSoftmax": softmax(),
+    "Hardmax": softmax(),
     "Relu": clamp(activation_cost=ActivationCost.RELU, saved=Saved.OUTPUTS),
     "Clip": clamp(activation_cost=ActivationCost.CLIP, fold=folding.clip),
     "LeakyRelu": activation(activation_cost=ActivationCost.LEAKY, layout=EITHER, quantised=FOLLOWS),
@@ -97,6 +145,19 @@ ROWS: dict[str, Operator] = {
     "Elu": exponential(),
     "Gelu": exponential(),
     **dict.fromkeys(("Selu", "Celu", "Mish", "Softplus", "Softsign"), activation()),
+    **dict.fromkeys(("Swish", "Shrink", "ThresholdedRelu"), activation()),
+    **dict.fromkeys(("GeGLU", "SwiGLU"), inferred(Category.ACTIVATION, macs.each_element(2))),
+    **dict.fromkeys(("Tan", "Asin", "Acos", "Atan", "Expm1", "Log1p"), unary()),
+    **dict.fromkeys(("Sinh", "Cosh", "Asinh", "Acosh", "Atanh"), unary()),
+    "Sign": unary(fold=applying(np.sign)),
+    "IsInf": unary(dtypes=BOOL),
+    "BitwiseNot": unary(fold=applying(np.invert)),
+    "BitwiseAnd": binary(fold=applying(np.bitwise_and)),
+    "BitwiseOr": binary(fold=applying(np.bitwise_or)),
+    "BitwiseXor": binary(fold=applying(np.bitwise_xor)),
+    "BitShift": binary(),
+    "Xor": comparison(fold=applying(np.logical_xor)),
+    "Mean": binary(),
     "Erf": unary(layout=EITHER),
     "Exp": unary(layout=EITHER, saved=Saved.OUTPUTS),
     "Log": unary(layout=EITHER),
@@ -137,7 +198,7 @@ ROWS: dict[str, Operator] = {
     "Div": arithmetic(
         variant=variants.binary(neutral=1), fold=folding.divide, saved=Saved.INPUTS_UNLESS_SCALING
     ),
-    "Pow": binary(fold=applying(np.float_power), layout=EITHER),
+    "Pow": binary(variant=variants.power, fold=applying(np.float_power), layout=EITHER),
     "Mod": binary(fold=folding.modulo),
     "Sum": binary(fold=combining(np.add)),
     "Min": binary(fold=combining(np.minimum), layout=EITHER),
@@ -156,18 +217,16 @@ ROWS: dict[str, Operator] = {
     "ReduceMax": reduction(np.max),
     "ReduceMin": reduction(np.min),
     "ReduceL2": reduction(None),
-    "ArgMax": Operator(
-        Category.OTHER,
-        shapes.position,
-        variant=variants.position,
-        dtypes=INT64,
-        quantised=FOLLOWS_IN_LITERT,
+    **dict.fromkeys(
+        ("ReduceL1", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"), reduction(None)
     ),
+    "ArgMax": _position(quantised=FOLLOWS_IN_LITERT),
+    "ArgMin": _position(),
     "Reshape": view(shapes.reshape, memory_format=CONTIGUOUS),
     "Flatten": view(shapes.flatten),
     "Squeeze": view(shapes.squeeze),
     "Unsqueeze": view(shapes.unsqueeze, memory_format=CONTIGUOUS),
-    "Identity": movement(shapes.same, macs.none, fold=folding.unchanged, layout=EITHER),
+    "Identity": movement(shapes.identity, macs.none, fold=folding.unchanged, layout=EITHER),
     "Dropout": movement(
         shapes.same, macs.none, dtypes=(first_input_type, *BOOL), saved_bytes_per_element=4
     ),
@@ -194,15 +253,22 @@ ROWS: dict[str, Operator] = {
         quantised=FOLLOWS,
     ),
     "Gather": movement(
-        shapes.gather, macs.per_output, fold=folding.gather, weight_inputs=(0,), saved=Saved.INPUTS
+        shapes.gather,
+        macs.per_output,
+        variants.gather,
+        folding.gather,
+        weight_inputs=(0,),
+        saved=Saved.INPUTS,
     ),
     "Pad": movement(
         shapes.pad, variant=variants.pad, layout=LayoutUse.BY_AXIS, quantised=FOLLOWS_IN_LITERT
     ),
-    "Resize": movement(shapes.resize, variant=variants.resize, layout=NEEDS_NEW, quantised=FOLLOWS),
+    "Upsample": movement(shapes.resize, macs.resize, variants.resize),
+    "Resize": movement(
+        shapes.resize, macs.resize, variants.resize, layout=NEEDS_NEW, quantised=FOLLOWS
+    ),
     "Expand": movement(shapes.expand, fold=folding.expand),
     "Tile": movement(shapes.tile, fold=applying(np.tile), saved=Saved.INPUTS),
-    "STFT": Operator(Category.OTHER, shapes.spectrogram),
     "Shape": inspection(shapes.dimensions, fold=folding.dimensions),
     "Size": inspection(shapes.scalar, fold=folding.size),
     "Range": Operator(Category.OTHER, shapes.counted, fold=applying(np.arange)),
@@ -215,7 +281,7 @@ ROWS: dict[str, Operator] = {
     "Cast": conversion(
         variant=variants.cast,
         fold=folding.unchanged,
-        dtypes=(lambda x: str(x.attrs["to"]),),
+        dtypes=(lambda x: str(required(x, "to")),),
         layout=EITHER,
         reads_integers=True,
     ),
@@ -245,6 +311,7 @@ ROWS: dict[str, Operator] = {
         Category.CONVOLUTION,
         partial(shapes.conv, weight_index=3),
         partial(macs.conv, weight_index=3),
+        dtypes=(_result_type,),
         weight_inputs=(0, 3, 8),
         float_form=FloatForm("Conv", (0, 3, 8)),
     ),
@@ -252,18 +319,27 @@ ROWS: dict[str, Operator] = {
         Category.MATRIX_PRODUCT,
         partial(shapes.matmul, right_index=3),
         macs.matmul,
+        dtypes=(_result_type,),
         weight_inputs=(0, 3),
         float_form=FloatForm("MatMul", (0, 3)),
     ),
-    **dict.fromkeys(("DeformConv",), opaque(Category.CONVOLUTION)),
-    **dict.fromkeys(
-        ("ReduceL1", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"),
-        opaque(Category.REDUCTION),
+    # Stored predictors know it by the category of an operator without a row.
+    "DynamicQuantizeLinear": Operator(
+        Category.OTHER,
+        lambda x: [x.input().shape, (), ()],
+        dtypes=(always("uint8"), always("float32"), always("uint8")),
     ),
     **dict.fromkeys(
-        ("RMSNormalization", "LpNormalization", "MeanVarianceNormalization"),
-        opaque(Category.NORMALISATION),
+        ("BitCast", "Pack", "Unpack", "DequantizePacked"), inferred(Category.CONVERSION)
     ),
+    "Det": inferred(Category.OTHER, _determinants),
+    **{
+        f"ai.onnx.preview.training:{op}": inferred(Category.OTHER, _update_macs)
+        for op in ("Adagrad", "Adam", "Momentum")
+    },
+    "EyeLike": inferred(Category.OTHER),
+    "NegativeLogLikelihoodLoss": inferred(Category.OTHER, lambda x: x.input(1).elements),
+    "SoftmaxCrossEntropyLoss": inferred(Category.OTHER),
     **dict.fromkeys(
         (
             "RandomNormal",
@@ -273,6 +349,6 @@ ROWS: dict[str, Operator] = {
             "Bernoulli",
             "Multinomial",
         ),
-        opaque(Category.RANDOM),
+        inferred(Category.RANDOM),
     ),
 }

@@ -135,7 +135,7 @@ def test_a_named_dimension_is_given_once_for_all_inputs(shapes, expected):
 def test_a_dimension_is_asked_for_by_name_and_takes_one_size():
     with pytest.raises(ModelError, match=r"--shape x=1,N --shape mask=1,N.*--shape tokens=N"):
         read(TEXT)
-    with pytest.raises(ModelError, match="one positive size"):
+    with pytest.raises(ModelError, match="takes one size"):
         read(TEXT, InputOptions({"tokens": (1, 7)}))
 
 
