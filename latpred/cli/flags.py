@@ -58,6 +58,10 @@ Value = Annotated[
         metavar="INPUT=16000", help="The value of an input that decides a branch or a shape."
     ),
 ]
+Signature = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A TFLite file's signature. Default: serving_default."),
+]
 Plot = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save a chart as .png, .svg or .pdf.")
 ]

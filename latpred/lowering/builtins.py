@@ -11,6 +11,7 @@ from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.operators import kind_of, operator_of
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
 from latpred.graph.traits import Category
+from latpred.lowering import einsum, formulas, indexing, resampling, spectra
 from latpred.lowering.rewriting import Rewriter, without
 
 _NO_OPS = (
@@ -25,7 +26,8 @@ def with_builtin_operators(graph: Graph) -> Graph:
     out, exposed = Rewriter(graph), set(graph.outputs)
     for layer in graph.layers:
         kind = kind_of(layer)
-        if any(graph.consumers[tensor] or tensor in exposed for tensor in layer.outputs[1:]):
+        others = () if layer.op == "TopK" else layer.outputs[1:]
+        if any(graph.consumers[tensor] or tensor in exposed for tensor in others):
             out.keep(layer)
         elif kind in _NO_OPS and layer.output not in exposed:
             out.bypass(layer)
@@ -48,13 +50,25 @@ def _global_pool(out: Rewriter, layer: Layer) -> None:
     out.become(layer, op, layer.input(), axes=list(range(2, len(layer.input().shape))))
 
 
-def _sum(out: Rewriter, layer: Layer) -> None:
+def _in_pairs(out: Rewriter, layer: Layer) -> None:
+    op = "Add" if layer.op == "Sum" else layer.op
     if len(layer.inputs) == 1:
         return _reshape(out, layer)
     total = layer.input()
     for term in layer.inputs[1:-1]:
-        total = out.insert("Add", total, term)
-    return out.become(layer, "Add", total, layer.inputs[-1])
+        total = out.insert(op, total, term)
+    return out.become(layer, op, total, layer.inputs[-1])
+
+
+def _position(out: Rewriter, layer: Layer) -> None:
+    """LiteRT's ArgMax and ArgMin drop their axis."""
+    if not layer.attrs.get("keepdims", 1):
+        return out.keep(layer)
+    found = out.insert(layer.op, layer.input(), **{**layer.attrs, "keepdims": 0})
+    out.name_last_after(layer)
+    return out.make(
+        "Reshape", (found, out.constant(layer.output.shape, "int64")), layer.outputs, {}
+    )
 
 
 def _matmul(out: Rewriter, layer: Layer) -> None:
@@ -241,7 +255,38 @@ _BY_KIND: dict[str, Decomposition] = {
 _BY_OPERATOR: dict[str, Decomposition] = {
     "GlobalAveragePool": _global_pool,
     "GlobalMaxPool": _global_pool,
-    "Sum": _sum,
+    **dict.fromkeys(("Sum", "Max", "Min"), _in_pairs),
+    **dict.fromkeys(("ArgMax", "ArgMin"), _position),
+    "Resize": resampling.resize,
+    "Reciprocal": lambda out, x: out.become(x, "Div", out.constant(1, x.output.dtype), x.input()),
+    "IsNaN": lambda out, x: out.become(x, "tflite:NOT_EQUAL", x.input(), x.input()),
+    "Xor": lambda out, x: out.become(x, "tflite:NOT_EQUAL", *x.inputs),
+    "IsInf": formulas.is_infinite,
+    "Softplus": formulas.softplus,
+    "Softsign": formulas.softsign,
+    "Mish": formulas.mish,
+    "Selu": formulas.selu,
+    "Celu": formulas.celu,
+    "ReduceL1": formulas.l1_norm,
+    "ReduceL2": formulas.l2_norm,
+    "ReduceSumSquare": formulas.sum_of_squares,
+    "ReduceLogSum": formulas.log_sum,
+    "ReduceLogSumExp": formulas.log_sum_exp,
+    "LpNormalization": formulas.lp_normalisation,
+    "RMSNormalization": formulas.rms_normalisation,
+    "Einsum": einsum.as_products,
+    "GatherElements": indexing.gather_elements,
+    "ScatterElements": indexing.scatter_elements,
+    "ScatterND": indexing.scatter_nd,
+    "TopK": indexing.top_k,
+    "NonMaxSuppression": indexing.suppression,
+    "Trilu": indexing.triangle,
+    "DepthToSpace": indexing.depth_to_space,
+    "SpaceToDepth": lambda out, x: out.become(
+        x, "tflite:SPACE_TO_DEPTH", x.input(), BlockSize=x.attrs["blocksize"]
+    ),
+    "STFT": spectra.short_time_transform,
+    "DFT": spectra.transform,
     "HardSigmoid": _hard_sigmoid,
     "Clip": _clip,
     "BatchNormalization": _batch_norm,

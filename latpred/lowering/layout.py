@@ -12,7 +12,7 @@ from latpred.graph import parameters as read
 from latpred.graph.operators import operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.graph.traits import Category, LayoutUse
-from latpred.lowering.rewriting import Rewriter, without
+from latpred.lowering.rewriting import Rewriter, keeps_element_order, without
 
 _TO_LAST, _TO_FIRST, _UNMOVED = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
 
@@ -73,7 +73,7 @@ class _Mover:
         return self._moved.get(tensor) or self._unmoved.get(tensor, tensor)
 
     def _transposed(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
-        if not _keeps_element_order(tensor, order):
+        if not keeps_element_order(tensor, order):
             return self._out.insert("Transpose", tensor, perm=list(order))
         shape = self._out.constant([tensor.shape[axis] for axis in order], "int64")
         return self._out.insert("Reshape", tensor, shape)
@@ -132,7 +132,7 @@ class _Mover:
         self._rearrange(layer, result, swap)
 
     def _rearrange(self, layer: Layer, source: Tensor, order: Sequence[int]) -> None:
-        if _keeps_element_order(source, order):
+        if keeps_element_order(source, order):
             shape = self._out.constant(layer.output.shape, "int64")
             self._out.become(layer, "Reshape", source, shape)
         else:
@@ -164,7 +164,7 @@ class _Mover:
     def _in_new_layout(self, layer: Layer) -> Layer | None:
         """The same layer on moved inputs, if its operator works in either layout."""
         x, out, operator = layer.activations[0], self._out, operator_of(layer.op)
-        if layer.op == "Reshape" and _keeps_element_order(x, self._order):
+        if layer.op == "Reshape" and keeps_element_order(x, self._order):
             return replace(layer, inputs=(self._new(x), *layer.inputs[1:]))
         if operator.category is Category.REDUCTION:
             axes = read.axes(layer, 4) or list(_UNMOVED)
@@ -176,7 +176,7 @@ class _Mover:
                 operands = (self._new(x), out.constant(moved, "int64"))
                 return replace(layer, inputs=operands, attrs=without(layer.attrs, "axes"))
             return replace(layer, inputs=(self._new(x),), attrs={**layer.attrs, "axes": moved})
-        if layer.op == "ArgMax" and not layer.attrs.get("keepdims", 1):
+        if layer.op in ("ArgMax", "ArgMin") and not layer.attrs.get("keepdims", 1):
             axis = layer.attrs.get("axis", 0) % 4
             kept = [other for other in self._order if other != axis]
             attrs = {**layer.attrs, "axis": self._back[axis]}
@@ -201,6 +201,8 @@ class _Mover:
             numbers.append([r.step for r in ranges])
         elif layer.op == "Pad" and len(pads := read.integers(layer, "pads", 1)) == 8:
             numbers = [self._reordered(pads[:4]) + self._reordered(pads[4:])]
+        elif layer.op == "Tile":
+            numbers = [self._reordered(read.integers(layer, "repeats", 1))]
         elif layer.op == "Expand":
             numbers = [self._reordered(layer.output.shape)]
         else:
@@ -209,8 +211,3 @@ class _Mover:
         given += filter(None, layer.inputs[2:3] if layer.op == "Pad" else ())
         attrs = without(layer.attrs, "starts", "ends", "axes", "pads")
         return replace(layer, inputs=(self._new(x), *given), attrs=attrs)
-
-
-def _keeps_element_order(tensor: Tensor, order: Sequence[int]) -> bool:
-    long_axes = [axis for axis in order if tensor.shape[axis] > 1]
-    return long_axes == sorted(long_axes)

@@ -1,14 +1,17 @@
 """What every lowering pass needs: new layers that remember which of the user's they stand for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from latpred.graph.operators import OPERATORS
 from latpred.graph.structure import Array, Dialect, Graph, Layer, Shape, Tensor
+
+_MOST_COMPUTED_ELEMENTS = 2**16
 
 
 class Rewriter:
@@ -36,6 +39,30 @@ class Rewriter:
         known = None if value is None else np.asarray(value, dtype).reshape(shape)
         return Tensor(self.fresh_name(), shape, dtype, True, known)
 
+    def computed(self, shape: Shape, values: Callable[[], Array], dtype: str = "float32") -> Tensor:
+        """A new constant, whose values are worked out only if it is small."""
+        return self.weight(
+            shape, values() if prod(shape) <= _MOST_COMPUTED_ELEMENTS else None, dtype
+        )
+
+    def reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        """The tensor in another shape. A constant needs no layer for that."""
+        if tensor.shape == shape:
+            return tensor
+        if tensor.constant:
+            return self.weight(shape, tensor.value, tensor.dtype)
+        return self.insert("Reshape", tensor, self.constant(shape, "int64"))
+
+    def transposed(self, tensor: Tensor, order: Sequence[int]) -> Tensor:
+        """The tensor with its axes in another order."""
+        shape = tuple(tensor.shape[axis] for axis in order)
+        if keeps_element_order(tensor, order):
+            return self.reshaped(tensor, shape)
+        if tensor.constant:
+            value = None if tensor.value is None else tensor.value.transpose(order)
+            return self.weight(shape, value, tensor.dtype)
+        return self.insert("Transpose", tensor, perm=list(order))
+
     def insert(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
         """Add a layer that stands for none of the user's."""
         name, operator = self.fresh_name(), OPERATORS[op]
@@ -54,6 +81,11 @@ class Rewriter:
     def name_last_after(self, layer: Layer) -> None:
         """The layer that was just added does this one's work."""
         self.layers[-1] = replace(self.layers[-1], name=layer.name, origins=layer.origins)
+
+    def end_as(self, layer: Layer) -> None:
+        """The layer that was just added takes over this one's name and outputs."""
+        last = self.layers.pop()
+        self.become(layer, last.op, *last.inputs, **last.attrs)
 
     def fold(self, op: str, inputs: Sequence[Tensor], result: Tensor, **attrs: Any) -> None:
         """Add a layer on constants."""
@@ -87,6 +119,12 @@ class Rewriter:
             self.graph,
             **{"layers": tuple(self.layers), "outputs": outputs, "folded": folded, **changes},
         )
+
+
+def keeps_element_order(tensor: Tensor, order: Sequence[int]) -> bool:
+    """Whether a transposition moves only axes of size 1."""
+    long_axes = [axis for axis in order if tensor.shape[axis] > 1]
+    return long_axes == sorted(long_axes)
 
 
 def origins_of(layers: Sequence[Layer]) -> tuple[str, ...]:

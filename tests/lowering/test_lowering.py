@@ -74,6 +74,24 @@ CASES = {
         "Cast", b.layer("ArgMax", x, axis=1, keepdims=0), to="float32"
     ),
     "choice": lambda b, x: b.layer("Where", b.layer("Greater", x, b.constant(0.0)), x, b.weight(1)),
+    "rounding": lambda b, x: b.layer("Round", b.layer("Ceil", b.layer("Sin", x))),
+    "three maxima": lambda b, x: b.layer("Max", x, b.layer("Neg", x), b.weight(10)),
+    **{op: literals(op) for op in ("Softplus", "Softsign", "Selu")},
+    "Celu": literals("Celu", alpha=2.0),
+    "reciprocal": lambda b, x: b.layer("Reciprocal", b.layer("Exp", x)),
+    "norm": literals("ReduceL2", axes=[1]),
+    "tile": literals("Tile", [1, 2, 1, 3]),
+    "last row": lambda b, x: b.layer("Gather", x, b.constant(-1), axis=2),
+    "attention": lambda b, x: b.layer("Einsum", x, x, equation="bhqd,bhkd->bhqk"),
+    "relative positions": lambda b, x: b.layer(
+        "Einsum", x, b.weight(6, 5, 10), equation="bhwc,hkc->bhwk"
+    ),
+    "chain of products": lambda b, x: b.layer(
+        "Einsum", b.weight(10, 3), x, b.weight(6, 2), equation="dk,bcwd,cj->kj"
+    ),
+    "signal": lambda b, x: b.layer(
+        "Resize", b.reshape(x, 1, 6, 80), None, None, b.constant([1, 6, 160]), mode="linear"
+    ),
     "nearest": lambda b, x: b.upsample(x),
     "linear": lambda b, x: b.upsample(x, mode="linear"),
     "identity": lambda b, x: b.activation(b.layer("Identity", x), "leaky_relu"),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from latpred.graph import parameters as read
+from latpred.graph.operators import operator_of
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Layer, Tensor
 
@@ -35,6 +36,15 @@ SAME_MEANING = {
     "GREATER": "Greater",
     "LESS": "Less",
     "EQUAL": "Equal",
+    "GREATER_EQUAL": "GreaterOrEqual",
+    "LESS_EQUAL": "LessOrEqual",
+    "LOGICAL_AND": "And",
+    "LOGICAL_OR": "Or",
+    "LOGICAL_NOT": "Not",
+    "CEIL": "Ceil",
+    "ROUND": "Round",
+    "SIGN": "Sign",
+    "BITWISE_XOR": "BitwiseXor",
 }
 REDUCTIONS = {
     "MEAN": "ReduceMean",
@@ -43,10 +53,17 @@ REDUCTIONS = {
     "REDUCE_MIN": "ReduceMin",
     "REDUCE_PROD": "ReduceProd",
 }
+OWN_NAME = "tflite:"  # before the name of an operator that has no counterpart
+# The tables of options whose fields such an operator has as attributes.
+OPTIONS = {
+    "DEPTH_TO_SPACE": "DepthToSpaceOptions",
+    "SPACE_TO_DEPTH": "SpaceToDepthOptions",
+}
 # The schema's ActivationFunctionType and Padding.
 FUSED_ACTIVATIONS = {1: "Relu", 3: "Clip", 4: "Tanh"}
 SAME, VALID = 0, 1
 _TANH, _INT64 = 4, 4  # an ActivationFunctionType and a TensorType
+_BIAS_TYPES = {**dict.fromkeys(EIGHT_BIT, "int32"), "int16": "int64"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +80,8 @@ def builtin_for(layer: Layer) -> Builtin:
     """LiteRT's operator for the layer. Raises ValueError to say why there is none."""
     if layer.op in _CODES:
         return Builtin(_CODES[layer.op], layer.inputs)
+    if layer.op not in _WRITERS and layer.op.startswith(OWN_NAME):
+        return _as_read(layer)
     if layer.op not in _WRITERS:
         raise ValueError("latpred knows no LiteRT operator for it")
     builtin = _WRITERS[layer.op](layer)
@@ -70,6 +89,13 @@ def builtin_for(layer: Layer) -> Builtin:
         return builtin
     (code,) = (key for key, op in FUSED_ACTIVATIONS.items() if op == layer.attrs["activation"])
     return replace(builtin, fields={**builtin.fields, "FusedActivationFunction": code})
+
+
+def _as_read(layer: Layer) -> Builtin:
+    code = layer.op.removeprefix(OWN_NAME)
+    if operator_of(layer.op).is_opaque or (layer.attrs and code not in OPTIONS):
+        raise ValueError("latpred cannot write its options")
+    return Builtin(code, layer.inputs, OPTIONS.get(code, ""), layer.attrs)
 
 
 def _integers(values: Any) -> Tensor:
@@ -85,9 +111,9 @@ def _permuted(weight: Tensor, *order: int) -> Tensor:
 
 
 def _bias(layer: Layer, features: int) -> Tensor:
-    dtype = "int32" if layer.input().dtype in EIGHT_BIT else "float32"
+    dtype = _BIAS_TYPES.get(layer.input().dtype, "float32")
     bias = layer.optional(2)
-    if bias is None or dtype == "int32":
+    if bias is None or dtype != "float32":
         return Tensor("", (features,), dtype, True, np.zeros(features, dtype))
     if bias.elements != features:
         raise ValueError("its bias is not one value for each feature")
@@ -183,8 +209,10 @@ def _pad(layer: Layer) -> Builtin:
 
 
 def _resize(layer: Layer) -> Builtin:
-    if len(layer.output.shape) != 4:
-        raise ValueError("it resizes no image")
+    if len(layer.output.shape) != 4 or layer.output.shape[::3] != layer.input().shape[::3]:
+        raise ValueError("it resizes more than an image's height and width")
+    if layer.attrs.get("mode") == "cubic" or layer.attrs.get("antialias"):
+        raise ValueError("LiteRT resizes only by the nearest pixel or bilinearly")
     grid = layer.attrs.get("coordinate_transformation_mode", "half_pixel")
     fields = {"AlignCorners": grid == "align_corners", "HalfPixelCenters": "half_pixel" in grid}
     inputs = [layer.input(), _integers(layer.output.shape[1:3])]
@@ -230,11 +258,38 @@ def _lstm(layer: Layer) -> Builtin:
     return Builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, options, fields, states=states)
 
 
-def _arg_max(layer: Layer) -> Builtin:
+def _position(layer: Layer) -> Builtin:
     if layer.attrs.get("keepdims", 1):
         raise ValueError("it keeps its axis")
     inputs = [layer.input(), _integers(layer.attrs.get("axis", 0))]
-    return Builtin("ARG_MAX", inputs, "ArgMaxOptions", {"OutputType": _INT64})
+    code = "ARG_MAX" if layer.op == "ArgMax" else "ARG_MIN"
+    return Builtin(code, inputs, f"{layer.op}Options", {"OutputType": _INT64})
+
+
+def _gather(layer: Layer) -> Builtin:
+    """LiteRT counts no index from the end."""
+    axis, indices = layer.attrs.get("axis", 0), layer.input(1)
+    if indices.value is not None:
+        indices = replace(indices, value=indices.value % layer.input().shape[axis])
+    return Builtin("GATHER", [layer.input(), indices], "GatherOptions", {"Axis": axis})
+
+
+def _gather_nd(layer: Layer) -> Builtin:
+    if layer.attrs.get("batch_dims"):
+        raise ValueError("it has batch dimensions")
+    return Builtin("GATHER_ND", layer.inputs)
+
+
+def _running_sum(layer: Layer) -> Builtin:
+    fields = {name.title(): bool(layer.attrs.get(name)) for name in ("exclusive", "reverse")}
+    inputs = [layer.input(), _integers(read.integers(layer, "axis", 1)[0])]
+    return Builtin("CUMSUM", inputs, "CumsumOptions", fields)
+
+
+def _modulo(layer: Layer) -> Builtin:
+    if layer.attrs.get("fmod"):
+        raise ValueError("LiteRT's remainder has the divisor's sign")
+    return Builtin("FLOOR_MOD", layer.inputs)
 
 
 _CODES = {op: code for code, op in SAME_MEANING.items()}
@@ -251,7 +306,11 @@ _WRITERS: dict[str, Callable[[Layer], Builtin]] = {
     ),
     "tflite:CONV_3D": _volume_conv,
     "LSTM": _lstm,
-    "ArgMax": _arg_max,
+    **dict.fromkeys(("ArgMax", "ArgMin"), _position),
+    "GatherND": _gather_nd,
+    "CumSum": _running_sum,
+    "Mod": _modulo,
+    "Tile": lambda x: Builtin("TILE", [x.input(), _integers(read.integers(x, "repeats", 1))]),
     "QuantizeLinear": lambda x: Builtin("QUANTIZE", x.inputs[:1]),
     "DequantizeLinear": lambda x: Builtin("DEQUANTIZE", x.inputs[:1], version=2),
     "Cast": lambda x: Builtin("CAST", x.inputs),
@@ -268,9 +327,7 @@ _WRITERS: dict[str, Callable[[Layer], Builtin]] = {
     "Concat": lambda x: Builtin(
         "CONCATENATION", x.inputs, "ConcatenationOptions", {"Axis": x.attrs.get("axis", 1)}
     ),
-    "Gather": lambda x: Builtin(
-        "GATHER", x.inputs, "GatherOptions", {"Axis": x.attrs.get("axis", 0)}
-    ),
+    "Gather": _gather,
     "Reshape": lambda x: Builtin("RESHAPE", [x.input(), _integers(x.output.shape)]),
     "Transpose": lambda x: Builtin("TRANSPOSE", [x.input(), _integers(read.permutation(x))]),
     "Expand": lambda x: Builtin("BROADCAST_TO", [x.input(), _integers(x.output.shape)], version=2),

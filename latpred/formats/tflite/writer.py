@@ -22,10 +22,12 @@ from latpred.graph.structure import Graph, Layer, Tensor
 _SCHEMA_VERSION = 3
 _ALIGNMENT = 16
 _MOST_BYTES = 2**31 - 2**24
-_DTYPES = ("float32", "int32", "int64", "bool", *EIGHT_BIT)
+_DTYPES = ("float32", "int32", "int64", "bool", "complex64", "float16", "int16", *EIGHT_BIT)
+_INDEX_TYPES = ("int32", "int64", "bool")
 _WITH_WEIGHTS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
 # Softmax and Sigmoid must have this grid, and layers that only move data must keep theirs.
 _SCALE, _ZERO_POINTS = 2**-8, {"int8": -128, "uint8": 0}
+_WIDE_SCALE = 2**-15  # of 16-bit activations, whose zero point is 0
 _WEIGHT_SCALE = 2**-10
 
 
@@ -114,7 +116,9 @@ class _Writer:
             return -1
         if tensor in self._indices or not tensor.constant:
             return self._index(tensor)
-        if tensor.value is None:
+        if tensor.value is None and tensor.dtype in _INDEX_TYPES:  # 0 is always a valid index
+            data = self._append(Noise(mean=0, deviation=0, size_bytes=tensor.size_bytes))
+        elif tensor.value is None:
             original = next(t for t in layer.weights if t.name == tensor.name)
             data = self._append({**noise_for(original, layer), "size_bytes": tensor.size_bytes})
         else:
@@ -128,9 +132,9 @@ class _Writer:
 
     def _weight_grid(self, tensor: Tensor, code: str, is_signed: bool) -> dict[str, int]:
         """Signed convolutions have a scale for each channel, as the converter gives them."""
-        if tensor.dtype not in (*EIGHT_BIT, "int32"):
+        if tensor.dtype not in (*EIGHT_BIT, "int32", "int64"):
             return {}
-        scale = _WEIGHT_SCALE * (_SCALE if tensor.dtype == "int32" else 1)
+        scale = _WEIGHT_SCALE * {"int32": _SCALE, "int64": _WIDE_SCALE}.get(tensor.dtype, 1)
         axis = 3 if code == "DEPTHWISE_CONV_2D" and len(tensor.shape) == 4 else 0
         by_channel = code.endswith("CONV_2D") and is_signed
         count = tensor.shape[axis] if by_channel else 1
@@ -162,6 +166,8 @@ class _Writer:
             }
             if tensor.dtype in EIGHT_BIT and "Quantization" not in fields:
                 fields |= self._grid(_SCALE, _ZERO_POINTS[tensor.dtype])
+            if tensor.dtype == "int16":
+                fields |= self._grid(_WIDE_SCALE, 0)
             if not tensor.constant:
                 fields["Name"] = self._b.CreateString(tensor.name)
             self._indices[tensor] = len(self._tensors)
