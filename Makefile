@@ -45,6 +45,8 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.pipelines
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.training_steps
+	$(BIN)/python -m benchmarks.cases
+	$(BIN)/python -m benchmarks.coverage
 	$(BIN)/python -m benchmarks.training_accuracy
 	$(BIN)/python -m benchmarks.training_epochs
 

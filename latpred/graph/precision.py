@@ -37,9 +37,12 @@ def precision_of(layer: Layer) -> str:
 
 def element_type_of(layer: Layer) -> str:
     """The type that it computes in, if that has code of its own and is not float32 or 8 bits."""
-    category = operator_of(layer.op).category
-    if category is Category.VIEW:
+    operator = operator_of(layer.op)
+    if (category := operator.category) is Category.VIEW:
         return ""
+    # ONNX Runtime has other code for these, which is several times faster or slower.
+    if operator.dynamic_form_of and (weight := layer.optional(1)) and weight.dtype == "uint8":
+        return "uint8_weights"
     for tensor in (*layer.activations, *layer.outputs):
         if tensor.dtype not in ORDINARY_TYPES:
             return tensor.dtype

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,13 @@ def _coarse(log_factors: Array) -> Array:
     return rounded
 
 
+def leaf_of(value: float) -> Any:
+    """A tree of one node, in scikit-learn's form."""
+    none, number = np.array([-1]), np.array([value])
+    children = {"children_left": none, "children_right": none}
+    return SimpleNamespace(node_count=1, feature=none, threshold=none, value=number, **children)
+
+
 @dataclass(frozen=True)
 class Forests:
     """The nodes of all trees, end to end. A leaf is its own left and right child."""
@@ -31,7 +39,12 @@ class Forests:
 
     @staticmethod
     def from_fitted(forests: Sequence[Any]) -> "Forests":
-        trees = [estimator.tree_ for forest in forests for estimator in forest.estimators_]
+        """Each is scikit-learn's forest, or a list of its trees."""
+        trees = [
+            tree
+            for x in forests
+            for tree in (x if isinstance(x, list) else (each.tree_ for each in x.estimators_))
+        ]
         starts = np.cumsum([0] + [tree.node_count for tree in trees])
         offsets = np.repeat(starts[:-1], np.diff(starts))
 

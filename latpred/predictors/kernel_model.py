@@ -26,7 +26,7 @@ from latpred.predictors.columns import (
     term_column,
 )
 from latpred.predictors.features import Description
-from latpred.predictors.forest import Forests
+from latpred.predictors.forest import Forests, leaf_of
 from latpred.predictors.linear import fit_non_negative
 
 _LEAST_SAMPLES = 3
@@ -201,10 +201,14 @@ def _fit_type(kernels: Sequence[Description], times_ms: Array) -> _Fitted:
     residuals = np.log(times_ms / linear_ms)
     weights = np.where(ran, times_ms, linear_ms) ** _TIME_WEIGHT
     features = as_matrix([kernel.features for kernel in kernels])
-    forest = RandomForestRegressor(random_state=0, oob_score=len(ran) > 1, **_FOREST)
-    with warnings.catch_warnings(action="ignore"):  # that a sample is in every tree
-        forest.fit(features, residuals, sample_weight=weights)
-    misses = abs(residuals - getattr(forest, "oob_prediction_", 0))
+    if len(ran) < 2 * _FOREST["min_samples_leaf"]:  # no tree could split, and such types are many
+        mean = float(np.average(residuals, weights=weights))
+        forest, misses = [leaf_of(mean)] * int(_FOREST["n_estimators"]), abs(residuals - mean)
+    else:
+        forest = grown = RandomForestRegressor(random_state=0, oob_score=True, **_FOREST)
+        with warnings.catch_warnings(action="ignore"):  # that a sample is in every tree
+            grown.fit(features, residuals, sample_weight=weights)
+        misses = abs(residuals - grown.oob_prediction_)
     error = min(np.average(misses, weights=weights) + len(ran) ** -0.5, 1)
     return _Fitted(coefficients, forest, _sizes(kernels).max(axis=0), float(error))
 

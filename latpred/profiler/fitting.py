@@ -1,6 +1,6 @@
 """Fits a profile to the stored measurements. It needs no device."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -39,6 +39,7 @@ from latpred.version import __version__
 
 _OWN_COPIES = 6  # of a kernel of the user's, so that it can fill a forest's leaf by itself
 _NOTABLE_SPREAD = 1.05
+_ENOUGH_SAMPLES = 40  # of a type in the random networks, whose contexts are more realistic
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,11 @@ def fit_profile(
         traced, overheads = without_transfers(traced, wholes_ms, overheads)
     elif target.is_black_box:
         traced = with_cache_misses([n.grouping for n in training], traced, wholes_ms, overheads)
-    samples = _samples(training, traced)
+    supplements = _networks(store, Role.SUPPLEMENT, rules)
+    added = [network.kernel_times(drift) for network in supplements]
+    if supplements and target.provider != "cpu":
+        added, _ = without_transfers(added, [n.best_ms for n in supplements], overheads)
+    samples = _supplemented(_samples(training, traced), _samples(supplements, added))
     kernel_model = fit_kernel_model(*samples)
     if loops:  # the present speed is then the slowdown's part
         measured_ms = _best_times(validation, MinimumBias(loops, profiled_ms))
@@ -233,6 +238,15 @@ def _samples(
         for _ in range(_OWN_COPIES if n.is_own else 1)
     ]
     return [sample[0] for sample in samples], np.array([ms for _, ms in samples])
+
+
+def _supplemented(
+    samples: tuple[list[Description], Array], added: tuple[list[Description], Array]
+) -> tuple[list[Description], Array]:
+    """With the added samples of the types that have few."""
+    counts = Counter(kernel.type for kernel in samples[0])
+    kept = [i for i, kernel in enumerate(added[0]) if counts[kernel.type] < _ENOUGH_SAMPLES]
+    return samples[0] + [added[0][i] for i in kept], np.append(samples[1], added[1][kept])
 
 
 def _correct(

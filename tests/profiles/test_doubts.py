@@ -14,7 +14,7 @@ from tests.command import json_from
 from tests.command import latpred as run
 
 
-def saved(path, nodes, dtype=np.float32, shape=(64, 256), weight=(256, 256)):
+def saved(path, nodes, dtype=np.float32, shape=(1, 64, 256), weight=(256, 256)):
     code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     x, y = (helper.make_tensor_value_info(name, code, shape) for name in "xy")
     weights = [numpy_helper.from_array(np.ones(weight, dtype), "w")]
@@ -37,7 +37,7 @@ def test_another_element_type_does_not_pass_for_float32(tmp_path, dtype):
     other = latpred.predict(saved(tmp_path / "other.onnx", PRODUCT, dtype), "amd-epyc")
     kernel, slowest = other.kernels[0], choose_profile(TargetQuery("amd-epyc")).slowest_ms_per_mac
     assert not usual.warnings and not other.is_lower_bound
-    assert (kernel.type, kernel.estimated, kernel.macs) == (f"MatMul[{dtype}]", True, 64 * 256**2)
+    assert (kernel.type, kernel.estimated, kernel.macs) == (f"MatMul.batched[{dtype}]", True, 64 * 256**2)
     assert kernel.type in other.warnings[0]
     assert other.interval_ms[1] > kernel.macs * slowest > 50 * usual.latency_ms
 
@@ -57,8 +57,8 @@ def test_work_that_cannot_be_counted_gives_a_lower_bound_everywhere(tmp_path):
     assert table.read_text().rstrip().endswith("True") and "a lower bound" in page.read_text()
     data = json_from(*arguments)
     assert data["is_lower_bound"] and data["interval_ms"][0] < data["interval_ms"][1]
-    assert data["outputs"] == {"y": {"shape": [64, 256], "dtype": "float32"}}
-    assert data["kernels"][0]["output_shapes"] == [[64, 256]]
+    assert data["outputs"] == {"y": {"shape": [1, 64, 256], "dtype": "float32"}}
+    assert data["kernels"][0]["output_shapes"] == [[1, 64, 256]]
     assert run(*arguments, "zoo:lenet").stdout.count("a lower bound") == 1
     assert "at least" in repr(latpred.predict(model, "amd-epyc", method="flops"))
     plan = latpred.partition(model, device="amd-epyc", server="9gflops", link="wifi")
@@ -76,7 +76,7 @@ def test_the_printed_command_measures_the_missing_kernels(
 ):
     monkeypatch.setattr("latpred.profiler.missing._MOST_ROUNDS", 2)
     monkeypatch.setattr("latpred.profiler.missing._LONGEST_TRACED_MS", 1000 * is_traced)
-    model = saved(tmp_path / "it's mine.onnx", PRODUCT, np.int64, ("rows", 256))
+    model = saved(tmp_path / "it's mine.onnx", PRODUCT, np.int64, (1, "rows", 256))
     (known := tmp_path / "known.csv").write_text("model,latency_ms\nzoo:lenet,0.1")
     latpred.calibrate([], "local", csv=known)
     before, lenet = latpred.predict(model, "local", shapes={"rows": 64}), "zoo:lenet"
@@ -94,7 +94,8 @@ def test_the_printed_command_measures_the_missing_kernels(
 
 
 def test_a_kernel_that_cannot_run_is_reported_and_changes_nothing(profiled, tmp_path):
-    before = latpred.predict(model := saved(tmp_path / "m.onnx", CUSTOM), "local")
+    secret = helper.make_node("Secret", ["x"], ["y"], domain="example")
+    before = latpred.predict(model := saved(tmp_path / "m.onnx", [secret]), "local")
     with pytest.raises(latpred.DeviceError, match=r"could not be timed.*example:Secret"):
         latpred.profile("local", models=[model], missing=True)
     assert latpred.predict(model, "local") == before
