@@ -48,7 +48,9 @@ def _judge(case: str) -> tuple[bool, float, float]:
     error = error_percent(last["latency_ms"], true_ms)
     answer = "a lower bound" if first["is_lower_bound"] else f"{low:.3g} to {high:.3g}"
     then = f"after {seconds:.0f} s" if command else "no command"
-    print(f"{name:24}{true_ms:8.3g} ms: {first['latency_ms']:.3g} ({answer}); {then}, {error:+.0f}%")
+    print(
+        f"{name:24}{true_ms:8.3g} ms: {first['latency_ms']:.3g} ({answer}); {then}, {error:+.0f}%"
+    )
     return first["is_lower_bound"] or low <= true_ms <= high, error, seconds
 
 

@@ -14,6 +14,7 @@ from latpred.graph.precision import USUAL_TYPES, element_type_of, precision_of
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.lowering.integer_layers import Abilities, with_integer_layers
 from latpred.lowering.rewriting import origins_of
+from latpred.lowering.unfusing import unfused
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,11 @@ def find_kernels(graph: Graph, rules: Rules) -> Grouping:
         {rule.obstacle for rule in rules.obstacles},
         converts_weights=bool(rules.integers),
     )
-    whole = with_integer_layers(graph, abilities)
+    whole = with_integer_layers(unfused(graph), abilities)
     kinds = {layer: kind_of(layer) for layer in whole.layers}
     lean, removed = _without(whole, kinds, removable)
     kernels = tuple(_with_conversions(_Search(lean, kinds, rules).run(), lean))
-    return Grouping(graph, kernels, origins_of((*graph.folded, *removed)))
+    return Grouping(graph, kernels, origins_of((*whole.folded, *removed)))
 
 
 def _without(

@@ -286,5 +286,6 @@ def _weight_bytes(layer: Layer | None) -> int:
     if layer is None:
         return 0
     # A lookup reads only the rows that it returns.
-    most = layer.output.size_bytes if layer.op.startswith("Gather") else float("inf")
+    looks_up = "Gather" in layer.op or "EmbedLayer" in layer.op
+    most = layer.output.size_bytes if looks_up else float("inf")
     return int(min(_bytes_of(layer.weights), most))

@@ -37,7 +37,11 @@ def test_another_element_type_does_not_pass_for_float32(tmp_path, dtype):
     other = latpred.predict(saved(tmp_path / "other.onnx", PRODUCT, dtype), "amd-epyc")
     kernel, slowest = other.kernels[0], choose_profile(TargetQuery("amd-epyc")).slowest_ms_per_mac
     assert not usual.warnings and not other.is_lower_bound
-    assert (kernel.type, kernel.estimated, kernel.macs) == (f"MatMul.batched[{dtype}]", True, 64 * 256**2)
+    assert (kernel.type, kernel.estimated, kernel.macs) == (
+        f"MatMul.batched[{dtype}]",
+        True,
+        64 * 256**2,
+    )
     assert kernel.type in other.warnings[0]
     assert other.interval_ms[1] > kernel.macs * slowest > 50 * usual.latency_ms
 
