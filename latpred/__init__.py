@@ -1,104 +1,19 @@
 """Predict how long a neural network takes on a device, and where to split it."""
 
-from latpred.api.calibrating import calibrate, reset_calibration
-from latpred.api.managing import devices, export_profile, import_profile, remove_device, rules
-from latpred.api.measuring import evaluate, measure, measure_many
-from latpred.api.partitioning import partition, place, sweep
-from latpred.api.pipelines import Pipeline
-from latpred.api.predicting import predict, predict_each, predict_many
-from latpred.api.profiling import doctor, profile
-from latpred.api.reporting import to_dataframe, write_csv, write_report
-from latpred.api.running import run
-from latpred.api.splitting import split
-from latpred.api.training import train
-from latpred.api.training_plans import plan_training
-from latpred.api.workers import measure_links, save_worker, serve_worker
-from latpred.api.zoo_listing import zoo_models
-from latpred.errors import (
-    ClusterError,
-    DeviceError,
-    LatpredError,
-    ModelError,
-    ProfileError,
-    RunError,
-    TrainingError,
-    UsageError,
-)
-from latpred.fusion.listing import Rule
-from latpred.graph.builder import GraphBuilder
-from latpred.pipeline.manifest import Split
-from latpred.pipeline.reports import RunReport
-from latpred.placement.io.link_file import MeasuredLink
-from latpred.placement.plan import Plan
-from latpred.placement.sweep import Sweep
-from latpred.placement.workload_plan import WorkloadPlan
-from latpred.profiler.diagnosis import Check
-from latpred.profiler.evaluation import Evaluation
-from latpred.profiler.timing.measurement import Measurement
-from latpred.profiles.calibration_fit import CalibrationSummary
-from latpred.profiles.prediction import KernelTime, Prediction
-from latpred.profiles.profile import ProfileSummary
-from latpred.profiles.training_step import TrainingPrediction
-from latpred.training.history import TrainingResult
-from latpred.training.planning.planner import TrainingPlans
-from latpred.version import __version__
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from latpred.api.public import *  # noqa: F403
+    from latpred.api.public import __all__ as __all__
+    from latpred.version import __version__ as __version__
+else:
+    # Names load on first use, so that the command takes care of Ctrl-C before any slow import.
+    def __getattr__(name: str) -> object:
+        from latpred.api import public
 
-__all__ = [
-    "CalibrationSummary",
-    "Check",
-    "ClusterError",
-    "DeviceError",
-    "Evaluation",
-    "GraphBuilder",
-    "KernelTime",
-    "LatpredError",
-    "MeasuredLink",
-    "Measurement",
-    "ModelError",
-    "Pipeline",
-    "Plan",
-    "Prediction",
-    "ProfileError",
-    "ProfileSummary",
-    "Rule",
-    "RunError",
-    "RunReport",
-    "Split",
-    "Sweep",
-    "TrainingError",
-    "TrainingPlans",
-    "TrainingPrediction",
-    "TrainingResult",
-    "UsageError",
-    "WorkloadPlan",
-    "__version__",
-    "calibrate",
-    "devices",
-    "doctor",
-    "evaluate",
-    "export_profile",
-    "import_profile",
-    "measure",
-    "measure_links",
-    "measure_many",
-    "partition",
-    "place",
-    "plan_training",
-    "predict",
-    "predict_each",
-    "predict_many",
-    "profile",
-    "remove_device",
-    "reset_calibration",
-    "rules",
-    "run",
-    "save_worker",
-    "serve_worker",
-    "split",
-    "sweep",
-    "to_dataframe",
-    "train",
-    "write_csv",
-    "write_report",
-    "zoo_models",
-]
+        globals().update({x: getattr(public, x) for x in ("__all__", *public.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'latpred' has no attribute '{name}'")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals()} - {"TYPE_CHECKING"})

@@ -1,6 +1,6 @@
 """Where latpred's files are, and how files are read and written."""
 
-import codecs
+import io
 import json
 import os
 import secrets
@@ -12,14 +12,7 @@ from typing import IO, Any
 
 import platformdirs
 
-from latpred.errors import LatpredError, UsageError
-
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+from latpred.errors import LatpredError, UsageError, cause_of
 
 
 def home() -> Path:
@@ -64,7 +57,7 @@ def read_versioned_json(
     try:
         data = json.loads(decode_text(read_within(path, most_bytes)))
     except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"{path.name} is not valid JSON: {error}") from None
+        raise ValueError(f"{path.name} is not valid JSON: {cause_of(error)}") from None
     if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
         raise ValueError(f"{path.name} has no format number")
     if data["format"] > newest:
@@ -76,13 +69,8 @@ def read_versioned_json(
 
 
 def decode_text(data: bytes) -> str:
-    """Text as editors save it: any Unicode encoding or Windows-1252, and any line ending."""
-    encoding = next((e for mark, e in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), None)
-    try:
-        text = data.decode(encoding or "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Text in any Unicode encoding, with any line ending. Other bytes become U+FFFD."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
 
 
 def check_output_path(given: str | os.PathLike[str], *suffixes: str) -> Path:

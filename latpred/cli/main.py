@@ -1,79 +1,45 @@
-"""The `latpred` program, and the one place where an error becomes a message."""
+"""The `latpred` program. It imports nothing until Ctrl-C is taken care of."""
 
-import io
+import os
 import sys
-from typing import Annotated
 
-import typer
-
-from latpred.cli import (
-    calibrate,
-    devices,
-    doctor,
-    evaluate,
-    links,
-    measure,
-    partition,
-    place,
-    plan_training,
-    predict,
-    profile,
-    run,
-    split,
-    sweep,
-    train,
-    worker,
-    zoo,
-)
-from latpred.cli.output import show_error
-from latpred.errors import LatpredError
-from latpred.report.terminal import note
-from latpred.version import __version__
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (profile.profile, predict.predict, measure.measure, evaluate.evaluate):
-    app.command()(command)
-for other in (calibrate.calibrate, partition.partition, sweep.sweep, place.place):
-    app.command()(other)
-for running in (split.split, run.run, links.links, worker.worker):
-    app.command()(running)
-for last in (plan_training.plan_training, train.train, doctor.doctor, zoo.zoo):
-    app.command()(last)
-app.add_typer(devices.app, name="devices")
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"latpred {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Predict how long a neural network takes on a device, and where to split it.
-
-    Start with: latpred profile --device local
-    """
+_INTERRUPTED = 130
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="latpred")
-    except LatpredError as error:
-        show_error(error)
-        sys.exit(1)
-    except OSError as error:
-        note(f"{error}. Check the disk's free space and your rights.", "error", "red")
-        sys.exit(1)
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+
+
+def _run() -> None:
+    import signal
+
+    pressed = []
+
+    def interrupt(*_: object) -> None:
+        pressed.append(True)
+        raise KeyboardInterrupt
+
+    usual = signal.getsignal(signal.SIGINT)
+    is_ignored = usual == signal.SIG_IGN  # as in a shell's background job
+    try:
+        # There is nothing to clean up yet, and a library that is loading may swallow an exception.
+        signal.signal(signal.SIGINT, usual if is_ignored else lambda *_: os._exit(_INTERRUPTED))
+        from latpred.cli.app import run_command
+        from latpred.cli.output import show_error
+
+        signal.signal(signal.SIGINT, usual if is_ignored else interrupt)
+        try:
+            run_command()
+        except Exception as error:
+            if os.environ.get("LATPRED_TRACEBACK"):
+                raise
+            if not pressed:  # a library that loads late makes Ctrl-C an error of its own
+                show_error(error)
+            sys.exit(1)
+    except SystemExit as end:
+        sys.exit(_INTERRUPTED if pressed and end.code else end.code)
+    finally:
+        signal.signal(signal.SIGINT, usual)

@@ -8,13 +8,16 @@ from typing import Any, Protocol, TypeVar
 
 import typer
 
-from latpred.errors import LatpredError
+from latpred.errors import LatpredError, Lines, cause_of
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.prediction import Prediction
-from latpred.report.terminal import note, printable, say, warn
+from latpred.report.terminal import note, printable, say, warn, warn_about
 
 Result = TypeVar("Result", Prediction, Measurement)
-_MOST_NAMED = 5
+_UNEXPECTED = (
+    "Check that the files and options are what the command expects. If they are, this is a fault "
+    "in latpred: run it again with LATPRED_TRACEBACK=1, and report what that prints."
+)
 
 
 def print_json(data: Any) -> None:
@@ -51,11 +54,32 @@ def show_removed(paths: Sequence[Path], as_json: bool) -> None:
     if as_json:
         print_json({"removed": list(map(str, paths))})
     else:
-        say("\n".join(f"Removed {path}" for path in paths) or "There was nothing to remove.")
+        say(Lines(*[f"Removed {path}" for path in paths] or ["There was nothing to remove."]))
 
 
-def show_error(error: LatpredError) -> None:
-    note(str(error), "error", "red")
+def show_error(error: Exception) -> None:
+    """The one place where an error becomes a message."""
+    if isinstance(error, LatpredError):
+        text = _with_lines(error)
+    elif isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        cause = cause_of(error, "A file cannot be used")
+        text = f"{where}{cause}. Check the disk's free space and your rights."
+    elif isinstance(error, MemoryError):
+        text = "Memory ran out. Close other programs, or use a smaller model or --shape."
+    else:
+        text = f"The command stopped unexpectedly. {_UNEXPECTED}"
+    note(text, "error", "red")
+
+
+def _with_lines(error: BaseException) -> str:
+    """An error that repeats its cause's message keeps that message's lines."""
+    text, inner = str(error), _with_lines(error.__cause__) if error.__cause__ else ""
+    if isinstance(text, Lines) or not isinstance(inner, Lines) or inner not in text:
+        return text
+    before, _, after = text.partition(inner)
+    first, *others = inner.lines
+    return Lines(f"{before}{first}{after}", *others)
 
 
 def show_results(
@@ -73,16 +97,10 @@ def show_results(
 
 def show_problems(results: Sequence[Result | LatpredError]) -> None:
     good = [result for result in results if not isinstance(result, LatpredError)]
-    models_by_warning: dict[str, dict[str, None]] = {}
+    by_model: dict[str, list[str]] = {}
     for result in good:
-        for text in result.warnings:
-            models_by_warning.setdefault(text, {})[result.model] = None
-    everyone = len({result.model for result in good}) + len(results) - len(good)
-    for text, models in models_by_warning.items():
-        more = f" and {len(models) - _MOST_NAMED} more" * (len(models) > _MOST_NAMED)
-        warn(
-            [text], "" if len(models) == everyone else ", ".join(list(models)[:_MOST_NAMED]) + more
-        )
+        by_model.setdefault(result.model, []).extend(result.warnings)
+    warn_about(by_model, everyone=len(by_model) + len(results) - len(good))
     fail_on([result for result in results if isinstance(result, LatpredError)])
 
 

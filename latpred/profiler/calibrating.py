@@ -1,10 +1,11 @@
 """Corrects a profile with the times of the user's own models, measured here or known."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 
 from latpred.device.registry import stored_address
-from latpred.errors import DeviceError
+from latpred.errors import DeviceError, some_of
 from latpred.loading.models import Model
 from latpred.profiler.measuring import MeasuringOptions, measure_on_target
 from latpred.profiler.timing.measurement import Measurement
@@ -17,6 +18,8 @@ from latpred.profiles.calibration_fit import (
     mean_error,
 )
 from latpred.profiles.predicting import predict_graph
+from latpred.profiles.prediction import Prediction
+from latpred.profiles.target import Target
 
 
 def calibrate_profile(
@@ -45,21 +48,23 @@ def calibrate_profile(
         [*(earlier.examples if earlier else ()), *examples], profile.checksum
     )
     strays = (
-        f"{model.name} corrects {entry.target}, but is predicted with {usual.target}. If its time "
-        f"is from that runtime, use --reset, and calibrate with --runtime {usual.target.runtime}."
+        f"'{model.name}' corrects {entry.target}, but is predicted with {usual.target}. If its "
+        f"time is from that runtime, use --reset, and calibrate with "
+        f"--runtime {usual.target.runtime}."
         for model in loaded
         if model.format and (usual := library.best_entry(candidates, model.format)) != entry
     )
-    quantised = (
-        f"{model.name} is quantised, and its correction applies to float models too. "
-        "Predict those with --uncalibrated."
+    eight_bit = [
+        model.name
         for model in loaded
         if {"int8", "uint8"} & {tensor.dtype for tensor in model.graph.producers}
-    )
-    warnings = chain(
-        strays, quantised, *(x.warnings for x in predictions), *(x.warnings for x in measured)
-    )
-    return CalibrationSummary(
+    ]
+    quantised = [
+        f"{some_of(eight_bit)}: A quantised model's correction applies to float models too. "
+        "Predict those with --uncalibrated."
+    ] * bool(eight_bit)
+    warnings = chain(strays, quantised, _with_models(predictions), _with_models(measured))
+    summary = CalibrationSummary(
         path=save_calibration(calibration, entry.target.folder),
         profile=profile.label,
         models=tuple(rows),
@@ -67,4 +72,27 @@ def calibrate_profile(
         mape_before=mean_error(rows, "before_ms"),
         mape_after=mean_error(rows, "left_out_ms") if len(rows) > 1 else None,
         warnings=tuple(dict.fromkeys(warnings)),
+    )
+    if summary.is_worse:
+        return replace(summary, warnings=(_worse(summary, entry.target), *summary.warnings))
+    return summary
+
+
+def _with_models(results: Sequence[Prediction] | Sequence[Measurement]) -> Iterator[str]:
+    """A warning names its model, unless it holds for all."""
+    for result in results:
+        for text in result.warnings:
+            yield text if all(text in x.warnings for x in results) else f"{result.model}: {text}"
+
+
+def _worse(summary: CalibrationSummary, target: Target) -> str:
+    ratios = {row["model"]: row["known_ms"] / row["before_ms"] for row in summary.models}
+    low, high = min(ratios, key=ratios.__getitem__), max(ratios, key=ratios.__getitem__)
+    return (
+        "This calibration makes predictions worse: the mean error of a model left out of the fit "
+        f"rose from {summary.mape_before:.1f}% to {summary.mape_after:.1f}%. The known times are "
+        f"from {ratios[low]:.3g} ({low}) to {ratios[high]:.3g} ({high}) times the predicted ones. "
+        "Check those, add more models, or delete the calibration with: latpred calibrate --reset "
+        f"--device {target.device} --runtime {target.runtime} --provider {target.provider}"
+        + (f" --threads {target.threads}" if target.threads else "")
     )

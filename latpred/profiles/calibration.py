@@ -6,9 +6,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
 
-from latpred.errors import ProfileError
+from latpred.errors import ProfileError, cause_of
 from latpred.files import make_state_folder, read_versioned_json, write_atomically
 from latpred.fusion.kernel_type import KernelType
 from latpred.graph.operators import operator_of
@@ -70,8 +70,7 @@ def load_calibration(folder: Path) -> Calibration | None:
         data = read_versioned_json(path, FORMAT, MAX_CALIBRATION_BYTES, ProfileError)
         return TypeAdapter(Calibration).validate_python(data)
     except (OSError, ValueError) as error:
-        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise ProfileError(
-            f"The calibration in {path} is damaged ({cause}). Remove it with "
+            f"The calibration in {path} is damaged ({cause_of(error)}). Remove it with "
             "`latpred calibrate --reset`, or add --uncalibrated."
         ) from None

@@ -31,6 +31,12 @@ class CalibrationSummary:
     mape_after: float | None  # None for a single model
     warnings: tuple[str, ...]
 
+    @property
+    def is_worse(self) -> bool:
+        """Whether a model that it did not learn from is predicted worse than before."""
+        after = self.mape_after
+        return after is not None and round(after, 1) > round(self.mape_before, 1)
+
     def to_dict(self) -> dict[str, Any]:
         lists = {"models": list(self.models), "warnings": list(self.warnings)}
         return {**vars(self), "path": str(self.path), **lists}

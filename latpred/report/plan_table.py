@@ -7,7 +7,7 @@ from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.sweep import Sweep
 from latpred.placement.workload_plan import WorkloadPlan
 from latpred.report import plan_text
-from latpred.report.terminal import console, milliseconds, printable, say, shortened, show_table
+from latpred.report.terminal import console, milliseconds, printable, say, show_table
 
 _PARTS = (("#", "blue"), ("~", "yellow"), ("=", "green"))  # device, transfer, server
 _ROOM_FOR_NUMBERS, _ROOM_FOR_ENERGY = 44, 9
@@ -43,7 +43,7 @@ def _show_candidates(plan: Plan) -> None:
         figures = [cut.device_ms, cut.transfer_ms, cut.server_ms, cut.latency_ms]
         rows.append(
             [
-                Text(printable(shortened(name, room - cells)), "bold" if best else ""),
+                Text(printable(name, room - cells), "bold" if best else ""),
                 *map(milliseconds, figures + [cut.energy_mj or 0] * has_energy),
                 _bar(cut, ms_per_cell, cells),
                 Text("best" if best else "" if cut.fits_memory else "too big", "bold"),
@@ -82,7 +82,8 @@ def show_plan(plan: Plan) -> None:
         _show_rows(table)
     _show_bases(plan)
     say(f"\n{plan_text.headline(plan)}", "bold")
-    say("\n".join(plan_text.findings(plan)))
+    for line in plan_text.findings(plan):
+        say(line)
 
 
 def show_sweep(sweep: Sweep) -> None:
@@ -90,7 +91,9 @@ def show_sweep(sweep: Sweep) -> None:
     show_table(table.headers, table.rows)
     say("\nThe gain is over the best single host.")
     _show_bases(sweep)
-    say("\n" + "\n".join(plan_text.sweep_findings(sweep)), "bold")
+    say()
+    for line in plan_text.sweep_findings(sweep):
+        say(line, "bold")
 
 
 def show_workload_plan(result: WorkloadPlan) -> None:

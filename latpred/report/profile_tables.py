@@ -87,7 +87,7 @@ def show_rules(rules: Sequence[Rule]) -> None:
 
 
 def show_calibration(summary: CalibrationSummary) -> None:
-    say(f"Calibrated {summary.profile} on {len(summary.models)} model(s).", "bold")
+    say(f"Calibrated with {len(summary.models)} model(s): {summary.profile}.", "bold")
     say(f"Saved in {summary.path}\n")
     keys = ("known_ms", "before_ms", "after_ms")
     rows = [[row["model"], *(milliseconds(row[key]) for key in keys)] for row in summary.models]
@@ -95,6 +95,8 @@ def show_calibration(summary: CalibrationSummary) -> None:
     after = "Add more models to see what is left of it."
     if summary.mape_after is not None:
         after = f"With each model left out of its own fit, it is now {summary.mape_after:.1f}%."
+    if summary.is_worse:
+        after += " That is worse than without this calibration."
     say(f"\nThe mean error was {summary.mape_before:.1f}%. {after}")
     say("--uncalibrated predicts without this correction.")
 
@@ -103,5 +105,4 @@ def show_checks(checks: Sequence[Check]) -> None:
     """Not a table, so that a command in a remedy can be copied whole."""
     styles = {"ok": "", "warning": "yellow", "failed": "red"}
     for check in checks:
-        detail = check.detail.replace("\n", "\n" + " " * 22)
-        say(f"{check.status:9}{check.name:13}{detail}", styles[check.status])
+        say(check.detail, styles[check.status], label=f"{check.status:9}{check.name:13}")

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 import rich.progress
 
 from latpred.profiler.progress import Progress, Report
-from latpred.report.terminal import console, note
+from latpred.report.terminal import console, note, printable
 
 _LINES_IN_A_LOG = 10
 
@@ -49,7 +49,7 @@ def _timed_progress(total_s: float) -> Iterator[Report]:
         last_phase, last_drawn = phase, now
         text = ", ".join(filter(None, (phase, detail, _time_left(start + total_s - now))))
         if live:
-            bar.update(task, completed=now - start, description=text, refresh=True)
+            bar.update(task, completed=now - start, description=printable(text), refresh=True)
         else:
             note(text)
 

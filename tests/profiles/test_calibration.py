@@ -119,3 +119,17 @@ def test_a_quantised_model_is_said_to_move_float_predictions(shared, tmp_path):
     (tmp_path / "t.csv").write_text(f"model,latency_ms\n{model},1\n")
     warnings = latpred.calibrate([], "pi4", csv=tmp_path / "t.csv").warnings
     assert any("applies to float models too" in text for text in warnings)
+
+
+def test_a_calibration_that_makes_things_worse_says_so_first(tmp_path):
+    models = ["zoo:lenet", "zoo:alexnet"]
+    before = [latpred.predict(model, "pi4").latency_ms for model in models]
+
+    def warnings(*factors):
+        rows = [f"{x},{ms * k}\n" for x, ms, k in zip(models, before, factors, strict=True)]
+        (tmp_path / "t.csv").write_text("".join(["model,latency_ms\n", *rows]))
+        return latpred.calibrate([], "pi4", csv=tmp_path / "t.csv").warnings
+
+    worst = warnings(0.8, 1.25)[0]
+    assert "makes predictions worse" in worst and "0.8 (zoo:lenet) to 1.25" in worst
+    assert not any("worse" in text for text in warnings(2, 2.1))

@@ -25,7 +25,7 @@ def truncate(path):
     [
         (lambda folder: truncate(folder / "profile.json"), "not valid JSON"),
         (lambda folder: (folder / "profile.json").write_text("[]"), "no format number"),
-        (lambda folder: (folder / "profile.json").write_text("[" * 10**5), "recursion"),
+        (lambda folder: (folder / "profile.json").write_text("[" * 10**5), "nested too"),
         (lambda folder: (folder / "profile.json").unlink(), "No such file"),
         (lambda folder: truncate(folder / "predictors.npz"), "not the one"),
         (lambda folder: (folder / "predictors.npz").unlink(), "missing"),

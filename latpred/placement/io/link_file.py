@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 
-from latpred.errors import ClusterError
+from latpred.errors import ClusterError, cause_of
 from latpred.files import read_versioned_json, write_atomically
 from latpred.placement.io.tables import NonNegative, Positive, Table
 from latpred.placement.problem import Link
@@ -77,8 +77,7 @@ def read_link(path: Path, sender: str, receiver: str) -> Link:
     try:
         entries = read_versioned_json(path, FORMAT, _MOST_BYTES, ClusterError).get("links")
     except (OSError, ValueError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise ClusterError(f"Cannot read {path}: {cause}. {_REMEDY}") from None
+        raise ClusterError(f"Cannot read {path}: {cause_of(error)}. {_REMEDY}") from None
     wanted = [name.strip().casefold() for name in (sender, receiver)]
     for entry in entries if isinstance(entries, list) else ():
         ends = [entry.get(key) for key in ("from", "to")] if isinstance(entry, dict) else []

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from latpred.errors import ClusterError
+from latpred.errors import ClusterError, cause_of
 from latpred.files import read_versioned_json
 from latpred.graph.structure import Graph
 from latpred.placement.plan import FORMAT
@@ -57,16 +57,14 @@ def read_plan(path: Path) -> SavedPlan:
     except OSError as error:
         raise ClusterError(f"Cannot open the plan {path}: {error.strerror}. {_REMEDY}") from None
     except ValueError as error:
-        raise ClusterError(f"{path} is not a plan: {error}. {_REMEDY}") from None
+        raise ClusterError(f"{path} is not a plan: {cause_of(error)}. {_REMEDY}") from None
 
 
 def plan_from_data(data: Mapping[str, Any], name: object = "This") -> SavedPlan:
     try:
         plan = TypeAdapter(SavedPlan).validate_python(dict(data))
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))[:200]
-        raise ClusterError(f"{name} is not a plan: '{where}': {first['msg']}. {_REMEDY}") from None
+        raise ClusterError(f"{name} is not a plan: {cause_of(error)}. {_REMEDY}") from None
     if odd := sorted(plan.units.keys() ^ plan.placement.keys()):
         raise ClusterError(f"{name} needs '{odd[0]}' in both 'units' and 'placement'. {_REMEDY}")
     if not any(plan.units.values()):

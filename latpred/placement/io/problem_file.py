@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field
 
-from latpred.errors import ClusterError, LatpredError, suggest
+from latpred.errors import ClusterError, LatpredError, cause_of, suggest
 from latpred.files import decode_text, read_within, write_atomically
 from latpred.graph.assembler import MAX_LAYERS
 from latpred.placement.io.tables import (
@@ -93,8 +93,9 @@ def read_problem(path: Path) -> Problem:
     except OSError as error:
         cause = f"Cannot open the problem file: {error.strerror}. Check the path."
     except (ValueError, RecursionError) as error:
-        why = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        cause = f"This is not a problem in JSON: {why}. --save-problem writes an example."
+        cause = (
+            f"This is not a problem in JSON: {cause_of(error)}. --save-problem writes an example."
+        )
     except LatpredError as error:
         cause = str(error)
     raise ClusterError(f"{path}: {cause}")

@@ -17,7 +17,7 @@ from pydantic import (
     WrapValidator,
 )
 
-from latpred.errors import ClusterError, suggest
+from latpred.errors import ClusterError, cause_of, suggest
 from latpred.files import decode_text
 
 # Figures are kept to a range in which every time and sum stays finite.
@@ -46,7 +46,7 @@ def read_toml(path: Path, what: str, needs: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        cause = error if isinstance(error, tomllib.TOMLDecodeError) else cause_of(error)
         raise ClusterError(
             f"The {what} file is not valid TOML: {cause}. "
             'Write text in straight quotes and numbers with a point, as in source = "camera".'
