@@ -206,7 +206,7 @@ class AgentRunner:
         return reply
 
     def _described(self, model: Model) -> tuple[ModelSpec, bytes]:
-        model = model.in_format(self.target.format).for_runtime(self.target.runtime)
+        model = model.in_format(self.target.format).runnable_on(self.target.runtime)
         port = FORMATS[model.format].input_suffix if model.format else ""
         inputs: list[InputSpec] = [
             {

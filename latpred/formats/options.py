@@ -1,14 +1,18 @@
 """What the user says about a model's inputs, where the file leaves them open."""
 
 import shlex
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from operator import index
+from typing import Any
 
 from latpred.errors import ModelError, UsageError, suggest
 from latpred.graph.structure import Shape
 
 Declared = Sequence[int | str] | None  # a free dimension is its name or "", an unknown rank None
+_MOST_NAMED = 3  # inputs in one message
 
 
 def dimension_names(declared: Mapping[str, Declared]) -> tuple[str, ...]:
@@ -24,6 +28,8 @@ class InputOptions:
     must_apply: bool = True  # False where a name may be meant for another of several models
     training_batch: int | None = None  # set for a training step instead of an inference
     signature: str | None = None  # of a TFLite file
+    # Arguments of a PyTorch module that were given as they are. `shapes` has their names too.
+    examples: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def check_names(self, inputs: Sequence[str], dimensions: Sequence[str] = ()) -> None:
         """Refuse a shape or a value for a name that the model lacks."""
@@ -43,21 +49,25 @@ class InputOptions:
             if name in self.shapes
         }
         by_name, missing = self._dimension_sizes(declared, chosen), {}
+        batched = []
         for name, shape in declared.items():
             if name in chosen:
                 continue
             sizes = [by_name.get(size, size) for size in (("", "") if shape is None else shape)]
             if isinstance(sizes[axis] if (axis := _batch_axis(shape)) < len(sizes) else 1, str):
                 sizes[axis] = 1
-                assumptions.append(
-                    f"Input '{name}' has a free batch size, taken as 1. --shape sets it."
-                )
+                batched.append(name)
             if all(isinstance(size, int) for size in sizes):
                 chosen[name] = tuple(map(int, sizes))
             else:
                 missing[name] = sizes
         if missing:
             raise ModelError(_request_for(missing))
+        if batched:
+            others = f" and {len(batched) - 1} more have" if batched[1:] else " has"
+            assumptions.append(
+                f"Input '{batched[0]}'{others} a free batch size, taken as 1. --shape sets it."
+            )
         return {name: chosen[name] for name in declared}
 
     def _dimension_sizes(
@@ -111,31 +121,55 @@ def _request_for(missing: Mapping[str, Sequence[int | str]]) -> str:
     def flags(settings: Mapping[str, str]) -> str:
         return " ".join(f"--shape {shlex.quote(f'{n}={text}')}" for n, text in settings.items())
 
-    by_input = flags({name: _shown(sizes, "N") for name, sizes in missing.items()})
-    request = f"The input has free dimensions. Add {by_input}, with a size for each N."
-    names = [size for sizes in missing.values() for size in sizes if isinstance(size, str)]
-    if all(name.isidentifier() for name in names):
-        request += f" Or give them by name: {flags(dict.fromkeys(names, 'N'))}."
-    return request
+    by_input = {name: _shown(sizes, "N") for name, sizes in missing.items()}
+    free = (size for sizes in missing.values() for size in sizes if isinstance(size, str))
+    by_name = dict.fromkeys(free, "N")
+    if len(missing) <= _MOST_NAMED:
+        request = f"The input has free dimensions. Add {flags(by_input)}, with a size for each N."
+        if all(name.isidentifier() for name in by_name):
+            request += f" Or give them by name: {flags(by_name)}."
+        return request
+    if "" in by_name or len(by_name) > len(missing):
+        first = flags(dict(islice(by_input.items(), _MOST_NAMED)))
+        wanted = f"{first}, and likewise for {len(missing) - _MOST_NAMED} more"
+    else:
+        wanted = flags(by_name)
+    return f"{len(missing)} inputs have free dimensions. Add {wanted}, with a size for each N."
 
 
-Shapes = Mapping[str, Sequence[int] | int] | None
+Shapes = Mapping[str, Any] | None  # a shape, one size, or for PyTorch an example input
 Values = Mapping[str, float] | None
 
 
 def input_options(shapes: Shapes, values: Values, signature: str | None = None) -> InputOptions:
     """The user's shapes and values, checked."""
     try:
+        given = (shapes or {}).items()
+        has_examples = any(_has_tensor(x) for _, x in given)
+        examples = {name: x for name, x in given if has_examples and _is_example(x)}
         return InputOptions(
-            {name: _sizes(shape) for name, shape in (shapes or {}).items()},
+            {name: _sizes(getattr(x, "shape", ()) if name in examples else x) for name, x in given},
             {name: float(value) for name, value in (values or {}).items()},
             signature=signature,
+            examples=examples,
         )
     except (AttributeError, TypeError, ValueError):
         raise UsageError(
             "Give shapes and values by input name, as in shapes={'input': (1, 3, 224, 224)} "
             "and values={'sr': 16000}."
         ) from None
+
+
+def _is_example(given: object) -> bool:
+    return given is None or isinstance(given, bool | float | str) or _has_tensor(given)
+
+
+def _has_tensor(given: object) -> bool:
+    """Whoever has a tensor has imported PyTorch already."""
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    leaves = torch.utils._pytree.tree_leaves(given)
+    return any(isinstance(leaf, torch.Tensor) for leaf in leaves)
 
 
 def _sizes(shape: Sequence[int] | int) -> tuple[int, ...]:

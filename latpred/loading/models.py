@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from latpred.errors import ModelError
 from latpred.formats.nnmeter.reader import read_nnmeter
+from latpred.formats.onnx.overridable import OverridableGraph
 from latpred.formats.options import InputOptions
 from latpred.formats.recognition import recognise
 from latpred.formats.table import FORMATS, Format, Original
@@ -64,7 +66,13 @@ class Model:
         return Model(self.name, graph)
 
     def for_runtime(self, runtime: str) -> "Model":
-        """The model, without its original if the runtime cannot open that, so the graph is run."""
+        """The model as that runtime sees it. If it cannot open the original, the graph is run."""
+        if runtime == "onnxruntime" and isinstance(self.graph, OverridableGraph):
+            return replace(self, graph=self.graph.with_weights_as_inputs())
+        return self.runnable_on(runtime)
+
+    def runnable_on(self, runtime: str) -> "Model":
+        """The model, without its original if the runtime cannot open that."""
         if self.format is None:
             return self
         row = FORMATS[self.format]
@@ -141,18 +149,24 @@ def _built(graph: Graph, options: InputOptions) -> Model:
 def _in_memory(model: object, options: InputOptions) -> Model:
     from onnx import ModelProto
 
-    from latpred.formats.onnx.reader import read_onnx
-    from latpred.formats.torch.export import export_module, is_module
+    from latpred.formats.onnx.reader import read_onnx, with_denormals_noted
 
-    if is_module(model):
+    torch = sys.modules.get("torch")  # whoever has a module has imported PyTorch already
+    if torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+        from latpred.formats.torch.export import export_module
+
         exported, name = export_module(model, options), type(model).__name__
-        # For training it was exported at a batch size of its own.
-        rest = InputOptions() if options.training_batch else replace(options, must_apply=False)
-        return Model(name, read_onnx(exported, name, rest), exported, "onnx")
+        # Its shapes are fixed by now, unless it came as a program with free dimensions.
+        shapes = {} if isinstance(model, torch.nn.Module) else options.shapes
+        values = {} if options.training_batch else options.values
+        rest = InputOptions(shapes, values, must_apply=False)
+        graph = with_denormals_noted(read_onnx(exported, name, rest), exported)
+        return Model(name, graph, exported, "onnx")
     if not isinstance(model, ModelProto):
         raise ModelError(
             f"A {type(model).__name__} is not a model. Pass a path, a zoo name, "
-            "an onnx.ModelProto, a torch.nn.Module, or the result of GraphBuilder.build()."
+            "an onnx.ModelProto, a torch.nn.Module or ExportedProgram, or the result of "
+            "GraphBuilder.build()."
         )
     name = str(model.graph.name) or "model"
     return Model(name, read_onnx(model, name, options), model, "onnx")

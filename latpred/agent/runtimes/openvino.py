@@ -63,7 +63,7 @@ class OpenVinoSession:
     def __init__(self, compiled: Any, inputs: list[str]) -> None:
         """Wrap a loaded model."""
         self._compiled, self._request = compiled, compiled.create_infer_request()
-        self._inputs = inputs
+        self._inputs, self._states = inputs, self._request.query_state()
         self._means_us: list[dict[str, int]] = []
 
     def feed(self, feeds: Feeds) -> None:
@@ -72,6 +72,8 @@ class OpenVinoSession:
             self._request.get_input_tensor(index).data[...] = feeds[name]
 
     def run(self) -> None:
+        for state in self._states:  # or a key-value cache would grow with every run
+            state.reset()
         self._request.infer(share_outputs=True)
 
     def run_traced(self) -> None:

@@ -7,8 +7,10 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from latpred.errors import ModelError
+from latpred.formats.onnx.denormals import denormal_cautions
 from latpred.formats.onnx.inference import declared_shape, dtype_name
 from latpred.formats.onnx.nodes import NodeReader
+from latpred.formats.onnx.overridable import marking_overridable
 from latpred.formats.onnx.scope import Scope
 from latpred.formats.onnx.skimming import structure_of
 from latpred.formats.onnx.values import check_text
@@ -32,7 +34,13 @@ def read_onnx_file(path: Path, options: InputOptions) -> Graph:
                     "The ONNX file is truncated or damaged. Export or download it again."
                 ) from None
         model = onnx.ModelProto()
-    return read_onnx(model, path.stem, options)
+    return with_denormals_noted(read_onnx(model, path.stem, options), model)
+
+
+def with_denormals_noted(graph: Graph, model: onnx.ModelProto) -> Graph:
+    """For a model that was skimmed or just exported: any other's weights are costly to get at."""
+    cautions = denormal_cautions(model.graph.initializer)
+    return replace(graph, cautions=(*graph.cautions, *cautions)) if cautions else graph
 
 
 def read_onnx(
@@ -64,4 +72,5 @@ def _read(model: onnx.ModelProto, name: str, options: InputOptions, scope: Scope
         scope.tensors[own] = assembler.add_input(own, shape, dtype, options.values.get(own))
     reader.add_nodes(graph.node, scope)
     read = assembler.finish(name, [scope.tensor(value.name) for value in graph.output])
-    return replace(read, dimension_names=dimension_names(declared))
+    read = replace(read, dimension_names=dimension_names(declared))
+    return marking_overridable(read, model, scope)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from latpred.errors import ModelError
+from latpred.formats.onnx.denormals import SAMPLE_BYTES
 from latpred.graph.assembler import MAX_LAYERS, MAX_VALUE_ELEMENTS
 from latpred.protobuf import DELIMITED, FIXED_BYTES, VARINT, field_head, read_varint
 
@@ -21,6 +22,8 @@ _FIELDS: Mapping[str, Mapping[int, str]] = {
     "tensor": dict.fromkeys((4, 5, 7, 9, 10, 11), _VALUES),
 }
 _SMALL_BYTES = 16 * MAX_VALUE_ELEMENTS  # holds any constant whose value is kept
+_RAW_DATA, _FLOAT_DATA = 9, 4
+_SAMPLE_HEAD = field_head(_RAW_DATA, SAMPLE_BYTES)
 _MOST_FIELDS = 10 * MAX_LAYERS
 _MOST_DEPTH = 100  # Protobuf's own limit
 _HEAD_BYTES = 20  # two varints: a field's key, and its number or length
@@ -34,7 +37,7 @@ _SHORT_NUMBER_KEYS = {
 
 
 def structure_of(path: Path) -> bytes:
-    """The model's bytes without the values of its large tensors.
+    """The model's bytes, with only the first values of its large tensors.
 
     Raises:
         ValueError: The file is no Protobuf message.
@@ -69,6 +72,8 @@ class _Skimmer:
                 if inner != _VALUES:
                     body = self.message(inner, start, following, depth + 1)
                     kept += (field_head(key >> 3, len(body)), body)
+                elif key >> 3 in (_RAW_DATA, _FLOAT_DATA):
+                    kept += (_SAMPLE_HEAD, self._bytes(start, start + SAMPLE_BYTES))
             position = following
         kept.append(self._bytes(unchanged, end))
         return b"".join(kept)

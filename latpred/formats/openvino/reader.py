@@ -62,7 +62,8 @@ def _read(path: Path, options: InputOptions) -> Graph:
     shapes, values, notes = chosen_inputs(declared, options)
     lacks_weights = weights is None and bool(constants)
     missing = path.with_suffix(".bin").name
-    if not _are_stated(inputs, shapes) or (values and not _are_fixed(operations)):
+    states = [operation for operation in operations if operation.type == "ReadValue"]
+    if not _are_stated(inputs, shapes) or not _are_fixed(operations if values else states):
         if lacks_weights:
             raise ModelError(
                 f"The shapes of this IR are not fixed, and depend on constants in {missing}, "
@@ -77,7 +78,7 @@ def _read(path: Path, options: InputOptions) -> Graph:
     elif lacks_weights:
         notes.append(f"{missing} is missing, so axes and orders are worked out from the shapes.")
     graph = translate(operations, constants, values, names, {x.name: input_name(x) for x in inputs})
-    return replace(graph, name=path.stem, assumptions=tuple(notes))
+    return replace(graph, name=path.stem, assumptions=(*notes, *graph.assumptions))
 
 
 def _are_stated(inputs: Sequence[Operation], shapes: Mapping[str, Shape]) -> bool:

@@ -10,6 +10,27 @@ from typing import Any
 import numpy as np
 
 
+def _fix_states(model: Any, ov: Any) -> None:
+    """Give each state of free size the size that it starts with."""
+    reads = [x for x in model.get_ordered_ops() if x.get_type_name() == "ReadValue"]
+    for read in (x for x in reads if x.get_output_partial_shape(0).is_dynamic):
+        if read.inputs():
+            shape = read.get_input_partial_shape(0)
+        else:
+            shape = ov.PartialShape(read.get_output_partial_shape(0).get_min_shape())
+        # The variable itself stays free, since what is assigned to it may be larger.
+        info = ov.op.util.VariableInfo()
+        info.data_shape, info.data_type = shape, read.get_output_element_type(0)
+        info.variable_id = f"{read.get_variable_id()} at the start"
+        variable = ov.op.util.Variable(info)
+        model.add_variables([variable])
+        fixed = ov.op.read_value(*read.input_values(), variable)
+        fixed.set_friendly_name(read.get_friendly_name())
+        read.output(0).replace(fixed.output(0))
+    if reads:
+        model.validate_nodes_and_infer_types()
+
+
 def _convert(request: dict[str, Any]) -> None:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it is on by default
     import openvino as ov
@@ -27,6 +48,7 @@ def _convert(request: dict[str, Any]) -> None:
         for reader in ports[name].get_target_inputs():
             reader.replace_source_output(value.output(0))
     model.validate_nodes_and_infer_types()
+    _fix_states(model, ov)
     if request["is_tensorflow"]:
         from openvino._offline_transformations import apply_moc_transformations
 

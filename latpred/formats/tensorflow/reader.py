@@ -40,4 +40,4 @@ def _read(path: Path, options: InputOptions) -> Graph:
         operations = operations_of(parse_ir(fixed))
         constants = read_constants(operations, weights_file(fixed))
     graph = translate(operations, constants, values, list(nodes), node_names(operations, nodes))
-    return replace(graph, name=path.stem, assumptions=tuple(notes))
+    return replace(graph, name=path.stem, assumptions=(*notes, *graph.assumptions))

@@ -1,64 +1,111 @@
-"""A PyTorch module as an ONNX model, by PyTorch's own exporter."""
+"""A PyTorch module as an ONNX model, by PyTorch's own exporters."""
 
 import io
-import sys
+import logging
 import warnings
-from copy import deepcopy
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any
+from unittest.mock import patch
 
 import onnx
+import torch
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, UsageError
 from latpred.formats.options import InputOptions
+from latpred.formats.torch.arguments import Call, first_sentence, working_call
 
 _OPSET = 17
 
 
-def is_module(model: object) -> bool:
-    """Whoever has a module has imported PyTorch already."""
-    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
-
-
 def export_module(module: Any, options: InputOptions) -> onnx.ModelProto:
-    """Each shape is one argument. If the module refuses floats, they are taken for indices."""
-    torch = sys.modules["torch"]
-    if not options.shapes or any(min(x, default=1) < 1 for x in options.shapes.values()):
-        raise ModelError(
-            "A PyTorch module needs a positive shape for each argument, in order, as in "
-            "shapes={'input': (1, 3, 224, 224)}."
-        )
-    place = next((weight.device for weight in module.parameters()), None)
+    """Export a module, or the result of `torch.export.export`, which has its inputs in it."""
+    if isinstance(module, torch.export.ExportedProgram):
+        if options.training_batch is not None:
+            raise UsageError("Give the module itself: an ExportedProgram cannot be trained.")
+        with _quietly():
+            return _through_torch_export(module, None)
     trains = options.training_batch is not None
-    shapes = list(options.shapes.values())
     if trains:  # that changes its statistics, and batch normalisation needs two samples
-        module, shapes = deepcopy(module), [(2, *shape[1:]) for shape in shapes]
-    modes = {part: part.training for part in module.modules()}
-    failures = []
-    try:
-        for dtype in (torch.float32, torch.int64):
-            try:
-                given = [torch.ones(x, dtype=dtype, device=place) for x in shapes]
-                return exported(module.train(trains), tuple(given), list(options.shapes))
-            except Exception as error:  # the module's own code may raise anything
-                failures.append(error)
-    finally:
-        for part, training in modes.items():
-            part.training = training
-    raise ModelError(
-        f"PyTorch cannot export the {type(module).__name__}: {str(failures[0])[:300]}. Check the "
-        "shapes, or export it yourself with torch.onnx.export."
-    ) from failures[0]
+        shapes = {name: (2, *shape[1:]) for name, shape in options.shapes.items()}
+        module, options = deepcopy(module), replace(options, shapes=shapes, examples={})
+    with _quietly():
+        with _borrowed(module, trains):
+            call = working_call(module, options)
+        # Tracing is ten times quicker, and follows branches on data. It knows fewer operators.
+        if call.is_flat:
+            with suppress(Exception), _borrowed(module, trains):
+                return exported(module, call.args, call.names)
+        with _borrowed(module, trains):
+            return _through_torch_export(module, call)
 
 
 def exported(module: Any, given: tuple[Any, ...], names: list[str], **more: Any) -> onnx.ModelProto:
-    """A module in training mode keeps its dropout and its batch normalisation."""
-    torch, file = sys.modules["torch"], io.BytesIO()
+    """Trace a module. One in training mode keeps its dropout and its batch normalisation."""
+    file: Any = io.BytesIO()
     if module.training:
         more |= {"training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # The tracing exporter needs no further package, and takes a fraction of the time.
+    with _quietly():
         torch.onnx.export(
             module, given, file, input_names=names, opset_version=_OPSET, dynamo=False, **more
         )
     return onnx.load_model_from_string(file.getvalue())
+
+
+def _through_torch_export(model: Any, call: Call | None) -> onnx.ModelProto:
+    try:
+        program = torch.export.export(model, call.args, call.kwargs, strict=False) if call else model
+        done = torch.onnx.export(program, input_names=call and call.names, dynamo=True)  # type: ignore[arg-type]
+        assert done is not None
+        return done.model_proto
+    except ImportError as error:
+        raise UsageError(
+            f"Run: pip install 'latpred[train]'. Exporting this module needs {error.name}."
+        ) from None
+    except Exception as error:  # the exporter has many types of error
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise ModelError(
+            f"PyTorch cannot export the {type(model).__name__}: {first_sentence(cause)}. Change "
+            "it until torch.onnx.export accepts it, which explains the cause in full."
+        ) from error
+
+
+@contextmanager
+def _borrowed(module: Any, trains: bool) -> Iterator[None]:
+    """Whatever running it does to its modes, buffers and attributes is undone."""
+    modes = {part: part.training for part in module.modules()}
+    states = {part: vars(part).copy() for part in modes}
+    buffers = [(x, x.clone()) for x in module.buffers() if not torch.nn.parameter.is_lazy(x)]
+    try:
+        for part, state in states.items():
+            vars(part).update({k: copy(x) for k, x in state.items() if type(x) in (list, dict)})
+        module.train(trains)
+        yield
+    finally:
+        for part, state in states.items():
+            vars(part).clear()
+            vars(part).update(state)
+            part.training = modes[part]
+        for buffer, values in buffers:
+            buffer.data.copy_(values)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters log, warn, and print whole graphs when they fail."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            patch.object(torch._C, "_jit_onnx_log"),  # it prints from C++, whatever its switch says
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+        ):
+            yield
+    finally:
+        logging.disable(level)
