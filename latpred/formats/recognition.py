@@ -5,6 +5,7 @@ from pathlib import Path
 
 from latpred.errors import ModelError
 from latpred.files import decode_text
+from latpred.formats.foreign import foreign_format
 from latpred.formats.table import (
     FORMAT_BY_SUFFIX,
     FORMATS,
@@ -12,7 +13,7 @@ from latpred.formats.table import (
     Format,
 )
 
-_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".pt2", ".ckpt", ".pkl")
+_CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".pkl")
 _SAVED_MODEL = (
     "This is a SavedModel, not a frozen graph. Convert its folder with OpenVINO's `ovc FOLDER`, "
     "and name the .xml file that results."
@@ -32,6 +33,9 @@ def recognise(path: Path) -> Format:
     if head.text.startswith(("<!doctype html", "<html")):
         raise ModelError("This is a web page, not a model. Download the raw file.")
     found = next((key for key, row in FORMATS.items() if row.has_signature(head)), None)
+    # ONNX's one byte and TensorFlow's first node say little: any Protobuf file may begin so.
+    if found is None or (found in ("onnx", "tensorflow") and head.suffix not in FORMAT_BY_SUFFIX):
+        _refuse_foreign(path, head.data)
     # A checkpoint may begin like another format by chance, but not with TFLite's four letters.
     if head.suffix in _CHECKPOINT_SUFFIXES and found != "tflite":
         raise ModelError(f"A checkpoint can run code when opened, so it is not read. {_EXPORT}")
@@ -46,6 +50,7 @@ def _head_of(path: Path) -> FileHead:
         if (path / "saved_model.pb").is_file():
             raise ModelError(_SAVED_MODEL)
         if path.is_dir():
+            _refuse_foreign(path, b"")
             raise ModelError("This is a folder. Name the model files in it, or use predict_many.")
         if path.exists() and not path.is_file():
             raise ModelError("This is not a regular file. Save the model as a file first.")
@@ -56,10 +61,16 @@ def _head_of(path: Path) -> FileHead:
             "No such file. Check the path, or name a built-in model such as zoo:resnet18."
         ) from None
     except (OSError, ValueError) as error:
-        raise ModelError(f"Cannot open the file ({error}). Check its path and rights.") from error
+        cause = getattr(error, "strerror", "that is not a valid path")
+        raise ModelError(f"Cannot open the file ({cause}). Check its path and rights.") from error
     if not head:
         raise ModelError("The file is empty. Export or download the model again.")
     return FileHead(head, decode_text(head).lstrip().lower(), path.suffix.lower())
+
+
+def _refuse_foreign(path: Path, head: bytes) -> None:
+    if foreign := foreign_format(path, head):
+        raise ModelError(f"This is {foreign.name}, and is not read. {foreign.remedy}")
 
 
 def _refuse_lookalikes(path: Path, head: FileHead) -> None:
@@ -73,3 +84,5 @@ def _refuse_lookalikes(path: Path, head: FileHead) -> None:
         raise ModelError("This is a TensorFlow graph as text. Save it with as_text=False.")
     if head.suffix == ".bin" and path.with_suffix(".xml").is_file():
         raise ModelError(f"These are the weights of an IR. Name {path.stem}.xml instead.")
+    if head.suffix == ".bin" and path.with_suffix(".param").is_file():
+        _refuse_foreign(path.with_suffix(".param"), b"")

@@ -14,7 +14,7 @@ from latpred.graph.structure import Dialect, Graph
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-Format = Literal["onnx", "tflite", "openvino", "tensorflow", "nn-meter"]
+Format = Literal["onnx", "tflite", "ort", "openvino", "tensorflow", "nn-meter"]
 Original: TypeAlias = "Path | ModelProto"
 
 
@@ -84,6 +84,12 @@ def _onnx_weights(path: Path) -> list[str]:
     return external_files(path)
 
 
+def _read_ort(path: Path, options: InputOptions) -> Graph:
+    from latpred.formats.ort import read_ort_file
+
+    return read_ort_file(path, options)
+
+
 def _read_tflite(path: Path, options: InputOptions) -> Graph:
     from latpred.formats.tflite.reader import read_tflite_file
 
@@ -138,6 +144,14 @@ FORMATS: Mapping[Format, FileFormat] = {
         write=_write_tflite,
         slicer=_slice_tflite,
         converter="onnx2tf -i model.onnx (or export it with ai-edge-torch)",
+    ),
+    "ort": FileFormat(
+        "ORT",
+        (".ort",),
+        lambda head: head.data[4:8] == b"ORTM",
+        _read_ort,
+        only_runtime="onnxruntime",
+        converter="the exporter of the framework that it came from, such as torch.onnx.export",
     ),
     "nn-meter": FileFormat(
         "nn-Meter",

@@ -11,7 +11,7 @@ from typing import Generic, Literal, TypeVar
 from latpred.errors import LatpredError, UsageError
 from latpred.formats.options import InputOptions
 from latpred.graph.structure import Graph
-from latpred.loading.models import Model, ModelLike, load_model
+from latpred.loading.models import Model, ModelLike, is_torch, load_model
 
 OnError = Literal["raise", "return"]
 Result = TypeVar("Result")
@@ -74,6 +74,8 @@ def _attempt(
     try:
         model = load_model(given, options)
         inputs = [tensor.name for tensor in model.graph.inputs]
+        if is_torch(given):  # its arguments may be nested, unused, or no tensors
+            inputs += [*options.shapes, *options.values]
         return _Outcome(action(model), inputs, model.graph.dimension_names)
     except LatpredError as error:
         return _Outcome(error)

@@ -146,18 +146,23 @@ def _built(graph: Graph, options: InputOptions) -> Model:
     return Model(graph.name, graph)
 
 
+def is_torch(model: object) -> bool:
+    """Whoever has a module or an exported program has imported PyTorch already."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
+
+
 def _in_memory(model: object, options: InputOptions) -> Model:
     from onnx import ModelProto
 
     from latpred.formats.onnx.reader import read_onnx, with_denormals_noted
 
-    torch = sys.modules.get("torch")  # whoever has a module has imported PyTorch already
-    if torch and isinstance(model, torch.nn.Module | torch.export.ExportedProgram):
+    if is_torch(model):
         from latpred.formats.torch.export import export_module
 
         exported, name = export_module(model, options), type(model).__name__
         # Its shapes are fixed by now, unless it came as a program with free dimensions.
-        shapes = {} if isinstance(model, torch.nn.Module) else options.shapes
+        shapes = {} if hasattr(model, "forward") else options.shapes
         values = {} if options.training_batch else options.values
         rest = InputOptions(shapes, values, must_apply=False)
         graph = with_denormals_noted(read_onnx(exported, name, rest), exported)

@@ -3,10 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import onnx
 import pytest
 
 from latpred.agent.measure.random_data import fill_weight_pools, with_appended_weights
+from latpred.agent.runtimes.onnxruntime import ort
 from latpred.errors import ModelError
 from latpred.formats.options import InputOptions
 from latpred.formats.recognition import recognise
@@ -49,6 +53,14 @@ def save_tensorflow(key, path):
     )
 
 
+def save_ort(key, path):
+    with TemporaryDirectory() as folder:
+        options = ort.SessionOptions()
+        options.optimized_model_filepath = str(path)
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        ort.InferenceSession(onnx.load(sample("onnx", Path(folder))).SerializeToString(), options)
+
+
 def save_nnmeter(key, path):
     nodes = {
         "x": node("Placeholder", [], [[1, SIZES[0]]]),
@@ -60,6 +72,7 @@ def save_nnmeter(key, path):
 
 # A format without a writer needs its sample here.
 SAVERS = {"openvino": save_openvino, "tensorflow": save_tensorflow, "nn-meter": save_nnmeter}
+SAVERS["ort"] = save_ort
 
 
 def sample(key, folder):

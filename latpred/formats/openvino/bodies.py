@@ -29,11 +29,6 @@ def _branch(step: Decomposition, run: RunBody) -> list[Tensor]:
         taken.append((part, [results[link.layer] for link in body.outputs]))
     part, outputs = max(taken, key=lambda branch: sum(map(macs_of, branch[0].layers)))
     step.part.include(part)
-    if condition is None:
-        step.part.warnings.append(
-            f"Layer '{step.name}' (If) depends on the data, so its costlier branch is counted. "
-            "--value sets an input that decides it."
-        )
     return outputs
 
 

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from latpred.errors import ModelError
 from latpred.formats.openvino.bodies import inline
+from latpred.formats.openvino.doubts import Doubts
 from latpred.formats.openvino.operators import TRANSLATIONS
 from latpred.formats.openvino.step import Decomposition, GraphUnderConstruction
+from latpred.formats.openvino.worker import FIXED_STATE
 from latpred.formats.openvino.xml import FREE, Body, Operation, Port, Source
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS, MAX_LAYERS, Assembler, too_many_layers
 from latpred.graph.operators import macs_of
@@ -31,9 +34,20 @@ def translate(
             # One that nothing reads must still be fed, at any size.
             shape = port.shape if x.name in read else _guessed(port.shape, ())
             given[x.name] = assembler.add_input(name, shape, port.dtype, values.get(name))
-    results = _Translator(constants, renamed).run(operations, given, "", assembler)
+    translator = _Translator(constants, renamed)
+    # Like an input, a state differs from one inference to the next.
+    for x in (x for x in operations if x.type == "ReadValue" and x.name in read):
+        variable = x.attrs["variable_id"].removesuffix(FIXED_STATE)
+        shape = _guessed(x.outputs[0].shape, ())
+        given[x.name] = assembler.add_input(f"{x.name}:state", shape, x.outputs[0].dtype)
+        translator.doubts.states[variable] = shape
+        if not x.outputs[0].is_fixed:
+            translator.doubts.guessed.append(f"'{x.name}' ({x.type})")
+    operations = [x for x in operations if x.type != "ReadValue" or x.name in read]
+    results = translator.run(operations, given, "", assembler)
     if not results:
         raise ValueError("it has no Result layer")
+    translator.doubts.report(assembler)
     running = {layer.name for layer in assembler.layers}
     for name in file_layers:
         if name not in running:
@@ -46,7 +60,8 @@ class _Translator:
         self._constants, self._renamed = constants, renamed
         self._reshaped_weights: dict[tuple[Tensor, Shape], Tensor] = {}
         self._inlined = 0
-        self._has_guessed = False
+        self._free: set[Source] = set()
+        self.doubts = Doubts()
 
     def run(
         self,
@@ -65,7 +80,13 @@ class _Translator:
             set[Operation](),
         )
         for own in _constants_first(operations):
-            if own.type in ("Parameter", "Const"):
+            self._free.update((own.name, i) for i, x in enumerate(own.outputs) if not x.is_fixed)
+            if own.type == "Assign":
+                new = around.tensors[own.name, 0] = around.tensors[own.sources[0]]
+                variable = own.attrs["variable_id"]
+                if new.shape != self.doubts.states.get(variable, new.shape):
+                    self.doubts.growing.append(f"'{variable}'")
+            elif own.type in ("Parameter", "ReadValue", "Const"):
                 known = self._constants if own.type == "Const" else given
                 around.tensors[own.name, 0] = known[own.name]
             elif own.outputs and own not in covered:
@@ -75,7 +96,10 @@ class _Translator:
                 around.tensors |= {(step.covered[-1].name, i): t for i, t in enumerate(results)}
                 assembler.layers += step.part.layers if own.bodies else _named(step)
                 assembler.warnings += step.part.warnings
-        return {x.name: around.tensors[x.sources[0]] for x in operations if x.type == "Result"}
+        # A new state that nothing else reads is a result too, or its layers would be left out.
+        ends = [x for x in operations if x.type == "Result"]
+        ends += [x for x in operations if x.type == "Assign" and readers[x.sources[0]] == [x]]
+        return {x.name: around.tensors[x.sources[0]] for x in ends}
 
     def _run_body(
         self, body: Body, given: Mapping[str, Tensor], prefix: str, assembler: Assembler
@@ -88,29 +112,25 @@ class _Translator:
     def _spelled_out(
         self, own: Operation, name: str, around: GraphUnderConstruction
     ) -> tuple[Decomposition, Sequence[Tensor]]:
-        step = Decomposition(own, name, around)
-        try:
-            return step, inline(step, self._run_body) if own.bodies else _by_table(step, around)
-        except (
-            *MALFORMED_MODEL_ERRORS,
-            ModelError,
-            UnknownShapeError,
-        ):  # a form that the table does not cover
-            step = Decomposition(own, name, around)
-        like = max(step.inputs, key=lambda t: t.elements, default=Tensor("", ())).shape
-        typed = [(_guessed(port.shape, like), port.dtype) for port in own.outputs]
+        step, layer = Decomposition(own, name, around), f"'{name}' ({own.type})"
+        with suppress(*MALFORMED_MODEL_ERRORS, ModelError, UnknownShapeError):
+            results = inline(step, self._run_body) if own.bodies else _by_table(step, around)
+            if own.type == "If" and step.integers(0) is None:
+                self.doubts.branches.append(layer)
+            if own.type == "NonMaxSuppression":
+                self.doubts.capped.append(layer)
+            return step, results
+        step = Decomposition(own, name, around)  # for a form that the table does not cover
         if own.bodies:
-            step.part.warnings.append(
-                f"The body of layer '{name}' ({own.type}) is not counted, so the true time may "
-                "lie far above the interval. Prefer the model's ONNX file."
-            )
-        if not all(port.is_fixed for port in own.outputs) and not self._has_guessed:
-            self._has_guessed = True
-            step.part.warnings.append(
-                f"The output shape of layer '{name}' ({own.type}) depends on the data, and is "
-                f"taken as {list(typed[0][0])}; later ones are guessed too. If the guess is wrong, "
-                "the layers after it put the true time far outside the interval."
-            )
+            self.doubts.bodies.append(layer)
+        if not all(port.is_fixed for port in own.outputs):
+            self.doubts.guessed.append(layer)
+        # A size that this layer leaves open is taken as 1, so that the time is a lower bound.
+        free = [
+            x for x, source in zip(step.inputs, own.sources, strict=True) if source in self._free
+        ]
+        like = max(free, key=lambda t: t.elements, default=Tensor("", ())).shape
+        typed = [(_guessed(port.shape, like), port.dtype) for port in own.outputs]
         return step, step.emit_shaped(f"openvino:{own.type}", step.inputs, typed)
 
 
@@ -118,7 +138,8 @@ def _constants_first(operations: Sequence[Operation]) -> list[Operation]:
     """So that a layer can see the bias of the one that follows it."""
     fixed: set[str] = set()
     for x in operations:
-        if x.type == "Const" or (x.sources and all(name in fixed for name, _ in x.sources)):
+        follows = x.sources and all(name in fixed for name, _ in x.sources)
+        if x.type == "Const" or (follows and x.type != "ReadValue"):
             fixed.add(x.name)
     return sorted(operations, key=lambda operation: operation.name not in fixed)
 

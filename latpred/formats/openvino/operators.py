@@ -33,6 +33,19 @@ def _not_equal(step: Decomposition) -> Tensor:
     return step.emit("Not", step.emit("Equal", *step.inputs))
 
 
+def _top_k(step: Decomposition) -> Sequence[Tensor]:
+    (axis,) = step.operation.integers("axis")
+    typed = [(step.shape(), step.x.dtype), (step.shape(), "int64")]
+    return step.emit_shaped("TopK", [step.x, step.literal([step.shape()[axis]])], typed, axis=axis)
+
+
+def _suppression(step: Decomposition) -> Sequence[Tensor]:
+    """It keeps as many boxes as it may."""
+    (most,), (batch, classes, boxes) = step.integers(2) or (), step.inputs[1].shape
+    typed = [((batch * classes * min(most, boxes), 3), "int64")]
+    return step.emit_shaped("NonMaxSuppression", step.inputs[:5], typed)
+
+
 _SAME_NAME = (
     "Abs Add Cos Elu Equal Erf Exp Floor Greater Identity IsInf IsNaN Less Log Mish Range "
     "Round Sigmoid Sign Sin Sqrt Tan Tanh"
@@ -93,6 +106,8 @@ TRANSLATIONS: dict[str, Translation] = {
     "LogicalNot": _as("Not"),
     "Select": _as("Where"),
     "CumSum": _as("CumSum"),
+    "TopK": _top_k,
+    "NonMaxSuppression": _suppression,
     "Convert": _convert,
     "ConvertLike": lambda step: step.emit("Cast", step.x, to=step.inputs[1].dtype),
     "ShapeOf": _as("Shape"),

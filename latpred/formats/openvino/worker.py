@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+FIXED_STATE = "~fixed"  # follows the name of a variable whose size was fixed
+
 
 def _fix_states(model: Any, ov: Any) -> None:
     """Give each state of free size the size that it starts with."""
@@ -21,11 +23,10 @@ def _fix_states(model: Any, ov: Any) -> None:
         # The variable itself stays free, since what is assigned to it may be larger.
         info = ov.op.util.VariableInfo()
         info.data_shape, info.data_type = shape, read.get_output_element_type(0)
-        info.variable_id = f"{read.get_variable_id()} at the start"
+        info.variable_id = read.get_variable_id() + FIXED_STATE
         variable = ov.op.util.Variable(info)
         model.add_variables([variable])
         fixed = ov.op.read_value(*read.input_values(), variable)
-        fixed.set_friendly_name(read.get_friendly_name())
         read.output(0).replace(fixed.output(0))
     if reads:
         model.validate_nodes_and_infer_types()

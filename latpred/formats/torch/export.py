@@ -56,7 +56,9 @@ def exported(module: Any, given: tuple[Any, ...], names: list[str], **more: Any)
 
 def _through_torch_export(model: Any, call: Call | None) -> onnx.ModelProto:
     try:
-        program = torch.export.export(model, call.args, call.kwargs, strict=False) if call else model
+        program = (
+            torch.export.export(model, call.args, call.kwargs, strict=False) if call else model
+        )
         done = torch.onnx.export(program, input_names=call and call.names, dynamo=True)  # type: ignore[arg-type]
         assert done is not None
         return done.model_proto

@@ -30,7 +30,7 @@ def with_weights_everywhere(side):
     return model
 
 
-def test_only_the_values_of_large_tensors_are_left_out(tmp_path):
+def test_large_tensors_keep_only_their_first_values(tmp_path):
     model, path = with_weights_everywhere(SIDE), tmp_path / "m.onnx"
     onnx.save(model, path)
     tracemalloc.start()
@@ -39,8 +39,9 @@ def test_only_the_values_of_large_tensors_are_left_out(tmp_path):
     tracemalloc.stop()
     assert peak_bytes < path.stat().st_size / 20
     model.graph.initializer[-1].ClearField("float_data")
-    model.graph.node[0].attribute[0].t.ClearField("raw_data")
-    model.graph.node[-1].attribute[0].g.initializer[0].ClearField("raw_data")
+    literal, branch = (model.graph.node[index].attribute[0] for index in (0, -1))
+    for tensor in (model.graph.initializer[-1], literal.t, branch.g.initializer[0]):
+        tensor.raw_data = np.ones(128, np.float32).tobytes()
     assert onnx.load_model_from_string(skimmed) == model
     assert load_model(path).graph.weight_bytes == 3 * 4 * SIDE**2
 
