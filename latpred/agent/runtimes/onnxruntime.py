@@ -97,10 +97,15 @@ class OrtSession:
         path.unlink()
         timed = [e for e in events if e["cat"] == "Node" and e["name"].endswith("_kernel_time")]
         count = len(self._nodes)
-        if [e["args"]["op_name"] for e in timed[:count]] != [node["op"] for node in self._nodes]:
+        # Independent branches may run in another order than they were saved in.
+        places = {e["name"].removesuffix("_kernel_time"): i for i, e in enumerate(timed[:count])}
+        names = [node["origins"][0] for node in self._nodes]
+        order = [places[x] for x in names] if sorted(places) == sorted(names) else range(count)
+        traced = [timed[i]["args"]["op_name"] for i in order if i < len(timed)]
+        if traced != [node["op"] for node in self._nodes]:
             raise ValueError("the trace does not follow the executed graph")
         # The trace drops the fraction of a microsecond, which is half of one on average.
-        return [[(e["dur"] + 0.5) / 1000 for e in timed[i::count]] for i in range(count)]
+        return [[(e["dur"] + 0.5) / 1000 for e in timed[i::count]] for i in order]
 
 
 def _strings(fields: dict[int, list[memoryview]], number: int) -> list[str]:

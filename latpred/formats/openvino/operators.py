@@ -41,7 +41,7 @@ def _top_k(step: Decomposition) -> Sequence[Tensor]:
 
 def _suppression(step: Decomposition) -> Sequence[Tensor]:
     """It keeps as many boxes as it may."""
-    (most,), (batch, classes, boxes) = step.integers(2) or (), step.inputs[1].shape
+    (most,), (batch, classes, boxes) = step.integers(2) or [], step.inputs[1].shape
     typed = [((batch * classes * min(most, boxes), 3), "int64")]
     return step.emit_shaped("NonMaxSuppression", step.inputs[:5], typed)
 

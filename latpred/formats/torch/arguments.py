@@ -92,7 +92,8 @@ def first_sentence(error: BaseException) -> str:
 def _parameters(module: Any) -> dict[str, bool]:
     """The named parameters of `forward`, and whether each is required. Sequential has one."""
     if isinstance(module, torch.jit.ScriptModule):
-        return {x.name: not x.has_default_value() for x in module.forward.schema.arguments[1:]}
+        method: Any = module.forward
+        return {x.name: not x.has_default_value() for x in method.schema.arguments[1:]}
     return {
         x.name: x.default is x.empty
         for x in inspect.signature(module.forward).parameters.values()
