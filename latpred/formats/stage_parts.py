@@ -1,5 +1,6 @@
 """Which of a file's operators each stage needs, whatever the format."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -7,6 +8,7 @@ from typing import Protocol
 from latpred.graph.structure import Graph, Tensor
 
 _GIVEN = -1  # the stage of a model's input
+_NUMPY_NUMBERS = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,16 @@ class SlicedFile(Protocol):
 
     def write(self, part: Part) -> list[bytes]:
         """A file, in pieces. A large weight is a piece of its own, the same in every stage."""
+
+
+def can_cross(tensor: Tensor) -> bool:
+    """Whether a cut may fall on it. Any runtime's caller can pass NumPy's numbers, of known size."""
+    return tensor.container is None and bool(_NUMPY_NUMBERS.fullmatch(tensor.dtype))
+
+
+def has_sure_shapes(graph: Graph) -> bool:
+    """Whether no shape was guessed, and data decides none."""
+    return not graph.warnings and not graph.uncounted
 
 
 def fed_inputs(graph: Graph) -> list[str]:
@@ -85,12 +97,13 @@ def _stages_of_tensors(file: SlicedFile, stages: Sequence[int]) -> tuple[dict[st
     }
     made_in = dict.fromkeys(fed_inputs(graph), _GIVEN)
     known = {tensor.name for tensor in graph.inputs if tensor.constant}
+    is_sure = has_sure_shapes(graph)
     for step in file.steps:
         written = [file.tensors[name] for name in step.writes]
         earliest = [made_in[name] for name in step.reads if name in made_in]
         earliest += [planned[tensor] for tensor in written if tensor in planned]
         # After a guess, a value that was worked out from shapes may be wrong.
-        if earliest and not graph.warnings and all(x.value is not None for x in written):
+        if earliest and is_sure and all(x.value is not None for x in written):
             known.update(step.writes)
         elif earliest:
             made_in.update(dict.fromkeys(step.writes, max(0, *earliest)))

@@ -6,13 +6,13 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 
 from latpred.agent.worker.host_stages import RANDOM_FRAMES
-from latpred.agent.worker.tensors import random_inputs
+from latpred.formats.stage_parts import can_cross
 from latpred.graph.structure import Tensor
-from latpred.pipeline import outputs
-from latpred.pipeline.deployment import spec_of
+from latpred.pipeline import checking
+from latpred.pipeline.checking import Verification
 from latpred.pipeline.flow import Frame, Inputs
-from latpred.pipeline.inputs import InputFile, checked_frame, paced
-from latpred.pipeline.outputs import OutputFile, Verification
+from latpred.pipeline.inputs import InputFile, checked_frame, paced, random_frame
+from latpred.pipeline.outputs import OutputFile
 from latpred.pipeline.reports import RunReport
 from latpred.pipeline.running_pipeline import RunningPipeline
 from latpred.pipeline.trial import run_trial
@@ -39,7 +39,8 @@ def benchmark(
         stream = paced(stream, frame_rate)
     kept: list[Frame] = []
     with ExitStack() as stack:
-        saved = stack.enter_context(closing(OutputFile(out))) if out else None
+        containers = [name for name in splitter.outputs if splitter.file.tensors[name].container]
+        saved = stack.enter_context(closing(OutputFile(out, containers))) if out else None
 
         def take(frame: Frame) -> None:
             if saved:
@@ -72,16 +73,19 @@ def benchmark(
 
 def _verified(pipeline: RunningPipeline, frames: Sequence[Frame]) -> Verification:
     config = pipeline.config
-    specs = {tensor.name: spec_of(tensor) for tensor in config.splitter.inputs}
+    tensors = config.splitter.inputs
     pairs = [
-        (random_inputs(specs, x.inputs) if isinstance(x.inputs, int) else x.inputs, x.outputs)
+        (random_frame(tensors, x.inputs) if isinstance(x.inputs, int) else x.inputs, x.outputs)
         for x in frames
     ]
     runtime = config.targets[next(iter(pipeline.coordinator.placement.values()))].runtime
-    return outputs.verify(config.splitter, runtime, pairs)
+    return checking.verify(config.splitter, runtime, pairs)
 
 
 def _endless(files: list[InputFile], tensors: list[Tensor]) -> Iterator[Inputs]:
     if not files:
-        return cycle(range(RANDOM_FRAMES))
+        seeds = range(RANDOM_FRAMES)
+        if all(map(can_cross, tensors)):  # the source makes only numbers itself
+            return cycle(seeds)
+        return cycle(random_frame(tensors, seed) for seed in seeds)
     return (checked_frame(frame, tensors) for frame in chain.from_iterable(cycle(files)))

@@ -7,10 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from latpred.agent.protocol.pipeline import PlainLabel, StageSpec, TensorSpec, WorkOrder
+from latpred.agent.worker.objects import OBJECT
 from latpred.agent.worker.tensors import DTYPES, START
 from latpred.agent.worker.transfer import MOST_TRANSFER_BYTES
 from latpred.device.agent_process import hello_for
 from latpred.errors import ClusterError, ModelError
+from latpred.formats.stage_parts import has_sure_shapes
 from latpred.graph.structure import Tensor
 from latpred.pipeline.remote import Remote
 from latpred.pipeline.splitting import Splitter, StagePart
@@ -20,11 +22,13 @@ from latpred.profiles.target import Target
 
 def spec_of(tensor: Tensor, is_exact: bool = True) -> TensorSpec:
     """What a worker is to expect of a tensor. One that cannot be sent is refused."""
+    if tensor.container:
+        return {"shape": [], "dtype": OBJECT, "is_exact": False}
     if tensor.dtype not in DTYPES or tensor.size_bytes > MOST_TRANSFER_BYTES:
         raise ModelError(
+            "Export the model with other inputs and outputs. "
             f"The tensor '{tensor.name}' is {list(tensor.shape)} of {tensor.dtype}, and only "
-            "NumPy's numbers up to 2 GB can be sent. Pin the layers around it to one host, or "
-            "export the model with other inputs and outputs."
+            "NumPy's types up to 2 GB can be sent."
         )
     return {"shape": list(tensor.shape), "dtype": tensor.dtype, "is_exact": is_exact}
 
@@ -40,7 +44,9 @@ class Deployment:
     def specs(self) -> dict[str, TensorSpec]:
         file = self.splitter.file
         made = (name for stage in self.stages for name in stage.part.outputs)
-        specs = {name: spec_of(file.tensors[name], not file.graph.warnings) for name in made}
+        # A model's outputs are whatever the runtime gives, since a file may declare them wrongly.
+        is_sure, outputs = has_sure_shapes(file.graph), self.splitter.outputs
+        specs = {x: spec_of(file.tensors[x], is_sure and x not in outputs) for x in made}
         specs[START] = spec_of(Tensor(START, (0,), "uint8"))
         return specs | {tensor.name: spec_of(tensor) for tensor in self.splitter.inputs}
 

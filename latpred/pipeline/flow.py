@@ -15,8 +15,8 @@ from latpred.agent.protocol.pipeline import (
     TensorSpec,
     epoch_of,
 )
-from latpred.agent.worker.tensors import as_tensor, check_tensor
-from latpred.agent.worker.transfer import Outbox, raw
+from latpred.agent.worker.tensors import as_tensor, as_transfer, check_tensor
+from latpred.agent.worker.transfer import Outbox
 from latpred.errors import LatpredError, ModelError, RunError, UsageError
 from latpred.graph.structure import Array
 
@@ -140,9 +140,9 @@ class Flow:
             frame.epoch, frame.sent_at, frame.outputs = self.epoch, time.monotonic(), {}
             epoch, number, given = self.epoch, frame.number, frame.inputs
             for name, tensor in () if isinstance(given, int) else given.items():
-                shape = list(tensor.shape)
+                shape, data = as_transfer(self._specs[name], tensor)
                 label = TensorLabel(what="input", epoch=epoch, frame=number, name=name, shape=shape)
-                self._source.put(label, raw(tensor))
+                self._source.put(label, data)
             seed = given if isinstance(given, int) else None
             self._source.put(StartLabel(what="start", epoch=epoch, frame=number, seed=seed))
 

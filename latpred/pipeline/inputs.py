@@ -4,13 +4,18 @@ import time
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from latpred.agent.worker.objects import decode, encode
+from latpred.agent.worker.tensors import random_inputs
 from latpred.errors import UsageError, suggest
-from latpred.graph.structure import Array, Tensor
+from latpred.formats.stage_parts import can_cross
+from latpred.graph.structure import STRING, Array, Container, Tensor
+from latpred.pipeline.deployment import spec_of
 
 Item = TypeVar("Item")
 MOST_ARCHIVE_BYTES = 2 * 10**9
@@ -21,6 +26,9 @@ def checked_frame(given: Any, inputs: Sequence[Tensor]) -> dict[str, Array]:
     """A copy, so that a camera may reuse its buffer while the frame can still be replayed."""
     frame = {}
     for tensor, value in _matched(given, inputs):
+        if tensor.container:
+            frame[tensor.name] = _checked_container(tensor, tensor.container, value)
+            continue
         try:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError) as error:
@@ -33,6 +41,35 @@ def checked_frame(given: Any, inputs: Sequence[Tensor]) -> dict[str, Array]:
             )
         frame[tensor.name] = np.array(array, tensor.dtype, order="C")
     return frame
+
+
+def random_frame(inputs: Sequence[Tensor], seed: int) -> dict[str, Any]:
+    """Its numbers are those that the source makes from this seed."""
+    specs = {tensor.name: spec_of(tensor) for tensor in inputs if can_cross(tensor)}
+    numbers = random_inputs(specs, seed)
+    return {x.name: numbers[x.name] if x.name in specs else _random_object(x, seed) for x in inputs}
+
+
+def _random_object(tensor: Tensor, seed: int) -> Any:
+    if (container := tensor.container) is None:
+        digits = np.random.RandomState(seed).randint(0, 10, tensor.shape)
+        return np.asarray(digits).astype(str).astype(object)
+    if container.nesting[-1] == "map":
+        item = random_frame([Tensor("", (), tensor.dtype)], seed)[""].item()
+        entries = {str(seed) if container.key_dtype == STRING else seed: item}
+        return [entries] if "sequence" in container.nesting else entries
+    items = [random_frame([item], seed)[item.name] for item in container.items]
+    return items if "sequence" in container.nesting else next(iter(items), None)
+
+
+def _checked_container(tensor: Tensor, container: Container, value: Any) -> Any:
+    """The runtime checks what is inside."""
+    kind = container.nesting[0]
+    with suppress(TypeError):
+        if isinstance(value, {"sequence": list | tuple, "map": dict}.get(kind, object)):
+            return decode(encode(value))
+    wanted = {"sequence": "a list", "map": "a dict"}.get(kind, "None, or an array or a list")
+    raise UsageError(f"Give the input '{tensor.name}' as {wanted} of arrays, numbers or strings.")
 
 
 class InputFile:
@@ -89,7 +126,8 @@ def _load(path: Path) -> Array | dict[str, Array]:
 
 def _matched(given: Any, inputs: Sequence[Tensor]) -> list[tuple[Tensor, Any]]:
     names = [tensor.name for tensor in inputs]
-    if not isinstance(given, Mapping):
+    takes_map = len(inputs) == 1 and inputs[0].container is not None
+    if not isinstance(given, Mapping) or (takes_map and list(given) != names):
         if len(inputs) != 1:
             raise UsageError(f"The model's inputs are {', '.join(names)}. Give each by its name.")
         return [(inputs[0], given)]
@@ -107,7 +145,10 @@ def _matched(given: Any, inputs: Sequence[Tensor]) -> list[tuple[Tensor, Any]]:
 
 
 def _check_type(tensor: Tensor, array: Array) -> None:
-    if array.dtype.name != tensor.dtype:
+    if tensor.dtype == STRING:
+        if not all(isinstance(item, str | bytes) for item in array.flat):
+            raise UsageError(f"The input '{tensor.name}' must hold strings. Use .astype(str).")
+    elif array.dtype.name != tensor.dtype:
         raise UsageError(
             f"The input '{tensor.name}' must be {tensor.dtype}, not {array.dtype.name}. "
             f"Convert it with .astype('{tensor.dtype}')."
@@ -115,12 +156,19 @@ def _check_type(tensor: Tensor, array: Array) -> None:
 
 
 def _as_frames(tensor: Tensor, array: Array) -> Array:
+    if tensor.container:
+        raise UsageError(
+            f"Give the frames to latpred.Pipeline: the input '{tensor.name}' is no tensor, so a "
+            "file of arrays cannot hold it."
+        )
     _check_type(tensor, array)
     shape = tensor.shape
     lacks_batch = shape[:1] == (1,) and shape[1:] in (array.shape, array.shape[1:])
-    if not array.size or not (shape in (array.shape, array.shape[1:]) or lacks_batch):
+    is_one = array.shape == shape or (lacks_batch and array.shape == shape[1:])
+    frames = 1 if is_one else sum(array.shape[:1])
+    if not frames or not (shape in (array.shape, array.shape[1:]) or lacks_batch):
         raise UsageError(
             f"The input '{tensor.name}' must have the shape {list(shape)}, or hold such frames "
             f"along a first axis, but it is {list(array.shape)}. Reshape it, or plan with --shape."
         )
-    return array.reshape(-1, *shape)
+    return array.reshape(frames, *shape)

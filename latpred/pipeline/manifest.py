@@ -10,7 +10,9 @@ from typing import Any
 
 from latpred.errors import UsageError
 from latpred.files import read_versioned_json, write_atomically
+from latpred.graph.structure import Tensor
 from latpred.loading.models import Model
+from latpred.pipeline.checking import check_stages
 from latpred.pipeline.splitting import Splitter, StagePart
 from latpred.placement.io.plan_file import SavedPlan
 from latpred.placement.plan import as_data
@@ -87,6 +89,7 @@ def _save_stages(
             part = stage.part
             write_atomically(draft, data := b"".join(splitter.pieces(part)))
             files.append(StageFile(name, stage.host, part.inputs, part.outputs, len(data)))
+        check_stages(splitter, [x.part for x in stages], drafts)
         split = _described(splitter, files, model, sha256)
         for name, draft in zip(names, drafts, strict=True):
             draft.replace(folder / name)
@@ -107,8 +110,14 @@ def _described(splitter: Splitter, files: list[StageFile], model: str, sha256: s
     inputs, outputs = tuple(x.name for x in splitter.inputs), tuple(splitter.outputs)
     named = (*inputs, *(name for file in files for name in file.outputs))
     tensors = {name: splitter.file.tensors[name] for name in named}
-    types = {name: {"shape": x.shape, "dtype": x.dtype} for name, x in tensors.items()}
+    types = {name: _type_of(tensor) for name, tensor in tensors.items()}
     return Split(model, sha256, inputs, outputs, tuple(files), types, tuple(splitter.warnings))
+
+
+def _type_of(tensor: Tensor) -> dict[str, Any]:
+    if tensor.container:
+        return {"shape": (), "dtype": " of ".join((*tensor.container.nesting, tensor.dtype))}
+    return {"shape": tensor.shape, "dtype": tensor.dtype}
 
 
 def _earlier_files(folder: Path) -> set[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from latpred.agent.protocol.pipeline import WorkerStats
 from latpred.pipeline.coordinator import Coordinator, Event
 from latpred.pipeline.loads import LinkLoad, StageLoad, link_loads, stage_loads
-from latpred.pipeline.outputs import Verification
+from latpred.pipeline.checking import Verification
 from latpred.placement.plan import Plan, as_data
 
 

@@ -113,7 +113,8 @@ class Splitter:
         self._source = self._with_random_weights() if model.original is None else model.original
         inputs = model.graph.inputs
         values = {x.name: x.value.item(0) for x in inputs if x.value is not None and x.elements}
-        options = InputOptions({x.name: x.shape for x in inputs}, values, must_apply=False)
+        shapes = {**model.options.shapes, **{x.name: x.shape for x in inputs if not x.container}}
+        options = InputOptions(shapes, values, must_apply=False, signature=model.options.signature)
         slicer = FORMATS[self.format].slicer
         assert slicer is not None
         file = slicer(self._source, options)

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
+from latpred.formats.stage_parts import can_cross
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.placement.cluster import Cluster
 from latpred.placement.problem import Problem, Unit
 from latpred.profiles.prediction import KernelTime
 
 KernelTimes = Mapping[str, Sequence[KernelTime]]  # by host
-# What these make is a list or an option, which cannot be sent.
-_NO_TENSOR = ("SequenceConstruct", "SequenceInsert", "SequenceErase", "SplitToSequence", "Optional")
 
 
 def problem_of_kernels(graph: Graph, cluster: Cluster, times: KernelTimes) -> Problem:
@@ -60,7 +59,7 @@ def uncut_groups(graph: Graph, together: Iterable[Sequence[str]]) -> list[list[L
     for tensor, maker in graph.producers.items():
         edges = [(position[maker.name], position[x.name]) for x in graph.consumers[tensor]]
         flow.add_edges_from(edges)
-        if maker.op in _NO_TENSOR:
+        if not can_cross(tensor):
             flow.add_edges_from(edge[::-1] for edge in edges)
     timed: set[str] = set()
     for names in (*together, *graph.blocks):

@@ -72,8 +72,8 @@ def epoch_of(label: TransferLabel) -> int | None:
 
 class TensorSpec(TypedDict):
     shape: Sequence[int]
-    dtype: str
-    is_exact: bool  # False if the shape is only a guess
+    dtype: str  # "object" for strings, and for what is no tensor
+    is_exact: bool  # False if the runtime may give it another shape
 
 
 class StageSpec(TypedDict):

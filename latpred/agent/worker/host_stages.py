@@ -20,8 +20,8 @@ from ..protocol.pipeline import (
 )
 from ..runtimes import Feeds, RuntimeSession
 from .stages import Activity, Gathering, StageThread
-from .tensors import START, random_inputs
-from .transfer import Outbox, raw
+from .tensors import START, as_transfer, random_inputs
+from .transfer import Outbox
 
 RANDOM_FRAMES = 8  # they take turns, since making one takes longer than many a stage
 
@@ -102,14 +102,11 @@ class HostStages:
     def _pass_on(self, frame: int, tensors: Feeds) -> None:
         for name, tensor in tensors.items():
             for host in self._routes.get(name, ()):
+                shape, data = as_transfer(self.specs[name], tensor)
                 label = TensorLabel(
-                    what="tensor",
-                    epoch=self.epoch,
-                    frame=frame,
-                    name=name,
-                    shape=list(tensor.shape),
+                    what="tensor", epoch=self.epoch, frame=frame, name=name, shape=shape
                 )
-                self._outlets.to_peer(host).put(label, raw(tensor))
+                self._outlets.to_peer(host).put(label, data)
         for name, tensor in tensors.items():
             self.receive(frame, name, tensor)
 
@@ -124,21 +121,17 @@ class HostStages:
             )
             self._outlets.to_coordinator.put(label)
         else:
-            self._pass_on(frame, dict(zip(stage["outputs"], map(np.asarray, result))))
+            self._pass_on(frame, dict(zip(stage["outputs"], result)))
 
     def _finish(self, frame: int, outputs: Feeds) -> None:
         began = self._frames.pop(frame, None)
         taken_ms = None if began is None else (time.monotonic() - began) * 1000
         for name, tensor in outputs.items():
+            shape, data = as_transfer(self.specs[name], tensor)
             label = OutputLabel(
-                what="output",
-                epoch=self.epoch,
-                frame=frame,
-                name=name,
-                shape=list(tensor.shape),
-                ms=taken_ms,
+                what="output", epoch=self.epoch, frame=frame, name=name, shape=shape, ms=taken_ms
             )
-            self._outlets.to_coordinator.put(label, raw(tensor))
+            self._outlets.to_coordinator.put(label, data)
 
 
 def _without_start(stage: StageThread, frame: int, feeds: Feeds) -> None:

@@ -10,11 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..protocol.pipeline import RefusalError, StageSpec, WorkOrder
 from ..runtimes import Runtime, RuntimeSession, open_runtime
-from .tensors import DTYPES, START
+from .tensors import DTYPES, START, stand_in
 
 
 class PieceStore:
@@ -48,7 +46,7 @@ class PieceStore:
             raise RefusalError("a stage's file has a malformed suffix")
         self._runtime = self._runtime or open_runtime(target, self._folder)
         names = [name for name in stage["inputs"] if name != START]
-        feeds = {name: np.ones(specs[name]["shape"], specs[name]["dtype"]) for name in names}
+        feeds = {name: stand_in(specs[name]["shape"], specs[name]["dtype"]) for name in names}
         path = self._folder / f"stage-{int(order['epoch'])}-{int(stage['number'])}{suffix}"
         try:
             with path.open("wb") as file:

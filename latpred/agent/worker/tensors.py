@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from ..protocol.pipeline import OutputLabel, RefusalError, TensorLabel, TensorSpec
+from .objects import OBJECT, decode, encode
+from .transfer import raw
 
 DTYPES = (
-    *("float16", "float32", "float64", "bool"),
+    *("float16", "float32", "float64", "complex64", "complex128", "bool", OBJECT),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
 )
 START = ""  # an empty tensor of each frame, for a stage that reads no other
@@ -26,6 +28,8 @@ def check_tensor(
     if name not in specs:
         raise RefusalError(f"no tensor '{name!s:.80}' is expected")
     spec = specs[name]
+    if spec["dtype"] == OBJECT:  # its size is that of its text
+        return
     is_shape = isinstance(shape, list) and len(shape) <= _MOST_AXES
     if not is_shape or not all(type(size) is int and 0 <= size < 2**40 for size in shape):
         raise RefusalError(f"the tensor '{name}' has a malformed shape")
@@ -36,8 +40,19 @@ def check_tensor(
 
 
 def as_tensor(specs: Mapping[str, TensorSpec], label: TensorLabel | OutputLabel, data: Any) -> Any:
-    """View a checked transfer as an array."""
-    return data.view(specs[label["name"]]["dtype"]).reshape(label["shape"])
+    """View a checked transfer as an array, or decode it."""
+    dtype = specs[label["name"]]["dtype"]
+    return decode(data.tobytes()) if dtype == OBJECT else data.view(dtype).reshape(label["shape"])
+
+
+def as_transfer(spec: TensorSpec, value: Any) -> tuple[list[int], bytes | memoryview]:
+    """The shape for a value's label, and its bytes."""
+    return ([], encode(value)) if spec["dtype"] == OBJECT else (list(value.shape), raw(value))
+
+
+def stand_in(shape: Sequence[int], dtype: str) -> Any:
+    """An input to load a stage with."""
+    return np.full(shape, "1" if dtype == OBJECT else 1, dtype)
 
 
 def random_inputs(specs: Mapping[str, TensorSpec], seed: int) -> dict[str, Any]:
@@ -45,7 +60,7 @@ def random_inputs(specs: Mapping[str, TensorSpec], seed: int) -> dict[str, Any]:
     random, inputs = np.random.RandomState(seed), {}
     for name, spec in specs.items():
         dtype, shape = np.dtype(spec["dtype"]), tuple(spec["shape"])
-        if dtype.kind == "f":
+        if dtype.kind in "fc":
             values: Any = random.random_sample(shape)
         else:
             is_pixel = dtype.kind != "b" and dtype.itemsize == 1

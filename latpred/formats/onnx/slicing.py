@@ -12,7 +12,7 @@ from latpred.formats.onnx.order import OnnxNode, in_running_order
 from latpred.formats.onnx.reader import MAX_FILE_BYTES, read_onnx
 from latpred.formats.onnx.scope import Scope
 from latpred.formats.options import InputOptions
-from latpred.formats.stage_parts import FileOperator, Part
+from latpred.formats.stage_parts import FileOperator, Part, can_cross, has_sure_shapes
 from latpred.protobuf import field_head
 
 _MODEL_GRAPH, _GRAPH_INITIALIZER = 7, 5  # field numbers in onnx.proto
@@ -42,7 +42,7 @@ class OnnxFile:
             FileOperator(
                 tuple(name for name in node.reads if name in self.tensors),
                 tuple(name for name in node.outputs if name in self.tensors),
-                node.op_type == "DequantizeLinear",
+                node.op_type == "DequantizeLinear" and self._may_repeat(node),
             )
             for node in self._nodes
         ]
@@ -88,14 +88,20 @@ class OnnxFile:
             )
         return [head + field_head(_MODEL_GRAPH, size) + small, *large]
 
+    def _may_repeat(self, node: OnnxNode) -> bool:
+        """Its inputs cross in place of its result."""
+        reads = [self.tensors[name] for name in node.reads if name in self.tensors]
+        return all(tensor.constant or can_cross(tensor) for tensor in reads)
+
     def _declared(self, name: str) -> onnx.ValueInfoProto:
         tensor = self.tensors[name]
-        own: onnx.ValueInfoProto | None = next(
-            (value for value in self._model.graph.input if value.name == name), None
-        )
-        if own is not None and self.graph.blocks:  # fixed sizes may contradict a branch not taken
+        whole, is_input = self._model.graph, tensor in self.graph.inputs
+        is_sure = has_sure_shapes(self.graph) or is_input
+        own = {value.name: value for value in (*whole.output, *whole.input)}.get(name)
+        # Fixed sizes may contradict a branch not taken, and a guess may even have the wrong type.
+        is_better = bool(self.graph.blocks) if is_input else not is_sure
+        if own is not None and (tensor.container or (is_better and own.HasField("type"))):
             return own
-        is_sure = not self.graph.warnings or tensor in self.graph.inputs
         shape = tensor.shape if is_sure else [None] * len(tensor.shape)
         return helper.make_tensor_value_info(name, DTYPE_CODES[tensor.dtype], shape)
 

@@ -1,0 +1,135 @@
+"""Checks stages with this machine's runtime: that they load, and that they match the whole."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latpred.agent.runtimes import Runtime, open_runtime
+from latpred.agent.worker.tensors import stand_in
+from latpred.device.agent_process import hello_for
+from latpred.errors import DeviceError, ModelError
+from latpred.formats.stage_parts import Part, can_cross
+from latpred.graph.structure import STRING, Graph, Tensor
+from latpred.pipeline.splitting import Splitter
+from latpred.profiles.target import RUNTIMES, Target
+
+Values = Mapping[str, Any]
+# Tolerances, as shares of an output's largest value.
+_ROUNDING = 1e-3
+# A runtime may compute in single precision throughout, and a cut then rounds where it did not.
+_HALF_ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
+# One step of a quantised value may round the other way, and spread. Quantised weights count too:
+# a runtime may quantise the activations for them, in a kernel that a cut keeps it from using.
+_QUANTISED_ROUNDING = 5e-2
+
+
+@dataclass(frozen=True)
+class Verification:
+    frames: int
+    difference: float  # the largest, as a share of the largest value of its output
+    tolerance: float
+    passed: bool
+
+
+def difference_of(found: Any, expected: Any) -> float:
+    """1 where the shapes, the keys, any strings or the places without a number differ."""
+    if isinstance(expected, dict):
+        if not isinstance(found, dict) or found.keys() != expected.keys():
+            return 1.0
+        found, expected = (np.array([x[key] for key in expected]) for x in (found, expected))
+    elif isinstance(expected, list):
+        if not isinstance(found, list) or len(found) != len(expected):
+            return 1.0
+        return max(map(difference_of, found, expected), default=0.0)
+    found, expected = np.asarray(found), np.asarray(expected)
+    if not {found.dtype.kind, expected.dtype.kind}.isdisjoint("OSU"):
+        return float(found.tolist() != expected.tolist())
+    is_number = np.isfinite(expected)
+    if found.shape != expected.shape or not np.array_equal(is_number, np.isfinite(found)):
+        return 1.0
+    wide = np.result_type(expected.dtype, float)
+    found, expected = found[is_number].astype(wide), expected[is_number].astype(wide)
+    return float(abs(found - expected).max(initial=0) / max(abs(expected).max(initial=0), 1e-30))
+
+
+def tolerance_of(graph: Graph) -> float:
+    """The difference that rounding explains, for the narrowest type that the model computes in."""
+    weights = (tensor for x in (*graph.layers, *graph.folded) for tensor in x.weights)
+    types = {tensor.dtype for tensor in (*graph.producers, *weights)} - {"bool"}
+    if any(Tensor("", (), dtype).size_bytes == 1 for dtype in types):
+        return _QUANTISED_ROUNDING
+    return max((_HALF_ROUNDING.get(x.dtype, _ROUNDING) for x in graph.producers), default=_ROUNDING)
+
+
+def verify(
+    splitter: Splitter, runtime: str, pairs: Sequence[tuple[Values, Values]]
+) -> Verification:
+    """Compare with the unsplit model, which runs here."""
+    graph, largest = splitter.file.graph, 0.0
+    with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+        session = None
+        for inputs, outputs in pairs:
+            feeds = {x.name: inputs[x.name] if x.value is None else x.value for x in graph.inputs}
+            try:
+                session = session or _local(splitter, runtime, Path(scratch)).load(
+                    splitter.whole(), feeds, False
+                )
+                session.feed(feeds)
+                session.run()
+            except Exception as error:  # each runtime has its own types of error
+                raise DeviceError(
+                    "Install the hosts' runtime on this machine, or leave out --verify. "
+                    f"It cannot run the unsplit model here: {error}."
+                ) from error
+            expected = dict(zip(splitter.file.outputs, session.outputs(), strict=True))
+            largest = max(
+                largest, *(difference_of(x, expected[name]) for name, x in outputs.items())
+            )
+    tolerance = tolerance_of(graph)
+    return Verification(len(pairs), largest, tolerance, largest <= tolerance)
+
+
+def check_stages(splitter: Splitter, parts: Sequence[Part], files: Sequence[Path]) -> None:
+    """Refuse a stage that does not load where the whole model does.
+
+    The hosts may have an operator or a runtime that this machine lacks, so that is only a warning.
+    """
+    for number, (part, file) in enumerate(zip(parts, files, strict=True), 1):
+        inputs = [splitter.file.tensors[name] for name in part.inputs]
+        if (cause := _load_failure(splitter, file, inputs)) is None:
+            continue
+        if own := _load_failure(splitter, splitter.whole(), splitter.file.graph.inputs):
+            splitter.warnings.append(
+                f"Try the stages on their hosts: even the whole model does not load here ({own})."
+            )
+            return
+        raise ModelError(
+            f"Pin the layers on both sides of the cuts around stage {number} to one host, and "
+            f"plan again. That stage would not load, so nothing was written: {cause}."
+        )
+
+
+def _load_failure(splitter: Splitter, model: Path | bytes, inputs: Sequence[Tensor]) -> str | None:
+    feeds = {x.name: stand_in(x.shape, x.dtype if can_cross(x) else STRING) for x in inputs}
+    with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+        try:
+            runtime = _local(splitter, next(filter(splitter.reads, RUNTIMES)), Path(scratch))
+            runtime.load(model, feeds, False)
+        except ImportError:
+            return "its runtime is not installed"
+        except Exception as error:  # each runtime has its own types of error
+            return str(error).strip().rstrip(".")[:500]
+    return None
+
+
+def _local(splitter: Splitter, runtime: str, scratch: Path) -> Runtime:
+    try:
+        return open_runtime(hello_for(Target("local", runtime)), scratch)
+    except ImportError:
+        return open_runtime(
+            hello_for(Target("local", next(filter(splitter.reads, RUNTIMES)))), scratch
+        )
