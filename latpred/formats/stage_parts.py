@@ -42,7 +42,7 @@ class SlicedFile(Protocol):
 
 
 def can_cross(tensor: Tensor) -> bool:
-    """Whether a cut may fall on it. Any runtime's caller can pass NumPy's numbers, of known size."""
+    """Whether a cut may fall on it: any caller can pass NumPy's numbers, whose size is known."""
     return tensor.container is None and bool(_NUMPY_NUMBERS.fullmatch(tensor.dtype))
 
 

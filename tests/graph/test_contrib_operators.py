@@ -38,6 +38,7 @@ PROJECTED = [TOKENS, f(32, 48), f(48)]
 BLOCKS = {"K": 32, "N": 6, "block_size": 16}
 NBITS = [TOKENS, u8(6, 2, 8), f(12)]
 EXPERTS = [TOKENS, f(6, 4)]
+LINEAR = {"update_rule": "linear"}
 SWIGLU = {"k": 2, "activation_type": "swiglu", "swiglu_fusion": 1}
 
 
@@ -65,7 +66,7 @@ CASES = [
     *[
         (op, [TOKENS, TOKENS, f(32)], {}, outputs)
         for op in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
-        for outputs in ("y", "y__s", "ymvs")
+        for outputs in ("y", "ym", "y__s", "ymvs")
     ],
     (":SimplifiedLayerNormalization", [TOKENS, f(32)], {}, "yv"),
     ("GatedRMSNorm", [TOKENS, f(32), TOKENS], {}, "y"),
@@ -112,6 +113,25 @@ CASES = [
         {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": "linear"},
         "ys",
     ),
+    ("GatedDeltaNet", [f(2, 3, 2, 8), f(2, 3, 2, 8), f(2, 3, 4, 6)], LINEAR, "ys"),
+    ("GatedDeltaNet", [f(3, 56), *[None] * 5, f(1, 4, 6, 8)], LINEAR, "ys"),
+    ("MoEGroupRouter", [f(2, 3, 4), f(4)], {"top_k": 1, "n_group": 2, "topk_group": 1}, "y"),
+    ("HyperConnectionPreMix", [TOKENS, f(2, 3)], {}, "y"),
+    ("HyperConnectionPreMix", [TOKENS, f(2, 3, 4)], {"num_branches": 4}, "y"),
+    ("HyperConnectionPostMix", [TOKENS, f(2, 32), f(2, 3)], {}, "y"),
+    ("EngramGate", [f(1, 3, 2, 8), f(1, 3, 2, 8), f(1, 3, 8), f(2, 8), f(2, 8)], {}, "y"),
+    (
+        "NGramHashMapping",
+        [i64([1, 2, 3]), i64(1, 3, 5), i64(7, 7, 7, 7)],
+        {"max_ngram_size": 3, "n_head_per_ngram": 2, "pad_id": 0},
+        "yp",
+    ),
+    (
+        "VarlenCausalConvWithState",
+        [f(5, 4), f(4, 1, 3), np.array([0, 5], np.int32), None, f(1, 4, 2)],
+        {},
+        "ys",
+    ),
     ("LinearAttentionGate", [TOKENS, f(32), f(32), TOKENS], {}, "yb"),
     ("RotaryEmbedding", [TOKENS, i64(0), f(9, 8), f(9, 8)], {}, "y"),
     (
@@ -135,7 +155,7 @@ CASES = [
             {"hidden_size": 4},
             outputs,
         )
-        for outputs in ("y", "yhc")
+        for outputs in ("y", "yhc", "_h")
     ],
     ("MatMulNBits", NBITS, BLOCKS, "y"),
     ("MatMulBnb4", [TOKENS, u8(96), f(12)], {**BLOCKS, "quant_type": 1}, "y"),

@@ -100,7 +100,7 @@ def test_the_cases_match_the_unsplit_model(shared, cluster, name, options):
         "b = SplitToSequence(a)  c = Identity(b)  d = ConcatFromSequence<axis = 0>(c)",
         "b = Cast<to = 8>(a)  c = Identity(b)  d = Cast<to = 1>(c)",
         "b = Cast<to = 16>(a)  c = Identity(b)  d = Cast<to = 1>(c)",
-        "s = Constant<value = float {0.5}>()  zero = Cast<to = 17>(s)  "
+        "s = Constant<value = float {0.5}>()  none = Sub(s, s)  zero = Cast<to = 17>(none)  "
         "b = QuantizeLinear(a, s, zero)  d = DequantizeLinear(b, s, zero)",
     ],
     ids=["sequence", "string", "bfloat16", "float8"],
@@ -116,7 +116,7 @@ def test_a_stage_that_cannot_load_is_not_written(tmp_path, monkeypatch):
     path = saved(tmp_path, "g (float[2] x) => (float[2] y) { a = Neg(x)  y = Relu(a) }")
     mistyped = lambda _, name: helper.make_tensor_value_info(name, TensorProto.BOOL, [2])  # noqa: E731
     monkeypatch.setattr(OnnxFile, "_declared", mistyped)
-    with pytest.raises(ModelError, match="stage 1 .* would not load"):
+    with pytest.raises(ModelError, match=r"stage 1 .* would not load"):
         latpred.split(path, random_plan(path, 0, 1), tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
 

@@ -97,7 +97,8 @@ class OnnxFile:
         tensor = self.tensors[name]
         whole, is_input = self._model.graph, tensor in self.graph.inputs
         is_sure = has_sure_shapes(self.graph) or is_input
-        own = {value.name: value for value in (*whole.output, *whole.input)}.get(name)
+        ends = (*whole.input, *whole.output)
+        own: onnx.ValueInfoProto | None = next((x for x in ends if x.name == name), None)
         # Fixed sizes may contradict a branch not taken, and a guess may even have the wrong type.
         is_better = bool(self.graph.blocks) if is_input else not is_sure
         if own is not None and (tensor.container or (is_better and own.HasField("type"))):

@@ -7,7 +7,7 @@ from latpred.graph import macs, shapes, variants
 from latpred.graph.operators import contrib_attention as attention
 from latpred.graph.operators import contrib_shapes as own
 from latpred.graph.operators import standard
-from latpred.graph.operators.contrib_shapes import asked_for, in_layout
+from latpred.graph.operators.contrib_shapes import in_layout
 from latpred.graph.operators.families import (
     activation,
     always,
@@ -26,6 +26,9 @@ def _type_of(index: int) -> tuple[OutputType]:
 
 
 _FLOAT = (always("float32"),)
+_skip_normalisation = partial(
+    normalisation, own.skip_normalised, dtypes=(first_input_type, *_FLOAT * 2, first_input_type)
+)
 _convolution = partial(Operator, Category.CONVOLUTION, weight_inputs=(0, 1, 2))
 _product = partial(Operator, Category.MATRIX_PRODUCT, weight_inputs=(0, 1, 2))
 _pool = partial(Operator, Category.POOLING, macs=macs.pool)
@@ -56,15 +59,15 @@ _FUSED = {
 }
 
 _NORMALISING = {
-    "SkipLayerNormalization": normalisation(own.skip_normalised, weight_inputs=(1, 2, 3, 4)),
-    "SkipSimplifiedLayerNormalization": normalisation(own.skip_normalised, weight_inputs=(1, 2, 3)),
+    "SkipLayerNormalization": _skip_normalisation(weight_inputs=(1, 2, 3, 4)),
+    "SkipSimplifiedLayerNormalization": _skip_normalisation(weight_inputs=(1, 2, 3)),
     "EmbedLayerNormalization": normalisation(
-        asked_for(own.embedded),
+        own.embedded,
         dtypes=(*_type_of(2), always("int32"), *_type_of(2)),
         weight_inputs=(2, 3, 4, 5, 6),
     ),
     "QEmbedLayerNormalization": normalisation(
-        asked_for(own.embedded), dtypes=(*_FLOAT, always("int32")), weight_inputs=(2, 3, 4, 5, 6)
+        own.embedded, dtypes=(*_FLOAT, always("int32")), weight_inputs=(2, 3, 4, 5, 6)
     ),
     **dict.fromkeys(
         ("GroupNorm", "SkipGroupNorm", "GatedRMSNorm", "BranchwiseRMSNorm"),
@@ -73,38 +76,39 @@ _NORMALISING = {
 }
 
 _ATTENDING = {
-    "Attention": _product(
-        asked_for(attention.projected), attention.projected_macs, attention.masking
-    ),
+    "Attention": _product(attention.projected, attention.projected_macs, attention.masking),
     "QAttention": _product(
-        asked_for(partial(attention.projected, past_index=8)),
+        partial(attention.projected, past_index=8),
         partial(attention.projected_macs, past_index=8),
         attention.masking,
         dtypes=_type_of(2),
         reads_integers=True,
     ),
     "MultiHeadAttention": _attention(
-        asked_for(lambda x: attention.multi_head(x).outputs),
+        lambda x: attention.multi_head(x).outputs,
         lambda x: attention.multi_head(x).macs,
         attention.masking,
         weight_inputs=(3,),
     ),
     "DecoderMaskedMultiHeadAttention": _attention(
-        asked_for(lambda x: attention.multi_head(x, past_index=5).outputs),
+        lambda x: attention.multi_head(x, past_index=5).outputs,
         lambda x: attention.multi_head(x, past_index=5).macs,
         weight_inputs=(10,),
     ),
     "GroupQueryAttention": _attention(
-        asked_for(attention.grouped_shapes),
+        attention.grouped_shapes,
         lambda x: attention.grouped(x).macs,
         attention.grouped_variant,
         dtypes=(first_input_type, attention.cache_type, attention.cache_type, first_input_type),
     ),
     "SparseAttention": _attention(
-        asked_for(partial(attention.grouped_shapes, length_index=7)),
+        partial(attention.grouped_shapes, length_index=7),
         lambda x: attention.grouped(x, length_index=7).macs,
     ),
-    "LinearAttention": _attention(asked_for(attention.linear), attention.linear_macs),
+    "LinearAttention": _attention(attention.linear, attention.linear_macs),
+    "GatedDeltaNet": _attention(
+        attention.gated_delta, attention.gated_delta_macs, dtypes=(first_input_type, *_FLOAT)
+    ),
     "LinearAttentionGate": activation(),
     **dict.fromkeys(("RotaryEmbedding", "MRotaryEmbedding"), unary(own.passes(2))),
 }
@@ -157,7 +161,7 @@ _QUANTISED = {
     ),
     "DynamicQuantizeLSTM": Operator(
         Category.RECURRENT,
-        asked_for(own.quantised_recurrent),
+        own.recurrent,
         macs.recurrent,
         weight_inputs=(1, 2, 3),
     ),
@@ -179,10 +183,27 @@ _QUANTISED = {
 
 _OTHERS = {
     "MoE": _product(shapes.same, own.experts_macs, weight_inputs=tuple(range(2, 8))),
+    "MoEGroupRouter": _product(own.routed, own.routed_macs),
+    "HyperConnectionPreMix": Operator(Category.OTHER, own.mixed_streams),
+    "HyperConnectionPostMix": unary(own.passes(2)),
+    "EngramGate": normalisation(shapes.same, own.passes(3), weight_inputs=(3, 4, 5)),
+    "NGramHashMapping": Operator(Category.OTHER, own.hashed),
+    "AttnLSTM": Operator(
+        Category.RECURRENT, own.recurrent, macs.recurrent, weight_inputs=(1, 2, 3, 8, 9, 10, 13)
+    ),
+    "VarlenCausalConvWithState": _convolution(
+        lambda x: [
+            x.input().shape,
+            x.input(4).shape,
+            (x.input(4).shape[0], x.attrs.get("state_update_capacity", 0), x.input().shape[1]),
+        ],
+        macs.conv,
+        weight_inputs=(0, 1, 3),
+    ),
     "ConvTransposeWithDynamicPads": _convolution(
         own.conv_transpose_padded, macs.conv_transpose, weight_inputs=(0, 1, 3)
     ),
-    "CausalConvWithState": _convolution(asked_for(own.causal_conv), macs.conv),
+    "CausalConvWithState": _convolution(own.causal_conv, macs.conv),
     "WordConvEmbedding": _convolution(
         lambda x: [(x.input().shape[0], x.input(1).shape[0])],
         own.word_embeddings_macs,

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from math import prod
 
 from latpred.graph.operators.contrib_shapes import named
-from latpred.graph.structure import Layer, Shape
+from latpred.graph.parameters import UnknownShapeError
+from latpred.graph.structure import Layer, MalformedLayerError, Shape
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Sizes:
 
 def _head_size(width: int, heads: int) -> int:
     if heads < 1 or width % heads:
-        raise ValueError(f"a width of {width} does not divide into {heads} heads")
+        raise MalformedLayerError(f"a width of {width} does not divide into {heads} heads")
     return width // heads
 
 
@@ -51,7 +52,7 @@ def _given_length(layer: Layer, index: int, otherwise: int) -> int:
 def _projected(layer: Layer, past_index: int) -> Sizes:
     (batch, tokens, width), (rows, columns) = layer.input().shape, layer.input(1).shape
     if width != rows:
-        raise ValueError(f"cannot multiply {width} columns by {rows} rows")
+        raise MalformedLayerError(f"cannot multiply {width} columns by {rows} rows")
     _, key_width, value_width = layer.attrs.get("qkv_hidden_sizes") or [columns // 3] * 3
     heads, past = layer.attrs["num_heads"], layer.optional(past_index)
     keys = cache = tokens + (past.shape[3] if past else 0)
@@ -139,6 +140,23 @@ def linear(layer: Layer) -> list[Shape]:
     window = layer.attrs.get("state_window", 0)
     result = (batch, tokens, max(heads, key_heads) * value_size)
     return [result, (window, *state) if window else state]
+
+
+def gated_delta(layer: Layer) -> list[Shape]:
+    """`GatedDeltaNet` has its heads on an axis of their own, unless its inputs are packed."""
+    query, value, past = layer.input().shape, layer.optional(2), layer.optional(6)
+    if len(layer.outputs) > 2 and layer.outputs[2].name:
+        raise UnknownShapeError
+    if past:
+        return [value.shape if value else (*query[:-1], *past.shape[1:3]), past.shape]
+    values, bounds = layer.input(2).shape, layer.optional(3)
+    batch = bounds.elements - 1 if bounds else prod(query[:-3])
+    return [values, (batch, *values[-2:], query[-1])]
+
+
+def gated_delta_macs(layer: Layer) -> int:
+    """Each token decays, reads, updates and queries the state."""
+    return 4 * layer.output.elements * (layer.optional(6) or layer.input()).shape[-1]
 
 
 def linear_macs(layer: Layer) -> int:

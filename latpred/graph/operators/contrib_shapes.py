@@ -14,11 +14,6 @@ Shapes = Callable[[Layer], list[Shape]]
 _SMALLEST_BLOCK = 8
 
 
-def asked_for(every_output: Shapes) -> Shapes:
-    """Keeps the shapes of the outputs that a layer has, where the later ones are optional."""
-    return lambda layer: every_output(layer)[: len(layer.outputs)]
-
-
 def named(**features: object) -> str:
     """The variant that has these features, where they are true."""
     return "_".join(name for name, applies in features.items() if applies)
@@ -157,10 +152,10 @@ def gather_nd(layer: Layer) -> list[Shape]:
 
 
 def skip_normalised(layer: Layer) -> list[Shape]:
-    """The result, two statistics and the sum. Optimisers ask for the sum without the statistics."""
-    shape, count = layer.input().shape, len(layer.outputs)
+    """The result, two statistics and the sum."""
+    shape = layer.input().shape
     statistics = (*shape[:-1], 1)
-    return [shape, shape] if count == 2 else [shape, statistics, statistics, shape][:count]
+    return [shape, statistics, statistics, shape]
 
 
 def embedded(layer: Layer) -> list[Shape]:
@@ -169,9 +164,10 @@ def embedded(layer: Layer) -> list[Shape]:
     return [shape, shape[:1], shape]
 
 
-def quantised_recurrent(layer: Layer) -> list[Shape]:
-    """An LSTM whose weights are transposed."""
-    (steps, batch, _), (directions, hidden, _) = layer.input().shape, layer.input(2).shape
+def recurrent(layer: Layer) -> list[Shape]:
+    """An LSTM, whose weights may be transposed or wider than its input."""
+    (steps, batch, _), directions = layer.input().shape, layer.input(2).shape[0]
+    hidden = layer.attrs["hidden_size"]
     return [(steps, directions, batch, hidden)] + [(directions, batch, hidden)] * 2
 
 
@@ -187,6 +183,29 @@ def experts_variant(layer: Layer) -> str:
     """The usual form has 4-bit weights."""
     bits = layer.attrs.get("expert_weight_bits", 4)
     return "" if bits == 4 else f"{bits}bit"
+
+
+def routed(layer: Layer) -> list[Shape]:
+    """Scores of each expert for each token."""
+    return [(prod(layer.input().shape[:-1]), layer.input(1).elements)] * 3
+
+
+def routed_macs(layer: Layer) -> int:
+    """It may project the tokens first."""
+    return layer.output.elements * (layer.input().shape[-1] if layer.optional(2) else 1)
+
+
+def mixed_streams(layer: Layer) -> list[Shape]:
+    """Several streams become one. They have an axis of their own, or share the last."""
+    *leading, width = layer.input().shape
+    branches = layer.attrs.get("num_branches")
+    return [(*leading, width // branches) if branches else (*leading[:-1], width)]
+
+
+def hashed(layer: Layer) -> list[Shape]:
+    """One hash for each head, and the last tokens, which the next call needs."""
+    shape = layer.input().shape
+    return [(*shape, layer.input(2).elements), (shape[0], layer.attrs["max_ngram_size"] - 1)]
 
 
 def quantised_where(layer: Layer) -> list[Shape]:
