@@ -71,9 +71,11 @@ def divide(file: SlicedFile, stages: Sequence[int], outputs: Collection[str]) ->
         while open_names:
             name = open_names.pop()
             step = file.steps[maker[name]] if name in maker else FileOperator((), ())
+            # What cannot cross is made again, such as a sequence of another stage's shapes.
+            is_repeated = step.is_repeated or (name in maker and not can_cross(file.tensors[name]))
             if name in known:
                 literals.append(name)
-            elif made_in.get(name, stage) != stage and not step.is_repeated:
+            elif made_in.get(name, stage) != stage and not is_repeated:
                 inputs.append(name)
                 wanted[made_in[name]][name] = None
             elif name in maker:

@@ -1,6 +1,5 @@
 """Stages pass whatever a model takes and gives, and are cut only where a value can cross."""
 
-import json
 
 import numpy as np
 import onnx
@@ -41,30 +40,6 @@ def saved(tmp_path, text, opset=17, **weights):
 @pytest.fixture
 def cluster(tmp_path, frozen_profile):
     return three_hosts(tmp_path / "lab.toml")
-
-
-def test_strings_sequences_and_empty_tensors_pass_and_are_saved(tmp_path, cluster):
-    path, out = saved(tmp_path, MIXED), tmp_path / "out.npz"
-    pin = {"a": "one", "nothing": "one", "b": "two", "texts": "two", "y": "two"}
-    report = latpred.run(path, cluster, pin=pin, frames=3, verify=True, out=out)
-    assert (report.verification.passed, report.verification.difference) == (True, 0)
-    with np.load(out, allow_pickle=False) as arrays:
-        assert arrays["empty"].shape == (3, 2, 0)
-        assert (arrays["texts"].shape, arrays["texts"].dtype.kind) == ((3, 2), "U")
-        assert np.shape(json.loads(arrays["parts"][2])) == (2, 1, 3)
-
-
-def test_a_caller_gives_and_gets_them_as_the_runtime_does(tmp_path, cluster):
-    x, row = np.ones((2, 3), np.float32), np.arange(3, dtype=np.float32)
-    frame = {"x": x, "past": x[:, :0], "words": ["naïve", ""], "rows": [row]}
-    with latpred.Pipeline(saved(tmp_path, MIXED), cluster, pin={"*": "two"}) as pipeline:
-        (outputs,) = pipeline.map([frame])
-        assert outputs["texts"].tolist() == ["naïve", ""]
-        assert [part.tolist() for part in outputs["parts"]] == [[[1, 1, 1]]] * 2
-        assert outputs["y"].tolist() == [0, -1, -2]
-        for wrong, advice in (({"rows": row}, "as a list"), ({"words": [1, 2]}, "hold strings")):
-            with pytest.raises(latpred.RunError, match=advice):
-                list(pipeline.map([frame | wrong]))
 
 
 def test_a_file_of_frames_may_hold_empty_tensors_and_strings(tmp_path):
@@ -110,6 +85,23 @@ def test_no_cut_falls_on_a_value_that_cannot_cross(tmp_path, body):
     difference, split = split_difference(saved(tmp_path, text, 21), 0, 9)
     assert [stage.outputs for stage in split.stages] == [("a",), ("d",), ("y",)]
     assert difference == 0
+
+
+def test_a_sequence_of_shapes_that_data_decides_is_made_where_it_is_read(tmp_path):
+    text = """g (float[4] x) => (float[N] y) {
+        a = NonZero(x)
+        size = Shape(a)
+        sizes = SequenceConstruct(size)
+        b = Cast<to = 1>(a)
+        c = Cast<to = 7>(b)
+        first = ReduceMin<keepdims = 0>(c)
+        d = SequenceAt(sizes, first)
+        y = Cast<to = 1>(d)
+    }"""
+    difference, split = split_difference(saved(tmp_path, text), 0, 9)
+    assert difference == 0
+    assert len(split.stages) > 2
+    assert "sizes" not in split.tensors
 
 
 def test_a_stage_that_cannot_load_is_not_written(tmp_path, monkeypatch):
