@@ -148,7 +148,7 @@ def input_options(shapes: Shapes, values: Values, signature: str | None = None) 
         has_examples = any(_has_tensor(x) for _, x in given)
         examples = {name: x for name, x in given if has_examples and _is_example(x)}
         return InputOptions(
-            {name: _sizes(getattr(x, "shape", ()) if name in examples else x) for name, x in given},
+            {name: _sizes(_shape_of(x) if name in examples else x) for name, x in given},
             {name: float(value) for name, value in (values or {}).items()},
             signature=signature,
             examples=examples,
@@ -156,12 +156,17 @@ def input_options(shapes: Shapes, values: Values, signature: str | None = None) 
     except (AttributeError, TypeError, ValueError):
         raise UsageError(
             "Give shapes and values by input name, as in shapes={'input': (1, 3, 224, 224)} "
-            "and values={'sr': 16000}."
+            "and values={'sr': 16000}. For a PyTorch module, example tensors may replace a shape."
         ) from None
 
 
 def _is_example(given: object) -> bool:
-    return given is None or isinstance(given, bool | float | str) or _has_tensor(given)
+    return given is None or isinstance(given, int | float | str) or _has_tensor(given)
+
+
+def _shape_of(example: Any) -> Any:
+    """A number is an argument to a module, and the size of a dimension to a file."""
+    return example if type(example) is int else getattr(example, "shape", ())
 
 
 def _has_tensor(given: object) -> bool:

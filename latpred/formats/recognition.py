@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, cause_of
 from latpred.files import decode_text
 from latpred.formats.foreign import foreign_format
 from latpred.formats.table import (
@@ -61,7 +61,7 @@ def _head_of(path: Path) -> FileHead:
             "No such file. Check the path, or name a built-in model such as zoo:resnet18."
         ) from None
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", "that is not a valid path")
+        cause = cause_of(error, "no file can have that name")
         raise ModelError(f"Cannot open the file ({cause}). Check its path and rights.") from error
     if not head:
         raise ModelError("The file is empty. Export or download the model again.")

@@ -8,7 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from latpred.errors import ModelError, UsageError
+from latpred.errors import ModelError, UsageError, quoting
 from latpred.zoo.names import PREFIX
 
 _NAME = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
@@ -43,8 +43,12 @@ def made_by(name: str) -> Any:
         module = found if isinstance(found, kind) else found()  # type: ignore[operator]
     except Exception as error:  # the user's own code may raise anything
         raise ModelError(
-            f"{name}: It cannot be made ({type(error).__name__}: {error}). Name a function or "
-            "class without arguments, in a module that Python can import from here."
+            quoting(
+                f"{name}: It cannot be made. Name a function or class without arguments, in a "
+                "module that Python can import from here.",
+                "Python",
+                error,
+            )
         ) from error
     finally:
         del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]

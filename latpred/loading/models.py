@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, cause_of
 from latpred.formats.nnmeter.reader import read_nnmeter
 from latpred.formats.onnx.overridable import OverridableGraph
 from latpred.formats.options import InputOptions
@@ -52,8 +52,9 @@ class Model:
             graph = lower(self.graph, FORMATS[wanted].dialect)
         except MALFORMED_MODEL_ERRORS as error:
             raise ModelError(
-                f"{self.name}: It cannot be lowered to {FORMATS[wanted].name} ({error}). Convert "
-                "the file yourself, or choose its own runtime with --runtime."
+                f"{self.name}: It cannot be lowered to {FORMATS[wanted].name} "
+                f"({cause_of(error, 'a layer has no form there')}). Convert the file yourself, "
+                "or choose its own runtime with --runtime."
             ) from error
         if graph is self.graph:
             return self
@@ -70,6 +71,23 @@ class Model:
         if runtime == "onnxruntime" and isinstance(self.graph, OverridableGraph):
             return replace(self, graph=self.graph.with_weights_as_inputs())
         return self.runnable_on(runtime)
+
+    def as_staged(self) -> "Model":
+        """The model as the files of its stages have it."""
+        if isinstance(self.graph, OverridableGraph):
+            return replace(self, graph=self.graph.with_constant_weights())
+        return self
+
+    def cautions_after_run(self, runtime: str) -> tuple[str, ...]:
+        """Its graph's, and those for which all weights have to be read."""
+        from latpred.formats.onnx.reader import weight_cautions
+
+        found = self.for_runtime(runtime).graph.cautions
+        if self.format != "onnx" or self.original is None:
+            return found
+        # Other runtimes flush denormals, and take listed weights for constants.
+        own = (*found, *weight_cautions(self.original)) if runtime == "onnxruntime" else ()
+        return tuple(dict.fromkeys(own))
 
     def runnable_on(self, runtime: str) -> "Model":
         """The model, without its original if the runtime cannot open that."""
@@ -111,7 +129,8 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
     try:
         return Model(name, training_form(loaded.graph, batch))
     except (ModelError, *MALFORMED_MODEL_ERRORS) as error:
-        raise ModelError(f"{name}: Its training step cannot be worked out. {error}") from error
+        cause = cause_of(error, "Check that PyTorch can train this model.")
+        raise ModelError(f"{name}: Its training step cannot be worked out. {cause}") from error
 
 
 def _load(model: ModelLike, options: InputOptions) -> Model:

@@ -21,6 +21,14 @@ class OverridableGraph(Graph):
 
     overridable: tuple[Tensor, ...] = ()
 
+    def with_constant_weights(self) -> Graph:
+        """As its stages are written, for any runtime."""
+        note = (
+            "Stage files do not list their weights as inputs, as this model does, so on ONNX "
+            "Runtime they can be far faster than the file itself."
+        )
+        return replace(Graph(**_fields_of(self)), assumptions=(*self.assumptions, note))
+
     def with_weights_as_inputs(self) -> Graph:
         """As ONNX Runtime sees it: nothing that reads them is folded, fused or packed."""
         varying = {x: replace(x, constant=False) for x in self.overridable}

@@ -6,9 +6,10 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from latpred.errors import ModelError
-from latpred.formats.onnx.denormals import denormal_cautions
-from latpred.formats.onnx.inference import declared_shape, dtype_name
+from latpred.errors import ModelError, cause_of
+from latpred.formats.onnx.denormals import DENORMAL_CAUTION, begins_denormal, holds_denormals
+from latpred.formats.onnx.external import external_files, stored_tensors
+from latpred.formats.onnx.inference import declared_shape
 from latpred.formats.onnx.nodes import NodeReader
 from latpred.formats.onnx.overridable import marking_overridable
 from latpred.formats.onnx.scope import Scope
@@ -39,8 +40,18 @@ def read_onnx_file(path: Path, options: InputOptions) -> Graph:
 
 def with_denormals_noted(graph: Graph, model: onnx.ModelProto) -> Graph:
     """For a model that was skimmed or just exported: any other's weights are costly to get at."""
-    cautions = denormal_cautions(model.graph.initializer)
-    return replace(graph, cautions=(*graph.cautions, *cautions)) if cautions else graph
+    if not begins_denormal(model.graph.initializer):
+        return graph
+    return replace(graph, cautions=(*graph.cautions, DENORMAL_CAUTION))
+
+
+def weight_cautions(source: Path | onnx.ModelProto) -> tuple[str, ...]:
+    """From all its weights, of a model that has run."""
+    files = {}
+    if isinstance(source, Path):
+        files = {name: source.parent / name for name in external_files(source)}
+        source = onnx.load_model_from_string(source.read_bytes())
+    return (DENORMAL_CAUTION,) * holds_denormals(stored_tensors(source.graph), files)
 
 
 def read_onnx(
@@ -56,7 +67,9 @@ def read_onnx(
     try:
         return _read(model, name, options, scope or Scope())
     except (ValueError, TypeError, KeyError, IndexError, OverflowError, RecursionError) as error:
-        raise ModelError(f"The ONNX file is damaged ({error}). Export it again.") from error
+        raise ModelError(
+            f"The ONNX file is damaged ({cause_of(error)}). Export it again."
+        ) from error
 
 
 def _read(model: onnx.ModelProto, name: str, options: InputOptions, scope: Scope) -> Graph:
@@ -68,8 +81,7 @@ def _read(model: onnx.ModelProto, name: str, options: InputOptions, scope: Scope
     declared = {own: declared_shape(type_) for own, type_ in inputs.items()}
     declared |= {own: declared[own] or [] for own in options.values if own in declared}
     for own, shape in options.shapes_of(declared, assembler.assumptions).items():
-        dtype = dtype_name(inputs[own].tensor_type.elem_type)
-        scope.tensors[own] = assembler.add_input(own, shape, dtype, options.values.get(own))
+        scope.tensors[own] = reader.add_input(own, inputs[own], shape, options.values.get(own))
     reader.add_nodes(graph.node, scope)
     read = assembler.finish(name, [scope.tensor(value.name) for value in graph.output])
     read = replace(read, dimension_names=dimension_names(declared))

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, quoting
 from latpred.formats.openvino import worker
 from latpred.graph.structure import Shape
 
@@ -49,8 +49,12 @@ def convert(
         cause = f"no answer in {timeout_s} s"
     if cause is not None:
         raise ModelError(
-            f"OpenVINO cannot read the model ({cause}). Check its --shape, "
-            "or give the model as an ONNX or TFLite file."
+            quoting(
+                "OpenVINO cannot read the model. Check its --shape, "
+                "or give the model as an ONNX or TFLite file.",
+                "OpenVINO",
+                cause,
+            )
         )
 
 

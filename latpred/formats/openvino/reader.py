@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from xml.etree.ElementTree import ElementTree
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, cause_of
 from latpred.formats.openvino.conversion import convert
 from latpred.formats.openvino.graph import translate
 from latpred.formats.openvino.weights import read_constants, weights_file
@@ -32,7 +32,7 @@ def refusing_damage(message: str) -> Iterator[None]:
     try:
         yield
     except MALFORMED_MODEL_ERRORS as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        cause = cause_of(error)
         raise ModelError(message.format(cause[:200])) from error
     except OSError as error:
         raise ModelError(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, cause_of
 from latpred.files import decode_text, read_within
 from latpred.graph.assembler import MAX_LAYERS, check_shape, too_many_layers
 from latpred.graph.structure import Shape
@@ -111,7 +111,8 @@ def parse_ir(path: Path) -> Element:
             parser.feed(text[start : start + (1 << 16)])
         root: Element = parser.close()
     except (ParseError, ValueError) as error:
-        raise ModelError(f"The XML file cannot be read ({error}). {REMEDY}") from None
+        cause = str(error) if isinstance(error, ParseError) else cause_of(error)
+        raise ModelError(f"The XML file cannot be read ({cause}). {REMEDY}") from None
     layers = root.findall("layers/layer")
     if root.tag.lower() != "net" or not layers:
         raise ModelError(f"This XML file is not an OpenVINO IR, which has <layers>. {REMEDY}")

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, quoting
 from latpred.formats.options import InputOptions
 
 _MOST_TYPINGS, _MOST_GROUPINGS = 40, 10
@@ -79,14 +79,13 @@ def working_call(module: Any, options: InputOptions) -> Call:
         except Exception as error:  # the module's own code may raise anything
             failures.append(error)
     takes = f"{type(module).__name__}({', '.join(parameters)})"
-    raise ModelError(
-        f"{takes} does not run on these inputs: {first_sentence(failures[0])}. {_GIVE_EXAMPLES}"
-    ) from failures[0]
+    remedy = f"{takes} does not run on these inputs. {_GIVE_EXAMPLES}"
+    raise ModelError(quoting(remedy, "The module", first_sentence(failures[0]))) from failures[0]
 
 
 def first_sentence(error: BaseException) -> str:
     """PyTorch's errors go on for pages."""
-    return str(error).strip().partition("\n")[0].partition(". ")[0][:300].rstrip(".") or "it failed"
+    return str(error).strip().partition("\n")[0].partition(". ")[0]
 
 
 def _parameters(module: Any) -> dict[str, bool]:
@@ -116,7 +115,8 @@ def _layouts(
     plain = [_Layout(names, keywords), _Layout((), by_name | keywords)]
     if len(names) <= len(parameters) or not parameters:
         yield from plain
-    cuts = combinations(range(1, len(names)), max(len(required), 1) - 1)
+    counts = range(max(len(required), 1), max(len(parameters), 1) + 1)
+    cuts = (cut for count in counts for cut in combinations(range(1, len(names)), count - 1))
     for cut in islice(cuts, _MOST_GROUPINGS):
         groups = [names[start:end] for start, end in pairwise((0, *cut, len(names)))]
         for pack in (list, lambda group: {name: name for name in group}):

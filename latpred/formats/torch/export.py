@@ -13,7 +13,7 @@ from unittest.mock import patch
 import onnx
 import torch
 
-from latpred.errors import ModelError, UsageError
+from latpred.errors import ModelError, UsageError, quoting
 from latpred.formats.options import InputOptions
 from latpred.formats.torch.arguments import Call, first_sentence, working_call
 
@@ -28,9 +28,12 @@ def export_module(module: Any, options: InputOptions) -> onnx.ModelProto:
         with _quietly():
             return _through_torch_export(module, None)
     trains = options.training_batch is not None
-    if trains:  # that changes its statistics, and batch normalisation needs two samples
+    # Training changes its statistics, and a lazy module becomes another on its first run.
+    if trains or any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        module = deepcopy(module)
+    if trains:  # batch normalisation needs two samples
         shapes = {name: (2, *shape[1:]) for name, shape in options.shapes.items()}
-        module, options = deepcopy(module), replace(options, shapes=shapes, examples={})
+        options = replace(options, shapes=shapes, examples={})
     with _quietly():
         with _borrowed(module, trains):
             call = working_call(module, options)
@@ -70,10 +73,11 @@ def _through_torch_export(model: Any, call: Call | None) -> onnx.ModelProto:
         cause: BaseException = error
         while cause.__cause__ is not None:
             cause = cause.__cause__
-        raise ModelError(
-            f"PyTorch cannot export the {type(model).__name__}: {first_sentence(cause)}. Change "
-            "it until torch.onnx.export accepts it, which explains the cause in full."
-        ) from error
+        remedy = (
+            f"PyTorch cannot export the {type(model).__name__}. Change it until torch.onnx.export "
+            "accepts it, which explains the cause in full."
+        )
+        raise ModelError(quoting(remedy, "PyTorch", first_sentence(cause))) from error
 
 
 @contextmanager
@@ -85,15 +89,21 @@ def _borrowed(module: Any, trains: bool) -> Iterator[None]:
     try:
         for part, state in states.items():
             vars(part).update({k: copy(x) for k, x in state.items() if type(x) in (list, dict)})
-        module.train(trains)
+        _set_mode(module, trains)
         yield
     finally:
+        _set_mode(module, modes[module])  # its own `train` may do more, such as merge weights
         for part, state in states.items():
             vars(part).clear()
             vars(part).update(state)
             part.training = modes[part]
         for buffer, values in buffers:
             buffer.data.copy_(values)
+
+
+def _set_mode(module: Any, trains: bool) -> None:
+    with suppress(NotImplementedError):  # the module of an exported program has one mode
+        module.train(trains)
 
 
 @contextmanager

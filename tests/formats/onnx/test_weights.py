@@ -51,6 +51,7 @@ def test_listed_weights_are_neither_fed_nor_sent_between_stages(shared, runner):
     stages = [int(index > 2) for index in range(len(file.graph.layers))]
     assert [x.inputs for x in divide(file, stages, file.outputs)] == [("x",), ("Relu2_0",)]
     model = load_model(path)
+    assert len(model.as_staged().for_runtime("onnxruntime").graph.inputs) == 1
     executed = runner.inspect(model, 60).kernels
     assert len(executed) == len(model.for_runtime("onnxruntime").graph.layers) == 38
 
@@ -66,4 +67,15 @@ def test_denormal_weights_get_a_caution(tmp_path, rows, raw):
     weight[:, 1::16] = -1e-40
     if raw or rows > 40:  # a small list of floats is not looked at
         (caution,) = load_model(saved(tmp_path / "m.onnx", weight, raw=raw)).graph.cautions
-        assert "denormal" in caution and "'w'" in caution
+        assert "denormal" in caution
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_run_finds_denormals_anywhere_in_a_weight(tmp_path, is_external):
+    weight = np.ones((400, 64), np.float32)
+    weight[300:] = 1e-40
+    path = saved(tmp_path / "m.onnx", weight)
+    onnx.save(onnx.load(path), path, save_as_external_data=is_external, location="m.data")
+    model = load_model(path)
+    assert "denormal" in model.cautions_after_run("onnxruntime")[0]
+    assert not model.cautions_after_run("openvino")

@@ -36,7 +36,7 @@ def test_a_module_that_takes_indices_gets_them():
 def test_a_missing_or_wrong_shape_says_what_to_do(frozen_profile):
     with pytest.raises(latpred.ModelError, match="shapes="):
         latpred.predict(small_cnn(), "local")
-    with pytest.raises(latpred.ModelError, match=r"3 channels.*Check the shapes"):
+    with pytest.raises(latpred.ModelError, match=r"Check the shapes.*\n.*3 channels"):
         latpred.predict(small_cnn(), "local", shapes={"image": (1, 5, 16, 16)})
     with pytest.raises(latpred.UsageError, match="in a list"):
         latpred.predict_many(small_cnn(), "local", shapes=SHAPES)
@@ -102,7 +102,7 @@ def test_the_shared_modules_are_predicted_in_silence(shared, capfd):
         (Keyed, {"ids": (1, 5), "image": IMAGE}, "int64 float32"),
         (lambda: nn.Linear(4, 2).double(), {"x": (1, 4)}, "float64"),
         (lambda: torch.jit.script(nn.Linear(4, 2)), {"x": (1, 4)}, "float32"),
-        (lambda: nn.LSTM(4, 2), {"x": (3, 1, 4)}, "float32"),
+        (lambda: nn.LSTM(4, 2), {"x": (3, 4), "h": (1, 2), "c": (1, 2)}, "float32 " * 3),
     ],
 )
 def test_types_and_nesting_are_worked_out_from_shapes(module, shapes, dtypes):
@@ -134,11 +134,16 @@ def test_a_module_with_a_branch_and_a_state_is_read_and_left_as_it_was():
     assert (module.calls, module.seen, module.last, module.training) == (0, [], None, True)
 
 
-def test_a_module_that_neither_exporter_takes_is_refused_in_one_line(capfd):
+def test_a_lazy_module_stays_lazy():
+    module = nn.LazyLinear(2)
+    assert inputs_of(module, {"x": (1, 4)}) and module.has_uninitialized_params()
+
+
+def test_a_module_that_neither_exporter_takes_is_refused_briefly(capfd):
     class Refused(nn.Module):
         def forward(self, x):
             return torch.fft.rfft(x).real if x.sum() > 0 else x
 
-    with pytest.raises(latpred.ModelError, match=r"^PyTorch cannot export the Refused: .{,400}$"):
+    with pytest.raises(latpred.ModelError, match=r"export the Refused.*\n.{,200}$"):
         inputs_of(Refused(), {"x": (4,)})
     assert capfd.readouterr() == ("", "")
