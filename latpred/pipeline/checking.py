@@ -11,7 +11,7 @@ import numpy as np
 from latpred.agent.runtimes import Runtime, open_runtime
 from latpred.agent.worker.tensors import stand_in
 from latpred.device.agent_process import hello_for
-from latpred.errors import DeviceError, ModelError
+from latpred.errors import DeviceError, ModelError, quoting
 from latpred.formats.stage_parts import Part, can_cross
 from latpred.graph.structure import STRING, Graph, Tensor
 from latpred.pipeline.splitting import Splitter
@@ -81,10 +81,11 @@ def verify(
                 session.feed(feeds)
                 session.run()
             except Exception as error:  # each runtime has its own types of error
-                raise DeviceError(
-                    "Install the hosts' runtime on this machine, or leave out --verify. "
-                    f"It cannot run the unsplit model here: {error}."
-                ) from error
+                message = (
+                    "--verify cannot run the unsplit model here. Install the hosts' runtime on "
+                    "this machine, or leave out --verify."
+                )
+                raise DeviceError(quoting(message, "The runtime", error)) from error
             expected = dict(zip(splitter.file.outputs, session.outputs(), strict=True))
             largest = max(
                 largest, *(difference_of(x, expected[name]) for name, x in outputs.items())
@@ -102,27 +103,29 @@ def check_stages(splitter: Splitter, parts: Sequence[Part], files: Sequence[Path
         inputs = [splitter.file.tensors[name] for name in part.inputs]
         if (cause := _load_failure(splitter, file, inputs)) is None:
             continue
-        if own := _load_failure(splitter, splitter.whole(), splitter.file.graph.inputs):
+        if _load_failure(splitter, splitter.whole(), splitter.file.graph.inputs):
             splitter.warnings.append(
-                f"Try the stages on their hosts: even the whole model does not load here ({own})."
+                "Try the stages on their hosts: the whole model does not load here, so they "
+                "could not be checked."
             )
             return
-        raise ModelError(
-            f"Pin the layers on both sides of the cuts around stage {number} to one host, and "
-            f"plan again. That stage would not load, so nothing was written: {cause}."
+        message = (
+            f"Pin the layers on both sides of stage {number}'s cuts to one host, and plan again. "
+            "That stage would not load, so nothing was written."
         )
+        raise ModelError(quoting(message, "The runtime", cause))
 
 
-def _load_failure(splitter: Splitter, model: Path | bytes, inputs: Sequence[Tensor]) -> str | None:
+def _load_failure(
+    splitter: Splitter, model: Path | bytes, inputs: Sequence[Tensor]
+) -> Exception | None:
     feeds = {x.name: stand_in(x.shape, x.dtype if can_cross(x) else STRING) for x in inputs}
     with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
         try:
             runtime = _local(splitter, next(filter(splitter.reads, RUNTIMES)), Path(scratch))
             runtime.load(model, feeds, False)
-        except ImportError:
-            return "its runtime is not installed"
         except Exception as error:  # each runtime has its own types of error
-            return str(error).strip().rstrip(".")[:500]
+            return error
     return None
 
 

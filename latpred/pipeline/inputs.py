@@ -12,7 +12,7 @@ import numpy as np
 
 from latpred.agent.worker.objects import decode, encode
 from latpred.agent.worker.tensors import random_inputs
-from latpred.errors import UsageError, suggest
+from latpred.errors import UsageError, cause_of, suggest
 from latpred.formats.stage_parts import can_cross
 from latpred.graph.structure import STRING, Array, Container, Tensor
 from latpred.pipeline.deployment import spec_of
@@ -31,8 +31,10 @@ def checked_frame(given: Any, inputs: Sequence[Tensor]) -> dict[str, Array]:
             continue
         try:
             array = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError) as error:
-            raise UsageError(f"The input '{tensor.name}' is not an array: {error}.") from None
+        except (ValueError, TypeError, RuntimeError):
+            raise UsageError(
+                f"The input '{tensor.name}' is not an array. Give numbers of one shape."
+            ) from None
         _check_type(tensor, array)
         if array.shape != tensor.shape:
             raise UsageError(
@@ -117,7 +119,7 @@ def _load(path: Path) -> Array | dict[str, Array]:
                 raise UsageError("An .npz file holds at most 2 GB. Use several, or an .npy file.")
             return {name: np.asarray(loaded[name]) for name in loaded.files}
     except _DAMAGE as error:
-        cause = getattr(error, "strerror", None) or error
+        cause = cause_of(error, "it is damaged, or holds something else")
         raise UsageError(
             f"It cannot be read as an .npy or .npz file of numbers ({cause}). "
             "Save the frames with numpy.save or numpy.savez."

@@ -1,5 +1,6 @@
 """Stages pass whatever a model takes and gives, and are cut only where a value can cross."""
 
+import json
 
 import numpy as np
 import onnx
@@ -40,6 +41,44 @@ def saved(tmp_path, text, opset=17, **weights):
 @pytest.fixture
 def cluster(tmp_path, frozen_profile):
     return three_hosts(tmp_path / "lab.toml")
+
+
+def test_strings_sequences_and_empty_tensors_pass_and_are_saved(tmp_path, cluster):
+    path, out = saved(tmp_path, MIXED), tmp_path / "out.npz"
+    pin = {"a": "one", "nothing": "one", "b": "two", "texts": "two", "y": "two"}
+    report = latpred.run(path, cluster, pin=pin, frames=3, verify=True, out=out)
+    assert (report.verification.passed, report.verification.difference) == (True, 0)
+    with np.load(out, allow_pickle=False) as arrays:
+        assert arrays["empty"].shape == (3, 2, 0)
+        assert (arrays["texts"].shape, arrays["texts"].dtype.kind) == ((3, 2), "U")
+        assert np.shape(json.loads(arrays["parts"][2])) == (2, 1, 3)
+
+
+def test_a_caller_gives_and_gets_them_as_the_runtime_does(tmp_path, cluster):
+    x, row = np.ones((2, 3), np.float32), np.arange(3, dtype=np.float32)
+    frame = {"x": x, "past": x[:, :0], "words": ["naïve", ""], "rows": [row]}
+    with latpred.Pipeline(saved(tmp_path, MIXED), cluster, pin={"*": "two"}) as pipeline:
+        (outputs,) = pipeline.map([frame])
+        assert outputs["texts"].tolist() == ["naïve", ""]
+        assert [part.tolist() for part in outputs["parts"]] == [[[1, 1, 1]]] * 2
+        assert outputs["y"].tolist() == [0, -1, -2]
+        for wrong, advice in (({"rows": row}, "as a list"), ({"words": [1, 2]}, "hold strings")):
+            with pytest.raises(latpred.RunError, match=advice):
+                list(pipeline.map([frame | wrong]))
+
+
+def test_a_map_is_an_input_and_a_list_of_maps_an_output(tmp_path, cluster):
+    model = parsed("""g (map(string, float) x) => (seq(map(int64, float)) y) {
+        a = ai.onnx.ml.DictVectorizer<string_vocabulary = ["0", "b"]>(x)
+        b = Neg(a)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s = [7, 9]>(b)
+    }""")
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    onnx.save(model, path := tmp_path / "maps.onnx")
+    pin = {"a": "two", "y": "three"}
+    with latpred.Pipeline(path, cluster, pin=pin) as pipeline:
+        assert list(pipeline.map([{"b": 2.0}])) == [{"y": [{7: 0, 9: -2}]}]
+    assert latpred.run(path, cluster, pin=pin, frames=2, verify=True).verification.passed
 
 
 def test_a_file_of_frames_may_hold_empty_tensors_and_strings(tmp_path):
@@ -108,7 +147,7 @@ def test_a_stage_that_cannot_load_is_not_written(tmp_path, monkeypatch):
     path = saved(tmp_path, "g (float[2] x) => (float[2] y) { a = Neg(x)  y = Relu(a) }")
     mistyped = lambda _, name: helper.make_tensor_value_info(name, TensorProto.BOOL, [2])  # noqa: E731
     monkeypatch.setattr(OnnxFile, "_declared", mistyped)
-    with pytest.raises(ModelError, match=r"stage 1 .* would not load"):
+    with pytest.raises(ModelError, match=r"stage 1.* would not load"):
         latpred.split(path, random_plan(path, 0, 1), tmp_path / "out")
     assert not list((tmp_path / "out").iterdir())
 
