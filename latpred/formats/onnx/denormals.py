@@ -1,6 +1,6 @@
 """Finds denormal weights: from a sample where a file is skimmed, and in full where it is run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from pathlib import Path
 
@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-SAMPLE_BYTES = 512
+SAMPLE_BYTES = 256
 DENORMAL_CAUTION = (
     "Set the model's denormal weights (under 1.2e-38) to zero: they can make ONNX Runtime tens of "
     "times slower on an x86 CPU, which no prediction includes."
@@ -18,9 +18,9 @@ _LEAST_SHARE = 0.02  # of one kernel or matrix
 _MOST_VALUES = 1 << 24  # of one weight, to bound the memory
 
 
-def begins_denormal(weights: Iterable[onnx.TensorProto]) -> bool:
+def begins_denormal(weights: Sequence[onnx.TensorProto]) -> bool:
     """By the first values of each weight, which cost next to nothing to look at."""
-    floats = [x for x in weights if x.data_type == _FLOAT]
+    floats = [x for x in weights[:] if x.data_type == _FLOAT]  # a slice is quicker to go through
     samples = [x.raw_data[:SAMPLE_BYTES] for x in floats]
     return _share(_bits(b"".join(samples))) > 0 and any(
         len(weight.dims) > 1 and _share(_bits(sample)) >= _LEAST_SHARE

@@ -41,7 +41,7 @@ def test_large_tensors_keep_only_their_first_values(tmp_path):
     model.graph.initializer[-1].ClearField("float_data")
     literal, branch = (model.graph.node[index].attribute[0] for index in (0, -1))
     for tensor in (model.graph.initializer[-1], literal.t, branch.g.initializer[0]):
-        tensor.raw_data = np.ones(128, np.float32).tobytes()
+        tensor.raw_data = np.ones(64, np.float32).tobytes()
     assert onnx.load_model_from_string(skimmed) == model
     assert load_model(path).graph.weight_bytes == 3 * 4 * SIDE**2
 
