@@ -1,5 +1,8 @@
 """`python -m latpred`."""
 
-from latpred.cli.main import main
+try:
+    from latpred.cli.main import main
+except KeyboardInterrupt:
+    raise SystemExit(130) from None
 
 main()

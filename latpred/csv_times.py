@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -101,4 +102,10 @@ def _times(
             given = rows[line][time_at][:40]
             raise ValueError(f"'{given}' on line {line} is not a positive number of milliseconds")
         times.append((rows[line][name_at], ms))
-    return times
+    return _without_total(times)
+
+
+def _without_total(times: list[tuple[str, float]]) -> list[tuple[str, float]]:
+    *others, (name, ms) = times
+    is_sum = len(others) > 1 and math.isclose(ms, sum(x for _, x in others), rel_tol=0.01)
+    return others if is_sum and _names([name]) == ["total"] else times

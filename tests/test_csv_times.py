@@ -84,6 +84,11 @@ def test_another_encoding_matters_only_in_the_cells_that_are_used(read):
         read("layer;ms\né;1,5".encode("cp1252"))
 
 
+def test_a_last_row_that_adds_up_the_others_is_left_out(read):
+    assert read("layer,ms\na,1\nb,2\nTotal:,3") == [("a", 1), ("b", 2)]
+    assert read("layer,ms\na,1\nb,2\ntotal,4")[-1] == ("total", 4)
+
+
 def test_the_cases_with_thousands(shared):
     rows = read_times(shared / "cases" / "thousands.csv", FORMAT)
     assert sum(ms for _, ms in rows) == 1241.5

@@ -22,7 +22,7 @@ def _run() -> None:
         pressed.append(True)
         raise KeyboardInterrupt
 
-    usual = signal.getsignal(signal.SIGINT)
+    usual, usual_hook = signal.getsignal(signal.SIGINT), sys.unraisablehook
     is_ignored = usual == signal.SIG_IGN  # as in a shell's background job
     try:
         # There is nothing to clean up yet, and a library that is loading may swallow an exception.
@@ -30,6 +30,7 @@ def _run() -> None:
         from latpred.cli.app import run_command
         from latpred.cli.output import show_error
 
+        sys.unraisablehook = _keep_interrupting
         signal.signal(signal.SIGINT, usual if is_ignored else interrupt)
         try:
             run_command()
@@ -43,3 +44,15 @@ def _run() -> None:
         sys.exit(_INTERRUPTED if pressed and end.code else end.code)
     finally:
         signal.signal(signal.SIGINT, usual)
+        sys.unraisablehook = usual_hook
+
+
+def _keep_interrupting(lost: "sys.UnraisableHookArgs") -> None:
+    """Ctrl-C may land in a finaliser, of which every import runs one, and be printed and lost."""
+    from _thread import interrupt_main
+    from threading import Timer
+
+    if lost.exc_type is KeyboardInterrupt:
+        Timer(0.01, interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)

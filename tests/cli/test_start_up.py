@@ -10,7 +10,11 @@ import pytest
 
 # Python runs this first. It presses Ctrl-C at an import, inside code that mistreats the exception.
 PRESSING = """
-import signal, sys
+import signal, sys, time
+
+class Finalised:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
 
 class Pressing:
     def find_spec(self, name, *_):
@@ -48,10 +52,12 @@ def pressed(folder, program, module, reaction, handler=signal.SIG_DFL):
     [
         ("script", "latpred.errors", "raise"),
         ("module", "latpred.errors", "raise"),
+        ("module", "latpred.cli.main", "raise"),
         ("script", "typer", "pass"),
         ("module", "numpy", "raise ImportError"),
         ("module", "onnx", "raise"),
         ("script", "onnx", "raise ImportError"),
+        ("script", "onnx", "Finalised(); time.sleep(1)"),
     ],
 )
 def test_ctrl_c_ends_it_quietly(tmp_path, program, module, reaction):
