@@ -47,8 +47,9 @@ def can_cross(tensor: Tensor) -> bool:
 
 
 def has_sure_shapes(graph: Graph) -> bool:
-    """Whether no shape was guessed, and data decides none."""
-    return not graph.warnings and not graph.uncounted
+    """Whether no shape was guessed, and neither data nor the processor decides one."""
+    pads_to_vectors = any(x.op == "com.microsoft.nchwc:ReorderInput" for x in graph.layers)
+    return not (graph.warnings or graph.uncounted or pads_to_vectors)
 
 
 def fed_inputs(graph: Graph) -> list[str]:

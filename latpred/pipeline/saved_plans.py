@@ -8,7 +8,7 @@ from dataclasses import replace
 from latpred.errors import ClusterError, ModelError, UsageError
 from latpred.files import path_of
 from latpred.formats.options import InputOptions
-from latpred.loading.models import Model, ModelLike, load_model
+from latpred.loading.models import Model, ModelLike, is_torch, load_model
 from latpred.placement.building import BuiltProblem
 from latpred.placement.cost import cost_of
 from latpred.placement.exits import up_to
@@ -23,7 +23,7 @@ def planned_model(model: "ModelLike", plan: SavedPlan, given: InputOptions) -> M
     shapes, values = plan.shapes or {}, plan.values or {}
     options = InputOptions({**shapes, **given.shapes}, {**values, **given.values})
     try:
-        loaded = load_model(model, options)
+        loaded = load_model(model, given if is_torch(model) and given.shapes else options)
     except ModelError:
         if (sha256 := _sha256_of(model, given)) is not None:
             _check_same(plan, sha256)

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from benchmarks.random_cuts import split_difference
 from latpred.agent.runtimes.onnxruntime import ort
 from latpred.fusion.search import find_kernels
 from latpred.graph.operators import operator_of
@@ -114,3 +115,9 @@ def test_quantised_convolutions_with_their_channels_last(tmp_path):
     model.graph.initializer.append(numpy_helper.from_array(np.ones((8, 8, 3, 3), np.int8), "w"))
     plain = checked(optimised(model, tmp_path / "saved.onnx", "ALL"))
     assert labels(plain, ("Transpose", "Reshape")) == labels(load_model(model).graph)
+
+
+def test_a_blocked_tensor_crosses_with_this_processors_padding(tmp_path):
+    text = "g (float[1, 24, 8, 8] x) => (float[1, 32, 8, 8] y) { a = Neg(x)  y = Conv(a, w) }"
+    optimised(parsed(text, w=(32, 24, 1, 1)), path := tmp_path / "saved.onnx", "ALL")
+    assert split_difference(path, 0, 5)[0] == 0

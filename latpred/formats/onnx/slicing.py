@@ -33,6 +33,7 @@ class OnnxFile:
         self._model = _without_functions(model, options) if model.functions else model
         graph, scope = self._model.graph, Scope()
         self.graph = read_onnx(self._model, "model", options, scope)
+        self._is_sure = has_sure_shapes(self.graph)
         self.tensors = {name: tensor for name, tensor in scope.tensors.items() if tensor}
         self.outputs = [value.name for value in graph.output]
         nodes = list(map(OnnxNode, graph.node))
@@ -96,7 +97,7 @@ class OnnxFile:
     def _declared(self, name: str) -> onnx.ValueInfoProto:
         tensor = self.tensors[name]
         whole, is_input = self._model.graph, tensor in self.graph.inputs
-        is_sure = has_sure_shapes(self.graph) or is_input
+        is_sure = self._is_sure or is_input
         ends = (*whole.input, *whole.output)
         own: onnx.ValueInfoProto | None = next((x for x in ends if x.name == name), None)
         # Fixed sizes may contradict a branch not taken, and a guess may even have the wrong type.
