@@ -34,6 +34,7 @@ from latpred.graph.operators.families import (
     matrix_product,
     movement,
     normalisation,
+    opaque,
     pool,
     quantised_type,
     reduction,
@@ -337,6 +338,7 @@ ROWS: dict[str, Operator] = {
         f"ai.onnx.preview.training:{op}": inferred(Category.OTHER, _update_macs)
         for op in ("Adagrad", "Adam", "Momentum")
     },
+    "ai.onnx.preview.training:Gradient": opaque(Category.OTHER),
     "EyeLike": inferred(Category.OTHER),
     "NegativeLogLikelihoodLoss": inferred(Category.OTHER, lambda x: x.input(1).elements),
     "SoftmaxCrossEntropyLoss": inferred(Category.OTHER),
