@@ -58,6 +58,11 @@ def clip(layer: Layer, values: list[Array]) -> Any:
     return np.minimum(raised, high[0]) if high else raised
 
 
+def relu(layer: Layer, values: list[Array]) -> Any:
+    """The input, with nothing below zero."""
+    return np.maximum(values[0], 0)
+
+
 def transpose(layer: Layer, values: list[Array]) -> Any:
     """The input with its axes reordered."""
     return values[0].transpose(read.permutation(layer))
@@ -102,3 +107,21 @@ def size(layer: Layer, values: list[Array]) -> Any:
 def filled(layer: Layer, values: list[Array]) -> Any:
     """The output's shape, filled with one value."""
     return np.full(layer.output.shape, np.ravel(layer.attrs.get("value", 0))[0])
+
+
+def counted(layer: Layer, values: list[Array]) -> Any:
+    """The numbers of a Range."""
+    start, _, step = (value.item() for value in values)
+    return start + step * np.arange(layer.output.elements)
+
+
+def pad(layer: Layer, values: list[Array]) -> Any:
+    """The input with its padding. Negative padding crops it."""
+    data, pads, mode = values[0], read.integers(layer, "pads", 1), layer.attrs.get("mode", "constant")
+    axes = read.axes(layer, data.ndim, 3) or range(data.ndim)
+    widths, kept = [(0, 0)] * data.ndim, [slice(None)] * data.ndim
+    for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
+        widths[axis] = max(before, 0), max(after, 0)
+        kept[axis] = slice(max(-before, 0), min(after, 0) or None)
+    filling = {"constant_values": read.number(layer, "value", 2, 0)} if mode == "constant" else {}
+    return np.pad(data[tuple(kept)], widths, mode, **filling) if data.ndim else data

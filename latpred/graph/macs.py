@@ -54,7 +54,7 @@ def pool(layer: Layer) -> int:
 
 def gemm(layer: Layer) -> int:
     """Each input element, once for each output column."""
-    return layer.input().elements * layer.output.shape[1]
+    return layer.input().elements * layer.output.shape[-1]
 
 
 def matmul(layer: Layer) -> int:

@@ -155,12 +155,13 @@ def gemm(layer: Layer, right_index: int = 1) -> list[Shape]:
     """A product of two matrices, either of which may be transposed."""
     right = read.dims(layer, right_index, 2)
     other_inner, columns = right[:: -1 if layer.attrs.get("transB") else 1]
-    if layer.dialect is Dialect.LITERT and layer.input().elements % other_inner == 0:
+    if layer.dialect is Dialect.LITERT and other_inner and not layer.input().elements % other_inner:
         return [(layer.input().elements // other_inner, columns)]  # LiteRT flattens the input
-    rows, inner = read.dims(layer, 0, 2)[:: -1 if layer.attrs.get("transA") else 1]
+    left = read.dims(layer, 0, 1, read.ANY_RANK)
+    *rows, inner = left[:-2] + left[-2:][:: -1 if layer.attrs.get("transA") else 1]
     if inner != other_inner:
         raise MalformedLayerError(f"cannot multiply {inner} columns by {other_inner} rows")
-    return [(rows, columns)]
+    return [(*rows, columns)]
 
 
 def matmul(layer: Layer, right_index: int = 1) -> list[Shape]:

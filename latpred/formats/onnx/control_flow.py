@@ -18,6 +18,7 @@ from latpred.graph.operators import macs_of
 from latpred.graph.parameters import axis_in
 from latpred.graph.structure import MalformedLayerError, Tensor
 
+FLEX_ATTENTION = "ai.onnx.preview:FlexAttention"  # its row counts its subgraphs
 _UNBOUNDED = 2**31 - 1  # exporters give a while loop this many rounds, or more
 _MOST_ASSUMED_NODES = MAX_LAYERS // 10
 _FunctionKey = tuple[str, str, str]
@@ -70,7 +71,7 @@ class ControlFlow:
         elif op == "SequenceMap":
             results = self._map(use)
         else:
-            if has_bodies:
+            if has_bodies and op != FLEX_ATTENTION:
                 self._warn(
                     use,
                     "subgraph",

@@ -128,6 +128,10 @@ def _least(layer: Layer, index: int, rank: int | None) -> Shape:
         if rank is None or rank == len(given.shape):
             return given.shape
         return (1,) * (min(rank, MAX_RANK + 1) - 1) + (given.elements,) * (rank > 0)
+    if layer.op == "ImageDecoder":
+        return (1, 1, 1 if layer.attrs.get("pixel_format") == "Grayscale" else 3)
+    if layer.op == "MelWeightMatrix":
+        return (1, 1)
     if layer.op == "Unique" and index == 2 and "axis" not in layer.attrs:
         return (given.elements,)
     if (axes := _chosen_axes(layer)) is not None and rank in (None, len(given.shape)):

@@ -11,7 +11,7 @@ import onnx
 
 from latpred.errors import ModelError
 from latpred.formats.onnx.containers import wrapped
-from latpred.formats.onnx.control_flow import ControlFlow, Use
+from latpred.formats.onnx.control_flow import FLEX_ATTENTION, ControlFlow, Use
 from latpred.formats.onnx.diagnosis import fault_of
 from latpred.formats.onnx.foreign_shapes import ForeignShapes
 from latpred.formats.onnx.inference import Opsets, dtype_name, unwrapped
@@ -19,6 +19,7 @@ from latpred.formats.onnx.order import OnnxNode, in_running_order
 from latpred.formats.onnx.scope import Scope
 from latpred.formats.onnx.values import attribute_of, check_text, constant_of, literal_of
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS, Assembler, check_shape
+from latpred.graph.operators.token_mixing import MODIFIERS
 from latpred.graph.structure import MalformedLayerError, Shape, Tensor
 
 _RENAMED = {"Upsample": "Resize"}
@@ -129,6 +130,8 @@ class NodeReader:
     def _add_layer(self, op: str, node: OnnxNode, use: Use) -> tuple[Tensor, ...]:
         attrs = {a.name: attribute_of(a) for a in node.attributes}
         self._adapt(op, attrs, use.inputs)
+        if op == FLEX_ATTENTION:
+            attrs[MODIFIERS] = sum(len(body.node) for body in node.bodies.values())
         names = node.outputs if any(node.outputs) else [use.own_name]
         made = [use.scope.full_name(name) if name else None for name in names]
         while len(made) > 1 and made[-1] is None:

@@ -61,6 +61,13 @@ def _scattered(layer: Layer, values: list[Array]) -> Any:
     return result
 
 
+def _gathered(layer: Layer, values: list[Array]) -> Any:
+    data, indices = values
+    places = list(np.indices(indices.shape))
+    places[_axis(layer, 0)] = indices
+    return data[tuple(places)]
+
+
 def _top(layer: Layer) -> list[Shape]:
     shape, axis, count = layer.input().shape, _axis(layer, -1), int(read.number(layer, "k", 1))
     if count > shape[axis]:
@@ -119,7 +126,7 @@ _gather = partial(movement, macs=macs.per_output, saved=Saved.INPUTS)
 _scatter = partial(movement, shapes.same, _scatter_macs, saved=Saved.INPUTS)
 
 ROWS: dict[str, Operator] = {
-    "GatherElements": _gather(lambda x: [read.dims(x, 1, len(x.input().shape))]),
+    "GatherElements": _gather(lambda x: [read.dims(x, 1, len(x.input().shape))], fold=_gathered),
     "GatherND": _gather(lambda x: [x.input(1).shape[:-1] + _slice_shape(x)], variant=_by_slices),
     **dict.fromkeys(("Scatter", "ScatterElements"), _scatter(_reducing)),
     "ScatterND": _scatter(lambda x: variants.joined(_by_slices(x), _reducing(x)), _scattered),

@@ -131,7 +131,7 @@ ROWS: dict[str, Operator] = {
     "MeanVarianceNormalization": normalisation(shapes.same, macs.each_element(4), weight_inputs=()),
     "LogSoftmax": softmax(),
     "Hardmax": softmax(),
-    "Relu": clamp(activation_cost=ActivationCost.RELU, saved=Saved.OUTPUTS),
+    "Relu": clamp(fold=folding.relu, activation_cost=ActivationCost.RELU, saved=Saved.OUTPUTS),
     "Clip": clamp(activation_cost=ActivationCost.CLIP, fold=folding.clip),
     "LeakyRelu": activation(activation_cost=ActivationCost.LEAKY, layout=EITHER, quantised=FOLLOWS),
     "PRelu": activation(
@@ -160,8 +160,8 @@ ROWS: dict[str, Operator] = {
     "Xor": comparison(fold=applying(np.logical_xor)),
     "Mean": binary(),
     "Erf": unary(layout=EITHER),
-    "Exp": unary(layout=EITHER, saved=Saved.OUTPUTS),
-    "Log": unary(layout=EITHER),
+    "Exp": unary(fold=applying(np.exp), layout=EITHER, saved=Saved.OUTPUTS),
+    "Log": unary(fold=applying(np.log), layout=EITHER),
     "Sin": unary(),
     "Cos": unary(),
     "Abs": unary(fold=applying(np.abs), layout=EITHER),
@@ -212,7 +212,7 @@ ROWS: dict[str, Operator] = {
     "And": comparison(fold=applying(np.logical_and)),
     "Or": comparison(fold=applying(np.logical_or)),
     "Where": comparison(fold=applying(np.where), dtypes=(second_input_type,)),
-    "ReduceMean": replace(reduction(None), saved=Saved.NOTHING, quantised=FOLLOWS_IN_LITERT),
+    "ReduceMean": replace(reduction(np.mean), saved=Saved.NOTHING, quantised=FOLLOWS_IN_LITERT),
     "ReduceSum": replace(reduction(np.sum), saved=Saved.NOTHING),
     "ReduceProd": reduction(np.prod),
     "ReduceMax": reduction(np.max),
@@ -262,7 +262,7 @@ ROWS: dict[str, Operator] = {
         saved=Saved.INPUTS,
     ),
     "Pad": movement(
-        shapes.pad, variant=variants.pad, layout=LayoutUse.BY_AXIS, quantised=FOLLOWS_IN_LITERT
+        shapes.pad, variant=variants.pad, fold=folding.pad, layout=LayoutUse.BY_AXIS, quantised=FOLLOWS_IN_LITERT
     ),
     "Upsample": movement(shapes.resize, macs.resize, variants.resize),
     "Resize": movement(
@@ -272,7 +272,7 @@ ROWS: dict[str, Operator] = {
     "Tile": movement(shapes.tile, fold=applying(np.tile), saved=Saved.INPUTS),
     "Shape": inspection(shapes.dimensions, fold=folding.dimensions),
     "Size": inspection(shapes.scalar, fold=folding.size),
-    "Range": Operator(Category.OTHER, shapes.counted, fold=applying(np.arange)),
+    "Range": Operator(Category.OTHER, shapes.counted, fold=folding.counted),
     "ConstantOfShape": Operator(
         Category.OTHER,
         shapes.filled,

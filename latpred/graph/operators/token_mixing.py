@@ -8,6 +8,7 @@ from latpred.graph.operators.families import inferred
 from latpred.graph.structure import Layer, MalformedLayerError, Shape
 from latpred.graph.traits import Category, Operator, first_input_type
 
+MODIFIERS = "modifiers"  # an attribute from the reader: the layers that each score goes through
 _STATE_PASSES = 3  # a step decays the state, updates it and reads it
 
 
@@ -40,7 +41,7 @@ def _attended(layer: Layer) -> list[Shape]:
 def _attention_macs(layer: Layer) -> int:
     """Both products and the softmax, for every score. Runtimes mask scores after they have them."""
     _, keys, values, scores = _attended(layer)
-    return prod(scores) * (keys[3] + values[3] + 1)
+    return prod(scores) * (keys[3] + values[3] + 1 + int(layer.attrs.get(MODIFIERS, 0)))
 
 
 def _linear_attention_macs(layer: Layer) -> int:
