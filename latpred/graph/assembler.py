@@ -128,7 +128,7 @@ class Assembler:
             if constant:
                 layer = _with_values(layer)
             else:
-                kind_of(layer), macs_of(layer)  # fail here, where the layer can be named
+                _try_counting(layer, inputs_guessed)
         except MALFORMED_MODEL_ERRORS as error:
             given = ", ".join(str(list(t.shape)) for t in inputs[:8] if t is not None)
             fault = error if isinstance(error, MalformedLayerError) else _UNSUITABLE
@@ -211,6 +211,16 @@ def _infer(
     if other_shapes is None:
         raise MalformedLayerError("its output shape is not known")
     return op, other_shapes(draft)
+
+
+def _try_counting(layer: Layer, inputs_guessed: bool) -> None:
+    """Fail here, where the layer can be named. After a guess, it only counts as unknown."""
+    try:
+        kind_of(layer), macs_of(layer)
+    except MALFORMED_MODEL_ERRORS:
+        if not inputs_guessed:
+            raise
+        layer.op += "?"
 
 
 def _is_constant(layer: Layer) -> bool:

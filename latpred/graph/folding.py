@@ -63,6 +63,12 @@ def relu(layer: Layer, values: list[Array]) -> Any:
     return np.maximum(values[0], 0)
 
 
+def infinite(layer: Layer, values: list[Array]) -> Any:
+    """Where the input is an infinity of a sign that counts."""
+    signs = {"detect_negative": -np.inf, "detect_positive": np.inf}
+    return np.isin(values[0], [end for name, end in signs.items() if layer.attrs.get(name, 1)])
+
+
 def transpose(layer: Layer, values: list[Array]) -> Any:
     """The input with its axes reordered."""
     return values[0].transpose(read.permutation(layer))
@@ -117,7 +123,11 @@ def counted(layer: Layer, values: list[Array]) -> Any:
 
 def pad(layer: Layer, values: list[Array]) -> Any:
     """The input with its padding. Negative padding crops it."""
-    data, pads, mode = values[0], read.integers(layer, "pads", 1), layer.attrs.get("mode", "constant")
+    data, pads, mode = (
+        values[0],
+        read.integers(layer, "pads", 1),
+        layer.attrs.get("mode", "constant"),
+    )
     axes = read.axes(layer, data.ndim, 3) or range(data.ndim)
     widths, kept = [(0, 0)] * data.ndim, [slice(None)] * data.ndim
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 from typing import Any
 
-from latpred.graph.structure import Layer, MalformedLayerError, Shape
+from latpred.graph.structure import STRING, Layer, MalformedLayerError, Shape
 
 ANY_RANK = 2**31
 
@@ -23,13 +24,22 @@ def numbers(layer: Layer, name: str, index: int) -> list[Any] | None:
         return None
     if tensor.value is None:
         raise UnknownShapeError
+    if tensor.dtype == STRING:
+        raise MalformedLayerError(f"input {index} must hold numbers, and holds text")
     values: list[Any] = tensor.value.ravel().tolist()
     return values
 
 
 def integers(layer: Layer, name: str, index: int) -> list[int]:
     """Like `numbers`, as integers, and empty if neither is given."""
-    return [int(number) for number in numbers(layer, name, index) or ()]
+    return [whole(number, name) for number in numbers(layer, name, index) or ()]
+
+
+def whole(given: float, name: str) -> int:
+    """A number of the parameter `name`, rounded towards zero."""
+    if not isfinite(given):
+        raise MalformedLayerError(f"its {name} cannot be {given}")
+    return int(given)
 
 
 def number(layer: Layer, name: str, index: int, default: float | None = None) -> Any:
@@ -40,9 +50,14 @@ def number(layer: Layer, name: str, index: int, default: float | None = None) ->
     return given[0]
 
 
+def integer(layer: Layer, name: str, index: int, default: int | None = None) -> int:
+    """Like `number`, as an integer."""
+    return whole(number(layer, name, index, default), name)
+
+
 def positive(layer: Layer, name: str, index: int | None = None, default: int | None = None) -> int:
     """Like `number`, for a count. Without an `index`, only an attribute can give it."""
-    count = int(number(layer, name, len(layer.inputs) if index is None else index, default))
+    count = integer(layer, name, len(layer.inputs) if index is None else index, default)
     if count < 1:
         raise MalformedLayerError(f"its {name} must be positive, not {count}")
     return count

@@ -291,7 +291,7 @@ def resize(layer: Layer) -> list[Shape]:
         scales = read.numbers(layer, "scales", 1 if len(layer.inputs) == 2 else 2) or []
         # In single precision, as runtimes do it: 10 × 0.7 must give 7.
         targets = [
-            int(np.float32(sizes[axis]) * np.float32(scale))
+            read.whole(float(np.float32(sizes[axis]) * np.float32(scale)), "scales")
             for axis, scale in zip(axes, read.counted("scales", scales, len(axes)), strict=True)
         ]
     elif (policy := layer.attrs.get("keep_aspect_ratio_policy", "stretch")) != "stretch":

@@ -34,7 +34,8 @@ def spatial(layer: Layer) -> str:
 def pool(layer: Layer) -> str:
     """Runtimes have vector code only for a dense window whose indices nothing needs."""
     dilated = any(step > 1 for step in layer.attrs.get("dilations") or ())
-    return joined(spatial(layer), "indices" if len(layer.outputs) > 1 else "dilated" * dilated)
+    has_indices = len(layer.outputs) > 1 or layer.attrs.get("storage_order")
+    return joined(spatial(layer), "indices" if has_indices else "dilated" * dilated)
 
 
 def conv_transpose(layer: Layer) -> str:
@@ -99,7 +100,9 @@ def einsum(layer: Layer) -> str:
     if len(equation.operands) != 2:
         return "single" if len(equation.operands) == 1 else "chain"
     left, right = map(set, equation.operands)
-    return "" if (left & right) - set(equation.result) else "outer"
+    if not (left & right) - set(equation.result):
+        return "outer"
+    return "" if left - right and right - left else "vector"
 
 
 def recurrent(*activations: str) -> Callable[[Layer], str]:
@@ -133,7 +136,11 @@ def concat(layer: Layer) -> str:
 
 
 def resize(layer: Layer) -> str:
-    """The usual form repeats each pixel a whole number of times."""
+    """The usual form repeats each pixel of a 2-D image a whole number of times."""
+    return joined(spatial(layer) * (len(layer.input().shape) > 2), _interpolation(layer))
+
+
+def _interpolation(layer: Layer) -> str:
     before, after = layer.input().shape, layer.output.shape
     whole = all(old and new % old == 0 for old, new in zip(before, after, strict=True))
     mode = layer.attrs.get("mode", "nearest")
@@ -165,7 +172,9 @@ def reduce(layer: Layer) -> str:
         axes = read.axes(layer, len(shape)) or [len(shape)]
     except read.UnknownShapeError:
         return ""
-    return "strided" if prod(shape[max(axes) + 1 :]) > 1 else ""
+    first = min((axis for axis in axes if shape[axis : axis + 1] != (1,)), default=max(axes))
+    kept = (size for axis, size in enumerate(shape) if axis > first and axis not in axes)
+    return "strided" if prod(kept) > 1 else ""
 
 
 def position(layer: Layer) -> str:
@@ -174,12 +183,15 @@ def position(layer: Layer) -> str:
 
 
 def sliced(layer: Layer) -> str:
-    """A `whole` slice keeps everything."""
+    """A `whole` slice keeps everything. One with steps on the last axis copies single elements."""
     try:
-        whole = read.slices(layer) == [range(size) for size in layer.input().shape]
+        kept = read.slices(layer)
     except read.UnknownShapeError:
         return ""
-    return "whole" if whole else ""
+    if kept == [range(size) for size in layer.input().shape]:
+        return "whole"
+    is_single = kept[-1].step != 1 and len(kept[-1]) > 1
+    return "elements" if is_single and layer.output.elements > _FEW_ELEMENTS else ""
 
 
 def transpose(layer: Layer) -> str:

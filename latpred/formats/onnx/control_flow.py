@@ -247,6 +247,8 @@ class ControlFlow:
 
     def _map(self, use: Use) -> list[Tensor]:
         given = [tensor for tensor in use.inputs[: len(use.node.input)] if tensor]
+        if not given or given[0].container is None:
+            raise MalformedLayerError("its first input is not a sequence")
         rounds = min(len(tensor.container.items) for tensor in given if tensor.container)
         size, results = self._round_size(use, rounds), []
         for index in range(rounds):
@@ -258,7 +260,7 @@ class ControlFlow:
             results.append(self._run_round(use, index, items, size))
         return [
             self._helper(use, f"output{i}", "SequenceConstruct", [made[i] for made in results])
-            for i in range(len(use.node.output))
+            for i in range(len(bodies_of(use.node)["body"].output))
         ]
 
     def _empty(

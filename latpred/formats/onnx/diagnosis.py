@@ -23,10 +23,9 @@ def fault_of(node: onnx.NodeProto, schema: onnx.defs.OpSchema | None) -> str | N
     for name, wanted in schema.attributes.items():
         if name not in given and wanted.required:
             return f"its attribute '{name}' is missing"
-        if name in given and given[name] != wanted.type.value:
-            return (
-                f"its attribute '{name}' must be {_KINDS.get(wanted.type.value, 'of another type')}"
-            )
+        kind = wanted.type.value  # type: ignore[attr-defined]
+        if name in given and given[name] != kind:
+            return f"its attribute '{name}' must be {_KINDS.get(kind, 'of another type')}"
     for what, count, least, most in (
         ("input", len(node.input), schema.min_input, schema.max_input),
         ("output", len(node.output), schema.min_output, schema.max_output),

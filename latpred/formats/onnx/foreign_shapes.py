@@ -9,7 +9,14 @@ from latpred.formats.onnx import containers
 from latpred.formats.onnx.inference import Opsets, declared_shape, dtype_name, inferred_types
 from latpred.graph import macs
 from latpred.graph import parameters as read
-from latpred.graph.assembler import MAX_RANK, Assembler, Doubt, ShapeSource, Typed
+from latpred.graph.assembler import (
+    MALFORMED_MODEL_ERRORS,
+    MAX_RANK,
+    Assembler,
+    Doubt,
+    ShapeSource,
+    Typed,
+)
 from latpred.graph.operators import operator_of
 from latpred.graph.structure import Layer, Shape, Tensor
 from latpred.graph.traits import Category
@@ -85,7 +92,7 @@ class ForeignShapes:
             known = [inferred]  # the file's sizes are those of the exporter's example
         shapes = [shape for shape in map(declared_shape, known) if shape is not None]
         for shape in shapes:
-            if all(isinstance(size, int) for size in shape):
+            if len(shape) == len(shapes[0]) and all(isinstance(size, int) for size in shape):
                 return tuple(map(int, shape)), dtype
         if operator.macs is not macs.unknown and _data_decides(layer):
             guess = _filled(shapes, _least(layer, index, len(shapes[0]) if shapes else None))
@@ -105,8 +112,15 @@ class ForeignShapes:
 def _data_decides(layer: Layer) -> bool:
     """Whether a size is among the values of an input, or follows from them."""
     operator = operator_of(layer.op)
-    has_open_setting = any(len(t.shape) < 2 and t.value is None for t in layer.activations)
-    return operator.depends_on_data or not operator.is_opaque or has_open_setting
+    if operator.is_opaque:
+        return operator.depends_on_data or any(len(t.shape) < 2 for t in layer.activations)
+    try:
+        operator.outputs(layer)
+    except read.UnknownShapeError:
+        return True
+    except MALFORMED_MODEL_ERRORS:
+        pass  # it contradicts an earlier guess
+    return False
 
 
 def _filled(shapes: Sequence[Sequence[int | str]], guess: Shape) -> Shape:

@@ -130,6 +130,10 @@ class NodeReader:
     def _add_layer(self, op: str, node: OnnxNode, use: Use) -> tuple[Tensor, ...]:
         attrs = {a.name: attribute_of(a) for a in node.attributes}
         self._adapt(op, attrs, use.inputs)
+        if op == "CastLike" and len(use.inputs) == 2:
+            given, like = use.inputs
+            if given and like and given.value is not None:  # a constant, whatever the other holds
+                op, attrs, use = "Cast", {"to": like.dtype}, replace(use, inputs=[given])
         if op == FLEX_ATTENTION:
             attrs[MODIFIERS] = sum(len(body.node) for body in node.bodies.values())
         names = node.outputs if any(node.outputs) else [use.own_name]

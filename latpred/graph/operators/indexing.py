@@ -13,6 +13,8 @@ from latpred.graph.operators.families import INT64, inferred, movement
 from latpred.graph.structure import Array, Layer, MalformedLayerError, Shape
 from latpred.graph.traits import Category, Operator, Saved, first_input_type
 
+_HEAP_STEP = 6  # operations for each level: it compares and moves values and their indices
+
 
 def _values(layer: Layer, index: int) -> Array:
     if (values := layer.input(index).value) is None:
@@ -63,13 +65,13 @@ def _scattered(layer: Layer, values: list[Array]) -> Any:
 
 def _gathered(layer: Layer, values: list[Array]) -> Any:
     data, indices = values
-    places = list(np.indices(indices.shape))
+    places: list[Any] = list(np.indices(indices.shape))
     places[_axis(layer, 0)] = indices
     return data[tuple(places)]
 
 
 def _top(layer: Layer) -> list[Shape]:
-    shape, axis, count = layer.input().shape, _axis(layer, -1), int(read.number(layer, "k", 1))
+    shape, axis, count = layer.input().shape, _axis(layer, -1), read.integer(layer, "k", 1)
     if count > shape[axis]:
         raise MalformedLayerError(f"it cannot take the top {count} of {shape[axis]}")
     return [_resized(shape, axis, count)] * 2
@@ -79,7 +81,7 @@ def _top_macs(layer: Layer) -> int:
     """A scan, in which about k ln(n/k) elements enter a heap, which is then sorted."""
     given, kept = layer.input().elements, max(layer.output.elements, 1)
     count = layer.output.shape[_axis(layer, -1)]
-    return given + int(kept * log2(count + 1) * (1 + log(max(given / kept, 1))))
+    return given + int(_HEAP_STEP * kept * log2(count + 1) * (1 + log(max(given / kept, 1))))
 
 
 def _sorting_macs(layer: Layer) -> int:
@@ -106,14 +108,14 @@ def _one_hot(layer: Layer) -> list[Shape]:
 
 def _running_axis(layer: Layer) -> str:
     try:
-        return variants.along(layer, int(read.number(layer, "axis", 1, -1)))
+        return variants.along(layer, read.integer(layer, "axis", 1, -1))
     except read.UnknownShapeError:
         return ""
 
 
 def _running(function: Callable[..., Any], neutral: int) -> Operator:
     def fold(layer: Layer, values: list[Array]) -> Any:
-        axis, step = int(read.number(layer, "axis", 1)), -1 if layer.attrs.get("reverse") else 1
+        axis, step = read.integer(layer, "axis", 1), -1 if layer.attrs.get("reverse") else 1
         rows = np.moveaxis(values[0], axis, 0)[::step]
         if layer.attrs.get("exclusive"):
             rows = np.concatenate([np.full_like(rows[:1], neutral), rows[:-1]])

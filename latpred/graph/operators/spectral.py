@@ -44,13 +44,13 @@ def _spectrogram(layer: Layer) -> list[Shape]:
 def _axis(layer: Layer) -> int:
     """The reader gives the default of opset 20, which differs."""
     rank = len(read.dims(layer, 0, 2, read.ANY_RANK))
-    return read.axis_in(int(read.number(layer, "axis", 2, 1)), rank)
+    return read.axis_in(read.integer(layer, "axis", 2, 1), rank)
 
 
 def _length(layer: Layer) -> int:
     given = layer.input().shape[_axis(layer)]
     is_from_half = layer.attrs.get("onesided") and layer.attrs.get("inverse")
-    return int(read.number(layer, "dft_length", 1, 2 * (given - 1) if is_from_half else given))
+    return read.integer(layer, "dft_length", 1, 2 * (given - 1) if is_from_half else given)
 
 
 def _spectrum(layer: Layer) -> list[Shape]:

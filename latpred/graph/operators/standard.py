@@ -44,7 +44,7 @@ from latpred.graph.operators.families import (
     unary,
     view,
 )
-from latpred.graph.parameters import UnknownShapeError, required
+from latpred.graph.parameters import ANY_RANK, UnknownShapeError, dims, required
 from latpred.graph.structure import Layer
 from latpred.graph.traits import (
     ActivationCost,
@@ -86,7 +86,7 @@ def _update_macs(layer: Layer) -> int:
 
 def _determinants(layer: Layer) -> int:
     """The LU decomposition of each matrix."""
-    return layer.input().elements * max(layer.input().shape[-1] // 3, 1)
+    return layer.input().elements * max(dims(layer, 0, 2, ANY_RANK)[-1] // 3, 1)
 
 
 ROWS: dict[str, Operator] = {
@@ -99,7 +99,9 @@ ROWS: dict[str, Operator] = {
     "Gemm": matrix_product(shapes.gemm, macs.gemm),
     "MatMul": matrix_product(shapes.matmul, macs.matmul, variants.matmul, memory_format=CONTIGUOUS),
     "Einsum": Operator(Category.MATRIX_PRODUCT, shapes.einsum, macs.einsum, variants.einsum),
-    "GroupedMatMul": inferred(Category.MATRIX_PRODUCT, macs.matmul),
+    "GroupedMatMul": inferred(
+        Category.MATRIX_PRODUCT, lambda x: x.output.elements * dims(x, 0, 2)[1]
+    ),
     "RNN": _recurrent(variants.recurrent("tanh")),
     "GRU": _recurrent(variants.recurrent("sigmoid", "tanh")),
     "LSTM": _recurrent(variants.recurrent("sigmoid", "tanh", "tanh")),
@@ -151,7 +153,7 @@ ROWS: dict[str, Operator] = {
     **dict.fromkeys(("Tan", "Asin", "Acos", "Atan", "Expm1", "Log1p"), unary()),
     **dict.fromkeys(("Sinh", "Cosh", "Asinh", "Acosh", "Atanh"), unary()),
     "Sign": unary(fold=applying(np.sign)),
-    "IsInf": unary(dtypes=BOOL),
+    "IsInf": unary(fold=folding.infinite, dtypes=BOOL),
     "BitwiseNot": unary(fold=applying(np.invert)),
     "BitwiseAnd": binary(fold=applying(np.bitwise_and)),
     "BitwiseOr": binary(fold=applying(np.bitwise_or)),
@@ -172,7 +174,7 @@ ROWS: dict[str, Operator] = {
     "Floor": unary(fold=applying(np.floor), layout=EITHER),
     "Ceil": unary(fold=applying(np.ceil)),
     "Round": unary(fold=applying(np.round)),
-    "IsNaN": unary(dtypes=BOOL),
+    "IsNaN": unary(fold=lambda _, values: values[0] != values[0], dtypes=BOOL),
     "Add": arithmetic(
         variant=variants.binary(neutral=0),
         fold=applying(np.add),
@@ -262,7 +264,11 @@ ROWS: dict[str, Operator] = {
         saved=Saved.INPUTS,
     ),
     "Pad": movement(
-        shapes.pad, variant=variants.pad, fold=folding.pad, layout=LayoutUse.BY_AXIS, quantised=FOLLOWS_IN_LITERT
+        shapes.pad,
+        variant=variants.pad,
+        fold=folding.pad,
+        layout=LayoutUse.BY_AXIS,
+        quantised=FOLLOWS_IN_LITERT,
     ),
     "Upsample": movement(shapes.resize, macs.resize, variants.resize),
     "Resize": movement(

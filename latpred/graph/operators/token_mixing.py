@@ -45,7 +45,7 @@ def _attention_macs(layer: Layer) -> int:
 
 
 def _linear_attention_macs(layer: Layer) -> int:
-    depth = layer.input().shape[2] // read.positive(layer, "q_num_heads")
+    depth = read.dims(layer, 0, 3)[2] // read.positive(layer, "q_num_heads")
     return _STATE_PASSES * max(layer.output.elements, layer.input(2).elements) * depth
 
 

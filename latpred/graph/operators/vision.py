@@ -10,7 +10,7 @@ from latpred.graph.traits import Category, Operator
 
 _BILINEAR_TAPS = 4
 _OVERLAP_OPERATIONS = 10  # for the intersection over union of two boxes
-_TYPICAL_CANDIDATES = 300  # boxes of one class that pass a score threshold
+_TYPICAL_BOXES = 300  # of one class, that pass a score threshold or that do not overlap
 _TYPICAL_SAMPLING_RATIO = 2  # where each region's size decides it
 _DECODING_OPERATIONS = 20  # for each value of a decoded image
 
@@ -43,6 +43,12 @@ def _sampled(layer: Layer) -> list[Shape]:
 def _sampling_mode(layer: Layer) -> str:
     """Opset 20 dropped the `bi` from the names. The usual form is linear."""
     return next((x for x in ("nearest", "cubic") if x in layer.attrs.get("mode", "")), "")
+
+
+def _sampling_form(layer: Layer) -> str:
+    """ONNX Runtime has fast code only for linear sampling with zeros outside the image."""
+    is_padded = layer.attrs.get("padding_mode", "zeros") != "zeros"
+    return variants.joined(variants.spatial(layer), _sampling_mode(layer) or "padded" * is_padded)
 
 
 def _sampling_macs(layer: Layer) -> int:
@@ -87,16 +93,17 @@ def _unpooled(layer: Layer) -> list[Shape]:
 def _most_selected(layer: Layer) -> list[Shape]:
     """Data decides how many boxes are selected, up to a cap for each class."""
     batch, classes, boxes = read.dims(layer, 1, 3)
-    cap = int(read.number(layer, "max_output_boxes_per_class", 2, 0))
+    cap = read.integer(layer, "max_output_boxes_per_class", 2, 0)
     return [(batch * classes * min(max(cap, 0), boxes), 3)]
 
 
 def _suppression_macs(layer: Layer) -> int:
-    """Each score is read, and each selected box is compared with those before it."""
+    """Each score is read, and each candidate is compared with the boxes selected before it."""
     batch, classes, _ = layer.input(1).shape
     kept = layer.output.shape[0] // max(batch * classes, 1)
-    kept = min(kept, _TYPICAL_CANDIDATES) if layer.optional(4) else kept
-    return layer.input(1).elements + batch * classes * kept * kept // 2 * _OVERLAP_OPERATIONS
+    typical = min(kept, _TYPICAL_BOXES)
+    pairs = (typical if layer.optional(4) else kept) * typical // 2
+    return layer.input(1).elements + batch * classes * pairs * _OVERLAP_OPERATIONS
 
 
 ROWS: dict[str, Operator] = {
@@ -106,7 +113,7 @@ ROWS: dict[str, Operator] = {
         Category.OTHER,
         _sampled,
         _sampling_macs,
-        lambda x: variants.joined(variants.spatial(x), _sampling_mode(x)),
+        _sampling_form,
     ),
     "AffineGrid": inferred(Category.OTHER, lambda x: x.output.elements * x.input().shape[-1]),
     "RoiAlign": Operator(
