@@ -39,10 +39,16 @@ def measuring_options(
 
 
 def step_options(
-    query: TargetQuery, batch: int | None, shapes: Shapes, values: Values
+    query: TargetQuery,
+    batch: int | None,
+    shapes: Shapes,
+    values: Values,
+    signature: str | None = None,
 ) -> InputOptions:
     """Those of an inference, unless the query is for training."""
     if batch is not None and not query.trains:
         raise UsageError("--batch is for --training. For an inference, give it with --shape.")
     size = whole_number(USUAL_BATCH if batch is None else batch, "--batch", 2**20)
-    return replace(input_options(shapes, values), training_batch=size if query.trains else None)
+    return replace(
+        input_options(shapes, values, signature), training_batch=size if query.trains else None
+    )

@@ -51,6 +51,7 @@ def measure_many(
     on_error: OnError = "raise",
     progress: bool = False,
     statistic: str | None = None,
+    signature: str | None = None,
 ) -> list[Measurement | LatpredError]:
     """Run several models on a device and time them, in turns so that they share its noise.
 
@@ -68,13 +69,14 @@ def measure_many(
         load: Other work to create on the device, such as `0.5`, or `live` for its own.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
+        signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         on_error: `raise`, or `return` to put a bad model's error in its place in the list.
         progress: Whether to show progress on stderr.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
     known_address(query.device)  # before the models are read
     options = measuring_options(duration, progress, load, on_error, statistic)
-    loaded = load_each(models, step_options(query, batch, shapes, values), on_error)
+    loaded = load_each(models, step_options(query, batch, shapes, values, signature), on_error)
     return measure_on_device(loaded, query, options)
 
 
@@ -98,6 +100,7 @@ def evaluate(
     on_error: OnError = "raise",
     progress: bool = False,
     statistic: str | None = None,
+    signature: str | None = None,
 ) -> Evaluation:
     """Predict and measure models, and compare the two.
 
@@ -117,6 +120,7 @@ def evaluate(
         load: Other work to create on the device, such as `0.5`, or `live` for its own.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
+        signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         plot: A `.png`, `.svg` or `.pdf` file for a chart of predicted against measured times.
         nn_meter_budget: Also score nn-Meter's recipe, after measuring for it this long.
         on_error: `raise`, or `return` to list bad models in the result's `errors`.
@@ -136,7 +140,7 @@ def evaluate(
     if query.trains and nn_meter_budget is not None:
         raise UsageError("nn-Meter's recipe knows no training. Leave out --nn-meter-budget.")
     candidates = library.matching_entries(query)
-    loaded = load_each(models, step_options(query, batch, shapes, values), on_error)
+    loaded = load_each(models, step_options(query, batch, shapes, values, signature), on_error)
     if not loaded:
         raise UsageError("There is nothing to evaluate. Give at least one model.")
     formats = (model.format for model in loaded if isinstance(model, Model) and model.format)

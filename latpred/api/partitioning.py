@@ -60,6 +60,7 @@ def partition(
     save_problem: FilePath | None = None,
     plot: FilePath | None = None,
     report: FilePath | None = None,
+    signature: str | None = None,
 ) -> Plan:
     """Choose which host runs each part of a model.
 
@@ -81,6 +82,7 @@ def partition(
         load: The server's load, as in `predict`.
         shapes: The inputs' shapes, or the sizes of named dimensions.
         values: The values of inputs that control the graph's shapes or branches.
+        signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         pin: The host that layers must run on, by a pattern of their names in which `*` is any text.
         forbid: The host or hosts that layers must not run on, by such a pattern.
         keep_input: Keep on the source every tensor that the input could be copied back from.
@@ -127,6 +129,7 @@ def partition(
         load=load,
         shapes=shapes,
         values=values,
+        signature=signature,
         constraints=constraints_of(pin, forbid, keep_input),
     )
     plan = plan_request(request, goal, read_live_load, problem_path)
@@ -177,8 +180,8 @@ def sweep(
         statistic: Which predicted time to plan with: `best`, `mean` or `p90`. Default: `mean`, or
             `best` where a profile knows no other.
         **question: The arguments of `partition` that describe the problem: `problem`, `device`,
-            `server`, `link`, `runtime`, `provider`, `threads`, `method`, `power`, `load`, `shapes`
-            and `values`.
+            `server`, `link`, `runtime`, `provider`, `threads`, `method`, `power`, `load`,
+            `shapes`, `values` and `signature`.
 
     Returns:
         The best plan's cost at each value, and the break-even points.

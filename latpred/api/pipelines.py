@@ -38,6 +38,7 @@ class Pipeline(RunningPipeline):
         frame_rate: The frames a second to plan for.
         shapes: Input shapes by name, where the model leaves them open.
         values: Values by name, for inputs that decide shapes.
+        signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         adapt: Whether to plan again when links, loads or the frame rate change.
         timeout: How long a worker may be silent before it counts as lost.
         on_event: Called, from another thread, with each loss, restart and switch of plan.
@@ -66,11 +67,15 @@ class Pipeline(RunningPipeline):
         adapt: bool = False,
         timeout: str | float = "10s",
         on_event: Callable[[Event], None] | None = None,
+        signature: str | None = None,
     ) -> None:
         goal = goal_of(objective or "latency", max_cuts, time_limit, "auto")
         rate = None if frame_rate is None else positive(frame_rate, "--frame-rate")
         patience_s = max(parse_duration(timeout, "--timeout"), 1)
-        hosts, options = read_cluster(path_of(cluster, "cluster")), input_options(shapes, values)
+        hosts, options = (
+            read_cluster(path_of(cluster, "cluster")),
+            input_options(shapes, values, signature),
+        )
         if plan is None:
             built = build_problem(
                 load_model(model, options),

@@ -34,6 +34,7 @@ def predict(
     shapes: Shapes = None,
     values: Values = None,
     statistic: str | None = None,
+    signature: str | None = None,
 ) -> Prediction:
     """Predict how long one inference of a model takes on a profiled device.
 
@@ -55,10 +56,11 @@ def predict(
         load: Other work on the device: `live`, a number such as 0.5, or figures by name.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
+        signature: The signature of a TFLite file. The default is `serving_default`, or its first.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
     predictor = predictor_for(query, method, statistic, calibrated, load, read_live_load)
-    return predictor(load_model(model, step_options(query, batch, shapes, values)))
+    return predictor(load_model(model, step_options(query, batch, shapes, values, signature)))
 
 
 @overload
@@ -100,6 +102,7 @@ def predict_each(
     on_error: OnError = "raise",
     jobs: int = 1,
     statistic: str | None = None,
+    signature: str | None = None,
 ) -> Iterator[Any]:
     """Predict each model, in order and as the results are asked for.
 
@@ -118,6 +121,7 @@ def predict_each(
         load: Other work on the device: `live`, a number such as 0.5, or figures by name.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
+        signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         on_error: `raise`, or `return` to give a bad model's error in place of its prediction.
         jobs: The number of processes, or -1 for one on each core.
     """
@@ -126,5 +130,5 @@ def predict_each(
         query, method, statistic, calibrated, load, read_live_load, travels=jobs != 1
     )
     given: Any = [models] if is_folder(models) else models
-    options = step_options(query, batch, shapes, values)
+    options = step_options(query, batch, shapes, values, signature)
     return stream(with_folders_opened(several(given)), options, predictor, on_error, jobs)

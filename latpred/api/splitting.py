@@ -21,6 +21,7 @@ def split(
     *,
     shapes: Shapes = None,
     values: Values = None,
+    signature: str | None = None,
 ) -> Split:
     """Write a standalone model file for each of a plan's stages, and `manifest.json`.
 
@@ -30,6 +31,7 @@ def split(
         out: The folder to write into. An earlier split there is replaced.
         shapes: Input shapes by name, where the model leaves them open.
         values: Values by name, for inputs that decide shapes.
+        signature: The signature of a TFLite file. The default is the plan's.
 
     Returns:
         The stages' files, and how they join.
@@ -39,7 +41,9 @@ def split(
         ModelError: The model's format cannot be cut.
     """
     saved, folder = saved_plan(plan), path_of(out, "folder")
-    return split_model(planned_model(model, saved, input_options(shapes, values)), saved, folder)
+    return split_model(
+        planned_model(model, saved, input_options(shapes, values, signature)), saved, folder
+    )
 
 
 def saved_plan(plan: PlanLike) -> SavedPlan:

@@ -26,6 +26,7 @@ def plan_training(
     shapes: Shapes = None,
     values: Values = None,
     plot: FilePath | None = None,
+    signature: str | None = None,
 ) -> TrainingPlans:
     """Predict one epoch of every training scheme at every cut.
 
@@ -38,6 +39,7 @@ def plan_training(
         schemes: The names of the schemes to rank. The default is all that have clients.
         shapes: Input shapes, or the sizes of named dimensions, where the model leaves them open.
         values: Constant values for inputs, by name.
+        signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         plot: A .png, .svg or .pdf file for a chart of the plans.
 
     Returns:
@@ -56,7 +58,8 @@ def plan_training(
     count = None if samples is None else whole_number(samples, "--samples", 10**12)
     fleet = fleet_of(read_cluster(path_of(cluster, "cluster")), count)
     options = replace(
-        input_options(shapes, values), training_batch=whole_number(batch, "--batch", 2**20)
+        input_options(shapes, values, signature),
+        training_batch=whole_number(batch, "--batch", 2**20),
     )
     depth = whole_number(min_depth, "--min-depth", 10**6)
     plans = plans_for(model, options, fleet, list(chosen), depth)

@@ -26,6 +26,7 @@ def evaluate(
     load: flags.Load = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     plot: flags.Plot = None,
     nn_meter_budget: Annotated[
         str | None,
@@ -49,6 +50,7 @@ def evaluate(
         statistic=statistic,
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
+        signature=signature,
         plot=plot,
         nn_meter_budget=nn_meter_budget,
         on_error="return",

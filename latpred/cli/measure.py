@@ -19,6 +19,7 @@ def measure(
     load: flags.Load = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     as_json: flags.Json = False,
 ) -> None:
     """Run models on a device and time them."""
@@ -35,6 +36,7 @@ def measure(
         statistic=statistic,
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
+        signature=signature,
         on_error="return",
         progress=True,
     )

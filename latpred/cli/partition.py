@@ -35,6 +35,7 @@ def partition(
     statistic: placing.Statistic = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     frame_rate: Annotated[
         float | None, typer.Option(metavar="N", help="Frames a second that it must keep up with.")
     ] = None,
@@ -72,6 +73,7 @@ def partition(
         load=load,
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
+        signature=signature,
         pin=placing.parse_rules(pin, "--pin"),
         forbid=placing.parse_rules(forbid, "--forbid"),
         keep_input=keep_input,

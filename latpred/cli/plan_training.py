@@ -33,6 +33,7 @@ def plan_training(
     plot: flags.Plot = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     as_json: flags.Json = False,
 ) -> None:
     """Predict an epoch for every scheme of split training, at every cut."""
@@ -45,6 +46,7 @@ def plan_training(
         schemes=scheme,
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
+        signature=signature,
         plot=plot,
     )
     show_result(plans, as_json, partial(show_training_plans, every_cut=every_cut))

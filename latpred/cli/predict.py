@@ -39,6 +39,7 @@ def predict(
     load: flags.Load = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     kernels: Annotated[bool, typer.Option("--kernels", help="List every kernel.")] = False,
     jobs: Jobs = 1,
     csv: Annotated[str | None, typer.Option(metavar="FILE", help="Save a table.")] = None,
@@ -64,6 +65,7 @@ def predict(
             statistic=statistic,
             shapes=flags.parse_shapes(shape),
             values=flags.parse_values(value),
+            signature=signature,
             on_error="return",
             jobs=jobs,
         )

@@ -53,6 +53,7 @@ def run(
     keep_input: placing.KeepInput = False,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     as_json: flags.Json = False,
 ) -> None:
     """Stream frames through a split model, and show predicted beside measured."""
@@ -75,6 +76,7 @@ def run(
         frame_rate=frame_rate,
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
+        signature=signature,
         adapt=adapt,
         timeout=timeout,
     )

@@ -16,10 +16,13 @@ def split(
     out: Annotated[str, typer.Option(metavar="FOLDER", help="Where to put the stages.")],
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     as_json: flags.Json = False,
 ) -> None:
     """Write a standalone model file for each stage of a plan."""
     shapes, values = flags.parse_shapes(shape), flags.parse_values(value)
     show_result(
-        splitting.split(model, plan, out, shapes=shapes, values=values), as_json, show_split
+        splitting.split(model, plan, out, shapes=shapes, values=values, signature=signature),
+        as_json,
+        show_split,
     )

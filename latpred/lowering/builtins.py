@@ -189,7 +189,9 @@ def _volume_conv(out: Rewriter, layer: Layer) -> None:
     values = None if weight.value is None else weight.value.transpose(2, 3, 4, 1, 0)
     turned = out.weight((*weight.shape[2:], *weight.shape[1::-1]), values)
     result = Tensor(out.fresh_name(), (x.shape[0], *sizes, weight.shape[0]))
-    attrs = {"strides": window.strides, "dilations": window.dilations, "same": is_same}
+    attrs = {"options": "Conv3DOptions", "Padding": int(not is_same)}
+    for axis, stride, dilation in zip("DHW", window.strides, window.dilations, strict=True):
+        attrs |= {f"Stride{axis}": stride, f"Dilation{axis}Factor": dilation}
     out.make("tflite:CONV_3D", (x, turned, *filter(None, layer.inputs[2:])), [result], attrs)
     out.name_last_after(layer)
     out.make("Transpose", [result], layer.outputs, {"perm": [0, 4, 1, 2, 3]})
@@ -246,10 +248,12 @@ _BY_KIND: dict[str, Decomposition] = {
     **dict.fromkeys(("Conv", "Conv.depthwise", "Conv.grouped", "Conv.dynamic"), _windowed),
     **dict.fromkeys(("Conv.1d", "MaxPool.1d", "AveragePool.1d"), _as_one_row),
     "Conv.3d": _volume_conv,
+    **dict.fromkeys(("MaxPool.1d_dilated", "AveragePool.1d_dilated"), _as_one_row),
+    "Conv.dynamic_grouped": _windowed,
     "LSTM": _lstm,
-    "MaxPool": _windowed,
-    "AveragePool": _windowed,
-    "ConvTranspose": _conv_transpose,
+    **dict.fromkeys(("MaxPool", "AveragePool"), _windowed),
+    **dict.fromkeys(("MaxPool.dilated", "AveragePool.dilated"), _windowed),
+    **dict.fromkeys(("ConvTranspose", "ConvTranspose.grouped"), _conv_transpose),
     "MatMul": _matmul,
 }
 _BY_OPERATOR: dict[str, Decomposition] = {
@@ -283,7 +287,11 @@ _BY_OPERATOR: dict[str, Decomposition] = {
     "Trilu": indexing.triangle,
     "DepthToSpace": indexing.depth_to_space,
     "SpaceToDepth": lambda out, x: out.become(
-        x, "tflite:SPACE_TO_DEPTH", x.input(), BlockSize=x.attrs["blocksize"]
+        x,
+        "tflite:SPACE_TO_DEPTH",
+        x.input(),
+        options="SpaceToDepthOptions",
+        BlockSize=x.attrs["blocksize"],
     ),
     "STFT": spectra.short_time_transform,
     "DFT": spectra.transform,

@@ -11,6 +11,7 @@ from latpred.lowering.integer_decomposition import decompose_integers
 from latpred.lowering.integer_layers import Abilities, with_integer_layers
 from latpred.lowering.layout import change_layout
 from latpred.lowering.merging import merge_followers, separate_followers
+from latpred.lowering.unfusing import unfused
 
 
 def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
@@ -24,7 +25,7 @@ def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
         return decompose_integers(change_layout(separate_followers(graph)))
     never = Quantised.NEVER
     ops = {op for op, x in OPERATORS.items() if x.quantised is not never or x.dynamic_form_of}
-    integers = with_integer_layers(graph, Abilities(ops))
+    integers = with_integer_layers(unfused(graph), Abilities(ops))
     decomposed = with_builtin_operators(collapse_activations(integers))
     return change_layout(merge_followers(decomposed), naive)
 

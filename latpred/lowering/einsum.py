@@ -17,16 +17,9 @@ class _Term:
 
 def as_products(out: Rewriter, layer: Layer) -> None:
     """Multiplies the operands from left to right. A diagonal has no such form."""
-    sizes = read.einsum_sizes(layer)
-    hidden = "".join(sorted(filter(str.isdigit, sizes)))
-    operands, arrow, result = layer.attrs["equation"].replace(" ", "").partition("->")
-    if not arrow:
-        result = "..." + "".join(sorted(x for x in sizes if operands.count(x) == 1))
-    result = result.replace("...", hidden)
-    terms = [
-        _Term(layer.input(index), letters.replace("...", hidden))
-        for index, letters in enumerate(operands.split(","))
-    ]
+    equation = read.equation(layer)
+    sizes, result = equation.sizes, "".join(equation.result)
+    terms = [_Term(layer.input(i), "".join(x)) for i, x in enumerate(equation.operands)]
     for term in terms:
         if term.tensor.shape != tuple(sizes[x] for x in dict.fromkeys(term.letters)):
             raise ValueError("an operand repeats or broadcasts an index")

@@ -150,7 +150,8 @@ def depth_to_space(out: Rewriter, layer: Layer) -> None:
     """LiteRT's has one order of the channels, which is not that of PyTorch's pixel shuffle."""
     x, size = layer.input(), layer.attrs["blocksize"]
     if layer.attrs.get("mode", "DCR") == "DCR":
-        return out.become(layer, "tflite:DEPTH_TO_SPACE", x, BlockSize=size)
+        attrs = {"options": "DepthToSpaceOptions", "BlockSize": size}
+        return out.become(layer, "tflite:DEPTH_TO_SPACE", x, **attrs)
     blocks = out.reshaped(x, (x.shape[0] * layer.output.shape[1], size, size, *x.shape[2:]))
     out.reshaped(out.transposed(blocks, [0, 3, 1, 4, 2]), layer.output.shape)
     return out.end_as(layer)

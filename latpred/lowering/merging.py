@@ -84,6 +84,11 @@ def separate_followers(graph: Graph) -> Graph:
         if layer.op == "MatMul" and layer.optional(2):
             steps.append(("Add", layer.inputs[2:]))
             layer = replace(layer, inputs=layer.inputs[:2])
+        if layer.op in ("ArgMax", "ArgMin") and layer.output.dtype != "int64":
+            wide = out.insert(layer.op, *layer.inputs, **layer.attrs)
+            out.name_last_after(layer)
+            out.make("Cast", [wide], layer.outputs, {"to": layer.output.dtype})
+            continue
         if layer.op == "LSTM":
             layer = _with_states(out, layer)
         # The range of an integer result does the work of its activation.

@@ -52,6 +52,7 @@ class Plan:
         statistic: Whether the predicted times are the `best`, the `mean` or the `p90`. None if no
             host has a profile.
         other_statistics: What stands in for it on each host whose profile does not know it.
+        signature: The TFLite signature that was asked for.
     """
 
     model: str | None
@@ -84,6 +85,7 @@ class Plan:
     constraints: Constraints = field(default_factory=Constraints)
     statistic: Statistic | None = None
     other_statistics: Mapping[str, Statistic] = field(default_factory=dict)
+    signature: str | None = None
 
     @property
     def throughput_per_s(self) -> float:

@@ -74,7 +74,7 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
     if search.objective == "energy" and problem.source not in problem.power_mw:
         warnings.append(f"{problem.source} has no power figure, so its computing counts as free.")
     plan = describe(
-        replace(built, problem=problem, warnings=(*built.warnings, *warnings)),
+        replace(built, problem=problem, warnings=(*warnings, *built.warnings)),
         placement,
         search.objective,
         optimal=search.is_proven,
@@ -103,6 +103,7 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
         shapes={tensor.name: tensor.shape for tensor in model.graph.inputs} if model else None,
         objective=objective,
         values=built.values if model else None,
+        signature=model.options.signature if model else None,
         hosts=built.bases,
         runtimes={host: target.runtime for host, target in built.targets.items()},
         units={unit.name: unit.layers for unit in problem.units},
@@ -112,7 +113,7 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
         energy_mj=cost.energy_mj if problem.has_power else None,
         cut=best_cut(candidates, objective),
         candidates=tuple(candidates),
-        warnings=(*built.warnings, *overflows),
+        warnings=(*overflows, *built.warnings),
         statistic=built.statistic,
         other_statistics=built.other_statistics,
         cuts=cost.cuts,

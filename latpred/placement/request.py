@@ -39,6 +39,7 @@ class PartitionRequest:
     values: Values = None
     constraints: Constraints = NO_CONSTRAINTS
     statistic: Statistic | None = None
+    signature: str | None = None
 
     def build(self, read_load: LoadReader) -> BuiltProblem:
         """Load the model and the hosts, or read the given problem."""
@@ -48,7 +49,7 @@ class PartitionRequest:
             raise UsageError("There is nothing to place. Give a model, or --problem FILE.")
         check_method(method := self.method or "kernel")
         cluster = self._cluster()
-        model = load_model(self.model, input_options(self.shapes, self.values))
+        model = load_model(self.model, input_options(self.shapes, self.values, self.signature))
         return build_problem(model, cluster, self.constraints, method, read_load, self.statistic)
 
     def _given(self, given: FilePath | Mapping[str, Any]) -> Problem:

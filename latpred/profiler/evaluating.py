@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from latpred.errors import LatpredError, UsageError
+from latpred.errors import LatpredError, Lines, UsageError
 from latpred.loading.models import Model
 from latpred.predictors.load import Load, mean_load
 from latpred.profiler.evaluation import Evaluation, evaluation_of
@@ -41,7 +41,7 @@ def evaluate_profile(
     ]
     errors = [result for result in measured.results if isinstance(result, LatpredError)]
     if not good:
-        raise type(errors[0])("\n".join(map(str, errors)))
+        raise type(errors[0])(Lines(*map(str, errors)))
     models = [model for model, _ in good]
     load = mean_load([Load(**x.load) for _, x in good if x.load]) if options.load else None
     statistic = good[0][1].statistic

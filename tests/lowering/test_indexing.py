@@ -61,6 +61,16 @@ CASES = {
     "sum of magnitudes": case("ReduceL1", "x", axes=[1]),
     "soft maximum": case("ReduceLogSumExp", "x", axes=[2], keepdims=0),
     "unit length": case("LpNormalization", "x", axis=1),
+    "suppression": case(
+        "NonMaxSuppression",
+        BOXES,
+        "x",
+        [3],
+        [0.5],
+        shape=(1, 2, 10),
+        outputs=("i",),
+        after=as_float("i"),
+    ),
     "cubic": case("Resize", "x", "", "", [1, 8, 7, 5], mode="cubic"),
 }
 

@@ -6,8 +6,10 @@ import importlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..protocol.measuring import ExecutedNode, RuntimeDetails
-from . import Feeds, RuntimeFactory
+from . import Feeds, RuntimeFactory, RuntimeSession
 
 try:
     _PACKAGE = importlib.import_module("ai_edge_litert")
@@ -37,10 +39,16 @@ class LiteRtRuntime:
         }
         self._threads = threads
 
-    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> LiteRtSession:
+    def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> RuntimeSession:
         """Load a model, ready to run."""
         source = {"model_path": str(model)} if isinstance(model, Path) else {"model_content": model}
         interpreter = _interpreter.Interpreter(**source, num_threads=self._threads)
+        is_first = set(feeds) == {x["name"] for x in interpreter.get_input_details()}
+        for name in () if is_first else interpreter.get_signature_list():
+            runner = interpreter.get_signature_runner(name)
+            if runner._subgraph_index and list(feeds) in _input_names(name, runner):
+                return SignatureSession(interpreter, runner, feeds)
+            del runner  # the interpreter allocates nothing while one exists
         # Names in a file may be missing or repeated, so inputs go by their order.
         inputs = list(zip(interpreter.get_input_details(), feeds.values()))
         for details, values in inputs:
@@ -78,6 +86,43 @@ class LiteRtSession:
 
     def end_trace(self) -> list[list[float]]:
         raise ValueError(_BLACK_BOX)
+
+
+def _input_names(signature: str, runner: Any) -> list[list[str]]:
+    """The two ways in which latpred names the inputs. `input_names` of the reader chooses."""
+    inputs = sorted(runner.get_input_details().items(), key=lambda item: item[1]["index"])
+    return [[x["name"] for _, x in inputs], [f"{signature}:{name}" for name, _ in inputs]]
+
+
+class SignatureSession(LiteRtSession):
+    """Another graph than the first. LiteRT's own runner would copy every tensor in each run."""
+
+    def __init__(self, interpreter: Any, runner: Any, feeds: Feeds) -> None:
+        """Allocate the signature's graph."""
+        self._interpreter, self._graph = interpreter, runner._subgraph_index
+        self._wrapper = runner._interpreter_wrapper
+        self._inputs, self._outputs = (
+            sorted({x["index"] for x in details.values()})
+            for details in (runner.get_input_details(), runner.get_output_details())
+        )
+        for index, values in zip(self._inputs, feeds.values()):
+            shape = np.array(values.shape, np.int32)
+            self._wrapper.ResizeInputTensor(index, shape, False, self._graph)
+        self._wrapper.AllocateTensors(self._graph)
+        self.feed(feeds)
+
+    def feed(self, feeds: Feeds) -> None:
+        """Set the inputs of the next runs."""
+        for index, values in zip(self._inputs, feeds.values()):
+            self._wrapper.SetTensor(index, values, self._graph)
+
+    def run(self) -> None:
+        self._wrapper.Invoke(self._graph)
+
+    run_traced = run
+
+    def outputs(self) -> list[Any]:
+        return [self._wrapper.GetTensor(index, self._graph) for index in self._outputs]
 
 
 create: RuntimeFactory = LiteRtRuntime

@@ -1,6 +1,5 @@
 """The flags and the output of LiteRT's `benchmark_model`."""
 
-import mmap
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,21 +32,27 @@ def flags_for(target: Target, effort: Effort) -> list[str]:
     ]
 
 
-def resizing_flags(model: Model) -> list[str]:
-    """None unless they are needed, because they cannot express a scalar or every name."""
+def model_flags(model: Model) -> list[str]:
+    """Only those that are needed: older builds lack one, and the others express no scalar."""
     if model.format != "tflite" or not isinstance(model.original, Path):
         return []
-    import tflite
+    from latpred.formats.tflite import signatures, stored
 
-    with model.original.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    graph, inputs = tflite.Model.GetRootAs(data).Subgraphs(0), model.graph.inputs
-    stored = (graph.Tensors(graph.Inputs(i)) for i in range(graph.InputsLength()))
-    if [tuple(map(t.Shape, range(t.ShapeLength()))) for t in stored] == [t.shape for t in inputs]:
-        return []
+    file = stored.open_stored(model.original)
+    every = signatures.signatures_of(file)
+    chosen = signatures.choose(every, model.options.signature)
+    flags = [f"--signature_to_run_for={chosen.name}"] if every[1:] or chosen.subgraph else []
+    graph = file.subgraph(chosen.subgraph)
+    order = stored.listed(graph.InputsAsNumpy())
+    by_index = dict(
+        zip(sorted(order) if chosen.subgraph else order, model.graph.inputs, strict=False)
+    )
+    inputs = [by_index[index] for index in order]
+    if [stored.declared(graph.Tensors(i))[0] for i in order] == [t.shape for t in inputs]:
+        return flags
     names = ",".join(tensor.name.replace(",", "_") for tensor in inputs)  # it goes by their order
     shapes = ":".join(",".join(map(str, tensor.shape)) for tensor in inputs)
-    return [f"--input_layer={names}", f"--input_layer_shape={shapes}"]
+    return [*flags, f"--input_layer={names}", f"--input_layer_shape={shapes}"]
 
 
 def parse_output(printed: str, provider: str) -> Timing:

@@ -19,8 +19,8 @@ from latpred.device.android.benchmark_model import (
     PROVIDERS,
     check_target,
     flags_for,
+    model_flags,
     parse_output,
-    resizing_flags,
 )
 from latpred.device.runner import Effort, Health, LoopSetting, Turns, Visit
 from latpred.device.writing import written
@@ -131,7 +131,8 @@ class PhoneRunner:
 
     def time(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
         """The time of the whole model."""
-        command = self._command(self._on_phone(model), effort) + resizing_flags(model)
+        model = model.runnable_on(self.target.runtime)
+        command = self._command(self._on_phone(model), effort) + model_flags(model)
         timing = parse_output(self._run(shlex.join(command), timeout_s), self.target.provider)
         times_ms, health = tuple(vars(timing).values()), self._recent_health()
         return Visit(times_ms, health=health, mean_ms=timing.mean_ms, summarised=True)

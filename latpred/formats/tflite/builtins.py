@@ -18,7 +18,6 @@ SAME_MEANING = {
     "TANH": "Tanh",
     "ELU": "Elu",
     "HARD_SWISH": "HardSwish",
-    "GELU": "Gelu",
     "PRELU": "PRelu",
     "EXP": "Exp",
     "LOG": "Log",
@@ -54,15 +53,13 @@ REDUCTIONS = {
     "REDUCE_PROD": "ReduceProd",
 }
 OWN_NAME = "tflite:"  # before the name of an operator that has no counterpart
-# The tables of options whose fields such an operator has as attributes.
-OPTIONS = {
-    "DEPTH_TO_SPACE": "DepthToSpaceOptions",
-    "SPACE_TO_DEPTH": "SpaceToDepthOptions",
-}
+CUSTOM = "custom "  # before the name of an operator that is not built in
+DETECTION = f"{CUSTOM}TFLite_Detection_PostProcess"
 # The schema's ActivationFunctionType and Padding.
 FUSED_ACTIVATIONS = {1: "Relu", 3: "Clip", 4: "Tanh"}
 SAME, VALID = 0, 1
-_TANH, _INT64 = 4, 4  # an ActivationFunctionType and a TensorType
+_TANH = 4
+_INDEX_TYPES = {"int32": 2, "int64": 4}  # in TensorType
 _BIAS_TYPES = {**dict.fromkeys(EIGHT_BIT, "int32"), "int16": "int64"}
 
 
@@ -80,7 +77,7 @@ def builtin_for(layer: Layer) -> Builtin:
     """LiteRT's operator for the layer. Raises ValueError to say why there is none."""
     if layer.op in _CODES:
         return Builtin(_CODES[layer.op], layer.inputs)
-    if layer.op not in _WRITERS and layer.op.startswith(OWN_NAME):
+    if layer.op.startswith(OWN_NAME):
         return _as_read(layer)
     if layer.op not in _WRITERS:
         raise ValueError("latpred knows no LiteRT operator for it")
@@ -92,10 +89,16 @@ def builtin_for(layer: Layer) -> Builtin:
 
 
 def _as_read(layer: Layer) -> Builtin:
-    code = layer.op.removeprefix(OWN_NAME)
-    if operator_of(layer.op).is_opaque or (layer.attrs and code not in OPTIONS):
+    """Its attributes are its options, but for `options` and the places of its `states`."""
+    fields, inputs = dict(layer.attrs), list(layer.inputs)
+    options, places = fields.pop("options", ""), fields.pop("states", ())
+    has_vector = any(isinstance(value, list) for value in fields.values())
+    if operator_of(layer.op).is_opaque or has_vector or "STABLEHLO" in layer.op:
         raise ValueError("latpred cannot write its options")
-    return Builtin(code, layer.inputs, OPTIONS.get(code, ""), layer.attrs)
+    states = [replace(layer.input(index), constant=False) for index in places]
+    for index, state in zip(places, states, strict=True):
+        inputs[index] = state
+    return Builtin(layer.op.removeprefix(OWN_NAME), inputs, options, fields, states=states)
 
 
 def _integers(values: Any) -> Tensor:
@@ -229,15 +232,12 @@ def _response_norm(layer: Layer) -> Builtin:
     return Builtin("LOCAL_RESPONSE_NORMALIZATION", layer.inputs, options, fields)
 
 
-def _volume_conv(layer: Layer) -> Builtin:
-    if "strides" not in layer.attrs:
-        raise ValueError("its window is not known")
-    fields = {"Padding": SAME if layer.attrs["same"] else VALID}
-    for axis, stride, dilation in zip(
-        "DHW", layer.attrs["strides"], layer.attrs["dilations"], strict=True
-    ):
-        fields |= {f"Stride{axis}": stride, f"Dilation{axis}Factor": dilation}
-    return Builtin("CONV_3D", layer.inputs, "Conv3DOptions", fields)
+def _transposing_product(layer: Layer) -> Builtin:
+    left, _, right = layer.attrs["equation"].removesuffix("->...ik").partition(",")
+    if left not in ("...ij", "...ji") or right not in ("...jk", "...kj"):
+        raise ValueError("it is no matrix product")
+    fields = {"AdjX": left == "...ji", "AdjY": right == "...kj"}
+    return Builtin("BATCH_MATMUL", layer.inputs, "BatchMatMulOptions", fields)
 
 
 def _lstm(layer: Layer) -> Builtin:
@@ -263,7 +263,9 @@ def _position(layer: Layer) -> Builtin:
         raise ValueError("it keeps its axis")
     inputs = [layer.input(), _integers(layer.attrs.get("axis", 0))]
     code = "ARG_MAX" if layer.op == "ArgMax" else "ARG_MIN"
-    return Builtin(code, inputs, f"{layer.op}Options", {"OutputType": _INT64})
+    return Builtin(
+        code, inputs, f"{layer.op}Options", {"OutputType": _INDEX_TYPES[layer.output.dtype]}
+    )
 
 
 def _gather(layer: Layer) -> Builtin:
@@ -304,7 +306,15 @@ _WRITERS: dict[str, Callable[[Layer], Builtin]] = {
     **dict.fromkeys(
         ("Add", "Sub", "Mul", "Div"), lambda x: Builtin(x.op.upper(), x.inputs, f"{x.op}Options")
     ),
-    "tflite:CONV_3D": _volume_conv,
+    "Einsum": _transposing_product,
+    "Gelu": lambda x: Builtin(
+        "GELU", x.inputs, "GeluOptions", {"Approximate": x.attrs.get("approximate") == "tanh"}
+    ),
+    "Sum": lambda x: Builtin("ADD_N", x.inputs),
+    **dict.fromkeys(
+        ("Reshape", "Squeeze", "Unsqueeze"),
+        lambda x: Builtin("RESHAPE", [x.input(), _integers(x.output.shape)]),
+    ),
     "LSTM": _lstm,
     **dict.fromkeys(("ArgMax", "ArgMin"), _position),
     "GatherND": _gather_nd,
@@ -328,7 +338,6 @@ _WRITERS: dict[str, Callable[[Layer], Builtin]] = {
         "CONCATENATION", x.inputs, "ConcatenationOptions", {"Axis": x.attrs.get("axis", 1)}
     ),
     "Gather": _gather,
-    "Reshape": lambda x: Builtin("RESHAPE", [x.input(), _integers(x.output.shape)]),
     "Transpose": lambda x: Builtin("TRANSPOSE", [x.input(), _integers(read.permutation(x))]),
     "Expand": lambda x: Builtin("BROADCAST_TO", [x.input(), _integers(x.output.shape)], version=2),
 }

@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from latpred.formats.tflite.builtins import FUSED_ACTIVATIONS, REDUCTIONS, SAME, SAME_MEANING
+from latpred.formats.tflite.builtins import (
+    FUSED_ACTIVATIONS,
+    OWN_NAME,
+    REDUCTIONS,
+    SAME,
+    SAME_MEANING,
+)
 from latpred.graph.parameters import UnknownShapeError
 from latpred.graph.structure import Tensor
 
@@ -53,10 +59,11 @@ def translate(call: Call) -> Translation:
             return op, inputs, attrs
     except UnknownShapeError:
         pass
-    return f"tflite:{call.code}", call.inputs, {}
+    return OWN_NAME + call.code, call.inputs, {}
 
 
-def _literal(values: Any, dtype: str = "int64") -> Tensor:
+def literal(values: Any, dtype: str = "int64") -> Tensor:
+    """A constant that the file holds in another form."""
     array = np.asarray(values, dtype)
     return Tensor(f"{dtype} {array.tolist()}", array.shape, dtype, True, array)
 
@@ -117,22 +124,29 @@ def _batch_matmul(call: Call) -> Translation:
 
 def _reduction(call: Call) -> Translation:
     attrs = {"keepdims": int(call.option("KeepDims"))}
+    if not call.values(1):  # in ONNX that would mean every axis
+        return "Reshape", [call.tensor(), literal(call.tensor().shape)], {}
     if call.code == "SUM":
-        return "ReduceSum", [call.tensor(), _literal(call.values(1))], attrs
+        return "ReduceSum", [call.tensor(), literal(call.values(1))], attrs
     return REDUCTIONS[call.code], call.inputs[:1], {**attrs, "axes": call.values(1)}
 
 
 def _reshape(call: Call) -> Translation:
     if len(call.inputs) > 1 and call.inputs[1] and len(call.tensor(1).shape) == 1:
         known = call.tensor(1).value is not None
-        return "Reshape", [call.tensor(), _literal(call.values(1)) if known else call.tensor(1)], {}
+        attrs = {} if call.tensor().elements else {"allowzero": 1}
+        return (
+            "Reshape",
+            [call.tensor(), literal(call.values(1)) if known else call.tensor(1)],
+            attrs,
+        )
     sizes = [call.options.NewShape(i) for i in range(min(call.option("NewShapeLength"), 33))]
-    return "Reshape", [call.tensor(), _literal(sizes)], {}
+    return "Reshape", [call.tensor(), literal(sizes)], {}
 
 
 def _squeeze(call: Call) -> Translation:
     axes = [call.options.SqueezeDims(i) for i in range(min(call.option("SqueezeDimsLength"), 33))]
-    return "Squeeze", [call.tensor(), _literal(axes) if axes else None], {}
+    return "Squeeze", [call.tensor(), literal(axes) if axes else None], {}
 
 
 def _split(call: Call) -> Translation:
@@ -140,7 +154,7 @@ def _split(call: Call) -> Translation:
         return "Split", call.inputs[1:], {"axis": call.values(0)[0]}
     sizes, (axis,) = call.values(1), call.values(2)
     rest = call.tensor().shape[axis] - sum(sizes) - 1
-    return "Split", [call.tensor(), _literal([rest if n < 0 else n for n in sizes])], {"axis": axis}
+    return "Split", [call.tensor(), literal([rest if n < 0 else n for n in sizes])], {"axis": axis}
 
 
 def _slice(call: Call) -> Translation:
@@ -149,7 +163,7 @@ def _slice(call: Call) -> Translation:
         full if size < 0 else start + size
         for start, size, full in zip(starts, call.values(2), x.shape, strict=True)
     ]
-    return "Slice", [x, _literal(starts), _literal(ends)], {}
+    return "Slice", [x, literal(starts), literal(ends)], {}
 
 
 def _strided_slice(call: Call) -> Translation:
@@ -159,27 +173,35 @@ def _strided_slice(call: Call) -> Translation:
     if shrunk := call.option("ShrinkAxisMask"):
         if len(starts) > 1 or shrunk != 1:
             raise UnknownShapeError
-        return "Gather", [x, _literal(starts[0])], {}
+        return "Gather", [x, literal(starts[0])], {}
     for axis, step in enumerate(steps):
         first, last = (0, x.shape[axis]) if step > 0 else (-1, -x.shape[axis] - 1)
         starts[axis] = first if call.option("BeginMask") >> axis & 1 else starts[axis]
         ends[axis] = last if call.option("EndMask") >> axis & 1 else ends[axis]
-    return "Slice", [x, *map(_literal, (starts, ends, range(len(steps)), steps))], {}
+    return "Slice", [x, *map(literal, (starts, ends, range(len(steps)), steps))], {}
 
 
-def _pack(call: Call) -> Translation:
-    """Files build shapes with it."""
-    if any(call.tensor(index).shape for index in range(len(call.inputs))):
+def _gather(call: Call) -> Translation:
+    if call.option("BatchDims"):
         raise UnknownShapeError
-    values = [call.values(index)[0] for index in range(len(call.inputs))]
-    return "Identity", [_literal(values, call.output_dtype)], {}
+    return "Gather", call.inputs, {"axis": call.option("Axis")}
+
+
+def _position(call: Call) -> Translation:
+    op = "ArgMax" if call.code == "ARG_MAX" else "ArgMin"
+    return op, call.inputs[:1], {"axis": call.values(1)[0], "keepdims": 0}
+
+
+def _running_sum(call: Call) -> Translation:
+    attrs = {name: int(call.option(name.title())) for name in ("exclusive", "reverse")}
+    return "CumSum", [call.tensor(), literal(call.values(1)[0])], attrs
 
 
 def _pad(call: Call) -> Translation:
     pads = call.values(1)
     mode = "reflect" if call.code == "MIRROR_PAD" else "constant"
-    filling = [_literal(call.values(2)[0], call.output_dtype)] if call.code == "PADV2" else []
-    return "Pad", [call.tensor(), _literal(pads[::2] + pads[1::2]), *filling], {"mode": mode}
+    filling = [literal(call.values(2)[0], call.output_dtype)] if call.code == "PADV2" else []
+    return "Pad", [call.tensor(), literal(pads[::2] + pads[1::2]), *filling], {"mode": mode}
 
 
 def _resize(call: Call) -> Translation:
@@ -189,7 +211,7 @@ def _resize(call: Call) -> Translation:
         "nearest_mode": "floor" if grid == "asymmetric" else "round_prefer_ceil",
         "coordinate_transformation_mode": "align_corners" if call.option("AlignCorners") else grid,
     }
-    return "Resize", [x, None, None, _literal([x.shape[0], *call.values(1), x.shape[3]])], attrs
+    return "Resize", [x, None, None, literal([x.shape[0], *call.values(1), x.shape[3]])], attrs
 
 
 def _response_norm(call: Call) -> Translation:
@@ -199,7 +221,7 @@ def _response_norm(call: Call) -> Translation:
 
 
 def _clip(low: float, high: float) -> Callable[[Call], Translation]:
-    return lambda c: ("Clip", [c.tensor(), _literal(low, "float32"), _literal(high, "float32")], {})
+    return lambda c: ("Clip", [c.tensor(), literal(low, "float32"), literal(high, "float32")], {})
 
 
 def _cast(call: Call) -> Translation:
@@ -234,14 +256,22 @@ _READERS: dict[str, Callable[[Call], Translation]] = {
     **dict.fromkeys(("CAST", "DEQUANTIZE", "DENSIFY"), _cast),
     "QUANTIZE": lambda c: ("QuantizeLinear", c.inputs[:1], {"to": c.output_dtype}),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
-    "ARG_MAX": lambda c: ("ArgMax", c.inputs[:1], {"axis": c.values(1)[0], "keepdims": 0}),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN"), _position),
     "RESHAPE": _reshape,
     "SQUEEZE": _squeeze,
     "SPLIT": _split,
     "SPLIT_V": _split,
     "SLICE": _slice,
     "STRIDED_SLICE": _strided_slice,
-    "PACK": _pack,
+    "GATHER_ND": lambda c: ("GatherND", c.inputs, {}),
+    "CUMSUM": _running_sum,
+    "FLOOR_MOD": lambda c: ("Mod", c.inputs, {}),
+    "RANGE": lambda c: ("Range", c.inputs, {}),
+    "GELU": lambda c: (
+        "Gelu",
+        c.inputs,
+        {"approximate": "tanh"} if c.option("Approximate") else {},
+    ),
     "RESIZE_BILINEAR": _resize,
     "RESIZE_NEAREST_NEIGHBOR": _resize,
     "LOCAL_RESPONSE_NORMALIZATION": _response_norm,
@@ -254,9 +284,9 @@ _READERS: dict[str, Callable[[Call], Translation]] = {
     "SOFTMAX": lambda c: ("Softmax", c.inputs, {"axis": -1}),
     "LEAKY_RELU": lambda c: ("LeakyRelu", c.inputs, {"alpha": c.option("Alpha")}),
     "CONCATENATION": lambda c: ("Concat", c.inputs, {"axis": c.option("Axis")}),
-    "GATHER": lambda c: ("Gather", c.inputs, {"axis": c.option("Axis")}),
+    "GATHER": _gather,
     "TRANSPOSE": lambda c: ("Transpose", c.inputs[:1], {"perm": c.values(1)}),
-    "EXPAND_DIMS": lambda c: ("Unsqueeze", [c.tensor(), _literal(c.values(1))], {}),
-    "BROADCAST_TO": lambda c: ("Expand", [c.tensor(), _literal(c.values(1))], {}),
-    "TILE": lambda c: ("Tile", [c.tensor(), _literal(c.values(1))], {}),
+    "EXPAND_DIMS": lambda c: ("Unsqueeze", [c.tensor(), literal(c.values(1))], {}),
+    "BROADCAST_TO": lambda c: ("Expand", [c.tensor(), literal(c.values(1))], {}),
+    "TILE": lambda c: ("Tile", [c.tensor(), literal(c.values(1))], {}),
 }

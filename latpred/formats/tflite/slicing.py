@@ -1,16 +1,23 @@
-"""The stages of a TFLite model. As in `tflite_writer`, their weights lie behind the flatbuffer."""
+"""The stages of a TFLite model. As in `writer`, their weights lie behind the flatbuffer."""
 
 import struct
+from pathlib import Path
 from typing import Any
 
 import flatbuffers
-import numpy as np
-import tflite
 
 from latpred.errors import ModelError
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import FileOperator, Part
-from latpred.formats.tflite.reader import WITH_BODIES, TfliteReader, builtin_code, reading_tflite
+from latpred.formats.tflite.control_flow import bodies_of
+from latpred.formats.tflite.reader import TfliteReader
+from latpred.formats.tflite.stored import (
+    StoredModel,
+    attributes_of,
+    builtin_code,
+    listed,
+    reading_tflite,
+)
 from latpred.formats.tflite.tables import TableCopier
 
 _ALIGNMENT = 16
@@ -23,15 +30,16 @@ _WITH_STATE = ("VAR_HANDLE", "CALL_ONCE", "HASHTABLE")
 class TfliteFile:
     suffix = ".tflite"
 
-    def __init__(self, data: bytes, options: InputOptions) -> None:
+    def __init__(self, data: bytes, options: InputOptions, folder: Path = Path()) -> None:
         """Read a file that is to be cut."""
         with reading_tflite():
-            reader = TfliteReader(data, options)
+            self.stored = StoredModel(data, folder)
+            reader = TfliteReader(self.stored, options)
             self.graph = reader.read("model")
-            self.data, self.model = data, tflite.Model.GetRootAs(data)
-            self.main = self.model.Subgraphs(0)
+            self.model = self.stored.model
+            self.main = self.stored.subgraph(reader.signature.subgraph)
             self.operators = [self.main.Operators(i) for i in range(self.main.OperatorsLength())]
-            self.codes = [reader.code_of(operator) for operator in self.operators]
+            self.codes = [self.stored.code_of(operator) for operator in self.operators]
         if stateful := next((code for code in self.codes if code in _WITH_STATE), None):
             raise ModelError(
                 f"The model keeps state between runs ({stateful}), which stages cannot share or "
@@ -51,11 +59,7 @@ class TfliteFile:
             return _StageWriter(self, part).write()
 
     def _named(self, indices: Any) -> tuple[str, ...]:
-        return tuple(self.names[index] for index in _listed(indices) if index >= 0)
-
-
-def _listed(vector: Any) -> list[int]:
-    return list(vector.tolist()) if isinstance(vector, np.ndarray) else []  # an absent one is 0
+        return tuple(self.names[index] for index in listed(indices) if index >= 0)
 
 
 class _StageWriter:
@@ -65,7 +69,7 @@ class _StageWriter:
         self._b.Prep(_ALIGNMENT, 0)
         self._copier = TableCopier(self._b)
         self._buffers = [self._copier.new("Buffer")]  # the schema keeps the first one empty
-        self._buffer_numbers: dict[int, int] = {}
+        self._buffer_numbers: dict[tuple[int, int], int] = {}
         self._tensor_numbers: dict[int, int] = {}
         self._code_numbers: dict[int, int] = {}
         self._appended: list[bytes] = []
@@ -81,9 +85,11 @@ class _StageWriter:
             "Tensors": copier.tables(list(map(self._tensor, self._tensor_numbers))),
         }
         graphs = [copier.new("SubGraph", **graph)]
-        if any(file.codes[index] in WITH_BODIES for index in part.steps):
-            bodies = map(file.model.Subgraphs, range(1, file.model.SubgraphsLength()))
-            graphs += map(self._body, bodies)
+        called = self._called([file.operators[index] for index in part.steps])
+        for number in range(1, max(called, default=0) + 1):  # each keeps its number
+            graphs.append(
+                self._body(file.model.Subgraphs(number)) if number in called else self._empty()
+            )
         entries = map(file.model.OperatorCodes, self._code_numbers)
         codes = [copier.copy(entry, BuiltinCode=builtin_code(entry)) for entry in entries]
         model = copier.new(
@@ -102,20 +108,21 @@ class _StageWriter:
             [numbers.setdefault(index, len(numbers)) if index >= 0 else -1 for index in indices]
         )
 
-    def _code_number(self, operator: Any) -> int:
-        if operator.LargeCustomOptionsOffset() > 1:
-            raise ModelError(
-                "An operator keeps its options outside the flatbuffer. It cannot be cut."
-            )
-        return self._code_numbers.setdefault(operator.OpcodeIndex(), len(self._code_numbers))
+    def _copy(self, operator: Any, **changed: int) -> int:
+        code = self._code_numbers.setdefault(operator.OpcodeIndex(), len(self._code_numbers))
+        if (offset := operator.LargeCustomOptionsOffset()) > 1:
+            options = self._file.stored.stretch(offset, operator.LargeCustomOptionsSize())
+            changed["CustomOptions"] = self._copier.numbers(options, None)
+        outside = {"LargeCustomOptionsOffset": None, "LargeCustomOptionsSize": None}
+        return self._copier.copy(operator, OpcodeIndex=code, **outside, **changed)
 
     def _operator(self, operator: Any) -> int:
         operands = {
             field: self._renumbered(indices)
             for field in ("Inputs", "Outputs", "Intermediates")
-            if (indices := _listed(getattr(operator, f"{field}AsNumpy")()))
+            if (indices := listed(getattr(operator, f"{field}AsNumpy")()))
         }
-        return self._copier.copy(operator, OpcodeIndex=self._code_number(operator), **operands)
+        return self._copy(operator, **operands)
 
     def _tensor(self, index: int) -> int:
         stored, name = self._file.main.Tensors(index), self._file.names.get(index)
@@ -130,6 +137,19 @@ class _StageWriter:
             )
         return self._copier.copy(stored, Buffer=self._buffer_of(stored), **changed)
 
+    def _called(self, operators: list[Any]) -> set[int]:
+        called: set[int] = set()
+        while operators:
+            for number in set(bodies_of(attributes_of(operators.pop(), ""))) - called:
+                called.add(number)
+                graph = self._file.stored.subgraph(number)
+                operators += map(graph.Operators, range(graph.OperatorsLength()))
+        return called
+
+    def _empty(self) -> int:
+        fields = ("Tensors", "Inputs", "Outputs", "Operators")
+        return self._copier.new("SubGraph", **dict.fromkeys(fields, self._copier.tables([])))
+
     def _body(self, graph: Any) -> int:
         copier = self._copier
         tensors = map(graph.Tensors, range(graph.TensorsLength()))
@@ -137,20 +157,15 @@ class _StageWriter:
         return copier.copy(
             graph,
             Tensors=copier.tables([copier.copy(x, Buffer=self._buffer_of(x)) for x in tensors]),
-            Operators=copier.tables(
-                [copier.copy(x, OpcodeIndex=self._code_number(x)) for x in operators]
-            ),
+            Operators=copier.tables(list(map(self._copy, operators))),
         )
 
     def _buffer_of(self, stored: Any) -> int:
-        if (index := stored.Buffer()) not in self._buffer_numbers:
-            buffer = self._file.model.Buffers(index)
-            if buffer.Offset() > 1:
-                data = self._file.data[buffer.Offset() : buffer.Offset() + buffer.Size()]
-            else:
-                data = buffer.DataAsNumpy().tobytes() if buffer.DataLength() else b""
-            self._buffer_numbers[index] = self._new_buffer(data) if data else 0
-        return self._buffer_numbers[index]
+        file = self._file.stored
+        if (key := (stored.Buffer(), file.external_id(stored))) not in self._buffer_numbers:
+            data = file.bytes_of(stored).tobytes()
+            self._buffer_numbers[key] = self._new_buffer(data) if data else 0
+        return self._buffer_numbers[key]
 
     def _new_buffer(self, data: bytes) -> int:
         if len(data) < _OWN_PIECE_BYTES:

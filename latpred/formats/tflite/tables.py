@@ -14,10 +14,11 @@ from latpred.errors import ModelError
 _UNIONS = {"Details": "QuantizationDetails"}
 _UNIONS |= dict.fromkeys(("ArraySegments", "ArrayIndices"), "SparseIndexVector")
 _MAY_GROW = ("Operator", "SubGraph")  # their newer fields only help debugging
+_TENSOR_FIELDS = 11  # the last names an external buffer, whose bytes a copy holds itself
 
 
 @cache
-def _fields_of(table: str) -> list[str]:
+def fields_of(table: str) -> list[str]:
     start = f"{table}Add"
     names = (name.removeprefix(start) for name in vars(tflite) if name.startswith(start))
     return [name for name in names if hasattr(getattr(tflite, table), name)]
@@ -31,11 +32,11 @@ class TableCopier:
     def copy(self, table: Any, **changed: Any) -> int:
         """Copy a table, and return its offset."""
         name = type(table).__name__
-        fields = {
-            x: changed[x] if x in changed else self._field(table, x) for x in _fields_of(name)
-        }
+        fields = {x: changed[x] if x in changed else self._field(table, x) for x in fields_of(name)}
         getattr(tflite, f"{name}Start")(self._b)
-        if name not in _MAY_GROW and _has_fields_from(table._tab, len(self._b.current_vtable)):
+        known = len(self._b.current_vtable)
+        known = max(known, _TENSOR_FIELDS) if name == "Tensor" else known
+        if name not in _MAY_GROW and _has_fields_from(table._tab, known):
             raise _too_new(name)
         return self._finish(name, fields)
 

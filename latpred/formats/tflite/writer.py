@@ -11,9 +11,10 @@ from typing import Any
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers import flexbuffers
 
-from latpred.errors import ModelError
-from latpred.formats.tflite.builtins import Builtin, builtin_for
+from latpred.errors import ModelError, cause_of
+from latpred.formats.tflite.builtins import CUSTOM, DETECTION, Builtin, builtin_for
 from latpred.formats.written import Noise, WrittenModel, noise_for
 from latpred.graph.parameters import UnknownShapeError
 from latpred.graph.precision import EIGHT_BIT
@@ -86,15 +87,18 @@ class _Writer:
         return int(self._b.EndVector())
 
     def _operator_code(self, name: str, version: int) -> int:
-        code = getattr(tflite.BuiltinOperator, name)
+        is_custom = name.startswith(CUSTOM)
+        code = getattr(tflite.BuiltinOperator, "CUSTOM" if is_custom else name)
         fields = {"DeprecatedBuiltinCode": min(code, 127), "BuiltinCode": code, "Version": version}
+        if is_custom:
+            fields["CustomCode"] = self._b.CreateString(name.removeprefix(CUSTOM))
         return self._table("OperatorCode", fields)
 
     def _operator(self, layer: Layer) -> int:
         try:
             builtin = builtin_for(layer)
         except (ValueError, UnknownShapeError) as error:
-            cause = str(error) or "its shape depends on its data"
+            cause = cause_of(error, "its shape depends on its data, or TFLite lacks its form")
             raise ModelError(f"layer '{layer.name}' ({layer.op}) is not written: {cause}") from None
         for state in builtin.states:
             self._index(state, fields={"IsVariable": True})
@@ -106,7 +110,9 @@ class _Writer:
             "Inputs": self._integers(inputs),
             "Outputs": self._integers([self._index(tensor) for tensor in layer.outputs]),
         }
-        if builtin.options:
+        if builtin.code.startswith(CUSTOM):
+            fields["CustomOptions"] = self._b.CreateByteVector(flexbuffers.Dumps(builtin.fields))
+        elif builtin.options:
             fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, builtin.options)
             fields["BuiltinOptions"] = self._table(builtin.options, builtin.fields)
         return self._table("Operator", fields)
@@ -118,6 +124,8 @@ class _Writer:
             return self._index(tensor)
         if tensor.value is None and tensor.dtype in _INDEX_TYPES:  # 0 is always a valid index
             data = self._append(Noise(mean=0, deviation=0, size_bytes=tensor.size_bytes))
+        elif tensor.value is None and builtin.code == DETECTION:  # an anchor's size is positive
+            data = self._append(Noise(mean=0.5, deviation=2**-4, size_bytes=tensor.size_bytes))
         elif tensor.value is None:
             original = next(t for t in layer.weights if t.name == tensor.name)
             data = self._append({**noise_for(original, layer), "size_bytes": tensor.size_bytes})
