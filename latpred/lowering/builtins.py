@@ -265,6 +265,7 @@ _BY_OPERATOR: dict[str, Decomposition] = {
     "Reciprocal": lambda out, x: out.become(x, "Div", out.constant(1, x.output.dtype), x.input()),
     "IsNaN": lambda out, x: out.become(x, "tflite:NOT_EQUAL", x.input(), x.input()),
     "Xor": lambda out, x: out.become(x, "tflite:NOT_EQUAL", *x.inputs),
+    "Div": formulas.divide,
     "IsInf": formulas.is_infinite,
     "Softplus": formulas.softplus,
     "Softsign": formulas.softsign,

@@ -46,6 +46,15 @@ def is_infinite(out: Rewriter, layer: Layer) -> None:
     out.become(layer, "Equal", x, out.constant(inf if signs[1] else -inf))
 
 
+def divide(out: Rewriter, layer: Layer) -> None:
+    """LiteRT divides no 64-bit integers."""
+    if layer.output.dtype != "int64":
+        return out.keep(layer)
+    quotient = out.insert("Div", *(out.as_int32(layer.input(index)) for index in (0, 1)))
+    out.name_last_after(layer)
+    return out.make("Cast", [quotient], layer.outputs, {"to": "int64"})
+
+
 def _total(out: Rewriter, layer: Layer, terms: Tensor) -> Tensor:
     rank = len(terms.shape)
     axes = read.axes(layer, rank)

@@ -28,7 +28,7 @@ def scatter_elements(out: Rewriter, layer: Layer) -> None:
 
 def scatter_nd(out: Rewriter, layer: Layer) -> None:
     """LiteRT scatters only into zeros."""
-    _scatter(out, layer, _narrow(out, layer.input(1)), layer.input(2), layer.output.shape)
+    _scatter(out, layer, out.as_int32(layer.input(1)), layer.input(2), layer.output.shape)
 
 
 def _scatter(out: Rewriter, layer: Layer, indices: Tensor, updates: Tensor, shape: Shape) -> None:
@@ -57,15 +57,9 @@ def _scatter(out: Rewriter, layer: Layer, indices: Tensor, updates: Tensor, shap
     out.become(layer, "Add", spread(updates), data)
 
 
-def _narrow(out: Rewriter, indices: Tensor) -> Tensor:
-    if indices.constant:
-        return out.weight(indices.shape, indices.value, "int32")
-    return indices if indices.dtype == "int32" else out.insert("Cast", indices, to="int32")
-
-
 def _flat_indices(out: Rewriter, layer: Layer) -> Tensor:
     """For each of the layer's indices, its place in the flattened data."""
-    shape, indices = layer.input().shape, _narrow(out, layer.input(1))
+    shape, indices = layer.input().shape, out.as_int32(layer.input(1))
     axis = read.axis_in(layer.attrs.get("axis", 0), len(shape))
     stride = prod(shape[axis + 1 :])
 

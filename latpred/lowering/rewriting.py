@@ -63,6 +63,12 @@ class Rewriter:
             return self.weight(shape, value, tensor.dtype)
         return self.insert("Transpose", tensor, perm=list(order))
 
+    def as_int32(self, tensor: Tensor) -> Tensor:
+        """The tensor in the only integer type that all of LiteRT's operators take."""
+        if tensor.constant:
+            return self.weight(tensor.shape, tensor.value, "int32")
+        return tensor if tensor.dtype == "int32" else self.insert("Cast", tensor, to="int32")
+
     def insert(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
         """Add a layer that stands for none of the user's."""
         name, operator = self.fresh_name(), OPERATORS[op]

@@ -71,6 +71,7 @@ CASES = {
         outputs=("i",),
         after=as_float("i"),
     ),
+    "integer division": case("Div", "i", 2, outputs=("q",), before=BEST, after=as_float("q")),
     "cubic": case("Resize", "x", "", "", [1, 8, 7, 5], mode="cubic"),
 }
 

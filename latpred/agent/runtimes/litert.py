@@ -66,9 +66,16 @@ class LiteRtSession:
         self._interpreter = interpreter
         self._inputs = [details["index"] for details in interpreter.get_input_details()]
         self._outputs = [details["index"] for details in interpreter.get_output_details()]
+        self._shapes = [tuple(details["shape"]) for details in interpreter.get_input_details()]
 
     def feed(self, feeds: Feeds) -> None:
         """Set the inputs of the next runs."""
+        shapes = [values.shape for values in feeds.values()]
+        if shapes != self._shapes:  # as when data decided a size in an earlier stage
+            for index, shape in zip(self._inputs, shapes):
+                self._interpreter.resize_tensor_input(index, shape)
+            self._interpreter.allocate_tensors()
+            self._shapes = shapes
         self._interpreter.reset_all_variables()
         for index, values in zip(self._inputs, feeds.values()):
             self._interpreter.set_tensor(index, values)

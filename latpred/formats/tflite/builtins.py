@@ -153,6 +153,8 @@ def _conv_transpose(layer: Layer) -> Builtin:
 
 
 def _pool(layer: Layer) -> Builtin:
+    if len(layer.outputs) > 1 or max(read.window(layer).dilations) > 1:
+        raise ValueError("LiteRT's pooling has no indices and no dilation")
     fields = _window_fields(layer)
     fields["FilterHeight"], fields["FilterWidth"] = read.window(layer).size
     code = "MAX_POOL_2D" if layer.op == "MaxPool" else "AVERAGE_POOL_2D"

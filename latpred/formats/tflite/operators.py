@@ -20,7 +20,7 @@ Translation = tuple[str, Sequence[Tensor | None], dict[str, Any]]  # operator, i
 
 
 @dataclass(frozen=True)
-class Call:
+class OperatorCall:
     """One operator of the file."""
 
     code: str
@@ -47,7 +47,7 @@ class Call:
         return getattr(self.options, name)() if hasattr(self.options, name) else default
 
 
-def translate(call: Call) -> Translation:
+def translate(call: OperatorCall) -> Translation:
     """An operator that has no counterpart keeps its own name."""
     try:
         if call.code in SAME_MEANING:
@@ -75,7 +75,7 @@ def _permuted(weight: Tensor, *order: int) -> Tensor:
     return replace(weight, shape=tuple(weight.shape[axis] for axis in order), value=value)
 
 
-def _window(call: Call, size: Sequence[int]) -> dict[str, Any]:
+def _window(call: OperatorCall, size: Sequence[int]) -> dict[str, Any]:
     return {
         "kernel_shape": list(size),
         "strides": [call.option("StrideH"), call.option("StrideW")],
@@ -83,7 +83,7 @@ def _window(call: Call, size: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _conv(call: Call) -> Translation:
+def _conv(call: OperatorCall) -> Translation:
     order = (0, 3, 1, 2) if call.code == "CONV_2D" else (3, 0, 1, 2)
     weight = _permuted(call.tensor(1), *order)
     attrs = _window(call, weight.shape[2:])
@@ -92,7 +92,7 @@ def _conv(call: Call) -> Translation:
     return "Conv", [call.tensor(), weight, *call.inputs[2:]], attrs
 
 
-def _conv_transpose(call: Call) -> Translation:
+def _conv_transpose(call: OperatorCall) -> Translation:
     weight, x = _permuted(call.tensor(1), 3, 0, 1, 2), call.tensor(2)
     attrs = _window(call, weight.shape[2:])
     if call.tensor().value is not None:
@@ -100,19 +100,19 @@ def _conv_transpose(call: Call) -> Translation:
     return "ConvTranspose", [x, weight, *call.inputs[3:]], attrs
 
 
-def _pool(call: Call) -> Translation:
+def _pool(call: OperatorCall) -> Translation:
     size = call.option("FilterHeight"), call.option("FilterWidth")
     return "MaxPool" if "MAX" in call.code else "AveragePool", call.inputs, _window(call, size)
 
 
-def _fully_connected(call: Call) -> Translation:
+def _fully_connected(call: OperatorCall) -> Translation:
     x, weight = call.tensor(), call.tensor(1)
     if call.option("KeepNumDims") and len(x.shape) != 2:
         return "MatMul", [x, _permuted(weight, 1, 0), *call.inputs[2:]], {}
     return "Gemm", call.inputs, {"transB": 1}
 
 
-def _batch_matmul(call: Call) -> Translation:
+def _batch_matmul(call: OperatorCall) -> Translation:
     if call.option("AdjX") or call.option("AdjY"):
         left = "...ji" if call.option("AdjX") else "...ij"
         right = "...kj" if call.option("AdjY") else "...jk"
@@ -122,7 +122,7 @@ def _batch_matmul(call: Call) -> Translation:
     return "MatMul", call.inputs, {}
 
 
-def _reduction(call: Call) -> Translation:
+def _reduction(call: OperatorCall) -> Translation:
     attrs = {"keepdims": int(call.option("KeepDims"))}
     if not call.values(1):  # in ONNX that would mean every axis
         return "Reshape", [call.tensor(), literal(call.tensor().shape)], {}
@@ -131,7 +131,7 @@ def _reduction(call: Call) -> Translation:
     return REDUCTIONS[call.code], call.inputs[:1], {**attrs, "axes": call.values(1)}
 
 
-def _reshape(call: Call) -> Translation:
+def _reshape(call: OperatorCall) -> Translation:
     if len(call.inputs) > 1 and call.inputs[1] and len(call.tensor(1).shape) == 1:
         known = call.tensor(1).value is not None
         attrs = {} if call.tensor().elements else {"allowzero": 1}
@@ -144,12 +144,12 @@ def _reshape(call: Call) -> Translation:
     return "Reshape", [call.tensor(), literal(sizes)], {}
 
 
-def _squeeze(call: Call) -> Translation:
+def _squeeze(call: OperatorCall) -> Translation:
     axes = [call.options.SqueezeDims(i) for i in range(min(call.option("SqueezeDimsLength"), 33))]
     return "Squeeze", [call.tensor(), literal(axes) if axes else None], {}
 
 
-def _split(call: Call) -> Translation:
+def _split(call: OperatorCall) -> Translation:
     if call.code == "SPLIT":
         return "Split", call.inputs[1:], {"axis": call.values(0)[0]}
     sizes, (axis,) = call.values(1), call.values(2)
@@ -157,7 +157,7 @@ def _split(call: Call) -> Translation:
     return "Split", [call.tensor(), literal([rest if n < 0 else n for n in sizes])], {"axis": axis}
 
 
-def _slice(call: Call) -> Translation:
+def _slice(call: OperatorCall) -> Translation:
     x, starts = call.tensor(), call.values(1)
     ends = [
         full if size < 0 else start + size
@@ -166,7 +166,7 @@ def _slice(call: Call) -> Translation:
     return "Slice", [x, literal(starts), literal(ends)], {}
 
 
-def _strided_slice(call: Call) -> Translation:
+def _strided_slice(call: OperatorCall) -> Translation:
     if call.option("EllipsisMask") or call.option("NewAxisMask") or call.option("Offset"):
         raise UnknownShapeError
     x, (starts, ends, steps) = call.tensor(), map(call.values, (1, 2, 3))
@@ -181,30 +181,30 @@ def _strided_slice(call: Call) -> Translation:
     return "Slice", [x, *map(literal, (starts, ends, range(len(steps)), steps))], {}
 
 
-def _gather(call: Call) -> Translation:
+def _gather(call: OperatorCall) -> Translation:
     if call.option("BatchDims"):
         raise UnknownShapeError
     return "Gather", call.inputs, {"axis": call.option("Axis")}
 
 
-def _position(call: Call) -> Translation:
+def _position(call: OperatorCall) -> Translation:
     op = "ArgMax" if call.code == "ARG_MAX" else "ArgMin"
     return op, call.inputs[:1], {"axis": call.values(1)[0], "keepdims": 0}
 
 
-def _running_sum(call: Call) -> Translation:
+def _running_sum(call: OperatorCall) -> Translation:
     attrs = {name: int(call.option(name.title())) for name in ("exclusive", "reverse")}
     return "CumSum", [call.tensor(), literal(call.values(1)[0])], attrs
 
 
-def _pad(call: Call) -> Translation:
+def _pad(call: OperatorCall) -> Translation:
     pads = call.values(1)
     mode = "reflect" if call.code == "MIRROR_PAD" else "constant"
     filling = [literal(call.values(2)[0], call.output_dtype)] if call.code == "PADV2" else []
     return "Pad", [call.tensor(), literal(pads[::2] + pads[1::2]), *filling], {"mode": mode}
 
 
-def _resize(call: Call) -> Translation:
+def _resize(call: OperatorCall) -> Translation:
     x, grid = call.tensor(), "half_pixel" if call.option("HalfPixelCenters") else "asymmetric"
     attrs = {
         "mode": "linear" if call.code == "RESIZE_BILINEAR" else "nearest",
@@ -214,24 +214,24 @@ def _resize(call: Call) -> Translation:
     return "Resize", [x, None, None, literal([x.shape[0], *call.values(1), x.shape[3]])], attrs
 
 
-def _response_norm(call: Call) -> Translation:
+def _response_norm(call: OperatorCall) -> Translation:
     size = 2 * call.option("Radius") + 1
     attrs = {"size": size, "alpha": call.option("Alpha") * size}
     return "LRN", call.inputs, {**attrs, "beta": call.option("Beta"), "bias": call.option("Bias")}
 
 
-def _clip(low: float, high: float) -> Callable[[Call], Translation]:
+def _clip(low: float, high: float) -> Callable[[OperatorCall], Translation]:
     return lambda c: ("Clip", [c.tensor(), literal(low, "float32"), literal(high, "float32")], {})
 
 
-def _cast(call: Call) -> Translation:
+def _cast(call: OperatorCall) -> Translation:
     """Weights that are stored as float16 or int8 are converted once, when the model loads."""
     if call.code == "DEQUANTIZE" and not call.tensor().constant:
         return "DequantizeLinear", call.inputs[:1], {}
     return "Cast", call.inputs, {"to": call.output_dtype}
 
 
-def _lstm(call: Call) -> Translation:
+def _lstm(call: OperatorCall) -> Translation:
     """The four gates' matrices become one, as in ONNX. One with a projection keeps its own name."""
     if call.inputs[16] is not None:
         raise UnknownShapeError
@@ -242,7 +242,7 @@ def _lstm(call: Call) -> Translation:
     return "LSTM", [call.tensor(), *weights], {"time_major": int(call.option("TimeMajor"))}
 
 
-_READERS: dict[str, Callable[[Call], Translation]] = {
+_READERS: dict[str, Callable[[OperatorCall], Translation]] = {
     "CONV_2D": _conv,
     "DEPTHWISE_CONV_2D": _conv,
     "TRANSPOSE_CONV": _conv_transpose,

@@ -14,7 +14,7 @@ from latpred.formats.options import InputOptions
 from latpred.formats.tflite import signatures
 from latpred.formats.tflite.builtins import CUSTOM, OWN_NAME
 from latpred.formats.tflite.control_flow import CALLERS, Caller
-from latpred.formats.tflite.operators import Call, literal, translate
+from latpred.formats.tflite.operators import OperatorCall, literal, translate
 from latpred.formats.tflite.stored import (
     StoredModel,
     attributes_of,
@@ -196,7 +196,7 @@ class TfliteReader:
             made = self._add_bodies(scope, code, attributes_of(operator, code), inputs, names)
         else:
             try:
-                call = Call(code, inputs, declared(stored[0])[1], options_of(operator))
+                call = OperatorCall(code, inputs, declared(stored[0])[1], options_of(operator))
                 op, operands, attrs = translate(call)
                 if op.startswith(OWN_NAME):
                     states = [n for n, i in enumerate(reads) if i >= 0 and _is_state(scope, i)]

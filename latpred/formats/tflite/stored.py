@@ -18,7 +18,7 @@ from latpred.errors import ModelError
 from latpred.formats.tflite.builtins import CUSTOM, DETECTION
 from latpred.formats.tflite.tables import fields_of
 from latpred.graph.assembler import MAX_RANK, Typed, check_shape
-from latpred.graph.structure import Array, MalformedLayerError
+from latpred.graph.structure import STRING, Array, MalformedLayerError
 
 _DAMAGE = (struct.error, ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 _MOST_OPTIONS = 4096
@@ -33,6 +33,7 @@ def _names(enumeration: type) -> dict[int, str]:
 _CODES = _names(tflite.BuiltinOperator) | {209: "STABLEHLO_CASE"}
 _UNIONS = {name: _names(getattr(tflite, name)) for name in ("BuiltinOptions", "BuiltinOptions2")}
 _DTYPES = {code: name.lower() for code, name in _names(tflite.TensorType).items()}
+_DTYPES[tflite.TensorType.STRING] = STRING
 _DTYPES |= {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"}
 
 

@@ -48,7 +48,7 @@ def test_the_other_signatures_are_named_and_can_be_chosen(shared):
     first, second = (latpred.predict(path, "pi4", signature=x) for x in (None, "encode"))
     assert any("'decode'" in x and "'encode'" in x for x in first.warnings)
     assert second.latency_ms > 50 * first.latency_ms
-    with pytest.raises(ModelError, match="no signature 'encoder'.*encode"):
+    with pytest.raises(ModelError, match=r"no signature 'encoder'.*encode"):
         latpred.predict(path, "pi4", signature="encoder")
 
 
