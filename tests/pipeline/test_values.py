@@ -194,3 +194,10 @@ def test_any_value_survives_encoding():
 )
 def test_differences_inside_any_value_are_seen(found, expected, difference):
     assert difference_of(found, expected) == pytest.approx(difference)
+
+
+def test_detection_post_processing_survives_any_cuts(shared):
+    difference, split = split_difference(shared / "cases" / "ssd_postprocess.tflite", 0, 9)
+    assert difference == 0
+    assert split.tensors[split.outputs[0]]["shape"][-1] == 4
+    assert len(split.stages) > 2
