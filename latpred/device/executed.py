@@ -156,6 +156,7 @@ class _Matcher:
         decomposed = (
             node["decomposition"] and ops[-len(node["decomposition"]) :] == node["decomposition"]
         )
-        if node["activation"] not in ("", *ops) and not decomposed:
+        built_in = (layer.attrs.get("activation") for layer in layers)  # as in a FusedConv
+        if node["activation"] not in ("", *ops, *built_in) and not decomposed:
             return readers[-1]
         return None

@@ -7,7 +7,7 @@ from itertools import count
 from typing import cast
 
 from latpred.agent.measure.stopwatch import CALM_RATIO
-from latpred.device.runner import Effort, Health, LoopSetting, Runner, TracingRunner
+from latpred.device.runner import Effort, Health, LoopSetting, Runner, TracingRunner, Visit
 from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
 from latpred.fusion.rules import Rules
 from latpred.graph.structure import Graph
@@ -16,6 +16,7 @@ from latpred.profiler.adaptive_sampling import AdaptiveSampler
 from latpred.profiler.networks.generator import NAME_PREFIX, Limits
 from latpred.profiler.networks.references import reference_models, reference_names
 from latpred.profiler.networks.runtime_forms import network_for_runtime
+from latpred.profiler.networks.supplements.rotation import Rotation
 from latpred.profiler.networks.training import training_network
 from latpred.profiler.own_models import OWN_PREFIX
 from latpred.profiler.pieces import trace_by_pieces
@@ -30,9 +31,12 @@ TRAINING_ROUNDS, _STEP_ROUNDS = 3, 2
 _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a second round
 _TRACE_EFFORT = Effort(runs=4, seconds=0.025, patience_s=0.1)
 _STEP_EFFORT = Effort(runs=1, seconds=0.025, patience_s=0.1)  # a training step is long
+_SUPPLEMENT_EFFORT = Effort(runs=3, seconds=0.01, patience_s=0.03)
 _VALIDATION_EFFORT = Effort(runs=2, seconds=0.04, patience_s=0)
 _REFERENCE_SHARE = 0.11
 _VALIDATION_SHARE, _OWN_SHARE = 0.22, 0.5  # of the rest
+_SUPPLEMENT_SHARE = 0.125  # of the time for training and validation networks, on top of it
+_LEAST_LEFT_S = 1.0  # to start on one more of them
 _OWN_ROUNDS = 12
 _SECONDS_PER_VALIDATION_NETWORK = 5
 _VALIDATION_NETWORKS = (4, 48)
@@ -68,7 +72,10 @@ def _seed_of(name: str) -> int:
 
 
 class Collector:
-    """Traces training networks, and all along times validation and reference networks whole."""
+    """Traces training networks, and all along times validation and reference networks whole.
+
+    A small share of the time goes to supplementary networks, of the kernels that those lack.
+    """
 
     def __init__(
         self,
@@ -97,7 +104,7 @@ class Collector:
         seeds = count(max((_seed_of(t.name) for t in generated), default=-1) + 1)
         self._draws = map(self._network, seeds)
         self._sampler = AdaptiveSampler(self._draws, rules, [x.graph for x in own]) if own else None
-        self.networks = len(training)
+        self._networks = len(training)
         self._unfinished = deque(
             _generated(Role.TRAINING, store.graph(Role.TRAINING, t.name), t.visits)
             for t in generated
@@ -106,6 +113,10 @@ class Collector:
         self._own = deque(_Subject(Role.TRAINING, x) for x in {x.name: x for x in own}.values())
         self._own_seconds = 0.0
         self.refusals: dict[str, str] = {}  # why the runtime could not trace one of the user's
+        target = runner.target
+        self._supplements = iter(() if target.trains else Rotation(store, limits, target))
+        self._supplement_seconds = 0.0
+        self._supplemented = {tally.name for tally in store.tallies(Role.SUPPLEMENT)}
         self._validation = self._validation_networks(span_s)
         stored = [count.name for count in store.tallies(Role.REFERENCE)]
         names = () if runner.target.trains else reference_names(limits, stored)
@@ -114,6 +125,11 @@ class Collector:
         self._unmeasured = {
             role for role in self._seconds if not any(t.visits for t in store.tallies(role))
         }
+
+    @property
+    def networks(self) -> int:
+        """How many there are to learn from."""
+        return self._networks + len(self._supplemented)
 
     def _validation_networks(self, span_s: float) -> list[_Subject]:
         stored = self._store.tallies(Role.VALIDATION)
@@ -166,6 +182,31 @@ class Collector:
             on_visit()
             if seconds_left() > 0:
                 self.references.keep_share(_REFERENCE_SHARE)
+            self._keep_supplements_share(seconds_left)
+
+    def _keep_supplements_share(self, seconds_left: Callable[[], float]) -> None:
+        """A runtime need not have their operators, so a refusal is noted and is no failure."""
+        allowed_s = _SUPPLEMENT_SHARE * sum(self._seconds.values())
+        while self._supplement_seconds < allowed_s and seconds_left() > _LEAST_LEFT_S:
+            start = self._clock()
+            if (graph := next(self._supplements, None)) is None:
+                return
+            timeout_s = min(self._timeout_s, seconds_left())
+            result: Visit | str
+            try:
+                result = self._trace(Model(graph.name, graph), _SUPPLEMENT_EFFORT, timeout_s)
+            except MeasurementError as error:
+                if isinstance(error, MeasurementTimeoutError) and timeout_s < self._timeout_s:
+                    return
+                result = str(error)
+            self._store.record(Role.SUPPLEMENT, graph.name, result, graph)
+            self._supplemented.add(graph.name)
+            self._supplement_seconds += self._clock() - start
+
+    def _trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
+        if self._runner.target.is_black_box:
+            return trace_by_pieces(self._runner, model.graph, self._rules, timeout_s)
+        return cast(TracingRunner, self._runner).trace(model, effort, timeout_s)
 
     def _next_subject(self, left_s: float) -> _Subject:
         if self._validation and self._seconds[Role.VALIDATION] < _VALIDATION_SHARE * sum(
@@ -174,15 +215,15 @@ class Collector:
             return min(self._validation, key=lambda subject: subject.due)
         has_turn = self._own_seconds <= _OWN_SHARE * sum(self._seconds.values())
         if self._own and has_turn and self._own[0].due <= self._clock():
-            self.networks += not self._own[0].visits
+            self._networks += not self._own[0].visits
             return self._own.popleft()
-        may_revisit = self._unfinished and self.networks >= _NETWORKS_BEFORE_REVISITS
+        may_revisit = self._unfinished and self._networks >= _NETWORKS_BEFORE_REVISITS
         if may_revisit and (self._unfinished[0].due <= self._clock() or left_s < self._gap_s):
             return self._unfinished.popleft()
         return self._new_network()
 
     def _new_network(self) -> _Subject:
-        self.networks += 1
+        self._networks += 1
         graph = self._sampler.next_network() if self._sampler else next(self._draws)
         return _generated(Role.TRAINING, graph)
 
@@ -193,11 +234,9 @@ class Collector:
                 visit = self._runner.time(model, WHOLE_EFFORT, timeout_s)
             elif subject.role is Role.VALIDATION:
                 visit = self._runner.time_loop(model, LoopSetting(), _VALIDATION_EFFORT, timeout_s)
-            elif self._runner.target.is_black_box:
-                visit = trace_by_pieces(self._runner, model.graph, self._rules, timeout_s)
             else:
                 effort = _STEP_EFFORT if self._runner.target.trains else _TRACE_EFFORT
-                visit = cast(TracingRunner, self._runner).trace(model, effort, timeout_s)
+                visit = self._trace(model, effort, timeout_s)
         except MeasurementError as error:
             self._fail(subject, error, out_of_time=timeout_s < self._timeout_s)
             return

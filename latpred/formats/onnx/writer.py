@@ -1,9 +1,11 @@
 """Writes a graph as an ONNX model whose weights are stretches of shared random files."""
 
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import defs, helper, numpy_helper
 
 from latpred.errors import ModelError
 from latpred.formats.onnx.inference import DTYPE_CODES
@@ -12,8 +14,9 @@ from latpred.graph.parameters import window
 from latpred.graph.structure import Graph, Layer, Tensor
 
 # Old enough for the runtimes on users' devices.
-_OPSET = 17
+_USUAL_OPSET, _OLDEST_OPSET = 17, 7
 _IR_VERSION = 8
+_DOMAIN_VERSIONS = {"ai.onnx.ml": 3}  # any other has only one
 _ALIGNMENT_BYTES = 64
 
 
@@ -38,7 +41,11 @@ def _declare(tensor: Tensor) -> onnx.ValueInfoProto:
 
 
 def _attributes(layer: Layer) -> dict[str, Any]:
-    attrs = dict(layer.attrs)
+    attrs = {
+        name: numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        for name, value in layer.attrs.items()
+        if value is not None and not (isinstance(value, list | tuple) and not value)
+    }
     if layer.op == "Cast":
         attrs["to"] = DTYPE_CODES[attrs["to"]]
     # ONNX Runtime refuses a dilated convolution that leaves its padding to the runtime.
@@ -47,10 +54,36 @@ def _attributes(layer: Layer) -> dict[str, Any]:
     return attrs
 
 
+@lru_cache(maxsize=4096)
+def _is_valid_in(opset: int, op: str, inputs: int, attributes: tuple[str, ...]) -> bool:
+    if not defs.has(op):
+        return True  # ONNX Runtime has operators of its own in the standard domain
+    try:
+        schema = defs.get_schema(op, opset)
+    except defs.SchemaError:
+        return False
+    takes_inputs = schema.min_input <= inputs <= schema.max_input
+    return takes_inputs and not schema.deprecated and set(attributes) <= set(schema.attributes)
+
+
+def _opsets(graph: onnx.GraphProto) -> list[onnx.OperatorSetIdProto]:
+    """The usual opset, or else the nearest in which every node has the form that it has here."""
+    forms = {
+        (node.op_type, len(node.input), tuple(x.name for x in node.attribute))
+        for node in graph.node
+        if not node.domain
+    }
+    newer = range(_USUAL_OPSET, defs.onnx_opset_version() + 1)
+    choices = (*newer, *reversed(range(_OLDEST_OPSET, _USUAL_OPSET)))
+    valid = (opset for opset in choices if all(_is_valid_in(opset, *form) for form in forms))
+    versions = {node.domain: _DOMAIN_VERSIONS.get(node.domain, 1) for node in graph.node}
+    versions[""] = next(valid, _USUAL_OPSET)
+    return [helper.make_opsetid(*item) for item in sorted(versions.items())]
+
+
 def write_onnx(graph: Graph) -> WrittenModel:
     """The ONNX file of a graph, and the random weights that belong beside it."""
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="latpred")
-    model.opset_import.add(version=_OPSET)
     proto = model.graph
     proto.name = "built"
     proto.input.extend(map(_declare, graph.inputs))
@@ -63,7 +96,9 @@ def write_onnx(graph: Graph) -> WrittenModel:
         attrs = _attributes(layer)
         inputs = [tensor.name if tensor else "" for tensor in layer.inputs]
         outputs = [tensor.name for tensor in layer.outputs]
-        proto.node.append(helper.make_node(layer.op, inputs, outputs, layer.name, **attrs))
+        domain, _, op = layer.op.rpartition(":")
+        node = helper.make_node(op, inputs, outputs, layer.name, domain=domain or None, **attrs)
+        proto.node.append(node)
         for tensor in layer.weights:
             if tensor.name not in written:
                 written.add(tensor.name)
@@ -72,4 +107,7 @@ def write_onnx(graph: Graph) -> WrittenModel:
                     if tensor.value is None
                     else numpy_helper.from_array(tensor.value, tensor.name)
                 )
+    model.opset_import.extend(_opsets(proto))
+    least_version = helper.find_min_ir_version_for(model.opset_import[:1])
+    model.ir_version = max(_IR_VERSION, least_version)
     return WrittenModel(model.SerializeToString(), pools)
