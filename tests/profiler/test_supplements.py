@@ -122,7 +122,7 @@ def test_a_refused_operator_costs_no_other_and_gives_no_warning(store):
     assert not [warning for warning in profile.record.warnings if "failed" in warning]
     for op, is_estimated in (("Sum", True), ("Min", False)):
         b = latpred.GraphBuilder()
-        graph = b.build(b.layer(op, b.input((1, 8, 8, 8)), b.input((1, 8, 8, 8))))
+        graph = b.build(b.layer(op, b.input((1, 32, 32, 32)), b.input((1, 32, 32, 32))))
         prediction = latpred.predict(graph, "simulated")
         assert prediction.kernels[0].estimated == is_estimated
     assert prediction.latency_ms == pytest.approx(true_ms(graph), rel=0.1)
