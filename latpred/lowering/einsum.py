@@ -18,8 +18,8 @@ class _Term:
 def as_products(out: Rewriter, layer: Layer) -> None:
     """Multiplies the operands from left to right. A diagonal has no such form."""
     equation = read.equation(layer)
-    sizes, result = equation.sizes, "".join(equation.result)
-    terms = [_Term(layer.input(i), "".join(x)) for i, x in enumerate(equation.operands)]
+    sizes, result = equation.sizes, equation.result
+    terms = [_Term(layer.input(i), x) for i, x in enumerate(equation.operands)]
     for term in terms:
         if term.tensor.shape != tuple(sizes[x] for x in dict.fromkeys(term.letters)):
             raise ValueError("an operand repeats or broadcasts an index")

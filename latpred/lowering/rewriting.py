@@ -72,6 +72,8 @@ class Rewriter:
     def insert(self, op: str, *inputs: Tensor | None, **attrs: Any) -> Tensor:
         """Add a layer that stands for none of the user's."""
         name, operator = self.fresh_name(), OPERATORS[op]
+        if op == "Reshape" and inputs[0] and not inputs[0].elements:
+            attrs["allowzero"] = 1  # or else a size of 0 would stand for the input's
         draft = Layer(name, op, inputs, (Tensor(name, ()),), attrs, (), self._dialect)
         output = Tensor(self.fresh_name(), *operator.outputs(draft)[0])
         self.keep(replace(draft, outputs=(output,)))

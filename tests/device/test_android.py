@@ -5,7 +5,7 @@ import os
 import pytest
 
 import latpred
-from latpred.device.android.benchmark_model import parse_output, resizing_flags
+from latpred.device.android.benchmark_model import model_flags, parse_output
 from latpred.device.connection import Route, connect
 from latpred.device.runner import Effort
 from latpred.errors import DeviceError, MeasurementError, UsageError
@@ -149,6 +149,6 @@ def test_a_batch_whose_answer_is_lost_runs_again(phone):
 
 def test_input_shapes_are_given_only_where_they_differ_from_the_files(shared):
     path = shared / "models" / "third-party" / "resnet8.tflite"
-    assert resizing_flags(load_model(path)) == []
+    assert model_flags(load_model(path)) == []
     resized = load_model(path, InputOptions({"input_1": (2, 32, 32, 3)}))
-    assert resizing_flags(resized) == ["--input_layer=input_1", "--input_layer_shape=2,32,32,3"]
+    assert model_flags(resized) == ["--input_layer=input_1", "--input_layer_shape=2,32,32,3"]

@@ -68,11 +68,14 @@ class _Scope:
     prefix: str = ""
     depth: int = 0
     tensors: dict[int, Tensor] = field(default_factory=dict)
+    _tables: dict[int, Any] = field(default_factory=dict)
 
     def stored(self, index: int) -> Any:
-        if not 0 <= index < self.graph.TensorsLength():
-            raise MalformedLayerError(f"tensor {index} does not exist")
-        return self.graph.Tensors(index)
+        if index not in self._tables:
+            if not 0 <= index < self.graph.TensorsLength():
+                raise MalformedLayerError(f"tensor {index} does not exist")
+            self._tables[index] = self.graph.Tensors(index)
+        return self._tables[index]
 
 
 class TfliteReader:

@@ -63,7 +63,8 @@ def builtin_code(entry: Any) -> int:
 
 
 def declared(tensor: Any) -> Typed:
-    shape = tuple(tensor.Shape(axis) for axis in range(min(tensor.ShapeLength(), MAX_RANK + 1)))
+    sizes = tensor.ShapeAsNumpy()
+    shape = tuple(sizes[: MAX_RANK + 1].tolist()) if isinstance(sizes, np.ndarray) else ()
     check_shape(shape, "A tensor")
     return shape, _DTYPES.get(tensor.Type(), "uint8")
 
@@ -117,6 +118,8 @@ class StoredModel:
         """Files of weights are in the folder, and are opened only when they are asked for."""
         self._data, self._folder = data, folder
         self.model = tflite.Model.GetRootAs(self._data)
+        self._codes: dict[int, str] = {}
+        self._buffer_count = self.model.BuffersLength()
         groups = [_text(table, 4) for table in self._tables(_EXTERNAL_GROUPS)]
         self.external = {
             table.GetSlot(4, 0, Uint32Flags): _External(
@@ -143,9 +146,14 @@ class StoredModel:
 
     def code_of(self, operator: Any) -> str:
         """The operator's name in the schema, or its custom name."""
-        if operator.OpcodeIndex() >= self.model.OperatorCodesLength():
+        if (index := operator.OpcodeIndex()) not in self._codes:
+            self._codes[index] = self._code(index)
+        return self._codes[index]
+
+    def _code(self, index: int) -> str:
+        if index >= self.model.OperatorCodesLength():
             raise MalformedLayerError("an operator has no code")
-        entry = self.model.OperatorCodes(operator.OpcodeIndex())
+        entry = self.model.OperatorCodes(index)
         code = builtin_code(entry)
         if code == tflite.BuiltinOperator.CUSTOM:
             return CUSTOM + (entry.CustomCode() or b"")[:100].decode(errors="replace")
@@ -153,19 +161,19 @@ class StoredModel:
 
     def external_id(self, tensor: Any) -> int:
         """Not 0 if its values are in another file."""
-        return int(tensor._tab.GetSlot(_EXTERNAL_ID, 0, Uint32Flags))
+        return int(tensor._tab.GetSlot(_EXTERNAL_ID, 0, Uint32Flags)) if self.external else 0
 
     def bytes_of(self, tensor: Any) -> Array:
         """Its values, from the flatbuffer, from behind it, or from another file."""
         if number := self.external_id(tensor):
             return self._from_another_file(self.external[number])
-        if tensor.Buffer() >= self.model.BuffersLength():
-            raise MalformedLayerError(f"buffer {tensor.Buffer()} does not exist")
-        buffer = self.model.Buffers(tensor.Buffer())
+        if (index := tensor.Buffer()) >= self._buffer_count:
+            raise MalformedLayerError(f"buffer {index} does not exist")
+        buffer = self.model.Buffers(index)
         if buffer.Offset() > 1:
             return self.stretch(buffer.Offset(), buffer.Size())
-        data: Array = buffer.DataAsNumpy() if buffer.DataLength() else np.zeros(0, np.uint8)
-        return data
+        data = buffer.DataAsNumpy()
+        return data if isinstance(data, np.ndarray) else np.zeros(0, np.uint8)
 
     def stretch(self, offset: int, size: int) -> Array:
         """Bytes that lie behind the flatbuffer."""
