@@ -32,6 +32,7 @@ def calibrate(
     shapes: Shapes = None,
     values: Values = None,
     progress: bool = False,
+    signature: str | None = None,
 ) -> CalibrationSummary:
     """Correct a profile with your own models, adding to those that it was corrected with before.
 
@@ -45,12 +46,15 @@ def calibrate(
         duration: How long to measure, such as `30s`. The default is 6 s, and 3 s for each model.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
+        signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         progress: Whether to show progress on stderr.
     """
     candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
     rows = [] if csv is None else read_known_latencies(path_of(csv, "CSV"))
     given = [models] if isinstance(models, str | os.PathLike) else list(models)
-    loaded = load_all([*given, *(model for model, _ in rows)], input_options(shapes, values))
+    loaded = load_all(
+        [*given, *(model for model, _ in rows)], input_options(shapes, values, signature)
+    )
     if not loaded:
         raise UsageError(
             "There is nothing to calibrate with. Give models to measure, or --csv FILE."

@@ -27,6 +27,7 @@ def calibrate(
     duration: flags.Duration = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     as_json: flags.Json = False,
 ) -> None:
     """Correct a profile with a few of your own models."""
@@ -48,6 +49,7 @@ def calibrate(
         duration=duration,
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
+        signature=signature,
         progress=True,
     )
     if as_json:

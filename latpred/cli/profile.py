@@ -54,6 +54,7 @@ def profile(
     ] = False,
     shape: flags.Shape = None,
     value: flags.Value = None,
+    signature: flags.Signature = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure a device once, so that models can be predicted for it."""
@@ -70,6 +71,7 @@ def profile(
             fresh=fresh,
             refresh=refresh,
             missing=missing,
+            signature=signature,
             under_load=under_load,
             evidence=evidence,
             models=[*(first_models or ()), *(more_models or ())],

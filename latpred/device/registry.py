@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from latpred.errors import DeviceError, UsageError
+from latpred.errors import DeviceError, UsageError, cause_of
 from latpred.files import home, make_state_folder, read_versioned_json, write_atomically
 from latpred.profiles.target import LOCAL
 
@@ -66,7 +66,7 @@ def stored_address(device: str) -> Address | None:
         if (device == LOCAL) != (address.host is None and address.adb is None):
             raise ValueError("its address does not suit its name")
     except (OSError, ValueError, UsageError) as error:
-        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        cause = cause_of(error)
         raise DeviceError(
             f"The entry for '{device}' in {path} is damaged ({cause}). Delete that file, "
             "then give the device's --host or --adb again."

@@ -41,6 +41,7 @@ class FileFormat:
     # The files of weights that belong to a model, relative to its folder.
     companion_files: Callable[[Path], list[str]] = lambda path: []
     needs_companions: bool = False  # the file itself never holds the weights
+    holds_weights: Callable[[Path], bool] = lambda path: True  # where its runtime finds them
     is_runnable: bool = True  # whether any runtime opens the file
     only_runtime: str | None = None  # other runtimes get a file that is written from the graph
     input_suffix: str = ""  # that the runtime adds to each input's name
@@ -96,6 +97,12 @@ def _read_tflite(path: Path, options: InputOptions) -> Graph:
     return read_tflite_file(path, options)
 
 
+def _tflite_holds_weights(path: Path) -> bool:
+    from latpred.formats.tflite.reader import holds_its_weights
+
+    return holds_its_weights(path)
+
+
 def _write_tflite(graph: Graph) -> WrittenModel:
     from latpred.formats.tflite.writer import write_tflite
 
@@ -106,7 +113,7 @@ def _slice_tflite(source: Original, options: InputOptions) -> SlicedFile:
     from latpred.formats.tflite.slicing import TfliteFile
 
     assert isinstance(source, Path)  # only ONNX models are given in memory
-    return TfliteFile(source.read_bytes(), options)
+    return TfliteFile(source.read_bytes(), options, source.parent)
 
 
 def _read_openvino(path: Path, options: InputOptions) -> Graph:
@@ -143,6 +150,7 @@ FORMATS: Mapping[Format, FileFormat] = {
         dialect=Dialect.LITERT,
         write=_write_tflite,
         slicer=_slice_tflite,
+        holds_weights=_tflite_holds_weights,
         converter="onnx2tf -i model.onnx (or export it with ai-edge-torch)",
     ),
     "ort": FileFormat(

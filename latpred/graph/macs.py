@@ -37,11 +37,6 @@ def conv_transpose(layer: Layer) -> int:
     return layer.input().elements * prod(layer.input(1).shape[1:])
 
 
-def conv_features_last(layer: Layer) -> int:
-    """A convolution whose weight has the output channels last."""
-    return layer.output.elements * prod(layer.input(1).shape[:-1])
-
-
 def recurrent(layer: Layer) -> int:
     """Both weight matrices, for each step of each sequence."""
     return prod(layer.input().shape[:2]) * (layer.input(1).elements + layer.input(2).elements)

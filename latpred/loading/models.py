@@ -95,6 +95,7 @@ class Model:
             return self
         row = FORMATS[self.format]
         lacks_weights = row.needs_companions and not self.companion_files()
+        lacks_weights |= isinstance(self.original, Path) and not row.holds_weights(self.original)
         if lacks_weights or row.only_runtime not in (None, runtime):
             return Model(self.name, self.graph)
         return self
@@ -123,7 +124,10 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
     """
     options = options or InputOptions()
     if (batch := options.training_batch) is None:
-        return replace(_load(model, options), options=options)
+        loaded = _load(model, options)
+        if options.signature is not None and loaded.format != "tflite":
+            raise ModelError(f"{loaded.name}: Leave out --signature: only a TFLite file has one.")
+        return replace(loaded, options=options)
     loaded = _load(made_by(str(model)) if is_factory(model) else model, options)
     name = str(model) if is_factory(model) else loaded.name
     try:

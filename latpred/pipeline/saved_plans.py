@@ -21,7 +21,9 @@ from latpred.placement.planner import describe
 def planned_model(model: "ModelLike", plan: SavedPlan, given: InputOptions) -> Model:
     """With the shapes and values that the plan was made for."""
     shapes, values = plan.shapes or {}, plan.values or {}
-    options = InputOptions({**shapes, **given.shapes}, {**values, **given.values})
+    options = InputOptions(
+        {**shapes, **given.shapes}, {**values, **given.values}, signature=plan.signature
+    )
     try:
         loaded = load_model(model, given if is_torch(model) and given.shapes else options)
     except ModelError:
@@ -34,6 +36,10 @@ def planned_model(model: "ModelLike", plan: SavedPlan, given: InputOptions) -> M
         raise UsageError(
             "The plan is for other inputs. Leave out --shape and --value, or plan again with them."
         )
+    if given.signature not in (None, plan.signature):
+        named = load_model(model, replace(options, signature=given.signature, must_apply=False))
+        if [x.name for x in named.graph.inputs] != list(found):
+            raise UsageError("Leave out --signature, or plan again: the plan is for another one.")
     return loaded
 
 

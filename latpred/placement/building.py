@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, some_of
 from latpred.graph.operators import macs_of
 from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster
@@ -65,6 +65,7 @@ def build_problem(
     statistic: Statistic | None = None,
 ) -> BuiltProblem:
     """The problem of placing a model on a cluster, with every constraint applied."""
+    model = model.as_staged()
     graph, hosts = model.graph, cluster.hosts
     if not any(map(macs_of, graph.layers)):
         raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
@@ -102,7 +103,9 @@ def build_problem(
         for text in own.warnings:
             warned.setdefault(text, []).append(name)
     warnings = [
-        f"{' and '.join(x)}: {text}" for text, x in warned.items() if text not in own_warnings
+        f"{' and '.join(x) if len(x) < 3 else some_of(x)}: {text}"
+        for text, x in warned.items()
+        if text not in own_warnings
     ]
     return BuiltProblem(
         problem,

@@ -127,7 +127,7 @@ def _overflows(
     largest = max(terms.largest_weight_bytes for terms in stages)
     together = replace(_total(stages), process=1, largest_weight_bytes=largest)
     peak = memory.model.predict(together, folded).peak_bytes
-    text = f"{host} needs a peak of {peak / 1e6:,.0f} MB for its {len(stages)} stage(s), past"
+    text = f"'{host}' needs a peak of {peak / 1e6:,.0f} MB for its {len(stages)} stage(s), past"
     if peak > (total := memory.total_bytes or inf):
         yield f"{text} the device's memory of {total / 1e6:,.0f} MB. Set a lower peak_memory_mb."
     elif peak > memory.limit_bytes and len(stages) == 1:
@@ -147,6 +147,6 @@ def shared_overflows(
         ]
         if sum(peaks) > (total := memory.total_bytes or inf) >= max(peaks):
             yield (
-                f"The models on {host} need {sum(peaks) / 1e6:,.0f} MB together, past the device's "
-                f"memory of {total / 1e6:,.0f} MB. Set a lower peak_memory_mb."
+                f"The models on '{host}' need {sum(peaks) / 1e6:,.0f} MB together, past the "
+                f"device's memory of {total / 1e6:,.0f} MB. Set a lower peak_memory_mb."
             )

@@ -63,7 +63,7 @@ def plan_workload(
         workload.utilisation(workload.costs_of(placements)),
     )
     crowded = [
-        f"{name} is busy {share:.0%} of the time. Frames will wait for it, which is not counted."
+        f"'{name}' is busy {share:.0%} of the time. Frames will wait for it, which is not counted."
         for name, share in shares.items()
         if share > _CROWDED
     ]
@@ -72,7 +72,7 @@ def plan_workload(
         for x, placement in zip(jobs, placements, strict=True)
     }
     crowded += shared_overflows([x.stages for x in plans.values()], jobs[0].built.memories)
-    warnings = dict.fromkeys([*(text for x in plans.values() for text in x.warnings), *crowded])
+    warnings = dict.fromkeys([*crowded, *(text for x in plans.values() for text in x.warnings)])
     given = (plan.statistic for plan in plans.values() if plan.statistic)
     return WorkloadPlan(
         objective,

@@ -58,7 +58,7 @@ def geometry_of(kernel: Kernel, operator: Operator) -> Geometry:
     return Geometry(
         channels=given[1],
         out_channels=out_channels,
-        groups=main.attrs.get("group", 1) if operator.mixes_values else out_channels,
+        groups=main.attrs.get("group", 1) if operator.mixes_values else max(out_channels, 1),
         rows=batch * rows,
         columns=columns,
         window_rows=window.size[0],

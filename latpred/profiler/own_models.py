@@ -7,7 +7,7 @@ from dataclasses import replace
 from random import Random
 from typing import TypeVar
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, cause_of
 from latpred.formats.table import Format
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.serial import graph_from_data, graph_to_data
@@ -31,7 +31,8 @@ def as_subject(model: Model, runtime_format: Format) -> Model:
         graph = graph_from_data(json.loads(text))
     except MALFORMED_MODEL_ERRORS as error:
         raise ModelError(
-            f"{model.name}: Its graph cannot be stored ({error}). Leave it out of --for, and "
+            f"{model.name}: Its graph cannot be stored ({cause_of(error)}). "
+            "Leave it out of --for, and "
             "correct the profile with `latpred calibrate` instead."
         ) from error
     name = OWN_PREFIX + hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -5,9 +5,9 @@ from dataclasses import asdict, fields
 from pathlib import Path
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from latpred.errors import ProfileError
+from latpred.errors import ProfileError, cause_of
 from latpred.files import read_versioned_json, write_atomically
 from latpred.predictors.forest import Forests
 from latpred.profiles.load_model import LOAD_FEATURES, LoadModel, LoadRecord
@@ -49,7 +49,7 @@ def read_load_model(folder: Path) -> LoadModel | None:
             raise ValueError("a number in it is impossibly large")
         return LoadModel(record, forest)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        cause = cause_of(error)
         raise ProfileError(
             f"The model of load in {path} is damaged ({cause}). Delete that file, or rebuild it "
             "with `latpred profile --under-load`."

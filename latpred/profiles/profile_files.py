@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
-from latpred.errors import ProfileError
+from latpred.errors import ProfileError, cause_of
 from latpred.files import read_versioned_json, read_within, write_atomically
 from latpred.fusion.kernel_type import KernelType
 from latpred.graph.structure import Array
@@ -112,12 +112,11 @@ def load_profile(folder: Path, remedy: str) -> Profile:
         profile = _with_predictors(record, _unpack(_matching_predictors(folder, data)[1]))
         return replace(profile, checksum=data["predictors_sha256"])
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = f"{'.'.join(map(str, first['loc']))} in {RECORD_FILE}: {first['msg']}"
+        cause = f"in {RECORD_FILE}, {cause_of(error)}"
     except OSError as error:
         cause = f"{error.strerror}: {error.filename}"
     except (ValueError, KeyError, TypeError, EOFError, RecursionError, MemoryError) as error:
-        cause = str(error)
+        cause = cause_of(error)
     except (zipfile.BadZipFile, zlib.error, RuntimeError, AttributeError):
         cause = f"{PREDICTORS_FILE} cannot be unpacked"
     raise ProfileError(f"The profile in {folder} is damaged ({cause}). {remedy}")

@@ -8,7 +8,7 @@ import zlib
 from dataclasses import replace
 from pathlib import Path
 
-from latpred.errors import LatpredError, ProfileError, UsageError
+from latpred.errors import LatpredError, ProfileError, UsageError, cause_of
 from latpred.files import make_state_folder, read_within, write_atomically
 from latpred.profiles.calibration import (
     CALIBRATION_FILE,
@@ -119,7 +119,8 @@ def _unpack(path: Path) -> dict[str, bytes]:
                 raise ValueError("it does not hold a profile's files, and only those")
             return {name: _member(archive, name) for name in set(names)}
     except (*_DAMAGE, OSError) as error:
-        raise ProfileError(f"{path} is not an exported profile ({error}). {_REMEDY}") from None
+        cause = cause_of(error, "it cannot be unpacked")
+        raise ProfileError(f"{path} is not an exported profile ({cause}). {_REMEDY}") from None
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> bytes:

@@ -26,7 +26,9 @@ class RuntimeFacts:
 
 # The one table of runtimes, by the name of each one's module in agent/runtimes.
 RUNTIMES = {
-    "onnxruntime": RuntimeFacts("onnx", ("onnxruntime",), (("onnxruntime",),), keeps_folded=True),
+    "onnxruntime": RuntimeFacts(
+        "onnx", ("onnxruntime",), (("onnxruntime",),), also_reads=("ort",), keeps_folded=True
+    ),
     "openvino": RuntimeFacts(
         "onnx", ("openvino",), (("openvino",),), also_reads=("openvino", "tensorflow")
     ),

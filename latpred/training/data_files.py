@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from latpred.errors import UsageError
+from latpred.errors import UsageError, cause_of
 from latpred.graph.structure import Array
 
 Purpose = Literal["train", "test"]
@@ -48,7 +48,7 @@ def read_labelled(path: Path, purpose: Purpose, is_only_purpose: bool) -> Labell
         if len(found) < 2:
             raise ValueError(f"it has no {purpose} {'labels' if 'samples' in found else 'samples'}")
     except _DAMAGE as error:
-        cause = getattr(error, "strerror", None) or error
+        cause = cause_of(error, "it is damaged, or holds more than arrays of numbers")
         raise UsageError(f"Cannot read the data in {path}: {cause}. {_REMEDY}") from None
     return _checked(found["samples"], found["labels"], path)
 

@@ -43,7 +43,7 @@ def test_npz_files_with_their_channels_last(tmp_path, names):
         ({"x": IMAGES, "y": LABELS[:2]}, "one class number for each"),
         ({"x": IMAGES[:0], "y": LABELS[:0]}, "empty"),
         ({"x": IMAGES, "y": LABELS / 4}, "not class numbers"),
-        ({"x": IMAGES, "y": np.array([{}, {}, {}])}, "allow_pickle"),
+        ({"x": IMAGES, "y": np.array([{}, {}, {}])}, "arrays of numbers"),
     ],
 )
 def test_bad_arrays(tmp_path, arrays, cause):

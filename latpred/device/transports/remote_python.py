@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 
 from latpred.device.transports.ssh import SshConnection
-from latpred.errors import DeviceError, MissingRuntimeError
+from latpred.errors import DeviceError, MissingRuntimeError, quoting
 from latpred.profiles.target import ALL_RUNTIMES, Target
 
 _SEARCH_TIMEOUT_S, _INSTALL_TIMEOUT_S = 180, 3600
@@ -135,5 +135,7 @@ def _install(ssh: SshConnection, target: Target, python: str) -> None:
     }
     remedy = next((text for sign, text in remedies.items() if sign in printed), "Try it by hand.")
     raise DeviceError(
-        f"Cannot install {target.runtime} on '{ssh.device}'. {remedy}\n{printed.strip()[-400:]}"
+        quoting(
+            f"Cannot install {target.runtime} on '{ssh.device}'. {remedy}", "pip", printed[-400:]
+        )
     )

@@ -2,6 +2,8 @@
 
 import re
 
+from latpred.errors import Lines
+
 _CHANGED_KEY = "REMOTE HOST IDENTIFICATION HAS CHANGED"
 _UNKNOWN_KEY = "Host key verification failed"
 _REFUSED = "Permission denied \\(|Too many authentication failures"
@@ -46,5 +48,9 @@ def explain(device: str, by_hand: str, said: str, is_guess: bool) -> str:
     causes = (text for sign, text in _CAUSES.items() if re.search(sign, said))
     cause = next(causes, "the connection failed. Try `{ssh}` yourself.").format(ssh=by_hand)
     last_line = said.rpartition("\n")[2]
-    message = f"Cannot reach '{device}' over SSH: {cause}\nssh said: {last_line}"
-    return message + (_WAYS.format(device=device) if is_guess else "")
+    ways = _WAYS.strip().split("\n") if is_guess else []
+    return Lines(
+        f"Cannot reach '{device}' over SSH: {cause}",
+        *(way.format(device=device) for way in ways),
+        f"ssh said: {last_line}",
+    )

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from latpred.errors import ModelError
+from latpred.errors import ModelError, cause_of
 from latpred.files import decode_text, read_within
 from latpred.formats.nnmeter.operators import NnMeterNode, channels_first, translate
 from latpred.formats.options import InputOptions
@@ -29,7 +29,7 @@ def read_nnmeter_file(path: Path, options: InputOptions) -> Graph:
     try:
         data = json.loads(decode_text(read_within(path, MAX_FILE_BYTES)))
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"The JSON file cannot be read ({error}). {_REMEDY}") from None
+        raise ModelError(f"The JSON file cannot be read ({cause_of(error)}). {_REMEDY}") from None
     return read_nnmeter(data, path.stem, options)
 
 
@@ -45,7 +45,9 @@ def read_nnmeter(data: Mapping[str, Any], name: str, options: InputOptions) -> G
     except CycleError as error:
         raise ModelError(f"Layer '{error.args[1][0]}' is in a cycle. {_REMEDY}") from None
     except MALFORMED_MODEL_ERRORS as error:
-        raise ModelError(f"Layer '{reader.at}' is damaged ({error!r}). {_REMEDY}") from error
+        raise ModelError(
+            f"Layer '{reader.at}' is damaged ({cause_of(error)}). {_REMEDY}"
+        ) from error
 
 
 class _Reader:

@@ -30,7 +30,7 @@ _WITH_STATE = ("VAR_HANDLE", "CALL_ONCE", "HASHTABLE")
 class TfliteFile:
     suffix = ".tflite"
 
-    def __init__(self, data: bytes, options: InputOptions, folder: Path = Path()) -> None:
+    def __init__(self, data: bytes, options: InputOptions, folder: Path) -> None:
         """Read a file that is to be cut."""
         with reading_tflite():
             self.stored = StoredModel(data, folder)

@@ -38,6 +38,7 @@ class SavedPlan:
     frame_rate: float | None = None
     constraints: Constraints = field(default_factory=Constraints)
     statistic: Statistic | None = None
+    signature: str | None = None
 
     def hosts_of_layers(self, graph: Graph) -> dict[str, str]:
         """A plan for an early exit leaves out the layers after it."""

@@ -6,11 +6,11 @@ time comes from waiting for calm moments, and the mean and 90th percentile from 
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from latpred.device.runner import KINDS, BackgroundLoad, Effort, Health, LoopSetting, Runner, Visit
-from latpred.errors import MeasurementError, UsageError
+from latpred.errors import MeasurementError, UsageError, quoting
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
 from latpred.predictors.statistic import Statistic
@@ -86,9 +86,17 @@ def measure_models(
             after_visit(number + 1)
         number += 1
     return [
-        failures.get(i) or summarise(x, str(runner.target), rounds[i], plan.statistic, plan.load)
+        failures.get(i)
+        or _with_cautions(
+            summarise(x, str(runner.target), rounds[i], plan.statistic, plan.load),
+            x.cautions_after_run(runner.target.runtime),
+        )
         for i, x in enumerate(models)
     ]
+
+
+def _with_cautions(measurement: Measurement, cautions: Sequence[str]) -> Measurement:
+    return replace(measurement, warnings=(*cautions, *measurement.warnings))
 
 
 def _one_round(
@@ -107,6 +115,10 @@ def _one_round(
 
 def _cannot_run(model: Model, error: MeasurementError) -> MeasurementError:
     return MeasurementError(
-        f"{model.name}: The runtime cannot run this model: {error}\n"
-        "Check its --shape and --value. `latpred predict` can still estimate it."
+        quoting(
+            f"{model.name}: The runtime cannot run this model. Check its --shape and --value. "
+            "`latpred predict` can still estimate it.",
+            "The runtime",
+            error,
+        )
     )

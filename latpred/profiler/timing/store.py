@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from latpred.device.runner import ExecutedKernel, Health, Visit
-from latpred.errors import ProfileError
+from latpred.errors import ProfileError, cause_of
 from latpred.files import make_state_folder
 from latpred.graph.serial import graph_from_data, graph_to_data
 from latpred.graph.structure import Graph
@@ -111,7 +111,7 @@ def _unpack(blob: bytes, convert: Callable[[Any], Unpacked]) -> Unpacked:
     try:
         return convert(json.loads(zlib.decompress(blob)))
     except (zlib.error, ValueError, TypeError, LookupError) as error:
-        raise sqlite3.DatabaseError(f"a row cannot be read: {error}") from error
+        raise sqlite3.DatabaseError(f"a row cannot be read: {cause_of(error)}") from error
 
 
 def _pack_visit(visit: Visit) -> bytes:

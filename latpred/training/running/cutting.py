@@ -9,7 +9,7 @@ import torch
 from torch import fx, nn
 
 from latpred.agent.runtimes.torch.network import TorchLayer
-from latpred.errors import ModelError, UsageError, suggest
+from latpred.errors import ModelError, UsageError, quoting, suggest
 
 _PROBES = (2, 3)  # batch sizes, which show what in a shape is the batch
 _MOST_SUGGESTED = 300
@@ -51,9 +51,13 @@ def classes_of(module: nn.Module, spec: TorchTensorSpec) -> int:
             scores = module.eval()(spec.zeros(2))
     except Exception as error:  # the user's own code may raise anything
         raise ModelError(
-            f"The model cannot take samples of shape {spec.sample_shape} and type "
-            f"{spec.dtype_name}: {error}. Change the data or the model; a zoo model has options, "
-            "as in zoo:lenet,resolution=32."
+            quoting(
+                f"The model cannot take samples of shape {spec.sample_shape} and type "
+                f"{spec.dtype_name}. Change the data or the model; a zoo model has options, "
+                "as in zoo:lenet,resolution=32.",
+                "PyTorch",
+                error,
+            )
         ) from error
     finally:
         module.train()
@@ -93,8 +97,12 @@ class Traced:
             self._seen = [_Recorder(self._whole.eval(), spec.zeros(n)).seen for n in _PROBES]
         except Exception as error:  # the user's own code may raise anything
             raise ModelError(
-                f"torch.fx cannot trace the model, so it cannot be cut: {error}. Take control flow "
-                "that depends on the data out of `forward`, or choose fedavg, which needs no cut."
+                quoting(
+                    "torch.fx cannot trace the model, so it cannot be cut. Take control flow that "
+                    "depends on the data out of `forward`, or choose fedavg, which needs no cut.",
+                    "PyTorch",
+                    error,
+                )
             ) from error
         finally:
             module.train()

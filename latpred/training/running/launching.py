@@ -18,7 +18,7 @@ import torch
 
 from latpred.addresses import LOOPBACK
 from latpred.agent.measure import machine
-from latpred.errors import TrainingError, UsageError
+from latpred.errors import TrainingError, UsageError, quoting
 from latpred.training.history import TrainingResult
 from latpred.training.running.channel import Channel
 from latpred.training.running.client import Client
@@ -129,8 +129,12 @@ def _join(store: Any, rank: int, members: int, address: str, job: TrainingJob) -
         return gloo(store, rank, members, options)
     except RuntimeError as error:
         raise TrainingError(
-            f"The members cannot connect: {str(error)[:300]}. Check that all have started, and "
-            "that each can reach the others."
+            quoting(
+                "The members cannot connect. Check that all have started, and that each can reach "
+                "the others.",
+                "PyTorch",
+                error,
+            )
         ) from error
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latpred.errors import UsageError
+from latpred.errors import UsageError, quoting
 from latpred.graph.structure import Array
 from latpred.training.data_files import Labelled, Purpose, read_labelled
 from latpred.training.running.cutting import TorchTensorSpec
@@ -84,8 +84,12 @@ def _collated(dataset: Any, indices: list[int]) -> Batch:
         return torch.as_tensor(samples), labels.long().flatten()
     except Exception as error:  # the user's own code may raise anything
         raise UsageError(
-            f"A batch cannot be made of the data set ({type(error).__name__}: {error}). Each "
-            "item must be a tensor of the same shape, and a class number."
+            quoting(
+                "A batch cannot be made of the data set. Each item must be a tensor of the same "
+                "shape, and a class number.",
+                "PyTorch",
+                error,
+            )
         ) from error
 
 

@@ -108,3 +108,24 @@ def test_only_cutting_needs_the_file_of_weights(tmp_path):
 
 def test_zero_is_a_size_on_the_command_line():
     assert parse_shapes(["past=0", "x=1,0,8"]) == {"past": (0,), "x": (1, 0, 8)}
+
+
+def test_a_saved_plan_keeps_its_signature(shared, tmp_path):
+    path, hosts = shared / "cases/two_signatures.tflite", {"device": "1gflops", "server": "2gflops"}
+    plan = latpred.partition(path, link="3g", signature="encode", **hosts).to_dict()
+    latpred.split(path, plan, tmp_path / "stages")
+    (stage,) = (tmp_path / "stages").glob("*.tflite")
+    assert load_model(stage).graph.inputs[0].shape == (1, 96, 96, 32)
+    with pytest.raises(latpred.LatpredError, match="plan is for another"):
+        latpred.split(path, plan, tmp_path / "stages", signature="decode")
+
+
+def test_another_format_has_no_signature():
+    with pytest.raises(ModelError, match="only a TFLite file"):
+        latpred.predict("zoo:lenet", "pi4", signature="encode")
+
+
+@pytest.mark.parametrize("is_other_file", [False, True])
+def test_a_file_with_outside_weights_is_run(is_other_file, litert, tmp_path):
+    model = load_model(with_outside_weights(tmp_path, is_other_file))
+    assert litert.compute(model, 60)[0].shape == (1, 3)
