@@ -29,7 +29,8 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.accuracy --runtime openvino
 	$(BIN)/python -m benchmarks.accuracy --runtime litert
 	for runtime in onnxruntime openvino litert; do \
-		$(BIN)/python -m benchmarks.loop_accuracy --runtime $$runtime || exit; done
+		$(BIN)/python -m benchmarks.loop_accuracy --runtime $$runtime || exit; \
+		$(BIN)/python -m benchmarks.coverage --runtime $$runtime || exit; done
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.baselines
 	$(BIN)/python -m benchmarks.speed

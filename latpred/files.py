@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import secrets
 import tomllib
@@ -55,8 +56,8 @@ def read_versioned_json(
 ) -> dict[str, Any]:
     """ValueError says how the file is damaged. One from a later release is not damaged."""
     try:
-        data = json.loads(decode_text(read_within(path, most_bytes)))
-    except (json.JSONDecodeError, RecursionError) as error:
+        data = json.loads(read_within(path, most_bytes))
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise ValueError(f"{path.name} is not valid JSON: {cause_of(error)}") from None
     if not isinstance(data, dict) or type(data.get("format")) is not int or data["format"] < 1:
         raise ValueError(f"{path.name} has no format number")
@@ -69,8 +70,17 @@ def read_versioned_json(
 
 
 def decode_text(data: bytes) -> str:
-    """Text in any Unicode encoding, with any line ending. Other bytes become U+FFFD."""
-    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    """Text as editors and spreadsheets save it: Unicode or Windows-1252, with any line ending."""
+    from bs4.dammit import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").disabled = True  # it would print that it replaced a byte
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read()
+
+
+def decode_head(data: bytes) -> str:
+    """The first bytes of any file, as far as they are text."""
+    return data.decode(json.detect_encoding(data), "replace")
 
 
 def check_output_path(given: str | os.PathLike[str], *suffixes: str) -> Path:

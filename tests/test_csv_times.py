@@ -78,10 +78,11 @@ def test_a_comma_without_quotation_marks_does_not_cut_a_number_short(read, text)
         read(text)
 
 
-def test_another_encoding_matters_only_in_the_cells_that_are_used(read):
+def test_a_windows_spreadsheets_encoding_is_read_and_an_unknown_one_is_named(read):
     assert read("Durée\nlayer;ms;note\na;1,5;é".encode("cp1252")) == [("a", 1.5)]
+    assert read("layer;ms\né;1,5".encode("cp1252")) == [("é", 1.5)]
     with pytest.raises(ValueError, match="save it as CSV UTF-8, because line 2"):
-        read("layer;ms\né;1,5".encode("cp1252"))
+        read("layer;ms\n層、;1,5".encode("shift_jis"))
 
 
 def test_a_last_row_that_adds_up_the_others_is_left_out(read):

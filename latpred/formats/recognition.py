@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from latpred.errors import ModelError, cause_of
-from latpred.files import decode_text
+from latpred.files import decode_head
 from latpred.formats.foreign import foreign_format
 from latpred.formats.table import (
     FORMAT_BY_SUFFIX,
@@ -65,7 +65,7 @@ def _head_of(path: Path) -> FileHead:
         raise ModelError(f"Cannot open the file ({cause}). Check its path and rights.") from error
     if not head:
         raise ModelError("The file is empty. Export or download the model again.")
-    return FileHead(head, decode_text(head).lstrip().lower(), path.suffix.lower())
+    return FileHead(head, decode_head(head).lstrip().lower(), path.suffix.lower())
 
 
 def _refuse_foreign(path: Path, head: bytes) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from latpred.errors import UsageError
-from latpred.files import decode_text
+from latpred.files import decode_head
 from latpred.formats.table import FORMAT_BY_SUFFIX, FORMATS
 from latpred.loading.models import ModelLike
 
@@ -50,5 +50,5 @@ def _is_model(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:  # most files with such a suffix are settings, or labels
-        head = decode_text(file.read(4096))
+        head = decode_head(file.read(4096))
     return any(mark in head for mark in row.content_marks)

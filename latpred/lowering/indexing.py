@@ -61,7 +61,7 @@ def _flat_indices(out: Rewriter, layer: Layer) -> Tensor:
     """For each of the layer's indices, its place in the flattened data."""
     shape, indices = layer.input().shape, out.as_int32(layer.input(1))
     axis = read.axis_in(layer.attrs.get("axis", 0), len(shape))
-    stride = prod(shape[axis + 1 :])
+    size, stride = max(shape[axis], 1), prod(shape[axis + 1 :])
 
     def starts() -> np.ndarray:
         places = np.indices(indices.shape)
@@ -69,7 +69,7 @@ def _flat_indices(out: Rewriter, layer: Layer) -> Tensor:
         return np.asarray(np.ravel_multi_index(tuple(places), shape))
 
     if indices.constant:
-        values = None if indices.value is None else indices.value % shape[axis] * stride + starts()
+        values = None if indices.value is None else indices.value % size * stride + starts()
         return out.weight(indices.shape, values, "int32")
     if stride > 1:
         indices = out.insert("Mul", indices, out.constant(stride, "int32"))

@@ -9,12 +9,18 @@ from tests.release import predictions
 
 RELEASED = json.loads((Path(__file__).parent / "predictions.json").read_text())
 
+# The release left IsNaN in a graph for LiteRT, which has no such operator.
+CORRECTED = {"skeletons/bert_mini.dynquant.onnx.xz": ("litert", "estimate")}
+
 
 def assert_as_released(name, model):
     predictions.import_profiles()
     present = predictions.records(model)
     for case, frozen in RELEASED[name].items():
         record = {key: x for key, x in frozen.items() if key != "has_estimates"}
+        if case.startswith(CORRECTED.get(name, ())) and "latency_ms" in record:
+            assert present[case]["latency_ms"] == pytest.approx(record["latency_ms"], rel=0.05)
+            continue
         # Another CPU or NumPy may round the last digits differently.
         times = {key: pytest.approx(x, rel=1e-6) for key, x in record.items() if type(x) is float}
         now = dict(present[case])
