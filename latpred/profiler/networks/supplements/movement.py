@@ -4,6 +4,7 @@ from typing import Any
 
 from latpred.graph.structure import Tensor
 from latpred.profiler.networks.supplements.builder import Case, CaseBuilder, Group
+from latpred.zoo.attention import part
 
 
 def _resize(mode: str, factors: str, cost: float, **attrs: Any) -> Case:
@@ -17,9 +18,19 @@ def _resize(mode: str, factors: str, cost: float, **attrs: Any) -> Case:
     return case
 
 
-def _grid_sample(b: CaseBuilder) -> Tensor:
-    x = b.image(16)
-    return b.layer("GridSample", x, b.given(1, *x.shape[2:], 2))
+def _doubling(mode: str, axes: int) -> Case:
+    """Of a sequence or a volume."""
+
+    def case(b: CaseBuilder) -> Tensor:
+        side = max(round((b.count(8 * 2**axes) / 8) ** (1 / axes)), 2)
+        scales = b.constant([1.0, 1.0] + [2.0] * axes)
+        return b.layer("Resize", b.given(1, 8, *[side] * axes), None, scales, mode=mode)
+
+    return case
+
+
+def _grid_sample(**attrs: str) -> Case:
+    return lambda b: b.layer("GridSample", x := b.image(16), b.given(1, *x.shape[2:], 2), **attrs)
 
 
 def _depth_to_space(mode: str) -> Case:
@@ -111,7 +122,8 @@ RESIZING: Group = {
     "linear.fractional": _resize("linear", "resize_factor", 8),
     "cubic": _resize("cubic", "whole", 64),
     "cubic.fractional": _resize("cubic", "resize_factor", 64),
-    "GridSample": _grid_sample,
+    "GridSample": _grid_sample(),
+    "GridSample.border": _grid_sample(padding_mode="border"),
     "DepthToSpace": _depth_to_space("DCR"),
     "PixelShuffle": _depth_to_space("CRD"),
     "SpaceToDepth": lambda b: b.layer("SpaceToDepth", b.image(4), blocksize=2),
@@ -123,7 +135,11 @@ ANTIALIASING: Group = {
     for mode in ("linear", "cubic")
     for factors in ("whole", "resize_factor")
 }
+OTHER_RANKS: Group = {
+    f"{mode}.{axes}d": _doubling(mode, axes) for mode in ("nearest", "linear") for axes in (1, 3)
+}
 INDEXING: Group = {
+    "Slice.elements": lambda b: part(b, x := b.tokens(2), 2, 0, x.shape[2], 2),
     "Gather.rows": _gather(1),
     "Gather.elements": _gather(2),
     "GatherElements": _gather_elements,

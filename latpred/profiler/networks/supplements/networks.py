@@ -34,6 +34,7 @@ GROUPS: dict[str, Group] = {
     "quantised": optimised.QUANTISED,
     "newer": elementwise.NEWER,
     "antialiasing": movement.ANTIALIASING,
+    "other ranks": movement.OTHER_RANKS,
     "rare reductions": elementwise.RARE_REDUCTIONS,
 }
 # LiteRT's converter writes other forms of these, which the random networks have.

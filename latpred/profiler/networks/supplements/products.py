@@ -153,7 +153,7 @@ EINSUM: Group = {
     equation: _einsum(equation)
     for equation in (
         *("bhid,bhjd->bhij", "bhij,bhjd->bhid", "bihd,bjhd->bhij", "bic,ck->bik"),
-        *("bhid,ird->bhir", "bi,bc->bic", "bihd->bhid"),
+        *("bhid,ird->bhir", "bi,bc->bic", "bihd->bhid", "bic,bic->bi"),
     )
 }
 FOURIER: Group = {
