@@ -11,10 +11,11 @@ from rich.text import Text
 
 from latpred.errors import Lines
 from latpred.errors import shortened as shortened
-from latpred.report.merging import merged
+from latpred.report.merging import merged, split_command
 
 _WIDTH_WHEN_PIPED = 200
 _LONGEST_LINE, _LONGEST_CELL, _LONGEST_NAME = 2000, 400, 300
+_LONGEST_COMMAND = 20_000
 _LONG_NAME = re.compile(rf"(?<!\w)'[^']{{{_LONGEST_NAME},}}'(?!\w)|\S{{{_LONGEST_NAME},}}")
 _PADDING = re.compile(" {24,}")  # it could push the rest of a name to the start of the next line
 
@@ -22,7 +23,12 @@ _PADDING = re.compile(" {24,}")  # it could push the rest of a name to the start
 def printable(text: str, most: int = _LONGEST_LINE) -> str:
     """One line of bounded length, with line breaks and other control characters spelled out."""
     text = _PADDING.sub(" … ", shortened(text, 100 * most))
-    text = _LONG_NAME.sub(lambda x: shortened(x[0], _LONGEST_NAME), text)
+    words, command = split_command(text) if most == _LONGEST_LINE else (text, "")
+    words = _LONG_NAME.sub(lambda x: shortened(x[0], _LONGEST_NAME), words)
+    return _spelled(words, most) + _spelled(command, _LONGEST_COMMAND)
+
+
+def _spelled(text: str, most: int) -> str:
     spelled = (c if c.isprintable() else repr(c)[1:-1] for c in shortened(text, most))
     return shortened("".join(spelled), most)
 

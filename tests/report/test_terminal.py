@@ -6,7 +6,7 @@ from latpred.cli.output import show_error
 from latpred.errors import DeviceError, Lines, ModelError
 from latpred.report.merging import merged
 from latpred.report.progress import TerminalProgress
-from latpred.report.terminal import note, say, show_table, warn
+from latpred.report.terminal import note, say, show_table, warn, warn_about
 
 
 def show_progress(name):
@@ -73,8 +73,19 @@ def test_many_models_share_a_line_that_shows_the_worst():
     warnings = {"a": [old], "b": [unknown("Abs", 9), old], "c": [unknown("STFT and DFT", 80), old]}
     assert merged(warnings, everyone=3) == [
         "c: No time is known for STFT and DFT, 80% of it. Likewise for b: --json has each. "
-        "Run: latpred profile --for 80",
+        "Run: latpred profile --for 80\nAnd: latpred profile --for 9",
         old,
+    ]
+
+
+@pytest.mark.parametrize("path", ["x" * 3000, "'v1. final/m.onnx'", "folder/."])
+def test_each_command_stays_whole(capsys, path):
+    matter, command = "No time is known for Abs.", f"latpred profile --for {path}"
+    texts = {"a": [matter], **{x: [f"{matter} Measure it with: {command} -{x}"] for x in "bc"}}
+    warn_about(texts, everyone=3)
+    assert capsys.readouterr().err.splitlines() == [
+        f"warning: a: {matter} Likewise for b, c: --json has each. Measure it with: {command} -b",
+        f"  And: {command} -c",
     ]
 
 
