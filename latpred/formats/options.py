@@ -144,7 +144,7 @@ Values = Mapping[str, float] | None
 def input_options(shapes: Shapes, values: Values, signature: str | None = None) -> InputOptions:
     """The user's shapes and values, checked."""
     try:
-        given = (shapes or {}).items()
+        given = ({} if shapes is None else shapes).items()
         has_examples = any(_has_tensor(x) for _, x in given)
         examples = {name: x for name, x in given if has_examples and _is_example(x)}
         return InputOptions(

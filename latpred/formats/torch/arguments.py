@@ -64,7 +64,10 @@ def working_call(module: Any, options: InputOptions) -> Call:
     }
     weight = next((x for x in module.parameters() if x.is_floating_point()), torch.ones(()))
     failures = []
-    layouts = list(_layouts(list(options.shapes), list(numbers), parameters))
+    by_keyword = [name for name in _keyword_only(module) if name in options.shapes]
+    others = {name: needed for name, needed in parameters.items() if name not in by_keyword}
+    in_order = [name for name in options.shapes if name not in by_keyword]
+    layouts = list(_layouts(in_order, [*numbers, *by_keyword], others))
     for dtypes, layout in product(_typings(len(shapes), weight.dtype), layouts):
         try:
             given = numbers | pytree.tree_map_only(
@@ -100,15 +103,22 @@ def _parameters(module: Any) -> dict[str, bool]:
     }
 
 
+def _keyword_only(module: Any) -> list[str]:
+    if isinstance(module, torch.jit.ScriptModule):
+        return []
+    found = inspect.signature(module.forward).parameters.values()
+    return [x.name for x in found if x.kind == x.KEYWORD_ONLY]
+
+
 def _layouts(
-    names: list[str], numbers: list[str], parameters: Mapping[str, bool]
+    names: list[str], keyed: list[str], parameters: Mapping[str, bool]
 ) -> Iterator[_Layout]:
     """By keyword where the names are the module's own; else in order, grouped if too many."""
-    keywords, by_name = {name: name for name in numbers}, {name: name for name in names}
+    keywords, by_name = {name: name for name in keyed}, {name: name for name in names}
     if set(names) == set(leading := list(parameters)[: len(names)]):
         yield _Layout(leading, keywords)
         return
-    required = [name for name, needed in parameters.items() if needed and name not in numbers]
+    required = [name for name, needed in parameters.items() if needed and name not in keyed]
     if set(required) <= set(names) <= set(parameters):
         yield _Layout((), by_name | keywords)
         return

@@ -122,6 +122,19 @@ def test_example_inputs_may_be_of_any_type_and_nesting(frozen_profile):
     assert latpred.measure(Nested(), "local", shapes=examples, duration=0.1).latency_ms > 0
 
 
+def test_an_argument_may_be_keyword_only():
+    class Scaled(nn.Module):
+        def forward(self, x, *, scale):
+            return x * scale
+
+    assert list(inputs_of(Scaled(), {"scale": (1,), "x": (1, 4)})) == ["x", "scale"]
+
+
+def test_a_tensor_without_a_name_is_refused_with_the_form_to_use():
+    with pytest.raises(latpred.UsageError, match="by input name"):
+        input_options(torch.ones(2, 4), None)
+
+
 def test_an_exported_program_is_a_model():
     free = ({0: torch.export.Dim("batch")},)
     program = torch.export.export(nn.Linear(4, 2), (torch.ones(2, 4),), dynamic_shapes=free)
