@@ -1,7 +1,8 @@
 """Predicts every shared model from every shipped profile, with this checkout and with the release.
 
 Each version runs in a process of its own, and the two take turns. Every value that the release
-gave must be the same, to the last bit. New keys are allowed, and new wording is listed apart.
+gave must be the same, to the last bit. New keys are allowed, and new warnings are listed apart.
+An interval's top may be higher where a kernel was not measured.
 """
 
 import argparse
@@ -57,6 +58,7 @@ class Version:
 @dataclass
 class Findings:
     cases: int = 0
+    widened: int = 0
     differences: list[str] = field(default_factory=list)
     wordings: Counter[tuple[str, str]] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
@@ -69,9 +71,24 @@ class Findings:
             outcomes = (x.get("message", "a prediction") for x in (old, new))
             self.differences.append(f"{case}: {' -> '.join(outcomes)}")
             return
+        if "error" not in old:
+            new = self._less_allowed_changes(old, new)
         if found := list(self._compare(old, new, "")):
             more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
             self.differences.append(f"{case}: {found[0]}{more}")
+
+    def _less_allowed_changes(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+        (_, before_ms), (low_ms, high_ms) = old["interval_ms"], new["interval_ms"]
+        has_estimates = any(kernel["estimated"] for kernel in new["kernels"])
+        if has_estimates and high_ms > before_ms:
+            self.widened += 1
+            new = new | {"interval_ms": [low_ms, before_ms]}
+        # Several warnings may have become one, but a model that had any still has one.
+        counts = len(old["warnings"]), len(new["warnings"])
+        if counts[0] != counts[1] and counts[1]:
+            self.wordings[" ".join(old["warnings"]), " ".join(new["warnings"])] += 1
+            new = new | {"warnings": old["warnings"]}
+        return new
 
     def _compare(self, old: Any, new: Any, path: str) -> Iterator[str]:
         if isinstance(old, dict) and isinstance(new, dict):
@@ -172,6 +189,7 @@ def show(findings: Findings) -> None:
         print(f"Refused by both, {count} times: {message}")
     for difference in findings.differences:
         print(f"DIFFERENT {difference}")
+    print(f"{findings.widened} intervals reach higher, for kernels that were not measured")
     equal = findings.cases - len(findings.differences)
     print(f"{equal} of {findings.cases} results equal those of {RELEASE}")
 

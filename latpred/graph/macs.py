@@ -2,14 +2,18 @@
 
 from collections.abc import Callable
 from math import ceil, prod
+from operator import attrgetter
 
 from latpred.graph import parameters as read
-from latpred.graph.structure import Layer
+from latpred.graph.structure import STRING, Layer, Tensor
+
+_ELEMENTS: Callable[[Tensor], int] = attrgetter("elements")
+_OPERATIONS_FOR_A_NUMERAL = 64
 
 
 def per_element(layer: Layer) -> int:
     """One operation for each element of the largest activation."""
-    return max(tensor.elements for tensor in layer.activations + layer.outputs)
+    return max(map(_ELEMENTS, layer.activations + layer.outputs))
 
 
 def each_element(operations: int) -> Callable[[Layer], int]:
@@ -25,6 +29,12 @@ def per_output(layer: Layer) -> int:
 def none(layer: Layer) -> int:
     """No operations."""
     return 0
+
+
+def cast(layer: Layer) -> int:
+    """Printing or parsing a number takes a few operations for each of its characters."""
+    is_text = (layer.input().dtype == STRING) != (layer.output.dtype == STRING)
+    return per_element(layer) * (_OPERATIONS_FOR_A_NUMERAL if is_text else 1)
 
 
 def conv(layer: Layer, weight_index: int = 1) -> int:

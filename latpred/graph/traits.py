@@ -113,6 +113,7 @@ class Operator:
     # Inputs that are weights if they are constant. Other constants are settings, such as a shape.
     weight_inputs: tuple[int, ...] = ()
     any_input_is_weight: bool = False  # any constant but a scalar
+    looks_up: bool = False  # it reads only those rows of its weights that it returns
     statistics_inputs: tuple[int, ...] = ()  # state that no gradient changes
     saved: Saved = Saved.INPUTS
     saved_bytes_per_element: int = 0  # of a mask or of indices, for each element of the output
@@ -147,8 +148,10 @@ class Operator:
 
     def outputs(self, layer: Layer) -> list[tuple[Shape, str]]:
         """The shape and element type of each output."""
-        dtypes, last = self.dtypes, len(self.dtypes) - 1
+        given, dtypes, last = self.shapes(layer), self.dtypes, len(self.dtypes) - 1
+        if len(given) == 1:  # as nearly always, which is worth a quicker way
+            return [(given[0], dtypes[0](layer))]
         return [
             (shape, dtypes[index if index < last else last](layer))
-            for index, shape in enumerate(self.shapes(layer))
+            for index, shape in enumerate(given)
         ]

@@ -164,7 +164,7 @@ def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
     shape, run = geometry_of(kernel, operator), max(run_length(kernel, operator), 1)
     input_bytes = _bytes_of(kernel.inputs)
     output_bytes = _bytes_of(kernel.outputs)
-    weight_bytes = _weight_bytes(kernel.main)
+    weight_bytes = _weight_bytes(kernel.main, operator)
     moved_bytes = input_bytes + output_bytes
     activations, activation_bits = _fused_costs(kernel.followers)
     slides = operator.windowed or operator.affine
@@ -282,10 +282,8 @@ def _bytes_of(tensors: tuple[Tensor, ...]) -> int:
     return sum(map(_SIZE, tensors))
 
 
-def _weight_bytes(layer: Layer | None) -> int:
+def _weight_bytes(layer: Layer | None, operator: Operator) -> int:
     if layer is None:
         return 0
-    # A lookup reads only the rows that it returns.
-    looks_up = "Gather" in layer.op or "EmbedLayer" in layer.op
-    most = layer.output.size_bytes if looks_up else float("inf")
-    return int(min(_bytes_of(layer.weights), most))
+    stored = _bytes_of(layer.weights)
+    return min(stored, layer.output.size_bytes) if operator.looks_up else stored

@@ -1,10 +1,12 @@
 """A kernel's shape as a runtime's loops see it: its window, its channels and its runs."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import ceil, prod
 
 from latpred.fusion.kernel import Kernel
 from latpred.graph import parameters
+from latpred.graph.structure import Shape
 from latpred.graph.traits import Category, Operator
 
 
@@ -80,9 +82,12 @@ def run_length(kernel: Kernel, operator: Operator) -> int:
     shapes = [tensor.shape for tensor in (*kernel.inputs, *kernel.outputs)]
     if main is not None and operator.category is Category.ARITHMETIC:
         shapes += [tensor.shape for tensor in main.weights]
-    if shapes.count(shape) == len(shapes):
-        return prod(shape)
-    # Trailing axes that all tensors share, or that all but the largest lack, form one run.
+    return prod(shape) if shapes.count(shape) == len(shapes) else _shared_run(*shapes)
+
+
+@lru_cache(maxsize=1024)
+def _shared_run(*shapes: Shape) -> int:
+    """Trailing axes that all tensors share, or that all but the largest lack, form one run."""
     largest, run, pattern = max(shapes, key=prod), 1, None
     for back, size in enumerate(reversed(largest), 1):
         present = [len(other) >= back and other[-back] == size for other in shapes]

@@ -50,10 +50,10 @@ class KernelModel:
     errors: Array | None = None  # for each type, how far off one kernel is expected to be
 
     @cached_property
-    def knows_neighbours(self) -> bool:
-        """Whether the operators around a kernel matter to it. They never do in format 1."""
+    def is_format_1(self) -> bool:
+        """Whether it uses none of the later columns. Saving it again changes only its number."""
         splits = self.forests.feature.max() >= Features._fields.index("producer")
-        return bool(splits or self.coefficients[:, term_column("parted_bytes")].any())
+        return not (splits or self.coefficients[:, term_column("parted_bytes") :].any())
 
     @cached_property
     def _rows(self) -> dict[str, int]:
@@ -85,7 +85,7 @@ class KernelModel:
         if wanted not in self._stand_ins:
             precisions = (*EIGHT_BIT, "") if wanted.is_quantised else ("",)
             # Format 1 estimates another form of an operator from its sizes, as it always did.
-            kinds = (wanted.kind, wanted.op) if self.knows_neighbours else (wanted.kind,)
+            kinds = (wanted.kind,) if self.is_format_1 else (wanted.kind, wanted.op)
             rows = (
                 self._row_of(replace(wanted, kind=kind, precision=precision, is_first=False))
                 for kind in kinds
@@ -106,9 +106,7 @@ class KernelModel:
         rows = np.array([self._row_of(kernel.type) for kernel in kernels])
         terms = as_matrix([kernel.terms for kernel in kernels])
         known = rows < len(self.types)
-        shaped = (
-            known.copy()
-        )  # by a forest. Another element type leaves the rest of a type as it is.
+        shaped = known.copy()  # by a forest, which holds for another element type too
         for index in np.flatnonzero(~known).tolist():
             wanted = kernels[index].type
             rows[index] = row = self._stand_in_for(wanted)

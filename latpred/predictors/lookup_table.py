@@ -39,14 +39,12 @@ class LookupTable:
                 rates[some] = self.ms_per_size[entries[distances.argmin(axis=1)]]
         return rates * sizes.sum(axis=1), ~np.isin(names, self.types)
 
-    def slowest_ms_per_mac(self) -> float:
-        """That of the slowest type, by the median of its entries."""
+    def ms_per_mac(self) -> list[float]:
+        """For each type with large enough entries, their median."""
         sizes = np.exp2(self.keys / _STEPS_PER_DOUBLING)
         rates = self.ms_per_size * sizes.sum(axis=1) / sizes[:, 0]
         types = np.where(sizes[:, 0] >= _LEAST_RATED_MACS, self.type_of_entry, -1)
-        return max(
-            (float(np.median(rates[types == x])) for x in {*types.tolist()} - {-1}), default=0
-        )
+        return [float(np.median(rates[types == x])) for x in {*types.tolist()} - {-1}]
 
     def is_sound(self) -> bool:
         count = self.ms_per_size.size

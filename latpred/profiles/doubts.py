@@ -10,6 +10,7 @@ from latpred.graph.precision import EIGHT_BIT, ORDINARY_TYPES
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.lowering.rewriting import origins_of
+from latpred.predictors.statistic import Interval
 from latpred.profiles.prediction import SAFE_EXCESS, KernelTime
 from latpred.profiles.profile import Profile
 from latpred.profiles.target import Target
@@ -18,22 +19,26 @@ from latpred.zoo.names import PREFIX
 _ESTIMATE_FACTOR = 5.0  # how far off an estimate from MACs and bytes is at least, either way
 _DATA_FACTOR = 3.0  # for a kernel whose time depends on its data
 _EXCESS_POWER = 0.1  # beyond the profiled sizes, a kernel is uncertain by 26% for each tenfold
-_NOTABLE_EXCESS_SHARE, _NOTABLE_ROUGH_SHARE = 0.05, 0.2
+_NOTABLE_ODD_SHARE, _NOTABLE_EXCESS_SHARE, _NOTABLE_ROUGH_SHARE = 0.01, 0.05, 0.2
 _MOST_NAMED = 8
 
 
 def uncertainty_of(kernel: KernelTime) -> float:
     """A factor either way, beyond the profile's usual error."""
     if kernel.estimated:
-        return _ESTIMATE_FACTOR
+        return _ESTIMATE_FACTOR * kernel.oddness
     beyond = (kernel.excess / SAFE_EXCESS) ** _EXCESS_POWER if kernel.excess > SAFE_EXCESS else 1.0
-    return float(beyond * _DATA_FACTOR if kernel.depends_on_data else beyond)
+    return float(
+        beyond * (max(kernel.oddness, _DATA_FACTOR) if kernel.depends_on_data else kernel.oddness)
+    )
 
 
-def most_ms(kernel: KernelTime, profile: Profile) -> float:
+def bounds_ms_of(kernel: KernelTime, profile: Profile) -> Interval:
     """A kernel that was not measured may run in the device's slowest code."""
-    usual_ms = kernel.latency_ms * uncertainty_of(kernel)
-    return max(usual_ms, kernel.macs * profile.slowest_ms_per_mac) if kernel.estimated else usual_ms
+    ms, factor = kernel.latency_ms, uncertainty_of(kernel)
+    if kernel.estimated:
+        return ms / factor, max(ms * _ESTIMATE_FACTOR, kernel.macs * profile.slowest_ms_per_mac)
+    return ms / factor, ms * factor
 
 
 def uncounted_work(graph: Graph, grouping: Grouping, kernels: Sequence[KernelTime]) -> list[str]:
@@ -64,12 +69,19 @@ def kernel_warnings(
         return sum(kernel.latency_ms for kernel in some) / total_ms
 
     def names(some: Sequence[KernelTime]) -> str:
-        return _listed(x.type for x in sorted(some, key=lambda x: -most_ms(x, profile)))
+        return _listed(x.type for x in sorted(some, key=lambda x: -bounds_ms_of(x, profile)[1]))
 
     if unknown := [kernel for kernel in doubtful if kernel.estimated]:
         found.append(
             f"The profile has no predictor for {names(unknown)}. Their time, "
             f"{share(unknown):.1%} of the total, is an estimate, and the interval is wider."
+        )
+    odd = [x for x in doubtful if x.oddness > 1 and not x.estimated]
+    if share(odd) >= _NOTABLE_ODD_SHARE:
+        found.append(
+            f"Kernels of {names(odd)} have unusual shapes, such as very short rows or a very wide "
+            f"window. Their time, {share(odd):.0%} of the total, may be far off, and the interval "
+            "is wider."
         )
     if share(large := [x for x in doubtful if x.excess > SAFE_EXCESS]) >= _NOTABLE_EXCESS_SHARE:
         found.append(

@@ -1,6 +1,8 @@
 """The undisturbed times of a model's kernels or layers, by each of the methods."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import starmap
 from typing import cast
 
@@ -11,10 +13,12 @@ from latpred.fusion.kernel import Kernel
 from latpred.fusion.search import Grouping
 from latpred.graph.operators import kind_of, macs_of, operator_of
 from latpred.graph.structure import Array, Layer
+from latpred.graph.traits import Category
 from latpred.lowering.rewriting import origins_of
 from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.lookup_table import LookupTable
+from latpred.predictors.odd_shapes import oddness_of
 from latpred.predictors.timed_kernels import estimate_from, key_of
 from latpred.profiles.prediction import KernelTime
 from latpred.profiles.profile import METHODS, FlopsLine, Profile
@@ -39,9 +43,27 @@ def times_by_kernel(
         strict=True,
     )
     times = list(starmap(_kernel_time, rows))
+    if not model.is_format_1:  # which predicts what it always did
+        times = list(map(partial(_reviewed, profile), times, grouping.kernels, described))
     if record.timed_kernels:
         times, spread = _with_timed_kernels(times, grouping, described, profile)
     return [*times, KernelTime(CALL_OVERHEAD, (), record.correction.call_ms)], spread
+
+
+def _reviewed(
+    profile: Profile, time: KernelTime, kernel: Kernel, described: Description
+) -> KernelTime:
+    """An odd shape is marked, and an unmeasured algorithm is not priced as vector code."""
+    if kernel.main is None or kernel.phase:
+        return time
+    if not time.estimated:
+        oddness = oddness_of(kernel.main, described)
+        return replace(time, oddness=oddness) if oddness > 1 else time
+    operator = operator_of(kernel.main.op)
+    if operator.is_counted and operator.category in (Category.OTHER, Category.RANDOM):
+        ms = max(time.latency_ms, time.macs * profile.scalar_ms_per_mac)
+        return replace(time, latency_ms=ms, oddness=ms / time.latency_ms)
+    return time
 
 
 def _kernel_time(

@@ -19,11 +19,10 @@ from latpred.predictors.statistic import (
 )
 from latpred.profiles.calibration import group_of
 from latpred.profiles.doubts import (
+    bounds_ms_of,
     kernel_warnings,
     lower_bound_warnings,
-    most_ms,
     type_warnings,
-    uncertainty_of,
     uncounted_work,
 )
 from latpred.profiles.methods import PREDICTORS, check_available, times_by_kernel
@@ -49,7 +48,7 @@ def predict_graph(
     graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
     grouping = find_kernels(graph, record.rules)
     kernels, factor, scaled = _undisturbed(grouping, profile, method, load)
-    bounds_ms = [(k.latency_ms / uncertainty_of(k), most_ms(k, profile)) for k in kernels]
+    bounds_ms = [bounds_ms_of(kernel, profile) for kernel in kernels]
     by_kernel = method in ("kernel", "lookup")
     timed = {
         name: _scaled_times(kernels, bounds_ms, factor, scaling, by_kernel)
@@ -104,7 +103,7 @@ def _undisturbed(
     record = profile.record
     factor = record.accuracy[method].interval_factor
     needs_kernels = method == "kernel" or load is not None or record.slowdown is not None
-    by_neighbours = profile.kernel_model.knows_neighbours
+    by_neighbours = not profile.kernel_model.is_format_1
     described = describe_kernels(grouping, by_neighbours) if needs_kernels else []
     by_kernel, spread = (
         times_by_kernel(grouping, described, profile) if needs_kernels else ([], 1.0)

@@ -27,11 +27,12 @@ class KernelTime:
     is_rough: bool = False  # its type has few samples, or ones that fit badly
     is_measured: bool = False  # on the device, itself or as kernels of its type
     depends_on_data: bool = False
+    oddness: float = 1.0  # how many times off its shape or its algorithm may make it
 
     @property
     def is_doubtful(self) -> bool:
         """Whether it is worth timing by itself."""
-        return self.estimated or self.is_rough or self.excess > SAFE_EXCESS
+        return self.estimated or self.is_rough or self.oddness > 1 or self.excess > SAFE_EXCESS
 
     def lasting(self, latency_ms: float) -> "KernelTime":
         """The same kernel with another time. It is much faster than `dataclasses.replace`."""

@@ -32,11 +32,14 @@ def predictor_for(
     wanted = parse_statistic(statistic, under_load=load is not None)
     candidates = library.matching_entries(query)
     profiles: dict[Format | None, Profile] = {}
+    opened: dict[library.Entry, Profile] = {}
 
     def profile_for(model_format: Format | None) -> Profile:
         if model_format not in profiles:
             entry = library.best_entry(candidates, model_format)
-            profiles[model_format] = library.open_profile(entry, calibrated)
+            if entry not in opened:
+                opened[entry] = library.open_profile(entry, calibrated)
+            profiles[model_format] = opened[entry]
         return profiles[model_format]
 
     # A damaged profile is reported once, and a worker on another machine has none of the files.

@@ -29,7 +29,8 @@ FIRST_METHODS = ("kernel", "layer", "flops")  # which every profile has
 ESTIMATE_NOTICE = "This profile is an estimate, not a measurement."
 _FEW_NETWORKS = 10
 _UNSTEADY_SWING = 1.2
-_SCALAR_SLOWDOWN = 100  # of plain loops, against the vector code of a convolution
+# Against a network's vector code: a step of a plain loop, and one that calls a function like pow.
+_SCALAR_SLOWDOWN, _LIBRARY_CALL_SLOWDOWN = 50, 1000
 
 
 @dataclass(frozen=True)
@@ -128,9 +129,14 @@ class Profile:
 
     @cached_property
     def slowest_ms_per_mac(self) -> float:
-        """A profile that saw only fast kernels is taken to have plain loops too."""
-        seen = self.lookup_table.slowest_ms_per_mac() if self.lookup_table else 0
-        return max(seen, _SCALAR_SLOWDOWN * self.record.flops_line.ms_per_multiply_add)
+        """It has a floor, so that it does not rest on whether one rare kernel was profiled."""
+        seen = self.lookup_table.ms_per_mac() if self.lookup_table else []
+        return max([*seen, _LIBRARY_CALL_SLOWDOWN * self.record.flops_line.ms_per_multiply_add])
+
+    @property
+    def scalar_ms_per_mac(self) -> float:
+        """The rate of a plain loop, without vector instructions."""
+        return _SCALAR_SLOWDOWN * self.record.flops_line.ms_per_multiply_add
 
     @property
     def methods(self) -> tuple[str, ...]:

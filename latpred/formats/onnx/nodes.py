@@ -128,7 +128,7 @@ class NodeReader:
             tensors.update(zip(outputs, self._add_layer(op, node, use), strict=True))
 
     def _add_layer(self, op: str, node: OnnxNode, use: Use) -> tuple[Tensor, ...]:
-        attrs = {a.name: attribute_of(a) for a in node.attributes}
+        attrs = {a.name: attribute_of(a) for a in node.attributes} if node.attributes else {}
         self._adapt(op, attrs, use.inputs)
         if op == "CastLike" and len(use.inputs) == 2:
             given, like = use.inputs

@@ -7,8 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import onnx
 
 from latpred.errors import ModelError
+from latpred.graph.operators import OPERATORS
+from latpred.graph.traits import Category
 
 _GRAPH = onnx.AttributeProto.GRAPH
+# These have no subgraphs, and looking for one is slow.
+_PLAIN_OPS = frozenset(op for op, row in OPERATORS.items() if row.category is not Category.OTHER)
 
 
 class OnnxNode:
@@ -21,7 +25,8 @@ class OnnxNode:
         self.proto = proto
         self.name, self.op_type, self.domain = proto.name, proto.op_type, proto.domain
         self.attributes, self.outputs = proto.attribute[:], proto.output[:]
-        self.bodies = {a.name: a.g for a in self.attributes if a.type == _GRAPH}
+        is_plain = self.op_type in _PLAIN_OPS and not self.domain
+        self.bodies = {} if is_plain else {a.name: a.g for a in self.attributes if a.type == _GRAPH}
         self.reads = proto.input[:]  # then the outer tensors that its subgraphs use
         if self.bodies:
             captured = (name for body in self.bodies.values() for name in captured_by(body))

@@ -65,9 +65,13 @@ _NORMALISING = {
         own.embedded,
         dtypes=(*_type_of(2), always("int32"), *_type_of(2)),
         weight_inputs=(2, 3, 4, 5, 6),
+        looks_up=True,
     ),
     "QEmbedLayerNormalization": normalisation(
-        own.embedded, dtypes=(*_FLOAT, always("int32")), weight_inputs=(2, 3, 4, 5, 6)
+        own.embedded,
+        dtypes=(*_FLOAT, always("int32")),
+        weight_inputs=(2, 3, 4, 5, 6),
+        looks_up=True,
     ),
     **dict.fromkeys(
         ("GroupNorm", "SkipGroupNorm", "GatedRMSNorm", "BranchwiseRMSNorm"),
@@ -171,7 +175,11 @@ _QUANTISED = {
     "MatMulBnb4": _product(own.packed_matmul, macs.matmul),
     "MatMulFpQ4": _product(own.blob_matmul, macs.matmul, weight_inputs=(0, 1)),
     "GatherBlockQuantized": movement(
-        own.quantised_gather, macs.per_output, dtypes=_type_of(2), weight_inputs=(0, 2, 3)
+        own.quantised_gather,
+        macs.per_output,
+        dtypes=_type_of(2),
+        weight_inputs=(0, 2, 3),
+        looks_up=True,
     ),
     "QMoE": _product(
         shapes.same,
@@ -215,7 +223,7 @@ _OTHERS = {
     "Inverse": Operator(Category.OTHER, shapes.same, macs.matmul),
     "CropAndResize": movement(own.crops, lambda x: 4 * x.output.elements),
     "GridSample": movement(own.sampled, lambda x: 4 * x.output.elements),
-    "GatherND": movement(own.gather_nd, macs.per_output),
+    "GatherND": movement(own.gather_nd, macs.per_output, looks_up=True),
     "ExpandDims": movement(own.expand_dims),
     "UnfoldTensor": movement(own.unfolded),
     "Trilu": movement(shapes.same),

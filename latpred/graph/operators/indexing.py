@@ -124,7 +124,7 @@ def _running(function: Callable[..., Any], neutral: int) -> Operator:
     return Operator(Category.OTHER, shapes.same, variant=_running_axis, fold=fold)
 
 
-_gather = partial(movement, macs=macs.per_output, saved=Saved.INPUTS)
+_gather = partial(movement, macs=macs.per_output, saved=Saved.INPUTS, looks_up=True)
 _scatter = partial(movement, shapes.same, _scatter_macs, saved=Saved.INPUTS)
 
 ROWS: dict[str, Operator] = {

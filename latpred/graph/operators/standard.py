@@ -260,6 +260,7 @@ ROWS: dict[str, Operator] = {
         macs.per_output,
         variants.gather,
         folding.gather,
+        looks_up=True,
         weight_inputs=(0,),
         saved=Saved.INPUTS,
     ),
@@ -286,6 +287,7 @@ ROWS: dict[str, Operator] = {
         dtypes=(lambda x: np.asarray(x.attrs.get("value", np.float32(0))).dtype.name,),
     ),
     "Cast": conversion(
+        macs=macs.cast,
         variant=variants.cast,
         fold=folding.unchanged,
         dtypes=(lambda x: str(required(x, "to")),),
