@@ -225,20 +225,20 @@ def compare(patterns: list[str], methods: tuple[str, ...], rounds: int) -> bool:
     if not findings.cases:
         sys.exit(f"No file's name contains any of {patterns}.")
     show(findings)
-    return (rounds == 1 or is_no_slower(cpu_s)) and not findings.differences
+    return is_no_slower(cpu_s) and not findings.differences
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="only files with one of these in their name")
-    parser.add_argument("--quick", action="store_true", help="the default method, and no timing")
+    parser.add_argument("--quick", action="store_true", help="the default method, in two rounds")
     parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
         serve(arguments.serve)
     elif not SHARED_MODELS.is_dir():
         sys.exit(f"This needs the evaluation models in {SHARED_MODELS}.")
-    elif not compare(arguments.patterns, *((METHODS[:1], 1) if arguments.quick else (METHODS, 4))):
+    elif not compare(arguments.patterns, *((METHODS[:1], 2) if arguments.quick else (METHODS, 4))):
         sys.exit(1)
 
 
