@@ -20,6 +20,20 @@ _SYNONYMS = (
     ("Gemm", "MatMul", "MatMul.batched"),
     tuple(op for op, row in OPERATORS.items() if row.category is Category.VIEW),
 )
+# Kinds that older profiles did not tell from another, under whose name they hold their samples.
+_FORMER_KINDS = {
+    **dict.fromkeys(("Pad.reflect", "Pad.edge", "Pad.wrap"), "Pad.other"),
+    **dict.fromkeys(("MaxPool.indices", "MaxPool.dilated"), "MaxPool"),
+    **dict.fromkeys(("Resize.cubic", "Resize.antialiased_cubic"), "Resize.linear"),
+    "Resize.antialiased": "Resize.fractional_linear",
+    "AveragePool.dilated": "AveragePool",
+    "Conv.dynamic_grouped": "Conv.dynamic",
+    "ConvTranspose.grouped": "ConvTranspose",
+    "Gather.elements": "Gather",
+    "Pow.general": "Pow.scalar",
+    "Slice.elements": "Slice",
+    "Softmax.strided": "Softmax",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,11 @@ class KernelType:
         """The operator, without its variant."""
         domain, colon, name = self.kind.rpartition(":")
         return domain + colon + name.partition(".")[0]
+
+    @property
+    def former_kind(self) -> str:
+        """Its kind before its variant had a name of its own."""
+        return _FORMER_KINDS.get(self.kind, self.kind)
 
     @property
     def is_quantised(self) -> bool:

@@ -84,8 +84,8 @@ class KernelModel:
         """An operator that was measured in another precision or place says more than its sizes."""
         if wanted not in self._stand_ins:
             precisions = (*EIGHT_BIT, "") if wanted.is_quantised else ("",)
-            # Format 1 estimates another form of an operator from its sizes, as it always did.
-            kinds = (wanted.kind,) if self.is_format_1 else (wanted.kind, wanted.op)
+            # Format 1 estimates any other form of an operator from its sizes, as it always did.
+            kinds = [wanted.kind, wanted.former_kind, *([] if self.is_format_1 else [wanted.op])]
             rows = (
                 self._row_of(replace(wanted, kind=kind, precision=precision, is_first=False))
                 for kind in kinds
@@ -106,11 +106,13 @@ class KernelModel:
         rows = np.array([self._row_of(kernel.type) for kernel in kernels])
         terms = as_matrix([kernel.terms for kernel in kernels])
         known = rows < len(self.types)
-        shaped = known.copy()  # by a forest, which holds for another element type too
+        shaped = known.copy()  # by a forest, which holds for a new element type or name too
         for index in np.flatnonzero(~known).tolist():
             wanted = kernels[index].type
             rows[index] = row = self._stand_in_for(wanted)
-            shaped[index] = row >= 0 and bool(wanted.precision) and not wanted.is_quantised
+            is_retyped = bool(wanted.precision) and not wanted.is_quantised
+            is_renamed = wanted.former_kind != wanted.kind
+            shaped[index] = row >= 0 and (is_retyped or is_renamed)
         times_ms = (terms * self.coefficients[rows]).sum(axis=1)
         features = as_matrix([kernel.features for kernel in kernels])
         leaves = self.forests.leaves(rows[shaped], features[shaped])

@@ -13,6 +13,7 @@ from latpred.loading.models import load_model
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.odd_shapes import oddness_of
+from tests.release.predictions import PROFILES
 
 
 def one_layer(folder, op, shape, weights=(), **attrs):
@@ -78,3 +79,11 @@ def test_printing_a_number_is_many_operations(tmp_path):
         for to in (onnx.TensorProto.STRING, onnx.TensorProto.DOUBLE)
     )
     assert to_text > 50 * to_double
+
+
+def test_a_newly_named_variant_keeps_its_time_in_an_older_profile(shared):
+    latpred.import_profile(PROFILES / "onnxruntime.latpred", "released")
+    model = shared / "models/third-party/yolox_nano.onnx"
+    slices = [x for x in latpred.predict(model, "released").kernels if x.type.startswith("Slice")]
+    assert any(x.type == "Slice.elements" and x.estimated for x in slices)
+    assert sum(x.latency_ms for x in slices) == pytest.approx(0.37113, rel=1e-3)  # as released
