@@ -50,6 +50,10 @@ class KernelModel:
     errors: Array | None = None  # for each type, how far off one kernel is expected to be
 
     @cached_property
+    def knows_8_bits(self) -> bool:
+        return any(kernel_type.is_quantised for kernel_type in self.types)
+
+    @cached_property
     def is_format_1(self) -> bool:
         """Whether it uses none of the later columns. Saving it again changes only its number."""
         splits = self.forests.feature.max() >= Features._fields.index("producer")

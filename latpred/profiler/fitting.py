@@ -133,7 +133,7 @@ def fit_profile(
         platform=platform,
         measured=True,
         reference_ms=_expected_reference_ms(validation, drift),
-        measurements=sum(tally.visits for tally in tallies),
+        measurements=sum(x.visits for x in (*tallies, *store.tallies(Role.SUPPLEMENT))),
         networks=len(training),
         held_out=len(validation),
         accuracy={},

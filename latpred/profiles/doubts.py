@@ -99,12 +99,16 @@ def kernel_warnings(
     return found
 
 
-def type_warnings(graph: Graph, profile: Profile) -> list[str]:
-    """For the methods that know no kernels, and so no element types."""
-    knows_8_bits = any(x.is_quantised for x in profile.kernel_model.types)
-    unknown = {tensor.dtype for tensor in graph.producers} - ORDINARY_TYPES
-    unknown |= set() if knows_8_bits else {x.dtype for x in graph.producers} & {*EIGHT_BIT}
-    text = f"This method knows nothing of {_listed(sorted(unknown))}, so its interval may not hold."
+def type_warnings(graph: Graph, profile: Profile, by_kernel: bool) -> list[str]:
+    """Kernels name their own types. But without 8-bit ones, even their grouping is in doubt."""
+    used = {tensor.dtype for tensor in graph.producers}
+    unknown = set() if by_kernel else used - ORDINARY_TYPES
+    if (eight_bit := used & {*EIGHT_BIT}) and not profile.kernel_model.knows_8_bits:
+        unknown |= eight_bit
+    text = (
+        f"The model computes in {_listed(sorted(unknown))}, which was not profiled. "
+        "Its true time may lie outside the interval."
+    )
     return [text] if unknown else []
 
 

@@ -75,7 +75,7 @@ def predict_graph(
             *graph.cautions,
             *graph.warnings,
             *kernel_warnings(kernels, model, profile, can_measure=method == "kernel"),
-            *(() if by_kernel else type_warnings(graph, profile)),
+            *type_warnings(graph, profile, by_kernel),
             *profile.caveats(),
             *record.slowdown_warnings(),
             *([_unknown_statistic(profile, wanted, given, load)] if given != wanted else ()),

@@ -96,5 +96,5 @@ def test_a_decomposed_layer_norm_is_one_kernel_with_the_addition_before_it(rules
 
 def test_a_profile_without_integers_says_so_and_widens_the_interval(frozen_profile):
     plain, small = (latpred.predict(f"zoo:lenet{x}", "local") for x in ("", ",precision=int8"))
-    assert any("no predictor" in text and "Conv[int8]" in text for text in small.warnings)
+    assert any("in int8" in text for text in small.warnings)
     assert small.interval_ms[1] / small.latency_ms > plain.interval_ms[1] / plain.latency_ms

@@ -78,7 +78,9 @@ def _opsets(graph: onnx.GraphProto) -> list[onnx.OperatorSetIdProto]:
     valid = (opset for opset in choices if all(_is_valid_in(opset, *form) for form in forms))
     versions = {node.domain: _DOMAIN_VERSIONS.get(node.domain, 1) for node in graph.node}
     versions[""] = next(valid, _USUAL_OPSET)
-    return [helper.make_opsetid(*item) for item in sorted(versions.items())]
+    return [
+        onnx.OperatorSetIdProto(domain=x or None, version=versions[x]) for x in sorted(versions)
+    ]
 
 
 def write_onnx(graph: Graph) -> WrittenModel:

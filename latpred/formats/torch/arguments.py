@@ -7,7 +7,7 @@ from itertools import combinations, islice, pairwise, product
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+import torch.utils._pytree as pytree  # how torch.export flattens inputs; it has no public name
 
 from latpred.errors import ModelError, quoting
 from latpred.formats.options import InputOptions

@@ -256,5 +256,5 @@ def test_a_damaged_slowdown_is_refused(device, change):
     path = TARGET.folder / "profile.json"
     data = json.loads(path.read_text())
     path.write_text(json.dumps(data | {"slowdown": data["slowdown"] | change}))
-    with pytest.raises(latpred.ProfileError, match=r"damaged \(slowdown"):
+    with pytest.raises(latpred.ProfileError, match=r"damaged \(.*'slowdown"):
         latpred.predict(MODEL, "local")
