@@ -7,6 +7,7 @@ import argparse
 import json
 import lzma
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -173,18 +174,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runtime", default="onnxruntime")
     parser.add_argument("--budget", default="10m")
-    parser.add_argument("--home", type=Path, help="a LATPRED_HOME whose profile is used")
+    parser.add_argument("--home", type=Path, help="a LATPRED_HOME whose profiles are copied")
     arguments = parser.parse_args()
     runtime = arguments.runtime
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        os.environ["LATPRED_HOME"] = str((arguments.home or folder / "home").absolute())
-        if not arguments.home:
-            budget = "--budget", arguments.budget
-            run_latpred("profile", "--device", "local", "--runtime", runtime, *budget)
+        os.environ["LATPRED_HOME"] = scratch
+        profile = "profile", "--device", "local", "--runtime", runtime
+        if arguments.home:
+            shutil.copytree(arguments.home / "profiles", folder / "profiles")
+        else:
+            run_latpred(*profile, "--budget", arguments.budget)
         if runtime != "litert":  # which cannot open these files
             paths = _optimised_files(folder) if runtime == "onnxruntime" else []
             detector = _saved(_detector_with_suppression(), folder / "detector.onnx")
+            run_latpred(*profile, "--refresh")
             _judge_errors(runtime, [*paths, detector])
         _judge_coverage(runtime)
 

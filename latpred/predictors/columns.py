@@ -120,6 +120,18 @@ BASIC_TERMS = list(map(term_column, ("constant", "macs", "activation_bytes", "we
 DOMINANT_TERMS = list(
     map(term_column, ("parted_bytes", "cubic_elements", "recurrent_weight_reads"))
 )
+# Each of these is the part of another term that a large kernel or a large network makes dearer.
+_WHOLES = {
+    "weight_bytes": ("cold_weight_bytes", "evicted_weight_bytes", "displaced_weight_bytes"),
+    "constant": ("cold_start", "evicted_start"),
+    "activation_bytes": (
+        *("bytes_over_256k", "bytes_over_1m", "bytes_over_4m", "evicted_activation_bytes"),
+    ),
+    "macs": ("macs_over_256k", "macs_over_1m", "macs_over_4m", "macs_over_16m"),
+}
+PART_TERMS = [term_column(part) for parts in _WHOLES.values() for part in parts]
+WHOLE_TERMS = [term_column(whole) for whole, parts in _WHOLES.items() for _ in parts]
+WEIGHT_TERMS = list(map(term_column, ("weight_bytes", *_WHOLES["weight_bytes"])))
 
 
 def as_matrix(rows: Sequence[Terms] | Sequence[Features]) -> Array:

@@ -20,7 +20,10 @@ from latpred.graph.structure import Array
 from latpred.predictors.columns import (
     BASIC_TERMS,
     DOMINANT_TERMS,
+    PART_TERMS,
     TERMS,
+    WEIGHT_TERMS,
+    WHOLE_TERMS,
     Features,
     as_matrix,
     term_column,
@@ -31,6 +34,7 @@ from latpred.predictors.linear import fit_non_negative
 
 _LEAST_SAMPLES = 3
 _SAMPLES_FOR_ALL_TERMS, _SAMPLES_FOR_A_TERM = 25, 4
+_LEAST_PART, _MOST_SETTING_BYTES = 0.2, 256
 _FOREST = {"n_estimators": 20, "min_samples_leaf": 4, "max_leaf_nodes": 500, "max_features": 0.35}
 # A sample's weight is its time to this power: long kernels matter most, but short ones are many.
 _TIME_WEIGHT = 0.5
@@ -168,9 +172,12 @@ def _sizes(kernels: Sequence[Description]) -> Array:
 def fit_linear_part(terms: Array, times_ms: Array) -> Array:
     """Non-negative coefficients for one type of kernel, which outliers cannot pull far."""
     # A term that few samples have would take their noise, and multiply it in a larger kernel.
+    # So would one that they have only a sliver of, and a few settings that pass for weights.
     counts = np.count_nonzero(terms, axis=0)
+    counts[PART_TERMS] = (terms[:, PART_TERMS] > _LEAST_PART * terms[:, WHOLE_TERMS]).sum(axis=0)
     used = (counts >= _SAMPLES_FOR_A_TERM) & (len(times_ms) >= _SAMPLES_FOR_ALL_TERMS)
     used[BASIC_TERMS], used[DOMINANT_TERMS] = True, counts[DOMINANT_TERMS] > 0
+    used[WEIGHT_TERMS] &= terms[:, WEIGHT_TERMS[0]].max() > _MOST_SETTING_BYTES
     coefficients, terms = np.zeros(TERMS), terms[:, used]
     fitted = fit_non_negative(terms, times_ms, times_ms**_TIME_WEIGHT)
     for _ in range(_REWEIGHTINGS):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import exp, hypot, log
+from statistics import median
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
@@ -119,9 +120,6 @@ class Slowdown:
 
 
 def overall_factor(references: Mapping[str, ReferenceTimes], statistic: Statistic) -> float:
-    logs = [
-        log(x.present_ms[statistic] / x.profiled_ms)
-        for x in references.values()
-        if statistic in x.present_ms
-    ]
-    return exp(sum(logs) / max(len(logs), 1))
+    """The median, since a network that is bound by memory can move far more than the others."""
+    timed = [x for x in references.values() if statistic in x.present_ms]
+    return median([x.present_ms[statistic] / x.profiled_ms for x in timed] or [1.0])

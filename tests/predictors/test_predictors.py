@@ -6,9 +6,10 @@ from latpred.fusion.rules import Rules
 from latpred.fusion.search import find_kernels
 from latpred.graph.builder import GraphBuilder
 from latpred.predictors.accuracy import accuracy_of, factor_for
+from latpred.predictors.columns import Terms, as_matrix
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.forest import Forests
-from latpred.predictors.kernel_model import fit_kernel_model
+from latpred.predictors.kernel_model import fit_kernel_model, fit_linear_part
 from latpred.predictors.linear import fit_non_negative
 
 
@@ -90,3 +91,16 @@ def test_a_kernel_is_cheap_where_the_runtime_leaves_it_out():
     copied, left_out = fit_kernel_model(kernels, times_ms).predict([kernels[25], kernels[75]])[0]
     assert copied == pytest.approx(times_ms[25], rel=0.2)
     assert left_out < copied / 5
+
+
+@pytest.mark.parametrize("term", ["cold_weight_bytes", "bytes_over_1m", "weight_bytes"])
+def test_a_term_that_the_samples_barely_have_is_not_extrapolated(term):
+    """Small networks have a sliver of each, and here that happens to follow their noise."""
+    noise, sizes = np.linspace(1, 1.3, 40), np.tile([1e5, 4e5, 1.1e6, 1.2e6], 10)
+    rows = [
+        Terms(activation_bytes=size, weight_bytes=64)._replace(**{term: 10 * (x - 1)})
+        for size, x in zip(sizes, noise, strict=True)
+    ]
+    coefficients = fit_linear_part(as_matrix(rows), noise * sizes / 1e7)
+    large = Terms(activation_bytes=4e6, weight_bytes=64)._replace(**{term: 3e6})
+    assert coefficients @ large == pytest.approx(0.46, rel=0.3)

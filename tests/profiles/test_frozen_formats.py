@@ -55,7 +55,7 @@ def test_a_format_2_profile_predicts_what_it_did(home):
     assert prediction.statistics_ms == pytest.approx(
         {"best": 4.393128, "mean": 4.505595, "p90": 5.256528}, rel=1e-5
     )
-    assert prediction.intervals_ms["mean"] == pytest.approx((4.182333, 4.878475), rel=1e-5)
+    assert prediction.intervals_ms["mean"] == pytest.approx((4.194521, 4.977932), rel=1e-5)
     assert prediction.peak_memory_bytes == pytest.approx(80441611, rel=1e-5)
     beside = latpred.predict("zoo:mobilenet_v3_small", "local", load="neighbours=1")
     assert beside.latency_ms == pytest.approx(5.406714, rel=1e-5)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from statistics import fmean, geometric_mean
+from statistics import fmean, median
 
 import numpy as np
 
@@ -158,7 +158,7 @@ def _history(
     seen = [found for window in whole if (found := statistics_of(window))]
     return {
         statistic: [
-            round(geometric_mean(ms[statistic] / profiled_ms[name] for name, ms in x.items()), 4)
+            round(median(ms[statistic] / profiled_ms[name] for name, ms in x.items()), 4)
             for x in seen
         ]
         for statistic in STATISTICS
@@ -184,4 +184,4 @@ def drift_of(slowdown: Slowdown, loops: Sequence[Loop]) -> dict[Statistic, float
     for name, times in slowdown.references.items():
         for statistic in now.get(name, {}).keys() & times.present_ms.keys():
             ratios[statistic].append(now[name][statistic] / times.present_ms[statistic])
-    return {statistic: geometric_mean(own) for statistic, own in ratios.items()}
+    return {statistic: median(own) for statistic, own in ratios.items()}

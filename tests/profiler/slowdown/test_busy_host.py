@@ -48,6 +48,7 @@ def busy_home(shared, tmp_path_factory):
     folder, device = tmp_path_factory.mktemp("busy"), BusyDevice(shared / "data/busy_host.csv.xz")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LATPRED_HOME", str(folder))
+        patch.setattr("latpred.profiler.collection._SUPPLEMENT_SHARE", 0)
         with store_of(device) as store:
             make_profile(TARGET, device, store, Deadline(180, device.clock, device.sleep))
     return folder
@@ -163,6 +164,16 @@ def test_evaluate_tells_a_changed_machine_from_a_bad_profile(device):
     device._alone_ms = lambda graph: true_ms(graph) * (1 if "reference" in graph.name else 1.5)
     wrong = latpred.evaluate(MODELS, "local", statistic="mean", duration="60s")
     assert abs(wrong.drift_percent) < 6 and wrong.mape_without_drift > 25
+
+
+def test_one_network_that_is_bound_by_memory_does_not_set_the_speed_of_all(device):
+    device.is_busy = False
+    refreshed(device)
+    before = latpred.predict(MODEL, "local").best_ms
+    device._alone_ms = lambda graph: true_ms(graph) * (1.7 if "large weights" in graph.name else 1)
+    assert abs(latpred.evaluate(MODELS[:1], "local", duration="20s").drift_percent) < 1
+    refreshed(device)
+    assert latpred.predict(MODEL, "local").best_ms == pytest.approx(before, rel=0.02)
 
 
 def test_measure_gives_what_a_plain_loop_does_and_says_that_the_device_is_busy(device):
