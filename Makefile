@@ -55,7 +55,7 @@ benchmarks: .venv/.installed-dev
 profiles: .venv/.installed-dev
 	for runtime in onnxruntime openvino litert; do \
 		$(BIN)/python -m recipes.this_cpu $$runtime || exit; done
-	$(BIN)/python -m recipes.pi4
+	$(BIN)/python -m recipes.published
 
 emulated-pi: .venv/.installed
 	$(BIN)/python -m benchmarks.emulated_pi

@@ -5,7 +5,6 @@ The published skeletons are only predicted here, never timed.
 
 import argparse
 import json
-import lzma
 import os
 import shutil
 import subprocess
@@ -15,41 +14,24 @@ from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
-import numpy as np
-import onnx
-
 import latpred
 from benchmarks.setting import SHARED_MODELS, inflate, report, run_latpred
 from latpred.agent.measure.random_data import write_with_weights
 from latpred.device.embedding import without_pools
 from latpred.formats.onnx.writer import write_onnx
-from latpred.graph.assembler import MAX_VALUE_ELEMENTS
 from latpred.graph.structure import Graph, Tensor
 from latpred.loading.models import load_model
 from latpred.predictors.accuracy import error_percent
+from recipes.skeletons import without_weights
 
 _MOST_UNMEASURED, _LEAST_COVERED, _MOST_ERROR_PERCENT = 0.01, 0.98, 15
 _LOOP_S = 5
 
 
-def _without_weights(skeleton: Path) -> onnx.ModelProto:
-    """Prediction needs no large weight, so each is said to be in a file of its own."""
-    model = onnx.load_from_string(lzma.decompress(skeleton.read_bytes()))
-    for weight in filter(lambda weight: weight.doc_string, model.graph.initializer):
-        if np.prod(weight.dims) <= MAX_VALUE_ELEMENTS:
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(weight.data_type)
-            mean = json.loads(weight.doc_string)[0]
-            weight.raw_data = np.full(tuple(weight.dims), mean, dtype).tobytes()
-        else:
-            weight.data_location = onnx.TensorProto.EXTERNAL
-            weight.external_data.add(key="location", value="weights")
-    return model
-
-
 def _judge_coverage(runtime: str) -> None:
     shares, unmeasured = [], Counter[str]()
     for skeleton in sorted(SHARED_MODELS.with_name("published").glob("*/skeletons/*.onnx.xz")):
-        prediction = latpred.predict(_without_weights(skeleton), "local", runtime=runtime)
+        prediction = latpred.predict(without_weights(skeleton), "local", runtime=runtime)
         estimated = [kernel for kernel in prediction.kernels if kernel.estimated]
         shares.append(sum(kernel.latency_ms for kernel in estimated) / prediction.latency_ms)
         unmeasured.update({kernel.type for kernel in estimated})

@@ -1,4 +1,7 @@
-"""Profile this machine from nothing, and ship the result under the name of its CPU."""
+"""Profile this machine from nothing, and ship the result under the name of its CPU.
+
+With --base, ship it as the predictors that the profiles from published times share.
+"""
 
 import argparse
 import os
@@ -7,10 +10,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 import latpred
 from latpred.files import shipped
+from latpred.predictors.forest import Forests
 from latpred.profiles.profile_files import load_profile, save_profile
 from latpred.profiles.target import RUNTIMES
+
+_BASE_TREES = 8
 
 
 def ship(made: Path) -> Path:
@@ -30,13 +38,36 @@ def ship(made: Path) -> Path:
     return folder
 
 
+def ship_as_base(made: Path) -> Path:
+    """With fewer trees, since rates cannot use their full accuracy."""
+    profile = load_profile(made, "Profile this machine again.")
+    record = replace(profile.record, slowdown=None, memory=None, timed_kernels={}, warnings=())
+    record = replace(record, target=replace(record.target, device="base"))
+    kernels = replace(profile.kernel_model, forests=_thinned(profile.kernel_model.forests))
+    folder = shipped("profiles/bases") / record.target.runtime
+    folder.mkdir(parents=True, exist_ok=True)
+    save_profile(replace(profile, record=record, kernel_model=kernels), folder)
+    return folder
+
+
+def _thinned(forests: Forests) -> Forests:
+    sizes = np.diff(np.append(forests.roots, len(forests.number)))
+    kept = np.repeat(np.arange(forests.roots.size) % forests.roots.shape[1] < _BASE_TREES, sizes)
+    places = (np.cumsum(kept) - 1).astype(np.int32)
+    children = places[forests.left[kept]], places[forests.right[kept]]
+    roots = places[forests.roots[:, :_BASE_TREES]]
+    return Forests(roots, forests.feature[kept], *children, forests.number[kept])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runtime", choices=RUNTIMES)
-    runtime = parser.parse_args().runtime
+    parser.add_argument("--base", action="store_true")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         os.environ["LATPRED_HOME"] = home
-        print(ship(latpred.profile("local", runtime=runtime, progress=True).path))
+        made = latpred.profile("local", runtime=arguments.runtime, progress=True).path
+        print((ship_as_base if arguments.base else ship)(made))
 
 
 if __name__ == "__main__":

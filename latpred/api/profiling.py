@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TypeAlias, cast, get_args
 
 from latpred.api.batches import progress_of
@@ -10,11 +11,13 @@ from latpred.device.connection import Consent, Route
 from latpred.device.registry import Address, exclusive_use
 from latpred.device.target_choice import target_to_run, usual_target
 from latpred.errors import UsageError, suggest
+from latpred.files import path_of
 from latpred.formats.options import InputOptions, Shapes, Values, input_options
 from latpred.fusion.rules import EvidenceKind
 from latpred.loading.batches import load_all, several
 from latpred.loading.folders import with_folders_opened
 from latpred.loading.models import Model, ModelLike
+from latpred.predictors.statistic import parse_statistic
 from latpred.profiler.diagnosis import Check, diagnose
 from latpred.profiler.own_models import sample_of
 from latpred.profiler.progress import Progress
@@ -53,6 +56,9 @@ def profile(
     refresh: bool = False,
     missing: bool = False,
     signature: str | None = None,
+    from_times: str | os.PathLike[str] | None = None,
+    like: str | None = None,
+    statistic: str | None = None,
 ) -> ProfileSummary:
     """Measure a device so that models can be predicted for it, adding to earlier measurements.
 
@@ -70,6 +76,10 @@ def profile(
         models: Models, or folders of them, on whose kernels to concentrate.
         missing: Only time the kernels of `models` that your profile does not know well, and add
             them to it. That takes some seconds for each model, and about 30 s at most.
+        from_times: A CSV file with the columns `model` and `latency_ms`. The profile is then an
+            estimate from those times alone, and needs no device.
+        like: The device whose profile that estimate starts from. By default the most similar.
+        statistic: Which of `best`, `mean` and `p90` those times are. The default is `mean`.
         signature: The signature of a TFLite file.
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
@@ -88,6 +98,16 @@ def profile(
 
     route = Route(host, port, ssh_config, python, adb, benchmark_model)
     query = TargetQuery.parse(device, runtime, provider, threads, training)
+    if from_times is not None:
+        if any((*vars(route).values(), refresh, fresh, under_load, evidence, models, missing)):
+            raise UsageError(
+                "--from-times reaches no device. Leave out --for, --refresh, --fresh, "
+                "--under-load, --evidence, and the flags that say how to reach one."
+            )
+        inputs = input_options(shapes, values, signature)
+        return _from_times(query, path_of(from_times, "CSV"), like, statistic, inputs)
+    if like or statistic:
+        raise UsageError("--like and --statistic describe --from-times FILE.csv. Add that.")
     target, address = _resolve(device, query, route)
     if refresh and (fresh or under_load or evidence or models or target.trains):
         raise UsageError(
@@ -163,6 +183,20 @@ def doctor(
     with exclusive_use(target.device):
         consent = _consent_of(install, progress_of(progress))
         return diagnose(target.device, address, [target] if one_runtime else every, consent)
+
+
+def _from_times(
+    query: TargetQuery, file: Path, like: str | None, statistic: str | None, inputs: InputOptions
+) -> ProfileSummary:
+    from latpred.profiles.known_latencies import read_known_latencies
+    from latpred.profiles.times_profiling import profile_from_times
+
+    if query.trains:
+        raise UsageError("--from-times is for inference. Leave out --training.")
+    wanted = parse_statistic(statistic or "mean")
+    names, times_ms = zip(*read_known_latencies(file), strict=True)
+    known = list(zip(load_all(names, inputs), times_ms, strict=True))
+    return profile_from_times(query, known, file, like, wanted)
 
 
 def _own_models(models: Iterable[ModelLike], options: InputOptions) -> list[Model]:

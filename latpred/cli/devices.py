@@ -37,7 +37,7 @@ def devices(context: typer.Context, as_json: flags.Json = False) -> None:
         if all(summary.shipped for summary in summaries):
             say("\nNo device of yours is profiled. Start with: latpred profile --device local")
     for summary in summaries:
-        if not (summary.shipped and summary.measured):  # nothing that the user could act on
+        if not summary.shipped or summary.calibrated:  # the table says which are estimates
             warn(summary.warnings, summary.name)
 
 

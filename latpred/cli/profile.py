@@ -52,6 +52,18 @@ def profile(
         bool,
         typer.Option("--missing", help="With --for: time only their unknown kernels, quickly."),
     ] = False,
+    from_times: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Fit it to this CSV file's times instead.")
+    ] = None,
+    like: Annotated[
+        str | None, typer.Option(metavar="DEVICE", help="With --from-times: where to start from.")
+    ] = None,
+    statistic: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="With --from-times: they are best, mean (default) or p90."
+        ),
+    ] = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
@@ -71,6 +83,9 @@ def profile(
             fresh=fresh,
             refresh=refresh,
             missing=missing,
+            from_times=from_times,
+            like=like,
+            statistic=statistic,
             signature=signature,
             under_load=under_load,
             evidence=evidence,
@@ -88,7 +103,7 @@ def profile(
         )
     except KeyboardInterrupt:
         kept = "The measurements so far are kept: run the same command to resume."
-        note(f"Interrupted. {'The profile is as it was.' if refresh else kept}")
+        note(f"Interrupted. {'The profile is as it was.' if refresh or from_times else kept}")
         raise typer.Exit(_INTERRUPTED) from None
     if as_json:
         print_json(summary.to_dict())

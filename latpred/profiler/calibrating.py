@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from latpred.device.registry import stored_address
@@ -37,15 +38,17 @@ def calibrate_profile(
             f"you know with --csv FILE, or run: latpred doctor --device {name} --host USER@HOST "
             "(or --adb SERIAL)"
         )
-    earlier = library.open_profile(entry).current_calibration
-    profile = library.open_profile(entry, calibrated=False)
+    calibrated = library.open_profile(entry)
+    earlier, profile = calibrated.current_calibration, replace(calibrated, calibration=None)
+    if profile.record.fit:  # which knows only one statistic
+        options = replace(options, statistic=profile.record.fit.statistic)
     results = measure_on_target(to_measure, entry.target, options).results
     measured = [result for result in results if isinstance(result, Measurement)]
     times_ms = [*map(float, measured), *(ms for _, ms in known)]
     predictions = [predict_graph(model, profile, "kernel") for model in loaded]
-    examples = list(map(example_of, loaded, predictions, times_ms))
+    examples = list(map(partial(example_of, profile=profile), loaded, predictions, times_ms))
     calibration, rows = fit_calibration(
-        [*(earlier.examples if earlier else ()), *examples], profile.checksum
+        [*(earlier.examples if earlier else ()), *examples], profile
     )
     strays = (
         f"'{model.name}' corrects {entry.target}, but is predicted with {usual.target}. If its "

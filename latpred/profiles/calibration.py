@@ -12,10 +12,11 @@ from latpred.errors import ProfileError, cause_of
 from latpred.files import make_state_folder, read_versioned_json, write_atomically
 from latpred.fusion.kernel_type import KernelType
 from latpred.graph.operators import operator_of
+from latpred.predictors.rates import ByGroup, Rates
 
-FORMAT = 1
+FORMAT = 2
 CALIBRATION_FILE = "calibration.json"
-MAX_CALIBRATION_BYTES = 5_000_000
+MAX_CALIBRATION_BYTES = 20_000_000
 MOST_SCALE = 1e4
 GROUPS = ("dense", "depthwise", "other")
 
@@ -38,6 +39,7 @@ class Example:
     fingerprint: str
     known_ms: Annotated[Milliseconds, Field(gt=0)]
     predicted_ms: tuple[Milliseconds, Milliseconds, Milliseconds]  # uncorrected, by group
+    sums: ByGroup | None = None  # what rates multiply. Format 1 has none.
 
 
 @with_config(ConfigDict(allow_inf_nan=False))
@@ -47,6 +49,8 @@ class Calibration:
     examples: tuple[Example, ...]
     scales: tuple[Scale, Scale, Scale]
     interval_factor: Annotated[float, Field(ge=1, le=MOST_SCALE**2)]  # its worst left-out miss
+    # With them, `scales` only sum them up, and serve the methods that know no kernels.
+    rates: Rates | None = None
 
 
 def calibration_bytes(calibration: Calibration) -> bytes:

@@ -1,4 +1,4 @@
-"""Fits a calibration: one scale for all, and as much for each group as the examples support."""
+"""Fits a calibration: rates over a profile's own kernel times, as far as the examples support."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +8,30 @@ from typing import Any
 import numpy as np
 
 from latpred.errors import UsageError
+from latpred.fusion.search import find_kernels
 from latpred.graph.structure import Array
 from latpred.loading.models import Model
 from latpred.predictors.accuracy import error_percent, scores
+from latpred.predictors.features import describe_kernels
+from latpred.predictors.rates import (
+    CLASSES,
+    EIGHT_BITS,
+    RATE_GROUPS,
+    RATE_TERMS,
+    Rates,
+    Workload,
+    as_rows,
+    as_table,
+)
+from latpred.predictors.rates_fit import Prior, evidence, fit_logs
 from latpred.profiles.calibration import GROUPS, MOST_SCALE, Calibration, Example, group_of
 from latpred.profiles.prediction import Prediction
+from latpred.profiles.profile import Profile
 
 MAX_EXAMPLES = 1000
-_TYPICAL_ERROR, _GROUP_SPREAD = 0.05, 0.25
+_WIDTHS = (0.3, 1.0)  # of the prior: a profile may be nearly right, or for another device
+_STANDS_FOR = ("pointwise", "depthwise", "element-wise")  # among the rates, for each of `GROUPS`
+_SCALES = (1 / MOST_SCALE, MOST_SCALE)
 _MOST_FOLDS = 20
 
 
@@ -42,7 +58,11 @@ class CalibrationSummary:
         return {**vars(self), "path": str(self.path), **lists}
 
 
-def example_of(model: Model, uncorrected: Prediction, known_ms: float) -> Example:
+def fingerprint_of(model: Model) -> str:
+    return f"{model.sha256()} {[tensor.shape for tensor in model.graph.inputs]}"
+
+
+def example_of(model: Model, uncorrected: Prediction, known_ms: float, profile: Profile) -> Example:
     if not 1 / MOST_SCALE < known_ms / uncorrected.latency_ms < MOST_SCALE:
         raise UsageError(
             f"{model.name}: {known_ms:g} ms is too far from the predicted "
@@ -51,51 +71,71 @@ def example_of(model: Model, uncorrected: Prediction, known_ms: float) -> Exampl
     parts = [0.0] * len(GROUPS)
     for kernel in uncorrected.kernels:
         parts[group_of(kernel.type)] += kernel.latency_ms
-    fingerprint = f"{model.sha256()} {[tensor.shape for tensor in model.graph.inputs]}"
-    return Example(model.name, fingerprint, known_ms, (parts[0], parts[1], parts[2]))
+    record, times_ms = profile.record, [kernel.latency_ms for kernel in uncorrected.kernels]
+    graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
+    # A prediction applies the device's present speed after the rates, to the sizes' part too.
+    speed = record.slowdown.best if record.slowdown else 1.0
+    described = describe_kernels(find_kernels(graph, record.rules))
+    sums = as_rows(Workload.of(described, times_ms, speed * _ms_per_mac(profile)).sums)
+    return Example(
+        model.name, fingerprint_of(model), known_ms, (parts[0], parts[1], parts[2]), sums
+    )
 
 
-def _fit(parts_ms: Array, known_ms: Array) -> Array:
-    from scipy.optimize import least_squares
-
-    def misses(logs: Array) -> Array:
-        own = np.log(parts_ms @ np.exp(logs) / known_ms) / _TYPICAL_ERROR
-        return np.concatenate([own, (logs - logs.mean()) / _GROUP_SPREAD])
-
-    start = np.full(len(GROUPS), np.median(np.log(known_ms / parts_ms.sum(axis=1))))
-    scales: Array = np.exp(least_squares(misses, start, loss="soft_l1").x)
-    return scales.clip(1 / MOST_SCALE, MOST_SCALE)
+def _ms_per_mac(profile: Profile) -> float:
+    return max(profile.record.flops_line.ms_per_multiply_add, 1e-12)
 
 
-def _left_out_ms(parts_ms: Array, known_ms: Array) -> Array:
+def _sums_of(example: Example) -> Array:
+    """One of format 1 tells only its time in each of three groups."""
+    rest = (0.0,) * (len(RATE_TERMS) - 1)
+    older = {x: (ms, *rest) for x, ms in zip(_STANDS_FOR, example.predicted_ms, strict=True)}
+    return as_table(example.sums or older).ravel()
+
+
+def _left_out_ms(sums: Array, known_ms: Array, prior: Prior) -> Array:
     folds, predicted = np.arange(len(known_ms)) % _MOST_FOLDS, known_ms.copy()
     for fold in np.unique(folds) if len(known_ms) > 1 else ():
         kept = folds != fold
-        predicted[~kept] = parts_ms[~kept] @ _fit(parts_ms[kept], known_ms[kept])
+        predicted[~kept] = sums[~kept] @ np.exp(fit_logs(sums[kept], known_ms[kept], prior))
     return predicted
 
 
+def _scales(sums: Array, factors: Array) -> tuple[float, float, float]:
+    """By how much the rates change each of the three groups, over all examples."""
+    before, after = (x.sum(axis=0).reshape(len(RATE_GROUPS), -1) for x in (sums, sums * factors))
+    dense = np.array([x.removesuffix(EIGHT_BITS) in CLASSES["products"] for x in RATE_GROUPS])
+    depthwise = np.array(["depthwise" in x for x in RATE_GROUPS])
+    overall = after.sum() / before[:, 0].sum()
+    first, second, third = (
+        float(np.clip(after[x].sum() / ms if (ms := before[x, 0].sum()) else overall, *_SCALES))
+        for x in (dense, depthwise, ~(dense | depthwise))
+    )
+    return first, second, third
+
+
 def fit_calibration(
-    examples: Sequence[Example], predictors_sha256: str
+    examples: Sequence[Example], profile: Profile
 ) -> tuple[Calibration, list[dict[str, Any]]]:
     """Also a row for each example. Of those for one model, the latest counts."""
     latest = tuple({example.fingerprint: example for example in examples}.values())[-MAX_EXAMPLES:]
-    parts_ms = np.array([example.predicted_ms for example in latest]).clip(1e-9)
-    known_ms = np.array([example.known_ms for example in latest])
-    scales, left_out = _fit(parts_ms, known_ms), _left_out_ms(parts_ms, known_ms)
+    sums, known_ms = np.array(list(map(_sums_of, latest))), np.array([x.known_ms for x in latest])
+    priors = map(Prior.of_measured, _WIDTHS)
+    prior = max(priors, key=lambda prior: evidence(sums, known_ms, prior))
+    factors, left_out = np.exp(fit_logs(sums, known_ms, prior)), _left_out_ms(sums, known_ms, prior)
     factor = float(np.exp(abs(np.log(left_out / known_ms)).max()))
     rows = [
         {
             "model": example.model,
             "known_ms": example.known_ms,
-            "before_ms": float(parts.sum()),
-            "after_ms": float(parts @ scales),
+            "before_ms": sum(example.predicted_ms),
+            "after_ms": float(own @ factors),
             "left_out_ms": float(blind) if len(latest) > 1 else None,
         }
-        for example, parts, blind in zip(latest, parts_ms, left_out, strict=True)
+        for example, own, blind in zip(latest, sums, left_out, strict=True)
     ]
-    first, second, third = scales.tolist()
-    return Calibration(predictors_sha256, latest, (first, second, third), factor), rows
+    rates = Rates(_ms_per_mac(profile), as_rows(factors.reshape(len(RATE_GROUPS), -1)), {})
+    return Calibration(profile.checksum, latest, _scales(sums, factors), factor, rates), rows
 
 
 def mean_error(rows: Sequence[dict[str, Any]], key: str) -> float:

@@ -94,7 +94,8 @@ def kernel_warnings(
             f"The profile knows {names(rough)} only roughly, which is {share(rough):.0%} of the "
             "total, so the interval is wider."
         )
-    if found and can_measure and not (profile.is_shipped or profile.record.target.trains):
+    is_own = profile.record.measured and not (profile.is_shipped or profile.record.target.trains)
+    if found and can_measure and is_own:
         found[-1] += f" Measure them with: {_measuring_command(model, profile.record.target)}"
     return found
 

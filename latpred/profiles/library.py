@@ -32,6 +32,12 @@ class Entry:
 
     target: Target
     folder: Path
+    stands_for: Target | None = None  # what was asked for, where this is only the nearest
+
+    @property
+    def is_estimate(self) -> bool:
+        """A shipped one has no predictors of its own."""
+        return self.target.threads is None or not (self.folder / PREDICTORS_FILE).exists()
 
     @property
     def is_shipped(self) -> bool:
@@ -61,18 +67,29 @@ def entries(device: str | None = None) -> list[Entry]:
         replace(x.target, threads=threads) for x in own for threads in (x.target.threads, None)
     }
     found = own + [x for x in _entries_in(shipped("profiles"), device) if x.target not in taken]
-    return sorted(found, key=lambda entry: (entry.target.device, _rank(entry.target, None)))
+    return sorted(found, key=lambda entry: (entry.target.device, _rank(entry, None)))
 
 
-def _rank(target: Target, model_format: Format | None) -> tuple[object, ...]:
+def shipped_entries() -> list[Entry]:
+    return sorted(_entries_in(shipped("profiles"), None), key=lambda entry: entry.folder)
+
+
+def _rank(entry: Entry, model_format: Format | None) -> tuple[object, ...]:
     """Measured first, then the model's own runtime, then the fewest threads."""
+    target = entry.target
     suited = runtimes_reading(model_format)
     if suited:  # next come those that take the model's graph without lowering
         suited += runtimes_reading(RUNTIMES[suited[0]].format)
     fit = (target.runtime not in suited, target.runtime not in suited[:1])
     order = list(ALL_RUNTIMES).index(target.runtime)
-    is_estimate = target.threads is None
-    return is_estimate, fit, target.threads or 0, target.provider != "cpu", order, target.provider
+    return (
+        entry.is_estimate,
+        fit,
+        target.threads or 0,
+        target.provider != "cpu",
+        order,
+        target.provider,
+    )
 
 
 def matching_entries(query: TargetQuery) -> list[Entry]:
@@ -88,24 +105,38 @@ def matching_entries(query: TargetQuery) -> list[Entry]:
         )
     others = [entry.target for entry in found if entry.target.device == query.device]
     cause = f"No profile matches; there is only {', '.join(map(str, others))}."
-    if query.threads and any(target.threads is None for target in others):
-        cause += " That estimate has no known thread count, so leave out --threads to use it."
     raise ProfileError(
         f"{cause if others else f'Device {query.device!r} has no profile yet.'} "
         f"Run: {query.with_defaults().profile_command}"
     )
 
 
+def nearest_entries(query: TargetQuery) -> list[Entry]:
+    """The matching ones. Of a device that has only estimates, else the nearest, marked as such."""
+    found = entries(query.device)
+    if query.trains or any(query.selects(x.target) or not x.is_estimate for x in found):
+        return matching_entries(query)
+    alike = [x for x in found if query.provider in (None, x.target.provider)]
+    if not alike:
+        return matching_entries(query)
+    wanted = query.threads or 1
+    nearest = min(
+        alike, key=lambda x: (x.target.provider != "cpu", abs((x.target.threads or 1) - wanted))
+    )
+    own = {key: x for key, x in vars(nearest.target).items() if x and not getattr(query, key)}
+    return [replace(nearest, stands_for=replace(query, **own).with_defaults())]
+
+
 def best_entry(candidates: list[Entry], model_format: Format | None) -> Entry:
     """The profile that suits a model best."""
-    return min(candidates, key=lambda entry: _rank(entry.target, model_format))
+    return min(candidates, key=lambda entry: _rank(entry, model_format))
 
 
 def choose_profile(
     query: TargetQuery, model_format: Format | None = None, calibrated: bool = True
 ) -> Profile:
     """Open the matching profile that suits a model best."""
-    return open_profile(best_entry(matching_entries(query), model_format), calibrated)
+    return open_profile(best_entry(nearest_entries(query), model_format), calibrated)
 
 
 def open_profile(entry: Entry, calibrated: bool = True) -> Profile:
@@ -120,12 +151,19 @@ def _load(entry: Entry, calibrated: bool, file_versions: object) -> Profile:
     target = entry.target
     remedy = f"Import it again, or rebuild it from its measurements with: {target.profile_command}"
     profile = load_profile(entry.folder, "Install latpred again." if entry.is_shipped else remedy)
+    calibration = load_calibration(target.folder) if calibrated else None
+    if entry.is_shipped and calibration and calibration.predictors_sha256 != profile.checksum:
+        # A calibration keeps its predictions, so the profile that it corrects still ships.
+        for folder in shipped("profiles").glob(f"earlier/{target.device}-*"):
+            earlier = load_profile(folder, "Install latpred again.")
+            profile = earlier if earlier.checksum == calibration.predictors_sha256 else profile
     return replace(
         profile,
         record=replace(profile.record, target=target),  # one that was imported has a new name
-        calibration=load_calibration(target.folder) if calibrated else None,
+        calibration=calibration,
         load_model=read_load_model(entry.folder),
         is_shipped=entry.is_shipped,
+        stands_for=entry.stands_for,
     )
 
 

@@ -166,14 +166,15 @@ PREDICTORS: dict[str, Callable[[Grouping, Profile], list[KernelTime]]] = {
 }
 
 
+def line_terms(grouping: Grouping) -> tuple[float, ...]:
+    """A constant, the model's MACs and its bytes."""
+    terms = [(0, 0), *(_line_terms(x) for k in grouping.kernels for x in k.layers)]
+    return (1.0, *np.sum(terms, axis=0, dtype=float).tolist())
+
+
 def fit_lines(groupings: Sequence[Grouping], totals_ms: Array) -> tuple[FlopsLine, FlopsLine]:
     """The line in MACs alone, and the one in MACs and bytes."""
-    terms = np.array(
-        [
-            (1.0, *np.sum([_line_terms(x) for k in grouping.kernels for x in k.layers], axis=0))
-            for grouping in groupings
-        ]
-    )
+    terms = np.array(list(map(line_terms, groupings)))
     first, second = (fit_non_negative(terms[:, :count], totals_ms).tolist() for count in (2, 3))
     return FlopsLine(*first), FlopsLine(*second)
 

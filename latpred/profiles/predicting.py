@@ -29,6 +29,7 @@ from latpred.profiles.methods import PREDICTORS, check_available, times_by_kerne
 from latpred.profiles.peak_memory import predict_memory
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import Profile
+from latpred.profiles.rating import carried_over, rated
 from latpred.profiles.statistics import Scaling, combined, scalings
 
 
@@ -47,7 +48,8 @@ def predict_graph(
     record, wanted = profile.record, parse_statistic(statistic, under_load=load is not None)
     graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
     grouping = find_kernels(graph, record.rules)
-    kernels, factor, scaled = _undisturbed(grouping, profile, method, load)
+    wanted = record.fit.statistic if record.fit else wanted  # which its caveat says
+    kernels, factor, scaled, unseen = _undisturbed(grouping, profile, method, load)
     bounds_ms = [bounds_ms_of(kernel, profile) for kernel in kernels]
     by_kernel = method in ("kernel", "lookup")
     timed = {
@@ -74,6 +76,7 @@ def predict_graph(
             *lower_bound_warnings(uncounted),
             *graph.cautions,
             *graph.warnings,
+            *unseen,
             *kernel_warnings(kernels, model, profile, can_measure=method == "kernel"),
             *type_warnings(graph, profile, by_kernel),
             *profile.caveats(),
@@ -85,7 +88,7 @@ def predict_graph(
         ),
         load=load.to_dict() if load else None,
         statistic=given,
-        best_ms=totals_ms["best"],
+        best_ms=totals_ms.get("best"),
         mean_ms=totals_ms.get("mean"),
         p90_ms=totals_ms.get("p90"),
         intervals_ms={name: times.interval_ms for name, times in timed.items()},
@@ -98,26 +101,36 @@ def predict_graph(
 
 def _undisturbed(
     grouping: Grouping, profile: Profile, method: str, load: Load | None
-) -> tuple[list[KernelTime], float, dict[Statistic, Scaling]]:
-    """The rows' times, the factor of their interval, and what makes each statistic of them."""
-    record = profile.record
+) -> tuple[list[KernelTime], float, dict[Statistic, Scaling], list[str]]:
+    """The rows' times, their interval's factor, what makes each statistic of them, and warnings."""
+    record, fit, warnings = profile.record, profile.record.fit, list[str]()
     factor = record.accuracy[method].interval_factor
+    calibration = profile.current_calibration
     needs_kernels = method == "kernel" or load is not None or record.slowdown is not None
     by_neighbours = not profile.kernel_model.is_format_1
     described = describe_kernels(grouping, by_neighbours) if needs_kernels else []
     by_kernel, spread = (
         times_by_kernel(grouping, described, profile) if needs_kernels else ([], 1.0)
     )
-    if method == "kernel":
-        kernels, factor = by_kernel, factor_for(spread, factor, record.drift_factor)
-    else:
+    if method != "kernel":
         kernels = PREDICTORS[method](grouping, profile)
-    if (calibration := profile.current_calibration) is not None:
+        if fit is not None and method in fit.scales:
+            kernels = [k.lasting(k.latency_ms * fit.scales[method]) for k in kernels]
+    elif fit is not None:
+        kernels, unseen, warnings = carried_over(by_kernel, described, fit.rates)
+        factor = combined(factor, unseen)
+    else:
+        kernels, factor = by_kernel, factor_for(spread, factor, record.drift_factor)
+    if calibration is not None:
         scales, factor = calibration.scales, max(factor, calibration.interval_factor)
-        kernels = [k.lasting(k.latency_ms * scales[group_of(k.type)]) for k in kernels]
+        if method == "kernel" and calibration.rates is not None:
+            kernels = rated(kernels, described, calibration.rates)[0]
+        else:
+            kernels = [k.lasting(k.latency_ms * scales[group_of(k.type)]) for k in kernels]
     weighing = kernels if needs_kernels and method in ("kernel", "lookup") else by_kernel
     times_ms = np.array([kernel.latency_ms for kernel in weighing[:-1]])
-    return kernels, factor, scalings(profile, described, times_ms, load)
+    scaled = scalings(profile, described, times_ms, load)
+    return kernels, factor, {fit.statistic: scaled["best"]} if fit else scaled, warnings
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def predictor_for(
     check_method(method)
     load = parse_load(load)
     wanted = parse_statistic(statistic, under_load=load is not None)
-    candidates = library.matching_entries(query)
+    candidates = library.nearest_entries(query)
     profiles: dict[Format | None, Profile] = {}
     opened: dict[library.Entry, Profile] = {}
 

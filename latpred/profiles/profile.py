@@ -1,5 +1,6 @@
 """A profile: everything needed to predict for one target, with no device at hand."""
 
+import hashlib
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,11 +18,12 @@ from latpred.predictors.load import Load
 from latpred.predictors.lookup_table import LookupTable
 from latpred.predictors.memory import MemoryModel
 from latpred.predictors.slowdown import Slowdown
-from latpred.predictors.statistic import BUSY_SLOWDOWN
+from latpred.predictors.statistic import BUSY_SLOWDOWN, STATISTIC_NAMES
 from latpred.predictors.timed_kernels import TimedKernel
 from latpred.profiles.calibration import Calibration
 from latpred.profiles.load_model import LoadModel
 from latpred.profiles.platform import Platform, Setup
+from latpred.profiles.rating import WholeModelFit
 from latpred.profiles.target import Target
 
 METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
@@ -77,6 +79,7 @@ class ProfileRecord:
     slowdown: Slowdown | None = None  # without it, only the best time is known
     memory: MemoryModel | None = None
     timed_kernels: dict[str, TimedKernel] = field(default_factory=dict)
+    fit: WholeModelFit | None = None  # with it, the predictors are another device's
 
     def check_platform(self, present: Platform) -> None:
         """Raise `ProfileError` if new measurements on the device would not fit the old ones."""
@@ -103,10 +106,13 @@ class ProfileRecord:
     def shortcomings(self) -> list[str]:
         """What every prediction from an estimate or an unfinished profile must say."""
         if not self.measured:
-            return [
-                f"{ESTIMATE_NOTICE} {self.basis or ''} Measure your own device with: "
-                f"{self.target.profile_command}"
-            ]
+            fit, sentences = self.fit, [ESTIMATE_NOTICE, *filter(None, [self.basis])]
+            if fit is not None:
+                name = STATISTIC_NAMES[fit.statistic]
+                sentences.append(f"It gives the {name}, whichever statistic is asked for.")
+            if fit is None or fit.is_reachable:
+                sentences.append(f"Measure your own device with: {self.target.profile_command}")
+            return [" ".join(sentences)]
         remedy = f"Add to it with: {self.target.profile_command}"
         causes = {
             "time ran out before every fusion probe had run": not self.rules.complete,
@@ -121,11 +127,27 @@ class Profile:
     record: ProfileRecord
     kernel_model: KernelModel
     layer_model: LayerModel
-    checksum: str = ""  # of its predictors, once they are stored
+    predictors_sha256: str = ""  # once they are stored
     calibration: Calibration | None = None
     lookup_table: LookupTable | None = None
     load_model: LoadModel | None = None
     is_shipped: bool = False
+    stands_for: Target | None = None  # what was asked for, where this is only the nearest
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of all that its kernels' times rest on."""
+        if self.record.fit is None:
+            return self.predictors_sha256
+        rates = self.record.fit.rates.table.astype("<f8").tobytes()
+        return hashlib.sha256(self.predictors_sha256.encode() + rates).hexdigest()
+
+    @property
+    def measured_ms_per_mac(self) -> float:
+        """On the device that its predictors were measured on."""
+        if self.record.fit is not None:
+            return self.record.fit.rates.ms_per_mac
+        return max(self.record.flops_line.ms_per_multiply_add, 1e-12)
 
     @cached_property
     def slowest_ms_per_mac(self) -> float:
@@ -136,7 +158,7 @@ class Profile:
     @property
     def scalar_ms_per_mac(self) -> float:
         """The rate of a plain loop, without vector instructions."""
-        return _SCALAR_SLOWDOWN * self.record.flops_line.ms_per_multiply_add
+        return _SCALAR_SLOWDOWN * self.measured_ms_per_mac
 
     @property
     def methods(self) -> tuple[str, ...]:
@@ -191,6 +213,7 @@ class Profile:
     @property
     def label(self) -> str:
         notes = {"an estimate": not self.record.measured, "calibrated": self.current_calibration}
+        notes[f"the nearest to {self.stands_for}"] = self.stands_for is not None
         return ", ".join([str(self.record.target), *(note for note, on in notes.items() if on)])
 
     def caveats(self) -> list[str]:
@@ -199,7 +222,15 @@ class Profile:
             "The profile has changed since it was calibrated, so that correction is not used. "
             "Run `latpred calibrate` again, or with --reset."
         )
-        return [*self.record.shortcomings(), *([text] if outdated else [])]
+        caveats = [*self.record.shortcomings(), *([text] if outdated else [])]
+        if (asked := self.stands_for) is not None:
+            caveats.insert(
+                0,
+                f"There is no profile of {asked}, so this is the nearest, for "
+                f"{self.record.target}. The true time may lie outside the interval. Measure the "
+                f"real thing with: {asked.profile_command}",
+            )
+        return caveats
 
 
 @dataclass(frozen=True)
@@ -226,6 +257,9 @@ class ProfileSummary:
     under_load: dict[str, Any] | None = None
     slowdown: dict[str, Any] | None = None
     timed_kernels: int = 0  # of the user's models, timed one by one
+    # For a profile from whole models' times: which statistic they are, and what it started from.
+    statistic: str | None = None
+    like: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "path": str(self.path), "warnings": list(self.warnings)}
@@ -255,4 +289,6 @@ def summary_of(profile: Profile, path: Path) -> ProfileSummary:
         under_load=load_model.summary() if (load_model := profile.current_load_model) else None,
         slowdown=record.slowdown.summary() if record.slowdown else None,
         timed_kernels=len(record.timed_kernels),
+        statistic=record.fit.statistic if record.fit else None,
+        like=record.fit.like if record.fit else None,
     )

@@ -7,10 +7,11 @@ holds their checksum, and only then do they take their own name. A kill at any p
 import hashlib
 import io
 import json
+import re
 import zipfile
 import zlib
-from dataclasses import fields, replace
-from functools import cache
+from dataclasses import fields
+from functools import cache, lru_cache
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -19,7 +20,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from latpred.errors import ProfileError, cause_of
-from latpred.files import read_versioned_json, read_within, write_atomically
+from latpred.files import read_versioned_json, read_within, shipped, write_atomically
 from latpred.fusion.kernel_type import KernelType
 from latpred.graph.structure import Array
 from latpred.predictors.columns import FEATURES, TERMS
@@ -35,6 +36,7 @@ MAX_RECORD_BYTES, MAX_PREDICTOR_BYTES = 20_000_000, 200_000_000
 _PACKINGS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _NUMBER_TYPES = ("uint8", "int32", "int64", "float32", "float64")
 _LARGEST_NUMBER = 1e9  # beyond any real profile, and small enough that no prediction overflows
+_BASE_KEY, _BASE_FOLDER = "predictors_in", re.compile(r"bases/[a-z]+")
 _MOST_PATTERNS, _LONGEST_PATTERN = 100, 12
 
 
@@ -63,13 +65,16 @@ def save_profile(profile: Profile, folder: Path) -> None:
     write_pair(folder, _record_bytes(profile.record, checksum), packed.getvalue())
 
 
-def save_record(record: ProfileRecord, checksum: str, folder: Path) -> None:
-    """A new record for the predictors that are there, so that their calibration still holds."""
-    write_atomically(folder / RECORD_FILE, _record_bytes(record, checksum))
+def save_record(record: ProfileRecord, checksum: str, folder: Path, base: str = "") -> None:
+    """A new record for the predictors that are there, so that their calibration still holds.
+
+    Shipped profiles share those of a `base`, which is a folder among them.
+    """
+    write_atomically(folder / RECORD_FILE, _record_bytes(record, checksum, base))
 
 
-def _record_bytes(record: ProfileRecord, checksum: str) -> bytes:
-    data = _record_adapter().dump_python(record, mode="json")
+def _record_bytes(record: ProfileRecord, checksum: str, base: str = "") -> bytes:
+    data = _record_adapter().dump_python(record, mode="json") | ({_BASE_KEY: base} if base else {})
     return json.dumps({"format": FORMAT, "predictors_sha256": checksum, **data}, indent=1).encode()
 
 
@@ -109,8 +114,8 @@ def load_profile(folder: Path, remedy: str) -> Profile:
         data = _read_json(folder)
         record = _record_adapter().validate_python(data)
         _check_record(record)
-        profile = _with_predictors(record, _unpack(_matching_predictors(folder, data)[1]))
-        return replace(profile, checksum=data["predictors_sha256"])
+        kernels, layers, lookup = _predictors(_matching_predictors(folder, data)[1])
+        return Profile(record, kernels, layers, data["predictors_sha256"], lookup_table=lookup)
     except ValidationError as error:
         cause = f"in {RECORD_FILE}, {cause_of(error)}"
     except OSError as error:
@@ -128,13 +133,16 @@ def _read_json(folder: Path) -> dict[str, Any]:
 
 def _matching_predictors(folder: Path, data: dict[str, Any]) -> tuple[str, bytes]:
     # In this order, because a save under way renames the first to the second.
-    for name in (_NEXT_FILE, PREDICTORS_FILE):
+    paths = [folder / _NEXT_FILE, folder / PREDICTORS_FILE]
+    if _BASE_FOLDER.fullmatch(str(base := data.get(_BASE_KEY))):
+        paths.append(shipped(f"profiles/{base}") / PREDICTORS_FILE)
+    for path in paths:
         try:
-            packed = read_within(folder / name, MAX_PREDICTOR_BYTES)
+            packed = read_within(path, MAX_PREDICTOR_BYTES)
         except FileNotFoundError:
             continue
         if hashlib.sha256(packed).hexdigest() == data.get("predictors_sha256"):
-            return name, packed
+            return path.name, packed
     raise ValueError(f"{PREDICTORS_FILE} is missing, or is not the one that {RECORD_FILE} names")
 
 
@@ -179,7 +187,10 @@ def _check_record(record: ProfileRecord) -> None:
             raise ValueError(f"the layers of pattern '{pattern.name}' are not connected")
 
 
-def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile:
+@lru_cache(maxsize=2)  # many shipped profiles have the same
+def _predictors(packed: bytes) -> tuple[KernelModel, LayerModel, LookupTable | None]:
+    arrays = _unpack(packed)
+
     def table(prefix: str, terms: int) -> tuple[tuple[str, ...], Array]:
         types, coefficients = arrays[f"{prefix}_types"], arrays[f"{prefix}_coefficients"]
         if coefficients.ndim == 2 and 0 < coefficients.shape[1] < terms:
@@ -207,4 +218,4 @@ def _with_predictors(record: ProfileRecord, arrays: dict[str, Array]) -> Profile
             raise ValueError("the lookup table is not valid")
     kernel_types = tuple(map(KernelType.parse, types))
     kernel_model = KernelModel(kernel_types, coefficients, forests, largest, errors)
-    return Profile(record, kernel_model, layer_model, lookup_table=lookup_table)
+    return kernel_model, layer_model, lookup_table

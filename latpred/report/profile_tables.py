@@ -1,5 +1,6 @@
 """Profiles, their rules and calibrations, and the doctor's checks, for the terminal."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,18 +14,13 @@ from latpred.report.terminal import milliseconds, say, show_table
 
 def show_profile(summary: ProfileSummary) -> None:
     target = Target(summary.name, summary.runtime, summary.provider, summary.threads)
-    say(f"Profiled {target} in {summary.measurements} measurements.", "bold")
-    facts = summary.conditions
-    known = {
-        "": summary.cpu,
-        "governor ": facts.get("governor"),
-        "precision ": facts.get("precision"),
-        "at most ": facts.get("hottest_c") and f"{facts['hottest_c']:.0f} °C",
-        "drawing ": facts.get("power_mw") and f"{facts['power_mw'] / 1000:.3g} W",
-    }
-    say(", ".join(f"{name}{value}" for name, value in known.items() if value))
-    say(f"Saved in {summary.path}\n")
-    say(f"Accuracy on {summary.held_out} generated networks that no predictor learned from:")
+    if summary.like:
+        say(f"Estimated {target} from {summary.held_out} times.", "bold")
+        say(f"It started from {summary.like}.")
+        say(f"Saved in {summary.path}\n")
+        say("Accuracy on models whose family was left out of the fit:")
+    else:
+        _show_measuring(target, summary)
     rows = [
         [method, f"{score['mape']:.1f}%", f"{score['within_10']:.0f}%"]
         for method, score in summary.accuracy.items()
@@ -42,6 +38,21 @@ def show_profile(summary: ProfileSummary) -> None:
             f"The slowdown's held-out error is {loaded['mape']:.1f}%. "
             f"Ignoring the load gives {loaded['mape_ignoring_load']:.1f}%."
         )
+
+
+def _show_measuring(target: Target, summary: ProfileSummary) -> None:
+    say(f"Profiled {target} in {summary.measurements} measurements.", "bold")
+    facts = summary.conditions
+    known = {
+        "": summary.cpu,
+        "governor ": facts.get("governor"),
+        "precision ": facts.get("precision"),
+        "at most ": facts.get("hottest_c") and f"{facts['hottest_c']:.0f} °C",
+        "drawing ": facts.get("power_mw") and f"{facts['power_mw'] / 1000:.3g} W",
+    }
+    say(", ".join(f"{name}{value}" for name, value in known.items() if value))
+    say(f"Saved in {summary.path}\n")
+    say(f"Accuracy on {summary.held_out} generated networks that no predictor learned from:")
 
 
 def show_refresh(summary: ProfileSummary) -> None:
@@ -63,23 +74,32 @@ def _show_slowdown(factors: Mapping[str, Any]) -> None:
 
 
 def show_devices(summaries: Sequence[ProfileSummary]) -> None:
-    rows = [
-        [
-            summary.name,
-            f"{summary.runtime} {summary.runtime_version}",
-            summary.provider,
-            str(summary.threads or "?"),
-            ("measured" if summary.measured else "estimate")
-            + ", shipped" * summary.shipped
-            + ", calibrated" * summary.calibrated,
-            f"{summary.accuracy['kernel']['mape']:.1f}%",
-            summary.created[:10],
-        ]
-        for summary in summaries
+    """A shipped device's thread counts share a row."""
+    alike = defaultdict(list)
+    for x in summaries:
+        is_apart = x.calibrated or not x.shipped
+        alike[x.name, x.runtime, x.provider, is_apart and x.path].append(x)
+    headers = ["Device", "Runtime", "Provider", ">Threads", "Basis", ">Held-out error"]
+    show_table(headers, map(_device_row, alike.values()))
+    if any(summary.like for summary in summaries):
+        say("\nAn estimate's error is on families of models that were left out of its fit.")
+
+
+def _device_row(summaries: Sequence[ProfileSummary]) -> list[str]:
+    def span(values: Sequence[float], form: str) -> str:
+        return "–".join(dict.fromkeys(f"{x:{form}}" for x in (min(values), max(values))))
+
+    first = summaries[0]
+    return [
+        first.name,
+        f"{first.runtime} {first.runtime_version}".removesuffix(" unknown"),
+        first.provider,
+        span([x.threads or 0 for x in summaries], "d") if first.threads else "?",
+        ("measured" if first.measured else "estimate")
+        + (", shipped" if first.shipped else f" {first.created[:10]}")
+        + ", calibrated" * first.calibrated,
+        span([x.accuracy["kernel"]["mape"] for x in summaries], ".1f") + "%",
     ]
-    show_table(
-        ["Device", "Runtime", "Provider", ">Threads", "Basis", ">Held-out error", "Made"], rows
-    )
 
 
 def show_rules(rules: Sequence[Rule]) -> None:
