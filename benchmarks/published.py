@@ -19,7 +19,7 @@ from latpred.predictors.accuracy import accuracy_of
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.rates_fit import most_informative
 from latpred.profiles import library
-from latpred.profiles.from_times import Start, Subject, fit_rates, starts_from
+from latpred.profiles.from_times import StartingPoint, Subject, fit_rates, starts_from
 from latpred.profiles.profile import Profile
 from latpred.profiles.suggesting import typical_start
 from recipes.published import PHONES, Series, base, fitted, jetson_series, phone_series, pi_series
@@ -81,7 +81,7 @@ def _shipped(without: str = "") -> list[Profile]:
 
 
 def _predicted(
-    known: Sequence[Subject], ms: Array, others: Sequence[Subject], starts: Sequence[Start]
+    known: Sequence[Subject], ms: Array, others: Sequence[Subject], starts: Sequence[StartingPoint]
 ) -> Array:
     start, logs = fit_rates(known, ms, starts)
     predicted: Array = start.sums(others) @ np.exp(logs)

@@ -24,7 +24,7 @@ from latpred.profiles import library
 from latpred.profiles.from_times import (
     FittedProfile,
     Source,
-    Start,
+    StartingPoint,
     Subject,
     fit_to_times,
     starts_from,
@@ -203,7 +203,7 @@ def _other_pi_setups() -> float:
     return exp(float(np.quantile(misses, COVERAGE)))
 
 
-def starts_of(series: Series) -> list[Start]:
+def starts_of(series: Series) -> list[StartingPoint]:
     """The Pi's few kinds of model leave much open, so it starts from the phones' CPUs."""
     target = series.target
     if target.device != "pi4":
@@ -213,8 +213,10 @@ def starts_of(series: Series) -> list[Start]:
             for group, factor in _REFERENCE_KERNEL.items():
                 place = RATE_GROUPS.index(group), RATE_TERMS.index("macs")
                 logs[place] += log(factor * (target.threads or 1))
-            logs[RATE_GROUPS.index("hard gate, 8 bits"), RATE_TERMS.index("time")] -= log(_NEON_GAIN)
-        return [Start(base(target.runtime), replace(prior, logs=logs.ravel()))]
+            logs[RATE_GROUPS.index("hard gate, 8 bits"), RATE_TERMS.index("time")] -= log(
+                _NEON_GAIN
+            )
+        return [StartingPoint(base(target.runtime), replace(prior, logs=logs.ravel()))]
     devices = {name for name, _ in PHONES.values()}
     phones = [
         library.open_profile(entry, calibrated=False)

@@ -119,7 +119,7 @@ def _group_of(kernel: Description) -> str:
 
 
 @dataclass(frozen=True)
-class Workload:
+class KernelSizes:
     """A model's kernels and then its call, as rates see them. All terms are in milliseconds."""
 
     groups: Array  # the place of each among `RATE_GROUPS`
@@ -128,12 +128,12 @@ class Workload:
     @staticmethod
     def of(
         kernels: Sequence[Description], times_ms: Sequence[float], ms_per_mac: float
-    ) -> "Workload":
+    ) -> "KernelSizes":
         """`times_ms` are those on the measured device, and end with that of the call."""
         groups = [*map(_group_of, kernels), "call"]
         sizes = np.array([*map(_sizes, kernels), (0, 0, 0, 0, 0, _CALL_MACS, 0, 0)], float)
         terms = np.column_stack([times_ms, ms_per_mac * sizes])
-        return Workload(np.array([_PLACES[group] for group in groups]), terms)
+        return KernelSizes(np.array([_PLACES[group] for group in groups]), terms)
 
     @cached_property
     def sums(self) -> Array:
@@ -172,6 +172,6 @@ class Rates:
     def table(self) -> Array:
         return as_table(self.factors)
 
-    def times_ms(self, workload: Workload) -> Array:
-        times_ms: Array = (workload.terms * self.table[workload.groups]).sum(axis=1)
+    def times_ms(self, sizes: KernelSizes) -> Array:
+        times_ms: Array = (sizes.terms * self.table[sizes.groups]).sum(axis=1)
         return times_ms

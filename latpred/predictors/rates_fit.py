@@ -1,7 +1,7 @@
 """Fits rates to whole models' times. They move from a prior only as far as those times show.
 
 The logarithms of the rates have a Gaussian prior, and the errors of log times have heavy tails.
-A model is given by its `Workload.sums`, flattened.
+A model is given by its `KernelSizes.sums`, flattened.
 """
 
 from collections.abc import Sequence

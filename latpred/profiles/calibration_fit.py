@@ -18,8 +18,8 @@ from latpred.predictors.rates import (
     EIGHT_BITS,
     RATE_GROUPS,
     RATE_TERMS,
+    KernelSizes,
     Rates,
-    Workload,
     as_rows,
     as_table,
 )
@@ -76,7 +76,7 @@ def example_of(model: Model, uncorrected: Prediction, known_ms: float, profile: 
     # A prediction applies the device's present speed after the rates, to the sizes' part too.
     speed = record.slowdown.best if record.slowdown else 1.0
     described = describe_kernels(find_kernels(graph, record.rules))
-    sums = as_rows(Workload.of(described, times_ms, speed * _ms_per_mac(profile)).sums)
+    sums = as_rows(KernelSizes.of(described, times_ms, speed * _ms_per_mac(profile)).sums)
     return Example(
         model.name, fingerprint_of(model), known_ms, (parts[0], parts[1], parts[2]), sums
     )

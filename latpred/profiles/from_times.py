@@ -14,7 +14,7 @@ from latpred.loading.models import Model
 from latpred.predictors.accuracy import accuracy_of
 from latpred.predictors.features import describe_kernels
 from latpred.predictors.linear import fit_non_negative
-from latpred.predictors.rates import RATE_GROUPS, Rates, Workload, as_rows
+from latpred.predictors.rates import RATE_GROUPS, KernelSizes, Rates, as_rows
 from latpred.predictors.rates_fit import Prior, evidence, fit_logs, largest_shares
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.methods import PREDICTORS, line_terms, times_by_kernel
@@ -54,7 +54,7 @@ class Subject:
             described = describe_kernels(grouping)
             times_ms = [x.latency_ms for x in times_by_kernel(grouping, described, profile)[0]]
             self._totals[key] = _Totals(
-                Workload.of(described, times_ms, profile.measured_ms_per_mac).sums.ravel(),
+                KernelSizes.of(described, times_ms, profile.measured_ms_per_mac).sums.ravel(),
                 {
                     method: sum(x.latency_ms for x in PREDICTORS[method](grouping, profile))
                     for method in _SCALED_METHODS
@@ -66,7 +66,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingPoint:
     """A profile that a fit may start from."""
 
     profile: Profile
@@ -76,7 +76,7 @@ class Start:
         return np.array([subject.totals(self.profile).sums for subject in subjects])
 
 
-def starts_from(profiles: Sequence[Profile], peers: Sequence[Profile] = ()) -> list[Start]:
+def starts_from(profiles: Sequence[Profile], peers: Sequence[Profile] = ()) -> list[StartingPoint]:
     """Fitted `peers` show in which ways devices differ."""
 
     def logs_of(profile: Profile) -> Array:
@@ -87,14 +87,14 @@ def starts_from(profiles: Sequence[Profile], peers: Sequence[Profile] = ()) -> l
     starts = []
     for profile in profiles:
         if profile.record.fit is None:
-            starts += [Start(profile, Prior.of_measured(sizes=x)) for x in _SIZES]
+            starts += [StartingPoint(profile, Prior.of_measured(sizes=x)) for x in _SIZES]
             continue
         others = [
             logs_of(x)
             for x in peers
             if x.record.fit and x.predictors_sha256 == profile.predictors_sha256
         ]
-        starts += [Start(profile, Prior.near(logs_of(profile), x, others)) for x in _WIDTHS]
+        starts += [StartingPoint(profile, Prior.near(logs_of(profile), x, others)) for x in _WIDTHS]
     return starts
 
 
@@ -116,8 +116,8 @@ class FittedProfile:
 
 
 def fit_rates(
-    subjects: Sequence[Subject], known_ms: Array, starts: Sequence[Start]
-) -> tuple[Start, Array]:
+    subjects: Sequence[Subject], known_ms: Array, starts: Sequence[StartingPoint]
+) -> tuple[StartingPoint, Array]:
     """The start that explains the times best, and the logarithms of the rates from there."""
     start = max(starts, key=lambda x: evidence(x.sums(subjects), known_ms, x.prior))
     return start, fit_logs(start.sums(subjects), known_ms, start.prior)
@@ -126,7 +126,7 @@ def fit_rates(
 def fit_to_times(
     subjects: Sequence[Subject],
     known_ms: Array,
-    starts: Sequence[Start],
+    starts: Sequence[StartingPoint],
     target: Target,
     source: Source,
 ) -> FittedProfile:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from latpred.predictors.features import Description
-from latpred.predictors.rates import RATE_GROUPS, Rates, Workload
+from latpred.predictors.rates import RATE_GROUPS, KernelSizes, Rates
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.prediction import KernelTime
 
@@ -32,21 +32,21 @@ class WholeModelFit:
 
 def rated(
     kernels: Sequence[KernelTime], described: Sequence[Description], rates: Rates
-) -> tuple[list[KernelTime], Workload]:
+) -> tuple[list[KernelTime], KernelSizes]:
     """`kernels` end with the call."""
-    workload = Workload.of(described, [x.latency_ms for x in kernels], rates.ms_per_mac)
-    return list(map(KernelTime.lasting, kernels, rates.times_ms(workload).tolist())), workload
+    sizes = KernelSizes.of(described, [x.latency_ms for x in kernels], rates.ms_per_mac)
+    return list(map(KernelTime.lasting, kernels, rates.times_ms(sizes).tolist())), sizes
 
 
 def carried_over(
     kernels: Sequence[KernelTime], described: Sequence[Description], rates: Rates
 ) -> tuple[list[KernelTime], float, list[str]]:
     """Also the factor by which the interval widens, and a warning if that is much."""
-    kernels, workload = rated(kernels, described, rates)
+    kernels, sizes = rated(kernels, described, rates)
     # How well the measured device's predictor fits says little of this one.
     kernels = [replace(x, is_rough=False) if x.is_rough else x for x in kernels]
     times_ms = np.array([x.latency_ms for x in kernels])
-    shares = np.bincount(workload.groups, times_ms, len(RATE_GROUPS)) / times_ms.sum()
+    shares = np.bincount(sizes.groups, times_ms, len(RATE_GROUPS)) / times_ms.sum()
     seen = np.array([rates.seen.get(group, 0) for group in RATE_GROUPS])
     unseen = (shares - _SAFE_RATIO * seen - _SAFE_SHARE).clip(0)
     factor = float(_UNSEEN_FACTOR ** unseen.sum())

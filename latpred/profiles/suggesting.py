@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from latpred.profiles.from_times import Start
+from latpred.profiles.from_times import StartingPoint
 
 
-def typical_start(starts: Sequence[Start]) -> Start:
+def typical_start(starts: Sequence[StartingPoint]) -> StartingPoint:
     """Before any time is known: the fitted CPU that lies nearest to the others."""
     fitted = [x for x in starts if x.profile.record.fit] or list(starts)
     alike = [

@@ -14,7 +14,7 @@ from latpred.loading.models import Model
 from latpred.predictors.statistic import Statistic
 from latpred.profiles import library
 from latpred.profiles.calibration_fit import fingerprint_of
-from latpred.profiles.from_times import Source, Start, Subject, fit_to_times, starts_from
+from latpred.profiles.from_times import Source, StartingPoint, Subject, fit_to_times, starts_from
 from latpred.profiles.platform import Platform
 from latpred.profiles.profile import ProfileSummary, summary_of
 from latpred.profiles.profile_files import check_replaceable, save_profile
@@ -26,7 +26,9 @@ _ENOUGH_TIMES = 10
 _NOT_KNOWN = Platform("unknown", "a device that latpred did not time")
 
 
-def starts_for(query: TargetQuery, like: str | None, model_format: Format | None) -> list[Start]:
+def starts_for(
+    query: TargetQuery, like: str | None, model_format: Format | None
+) -> list[StartingPoint]:
     """All shipped profiles that could have run such a model, or those of the device `like`."""
     shipped = [library.open_profile(x, calibrated=False) for x in library.shipped_entries()]
     if like is not None:

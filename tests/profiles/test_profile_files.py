@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def test_a_profile_saved_by_a_windows_editor_still_opens(frozen_profile):
 
 
 def test_a_forest_with_a_loop_is_refused(frozen_profile):
-    profile = load_profile(frozen_profile, "")
+    profile = deepcopy(load_profile(frozen_profile, ""))
     profile.kernel_model.forests.left[1] = 0
     save_profile(profile, frozen_profile)
     with pytest.raises(ProfileError, match="forests are not valid"):
@@ -69,7 +70,7 @@ def test_a_forest_with_a_loop_is_refused(frozen_profile):
 
 @pytest.mark.parametrize("stops", [(0,), (1,), (2,), (2, 1), (2, 2)])
 def test_a_save_that_stops_at_any_step_leaves_a_matching_pair(frozen_profile, monkeypatch, stops):
-    rename, profile = Path.replace, load_profile(frozen_profile, "")
+    rename, profile = Path.replace, deepcopy(load_profile(frozen_profile, ""))
     for number, stop in enumerate(stops, 1):
         steps = iter(range(9))
 
