@@ -14,8 +14,10 @@ _ARM_PARTS = {"0xd03": "Cortex-A53", "0xd08": "Cortex-A72", "0xd0b": "Cortex-A76
 
 
 def text_of(path: str | Path) -> str:
+    """Empty if it cannot be read."""
     try:
-        return Path(path).read_text(errors="replace")
+        # A sensor that is powered down answers EAGAIN, for which a read gives None.
+        return (Path(path).read_bytes() or b"").decode(errors="replace")
     except OSError:
         return ""
 

@@ -8,19 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .machine import text_of
+
 # These watch one part, or a battery that may be charging, and so say nothing of the processor.
 _OTHER_PARTS = re.compile(r"BAT|.*battery|ucsi|amdgpu|radeon|nouveau|i915|xe$|nvme")
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except (OSError, ValueError):
-        return ""
-
-
 def _number(path: Path) -> int | None:
-    text = _text(path)
+    text = text_of(path).strip()
     return int(text) if text.isdigit() else None
 
 
@@ -28,13 +23,13 @@ def _rapl_counters(powercap: Path) -> list[Path]:
     """`psys` is the whole platform. A package holds its cores, but not its memory."""
     # AMD's zones have this name too. The pattern leaves out intel-rapl-mmio, which repeats them.
     counters = [x for x in powercap.glob("intel-rapl:*/energy_uj") if _number(x) is not None]
-    names = {counter: _text(counter.with_name("name")) for counter in counters}
+    names = {counter: text_of(counter.with_name("name")).strip() for counter in counters}
     whole = [counter for counter in counters if names[counter] == "psys"]
     return whole or [x for x in counters if names[x].startswith(("package", "dram"))]
 
 
 def _hwmon_inputs(hwmon: Path, pattern: str) -> list[Path]:
-    chips = [x for x in hwmon.glob("hwmon*") if not _OTHER_PARTS.match(_text(x / "name"))]
+    chips = [x for x in hwmon.glob("hwmon*") if not _OTHER_PARTS.match(text_of(x / "name"))]
     return [path for chip in chips for path in chip.glob(pattern) if _number(path) is not None]
 
 
