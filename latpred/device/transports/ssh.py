@@ -1,21 +1,23 @@
 """A device over the user's own `ssh`, with their config, keys and host-key checks.
 
 One connection logs in, and every command shares it, so a password is asked for once at most. It
-lasts while its input is open, so it ends with latpred even after a kill.
+lasts while its input is open, so it ends with latpred even after a kill. On Windows, ssh
+cannot share a connection, so each command logs in for itself and may ask for nothing.
 """
 
 import os
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
 
 from latpred.device.registry import Address, stored_address
-from latpred.device.transports.ssh_failures import explain, is_refusal
-from latpred.errors import ConnectionLostError, DeviceError
+from latpred.device.transports.ssh_failures import explain, is_refusal, is_wrong_key
+from latpred.errors import ConnectionLostError, DeviceError, quoting
 
 _OWN_FAILURE = 255
 _READY = "@latpred ready"
@@ -33,6 +35,13 @@ _OPTIONS = (
     "ClearAllForwardings=yes",
     "ControlPersist=no",
 )
+# More such settings, which OpenSSH rejects before 8.7. IgnoreUnknown would replace the user's own.
+_NEWER_OPTIONS = ("StdinNull=no", "SessionType=default", "ForkAfterAuthentication=no")
+_KEY_NEEDED = (
+    "On Windows, ssh cannot share a login, so latpred needs a key that asks for nothing. Add "
+    "yours to the device's ~/.ssh/authorized_keys and to ssh-agent (ssh-add), or run latpred in "
+    "WSL, where a password works."
+)
 
 
 class SshConnection:
@@ -41,14 +50,20 @@ class SshConnection:
         if shutil.which("ssh") is None:
             raise DeviceError("There is no `ssh` program here. Install the OpenSSH client.")
         self.device, self._address = device, address
-        usual = tempfile.gettempdir()
-        suits = len(usual) <= _LONGEST_SOCKET_FOLDER and usual.replace("/", "").isalnum()
-        self._folder = tempfile.TemporaryDirectory(
-            prefix="latpred-", dir=usual if suits else "/tmp"
+        client = subprocess.run(
+            ["ssh", *_flags(*_NEWER_OPTIONS), "-V"], stdin=subprocess.DEVNULL, capture_output=True
         )
+        self._options = _OPTIONS + (() if client.returncode else _NEWER_OPTIONS)
+        # Windows' ssh can also be run from WSL.
+        shares_login = sys.platform != "win32" and b"for_Windows" not in client.stderr
+        self._folder = _socket_folder() if shares_login else None
+        self._socket = Path(self._folder.name, "ssh") if self._folder else None
         self._master: subprocess.Popen[bytes] | None = None
         try:
-            if (failure := self._log_in(may_ask=True)) is not None:
+            if (failure := self._log_in(may_ask=shares_login)) is not None:
+                if not shares_login and is_wrong_key(failure):
+                    message = f"Cannot log in to '{device}'. {_KEY_NEEDED}"
+                    raise DeviceError(quoting(message, "ssh", failure.rpartition("\n")[2]))
                 is_guess = str(address.host).lower() == device and stored_address(device) is None
                 raise DeviceError(explain(device, self.by_hand, failure, is_guess))
         except BaseException:
@@ -62,7 +77,8 @@ class SshConnection:
 
     def close(self) -> None:
         self._end_master()
-        self._folder.cleanup()
+        if self._folder:
+            self._folder.cleanup()
 
     def command(self, shell_text: str) -> list[str]:
         """It logs in again if it has to, but never asks for anything."""
@@ -108,15 +124,16 @@ class SshConnection:
         return [*(["-F", config] if config else []), *(["-p", str(port)] if port else [])]
 
     def _ssh(self, shell_text: str, *options: str) -> list[str]:
-        socket = f"ControlPath={Path(self._folder.name) / 'ssh'}"
-        flags = [word for option in (*options, *_OPTIONS, socket) for word in ("-o", option)]
+        flags = _flags(*options, *self._options, f"ControlPath={self._socket or 'none'}")
         return ["ssh", *self._route(), *flags, "--", str(self._address.host), shell_text]
 
     def _log_in(self, may_ask: bool) -> str | None:
         """What ssh said, if it failed."""
         self._end_master()
-        (Path(self._folder.name) / "ssh").unlink(missing_ok=True)
-        options = ["ControlMaster=yes", *([] if may_ask else ["BatchMode=yes"])]
+        if self._socket:
+            self._socket.unlink(missing_ok=True)
+        sharing = f"ControlMaster={'yes' if self._socket else 'no'}"
+        options = [sharing, *([] if may_ask else ["BatchMode=yes"])]
         command = self._ssh(f"echo {_READY}; exec cat >/dev/null", *options)
         with tempfile.TemporaryFile() as log:
             pipe = subprocess.PIPE
@@ -141,6 +158,16 @@ class SshConnection:
             master.terminate()
             with suppress(OSError), master:  # closes the pipes, and waits
                 pass
+
+
+def _flags(*options: str) -> list[str]:
+    return [word for option in options for word in ("-o", option)]
+
+
+def _socket_folder() -> tempfile.TemporaryDirectory[str]:
+    usual = tempfile.gettempdir()
+    suits = len(usual) <= _LONGEST_SOCKET_FOLDER and usual.replace("/", "").isalnum()
+    return tempfile.TemporaryDirectory(prefix="latpred-", dir=usual if suits else "/tmp")
 
 
 def _has_terminal() -> bool:

@@ -43,6 +43,11 @@ def is_refusal(said: str) -> bool:
     return re.search(f"{_CHANGED_KEY}|{_UNKNOWN_KEY}|{_REFUSED}", said) is not None
 
 
+def is_wrong_key(said: str) -> bool:
+    """Whether the device refused the user, and not ssh the device."""
+    return re.search(_REFUSED, said) is not None
+
+
 def explain(device: str, by_hand: str, said: str, is_guess: bool) -> str:
     """Why a login failed, and what to do."""
     causes = (text for sign, text in _CAUSES.items() if re.search(sign, said))
