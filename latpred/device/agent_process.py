@@ -1,6 +1,7 @@
 """The agent's process, which is started again after a crash, a hang or a dropped connection."""
 
 import io
+import shlex
 import subprocess
 import tempfile
 import threading
@@ -40,6 +41,7 @@ from latpred.agent.protocol.measuring import (
     WorkerReply,
     WorkerRequest,
 )
+from latpred.device.system_libraries import library_remedy
 from latpred.device.transports import Transport
 from latpred.errors import (
     ConnectionLostError,
@@ -48,7 +50,7 @@ from latpred.errors import (
     MeasurementTimeoutError,
     MissingRuntimeError,
 )
-from latpred.profiles.target import ALL_RUNTIMES, Target
+from latpred.profiles.target import Target
 
 # The agent, and the modules that it shares with the rest of latpred.
 _SENT = ("agent/**/*.py", "addresses.py", "protobuf.py", "torch_program.py")
@@ -64,9 +66,14 @@ else:
 main()
 """
 # One line that any shell passes on. It saves the zipapp from standard input, and runs it.
+# Models are stored beside it, so it avoids a /tmp in RAM, as on Debian 13 and its Pi OS.
 _BOOTSTRAP = (
-    "import sys; del sys.path[0]; import pathlib, runpy, tempfile; "
-    'folder = tempfile.TemporaryDirectory(prefix="latpred-"); '
+    "import sys; del sys.path[0]; import os, pathlib, runpy, tempfile; "
+    'table = pathlib.Path("/proc/mounts"); '
+    'mounts = table.read_bytes() if os.access(table, os.R_OK) else b""; '
+    'moves = b" /tmp tmpfs " in mounts and b" /var/tmp tmpfs " not in mounts '
+    'and os.access("/var/tmp", os.W_OK) and not os.environ.get("TMPDIR"); '
+    'folder = tempfile.TemporaryDirectory(prefix="latpred-", dir="/var/tmp" if moves else None); '
     'path = pathlib.Path(folder.name, "agent.pyz"); path.write_bytes(sys.stdin.buffer.read({})); '
     'runpy.run_path(str(path), run_name="__main__")'
 )
@@ -193,9 +200,7 @@ class AgentProcess:
         if failure["cause"] == "disk":
             raise self._disk_is_full()
         if failure["cause"] == "import":
-            raise self._is_missing(
-                failure["error"], ALL_RUNTIMES[self._target.runtime].packages[0][0]
-            )
+            raise self._is_missing(failure["error"], shlex.join(self._target.build.packages[0]))
         raise MeasurementError(failure["error"].strip())
 
     def _exchange(self, data: bytes, timeout_s: float) -> Reply:
@@ -229,12 +234,16 @@ class AgentProcess:
             return ConnectionLostError(last_words)
         if any(sign in last_words for sign in ("No space left", "No usable temporary", "quota")):
             return self._disk_is_full()
+        if remedy := library_remedy(self._target.device, last_words):
+            return MissingRuntimeError(remedy)
         if "No module named 'numpy'" in last_words:
             return self._is_missing("No module named 'numpy'", "numpy")
         crash = f"the runtime crashed (exit status {process.returncode}) {last_words}"
         return MeasurementError(crash.strip())
 
     def _is_missing(self, cause: str, package: str) -> DeviceError:
+        if remedy := library_remedy(self._target.device, cause):
+            return MissingRuntimeError(remedy)
         if self._target.trains and package != "numpy" and self._transport.shares_files:
             package = "'latpred[train]'"
         return MissingRuntimeError(

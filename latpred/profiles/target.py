@@ -14,6 +14,14 @@ UNKNOWN_THREADS = "unknown"
 
 
 @dataclass(frozen=True)
+class RuntimeBuild:
+    """What pip installs for a target. Two builds of a runtime cannot share an environment."""
+
+    name: str
+    packages: tuple[tuple[str, ...], ...]
+
+
+@dataclass(frozen=True)
 class RuntimeFacts:
     format: Format  # of the files that latpred writes and cuts for it
     modules: tuple[str, ...]  # any one of which provides it
@@ -42,9 +50,15 @@ RUNTIMES = {
 }
 # Its profiles are of a training step, so none is ever chosen for an inference.
 TRAINING = "torch"
+# PyPI's build brings gigabytes of CUDA, on 64-bit ARM from 2.11 on. 2.10 dies on a Pi 4.
+_TORCH_PACKAGES = (
+    ("torch>=2.6,!=2.10.*", "--index-url", "https://download.pytorch.org/whl/cpu"),
+    ('torch>=2.6,<2.10; platform_machine=="aarch64"', 'torch>=2.6; platform_machine!="aarch64"'),
+)
 ALL_RUNTIMES = RUNTIMES | {
-    TRAINING: RuntimeFacts("onnx", ("torch",), (("torch",),), aliases=("pytorch",))
+    TRAINING: RuntimeFacts("onnx", ("torch",), _TORCH_PACKAGES, aliases=("pytorch",))
 }
+NVIDIA_BUILD = RuntimeBuild("onnxruntime-gpu", (("onnxruntime-gpu[cuda,cudnn]",),))
 PHONE_RUNTIME = "litert"  # the only one that is reached over adb
 _ALIASES = {alias: name for name, facts in ALL_RUNTIMES.items() for alias in facts.aliases}
 
@@ -72,6 +86,12 @@ class Target:
     @property
     def trains(self) -> bool:
         return self.runtime == TRAINING
+
+    @property
+    def build(self) -> RuntimeBuild:
+        if self.runtime == "onnxruntime" and self.provider in ("cuda", "tensorrt"):
+            return NVIDIA_BUILD
+        return RuntimeBuild(self.runtime, ALL_RUNTIMES[self.runtime].packages)
 
     @property
     def is_black_box(self) -> bool:
