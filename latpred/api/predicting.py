@@ -1,20 +1,24 @@
 """Predicting, which needs a profile and no device."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeAlias, overload
 
 from latpred.api.batches import step_options
 from latpred.device.load_reading import read_live_load
-from latpred.errors import LatpredError
+from latpred.errors import LatpredError, UsageError
+from latpred.files import FilePath
 from latpred.formats.options import Shapes, Values
 from latpred.loading.batches import OnError, several, stream
 from latpred.loading.folders import is_folder, with_folders_opened
-from latpred.loading.models import ModelLike, load_model
+from latpred.loading.models import Model, ModelLike, load_model
 from latpred.predictors.load import LoadLike
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.predictor import predictor_for
+from latpred.profiles.ranking import Predictor, means_all_devices, ranker_for
 from latpred.profiles.target import TargetQuery
+from latpred.report.charts import check_plot_path
+from latpred.report.ranking import plot_ranking
 
 Models: TypeAlias = Iterable[ModelLike] | os.PathLike[str]
 
@@ -35,6 +39,7 @@ def predict(
     values: Values = None,
     statistic: str | None = None,
     signature: str | None = None,
+    precision: str | None = None,
 ) -> Prediction:
     """Predict how long one inference of a model takes on a profiled device.
 
@@ -57,9 +62,16 @@ def predict(
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
+        precision: `int8` or `float32`, to ask what if the model had that precision.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
-    predictor = predictor_for(query, method, statistic, calibrated, load, read_live_load)
+    if means_all_devices(query):
+        raise UsageError(
+            "Name one device, or rank them all with latpred.predict_many([model], 'all')."
+        )
+    predictor = predictor_for(
+        query, method, statistic, calibrated, load, read_live_load, precision=precision
+    )
     return predictor(load_model(model, step_options(query, batch, shapes, values, signature)))
 
 
@@ -72,17 +84,27 @@ def predict_many(
     models: Models, device: str, *, on_error: Literal["return"], **options: Any
 ) -> list[Prediction | LatpredError]: ...
 def predict_many(
-    models: Models, device: str, *, on_error: OnError = "raise", **options: Any
+    models: Models,
+    device: str,
+    *,
+    on_error: OnError = "raise",
+    plot: FilePath | None = None,
+    **options: Any,
 ) -> list[Prediction] | list[Prediction | LatpredError]:
     """All that `predict_each` yields, as a list.
 
     Args:
         models: The models, each as for `predict`, or a folder of model files.
-        device: The device's name. `local` is this machine.
+        device: The device's name. `local` is this machine, and `all` ranks the devices.
         on_error: `raise`, or `return` to give a bad model's error in place of its prediction.
+        plot: A `.png`, `.svg` or `.pdf` file, for a chart of the devices for each model.
         **options: The keywords of `predict_each`.
     """
-    return list(predict_each(models, device, on_error=on_error, **options))
+    path = None if plot is None else check_plot_path(plot)
+    results = list(predict_each(models, device, on_error=on_error, **options))
+    if path is not None and (good := [x for x in results if isinstance(x, Prediction)]):
+        plot_ranking(good, path)
+    return results
 
 
 def predict_each(
@@ -103,12 +125,16 @@ def predict_each(
     jobs: int = 1,
     statistic: str | None = None,
     signature: str | None = None,
+    precision: str | None = None,
 ) -> Iterator[Any]:
     """Predict each model, in order and as the results are asked for.
 
+    For the device `all`, a model gets one prediction for each device and provider, the fastest
+    first. These also have `device`, `runtime`, `provider` and `threads`.
+
     Args:
         models: The models, each as for `predict`, or a folder of model files.
-        device: The device's name. `local` is this machine.
+        device: The device's name. `local` is this machine, and `all` ranks the devices.
         runtime: `onnxruntime`, `openvino` or `litert`.
         provider: The runtime's execution provider, such as `cpu` or `cuda`.
         threads: The number of threads for one inference.
@@ -122,13 +148,24 @@ def predict_each(
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
+        precision: `int8` or `float32`, to ask what if the model had that precision.
         on_error: `raise`, or `return` to give a bad model's error in place of its prediction.
         jobs: The number of processes, or -1 for one on each core.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
-    predictor = predictor_for(
-        query, method, statistic, calibrated, load, read_live_load, travels=jobs != 1
+
+    def predictor_of(target: TargetQuery) -> Predictor:
+        return predictor_for(
+            target, method, statistic, calibrated, load, read_live_load, jobs != 1, precision
+        )
+
+    ranks = means_all_devices(query)
+    if ranks and (query.trains or load is not None):
+        raise UsageError("Name a device for --training and --load. `all` ranks idle inference.")
+    action: Callable[[Model], Any] = (
+        ranker_for(query, predictor_of) if ranks else predictor_of(query)
     )
     given: Any = [models] if is_folder(models) else models
     options = step_options(query, batch, shapes, values, signature)
-    return stream(with_folders_opened(several(given)), options, predictor, on_error, jobs)
+    results = stream(with_folders_opened(several(given)), options, action, on_error, jobs)
+    return (x for result in results for x in (result if isinstance(result, list) else [result]))

@@ -10,6 +10,7 @@ from latpred.api.profiling import doctor, profile
 from latpred.api.reporting import to_dataframe, write_csv, write_report
 from latpred.api.running import run
 from latpred.api.splitting import split
+from latpred.api.suggesting import suggest
 from latpred.api.training import train
 from latpred.api.training_plans import plan_training
 from latpred.api.workers import measure_links, save_worker, serve_worker
@@ -34,6 +35,7 @@ from latpred.placement.sweep import Sweep
 from latpred.placement.workload_plan import WorkloadPlan
 from latpred.profiler.diagnosis import Check
 from latpred.profiler.evaluation import Evaluation
+from latpred.profiler.times_folder import Suggestion
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.calibration_fit import CalibrationSummary
 from latpred.profiles.prediction import KernelTime, Prediction
@@ -64,6 +66,7 @@ __all__ = [
     "RunError",
     "RunReport",
     "Split",
+    "Suggestion",
     "Sweep",
     "TrainingError",
     "TrainingPlans",
@@ -95,6 +98,7 @@ __all__ = [
     "save_worker",
     "serve_worker",
     "split",
+    "suggest",
     "sweep",
     "to_dataframe",
     "train",

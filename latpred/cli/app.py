@@ -20,6 +20,7 @@ from latpred.cli import (
     profile,
     run,
     split,
+    suggest,
     sweep,
     train,
     worker,
@@ -36,7 +37,7 @@ app = typer.Typer(
 )
 for command in (profile.profile, predict.predict, measure.measure, evaluate.evaluate):
     app.command()(command)
-for other in (calibrate.calibrate, partition.partition, sweep.sweep, place.place):
+for other in (calibrate.calibrate, suggest.suggest, partition.partition, sweep.sweep, place.place):
     app.command()(other)
 for running in (split.split, run.run, links.links, worker.worker):
     app.command()(running)

@@ -13,14 +13,24 @@ from latpred.cli.output import print_json, show_problems
 from latpred.errors import LatpredError
 from latpred.files import check_output_path
 from latpred.profiles.prediction import Prediction
+from latpred.profiles.ranking import RankedPrediction
 from latpred.profiles.training_step import TrainingPrediction
+from latpred.report.charts import check_plot_path
 from latpred.report.latency_tables import show_prediction, show_predictions
 from latpred.report.page import MOST_DETAILED
+from latpred.report.ranking import MOST_CHARTS, plot_ranking, show_rankings, warn_of_rankings
 from latpred.report.step_tables import show_steps
 from latpred.report.terminal import note, say
 
 Devices = Annotated[
-    list[str], typer.Option(metavar="NAME", help="`local` is this machine. Repeat it to compare.")
+    list[str],
+    typer.Option(
+        metavar="NAME", help="`local` is this machine, and `all` ranks the devices. Repeatable."
+    ),
+]
+Precision = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="What if the model were int8, or float32?"),
 ]
 Jobs = Annotated[int, typer.Option(metavar="N", help="Processes to use; -1 is one for each core.")]
 
@@ -40,16 +50,19 @@ def predict(
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
+    precision: Precision = None,
     kernels: Annotated[bool, typer.Option("--kernels", help="List every kernel.")] = False,
     jobs: Jobs = 1,
     csv: Annotated[str | None, typer.Option(metavar="FILE", help="Save a table.")] = None,
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Save an HTML page.")] = None,
+    plot: flags.Plot = None,
     as_json: flags.Json = False,
 ) -> None:
     """Predict how long models, or all in a folder, take on a profiled device."""
     for path, *suffixes in ((csv, ".csv"), (report, ".html", ".htm")):
         if path is not None:
             check_output_path(path, *suffixes)
+    chart = None if plot is None else check_plot_path(plot)
     streams = [
         predict_each(
             models,
@@ -66,6 +79,7 @@ def predict(
             shapes=flags.parse_shapes(shape),
             values=flags.parse_values(value),
             signature=signature,
+            precision=precision,
             on_error="return",
             jobs=jobs,
         )
@@ -85,9 +99,20 @@ def predict(
         if path is not None and good:
             write(good, path)
             note(f"Wrote {path}")
+    if chart is not None and good:
+        plot_ranking(good, chart)
+        is_cut = len({x.model for x in good}) > MOST_CHARTS
+        note(f"Wrote {plot}" + f", with the first {MOST_CHARTS} models" * is_cut)
+    ranked = [x for x in good if isinstance(x, RankedPrediction)]
+    others = [x for x in good if not isinstance(x, RankedPrediction)]
     if not as_json and not (csv and len(good) > MOST_DETAILED):
-        _show(good, kernels)
-    results: list[Prediction | LatpredError] = [*good, *errors.values()]
+        _show(good if kernels else others, kernels)
+        if ranked:
+            if kernels or others:
+                say()
+            show_rankings(ranked)
+    warn_of_rankings(ranked)
+    results: list[Prediction | LatpredError] = [*others, *errors.values()]
     show_problems(results)
 
 

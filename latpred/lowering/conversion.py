@@ -23,11 +23,15 @@ def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
         return graph
     if dialect is Dialect.ONNX:
         return decompose_integers(change_layout(separate_followers(graph)))
+    decomposed = with_builtin_operators(collapse_activations(with_plain_integers(graph)))
+    return change_layout(merge_followers(decomposed), naive)
+
+
+def with_plain_integers(graph: Graph) -> Graph:
+    """An ONNX graph whose quantised layers are the ordinary operators, on 8-bit tensors."""
     never = Quantised.NEVER
     ops = {op for op, x in OPERATORS.items() if x.quantised is not never or x.dynamic_form_of}
-    integers = with_integer_layers(unfused(graph), Abilities(ops))
-    decomposed = with_builtin_operators(collapse_activations(integers))
-    return change_layout(merge_followers(decomposed), naive)
+    return with_integer_layers(unfused(graph), Abilities(ops))
 
 
 def survives_lowering(graph: Graph) -> bool:

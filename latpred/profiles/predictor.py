@@ -1,6 +1,7 @@
 """Chooses the profile for each model, and predicts with it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 from latpred.errors import UsageError
@@ -15,6 +16,7 @@ from latpred.profiles.prediction import Prediction
 from latpred.profiles.profile import Profile
 from latpred.profiles.target import Target, TargetQuery
 from latpred.profiles.training_step import predict_step
+from latpred.profiles.what_if import parse_precision, predict_what_if
 
 
 def predictor_for(
@@ -25,10 +27,11 @@ def predictor_for(
     load: LoadLike,
     read_load: Callable[[Target], Load],
     travels: bool = False,
+    precision: str | None = None,
 ) -> Callable[[Model], Prediction]:
     """`read_load` is for a load that is `live`. One that `travels` is sent to other processes."""
     check_method(method)
-    load = parse_load(load)
+    load, what_if = parse_load(load), parse_precision(precision)
     wanted = parse_statistic(statistic, under_load=load is not None)
     candidates = library.nearest_entries(query)
     profiles: dict[Format | None, Profile] = {}
@@ -48,13 +51,22 @@ def predictor_for(
     if query.trains:
         if load is not None:
             raise UsageError("A training step cannot be predicted under load. Leave out --load.")
+        if what_if == "int8":
+            raise UsageError("Leave out --precision: a training step is in float32.")
         return lambda model: predict_step(model, profile_for(None), method, wanted)
-    if load is None:
-        return lambda model: predict_graph(model, profile_for(model.format), method, None, wanted)
-    loads = _loads(load, read_load, {key: profile_for(key) for key in (None, *RUNNABLE_FORMATS)})
-    return lambda model: predict_graph(
-        model, profile_for(model.format), method, loads[model.format], wanted
-    )
+    formats = (None, *RUNNABLE_FORMATS)
+    loads = {} if load is None else _loads(load, read_load, {x: profile_for(x) for x in formats})
+
+    def predict(model: Model) -> Prediction:
+        profile, under = profile_for(model.format), loads.get(model.format)
+        as_it_is = partial(
+            predict_graph, profile=profile, method=method, load=under, statistic=wanted
+        )
+        if what_if is None:
+            return as_it_is(model)
+        return predict_what_if(model, what_if, profile.record.target.format, as_it_is)
+
+    return predict
 
 
 def _loads(

@@ -8,6 +8,7 @@ from latpred.predictors.statistic import STATISTIC_NAMES, Interval
 from latpred.profiler.evaluation import Comparison, Evaluation
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.prediction import KernelTime, Prediction
+from latpred.profiles.what_if import what_if_label
 from latpred.report.terminal import megabytes, milliseconds, say, shortened, show_table
 
 _TYPES_SHOWN = 8
@@ -81,6 +82,10 @@ def _by_statistic(
     return ["Model", *headers], rows
 
 
+def model_title(prediction: Prediction) -> str:
+    return ", ".join(filter(None, (prediction.model, what_if_label(prediction))))
+
+
 def kernel_label(kernel: KernelTime) -> str:
     return f"{kernel.type} (estimate)" if kernel.estimated else kernel.type
 
@@ -98,7 +103,7 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
     figure = f"{time} (90% interval {doubt} ms){_kind(prediction)}"
     if prediction.is_lower_bound:
         figure = f"at least {time}. This is a lower bound: some of its work cannot be counted."
-    say(f"{prediction.model}: {figure}", "bold")
+    say(f"{model_title(prediction)}: {figure}", "bold")
     say(f"Predicted by the {prediction.method} method for {prediction.profile}.")
     if others := _other_statistics(prediction):
         say(others + _age(prediction))

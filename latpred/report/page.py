@@ -1,17 +1,21 @@
 """Predictions as one HTML page, which needs no other file and runs no script."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
 
 from latpred.files import write_atomically
 from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiles.prediction import Prediction
+from latpred.profiles.ranking import RankedPrediction
+from latpred.report.charts import rendered
 from latpred.report.latency_tables import (
     interval_text,
     kernel_label,
     kernels_by_type,
     memory_sentence,
 )
+from latpred.report.ranking import ranking_figure
 from latpred.report.terminal import milliseconds, printable
 from latpred.version import __version__
 
@@ -46,11 +50,13 @@ def save_page(predictions: Sequence[Prediction], path: Path) -> None:
     by_model: dict[str, list[tuple[int, Prediction]]] = {}
     for number, prediction in enumerate(predictions):
         by_model.setdefault(prediction.model, []).append((number, prediction))
+    ranked = [x for x in predictions if isinstance(x, RankedPrediction)]
     save_filled(
         "page.html.jinja",
         path,
         predictions=predictions,
         by_model=by_model,
+        chart=b64encode(rendered(ranking_figure(ranked), "png")).decode() if ranked else "",
         longest_ms=max(min(x.interval_ms[1], _WIDEST_DRAWN * x.latency_ms) for x in predictions),
         most_detailed=MOST_DETAILED,
     )

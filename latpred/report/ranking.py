@@ -1,0 +1,126 @@
+"""Devices ranked for a model, as a table and as a chart."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from latpred.profiles.prediction import Prediction
+from latpred.profiles.profile import ESTIMATE_NOTICE
+from latpred.profiles.ranking import RankedPrediction
+from latpred.report.charts import MOST_LABELS, literal, new_figure, save_chart
+from latpred.report.latency_tables import interval_text, model_title
+from latpred.report.terminal import milliseconds, say, show_table, warn_about
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_CHARTS = 6
+_ESTIMATES = "* An estimate: latpred did not time this device. --device NAME says more."
+_MEASURED_COLOUR, _ESTIMATE_COLOUR = "#1f5f9f", "#c77700"
+
+
+def _by_model(predictions: Sequence[Prediction]) -> list[list[Prediction]]:
+    groups: dict[str, list[Prediction]] = {}
+    for prediction in predictions:
+        groups.setdefault(prediction.model, []).append(prediction)
+    return [sorted(group, key=float) for group in groups.values()]
+
+
+def _time(prediction: Prediction) -> str:
+    return "≥ " * prediction.is_lower_bound + milliseconds(prediction.latency_ms)
+
+
+def _set_up(prediction: RankedPrediction) -> str:
+    """An accelerator's one thread only hands the work over."""
+    shown = prediction.threads and (prediction.provider == "cpu" or prediction.threads > 1)
+    return prediction.provider + (f" ×{prediction.threads}" if shown else "")
+
+
+def show_rankings(predictions: Sequence[RankedPrediction]) -> None:
+    for index, group in enumerate(_by_model(predictions)):
+        say("\n" * bool(index) + f"{model_title(group[0])}: the fastest device first\n", "bold")
+        rows = [
+            [
+                x.device + " *" * (not x.measured),
+                _set_up(x),
+                x.runtime,
+                _time(x),
+                interval_text(x, x.interval_ms),
+                x.statistic,
+            ]
+            for x in group
+            if isinstance(x, RankedPrediction)
+        ]
+        show_table(["Device", "Runs on", "Runtime", ">ms", ">90% interval", "Statistic"], rows)
+    say(f"\nPredicted by the {predictions[0].method} method. ×N is the number of threads.")
+    if not all(x.measured for x in predictions):
+        say(_ESTIMATES)
+    if {x.statistic for x in predictions} >= {"best", "mean"}:
+        say("A best time flatters its device beside a mean. Try --statistic mean.")
+
+
+def warn_of_rankings(predictions: Sequence[RankedPrediction]) -> None:
+    """The table's footnote stands for the estimates' notices."""
+    several = len({x.model for x in predictions}) > 1
+    warnings: dict[str, list[str]] = {}
+    for x in predictions:
+        subject = f"{x.model} on " * several + f"{x.device} ({x.provider})"
+        warnings.setdefault(subject, []).extend(y for y in x.warnings if ESTIMATE_NOTICE not in y)
+    warn_about(warnings, everyone=len(warnings))
+
+
+def ranking_figure(predictions: Sequence[Prediction]) -> "Figure":
+    """A panel for each of the first few models."""
+    groups = [group[:MOST_LABELS] for group in _by_model(predictions)[:MOST_CHARTS]]
+    heights = [1.3 + 0.26 * len(group) for group in groups]
+    figure = new_figure(8, sum(heights) + 0.3)
+    panels = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, group in zip(panels, groups, strict=True):
+        _draw(axes, group)
+    marks = {
+        label: handle
+        for axes in panels
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(
+        marks.values(), marks, loc="outside lower center", ncols=2, fontsize=8, frameon=False
+    )
+    return figure
+
+
+def _draw(axes: "Axes", group: Sequence[Prediction]) -> None:
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    for row, x in enumerate(group):
+        colour = _MEASURED_COLOUR if x.measured else _ESTIMATE_COLOUR
+        label = "A measured profile" if x.measured else "An estimate: latpred did not time it"
+        end = x.latency_ms if x.is_lower_bound else x.interval_ms[1]
+        if not x.is_lower_bound:
+            axes.plot(x.interval_ms, (row, row), color=colour, linewidth=1.5)
+        axes.plot(
+            x.latency_ms,
+            row,
+            ">" if x.is_lower_bound else "o",
+            color=colour,
+            markerfacecolor=colour if x.measured else "white",
+            label=label + " (a lower bound)" * x.is_lower_bound,
+        )
+        text = f"{_time(x)} ({x.statistic})"
+        axes.annotate(text, (end, row), (7, 0), textcoords="offset points", va="center", fontsize=8)
+    names = [
+        f"{x.device}, {_set_up(x)}" if isinstance(x, RankedPrediction) else x.profile for x in group
+    ]
+    low, high = min(x.interval_ms[0] for x in group), max(x.interval_ms[1] for x in group)
+    axes.set_yticks(range(len(group)), [literal(name, 50) for name in names], fontsize=9)
+    axes.set(xscale="log", xlim=(low / 1.2, 1.3 * high * (high / low) ** 0.22))
+    axes.set(ylim=(len(group) - 0.4, -0.6), xlabel="Predicted ms, with the 90% interval")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    axes.grid(axis="x", color="0.9")
+    axes.set_title(literal(model_title(group[0]), 70), fontsize=11)
+
+
+def plot_ranking(predictions: Sequence[Prediction], path: Path) -> None:
+    save_chart(ranking_figure(predictions), path, ())
