@@ -47,14 +47,16 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.training_steps
 	$(BIN)/python -m benchmarks.cases
-	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.published
 	$(BIN)/python -m benchmarks.training_accuracy
 	$(BIN)/python -m benchmarks.training_epochs
 
-# The estimate borrows the LiteRT profile's rules, so it comes last.
+# The estimates rest on the bases, so they come last.
 profiles: .venv/.installed-dev
 	for runtime in onnxruntime openvino litert; do \
 		$(BIN)/python -m recipes.this_cpu $$runtime || exit; done
+	for runtime in onnxruntime litert; do \
+		$(BIN)/python -m recipes.this_cpu $$runtime --base || exit; done
 	$(BIN)/python -m recipes.published
 
 emulated-pi: .venv/.installed

@@ -19,22 +19,20 @@ def _edge(b: GraphBuilder, x: Tensor, kind: str) -> Tensor:
     return x if kind == "s" else _convolved(b, b.activation(x, "relu"), x.channels, int(kind))
 
 
-def _cell(b: GraphBuilder, x: Tensor, name: str) -> Tensor:
-    """Edges that the input does not reach, or that do not reach the output, are left out."""
+def _cell(b: GraphBuilder, x: Tensor, name: str, unread: list[Tensor]) -> Tensor:
+    """Every edge runs. A node that no edge reaches holds zeros, which cost as much as the input."""
     edges = {ends: kind for ends, kind in zip(_EDGES, name[1:], strict=True) if kind != "n"}
-    useful = {3}
-    for start, end in reversed(edges):
-        useful |= {start} if end in useful else set()
-    nodes = {0: x}
-    for node in sorted(useful - {0}):
-        sources = [(nodes[i], kind) for (i, j), kind in edges.items() if j == node and i in nodes]
-        if sources:
-            nodes[node] = reduce(b.add, [_edge(b, *source) for source in sources])
-    return nodes.get(3, x)
+    nodes = [x]
+    for node in (1, 2, 3):
+        terms = [_edge(b, nodes[i], kind) for (i, j), kind in edges.items() if j == node]
+        nodes.append(reduce(b.add, terms) if terms else x)
+    read = {start for start, _ in edges}
+    unread += [nodes[node] for node in (1, 2) if node not in read and nodes[node] is not x]
+    return nodes[3]
 
 
 def cell_network(name: str, reductions_start_with_relu: bool = True) -> Graph:
-    b = GraphBuilder(name)
+    b, unread = GraphBuilder(name), list[Tensor]()
     x = _convolved(b, b.input((1, 3, 32, 32)), 16, 3)
     for stage in range(3):
         if stage:
@@ -42,5 +40,6 @@ def cell_network(name: str, reductions_start_with_relu: bool = True) -> Graph:
             y = b.activation(_convolved(b, y, 2 * x.channels, 3, 2), "relu")
             x = b.add(_convolved(b, y, y.channels, 3), b.conv(b.average_pool(x, 2, 2), y.channels))
         for _ in range(_CELLS_PER_STAGE):
-            x = _cell(b, x, name)
-    return b.build(b.dense(b.global_average_pool(b.activation(b.batch_norm(x), "relu")), 10))
+            x = _cell(b, x, name, unread)
+    x = b.global_average_pool(b.activation(b.batch_norm(x), "relu"))
+    return b.build(b.dense(x, 10), *dict.fromkeys(unread))

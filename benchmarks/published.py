@@ -22,6 +22,8 @@ from latpred.profiles import library
 from latpred.profiles.from_times import StartingPoint, Subject, fit_rates, starts_from
 from latpred.profiles.profile import Profile
 from latpred.profiles.suggesting import typical_start
+from latpred.profiles.target import TargetQuery
+from latpred.profiles.times_profiling import starts_for
 from recipes.published import PHONES, Series, base, fitted, jetson_series, phone_series, pi_series
 from recipes.skeletons import published
 
@@ -129,11 +131,12 @@ def _from_samples(
     count: int,
 ) -> list[tuple[Array, Array]]:
     """For each seeded draw from the pool, the test set's predicted and true times."""
-    (cell, column), profiles = columns, [x for x in _shipped() if x.record.fit]
-    starts, results = starts_from(profiles, profiles), []
+    (cell, column), results = columns, []
+    provider = "gpu" if "gpu" in column or "ncs" in column else "cpu"
+    starts = starts_for(TargetQuery("new", "litert", provider), None, None)
 
     def subjects(rows: Sequence[dict[str, str]]) -> list[Subject]:
-        return [_cell(row[cell], cell != "cell_pruned") for row in rows]
+        return [_cell(row[cell] or row["cell"], cell != "cell_pruned") for row in rows]
 
     for seed in range(_DRAWS):
         drawn = Random(seed).sample(pool, count)
@@ -144,9 +147,10 @@ def _from_samples(
 
 def _cells() -> None:
     rows = _rows("help.csv")
-    for column, least in (("raspi4_ms", 0.890), ("pixel2_ms", 0.802)):
+    # A converter pruned the Pi's cells. The phone ran edges that lead nowhere, too.
+    for cell, column, least in (("cell_tflite", "raspi4_ms", 0.890), ("cell", "pixel2_ms", 0.802)):
         pool, test = (_trimmed(x, column) for x in (rows[:900], rows[900:1900]))
-        rho = fmean(spearmanr(*x)[0] for x in _from_samples(pool, test, ("cell", column), 10))
+        rho = fmean(spearmanr(*x)[0] for x in _from_samples(pool, test, (cell, column), 10))
         report(f"HELP's protocol, {column}", f"Spearman {rho:.3f}", f"above {least}", rho > least)
     pool, test = ([x for x in some if x["clean"] == "1"] for some in (rows[:900], rows[900:1900]))
     results = _from_samples(pool, test, ("cell", "raspi4_ms"), 10)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import dropwhile
 from pathlib import Path
 
-from latpred.errors import cause_of
+from latpred.errors import cause_of, some_of
 from latpred.files import decode_text, read_within
 from latpred.typed_numbers import read_column
 
@@ -96,6 +96,8 @@ def _times(
         if "\ufffd" in cells[name_at] + cells[time_at]:
             raise ValueError(f"save it as CSV UTF-8, because line {line} is in another encoding")
     typed = {line: cells[time_at].lower().removesuffix("ms") for line, cells in rows.items()}
+    if blank := [f"{x[name_at]} (line {line})" for line, x in rows.items() if not x[time_at]]:
+        raise ValueError(f"fill in the blank times, or remove their rows: {some_of(blank)}")
     times = []
     for line, ms in read_column(typed, separator).items():
         if ms is None or not (0 < ms <= 1e12 or (wanted.allows_zero and ms == 0)):

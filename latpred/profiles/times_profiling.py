@@ -38,7 +38,9 @@ def starts_for(
     # An ONNX file may have been converted for any runtime, but other files say where they ran.
     runtimes = [query.runtime] if query.runtime else readers * (model_format != "onnx")
     suited = [x for x in shipped if not runtimes or x.record.target.runtime in runtimes]
-    return starts_from(suited, shipped)
+    on_cpu = query.provider == "cpu"
+    alike = [x for x in suited if query.provider and (x.record.target.provider == "cpu") == on_cpu]
+    return starts_from(alike or suited, shipped)
 
 
 def profile_from_times(

@@ -90,3 +90,12 @@ def test_a_format_1_device_keeps_its_address(home):
     shutil.copy(FROZEN / "device-1.json", home / "devices" / "pi4.json")
     pythons = {"litert": "~/env/bin/python"}
     assert stored_address("pi4") == Address("pi@pi4.invalid", 2222, pythons=pythons)
+
+
+def test_a_profile_from_times_and_a_format_2_calibration_predict_what_they_did():
+    folder = shutil.copytree(FROZEN / "profile-2-from-times", Target("npu", threads=None).folder)
+    shutil.copy(FROZEN / "profile-1" / "predictors.npz", folder)
+    plain, calibrated = (
+        latpred.predict("zoo:resnet34", "npu", calibrated=x) for x in (False, True)
+    )
+    assert (plain.mean_ms, calibrated.mean_ms) == pytest.approx((168.0078, 202.4521), rel=1e-5)
