@@ -43,6 +43,7 @@ class StandInPhone:
 
     def __init__(self, root):
         self.root, self.has_gpu, self.runs = root, False, []
+        self.is_newer = False  # LiteRT's benchmark_litert_model, with fewer flags and other words
         self.program = root / "benchmark_model"
         self._write(root / "path" / "adb", ADB.format(root=root, serial=self.serial))
         self._write(self.program, BENCHMARK_MODEL.format(root=root))
@@ -77,7 +78,15 @@ class StandInPhone:
         from ai_edge_litert.interpreter import Interpreter
 
         lines = ["INFO: STARTING!", f"INFO: Graph: [{flags['graph']}]"]
-        if "use_gpu" in flags and not self.has_gpu:
+        if self.is_newer:
+            lacking = [f"--{x}={flags[x]}" for x in flags if x.startswith(("use_xnn", "input_"))]
+            lines += [f"WARN: Unconsumed cmdline flags: {' '.join(lacking)}"] * bool(lacking)
+            name = "LITERT_CL" if "use_gpu" in flags and self.has_gpu else "TfLiteXNNPackDelegate"
+            lines.append(
+                f"VERBOSE: Replacing 4 out of 4 node(s) with delegate ({name}) node, yielding 1 "
+                "partitions for subgraph 0."
+            )
+        elif "use_gpu" in flags and not self.has_gpu:
             lines.append(
                 "INFO: Though GPU delegate is explicitly applied, the model graph will not be "
                 "executed by the delegate."

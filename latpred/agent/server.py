@@ -134,11 +134,12 @@ class AgentServer:
             remedy = f"Run there: {shlex.quote(sys.executable)} -m pip install pyzmq"
             raise ValueError(f"{error}. {remedy}") from None
         self._stopwatch.free_cores()
-        reached = os.environ.get("SSH_CONNECTION", "").split()[2:3] or [LOOPBACK]
-        host = request["host"] or reached[0]
+        ssh = [] if request["host"] else os.environ.get("SSH_CONNECTION", "").split()
+        client, reached = (ssh[0], ssh[2]) if ssh[2:] else (None, LOOPBACK)
+        host = request["host"] or reached
         listener = Listener(request["key"], host, request["port"], self._scratch)
         threading.Thread(target=listener.serve, daemon=True).start()
-        return {"host": host, "port": listener.port}
+        return {"host": host, "port": listener.port, "ssh_client": client}
 
     def _compute(self, request: ComputeRequest, payload: bytes) -> ComputeReply:
         session = self._load(request["model"], payload, traced=False)

@@ -1,12 +1,10 @@
 """Starts a host's worker on its device, or finds the one that the user started."""
 
-import ipaddress
-import socket
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 
-from latpred.addresses import LOOPBACK, USUAL_PORT
-from latpred.agent.protocol.measuring import WorkerRequest
+from latpred.addresses import LOOPBACK, is_link_local, own_link_local, route_to, with_scope_of
+from latpred.agent.protocol.measuring import WorkerReply, WorkerRequest
 from latpred.device.agent_runner import AgentRunner
 from latpred.device.connection import open_device
 from latpred.device.registry import stored_address
@@ -27,13 +25,21 @@ def own_address(others: Iterable[str]) -> str:
     """This machine's address, as the first of the others that is elsewhere would reach it."""
     for other in others:
         with suppress(OSError, ValueError):
-            found = socket.getaddrinfo(other, USUAL_PORT, 0, socket.SOCK_DGRAM)
-            family, kind, _, _, place = found[0]
-            if not ipaddress.ip_address(place[0]).is_loopback:
-                with socket.socket(family, kind) as unused:
-                    unused.connect(place)  # this only looks the route up, and sends nothing
-                    return str(unused.getsockname()[0])
+            if route := route_to(other):
+                return route.own
     return LOOPBACK
+
+
+def reached_from_here(reply: WorkerReply) -> str:
+    """Where a worker listens. SSH came from this machine's end of a link-local address's link."""
+    if not reply["ssh_client"] or not is_link_local(reply["host"]):
+        return reply["host"]
+    if own := own_link_local(reply["ssh_client"]):
+        return with_scope_of(own, reply["host"])
+    raise DeviceError(
+        "Give the host an 'address' in the cluster file, such as its IPv4 address. SSH reached it "
+        f"at {reply['host']}, which is link-local, and this machine is not on that link."
+    )
 
 
 class Launch:
@@ -84,4 +90,4 @@ class Launch:
             listen = host.address if is_own else "::" if ":" in host.address else "0.0.0.0"
         request = WorkerRequest(action="start_worker", key=key, host=listen, port=host.port or 0)
         reply = runner.agent.ask(request, b"", _START_TIMEOUT_S)
-        return host.address or reply["host"], reply["port"]
+        return host.address or reached_from_here(reply), reply["port"]

@@ -73,7 +73,7 @@ class Remote:
         self._dealer = self._sockets.dealer(self.address[0], self._read)
         self._monitor = self._dealer.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._sockets.watch(self._monitor, self._disconnected)
-        self._dealer.connect(f"tcp://{joined(*self.address)}")
+        self._dealer.connect(self._sockets.endpoint(*self.address))
         self.send({"kind": "hello", "protocol": PROTOCOL, "name": secrets.token_hex(8)})
 
     def disconnect(self) -> None:

@@ -51,7 +51,9 @@ def test_runs_stay_on_one_kind_of_core_and_survive_an_outage(phone):
     assert phone.runs[-1]["num_threads"] == "2"
 
 
-def test_a_gpu_that_takes_nothing_is_an_error_and_not_a_cpu_profile(phone):
+@pytest.mark.parametrize("is_newer", [False, True])
+def test_a_gpu_that_takes_nothing_is_an_error_and_not_a_cpu_profile(phone, is_newer):
+    phone.is_newer = is_newer
     with pytest.raises(DeviceError, match="GPU delegate did not take"):
         latpred.profile("pixel", **phone.route, provider="gpu")
     phone.has_gpu = True
@@ -145,6 +147,15 @@ def test_a_batch_whose_answer_is_lost_runs_again(phone):
     with connected(phone) as runner:
         turns = runner.time_each([load_model("zoo:lenet").graph], 2, Effort(1, 0, 0), 30)
     assert len(turns.times_ms[0]) == 2
+
+
+def test_the_newer_program_times_a_files_own_shapes_and_is_refused_for_others(phone, shared):
+    path, phone.is_newer = shared / "models" / "third-party" / "resnet8.tflite", True
+    resized = load_model(path, InputOptions({"input_1": (2, 32, 32, 3)}))
+    with connected(phone) as runner:
+        assert runner.time(load_model(path), Effort(1, 0, 0), 30).mean_ms > 0
+        with pytest.raises(MeasurementError, match=r"fixed shapes.*ignores --input_layer"):
+            runner.time(resized, Effort(1, 0, 0), 30)
 
 
 def test_input_shapes_are_given_only_where_they_differ_from_the_files(shared):

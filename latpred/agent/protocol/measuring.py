@@ -157,6 +157,7 @@ class WorkerRequest(TypedDict):
 class WorkerReply(TypedDict):
     host: str
     port: int
+    ssh_client: str | None  # where SSH came from, if it chose the host
 
 
 class ComputeRequest(TypedDict):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,14 @@ _ATTRIBUTE_NAME, _ATTRIBUTE_STRING = 1, 4
 _NAME_SUFFIX = re.compile(r"((_bn|_mul)?_nchwc|/\w*Fusion/?)(_token_\d+)?$")
 _DECOMPOSITIONS = {"HardSwish": ["HardSigmoid", "Mul"], "Gelu": ["Div", "Erf", "Add", "Mul", "Mul"]}
 _FATAL_ONLY = 4
+_TRACE_NUMBERS = count()  # a trace's own name tells only when it began
+_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_ON_CUDA = ("cuda", "tensorrt")
+# The two packages share their files, and latpred itself depends on the CPU's.
+_GPU_BUILD = (
+    "Run `pip install 'onnxruntime-gpu[cuda,cudnn]'` in a new virtual environment, without the "
+    "onnxruntime package, and give that environment's Python to --python"
+)
 
 
 class OrtRuntime:
@@ -37,13 +46,18 @@ class OrtRuntime:
             if name != "AzureExecutionProvider"  # calls a service, and runs nothing here
         }
         if provider not in available:
+            remedy = _GPU_BUILD if provider in _ON_CUDA else "Install a build that has it"
             raise ValueError(
                 f"ONNX Runtime has no provider '{provider}' here. "
-                f"Install a build that has it, or choose from: {', '.join(available)}."
+                f"{remedy}, or choose from: {', '.join(available)}."
             )
+        if provider in _ON_CUDA and hasattr(ort, "preload_dlls"):  # from 1.21
+            ort.preload_dlls()  # or CUDA and cuDNN from pip are not found
         self.version: str = ort.__version__
         self.details: RuntimeDetails = {"package": "onnxruntime", "providers": list(available)}
         self._provider, self._threads, self._scratch = available[provider], threads, scratch
+        # What TensorRT leaves would otherwise run on the CPU.
+        self._fallbacks = [_CUDA] if provider == "tensorrt" and "cuda" in available else []
 
     def load(self, model: Path | bytes, feeds: Feeds, traced: bool) -> OrtSession:
         """Load a model, ready to run."""
@@ -53,15 +67,20 @@ class OrtRuntime:
         # Without this, the idle threads of one loaded model take cores from the next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         executed = self._scratch / "executed.onnx"
-        if traced:
+        is_checked = self._provider != _CPU and not traced
+        if traced or is_checked:
             options.enable_profiling = True
-            options.profile_file_prefix = str(self._scratch / "trace")
+            options.profile_file_prefix = str(self._scratch / f"trace-{next(_TRACE_NUMBERS)}")
+        if traced:
             options.optimized_model_filepath = str(executed)
         with as_file(model, self._scratch) as path:
-            session = ort.InferenceSession(str(path), options, providers=[self._provider])
+            providers = [self._provider, *self._fallbacks]
+            session = ort.InferenceSession(str(path), options, providers=providers)
         session.disable_fallback()
         if session.get_providers()[0] != self._provider:
             raise ValueError(f"{self._provider} failed to start. Check its drivers.")
+        if is_checked:
+            return AcceleratedOrtSession(session, feeds)
         if not traced:
             return OrtSession(session, feeds, [])
         nodes = _read_nodes(executed.read_bytes())
@@ -92,20 +111,47 @@ class OrtSession:
         return self._nodes
 
     def end_trace(self) -> list[list[float]]:
-        path = Path(self._session.end_profiling())
-        events = json.loads(path.read_bytes(), strict=False)
-        path.unlink()
-        timed = [e for e in events if e["cat"] == "Node" and e["name"].endswith("_kernel_time")]
-        count = len(self._nodes)
+        timed, size = _kernel_events(self._session), len(self._nodes)
         # Independent branches may run in another order than they were saved in.
-        places = {e["name"].removesuffix("_kernel_time"): i for i, e in enumerate(timed[:count])}
+        places = {e["name"].removesuffix("_kernel_time"): i for i, e in enumerate(timed[:size])}
         names = [node["origins"][0] for node in self._nodes]
-        order = [places[x] for x in names] if sorted(places) == sorted(names) else range(count)
+        order = [places[x] for x in names] if sorted(places) == sorted(names) else range(size)
         traced = [timed[i]["args"]["op_name"] for i in order if i < len(timed)]
         if traced != [node["op"] for node in self._nodes]:
             raise ValueError("the trace does not follow the executed graph")
         # The trace drops the fraction of a microsecond, which is half of one on average.
-        return [[(e["dur"] + 0.5) / 1000 for e in timed[i::count]] for i in order]
+        return [[(e["dur"] + 0.5) / 1000 for e in timed[i::size]] for i in order]
+
+
+class AcceleratedOrtSession(OrtSession):
+    """A provider may be registered and take no node, so the first run is traced to find out."""
+
+    def __init__(self, session: Any, feeds: Feeds) -> None:
+        """Wrap a loaded model whose profiling is on."""
+        super().__init__(session, feeds, [])
+        self._has_run = False
+
+    def run(self) -> None:
+        """Only the first run is refused. A worker ignores that, since a stage may use the CPU."""
+        if self._has_run:
+            super().run()
+            return
+        self._has_run = True
+        try:
+            super().run()
+        finally:
+            used = {event["args"]["provider"] for event in _kernel_events(self._session)}
+        if used == {_CPU}:
+            provider = self._session.get_providers()[0]
+            raise ValueError(f"{provider} did not take the model, which ran on the CPU")
+
+
+def _kernel_events(session: Any) -> list[dict[str, Any]]:
+    """End a session's profiling, and give an event for each run of a node."""
+    path = Path(session.end_profiling())
+    events = json.loads(path.read_bytes(), strict=False)
+    path.unlink()
+    return [e for e in events if e["cat"] == "Node" and e["name"].endswith("_kernel_time")]
 
 
 def _strings(fields: dict[int, list[memoryview]], number: int) -> list[str]:

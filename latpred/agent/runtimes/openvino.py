@@ -18,6 +18,8 @@ class OpenVinoRuntime:
     def __init__(self, provider: str, threads: int, scratch: Path) -> None:
         """Start the runtime. A ValueError says why it cannot."""
         self._core, self._scratch = ov.Core(), scratch
+        if sys.platform == "win32":  # a mapped file of weights could not grow for the next model
+            self._core.set_property({"ENABLE_MMAP": False})
         available = {name.lower(): name for name in self._core.available_devices}
         providers = list(available)
         available.update({name.partition(".")[0]: available[name] for name in providers[::-1]})

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from ...addresses import joined
 from ..protocol.pipeline import (
     ChunkMessage,
     Message,
@@ -77,7 +76,7 @@ class WorkerRun:
         if host not in self._peers:
             address, port = self._addresses[host]
             dealer = self._sockets.dealer(address, partial(self._from_peer, host))
-            dealer.connect(f"tcp://{joined(address, port)}")
+            dealer.connect(self._sockets.endpoint(address, port))
             self._peers[host] = dealer, Outbox(partial(send, dealer, ()))
             self._peers[host][1].put({"what": "probe"})  # once it is connected, time a round trip
         return self._peers[host][1]

@@ -18,7 +18,7 @@ from typing import Any, cast
 import zmq
 from zmq.utils import z85
 
-from ...addresses import joined
+from ...addresses import is_link_local, joined, numeric_host, with_scope_of
 from ..protocol.pipeline import Message, RefusalError
 from .keys import key_pair
 
@@ -60,9 +60,12 @@ class Sockets:
         self._waker.setblocking(False)
         self._poller.register(self._woken.fileno(), zmq.POLLIN)
         self._is_stopped = False
+        self._own_host = ""
 
     def listen(self, host: str, port: int, read: Callable[[list[Any]], None]) -> tuple[Any, int]:
         """Open a router, and give it with its port. A ValueError says why it cannot."""
+        if is_link_local(host) and "%" not in host:
+            raise ValueError(f"Add the interface to the link-local address, as in {host}%eth0.")
         gate = self._context.socket(zmq.REP)
         gate.bind("inproc://zeromq.zap.01")
         self.watch(gate, lambda request: gate.send_multipart(self._verdict(request)))
@@ -70,8 +73,8 @@ class Sockets:
         router.curve_server = True
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            numeric = str(socket.getaddrinfo(host, None, family)[0][4][0])
-            router.bind(f"tcp://{joined(numeric, port)}")
+            self._own_host = numeric_host(socket.getaddrinfo(host, None, family)[0][4])
+            router.bind(f"tcp://{joined(self._own_host, port)}")
         except (zmq.ZMQError, OSError, UnicodeError) as error:
             router.close()
             code = getattr(error, "errno", None) or -1
@@ -87,6 +90,10 @@ class Sockets:
         dealer.curve_serverkey = self._public
         self.watch(dealer, read)
         return dealer
+
+    def endpoint(self, host: str, port: int) -> str:
+        """What a dealer connects to. A link-local peer is on the link where this one listens."""
+        return f"tcp://{joined(with_scope_of(self._own_host, host), port)}"
 
     def watch(self, source: Any, read: Callable[[list[Any]], None]) -> None:
         """Poll a socket from now on."""

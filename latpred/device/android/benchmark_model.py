@@ -11,6 +11,11 @@ from latpred.profiles.target import PHONE_RUNTIME, Target
 
 PROVIDERS = {"cpu": "--use_xnnpack=true", "gpu": "--use_gpu=true"}
 _NUMBER = r"\d+\.?\d*(?:[eE][+-]?\d+)?"
+# As the older program says it, and then the newer one, which is built on LiteRT's CompiledModel.
+_ON_GPU = (
+    r"(?<!not )[Aa]pplied GPU delegate|Created [1-9]\d* GPU delegate"
+    r"|Replacing [1-9]\d* out of .* delegate \(LITERT_(CL|OPENGL|WEBGPU)\)"
+)
 
 
 @dataclass(frozen=True)
@@ -57,12 +62,12 @@ def model_flags(model: Model) -> list[str]:
 
 def parse_output(printed: str, provider: str) -> Timing:
     """It prints one line of microseconds for the warm-up, and then one for the runs."""
+    _check_flags_were_taken(printed)
     lines = re.findall(r"\bcount=\d+ .*", printed)
     if len(lines) < 2:
         errors = re.findall(r"(?:ERROR|FATAL).*", printed) or [printed.strip()[-300:]]
         raise MeasurementError(f"benchmark_model failed: {' '.join(errors[:3])}")
-    on_gpu = re.search(r"(?<!not )[Aa]pplied GPU delegate|Created [1-9]\d* GPU delegate", printed)
-    if provider == "gpu" and not on_gpu:
+    if provider == "gpu" and not re.search(_ON_GPU, printed):
         raise MeasurementError("the GPU delegate did not take the model, which ran on the CPU")
     found = {k: float(v) / 1000 for k, v in re.findall(rf"(\w+)=({_NUMBER})", lines[-1])}
     # A single run has only `curr`, and runs that all took as long add "(all same)" to it.
@@ -70,6 +75,19 @@ def parse_output(printed: str, provider: str) -> Timing:
     if None in times:
         raise MeasurementError(f"benchmark_model printed no time: {lines[-1]}")
     return Timing(*(max(time or 0, 0.0005) for time in times))
+
+
+def _check_flags_were_taken(printed: str) -> None:
+    """It only warns of a flag that it lacks, and then times something other than was asked."""
+    unconsumed = " ".join(re.findall(r"Unconsumed cmdline flags:(.*)", printed))
+    # The newer program lacks --use_xnnpack, and always uses XNNPACK on the CPU.
+    ignored = [flag for flag in re.findall(r"--\w+", unconsumed) if flag != "--use_xnnpack"]
+    if ignored:
+        other_way = ", or convert the model with fixed shapes" * ("--input_layer" in ignored)
+        raise MeasurementError(
+            f"Give --benchmark-model the build for LiteRT's Interpreter API{other_way}. "
+            f"This build ignores {' and '.join(ignored)}"
+        )
 
 
 def check_target(target: Target) -> None:

@@ -19,6 +19,7 @@ from latpred.training.running.cutting import TorchTensorSpec
 DATA, HEARTBEAT = 0, 1  # message tags, each with an order of its own
 _NOTE_BYTES = 2048
 _CHUNK_BYTES = 1 << 18  # each shows that a slow link is alive
+_FROZEN_S = 2  # a longer tick is this process's own pause
 _NO_LIMIT = timedelta(days=30)  # silence is noticed by the heartbeat
 
 
@@ -85,6 +86,11 @@ class Channel:
     def receive_number(self, tag: int = DATA) -> float:
         """Wait for a number."""
         return float(self.receive([TorchTensorSpec((1,), torch.float64)], tag).wait()[0])
+
+    def silence_s(self, tick_s: float) -> float:
+        """Since the peer was last heard. `tick_s` is the time since this was last asked."""
+        self.heard += tick_s if tick_s > _FROZEN_S else 0
+        return time.monotonic() - self.heard
 
     def disconnect(self) -> None:
         """A wait that times out makes Gloo close every connection, which wakes all other waits."""

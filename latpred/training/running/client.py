@@ -1,8 +1,10 @@
 """A client: it trains on its own samples, and tells the server that it is alive."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 
 import torch
@@ -27,8 +29,10 @@ from latpred.training.running.samples import Batch
 STOP = 0  # in place of a round's number
 FAILED, FINISHED = -1, -2  # in place of a heartbeat's count of samples
 _HEARTBEAT_S = 0.5
+_LEAST_PATIENCE_S = 30  # with the server
 _BATCHES_UNDER_WAY = 2
 _LONGEST_CAUSE = 450
+_SERVER_STOPPED = "The server stopped, or the connection to it broke. See its message."
 
 
 class Client:
@@ -37,25 +41,41 @@ class Client:
         self._job, self._channel, self._number = job, channel, number
         self._samples_done = 0
         self._error: Exception | None = None
+        self._cause: str | None = _SERVER_STOPPED  # until the work ends in another way
 
     def run(self) -> None:
+        """This thread only keeps time: on macOS, Gloo wakes no wait when its peer is lost."""
+        heartbeat = threading.Thread(target=self._report, daemon=True)
+        heartbeat.start()
+        patience_s, ticked = max(self._job.timeout_s, _LEAST_PATIENCE_S), time.monotonic()
+        while heartbeat.is_alive():
+            before, ticked = ticked, time.monotonic()
+            if self._channel.silence_s(ticked - before) > patience_s:
+                raise TrainingError(
+                    f"Client {self._number}: The server gave no sign of life for {patience_s:g} s."
+                )
+            heartbeat.join(_HEARTBEAT_S)
+        if self._cause is not None:
+            raise TrainingError(f"Client {self._number}: {self._cause}")
+
+    def _report(self) -> None:
+        """Send heartbeats while the work lasts, and then how it ended."""
         # A new thread also gets new OpenMP threads, while those from before a fork are gone.
         work = threading.Thread(target=self._work, daemon=True)
         work.start()
-        try:
+        with suppress(ConnectionLostError):
             while work.is_alive():
                 self._channel.send_number(self._samples_done, HEARTBEAT)
                 work.join(_HEARTBEAT_S)
             if self._error is None:
                 self._channel.send_number(FINISHED, HEARTBEAT)
+                self._cause = None
                 return
             is_ours = isinstance(self._error, LatpredError)
             cause = str(self._error) if is_ours else f"{type(self._error).__name__}: {self._error}"
             self._channel.send_number(FAILED, HEARTBEAT)
             self._channel.send_json({"cause": " ".join(cause.split())[:_LONGEST_CAUSE]}, HEARTBEAT)
-        except ConnectionLostError:
-            cause = "The server stopped, or the connection to it broke. See its message."
-        raise TrainingError(f"Client {self._number}: {cause}")
+            self._cause = cause
 
     def _work(self) -> None:
         try:

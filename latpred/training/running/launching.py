@@ -4,7 +4,6 @@ import gc
 import ipaddress
 import os
 import signal
-import socket
 import sys
 import tempfile
 import warnings
@@ -16,7 +15,7 @@ from typing import Any
 
 import torch
 
-from latpred.addresses import LOOPBACK
+from latpred.addresses import LOOPBACK, is_link_local, route_to
 from latpred.agent.measure import machine
 from latpred.errors import TrainingError, UsageError, quoting
 from latpred.training.history import TrainingResult
@@ -41,9 +40,10 @@ def is_one_machine() -> bool:
 
 
 def _is_loopback() -> bool:
-    with suppress(OSError, ValueError):
-        return ipaddress.ip_address(socket.gethostbyname(os.environ["MASTER_ADDR"])).is_loopback
-    return False
+    """Not resolved: on Debian a machine's own name is 127.0.1.1, wherever the rest are."""
+    with suppress(ValueError):
+        return ipaddress.ip_address(os.environ["MASTER_ADDR"]).is_loopback
+    return os.environ["MASTER_ADDR"].lower() == "localhost"
 
 
 def train_here(job: TrainingJob, config: ServerConfig) -> TrainingResult:
@@ -98,22 +98,31 @@ def train_as_member(
     patience = timedelta(seconds=max(job.timeout_s, 10 * _LEAST_JOINING_S))
     try:
         store, rank, members = next(distributed.rendezvous("env://", timeout=patience))
-    except (RuntimeError, ValueError) as error:
+        run = store.add(f"latpred-runs-{rank}", 1)  # a script may train twice
+        store = distributed.PrefixStore(f"latpred-run-{run}", store)
+        address = LOOPBACK if is_one_machine() else _own_address(store, rank, members)
+    except (RuntimeError, ValueError, OSError) as error:
         raise TrainingError(f"The members cannot meet: {error}. Check torchrun's flags.") from error
-    address = LOOPBACK if is_one_machine() else _address_towards(os.environ["MASTER_ADDR"])
-    prefix = f"latpred-run-{store.add(f'latpred-runs-{rank}', 1)}"  # a script may train twice
     with _as_member(job):
-        group = _join(distributed.PrefixStore(prefix, store), rank, members, address, job)
+        group = _join(store, rank, members, address, job)
         if rank == 0:
             return TrainingServer(job, config, [Channel(group, x) for x in range(1, members)]).run()
         Client(job, Channel(group, 0), rank).run()
     return None
 
 
-def _address_towards(server: str) -> str:
-    with socket.socket(type=socket.SOCK_DGRAM) as unused:
-        unused.connect((server, 1))  # this only looks the route up, and sends nothing
-        return str(unused.getsockname()[0])
+def _own_address(store: Any, rank: int, members: int) -> str:
+    """A machine whose own name resolves to loopback asks the others where they reach it."""
+    route = route_to(os.environ["MASTER_ADDR"])
+    store.set(f"master-seen-by-{rank}", route.other if route else LOOPBACK)
+    seen = (store.get(f"master-seen-by-{other}").decode() for other in range(members))
+    route = route or next(filter(None, map(route_to, seen)), None)
+    if route and is_link_local(route.own):  # Gloo would pass its scope to the other machines
+        raise UsageError(
+            f"Give --master-addr the server's IPv4 address. {route.other} is link-local, which "
+            "training cannot use."
+        )
+    return route.own if route else LOOPBACK
 
 
 def _join(store: Any, rank: int, members: int, address: str, job: TrainingJob) -> Any:

@@ -12,7 +12,6 @@ from latpred.training.running.client import FAILED
 Result = TypeVar("Result")
 _TICK_S = 0.25
 _PARTING_S = 3  # Gloo never wakes a send that was under way when its peer died
-_FROZEN_S = 2  # a longer tick is this process's own pause
 
 
 class Watchdog:
@@ -62,8 +61,7 @@ class Watchdog:
         if self._errors:
             raise self._errors[0]
         for channel in self.samples_done:
-            channel.heard += waited_s if waited_s > _FROZEN_S else 0
-            if time.monotonic() > channel.heard + self._timeout_s:
+            if channel.silence_s(waited_s) > self._timeout_s:
                 raise TrainingError(
                     f"{self._names[channel]} gave no sign of life for {self._timeout_s:g} s."
                 )
