@@ -68,7 +68,7 @@ def test_a_doubt_that_stays_names_the_row_and_the_remedy(read, separator, number
     "number", ["1,23,4", "1 2", "1.2.3", "1,234 567.5", "1,2.5", "", ".", "inf"]
 )
 def test_wrong_grouping_is_no_number(read, number):
-    with pytest.raises(ValueError, match="line 2 is not a positive number"):
+    with pytest.raises(ValueError, match=r"line 2 is not a positive number|blank times.*line 2"):
         read(table(";", number))
 
 

@@ -49,6 +49,8 @@ def test_the_files_are_small_and_their_times_make_a_profile(tmp_path):
     assert len(set(result.models)) == 10
     assert all(x.suffix == ".tflite" and x.stat().st_size < 7e6 for x in result.models)
     assert rows_of(result.csv) == [["model", "latency_ms"], *([x.name, ""] for x in result.models)]
+    with pytest.raises(latpred.UsageError, match=r"fill in the blank times.*\(line 2\)"):
+        latpred.profile("mine", from_times=result.csv)
     rows = [f"{x.name},{2 * latpred.predict(x, 'pixel4').latency_ms}" for x in result.models]
     result.csv.write_text("\n".join(["model,latency_ms", *rows]))
     made = CliRunner().invoke(app, shlex.split(result.command.replace("NAME", "mine"))[1:])
