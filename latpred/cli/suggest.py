@@ -58,3 +58,5 @@ def _show(result: Suggestion) -> None:
     say("\n1. Time one inference of each on your device, warmed up and all in the same way.")
     say(f"2. Fill in the milliseconds in {result.csv}")
     say(f"3. Choose a NAME for the device, and run: {result.command}")
+    if "--runtime" not in result.command and "--like" not in result.command:
+        say("   If ONNX Runtime or OpenVINO ran them, say so there with --runtime.")
