@@ -10,7 +10,7 @@ from latpred.device import registry
 from latpred.errors import ProfileError, UsageError
 from latpred.fusion.listing import Rule, list_rules
 from latpred.profiles import library
-from latpred.profiles.profile import ProfileSummary, summary_of
+from latpred.profiles.profile import Profile, ProfileSummary, summary_of
 from latpred.profiles.sharing import export_archive, import_archive
 from latpred.profiles.target import TargetQuery, profiles_folder
 
@@ -32,12 +32,17 @@ def devices(on_damaged: Callable[[ProfileError], None] | None = None) -> list[Pr
     return summaries
 
 
+def _exact_profile(query: TargetQuery) -> Profile:
+    """Never the nearest: another runtime's rules say nothing of this one's."""
+    entry = library.best_entry(library.matching_entries(query), None)
+    return library.open_profile(entry, calibrated=False)
+
+
 def describe_choice(
     device: str, runtime: str | None, provider: str | None, threads: int | None
 ) -> tuple[str, list[str]]:
     """The label and the caveats of the profile that `rules` and `export_profile` take."""
-    query = TargetQuery.parse(device, runtime, provider, threads)
-    profile = library.choose_profile(query, calibrated=False)
+    profile = _exact_profile(TargetQuery.parse(device, runtime, provider, threads))
     return profile.label, profile.caveats()
 
 
@@ -58,8 +63,7 @@ def rules(
         provider: The runtime's execution provider, such as `cpu` or `cuda`.
         threads: The number of threads for one inference.
     """
-    query = TargetQuery.parse(device, runtime, provider, threads)
-    record = library.choose_profile(query, calibrated=False).record
+    record = _exact_profile(TargetQuery.parse(device, runtime, provider, threads)).record
     note = "" if record.measured else "borrowed from another machine for this estimate: "
     return [dataclasses.replace(x, evidence=note + x.evidence) for x in list_rules(record.rules)]
 

@@ -56,6 +56,7 @@ _BY_CATEGORY = {
     Category.VIEW: "view",
 }
 _MOST_STEM_CHANNELS = 4
+_LEAST_RATE = 1e-100  # so that no time rounds to nothing
 
 
 def _known_groups(by_group: dict[str, object]) -> dict[str, object]:
@@ -161,10 +162,16 @@ def _sizes(kernel: Description) -> tuple[float, ...]:
     )
 
 
+def _positive(factors: ByGroup) -> ByGroup:
+    if as_table(factors).min() < _LEAST_RATE:
+        raise ValueError("a rate is missing, or is not positive")
+    return factors
+
+
 @dataclass(frozen=True)
 class Rates:
     ms_per_mac: Annotated[float, Field(gt=0, le=1e3)]  # on the measured device
-    factors: Annotated[ByGroup, Field(min_length=len(RATE_GROUPS))]
+    factors: Annotated[ByGroup, AfterValidator(_positive)]
     # The largest share of a timed model that each group had.
     seen: dict[str, Annotated[float, Field(ge=0, le=1)]]
 

@@ -25,7 +25,7 @@ from latpred.profiles.target import Target
 from latpred.version import __version__
 
 _SCALED_METHODS = ("layer", "lookup")
-_MOST_FOLDS, _LEAST_FAMILIES = 10, 3
+_MOST_FOLDS, LEAST_FAMILIES = 10, 3
 _SIZES = (0.03, 0.5)  # beside a measured time: on a device much like that one, and on another
 _WIDTHS = (0.3, 0.7)  # of a prior near a fitted device, against that of a measured one
 
@@ -129,8 +129,12 @@ def fit_to_times(
     starts: Sequence[StartingPoint],
     target: Target,
     source: Source,
+    least_share: float = 0.0,
 ) -> FittedProfile:
-    """The profile's runtime is that of the start that it takes."""
+    """The profile's runtime is that of the start that it takes.
+
+    What that start knows of a group of kernels counts if the group has `least_share` of a subject.
+    """
     start, logs = fit_rates(subjects, known_ms, starts)
     like, totals = start.profile, [subject.totals(start.profile) for subject in subjects]
     lines = np.array([x.line for x in totals])
@@ -147,7 +151,8 @@ def fit_to_times(
             left_out[method][held] = (lines[held, :count] @ line).clip(1e-9)
     seen = largest_shares(start.sums(subjects), logs)
     for group, share in like.record.fit.rates.seen.items() if like.record.fit else ():
-        seen[group] = max(share, seen.get(group, 0))
+        if seen.get(group, 0) >= least_share:
+            seen[group] = max(share, seen.get(group, 0))
     factors = as_rows(np.exp(logs).reshape(len(RATE_GROUPS), -1))
     record = replace(
         like.record,
@@ -186,6 +191,6 @@ def fit_to_times(
 def _folds(families: Sequence[str]) -> list[Array]:
     """Whole families, or single models if there are too few of those."""
     places = np.unique(families, return_inverse=True)[1]
-    if places.max() + 1 < _LEAST_FAMILIES:
+    if places.max() + 1 < LEAST_FAMILIES:
         places = np.arange(len(families))
     return [places % _MOST_FOLDS == fold for fold in np.unique(places % _MOST_FOLDS)]

@@ -11,7 +11,12 @@ from latpred.formats.table import Format
 from latpred.profiles.calibration import CALIBRATION_FILE, load_calibration
 from latpred.profiles.load_file import LOAD_FILE, read_load_model
 from latpred.profiles.profile import Profile
-from latpred.profiles.profile_files import PREDICTORS_FILE, RECORD_FILE, load_profile
+from latpred.profiles.profile_files import (
+    PREDICTORS_FILE,
+    RECORD_FILE,
+    holds_estimate,
+    load_profile,
+)
 from latpred.profiles.target import (
     ALL_RUNTIMES,
     RUNTIMES,
@@ -23,6 +28,7 @@ from latpred.profiles.target import (
     runtimes_reading,
 )
 
+_REINSTALL = "Install latpred again."
 _FOLDER_NAME = re.compile(rf"({'|'.join(ALL_RUNTIMES)})-(.+)-([1-9][0-9]*|{UNKNOWN_THREADS})")
 
 
@@ -36,8 +42,7 @@ class Entry:
 
     @property
     def is_estimate(self) -> bool:
-        """A shipped one has no predictors of its own."""
-        return self.target.threads is None or not (self.folder / PREDICTORS_FILE).exists()
+        return self.target.threads is None or holds_estimate(self.folder)
 
     @property
     def is_shipped(self) -> bool:
@@ -75,7 +80,7 @@ def shipped_entries() -> list[Entry]:
 
 
 def _rank(entry: Entry, model_format: Format | None) -> tuple[object, ...]:
-    """Measured first, then the model's own runtime, then the fewest threads."""
+    """Measured first, shipped estimates last; then the model's runtime, and the fewest threads."""
     target = entry.target
     suited = runtimes_reading(model_format)
     if suited:  # next come those that take the model's graph without lowering
@@ -83,7 +88,7 @@ def _rank(entry: Entry, model_format: Format | None) -> tuple[object, ...]:
     fit = (target.runtime not in suited, target.runtime not in suited[:1])
     order = list(ALL_RUNTIMES).index(target.runtime)
     return (
-        entry.is_estimate,
+        entry.is_estimate and 1 + entry.is_shipped,
         fit,
         target.threads or 0,
         target.provider != "cpu",
@@ -146,17 +151,22 @@ def open_profile(entry: Entry, calibrated: bool = True) -> Profile:
     return _load(entry, calibrated, tuple((s.st_ino, s.st_size, s.st_mtime_ns) for s in stats))
 
 
+def folder_in_use(entry: Entry) -> Path:
+    """A calibration keeps its predictions, so the profile that it corrects still ships."""
+    if entry.is_shipped and (calibration := load_calibration(entry.target.folder)):
+        for folder in shipped("profiles").glob(f"earlier/{entry.target.device}-*"):
+            if load_profile(folder, _REINSTALL).checksum == calibration.predictors_sha256:
+                return folder
+    return entry.folder
+
+
 @lru_cache(maxsize=8)
 def _load(entry: Entry, calibrated: bool, file_versions: object) -> Profile:
     target = entry.target
     remedy = f"Import it again, or rebuild it from its measurements with: {target.profile_command}"
-    profile = load_profile(entry.folder, "Install latpred again." if entry.is_shipped else remedy)
+    folder = folder_in_use(entry) if calibrated else entry.folder
+    profile = load_profile(folder, _REINSTALL if entry.is_shipped else remedy)
     calibration = load_calibration(target.folder) if calibrated else None
-    if entry.is_shipped and calibration and calibration.predictors_sha256 != profile.checksum:
-        # A calibration keeps its predictions, so the profile that it corrects still ships.
-        for folder in shipped("profiles").glob(f"earlier/{target.device}-*"):
-            earlier = load_profile(folder, "Install latpred again.")
-            profile = earlier if earlier.checksum == calibration.predictors_sha256 else profile
     return replace(
         profile,
         record=replace(profile.record, target=target),  # one that was imported has a new name
@@ -175,4 +185,10 @@ def own_profile(query: TargetQuery, model_format: Format | None, purpose: str) -
         raise ProfileError(
             f"There is no profile of yours for {target} {purpose}. Run: {target.profile_command}"
         )
-    return open_profile(best_entry(own, model_format), calibrated=False)
+    if (entry := best_entry(own, model_format)).is_estimate:
+        raise ProfileError(
+            f"The profile of {entry.target} is an estimate, with no measurements {purpose}. Give "
+            "more times with --from-times FILE.csv, or measure the device with: "
+            f"{entry.target.profile_command}"
+        )
+    return open_profile(entry, calibrated=False)

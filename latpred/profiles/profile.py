@@ -224,11 +224,13 @@ class Profile:
         )
         caveats = [*self.record.shortcomings(), *([text] if outdated else [])]
         if (asked := self.stands_for) is not None:
+            is_reachable = self.record.fit is None or self.record.fit.is_reachable
+            command = asked.profile_command + " --from-times FILE.csv" * (not is_reachable)
             caveats.insert(
                 0,
                 f"There is no profile of {asked}, so this is the nearest, for "
                 f"{self.record.target}. The true time may lie outside the interval. Measure the "
-                f"real thing with: {asked.profile_command}",
+                f"real thing with: {command}",
             )
         return caveats
 

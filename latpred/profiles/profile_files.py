@@ -100,6 +100,14 @@ def _finish_interrupted_save(folder: Path) -> None:
         pass  # there is no sound profile to protect
 
 
+def holds_estimate(folder: Path) -> bool:
+    """Without loading it. A damaged one is reported when it is opened."""
+    try:
+        return _read_json(folder).get("measured") is False
+    except (OSError, ValueError, RecursionError, ProfileError):
+        return False
+
+
 def check_replaceable(folder: Path) -> None:
     """Raise `ProfileError` if the folder holds a profile in a newer format."""
     try:
@@ -165,6 +173,8 @@ def _unpack(packed: bytes) -> dict[str, Array]:
 def _check_record(record: ProfileRecord) -> None:
     if not record.accuracy.keys() >= set(FIRST_METHODS):
         raise ValueError("a method has no accuracy")
+    if record.fit and record.measured:
+        raise ValueError("it is fitted to times, yet says that it was measured")
     numbers = [*vars(record.correction).values(), *vars(record.flops_line).values()]
     numbers += vars(record.flops_bytes_line or record.flops_line).values()
     numbers.append(record.drift_factor)

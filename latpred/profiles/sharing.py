@@ -18,7 +18,7 @@ from latpred.profiles.calibration import (
     load_calibration,
     save_calibration,
 )
-from latpred.profiles.library import Entry, open_profile
+from latpred.profiles.library import Entry, folder_in_use, open_profile
 from latpred.profiles.load_file import (
     LOAD_FILE,
     MAX_LOAD_BYTES,
@@ -52,9 +52,9 @@ def export_archive(entry: Entry, path: Path) -> None:
     if path.exists() and not _may_overwrite(path):
         raise UsageError(f"{path} exists, and is not an exported profile. Choose another name.")
     calibration = open_profile(entry).current_calibration
-    packed = io.BytesIO()
+    packed, pair = io.BytesIO(), read_pair(folder_in_use(entry))
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in zip((RECORD_FILE, PREDICTORS_FILE), read_pair(entry.folder), strict=True):
+        for name, data in zip((RECORD_FILE, PREDICTORS_FILE), pair, strict=True):
             archive.writestr(name, data)
         if calibration is not None:
             archive.writestr(CALIBRATION_FILE, calibration_bytes(_without_folders(calibration)))

@@ -79,17 +79,18 @@ def show_devices(summaries: Sequence[ProfileSummary]) -> None:
     for x in summaries:
         is_apart = x.calibrated or not x.shipped
         alike[x.name, x.runtime, x.provider, is_apart and x.path].append(x)
-    headers = ["Device", "Runtime", "Provider", ">Threads", "Basis", ">Held-out error"]
+    headers = ["Device", "Runtime", "Provider", ">Threads", "Basis", ">Error"]
     show_table(headers, map(_device_row, alike.values()))
+    say("\nThe error is the mean on held-out networks.")
     if any(summary.like for summary in summaries):
-        say("\nAn estimate's error is on families of models that were left out of its fit.")
+        say("For an estimate, whole families of models were left out of its fit.")
 
 
 def _device_row(summaries: Sequence[ProfileSummary]) -> list[str]:
     def span(values: Sequence[float], form: str) -> str:
         return "–".join(dict.fromkeys(f"{x:{form}}" for x in (min(values), max(values))))
 
-    first = summaries[0]
+    first, digits = summaries[0], ".1f" if len(summaries) == 1 else ".0f"
     return [
         first.name,
         f"{first.runtime} {first.runtime_version}".removesuffix(" unknown"),
@@ -98,7 +99,7 @@ def _device_row(summaries: Sequence[ProfileSummary]) -> list[str]:
         ("measured" if first.measured else "estimate")
         + (", shipped" if first.shipped else f" {first.created[:10]}")
         + ", calibrated" * first.calibrated,
-        span([x.accuracy["kernel"]["mape"] for x in summaries], ".1f") + "%",
+        span([x.accuracy["kernel"]["mape"] for x in summaries], digits) + "%",
     ]
 
 

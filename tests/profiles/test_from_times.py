@@ -59,8 +59,10 @@ def test_times_alone_give_a_profile_that_starts_from_the_most_similar_device(tmp
             lambda rows: [*rows, (UNSEEN, 1000 * true_ms(UNSEEN))],
             r"seconds: zoo:mobilenet_v2 [^;]*$",
         ),
+        (lambda rows: [rows[0], (rows[1][0], 9000), rows[2]], r"seconds: zoo:mobilenet_v1 [^;]*$"),
+        (lambda rows: [(x, ms / 1000) for x, ms in rows], "look like seconds"),
     ],
-    ids=["few", "duplicate", "wild"],
+    ids=["few", "duplicate", "wild", "wild among three", "seconds"],
 )
 def test_bad_rows_are_named_and_change_nothing(tmp_path, change, message):
     rows = [(x, true_ms(x)) for x in TIMED]
@@ -76,6 +78,44 @@ def test_a_measured_profile_is_not_replaced_by_an_estimate(frozen_profile, tmp_p
     with pytest.raises(latpred.UsageError, match="would be lost"):
         latpred.profile("local", from_times=file, runtime="onnxruntime", threads=1)
     assert latpred.predict(UNSEEN, "local").measured
+
+
+def test_an_estimate_of_the_users_ranks_below_a_measured_profile(frozen_profile, shared, tmp_path):
+    file = times_file(tmp_path, [(x, true_ms(x)) for x in TIMED[:3]])
+    latpred.profile("local", from_times=file, like="mi8se", threads=1)
+    assert latpred.predict(shared / "models/third-party/resnet8.tflite", "local").measured
+    with pytest.raises(latpred.ProfileError, match="is an estimate, with no measurements"):
+        latpred.profile("local", runtime="litert", refresh=True)
+
+
+def test_what_the_times_do_not_show_is_not_stated_with_confidence(tmp_path):
+    family = [f"zoo:mobilenet_v1,width={x}" for x in (0.5, 0.75, 1)]
+    file = times_file(tmp_path, [(x, 1000 * true_ms(x)) for x in family])
+    made = latpred.profile("npu", from_times=file, like="mi8se", provider="cpu")
+    assert "cpu" in made.like and "too few families" in made.warnings[-1]
+    for model, group in (("zoo:resnet18", "3x3"), (f"{family[0]},precision=int8", "8 bits")):
+        first, *others = latpred.predict(model, "npu", threads=2).warnings
+        assert group in first and "interval is wider" in first
+        assert others[0].endswith("--from-times FILE.csv") and "times longer" in others[1]
+
+
+def test_a_second_run_replaces_the_first_whatever_it_is_most_like(tmp_path):
+    file = times_file(tmp_path, [(x, true_ms(x)) for x in TIMED[:3]])
+    first = latpred.profile("npu", from_times=file, runtime="openvino")
+    assert latpred.profile("npu", from_times=file).path == first.path
+
+
+@pytest.mark.parametrize("damage", ["rates", "measured"])
+def test_an_import_with_an_impossible_fit_is_refused(tmp_path, damage):
+    with zipfile.ZipFile(latpred.export_profile("pixel4", tmp_path)) as sound:
+        record, predictors = json.loads(sound.read("profile.json")), sound.read("predictors.npz")
+    if damage == "rates":
+        record["fit"]["rates"]["factors"] = dict.fromkeys(RATE_GROUPS, (0,) * len(RATE_TERMS))
+    with zipfile.ZipFile(tmp_path / "bad.latpred", "w") as bad:
+        bad.writestr("profile.json", json.dumps(record | {"measured": damage == "measured"}))
+        bad.writestr("predictors.npz", predictors)
+    with pytest.raises(latpred.ProfileError, match="cannot be imported"):
+        latpred.import_profile(tmp_path / "bad.latpred")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -144,11 +184,15 @@ def test_a_target_that_an_estimate_lacks_gets_the_nearest_with_a_label(options):
     assert "the nearest to pi4" in nearest.profile and str(value) in nearest.profile
     assert "real thing with: latpred profile --device pi4" in nearest.warnings[0]
     assert (f"--{key} {value}" in nearest.warnings[0]) == (key == "threads")
+    for exact in (latpred.rules, latpred.export_profile):
+        with pytest.raises(latpred.ProfileError, match="No profile matches"):
+            exact("pi4", **options)
 
 
 def test_the_list_of_devices_has_one_row_for_a_phones_cpu():
     result = run("devices")
     assert sum(line.split()[:1] == ["pixel4"] for line in result.stdout.splitlines()) == 2
+    assert max(map(len, result.stdout.splitlines())) <= 80
     assert "1–4" in result.stdout and "left out" in result.stdout and not result.stderr
     assert sum(x["name"] == "pixel4" for x in json_from("devices")["devices"]) == 5
 
@@ -166,5 +210,7 @@ def test_a_calibration_of_the_released_pi4_keeps_its_predictions(tmp_path):
     kept, then = latpred.predict(UNSEEN, "pi4"), latpred.predict(UNSEEN, "released")
     assert "calibrated" in kept.profile
     assert (kept.latency_ms, kept.interval_ms) == (then.latency_ms, then.interval_ms)
+    latpred.import_profile(latpred.export_profile("pi4", tmp_path), "copy")
+    assert latpred.predict(UNSEEN, "copy").latency_ms == kept.latency_ms
     added = latpred.calibrate([], "pi4", csv=times_file(tmp_path, [(UNSEEN, kept.latency_ms)]))
     assert len(added.models) == len(stored["examples"]) + 1
