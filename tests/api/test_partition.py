@@ -105,7 +105,7 @@ def test_a_warning_names_the_host_that_it_is_about():
 def test_a_plot_says_what_an_estimate_rests_on_and_replaces_no_pipe(tmp_path):
     hosts = {"device": "pi4", "server": "50gflops", "link": "wifi"}
     latpred.partition("zoo:lenet", **hosts, plot=tmp_path / "cuts.svg")
-    assert "90th-percentile" in (tmp_path / "cuts.svg").read_text()
+    assert "90th percentile" in (tmp_path / "cuts.svg").read_text()
     os.mkfifo(tmp_path / "pipe.svg")
     with pytest.raises(latpred.UsageError, match="not a regular file"):
         latpred.partition("zoo:lenet", **hosts, plot=tmp_path / "pipe.svg")
