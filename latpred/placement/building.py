@@ -94,8 +94,10 @@ def build_problem(
     problem = restricted(problem, [*pins, *constraints.pin], [*bans, *constraints.forbid], raw)
     memories = {name: own.memory for name, own in times.items() if own.memory}
     problem = within_peaks(problem, [memories])
-    given_statistics = (own.statistic for own in times.values() if own.statistic)
-    statistic = max(given_statistics, key=STATISTICS.index, default=None)
+    # An estimate has one statistic, whichever is asked for, so it does not name the plan's.
+    answered = {own.statistic for own in times.values() if own.statistic}
+    wanted: Statistic = statistic or "mean"
+    statistic = wanted if wanted in answered else max(answered, key=STATISTICS.index, default=None)
     own_warnings = [*graph.cautions, *graph.warnings, *graph.assumptions]
     own_warnings += raw_warnings(graph, raw)
     warned: dict[str, list[str]] = {}  # "this profile" could mean any host

@@ -65,13 +65,13 @@ def test_an_old_profile_plans_with_its_best_and_warns_only_if_asked(frozen_profi
         latpred.partition(MODEL, cluster("peak_memory_mb = 100"))
 
 
-def test_a_host_that_knows_only_its_best_is_named(memory_profile, cluster):
+def test_a_host_that_knows_only_another_statistic_is_named(memory_profile, cluster):
     plan = latpred.partition(MODEL, cluster(other='device = "pi4"'))
-    assert plan.statistic == "mean" and plan.hosts["b"].endswith("its best time")
-    assert plan.to_dict()["other_statistics"] == {"b": "best"}
+    assert plan.statistic == "mean" and plan.hosts["b"].endswith("its 90th percentile")
+    assert plan.to_dict()["other_statistics"] == {"b": "p90"}
     for command in (["partition"], ["sweep", "--vary", "bandwidth"]):
         printed = run(*command, MODEL, "--cluster", cluster(other='device = "pi4"')).stdout
-        assert "is the mean, except for the best time on b." in printed
+        assert "is the mean, except for the 90th percentile on b." in printed
 
 
 def test_busy_neighbours_slow_a_host(memory_profile, cluster):
