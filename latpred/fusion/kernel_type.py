@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from latpred.graph.operators import OPERATORS
+from latpred.graph.operators import FORMER_KINDS, OPERATORS
 from latpred.graph.traits import Category
 
 FORWARD, BACKWARD, OPTIMISER = "forward", "backward", "optimiser"
@@ -20,20 +20,6 @@ _SYNONYMS = (
     ("Gemm", "MatMul", "MatMul.batched"),
     tuple(op for op, row in OPERATORS.items() if row.category is Category.VIEW),
 )
-# Kinds that older profiles did not tell from another, under whose name they hold their samples.
-_FORMER_KINDS = {
-    **dict.fromkeys(("Pad.reflect", "Pad.edge", "Pad.wrap"), "Pad.other"),
-    **dict.fromkeys(("MaxPool.indices", "MaxPool.dilated"), "MaxPool"),
-    **dict.fromkeys(("Resize.cubic", "Resize.antialiased_cubic"), "Resize.linear"),
-    "Resize.antialiased": "Resize.fractional_linear",
-    "AveragePool.dilated": "AveragePool",
-    "Conv.dynamic_grouped": "Conv.dynamic",
-    "ConvTranspose.grouped": "ConvTranspose",
-    "Gather.elements": "Gather",
-    "Pow.general": "Pow.scalar",
-    "Slice.elements": "Slice",
-    "Softmax.strided": "Softmax",
-}
 
 
 @dataclass(frozen=True)
@@ -70,7 +56,7 @@ class KernelType:
     @property
     def former_kind(self) -> str:
         """Its kind before its variant had a name of its own."""
-        return _FORMER_KINDS.get(self.kind, self.kind)
+        return FORMER_KINDS.get(self.kind, self.kind)
 
     @property
     def is_quantised(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from latpred.errors import ModelError
-from latpred.graph.operators import operator_of
+from latpred.graph.operators import PRECISION_CHANGES, operator_of
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.lowering.conversion import with_plain_integers
@@ -14,7 +14,6 @@ from latpred.lowering.rewriting import Rewriter, only_reader, origins_of
 
 _NARROW_INTEGERS = (*EIGHT_BIT, "int4", "uint4", "int2", "uint2")
 _HALVES = ("float16", "bfloat16")
-_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Cast")
 _LEAST_WEIGHTS = 16  # fewer small integers are a mask or an offset
 
 
@@ -78,7 +77,7 @@ def float_form(graph: Graph) -> Graph:
             raise ModelError(f"latpred knows no float form of its operator {old.op}")
         inputs = tuple(tensor and widened(tensor) for tensor in old.inputs)
         layer = replace(old, inputs=inputs, outputs=tuple(map(widened, old.outputs)))
-        if layer.op in _CONVERSIONS and layer.input().dtype == layer.output.dtype:
+        if layer.op in PRECISION_CHANGES and layer.input().dtype == layer.output.dtype:
             out.bypass(layer)
         elif layer.op == "Cast":
             out.keep(replace(layer, attrs={**layer.attrs, "to": layer.output.dtype}))
@@ -89,7 +88,7 @@ def float_form(graph: Graph) -> Graph:
 
 def _needs_integers(layer: Layer) -> bool:
     operator = operator_of(layer.op)
-    if layer.op in _CONVERSIONS:
+    if layer.op in PRECISION_CHANGES:
         return False
     is_packed = ":" in layer.op and any(map(_is_narrow_weight, layer.weights))
     return is_packed or operator.reads_integers or layer.op == "DynamicQuantizeLinear"

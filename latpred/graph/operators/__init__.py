@@ -24,6 +24,22 @@ OPERATORS: dict[str, Operator] = {
     op: row for family in (*_ONNX_FAMILIES, contrib, litert) for op, row in family.ROWS.items()
 }
 UNKNOWN = opaque(Category.OTHER)
+# What a quantiser, or a conversion to float16, puts between a float model's layers.
+PRECISION_CHANGES = ("QuantizeLinear", "DequantizeLinear", "Cast")
+# Kinds that older profiles did not tell from another, under whose name they hold their samples.
+FORMER_KINDS = {
+    **dict.fromkeys(("Pad.reflect", "Pad.edge", "Pad.wrap"), "Pad.other"),
+    **dict.fromkeys(("MaxPool.indices", "MaxPool.dilated"), "MaxPool"),
+    **dict.fromkeys(("Resize.cubic", "Resize.antialiased_cubic"), "Resize.linear"),
+    "Resize.antialiased": "Resize.fractional_linear",
+    "AveragePool.dilated": "AveragePool",
+    "Conv.dynamic_grouped": "Conv.dynamic",
+    "ConvTranspose.grouped": "ConvTranspose",
+    "Gather.elements": "Gather",
+    "Pow.general": "Pow.scalar",
+    "Slice.elements": "Slice",
+    "Softmax.strided": "Softmax",
+}
 
 
 def operator_of(op: str) -> Operator:
