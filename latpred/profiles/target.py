@@ -52,7 +52,6 @@ RUNTIMES = {
 TRAINING = "torch"
 # PyPI's build brings gigabytes of CUDA, on 64-bit ARM from 2.11 on. 2.10 dies on a Pi 4.
 _TORCH_PACKAGES = (
-    ("torch>=2.6,!=2.10.*", "--index-url", "https://download.pytorch.org/whl/cpu"),
     ('torch>=2.6,<2.10; platform_machine=="aarch64"', 'torch>=2.6; platform_machine!="aarch64"'),
 )
 ALL_RUNTIMES = RUNTIMES | {

@@ -23,7 +23,7 @@ PYTHON = """
 case "$2" in
 venv) {mkdir} -p "$4/bin" && {cp} "$0" "$4/bin/python";;
 pip) shift 7; (IFS='|'; echo "$TMPDIR|$*") >>"$HOME/pip"
-  case "$*" in *--index-url*) [ ! -e "$HOME/only-pypi" ];; esac;;
+  true;;
 *) case "$0" in *venv-*) packages=private;; *) packages=system;; esac
   PYTHONPATH="$HOME/$packages" exec {python} -S "$@";;
 esac
@@ -85,9 +85,8 @@ def test_a_jetson_is_sent_to_nvidias_wheel_and_then_uses_it(board):
 
 def test_a_pi_gets_a_torch_that_has_no_cuda_and_runs_there(board):
     provide(board, "private", torch="")
-    (board.home / "only-pypi").touch()
     python_for(board, "torch")
-    cpu_index, pypi, _ = pip_calls(board)
+    pypi, _ = pip_calls(board)
 
     def newest(call, machine, *versions):
         wanted = [Requirement(word) for word in call if word.startswith("torch")]
@@ -96,8 +95,6 @@ def test_a_pi_gets_a_torch_that_has_no_cuda_and_runs_there(board):
         )
         return list(torch.specifier.filter(versions))[-1]
 
-    assert cpu_index[-1].endswith("/whl/cpu")
-    assert newest(cpu_index, "aarch64", "2.9.1+cpu", "2.10.0+cpu") == "2.9.1+cpu"
     assert newest(pypi, "aarch64", "2.9.1", "2.10.0", "2.11.0") == "2.9.1"
     assert newest(pypi, "arm64", "2.9.1", "2.10.0", "2.11.0") == "2.11.0"
 
