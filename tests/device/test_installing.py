@@ -22,8 +22,7 @@ from latpred.profiles.target import Target
 PYTHON = """
 case "$2" in
 venv) {mkdir} -p "$4/bin" && {cp} "$0" "$4/bin/python";;
-pip) shift 7; (IFS='|'; echo "$TMPDIR|$*") >>"$HOME/pip"
-  true;;
+pip) shift 7; (IFS='|'; echo "$TMPDIR|$*") >>"$HOME/pip";;
 *) case "$0" in *venv-*) packages=private;; *) packages=system;; esac
   PYTHONPATH="$HOME/$packages" exec {python} -S "$@";;
 esac
