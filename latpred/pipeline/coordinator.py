@@ -52,6 +52,7 @@ class PipelineConfig:
     protected: frozenset[str]  # the tensors that must not leave the source
     adapts: bool
     patience_s: float
+    check_speed: Callable[[WorkerPool], Mapping[str, float]] | None = None  # slowdowns by host
 
 
 class Coordinator:
@@ -62,6 +63,7 @@ class Coordinator:
         self._config, self._on_event, self._began = config, on_event, time.monotonic()
         self.placement = placement
         self.conditions = ObservedConditions(config.problem, config.goal.frame_rate)
+        self.slowdowns: Mapping[str, float] = {}  # against the profiles, as the run began
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
         self._held: dict[str, set[str]] = defaultdict(set)
         self._steps: list[Placement] = []
@@ -93,6 +95,8 @@ class Coordinator:
                 raise failures[host]
         for error in failures.values():
             self._note("lost", f"{error} The plan does not need it.")
+        if self._config.check_speed:
+            self.slowdowns = self._config.check_speed(self.pool)
         self._steps = [self.placement]
         if self._config.adapts:
             self._steps = steps_towards(self._problem(), self.placement, {}, self._config.goal)
