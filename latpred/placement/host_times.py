@@ -1,7 +1,7 @@
 """A model's kernel times on one host: predicted, from a what-if speed, or from the user's CSV."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf, sqrt
 from pathlib import Path
 from statistics import median
@@ -16,6 +16,7 @@ from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.placement.cluster import Host
 from latpred.placement.peak_memory import HostMemory
+from latpred.predictors.handling import Handling, estimated_handling
 from latpred.predictors.load import Load, parse_load
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.library import choose_profile
@@ -44,6 +45,11 @@ class HostTimes:
     target: Target | None = None
     statistic: Statistic | None = None  # None unless they are predicted
     memory: HostMemory | None = None
+    handling: Handling = field(default_factory=lambda: estimated_handling(0))
+
+    def coding_ms(self, encoding: str, raw_bytes: int) -> tuple[float, float]:
+        """The times to encode and to decode a tensor."""
+        return self.handling.coding_ms(encoding, raw_bytes)
 
 
 def times_on(
@@ -62,7 +68,8 @@ def times_on(
         KernelTime(kind_of(x), (x.name,), macs_of(x) / (host.speed * 1e6), estimated=True)
         for x in model.graph.layers
     ]
-    return HostTimes(kernels, f"a what-if estimate, {host.speed:g} gflops")
+    handling = estimated_handling(1e-6 / host.speed)
+    return HostTimes(kernels, f"a what-if estimate, {host.speed:g} gflops", handling=handling)
 
 
 def _predicted(
@@ -103,6 +110,7 @@ def _predicted(
         target,
         prediction.statistic,
         _memory(host, model, profile),
+        profile.handling,
     )
 
 

@@ -12,6 +12,7 @@ from latpred.errors import ProfileError
 from latpred.fusion.rules import Rules
 from latpred.predictors.accuracy import Accuracy
 from latpred.predictors.correction import Correction
+from latpred.predictors.handling import Handling, estimated_handling
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LayerModel
 from latpred.predictors.load import Load
@@ -80,6 +81,7 @@ class ProfileRecord:
     memory: MemoryModel | None = None
     timed_kernels: dict[str, TimedKernel] = field(default_factory=dict)
     fit: WholeModelFit | None = None  # with it, the predictors are another device's
+    handling: Handling | None = None  # as far as the device had the libraries to time it
 
     def check_platform(self, present: Platform) -> None:
         """Raise `ProfileError` if new measurements on the device would not fit the old ones."""
@@ -159,6 +161,14 @@ class Profile:
     def scalar_ms_per_mac(self) -> float:
         """The rate of a plain loop, without vector instructions."""
         return _SCALAR_SLOWDOWN * self.measured_ms_per_mac
+
+    @property
+    def handling(self) -> Handling:
+        """What was not measured is estimated."""
+        record = self.record
+        one_core = record.flops_line.ms_per_multiply_add * (record.target.threads or 1)
+        measured = record.handling.costs if record.handling else {}
+        return Handling(estimated_handling(one_core).costs | measured)
 
     @property
     def methods(self) -> tuple[str, ...]:

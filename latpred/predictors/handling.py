@@ -1,0 +1,74 @@
+"""What a pipeline's worker spends beside its stages: on frames, sending, and encodings."""
+
+from dataclasses import dataclass
+
+from pydantic import NonNegativeFloat
+
+# A worker's cost, in round trips of one small encrypted message. `benchmarks.pipelines --only
+# small` checks them.
+_FRAME_MESSAGES, _SEND_MESSAGES, _RECEIVE_MESSAGES = 1.5, 0.7, 1.0
+# A slower processor loses less on such plain code than on a network's vector code.
+_PLAIN_CODE_POWER = 0.6
+_USUAL_MS_PER_MAC = 2.2e-8
+
+
+@dataclass(frozen=True)
+class SizedCost:
+    each_ms: NonNegativeFloat = 0.0
+    ms_per_mb: NonNegativeFloat = 0.0
+
+    def of(self, size_bytes: float) -> float:
+        return self.each_ms + self.ms_per_mb * size_bytes / 1e6
+
+    def times(self, factor: float) -> "SizedCost":
+        return SizedCost(self.each_ms * factor, self.ms_per_mb * factor)
+
+
+@dataclass(frozen=True)
+class Handling:
+    """CPU times by the name of what was timed. Sizes are those of the tensor as float32."""
+
+    costs: dict[str, SizedCost]
+
+    @property
+    def frame_ms(self) -> float:
+        """For starting a frame on the source and returning its results from the sink."""
+        return _FRAME_MESSAGES * self.costs["message"].each_ms
+
+    @property
+    def sending(self) -> SizedCost:
+        message = self.costs["message"]
+        return SizedCost(_SEND_MESSAGES * message.each_ms, message.ms_per_mb / 2)
+
+    @property
+    def receiving(self) -> SizedCost:
+        message = self.costs["message"]
+        return SizedCost(_RECEIVE_MESSAGES * message.each_ms, message.ms_per_mb / 2)
+
+    def coding_ms(self, encoding: str, raw_bytes: int) -> tuple[float, float]:
+        encode, decode = (self.costs[f"{step} {encoding}"] for step in ("encode", "decode"))
+        return encode.of(raw_bytes), decode.of(raw_bytes)
+
+    def times(self, factor: float) -> "Handling":
+        return Handling({name: cost.times(factor) for name, cost in self.costs.items()})
+
+
+# On one core of a Xeon at 2.6 GHz, which takes `_USUAL_MS_PER_MAC`.
+_USUAL = Handling(
+    {
+        "message": SizedCost(0.1, 5.0),
+        "encode float16": SizedCost(0.02, 1.0),
+        "decode float16": SizedCost(0.02, 0.7),
+        "encode int8": SizedCost(0.1, 2.0),
+        "decode int8": SizedCost(0.05, 0.8),
+        "encode uint8": SizedCost(0.05, 1.5),
+        "decode uint8": SizedCost(0.03, 0.6),
+        "encode jpeg": SizedCost(0.15, 2.0),
+        "decode jpeg": SizedCost(0.15, 1.5),
+    }
+)
+
+
+def estimated_handling(ms_per_mac: float) -> Handling:
+    """From the speed of one core. A faster figure may be an accelerator's, so it does not count."""
+    return _USUAL.times(max(ms_per_mac / _USUAL_MS_PER_MAC, 1) ** _PLAIN_CODE_POWER)
