@@ -53,7 +53,7 @@ from latpred.errors import (
 from latpred.profiles.target import Target
 
 # The agent, and the modules that it shares with the rest of latpred.
-_SENT = ("agent/**/*.py", "addresses.py", "protobuf.py", "torch_program.py")
+_SENT = ("agent/**/*.py", "addresses.py", "protobuf.py", "tensor_encodings.py", "torch_program.py")
 _START_TIMEOUT_S = 120
 _EXIT_TIMEOUT_S = 5
 _MAIN = """import sys

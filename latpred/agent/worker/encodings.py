@@ -1,0 +1,251 @@
+"""Makes a tensor smaller for a link, and restores it.
+
+A tensor that an encoding would spoil or not shrink crosses as it is, which its length shows.
+So encoded data is never longer than the tensor.
+"""
+
+from __future__ import annotations
+
+import importlib
+import io
+from collections.abc import Iterable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...tensor_encodings import (
+    JPEG_QUALITY,
+    LARGEST_FLOAT16,
+    LEAST_SCALE,
+    RANGE_BYTES,
+    STEPS,
+    Encoding,
+    Picture,
+    can_encode,
+    channel_groups,
+    picture_of,
+    typical_bytes,
+)
+from ..protocol.pipeline import RefusalError
+
+__all__ = ["Encoding", "can_encode", "check_libraries", "decode", "encode", "typical_bytes"]
+
+_LIBRARIES = {"int8": ("zstandard", "zstandard"), "jpeg": ("PIL.Image", "pillow")}
+_ZSTD_LEVEL = 1
+_MASKED = 1e30  # values from here on stand for infinity, as in an attention mask
+_SPOT_CHECKS = 256
+_SINGLE = np.dtype("<f4")
+
+
+def check_libraries(encodings: Iterable[Encoding]) -> None:
+    """Refuse encodings that need a library which this host lacks."""
+    for name in sorted({x["name"] for x in encodings} & _LIBRARIES.keys()):
+        _library(name)
+
+
+def encode(array: Any, encoding: Encoding) -> bytes:
+    array, name = np.asarray(array), encoding["name"]
+    data = None
+    if name in _CODECS and can_encode(name, array.shape, array.dtype.name):
+        with np.errstate(all="ignore"):
+            data = _CODECS[name][0](array, encoding)
+    return data if data is not None and len(data) < array.nbytes else array.tobytes()
+
+
+def decode(data: Any, encoding: Encoding, shape: Sequence[int], dtype: str) -> Any:
+    """It takes no more memory than the shape allows, whatever the data says."""
+    data, name = np.frombuffer(data, np.uint8), encoding["name"]
+    raw_bytes = prod(shape) * np.dtype(dtype).itemsize
+    if len(data) == raw_bytes:
+        return data.view(dtype).reshape(shape)
+    try:
+        if len(data) > raw_bytes or name not in _CODECS or not can_encode(name, shape, dtype):
+            raise ValueError
+        with np.errstate(all="ignore"):
+            values = _CODECS[name][1](data, encoding, shape, np.dtype(dtype))
+            return np.ascontiguousarray(values, dtype).reshape(shape)
+    except (ValueError, OSError, SyntaxError):  # Pillow raises all three
+        raise RefusalError(
+            f"{len(data)} bytes of {name!s:.20} are damaged, or not a tensor of {list(shape)}"
+        ) from None
+
+
+def _library(name: str) -> Any:
+    module, package = _LIBRARIES[name]
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise RefusalError(
+            f"the encoding {name} needs {package}. On that host, run: pip install {package}"
+        ) from None
+
+
+def _holds_indices(array: Any) -> bool:
+    """Whole numbers may be indices or counts, which a near miss would make wrong."""
+    some = array.flat[:: max(1, array.size // _SPOT_CHECKS) | 1]
+    return all(np.array_equal(x, np.rint(x)) for x in (some, array))
+
+
+def _to_float16(array: Any, encoding: Encoding) -> bytes | None:
+    if not (array.min() >= -LARGEST_FLOAT16 and array.max() <= LARGEST_FLOAT16):
+        saturated = np.clip(array, -LARGEST_FLOAT16, LARGEST_FLOAT16)
+        halves = np.where(np.isinf(array), array, saturated).astype("<f2")
+    else:
+        halves = array.astype("<f2")
+    if _holds_indices(array) and not np.array_equal(halves, array):
+        return None
+    return bytes(halves.tobytes())
+
+
+def _from_float16(data: Any, encoding: Encoding, shape: Sequence[int], dtype: Any) -> Any:
+    return data.view("<f2")
+
+
+def _ranges(view: Any) -> tuple[Any, Any]:
+    """The least and the largest value at each index of the middle axis."""
+    if view.shape[2] == 1 and view.shape[1] < 8:  # NumPy is slow along a short last axis
+        view = np.ascontiguousarray(view.transpose(2, 1, 0))
+    return view.min(axis=(0, 2), keepdims=True), view.max(axis=(0, 2), keepdims=True)
+
+
+def _to_int8(array: Any, encoding: Encoding) -> bytes | None:
+    """Each range includes zero, which stays exact: ReLUs make many, and they compress well."""
+    view = array.astype(_SINGLE, copy=False).reshape(
+        channel_groups(array.shape, encoding.get("layout"))
+    )
+    low, high = _ranges(view)
+    low, high = np.minimum(low, 0), np.maximum(high, 0)
+    if not (high - low).max() < _MASKED or (_holds_indices(array) and (high - low).any()):
+        return None
+    scale = np.maximum((high - low) / np.float32(STEPS), np.float32(LEAST_SCALE))
+    zero = np.rint(-low / scale)
+    steps = view / scale
+    np.rint(steps, out=steps)
+    if low.any():
+        steps += zero
+        np.minimum(steps, STEPS, out=steps)  # both ends of a range may round outwards
+    packed = _library("int8").ZstdCompressor(_ZSTD_LEVEL).compress(steps.astype(np.uint8))
+    return b"".join((scale.tobytes(), zero.astype(np.uint8).tobytes(), packed))
+
+
+def _from_int8(data: Any, encoding: Encoding, shape: Sequence[int], dtype: Any) -> Any:
+    zstandard, view = _library("int8"), channel_groups(shape, encoding.get("layout"))
+    scale, zero, packed = np.split(data, [4 * view.groups, RANGE_BYTES * view.groups])
+    try:
+        if zstandard.frame_content_size(packed) != prod(shape):
+            raise ValueError
+        steps = zstandard.ZstdDecompressor().decompress(packed)
+    except zstandard.ZstdError:
+        raise ValueError from None
+    values = np.frombuffer(steps, np.uint8).reshape(view).astype(_SINGLE)
+    if zero.any():
+        values -= zero.astype(_SINGLE)[:, None]
+    values *= scale.view(_SINGLE)[:, None]
+    return values
+
+
+def _picture(shape: Sequence[int], encoding: Encoding) -> Picture:
+    picture = picture_of(shape, encoding.get("layout"))
+    assert picture is not None
+    return picture
+
+
+def _normalised(pixels: Any, encoding: Encoding) -> Any:
+    """The same arithmetic that makes a frame from an image, so that its values return exactly."""
+    values = pixels.astype(_SINGLE)
+    values /= np.float32(STEPS)
+    values -= np.asarray(encoding.get("mean", 0), _SINGLE).reshape(-1, 1)
+    values /= np.asarray(encoding.get("std", 1), _SINGLE).reshape(-1, 1)
+    return values
+
+
+def _planes(view: Any) -> Any:
+    """A row for each channel."""
+    return np.ascontiguousarray(view.transpose(1, 0, 2)).reshape(view.shape[1], -1)
+
+
+def _from_planes(planes: Any, picture: Picture) -> Any:
+    outer, channels, inner = picture.planes
+    return planes.reshape(channels, outer, inner).transpose(1, 0, 2)
+
+
+def _as_pixels(array: Any, encoding: Encoding, picture: Picture) -> tuple[bytes, Any] | None:
+    """A head with each channel's black and step, and the planes of pixels.
+
+    The head is all zeros where the type, or the mean and std, say what a pixel is.
+    """
+    planes, no_head = _planes(array.reshape(picture.planes)), bytes(8 * picture.channels)
+    if array.dtype.kind != "f":
+        return no_head, planes if array.dtype.kind == "u" else planes.view(np.uint8) ^ 128
+    planes = planes.astype(_SINGLE, copy=False)
+    low, high = planes.min(axis=1, keepdims=True), planes.max(axis=1, keepdims=True)
+    if not (high - low).max() < _MASKED:
+        return None
+    black, step = low, np.maximum((high - low) / np.float32(STEPS), np.float32(LEAST_SCALE))
+    head = black.tobytes() + step.tobytes()
+    if "mean" in encoding or "std" in encoding:
+        ends = _normalised(np.tile([0, STEPS], (picture.channels, 1)), encoding)
+        stated = (ends[:, 1:] - ends[:, :1]) / np.float32(STEPS)
+        reach = (np.hstack([low, high]) - ends[:, :1]) / stated
+        if reach.min() > -0.5 and reach.max() < STEPS + 0.5:
+            black, step, head = ends[:, :1], stated, no_head
+    pixels = planes - black
+    pixels /= step
+    return head, np.rint(pixels, out=pixels).astype(np.uint8)
+
+
+def _as_values(head: Any, planes: Any, encoding: Encoding, picture: Picture, dtype: Any) -> Any:
+    if dtype.kind != "f":
+        values = planes if dtype.kind == "u" else (planes ^ 128).view(np.int8)
+    elif head.any():
+        black, step = head.view(_SINGLE).reshape(2, -1, 1)
+        values = planes.astype(_SINGLE)
+        values *= step
+        values += black
+    else:
+        values = _normalised(planes, encoding)
+    return _from_planes(values, picture)
+
+
+def _to_uint8(array: Any, encoding: Encoding) -> bytes | None:
+    found = _as_pixels(array, encoding, _picture(array.shape, encoding))
+    return None if found is None else b"".join((found[0], found[1].tobytes()))
+
+
+def _from_uint8(data: Any, encoding: Encoding, shape: Sequence[int], dtype: Any) -> Any:
+    picture = _picture(shape, encoding)
+    head, pixels = np.split(data, [8 * picture.channels])
+    planes = pixels.reshape(picture.channels, picture.height * picture.width)
+    return _as_values(head, planes, encoding, picture, dtype)
+
+
+def _to_jpeg(array: Any, encoding: Encoding) -> bytes | None:
+    pillow, picture = _library("jpeg"), _picture(array.shape, encoding)
+    if (found := _as_pixels(array, encoding, picture)) is None:
+        return None
+    bands = [pillow.fromarray(x.reshape(picture.height, picture.width)) for x in found[1]]
+    file = io.BytesIO()
+    pillow.merge("L" if len(bands) == 1 else "RGB", bands).save(file, "JPEG", quality=JPEG_QUALITY)
+    return found[0] + file.getvalue()
+
+
+def _from_jpeg(data: Any, encoding: Encoding, shape: Sequence[int], dtype: Any) -> Any:
+    _library("jpeg")
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    picture = _picture(shape, encoding)
+    head, file = np.split(data, [8 * picture.channels])
+    image = JpegImageFile(io.BytesIO(file.tobytes()))  # this reads only the header
+    if (*image.size, len(image.getbands())) != (picture.width, picture.height, picture.channels):
+        raise ValueError
+    planes = np.stack([np.asarray(band).reshape(-1) for band in image.split()])
+    return _as_values(head, planes, encoding, picture, dtype)
+
+
+_CODECS = {
+    "float16": (_to_float16, _from_float16),
+    "int8": (_to_int8, _from_int8),
+    "uint8": (_to_uint8, _from_uint8),
+    "jpeg": (_to_jpeg, _from_jpeg),
+}
