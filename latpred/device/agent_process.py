@@ -52,6 +52,7 @@ from latpred.errors import (
 )
 from latpred.profiles.target import Target
 
+_TRACEBACK_BYTES = 16 << 10  # NumPy names a missing library far from the end of its own
 # The agent, and the modules that it shares with the rest of latpred.
 _SENT = ("agent/**/*.py", "addresses.py", "protobuf.py", "tensor_encodings.py", "torch_program.py")
 _START_TIMEOUT_S = 120
@@ -108,6 +109,7 @@ class AgentProcess:
         self._target, self._transport = target, transport
         self.process: subprocess.Popen[bytes] | None = None
         self.starts = 0
+        self._is_ready = False  # once the agent's own imports have worked
         self._hello = hello_for(target)
         self.greeting: Greeting  # once it has started
 
@@ -124,8 +126,10 @@ class AgentProcess:
             start_new_session=True,  # Ctrl-C is for latpred, which then ends the agent
         )
         self.starts += 1
+        self._is_ready = False
         try:
             self._exchange(agent_zipapp(), _START_TIMEOUT_S)
+            self._is_ready = True
             self.greeting = self.ask(self._hello, b"", _START_TIMEOUT_S)
         except BaseException as error:
             self.close()
@@ -225,8 +229,9 @@ class AgentProcess:
     def _why_it_ended(
         self, process: subprocess.Popen[bytes], hung: bool, timeout_s: float
     ) -> DeviceError:
-        self._log.seek(max(self._log.seek(0, io.SEEK_END) - 300, 0))
-        last_words = self._log.read().decode(errors="replace").strip()
+        self._log.seek(max(self._log.seek(0, io.SEEK_END) - _TRACEBACK_BYTES, 0))
+        said = self._log.read().decode(errors="replace")
+        last_words = said[-300:].strip()
         self.close()
         if hung:
             return MeasurementTimeoutError(f"the runtime hung: no answer in {timeout_s:.3g} s")
@@ -234,7 +239,8 @@ class AgentProcess:
             return ConnectionLostError(last_words)
         if any(sign in last_words for sign in ("No space left", "No usable temporary", "quota")):
             return self._disk_is_full()
-        if remedy := library_remedy(self._target.device, last_words):
+        # Later, a runtime may warn of a library that it does without, and crash for another cause.
+        if not self._is_ready and (remedy := library_remedy(self._target.device, said)):
             return MissingRuntimeError(remedy)
         if "No module named 'numpy'" in last_words:
             return self._is_missing("No module named 'numpy'", "numpy")

@@ -15,22 +15,32 @@ from latpred.device.connection import Route
 from latpred.device.transports.local import LocalTransport
 from latpred.device.transports.remote_python import find_python
 from latpred.device.transports.ssh import SshConnection
-from latpred.errors import DeviceError
+from latpred.errors import DeviceError, MeasurementError
 from latpred.profiles.target import Target
 
 # Its pip only notes what it was asked for. What an environment imports is in the home folder.
 PYTHON = """
 case "$2" in
 venv) {mkdir} -p "$4/bin" && {cp} "$0" "$4/bin/python";;
-pip) shift 7; (IFS='|'; echo "$TMPDIR|$*") >>"$HOME/pip";;
+pip) shift 7; (IFS='|'; echo "$TMPDIR|$*") >>"$HOME/pip"
+  [ ! -e "$HOME/no-wheel" ] || {{ echo ERROR: No matching distribution found; exit 1; }};;
 *) case "$0" in *venv-*) packages=private;; *) packages=system;; esac
   PYTHONPATH="$HOME/$packages" exec {python} -S "$@";;
 esac
 """
-NO_BLAS = (
-    "raise ImportError('Importing the numpy C-extensions failed.\\n\\nOriginal error was: "
-    "libopenblas.so.0: cannot open shared object file: No such file or directory\\n')"
-)
+# As NumPy 2.0 fails: a second error follows the one that has the cause.
+BROKEN_NUMPY = """
+try:
+    raise ImportError("Importing the numpy C-extensions failed.\\n\\nOriginal error was: {}\\n")
+except ImportError as error:
+    raise ImportError(
+        "Error importing numpy: you should not try to import numpy from\\n"
+        "its source directory; please exit the numpy source tree, and relaunch\\n"
+        "your python interpreter from there."
+    ) from error
+"""
+NOT_FOUND = "cannot open shared object file: No such file or directory"
+NO_BLAS = BROKEN_NUMPY.format(f"libopenblas.so.0: {NOT_FOUND}")
 
 
 @pytest.fixture
@@ -121,6 +131,37 @@ def test_any_other_failed_import_is_quoted(board):
     provide(board, "private", tflite_runtime="raise ImportError('GLIBC_2.38 not found')")
     with pytest.raises(DeviceError, match=r"said: GLIBC_2\.38 not found"):
         python_for(board, "litert")
+
+
+def test_numpys_original_error_is_quoted_and_not_its_advice(board):
+    provide(board, "private", numpy=BROKEN_NUMPY.format("GLIBC_2.38 not found"))
+    with pytest.raises(DeviceError, match=r"said: GLIBC_2\.38 not found"):
+        python_for(board, "onnxruntime")
+
+
+def test_a_crash_is_not_blamed_on_a_library_that_the_runtime_only_warned_of(monkeypatch, tmp_path):
+    warning = f"Failed to load libnvrtc.so.12: libnvrtc.so.12: {NOT_FOUND}"
+    (tmp_path / "onnxruntime.py").write_text(
+        f"import os, sys; print({warning!r}, file=sys.stderr); os.kill(os.getpid(), 9)"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(DeviceError, match="the runtime crashed") as raised:
+        AgentProcess(Target("local"), LocalTransport()).start()
+    assert isinstance(raised.value.__cause__, MeasurementError)
+
+
+@pytest.mark.parametrize(
+    ("target", "advice"),
+    [
+        (["onnxruntime"], "use --runtime litert"),
+        (["onnxruntime", "cuda"], "leave out --provider"),
+        (["torch"], "needs a 64-bit system"),
+    ],
+)
+def test_the_way_round_a_missing_wheel_suits_the_target(board, target, advice):
+    (board.home / "no-wheel").touch()
+    with pytest.raises(DeviceError, match=advice):
+        python_for(board, *target)
 
 
 def test_the_agent_keeps_its_files_out_of_a_tmp_in_memory(monkeypatch):

@@ -72,6 +72,12 @@ class _ImportAttempt:
     def is_private(self) -> bool:
         return "/latpred/venv-" in self.python
 
+    @property
+    def cause(self) -> str:
+        """Whatever went wrong, NumPy's last line may blame its source directory."""
+        original = re.search(r"^Original error was: (.+)", self.said, re.MULTILINE)
+        return original[1] if original else self.said.strip().rpartition("\n")[2]
+
 
 def find_python(
     ssh: SshConnection, target: Target, chosen: str | None, may_install: Callable[[str], bool]
@@ -126,7 +132,7 @@ def find_python(
         return found[-1].python
     _require_libraries(ssh, found)
     # Of a runtime's modules, those that were not installed say nothing of the cause.
-    causes = [attempt.said.strip().rpartition("\n")[2] for attempt in found]
+    causes = [attempt.cause for attempt in found]
     cause = min(causes, key=lambda line: "No module named" in line, default="")
     raise DeviceError(
         quoting(
@@ -156,6 +162,14 @@ def _search(ssh: SshConnection, target: Target, candidates: str) -> list[_Import
     ]
 
 
+def _without_a_build(target: Target) -> str:
+    if target.trains:
+        return "PyTorch needs a 64-bit system. On one, install it by hand and use --python."
+    if target.build == NVIDIA_BUILD:
+        return "Install a build with CUDA by hand and use --python, or leave out --provider."
+    return "On a 32-bit system use --runtime litert, with Python 3.11 or lower."
+
+
 def _install(ssh: SshConnection, target: Target, python: str) -> None:
     attempts = (_PIP.format(shlex.join(("numpy", *x))) for x in target.build.packages)
     script = _INSTALL.format(
@@ -172,8 +186,7 @@ def _install(ssh: SshConnection, target: Target, python: str) -> None:
         "ensurepip": "Run `sudo apt install python3-venv` there, then run this again.",
         "NewConnectionError": "It cannot reach the package index. Check its network.",
         "No matching distribution": (
-            "There is no build for its system and Python. On a 32-bit system use --runtime litert, "
-            "with Python 3.11 or lower."
+            f"There is no build for its system and Python. {_without_a_build(target)}"
         ),
     }
     remedy = next((text for sign, text in remedies.items() if sign in printed), "Try it by hand.")
