@@ -1,8 +1,7 @@
 """What the hosts, the links and the frame rate are believed to be now."""
 
 import time
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from latpred.agent.protocol.pipeline import LinkStats, StageStats, WorkerStats
@@ -45,12 +44,18 @@ def _differ(first: float, second: float, factor: float = _NOTICED) -> bool:
 
 
 class ObservedConditions:
-    def __init__(self, problem: Problem, frame_rate: float | None) -> None:
-        """Begin by believing the problem."""
+    def __init__(
+        self,
+        problem: Problem,
+        frame_rate: float | None,
+        slowdowns: Mapping[str, float] | None = None,
+    ) -> None:
+        """Begin by believing the problem, with each host's times multiplied by its slowdown."""
         self._problem = problem
+        first = {host: (slowdowns or {}).get(host, 1.0) for host in problem.hosts}
         self._mbps = {route: Belief(link.mbps) for route, link in problem.links.items()}
-        self._slowdowns = {host: Belief(1.0) for host in problem.hosts}
-        self._at_rest = defaultdict[str, float](lambda: 1.0)  # the slowdown without other work
+        self._slowdowns = {host: Belief(x) for host, x in first.items()}
+        self._at_rest = first  # the slowdown without other work
         self._rate = Belief(frame_rate or 0.0)
         self.restart()
 

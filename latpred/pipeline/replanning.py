@@ -1,9 +1,11 @@
-"""Placements for the hosts that are left, and the steps by which a cold server takes over."""
+"""Chooses a running pipeline's next placement, and the steps by which a cold server takes over."""
 
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from latpred.errors import ClusterError
+from latpred.pipeline.conditions import ObservedConditions
 from latpred.placement.cost import cost_of
 from latpred.placement.planner import Goal
 from latpred.placement.problem import Objective, Placement, Problem
@@ -13,6 +15,64 @@ from latpred.placement.upload_order import upload_order
 Held = Mapping[str, set[str]]  # the weights on each host
 _SEARCH_S = 0.5
 _SHORT_UPLOAD_S = 0.5
+_LEAST_GAIN, _HORIZON_S = 0.05, 30
+_HEADROOM = 0.9
+
+
+class Replanner:
+    """`problem` gives the problem on the hosts that are there, as the conditions are now."""
+
+    def __init__(
+        self, goal: Goal, conditions: ObservedConditions, problem: Callable[[], Problem]
+    ) -> None:
+        """Begin as the first placement is deployed."""
+        self._goal, self._conditions, self._problem = goal, conditions, problem
+        self._began = time.monotonic()
+
+    def best(self) -> Placement | None:
+        """The placement to take if the present one cannot go on."""
+        return self._best(self._problem())[0]
+
+    def adapt(
+        self, changes: Sequence[str], present: Placement, held: Held
+    ) -> tuple[list[Placement], str] | None:
+        """Call it on every turn. It gives the steps to a better placement, and the reason."""
+        steps = self.reconsider(present, held) if changes else []
+        return (steps, " and ".join(changes)) if steps else None
+
+    def reconsider(self, present: Placement, held: Held) -> list[Placement]:
+        """After a change that is no noise: the steps to a placement that repays the switch."""
+        problem = self._problem()
+        placement, objective = self._best(problem)
+        if placement is None:
+            return []
+        now, then = cost_of(problem, present), cost_of(problem, placement)
+        gain = 1 - then.value(objective) / max(now.value(objective), 1e-9)
+        # An upload takes from the frames only as far as they use its link.
+        lost_s = now.latency_ms / 1000 + sum(
+            seconds * now.link_ms.get((problem.source, host), 0) / max(now.period_ms, 1e-9)
+            for host, seconds in upload_s(problem, placement, held).items()
+        )
+        horizon_s = _HORIZON_S + time.monotonic() - self._began
+        falls_behind = not self._keeps_up(now.period_ms) and self._keeps_up(then.period_ms)
+        if not falls_behind and (gain <= _LEAST_GAIN or gain * horizon_s <= lost_s):
+            return []
+        goal = replace(self._goal, objective=objective)
+        *steps, final = steps_towards(problem, placement, held, goal)
+        least = (1 - _LEAST_GAIN) * now.value(objective)
+        return [*(x for x in steps if cost_of(problem, x).value(objective) < least), final]
+
+    def _best(self, problem: Problem) -> tuple[Placement | None, Objective]:
+        """As in DADS: the goal's own plan while it keeps up, or else the fastest."""
+        objective, max_cuts = self._goal.objective, self._goal.max_cuts
+        placement = best_placement(problem, objective, max_cuts)
+        period_ms = cost_of(problem, placement).period_ms if placement else 0
+        if objective != "throughput" and not self._keeps_up(period_ms / _HEADROOM):
+            return best_placement(problem, "throughput", max_cuts), "throughput"
+        return placement, objective
+
+    def _keeps_up(self, period_ms: float) -> bool:
+        return period_ms * (self._conditions.frame_rate or 0) <= 1000
 
 
 def among(problem: Problem, present: Collection[str], able: Collection[str]) -> Problem:
