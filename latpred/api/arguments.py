@@ -9,7 +9,7 @@ import numpy as np
 from latpred.errors import UsageError
 from latpred.placement.io.tables import MAX_HOSTS
 from latpred.placement.planner import Goal
-from latpred.placement.problem import Objective
+from latpred.placement.problem import ENCODINGS, INPUT_ENCODINGS, Objective
 from latpred.placement.restrictions import Constraints
 from latpred.placement.solvers.choice import solver_named
 from latpred.placement.sweep import WHOLE
@@ -20,9 +20,22 @@ _MOST_POINTS = 200
 HostRules = Mapping[str, str | Sequence[str]] | None  # hosts, by a pattern of layers' names
 
 
-def constraints_of(pin: HostRules, forbid: HostRules, keep_input: bool) -> Constraints:
+def constraints_of(
+    pin: HostRules,
+    forbid: HostRules,
+    keep_input: bool,
+    encoding: str | None = None,
+    input_encoding: str | None = None,
+) -> Constraints:
     """Check the constraints that are given beside a cluster file."""
-    return Constraints(tuple(_rules(pin)), tuple(_rules(forbid)), bool(keep_input))
+    between, first = ("raw" if x is None else x for x in (encoding, input_encoding))
+    return Constraints(
+        tuple(_rules(pin)),
+        tuple(_rules(forbid)),
+        bool(keep_input),
+        encoding=one_of(between, ENCODINGS, "--encoding"),
+        input_encoding=one_of(first, INPUT_ENCODINGS, "--input-encoding"),
+    )
 
 
 def _rules(given: HostRules) -> list[tuple[str, str]]:

@@ -36,6 +36,12 @@ Forbid = Annotated[list[str] | None, described("LAYER=HOST", "Do not run these l
 KeepInput = Annotated[
     bool, typer.Option("--keep-input", help="The raw input must not leave its host.")
 ]
+Encoding = Annotated[
+    str | None, described("NAME", "The most loss between stages: raw (default), float16 or int8.")
+]
+InputEncoding = Annotated[
+    str | None, described("NAME", "The most loss for the input: raw (default), uint8 or jpeg.")
+]
 Objective = Annotated[str, described("GOAL", "latency, throughput or energy.")]
 MaxCuts = Annotated[int | None, described("S", "The most changes of host along the model.")]
 TimeLimit = Annotated[str, described("TIME", "How long to search for a plan.")]

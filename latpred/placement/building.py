@@ -63,8 +63,13 @@ def build_problem(
     method: str = "kernel",
     read_load: LoadReader | None = None,
     statistic: Statistic | None = None,
+    *,
+    encoded_bytes: Mapping[tuple[str, str], int] | None = None,
 ) -> BuiltProblem:
-    """The problem of placing a model on a cluster, with every constraint applied."""
+    """The problem of placing a model on a cluster, with every constraint applied.
+
+    `encoded_bytes` has sizes from samples, by tensor and encoding. The others are estimated.
+    """
     model = model.as_staged()
     graph, hosts = model.graph, cluster.hosts
     if not any(map(macs_of, graph.layers)):

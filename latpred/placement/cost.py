@@ -1,13 +1,12 @@
 """The one cost function that judges every solver's placement."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from latpred.placement.problem import Objective, Placement, Problem
-
-Route = tuple[str, str]
+from latpred.placement.encoding_choice import Loads, choose_encodings
+from latpred.placement.problem import LOSS, Objective, Placement, Problem, Route
 
 
 @dataclass(frozen=True)
@@ -20,16 +19,24 @@ class Cost:
     cuts: int
     fault: str | None  # why the placement cannot run
     handling_ms: Mapping[str, float]  # of tensors, by host
+    encodings: Mapping[str, str] = field(default_factory=dict)  # of the tensors not sent raw
+    coding_ms: Mapping[str, float] = field(default_factory=dict)  # to encode and decode, by host
 
     @property
     def busy_ms(self) -> dict[str, float]:
-        """Each host's computing and handling."""
-        own, handling = self.host_ms, self.handling_ms
-        return {x: own.get(x, 0) + handling.get(x, 0) for x in (*own, *handling)}
+        """Each host's computing, handling, encoding and decoding."""
+        parts = self.host_ms, self.handling_ms, self.coding_ms
+        return {x: sum(part.get(x, 0) for part in parts) for hosts in parts for x in hosts}
+
+    @property
+    def loss(self) -> list[int]:
+        """Of two placements, the one for which this is less loses less."""
+        return sorted(map(LOSS.__getitem__, self.encodings.values()), reverse=True)
 
     @property
     def latency_ms(self) -> float:
-        return sum(self.host_ms.values()) + sum(self.link_ms.values()) + self.delay_ms
+        busy_ms = sum(self.host_ms.values()) + sum(self.link_ms.values())
+        return busy_ms + self.delay_ms + sum(self.coding_ms.values())
 
     @property
     def period_ms(self) -> float:
@@ -51,7 +58,13 @@ def transfers_of(problem: Problem, placement: Placement) -> list[tuple[str, Rout
     return [(tensor, route) for tensor, route in routes if route[0] != route[1]]
 
 
-def cost_of(problem: Problem, placement: Placement) -> Cost:
+def cost_of(
+    problem: Problem,
+    placement: Placement,
+    objective: Objective = "latency",
+    encodings: Mapping[str, str] | None = None,
+) -> Cost:
+    """With the given encodings, or else with the best for the objective."""
     host_ms: dict[str, float] = {}
     held: dict[str, dict[str, int]] = defaultdict(dict)
     faults, stages = [], 0
@@ -69,22 +82,66 @@ def cost_of(problem: Problem, placement: Placement) -> Cost:
         for host, weights in held.items()
         if sum(weights.values()) > problem.memory_bytes[host]
     ]
-    sent_bytes: dict[Route, int] = defaultdict(int)
-    delay_ms, handling_ms = 0.0, dict[str, float]()
-    for tensor, route in transfers_of(problem, placement):
-        if route in problem.links:
-            sent_bytes[route] += problem.tensors[tensor]
-            delay_ms += problem.links[route].latency_ms
-            ends_ms = problem.links[route].handling_ms(problem.tensors[tensor])
-            for host, ms in zip(route, ends_ms, strict=True):
-                if ms:
-                    handling_ms[host] = handling_ms.get(host, 0) + ms
-        else:
-            faults.append(f"no link leads from {route[0]} to {route[1]}")
-    link_ms = {route: problem.links[route].busy_ms(size) for route, size in sent_bytes.items()}
-    microjoules = sum(ms * problem.power_mw.get(host, 0) for host, ms in host_ms.items())
-    microjoules += sum(ms * problem.links[route].power_mw for route, ms in link_ms.items())
-    fault, energy_mj = next(iter(faults), None), microjoules / 1000
-    return Cost(
-        host_ms, link_ms, dict(sent_bytes), delay_ms, energy_mj, stages - 1, fault, handling_ms
+    computing = Cost(host_ms, {}, {}, 0.0, 0.0, stages - 1, next(iter(faults), None), {})
+    return with_transfers(
+        problem, computing, transfers_of(problem, placement), objective, encodings
     )
+
+
+def with_transfers(
+    problem: Problem,
+    computing: Cost,
+    transfers: list[tuple[str, Route]],
+    objective: Objective,
+    encodings: Mapping[str, str] | None = None,
+) -> Cost:
+    """The whole cost, from that of the hosts' computing."""
+    fault, sent = computing.fault, defaultdict[str, list[Route]](list)
+    for tensor, route in transfers:
+        if route in problem.links:
+            sent[tensor].append(route)
+        else:
+            fault = fault or f"no link leads from {route[0]} to {route[1]}"
+    computing = replace(computing, fault=fault)
+    if encodings is None:
+        raw = _sending(problem, computing, sent, {})
+        if not (free := {x: routes for x, routes in sent.items() if x in problem.encodings}):
+            return raw
+        loads: Loads = dict([*raw.busy_ms.items(), *raw.link_ms.items()])
+        encodings = choose_encodings(problem, objective, free, loads)
+    return _sending(problem, computing, sent, {x: encodings[x] for x in sent if x in encodings})
+
+
+def _sending(
+    problem: Problem, computing: Cost, sent: Mapping[str, list[Route]], encodings: Mapping[str, str]
+) -> Cost:
+    sent_bytes: dict[Route, int] = defaultdict(int)
+    delay_ms, handling_ms, coding_ms = 0.0, dict[str, float](), dict[str, float]()
+    for tensor, routes in sent.items():
+        way = problem.encoded(tensor, encodings.get(tensor, "raw"))
+        _add(coding_ms, way.coding_ms(routes).items())
+        for route in routes:
+            link = problem.links[route]
+            sent_bytes[route] += way.size_bytes
+            delay_ms += link.latency_ms
+            _add(handling_ms, zip(route, link.handling_ms(way.size_bytes), strict=True))
+    link_ms = {route: problem.links[route].busy_ms(size) for route, size in sent_bytes.items()}
+    working = (*computing.host_ms.items(), *coding_ms.items())
+    microjoules = sum(ms * problem.power_mw.get(host, 0) for host, ms in working)
+    microjoules += sum(ms * problem.links[route].power_mw for route, ms in link_ms.items())
+    return replace(
+        computing,
+        link_ms=link_ms,
+        sent_bytes=dict(sent_bytes),
+        delay_ms=delay_ms,
+        energy_mj=microjoules / 1000,
+        handling_ms=handling_ms,
+        encodings=encodings,
+        coding_ms=coding_ms,
+    )
+
+
+def _add(totals_ms: dict[str, float], parts: Iterable[tuple[str, float]]) -> None:
+    for host, ms in parts:
+        if ms:
+            totals_ms[host] = totals_ms.get(host, 0) + ms

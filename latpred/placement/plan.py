@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, is_dataclass
 from math import inf
 from typing import Any
 
+from latpred.placement.encoding_hint import EncodingHint
 from latpred.placement.exits import Exit
 from latpred.placement.gain import Gain
 from latpred.placement.restrictions import Constraints
@@ -13,7 +14,7 @@ from latpred.placement.stages import Stage
 from latpred.placement.upload_order import Piece
 from latpred.predictors.statistic import Statistic
 
-FORMAT = 1
+FORMAT, ENCODED_FORMAT = 1, 2  # a reader of format 1 would run an encoded plan raw
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class Plan:
             host has a profile.
         other_statistics: What stands in for it on each host whose profile does not know it.
         signature: The TFLite signature that was asked for.
+        encodings: The encoding of each tensor that is not sent raw.
+        encoding_hint: What a raw plan would gain from an encoding, where that is much.
     """
 
     model: str | None
@@ -86,6 +89,12 @@ class Plan:
     statistic: Statistic | None = None
     other_statistics: Mapping[str, Statistic] = field(default_factory=dict)
     signature: str | None = None
+    encodings: Mapping[str, str] = field(default_factory=dict)
+    encoding_hint: EncodingHint | None = None
+
+    def __post_init__(self) -> None:
+        """Only a plan with encodings needs the newer format."""
+        object.__setattr__(self, "format", ENCODED_FORMAT if self.encodings else FORMAT)
 
     @property
     def throughput_per_s(self) -> float:

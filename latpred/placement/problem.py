@@ -1,12 +1,17 @@
 """A placement problem: only numbers, which is all that a solver sees."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 Placement = Mapping[str, str]  # the host of each unit
+Route = tuple[str, str]  # a sender and a receiver
 Objective = Literal["latency", "throughput", "energy"]
 HANDLING_KEYS = ("send_ms", "send_ms_per_mb", "receive_ms", "receive_ms_per_mb")
+TOLERANCE = 1e-9  # values that differ by less than this share are equal
+# Each from the least loss to the most.
+ENCODINGS, INPUT_ENCODINGS = ("raw", "float16", "int8"), ("raw", "uint8", "jpeg")
+LOSS = {name: rank for names in (ENCODINGS, INPUT_ENCODINGS) for rank, name in enumerate(names)}
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,23 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class Encoded:
+    """A tensor in one encoding. Its times are by host, and zero for one that is left out."""
+
+    size_bytes: int
+    encode_ms: Mapping[str, float] = field(default_factory=dict)
+    decode_ms: Mapping[str, float] = field(default_factory=dict)
+
+    def coding_ms(self, routes: Sequence[Route]) -> dict[str, float]:
+        """By host. The one sender encodes it once, and each receiver decodes it."""
+        decoding = {receiver: self.decode_ms.get(receiver, 0.0) for _, receiver in routes}
+        return {routes[0][0]: self.encode_ms.get(routes[0][0], 0.0), **decoding}
+
+
+Encodings = Mapping[str, Mapping[str, Encoded]]  # by tensor, and by the encoding's name
+
+
+@dataclass(frozen=True)
 class Problem:
     memory_bytes: Mapping[str, float]  # by host; infinite without a limit
     links: Mapping[tuple[str, str], Link]  # by sender and receiver
@@ -65,6 +87,7 @@ class Problem:
     sink: str
     power_mw: Mapping[str, float] = field(default_factory=dict)  # by host, while it computes
     cut_ms: Mapping[str, float] = field(default_factory=dict)  # for each stage beyond its first
+    encodings: Encodings = field(default_factory=dict)  # allowed beside raw; none for an output
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -74,6 +97,13 @@ class Problem:
     def has_power(self) -> bool:
         ends = (end for link in self.links.values() for end in (link.send_mw, link.receive_mw))
         return bool(self.power_mw) or any(end is not None for end in ends)
+
+    def ways_of(self, tensor: str) -> list[str]:
+        """The encodings in which it may be sent, the least lossy first."""
+        return ["raw", *sorted(self.encodings.get(tensor, ()), key=LOSS.__getitem__)]
+
+    def encoded(self, tensor: str, name: str) -> Encoded:
+        return Encoded(self.tensors[tensor]) if name == "raw" else self.encodings[tensor][name]
 
     def two_hosts(self) -> tuple[str, str]:
         """The device, where inputs appear, and the server."""

@@ -19,6 +19,8 @@ class Constraints:
     forbid: tuple[tuple[str, str], ...] = ()
     keep_input: bool = False
     max_cuts: int | None = None
+    encoding: str = "raw"  # the most loss allowed between stages
+    input_encoding: str = "raw"
 
 
 NO_CONSTRAINTS = Constraints()

@@ -11,8 +11,8 @@ from math import inf
 from typing import Literal
 
 from latpred.errors import ClusterError
-from latpred.placement.cost import Cost, Route, cost_of
-from latpred.placement.problem import Objective, Placement, Problem
+from latpred.placement.cost import Cost, cost_of
+from latpred.placement.problem import Objective, Placement, Problem, Route
 from latpred.placement.solvers.choice import solve
 from latpred.placement.solvers.integer_program import MOST_VARIABLES, Placing, Program, Sum, size_of
 from latpred.placement.solvers.numbers import Numbers

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from latpred.errors import ClusterError, cause_of
 from latpred.files import read_versioned_json
 from latpred.graph.structure import Graph
-from latpred.placement.plan import FORMAT
-from latpred.placement.problem import Objective
+from latpred.placement.plan import ENCODED_FORMAT
+from latpred.placement.problem import ENCODINGS, INPUT_ENCODINGS, LOSS, Objective
 from latpred.placement.restrictions import Constraints
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.target import RUNTIMES
@@ -39,6 +39,7 @@ class SavedPlan:
     constraints: Constraints = field(default_factory=Constraints)
     statistic: Statistic | None = None
     signature: str | None = None
+    encodings: dict[str, str] = field(default_factory=dict)
 
     def hosts_of_layers(self, graph: Graph) -> dict[str, str]:
         """A plan for an early exit leaves out the layers after it."""
@@ -54,7 +55,8 @@ class SavedPlan:
 
 def read_plan(path: Path) -> SavedPlan:
     try:
-        return plan_from_data(read_versioned_json(path, FORMAT, _MOST_BYTES, ClusterError), path)
+        data = read_versioned_json(path, ENCODED_FORMAT, _MOST_BYTES, ClusterError)
+        return plan_from_data(data, path)
     except OSError as error:
         raise ClusterError(f"Cannot open the plan {path}: {error.strerror}. {_REMEDY}") from None
     except ValueError as error:
@@ -70,6 +72,16 @@ def plan_from_data(data: Mapping[str, Any], name: object = "This") -> SavedPlan:
         raise ClusterError(f"{name} needs '{odd[0]}' in both 'units' and 'placement'. {_REMEDY}")
     if not any(plan.units.values()):
         raise ClusterError(f"{name} is the plan of a problem, not of a model. {_REMEDY}")
+    limits = (
+        (plan.constraints.encoding, ENCODINGS),
+        (plan.constraints.input_encoding, INPUT_ENCODINGS),
+    )
+    for given, known in (*limits, *((x, tuple(LOSS)[1:]) for x in plan.encodings.values())):
+        if given not in known:
+            raise ClusterError(
+                f"{name} has the encoding '{given[:40]}' in place of one of {', '.join(known)}. "
+                f"{_REMEDY}"
+            )
     if plan.runtimes is not None:
         return plan
     found = {host: _DESCRIBED.match(text) for host, text in plan.hosts.items()}

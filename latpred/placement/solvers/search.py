@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from math import inf
 
 from latpred.placement.cost import cost_of
-from latpred.placement.problem import Objective, Placement, Problem
+from latpred.placement.problem import TOLERANCE, Objective, Placement, Problem
 from latpred.placement.solvers.numbers import Numbers
 
-TOLERANCE = 1e-9  # values that differ by less than this share are equal
+__all__ = ["TOLERANCE", "Search"]
 
 
 class Search:
@@ -45,7 +45,7 @@ class Search:
 
     def offer(self, hosts: Sequence[int]) -> bool:
         """Keep it if it is better, or is as good with fewer cuts or hosts."""
-        cost = cost_of(self.problem, self.placement_of(hosts))
+        cost = cost_of(self.problem, self.placement_of(hosts), self.objective)
         value, size = cost.value(self.objective), (cost.cuts, len(cost.host_ms))
         if cost.fault or cost.cuts > self.max_cuts or value > self.value * (1 + TOLERANCE):
             return False

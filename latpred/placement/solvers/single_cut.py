@@ -22,6 +22,8 @@ class Cut:
     fits_memory: bool
     period_ms: float
     energy_mj: float | None
+    encodings: tuple[str, ...] = ()  # of what is sent, other than raw
+    coding_ms: float = 0.0  # the part of `transfer_ms` that encodes and decodes
 
     @property
     def latency_ms(self) -> float:
@@ -52,7 +54,7 @@ def _held_bytes(units: Sequence[Unit]) -> list[int]:
     return held
 
 
-def candidate_cuts(problem: Problem) -> list[Cut]:
+def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[Cut]:
     """Every cut that the links and pins allow, from all on the server to all on the device."""
     device, server = problem.two_hosts()
     units, count = problem.units, len(problem.units)
@@ -125,6 +127,6 @@ def best_cut(cuts: Sequence[Cut], objective: Objective) -> Cut | None:
 def solve(search: Search) -> None:
     hosts, count = search.problem.hosts, len(search.problem.units)
     for part in two_host_parts(search.problem):
-        if cut := best_cut(candidate_cuts(part), search.objective):
+        if cut := best_cut(candidate_cuts(part, search.objective), search.objective):
             device, server = map(hosts.index, part.two_hosts())
             search.offer([device] * cut.units_on_device + [server] * (count - cut.units_on_device))
