@@ -1,100 +1,136 @@
-"""The user's frames: from .npy and .npz files, and checked against the model's inputs."""
+"""The user's frames, one at a time: from arrays, images, folders and videos."""
 
+import os
+import re
 import time
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
+from PIL import Image
 
-from latpred.agent.worker.objects import decode, encode
-from latpred.agent.worker.tensors import random_inputs
-from latpred.errors import UsageError, cause_of, suggest
-from latpred.formats.stage_parts import can_cross
-from latpred.graph.structure import STRING, Array, Container, Tensor
-from latpred.pipeline.deployment import spec_of
+from latpred.errors import UsageError, cause_of
+from latpred.files import path_of
+from latpred.graph.structure import Array, Tensor
+from latpred.pipeline.arrays import InputFile, checked_frame, matched, random_frame
+from latpred.pipeline.images import IMAGE_SUFFIXES, BadFrameError, ImageInput, image_input
+from latpred.placement.preprocessing import Preprocessing
 
+__all__ = [
+    "FrameReader",
+    "InputFile",
+    "Sample",
+    "checked_frame",
+    "paced",
+    "random_frame",
+    "read_frames",
+]
 Item = TypeVar("Item")
-MOST_ARCHIVE_BYTES = 2 * 10**9
-_DAMAGE = (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
+_DECODERS = min(os.cpu_count() or 1, 4)
 
 
-def checked_frame(given: Any, inputs: Sequence[Tensor]) -> dict[str, Array]:
-    """A copy, so that a camera may reuse its buffer while the frame can still be replayed."""
-    frame = {}
-    for tensor, value in _matched(given, inputs):
-        if tensor.container:
-            frame[tensor.name] = _checked_container(tensor, tensor.container, value)
-            continue
-        try:
-            array = np.asarray(value)
-        except (ValueError, TypeError, RuntimeError):
+@dataclass(frozen=True)
+class Sample:
+    source: str | None  # its file, and after a # its number there
+    arrays: dict[str, Array]  # by input name, checked
+
+
+class FrameReader:
+    """Makes what a user gives into frames of a model's inputs."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        preprocessing: Preprocessing,
+        on_skip: Callable[[str], None] | None = None,
+    ) -> None:
+        """A damaged frame goes to `on_skip`. Without that, it is an error."""
+        self._inputs, self._on_skip = inputs, on_skip
+        self.images = {x.name: y for x in inputs if (y := image_input(x, preprocessing))}
+        self.warnings: dict[str, None] = {}  # about the images so far
+
+    def frames(self, items: Iterable[Any]) -> Iterator[Sample]:
+        """An item is one frame, or the path of an image, a folder, a video or a file of arrays."""
+        for item in items:
+            if isinstance(item, os.PathLike) or (isinstance(item, str) and self.images):
+                yield from self._from_path(path_of(item, "frame"))
+                continue
+            try:
+                yield Sample(getattr(item, "filename", None) or None, self._from_values(item))
+            except BadFrameError as error:
+                self._skip(error)
+
+    def count(self, paths: Sequence[Path]) -> int | None:
+        """Check that the paths suit the model, and count their frames. A video's are unknown."""
+        counts: list[int | None] = []
+        for path in paths:
+            if _holds_arrays(path):
+                counts.append(InputFile(path, self._inputs).frames)
+                continue
+            wanted, images = self._only_image(path), _images_at(path)
+            counts.append(len(images) or None)
+            if not images and path.is_file():
+                next(_video(path, wanted), None)
+        return None if None in counts else sum(x or 0 for x in counts)
+
+    def _from_path(self, path: Path) -> Iterator[Sample]:
+        if _holds_arrays(path):
+            for index, frame in enumerate(InputFile(path, self._inputs)):
+                yield Sample(f"{path}#{index}", checked_frame(frame, self._inputs))
+            return
+        wanted, images = self._only_image(path), _images_at(path)
+        for source, found in _decoded(images, wanted) if images else _video(path, wanted):
+            if isinstance(found, BadFrameError):
+                self._skip(found)
+            else:
+                yield Sample(source, {wanted.tensor.name: found})
+
+    def _from_values(self, given: Any) -> dict[str, Array]:
+        values = {}
+        for tensor, value in matched(given, self._inputs):
+            if isinstance(value, Image.Image):
+                source = getattr(value, "filename", "") or "The image"
+                value = self._image(tensor, source).convert(value, source)
+            elif isinstance(value, str | os.PathLike) and tensor.name in self.images:
+                value = self._image(tensor, str(value)).read(path_of(value, "frame"))
+            values[tensor.name] = value
+        return checked_frame(values, self._inputs)
+
+    def _only_image(self, path: Path) -> ImageInput:
+        if len(self._inputs) != 1:
+            names = ", ".join(x.name for x in self._inputs)
             raise UsageError(
-                f"The input '{tensor.name}' is not an array. Give numbers of one shape."
-            ) from None
-        _check_type(tensor, array)
-        if array.shape != tensor.shape:
-            raise UsageError(
-                f"The input '{tensor.name}' must have the shape {list(tensor.shape)}, not "
-                f"{list(array.shape)}. Reshape it, or plan with --shape."
+                f"{path} is not an .npz file, and the model's inputs are {names}. Save an array "
+                "for each with numpy.savez, or give each by its name to latpred.Pipeline."
             )
-        frame[tensor.name] = np.array(array, tensor.dtype, order="C")
-    return frame
+        return self._image(self._inputs[0], str(path))
+
+    def _image(self, tensor: Tensor, source: str) -> ImageInput:
+        if (wanted := self.images.get(tensor.name)) is None:
+            raise UsageError(
+                f"{source} cannot be the input '{tensor.name}', which is {tensor.dtype} "
+                f"{list(tensor.shape)}: an image needs a batch of one, and one or three channels. "
+                "Plan with --shape, or give arrays, as in an .npy or .npz file."
+            )
+        wanted.check()
+        self.warnings.update(dict.fromkeys(wanted.warnings))
+        return wanted
+
+    def _skip(self, error: BadFrameError) -> None:
+        if self._on_skip is None:
+            raise UsageError(f"{error} Or give --skip-damaged.") from None
+        self._on_skip(str(error))
 
 
-def random_frame(inputs: Sequence[Tensor], seed: int) -> dict[str, Any]:
-    """Its numbers are those that the source makes from this seed."""
-    specs = {tensor.name: spec_of(tensor) for tensor in inputs if can_cross(tensor)}
-    numbers = random_inputs(specs, seed)
-    return {x.name: numbers[x.name] if x.name in specs else _random_object(x, seed) for x in inputs}
-
-
-def _random_object(tensor: Tensor, seed: int) -> Any:
-    if (container := tensor.container) is None:
-        digits = np.random.RandomState(seed).randint(0, 10, tensor.shape)
-        return np.asarray(digits).astype(str).astype(object)
-    if container.nesting[-1] == "map":
-        item = random_frame([Tensor("", (), tensor.dtype)], seed)[""].item()
-        entries = {str(seed) if container.key_dtype == STRING else seed: item}
-        return [entries] if "sequence" in container.nesting else entries
-    items = [random_frame([item], seed)[item.name] for item in container.items]
-    return items if "sequence" in container.nesting else next(iter(items), None)
-
-
-def _checked_container(tensor: Tensor, container: Container, value: Any) -> Any:
-    """The runtime checks what is inside."""
-    kind = container.nesting[0]
-    with suppress(TypeError):
-        if isinstance(value, {"sequence": list | tuple, "map": dict}.get(kind, object)):
-            return decode(encode(value))
-    wanted = {"sequence": "a list", "map": "a dict"}.get(kind, "None, or an array or a list")
-    raise UsageError(f"Give the input '{tensor.name}' as {wanted} of arrays, numbers or strings.")
-
-
-class InputFile:
-    """Each array is one frame, or several along a first axis."""
-
-    def __init__(self, path: Path, inputs: Sequence[Tensor]) -> None:
-        """Check the file, and count its frames."""
-        self._path, self._inputs = path, inputs
-        self.frames = len(next(iter(self._arrays().values())))
-
-    def __iter__(self) -> Iterator[dict[str, Array]]:
-        arrays = self._arrays()
-        return ({name: x[index] for name, x in arrays.items()} for index in range(self.frames))
-
-    def _arrays(self) -> dict[str, Array]:
-        try:
-            given = _matched(_load(self._path), self._inputs)
-            arrays = {tensor.name: _as_frames(tensor, array) for tensor, array in given}
-            if len({len(array) for array in arrays.values()}) != 1:
-                raise UsageError("Its arrays must hold the same number of frames.")
-        except UsageError as error:
-            raise UsageError(f"{self._path}: {error}") from None
-        return arrays
+def read_frames(
+    paths: Sequence[Path], inputs: Sequence[Tensor], preprocessing: Preprocessing
+) -> Iterator[dict[str, Array]]:
+    """The good frames in these files and folders, as samples for a plan."""
+    reader = FrameReader(inputs, preprocessing, lambda _: None)
+    return (sample.arrays for sample in reader.frames(paths))
 
 
 def paced(items: Iterable[Item], rate: float) -> Iterator[Item]:
@@ -106,71 +142,62 @@ def paced(items: Iterable[Item], rate: float) -> Iterator[Item]:
         yield item
 
 
-def _load(path: Path) -> Array | dict[str, Array]:
+def _holds_arrays(path: Path) -> bool:
+    if path.suffix.lower() in (".npy", ".npz") and not path.is_dir():
+        return True
     try:
+        path.stat()
+        if not path.is_file():  # a pipe can be read only once
+            return False
         with path.open("rb") as file:
-            if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
-                raise ValueError("it is neither")
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            if sum(entry.file_size for entry in loaded.zip.infolist()) > MOST_ARCHIVE_BYTES:
-                raise UsageError("An .npz file holds at most 2 GB. Use several, or an .npy file.")
-            return {name: np.asarray(loaded[name]) for name in loaded.files}
-    except _DAMAGE as error:
-        cause = cause_of(error, "it is damaged, or holds something else")
+            return file.read(6).startswith((b"\x93NUMPY", b"PK"))
+    except (OSError, ValueError) as error:
         raise UsageError(
-            f"It cannot be read as an .npy or .npz file of numbers ({cause}). "
-            "Save the frames with numpy.save or numpy.savez."
+            f"Cannot open {path}: {cause_of(error, 'no file has such a name')}. "
+            "Give the path of a file or a folder on this machine."
         ) from None
 
 
-def _matched(given: Any, inputs: Sequence[Tensor]) -> list[tuple[Tensor, Any]]:
-    names = [tensor.name for tensor in inputs]
-    takes_map = len(inputs) == 1 and inputs[0].container is not None
-    if not isinstance(given, Mapping) or (takes_map and list(given) != names):
-        if len(inputs) != 1:
-            raise UsageError(f"The model's inputs are {', '.join(names)}. Give each by its name.")
-        return [(inputs[0], given)]
-    if len(inputs) == 1 and list(given) == ["arr_0"]:  # as numpy.savez names it
-        return [(inputs[0], given["arr_0"])]
-    spellings = {name.casefold(): name for name in names} | {name: name for name in names}
-    found = {}
-    for key, value in given.items():
-        if (name := spellings.get(key) or spellings.get(str(key).casefold())) is None:
-            raise UsageError(f"The model has no input '{key}'. {suggest(str(key), names)}")
-        found[name] = value
-    if missing := [name for name in names if name not in found]:
-        raise UsageError(f"The input '{missing[0]}' is missing. Give each of: {', '.join(names)}.")
-    return [(tensor, found[tensor.name]) for tensor in inputs]
+def _images_at(path: Path) -> list[Path]:
+    """There are none in what may be a video."""
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in IMAGE_SUFFIXES else []
+    try:
+        found = [x for x in path.iterdir() if x.suffix.lower() in IMAGE_SUFFIXES]
+    except OSError as error:
+        raise UsageError(f"Cannot list {path}: {error.strerror}. Check your rights.") from None
+    if images := [x for x in found if not x.name.startswith(".") and x.is_file()]:
+        return sorted(images, key=_natural_order)
+    raise UsageError(
+        f"The folder {path} holds no images, such as .jpg or .png files. "
+        "Name each folder inside it, and each video, by itself."
+    )
 
 
-def _check_type(tensor: Tensor, array: Array) -> None:
-    if tensor.dtype == STRING:
-        if not all(isinstance(item, str | bytes) for item in array.flat):
-            raise UsageError(f"The input '{tensor.name}' must hold strings. Use .astype(str).")
-    elif array.dtype.name != tensor.dtype:
-        raise UsageError(
-            f"The input '{tensor.name}' must be {tensor.dtype}, not {array.dtype.name}. "
-            f"Convert it with .astype('{tensor.dtype}')."
-        )
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", path.stem.casefold())
+    return [int(x) if index % 2 else x for index, x in enumerate(parts)], path.name
 
 
-def _as_frames(tensor: Tensor, array: Array) -> Array:
-    if tensor.container:
-        raise UsageError(
-            f"Give the frames to latpred.Pipeline: the input '{tensor.name}' is no tensor, so a "
-            "file of arrays cannot hold it."
-        )
-    _check_type(tensor, array)
-    shape = tensor.shape
-    lacks_batch = shape[:1] == (1,) and shape[1:] in (array.shape, array.shape[1:])
-    is_one = array.shape == shape or (lacks_batch and array.shape == shape[1:])
-    frames = 1 if is_one else sum(array.shape[:1])
-    if not frames or not (shape in (array.shape, array.shape[1:]) or lacks_batch):
-        raise UsageError(
-            f"The input '{tensor.name}' must have the shape {list(shape)}, or hold such frames "
-            f"along a first axis, but it is {list(array.shape)}. Reshape it, or plan with --shape."
-        )
-    return array.reshape(frames, *shape)
+def _decoded(paths: list[Path], wanted: ImageInput) -> Iterator[tuple[str, Array | BadFrameError]]:
+    """A few ahead, in threads, since a large photograph can take longer than the model."""
+
+    def read(path: Path) -> tuple[str, Array | BadFrameError]:
+        try:
+            return str(path), wanted.read(path)
+        except BadFrameError as error:
+            return str(path), BadFrameError(str(error))  # without the pixels in its traceback
+
+    ahead: deque[Future[tuple[str, Array | BadFrameError]]] = deque()
+    with ThreadPoolExecutor(_DECODERS) as threads:
+        for path in paths:
+            ahead.append(threads.submit(read, path))
+            if len(ahead) > _DECODERS:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _video(path: Path, wanted: ImageInput) -> Iterator[tuple[str, Array | BadFrameError]]:
+    from latpred.pipeline.videos import video_frames  # FFmpeg is slow to load
+
+    return video_frames(path, wanted)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from latpred.errors import ClusterError
 from latpred.placement.io.tables import LARGEST, SMALLEST
+from latpred.placement.preprocessing import Preprocessing
 from latpred.placement.problem import Link
 from latpred.profiles.target import TargetQuery
 
@@ -57,6 +58,7 @@ class Cluster:
     key_file: Path | None = None  # of the workers that were started by hand
     link_files: tuple[Path, ...] = ()
     server: str | None = None  # of training
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
 
 
 def two_host_cluster(device: Host, server: Host, link: str) -> Cluster:

@@ -25,6 +25,7 @@ from latpred.placement.io.tables import (
     read_toml,
     readable_up_to,
 )
+from latpred.placement.preprocessing import Preprocessing, preprocessing_of
 from latpred.placement.problem import Link
 from latpred.profiles.methods import check_method
 from latpred.profiles.target import TargetQuery
@@ -44,12 +45,23 @@ class _ClusterTable(Table):
     server: Text | None = None
     keep_input: Flag = False
     key_file: Name | None = None
+    images: Any = None
     hosts: Annotated[
         dict[str, Any], Field(min_length=1), expecting("Add a [hosts.NAME] table for each host.")
     ]
     links: Annotated[
         list[Any], expecting("Each link needs a table with double brackets: [[links]].")
     ] = Field(default_factory=list)
+
+
+class _ImagesTable(Table):
+    """These are checked as their flags are."""
+
+    resize: Any = None
+    channels: Any = None
+    normalize: Any = None
+    mean: Any = None
+    std: Any = None
 
 
 class _HostTable(Table):
@@ -135,7 +147,12 @@ def _cluster(data: dict[str, Any], folder: Path, unmeasured: bool) -> Cluster:
         hosts, routes, source, sink, top.keep_input, prices, key_file, tuple(files), server
     )
     _check_reach(cluster)
-    return cluster
+    return replace(cluster, preprocessing=_preprocessing(top.images))
+
+
+def _preprocessing(given: Any) -> Preprocessing:
+    table = _ImagesTable.read({} if given is None else given, "[images]")
+    return preprocessing_of(**dict(table), naming="'{}' in [images]")
 
 
 def _check_reach(cluster: Cluster) -> None:
