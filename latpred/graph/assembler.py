@@ -97,6 +97,7 @@ class Assembler:
         attrs: Mapping[str, Any],
         other_shapes: ShapeSource | None = None,
         inputs_guessed: bool = False,
+        scope: str = "",
     ) -> tuple[Tensor, ...]:
         """Add a layer. `other_shapes` answers where the table of operators cannot.
 
@@ -107,7 +108,7 @@ class Assembler:
             raise too_many_layers()
         # Operators read the layer to find its outputs, so at first these have only names.
         named = tuple([Tensor(output or "", ()) for output in output_names])
-        layer = Layer(name, op, tuple(inputs), named, attrs, None, self._dialect)
+        layer = Layer(name, op, tuple(inputs), named, attrs, None, self._dialect, scope)
         try:
             op, typed = _infer(layer, other_shapes, inputs_guessed)
             if len(typed) < len(named):

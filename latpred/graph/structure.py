@@ -90,7 +90,7 @@ class Layer:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     origins: tuple[str, ...] | None = None  # set by lowering, which merges and inserts layers
     dialect: Dialect = Dialect.ONNX
-    scope: str = ""  # what the file notes of its module, beside its name. See `module_of`
+    scope: str = ""  # its module, if the file notes it apart from the name. See `module_of`
     # Whether its images are NHWC: all of LiteRT's, and some of ONNX Runtime's QLinear pooling.
     channels_last: bool = field(init=False, repr=False)
     # The inputs that change from one inference to the next, and those that do not.

@@ -75,7 +75,7 @@ def _show_bases(result: Plan | Sweep) -> None:
         say(line)
 
 
-def show_plan(plan: Plan) -> None:
+def show_plan(plan: Plan, all_cuts: bool = False) -> None:
     if 0 < len(plan.candidates) <= _MOST_CANDIDATES and plan.objective != "throughput":
         _show_candidates(plan)
     for table in plan_text.plan_tables(plan):
