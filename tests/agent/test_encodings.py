@@ -14,7 +14,7 @@ from latpred.agent.worker.encodings import check_libraries, decode, encode
 from latpred.tensor_encodings import can_encode, typical_bytes
 
 NAMES = ("float16", "int8", "uint8", "jpeg")
-MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 SHAPE = (1, 3, 32, 48)
 
 
@@ -96,7 +96,7 @@ def test_constant_empty_and_other_types_of_tensor_cross(name):
 @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)])
 def test_a_frame_made_from_pixels_is_exact_in_uint8_and_close_as_a_jpeg(channels, axes):
     mean, std = MEAN[:channels], STD[:channels]
-    frame = ((pixels(channels).astype(np.float32) / 255 - mean) / std).transpose(axes)
+    frame = ((pixels(channels) / 255 - mean) / std).astype(np.float32).transpose(axes)
     found, size = crossed(frame, "uint8", mean=mean.tolist(), std=std.tolist())
     np.testing.assert_array_equal(found, frame)
     assert size == typical_bytes("uint8", frame.shape, "float32")

@@ -151,13 +151,10 @@ def _picture(shape: Sequence[int], encoding: Encoding) -> Picture:
     return picture
 
 
-def _normalised(pixels: Any, encoding: Encoding) -> Any:
-    """The same arithmetic that makes a frame from an image, so that its values return exactly."""
-    values = pixels.astype(_SINGLE)
-    values /= np.float32(STEPS)
-    values -= np.asarray(encoding.get("mean", 0), _SINGLE).reshape(-1, 1)
-    values /= np.asarray(encoding.get("std", 1), _SINGLE).reshape(-1, 1)
-    return values
+def _levels(encoding: Encoding, picture: Picture) -> Any:
+    """The value of each of a channel's 256 pixels, as when a frame is made from an image."""
+    mean, std = (np.reshape(x, (-1, 1)) for x in (encoding.get("mean", 0), encoding.get("std", 1)))
+    return (np.tile(np.arange(STEPS + 1), (picture.channels, 1)) / STEPS - mean) / std
 
 
 def _planes(view: Any) -> Any:
@@ -185,7 +182,7 @@ def _as_pixels(array: Any, encoding: Encoding, picture: Picture) -> tuple[bytes,
     black, step = low, np.maximum((high - low) / np.float32(STEPS), np.float32(LEAST_SCALE))
     head = black.tobytes() + step.tobytes()
     if "mean" in encoding or "std" in encoding:
-        ends = _normalised(np.tile([0, STEPS], (picture.channels, 1)), encoding)
+        ends = _levels(encoding, picture)[:, ::STEPS].astype(_SINGLE)
         stated = (ends[:, 1:] - ends[:, :1]) / np.float32(STEPS)
         reach = (np.hstack([low, high]) - ends[:, :1]) / stated
         if reach.min() > -0.5 and reach.max() < STEPS + 0.5:
@@ -204,7 +201,9 @@ def _as_values(head: Any, planes: Any, encoding: Encoding, picture: Picture, dty
         values *= step
         values += black
     else:
-        values = _normalised(planes, encoding)
+        values = np.empty(planes.shape, dtype)
+        for channel, levels in enumerate(_levels(encoding, picture).astype(dtype)):
+            levels.take(planes[channel], out=values[channel], mode="wrap")  # the fastest mode
     return _from_planes(values, picture)
 
 
