@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,7 +76,7 @@ def verify(
         for inputs, outputs in pairs:
             feeds = {x.name: inputs[x.name] if x.value is None else x.value for x in graph.inputs}
             try:
-                session = session or _local(splitter, runtime, Path(scratch)).load(
+                session = session or local_runtime(splitter, Path(scratch), runtime).load(
                     splitter.whole(), feeds, False
                 )
                 session.feed(feeds)
@@ -122,17 +123,16 @@ def _load_failure(
     feeds = {x.name: stand_in(x.shape, x.dtype if can_cross(x) else STRING) for x in inputs}
     with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
         try:
-            runtime = _local(splitter, next(filter(splitter.reads, RUNTIMES)), Path(scratch))
-            runtime.load(model, feeds, False)
+            local_runtime(splitter, Path(scratch)).load(model, feeds, False)
         except Exception as error:  # each runtime has its own types of error
             return error
     return None
 
 
-def _local(splitter: Splitter, runtime: str, scratch: Path) -> Runtime:
-    try:
-        return open_runtime(hello_for(Target("local", runtime)), scratch)
-    except ImportError:
-        return open_runtime(
-            hello_for(Target("local", next(filter(splitter.reads, RUNTIMES)))), scratch
-        )
+def local_runtime(splitter: Splitter, scratch: Path, wanted: str | None = None) -> Runtime:
+    """The wanted one if this machine has it, or else the usual one for the stages' format."""
+    if wanted:
+        with suppress(ImportError):
+            return open_runtime(hello_for(Target("local", wanted)), scratch)
+    usual = next(filter(splitter.reads, RUNTIMES))
+    return open_runtime(hello_for(Target("local", usual)), scratch)

@@ -83,7 +83,7 @@ def _library(name: str) -> Any:
 
 def _holds_indices(array: Any) -> bool:
     """Whole numbers may be indices or counts, which a near miss would make wrong."""
-    some = array.flat[:: max(1, array.size // _SPOT_CHECKS) | 1]
+    some = array.flat[:: array.size // _SPOT_CHECKS | 1]
     return all(np.array_equal(x, np.rint(x)) for x in (some, array))
 
 
@@ -171,6 +171,7 @@ def _as_pixels(array: Any, encoding: Encoding, picture: Picture) -> tuple[bytes,
     """A head with each channel's black and step, and the planes of pixels.
 
     The head is all zeros where the type, or the mean and std, say what a pixel is.
+    Values that were not made from pixels in that way get their own range.
     """
     planes, no_head = _planes(array.reshape(picture.planes)), bytes(8 * picture.channels)
     if array.dtype.kind != "f":
@@ -185,7 +186,11 @@ def _as_pixels(array: Any, encoding: Encoding, picture: Picture) -> tuple[bytes,
         ends = _levels(encoding, picture)[:, ::STEPS].astype(_SINGLE)
         stated = (ends[:, 1:] - ends[:, :1]) / np.float32(STEPS)
         reach = (np.hstack([low, high]) - ends[:, :1]) / stated
-        if reach.min() > -0.5 and reach.max() < STEPS + 0.5:
+        some = (planes[:, :: planes.shape[1] // _SPOT_CHECKS | 1] - ends[:, :1]) / stated
+        if (
+            abs(reach - STEPS / 2).max() < STEPS / 2 + 0.5
+            and abs(some - np.rint(some)).max() < 0.25
+        ):
             black, step, head = ends[:, :1], stated, no_head
     pixels = planes - black
     pixels /= step
