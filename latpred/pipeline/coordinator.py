@@ -5,13 +5,15 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil
 
 from latpred.agent.worker.stages import MOST_FRAMES_UNDER_WAY
-from latpred.errors import DeviceError
+from latpred.errors import DeviceError, RunError
 from latpred.pipeline.conditions import ObservedConditions
 from latpred.pipeline.deployment import Deployment
 from latpred.pipeline.flow import Flow
+from latpred.pipeline.rejoining import Rejoiner, retry_s
 from latpred.pipeline.replanning import (
     among,
     best_placement,
@@ -20,6 +22,7 @@ from latpred.pipeline.replanning import (
     weights_by_host,
 )
 from latpred.pipeline.splitting import Splitter
+from latpred.pipeline.stopping import Stopper
 from latpred.pipeline.worker_pool import HostLostError, WorkerPool
 from latpred.placement.cluster import Cluster
 from latpred.placement.cost import cost_of
@@ -37,7 +40,7 @@ _EVENTS_KEPT = 1000
 @dataclass(frozen=True)
 class Event:
     seconds: float  # since the pipeline began
-    kind: str  # lost, restarted or switched
+    kind: str  # lost, away, waiting, restarted, back, switched or stopping
     text: str
 
 
@@ -53,6 +56,8 @@ class PipelineConfig:
     adapts: bool
     patience_s: float
     check_speed: Callable[[WorkerPool], Mapping[str, float]] | None = None  # slowdowns by host
+    waits: bool = False  # for a needed host, for as long as it takes
+    stop: threading.Event | None = None
 
 
 class Coordinator:
@@ -61,7 +66,7 @@ class Coordinator:
     ) -> None:
         """Start the workers, and deploy the first placement."""
         self._config, self._on_event, self._began = config, on_event, time.monotonic()
-        self.placement = placement
+        self.placement = self._first = placement
         self.conditions = ObservedConditions(config.problem, config.goal.frame_rate)
         self.slowdowns: Mapping[str, float] = {}  # against the profiles, as the run began
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
@@ -70,37 +75,54 @@ class Coordinator:
         self._why = "the server has more of the model"
         self._epochs = self._restarts = self._finished_at_restart = 0
         self._is_broken = False
+        self._returned: str | None = None  # a host that is back, and not yet planned with
         self._thread = threading.Thread(target=self._supervise, daemon=True)
         self.flow = flow = Flow(config.splitter.outputs)
         self.pool = WorkerPool(config.cluster, config.targets, config.patience_s, flow, flow.state)
         flow.soon = self.pool.soon
+        self.stopper = Stopper(flow, config.stop, config.patience_s, partial(self._note, "stopping"))
+        self._rejoiner = Rejoiner(self.pool, partial(self._note, "away"))
         try:
             self._start()
         except BaseException:
-            self.pool.close()
+            self.close()
             raise
         self._thread.start()
 
     def close(self) -> None:
         self.flow.fail(DeviceError("The pipeline is closed."))
         self.pool.is_closing = True
-        if self._thread is not threading.current_thread():
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
             self._thread.join()
+        self._rejoiner.close()
         self.pool.close()
 
     def _start(self) -> None:
         failures = self.pool.start_all()
         for host in failures:
-            if self._is_used(host):
+            if self._is_used(host) and not self._config.waits:
                 raise failures[host]
-        for error in failures.values():
-            self._note("lost", f"{error} The plan does not need it.")
+        for host, error in failures.items():
+            self._is_broken |= (is_used := self._is_used(host))
+            self._note("lost", str(error) if is_used else f"{error} The plan does not need it.")
+            self._rejoiner.seek(host, str(error))
         if self._config.check_speed:
             self.slowdowns = self._config.check_speed(self.pool)
-        self._steps = [self.placement]
-        if self._config.adapts:
+        if self._is_broken:
+            self._replace()
+        elif self._config.adapts:
             self._steps = steps_towards(self._problem(), self.placement, {}, self._config.goal)
-        self._deploy(self._steps.pop(0))
+        else:
+            self._steps = [self.placement]
+        while not self.flow.epoch:
+            if self.stopper.is_stopping:
+                raise RunError("The run was stopped before its first frame.")
+            try:
+                self._turn()
+            except HostLostError as lost:
+                if not self._config.waits:
+                    raise
+                self._lose(lost)
 
     def _supervise(self) -> None:
         try:
@@ -116,8 +138,16 @@ class Coordinator:
         self.pool.check()
         self._check_progress()
         if self._steps:
+            is_first = not self.flow.epoch
             self._deploy(self._steps.pop(0))
-            self._note("switched", f"Now on {self._route()}, as {self._why}.")
+            if not is_first:
+                self._note("switched", f"Now on {self._route()}, as {self._why}.")
+        elif back := self._rejoiner.poll():
+            self._welcome(back)
+        elif self._is_broken:
+            pass  # until a host is back
+        elif self._returned:
+            self._use_again(self._returned)
         elif self._config.adapts and (
             changes := self.conditions.watch(self.pool, self.flow, self.placement)
         ):
@@ -148,28 +178,65 @@ class Coordinator:
         self._note("lost", str(lost))
         self._steps, self._why = [], f"'{host}' failed"
         self._is_broken |= self._is_used(host)
-        if not self._is_broken:
+        if self._is_broken and (placement := self._replacement()):
+            self._steps = [placement]
+        if self._steps or not self._is_broken:
+            self._rejoiner.seek(host)
             return
-        placement = None if self._is_end(host) else self._best(self._problem())[0]
-        if placement is None:
-            self._restart(lost)
-            is_whole = set(self.placement.values()) <= self.pool.remotes.keys()
-            placement = self.placement if is_whole else self._best(self._problem())[0]
-        if placement is None:
-            raise DeviceError(f"{lost} No placement was found on the others.")
-        self._steps = [placement]
-
-    def _restart(self, lost: HostLostError) -> None:
         if self.flow.finished > self._finished_at_restart:
             self._restarts, self._finished_at_restart = 0, self.flow.finished
         self._restarts += 1
+        if self._config.waits:
+            self._rejoiner.seek(host)
+            self._wait()
+        else:
+            self._restart(lost)
+
+    def _restart(self, lost: HostLostError) -> None:
         if self._restarts > _MOST_RESTARTS:
             raise DeviceError(f"{lost} It is needed, and {_MOST_RESTARTS} restarts did not help.")
         try:
-            self.pool.restart(lost.host)
+            self.pool.admit(self.pool.reach(lost.host, may_ask=True))
         except DeviceError as error:
             raise DeviceError(f"{lost} It is needed, and did not come back. {error}") from error
         self._note("restarted", f"The host '{lost.host}' has a new worker.")
+        if (placement := self._replacement()) is None:
+            raise DeviceError(f"{lost} No placement was found on the others.")
+        self._steps = [placement]
+
+    def _replace(self) -> None:
+        if placement := self._replacement():
+            self._steps = [placement]
+        else:
+            self._wait()
+
+    def _replacement(self) -> Placement | None:
+        """For a plan that has lost a worker."""
+        if self._has_hosts(self.placement):
+            return self.placement
+        return self._best(self._problem())[0] if self._has_hosts({}) else None
+
+    def _wait(self) -> None:
+        away = " or ".join(f"'{x}'" for x in self._config.targets if x not in self.pool.remotes)
+        self._note("waiting", f"No plan can run on the hosts that are left. Waiting for {away}.")
+        self._rejoiner.hurry(retry_s(max(self._restarts - 1, 0)))
+
+    def _welcome(self, hosts: list[str]) -> None:
+        for host in hosts:
+            self._note("back", f"The host '{host}' is back.")
+        self._returned, self._why = hosts[-1], f"'{hosts[-1]}' is back"
+        if self._is_broken:
+            self._replace()
+
+    def _use_again(self, host: str) -> None:
+        """Without `adapts` nothing else has changed, so the first plan is still the best."""
+        why = f"'{host}' is back"
+        if self._config.adapts or not self._has_hosts(self._first):
+            self._reconsider(why)
+        elif self.placement != self._first:
+            self._steps, self._why = [self._first], why
+        if not self._steps:  # or else it is weighed again, in case a loss drops those steps
+            self._returned = None
 
     def _reconsider(self, why: str) -> None:
         problem = self._problem()
@@ -235,6 +302,10 @@ class Coordinator:
     def _problem(self) -> Problem:
         return among(self.conditions.problem(), self.pool.remotes, self._config.able)
 
+    def _has_hosts(self, placement: Placement) -> bool:
+        problem = self._config.problem
+        return {problem.source, problem.sink, *placement.values()} <= self.pool.remotes.keys()
+
     def _is_end(self, host: str) -> bool:
         return host in (self._config.problem.source, self._config.problem.sink)
 
@@ -246,5 +317,5 @@ class Coordinator:
         return " -> ".join(f"{x.host} ({len(x.part.steps)} layers)" for x in stages[:8])
 
     def _note(self, kind: str, text: str) -> None:
-        self.events.append(Event(time.monotonic() - self._began, kind, text))
-        self._on_event(self.events[-1])
+        self.events.append(event := Event(time.monotonic() - self._began, kind, text))
+        self._on_event(event)

@@ -45,9 +45,11 @@ def reached_from_here(reply: WorkerReply) -> str:
 class Launch:
     """A worker that latpred starts ends when its standard input closes, so even after a kill."""
 
-    def __init__(self, name: str, host: Host, target: Target, key: str, here: str) -> None:
-        """Start the worker, unless the user did."""
-        self._stack = ExitStack()
+    def __init__(
+        self, name: str, host: Host, target: Target, key: str, here: str, may_ask: bool = True
+    ) -> None:
+        """Start the worker, unless the user did. `may_ask` lets SSH prompt for a password."""
+        self._stack, self._may_ask = ExitStack(), may_ask
         self._runner: AgentRunner | None = None
         try:
             self.address = host.worker or self._start(host, target, key, here)
@@ -79,7 +81,7 @@ class Launch:
             )
         if address.adb is not None:
             raise DeviceError(f"adb gives no Python on a phone. If it has one, {_BY_HAND}.")
-        start = self._stack.enter_context(open_device(device, address))
+        start = self._stack.enter_context(open_device(device, address, self._may_ask))
         runner = self._stack.enter_context(closing(start(target, lambda question: False)))
         assert isinstance(runner, AgentRunner)
         self._runner = runner

@@ -1,5 +1,6 @@
 """A plan, running on a cluster's workers."""
 
+import threading
 from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -30,6 +31,8 @@ class RunningPipeline:
         adapts: Whether to plan again when conditions change.
         patience_s: How long a worker may be silent.
         on_event: Called with each loss, restart and switch.
+        waits: Whether to wait for a needed host for as long as it takes.
+        stop: Once it is set, no more inputs are drawn, and `map` ends after those under way.
     """
 
     def __init__(
@@ -42,6 +45,8 @@ class RunningPipeline:
         adapts: bool,
         patience_s: float,
         on_event: Callable[[Event], None],
+        waits: bool = False,
+        stop: threading.Event | None = None,
     ) -> None:
         self._built, self._first = built, plan
         working = dict.fromkeys(plan.placement.values())
@@ -68,6 +73,8 @@ class RunningPipeline:
                 protected=frozenset(raw_tensors(splitter.file.graph) if keeps_input else ()),
                 adapts=adapts,
                 patience_s=patience_s,
+                waits=waits,
+                stop=stop,
             )
             coordinator = Coordinator(self.config, plan.placement, on_event)
             self.coordinator = stack.enter_context(closing(coordinator))
@@ -88,7 +95,7 @@ class RunningPipeline:
         if not isinstance(inputs, Iterable) or isinstance(inputs, str | dict):
             raise UsageError("Give the inputs as an iterable of frames, such as a list of arrays.")
         checked = (checked_frame(frame, self.config.splitter.inputs) for frame in inputs)
-        with closing(self.coordinator.flow.stream(checked)) as frames:
+        with closing(self.coordinator.stopper.stream(checked)) as frames:
             for frame in frames:
                 yield frame.outputs
 

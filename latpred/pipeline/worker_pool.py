@@ -43,6 +43,7 @@ class WorkerPool:
         self.remotes: dict[str, Remote] = {}  # replaced as a whole, for other threads read it
         self._launches: dict[str, Launch] = {}
         self._endings: list[threading.Thread] = []
+        self._ending_lock = threading.Lock()
         self._changed, self._here = threading.Event(), LOOPBACK
         self._ticked = self._pinged = self._kept_alive = time.monotonic()
         self.is_closing = False
@@ -73,12 +74,32 @@ class WorkerPool:
         self.introduce()
         return failures
 
-    def restart(self, host: str) -> None:
-        """Give a dismissed host a new worker."""
+    def reach(self, host: str, may_ask: bool) -> Remote:
+        """A new worker for a dismissed host, which is not yet in the pool. For any thread."""
         for ending in self._endings:  # it may need the same port
             ending.join()
-        for step in (self._launch, self._connect, self._await_welcome):
-            step(host)
+        self._launch(host, may_ask)
+        remote = self._connected(host)
+        while not (remote.is_welcome or remote.fault or self.is_closing):
+            if time.monotonic() > remote.heard + self.patience_s:
+                remote.fault = self._silence_of(remote)
+            time.sleep(0.01)
+        if remote.fault or self.is_closing:
+            self.soon(remote.disconnect)
+            self._end_launch(host)
+            raise HostLostError(host, remote.fault or "the pipeline is closed")
+        return remote
+
+    def admit(self, remote: Remote) -> None:
+        """Take in a worker that was reached."""
+        remote.heard = time.monotonic()
+        if self._here == LOOPBACK and (here := own_address(remote.address[:1])) != LOOPBACK:
+            self._here = here  # no other machine was there when the local workers started
+            for name, local in self.remotes.items():
+                host = self._cluster.hosts[name]
+                if starts_here(host, self._targets[name]) and not host.address:
+                    local.fault = f"its worker must start again, for '{remote.host}' to reach it"
+        self.remotes = {**self.remotes, remote.host: remote}
         self.introduce()
 
     def dismiss(self, host: str) -> None:
@@ -86,10 +107,7 @@ class WorkerPool:
         if remote := self.remotes.get(host):
             self.remotes = {name: x for name, x in self.remotes.items() if name != host}
             self.soon(remote.disconnect)
-        if launch := self._launches.pop(host, None):
-            self._endings = [ending for ending in self._endings if ending.is_alive()]
-            self._endings.append(threading.Thread(target=launch.close, daemon=True))
-            self._endings[-1].start()
+        self._end_launch(host)
 
     def process_id(self, host: str) -> int | None:
         """Of the process here that holds the host's worker, unless the user started it."""
@@ -141,15 +159,25 @@ class WorkerPool:
         for thread in (self._thread, *self._endings):
             thread.join()
 
-    def _launch(self, host: str) -> None:
+    def _launch(self, host: str, may_ask: bool = True) -> None:
         given = self._cluster.hosts[host], self._targets[host], self._key, self._here
-        self._launches[host] = Launch(host, *given)
+        self._launches[host] = Launch(host, *given, may_ask)
+
+    def _end_launch(self, host: str) -> None:
+        with self._ending_lock:
+            if launch := self._launches.pop(host, None):
+                (ending := threading.Thread(target=launch.close, daemon=True)).start()
+                self._endings = [*(x for x in self._endings if x.is_alive()), ending]
+
+    def _connected(self, host: str) -> Remote:
+        if (launch := self._launches.get(host)) is None:
+            raise DeviceError("The pipeline is closed.")
+        remote = Remote(host, launch.address, self._sockets, self._receiver, self._changed.set)
+        self.soon(remote.connect)
+        return remote
 
     def _connect(self, host: str) -> None:
-        address = self._launches[host].address
-        remote = Remote(host, address, self._sockets, self._receiver, self._changed.set)
-        self.soon(remote.connect)
-        self.remotes = {**self.remotes, host: remote}
+        self.remotes = {**self.remotes, host: self._connected(host)}
 
     def _await_welcome(self, host: str) -> None:
         try:
