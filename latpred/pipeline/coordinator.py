@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
 from math import ceil
 
@@ -14,26 +14,18 @@ from latpred.pipeline.conditions import ObservedConditions
 from latpred.pipeline.deployment import Deployment
 from latpred.pipeline.flow import Flow
 from latpred.pipeline.rejoining import Rejoiner, retry_s
-from latpred.pipeline.replanning import (
-    among,
-    best_placement,
-    steps_towards,
-    upload_s,
-    weights_by_host,
-)
+from latpred.pipeline.replanning import Replanner, among, steps_towards, weights_by_host
 from latpred.pipeline.splitting import Splitter
 from latpred.pipeline.stopping import Stopper
 from latpred.pipeline.worker_pool import HostLostError, WorkerPool
 from latpred.placement.cluster import Cluster
 from latpred.placement.cost import cost_of
 from latpred.placement.planner import Goal
-from latpred.placement.problem import Objective, Placement, Problem
+from latpred.placement.problem import Link, Placement, Problem, Route
 from latpred.profiles.target import Target
 
 _MOST_RESTARTS = 3  # without a frame done between them
 _HUNG_FACTOR = 20  # times a stage's predicted time, on top of the patience
-_LEAST_GAIN, _HORIZON_S = 0.05, 30
-_HEADROOM = 0.9
 _EVENTS_KEPT = 1000
 
 
@@ -58,6 +50,8 @@ class PipelineConfig:
     check_speed: Callable[[WorkerPool], Mapping[str, float]] | None = None  # slowdowns by host
     waits: bool = False  # for a needed host, for as long as it takes
     stop: threading.Event | None = None
+    encodings: Mapping[str, str] = field(default_factory=dict)  # the first plan's, by tensor
+    emulated_links: Mapping[Route, Link] = field(default_factory=dict)
 
 
 class Coordinator:
@@ -67,7 +61,7 @@ class Coordinator:
         """Start the workers, and deploy the first placement."""
         self._config, self._on_event, self._began = config, on_event, time.monotonic()
         self.placement = self._first = placement
-        self.conditions = ObservedConditions(config.problem, config.goal.frame_rate)
+        self.encodings = config.encodings
         self.slowdowns: Mapping[str, float] = {}  # against the profiles, as the run began
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
         self._held: dict[str, set[str]] = defaultdict(set)
@@ -80,7 +74,9 @@ class Coordinator:
         self.flow = flow = Flow(config.splitter.outputs)
         self.pool = WorkerPool(config.cluster, config.targets, config.patience_s, flow, flow.state)
         flow.soon = self.pool.soon
-        self.stopper = Stopper(flow, config.stop, config.patience_s, partial(self._note, "stopping"))
+        self.stopper = Stopper(
+            flow, config.stop, config.patience_s, partial(self._note, "stopping")
+        )
         self._rejoiner = Rejoiner(self.pool, partial(self._note, "away"))
         try:
             self._start()
@@ -106,8 +102,11 @@ class Coordinator:
             self._is_broken |= (is_used := self._is_used(host))
             self._note("lost", str(error) if is_used else f"{error} The plan does not need it.")
             self._rejoiner.seek(host, str(error))
-        if self._config.check_speed:
-            self.slowdowns = self._config.check_speed(self.pool)
+        config = self._config
+        if config.check_speed:
+            self.slowdowns = config.check_speed(self.pool)
+        self.conditions = ObservedConditions(config.problem, config.goal.frame_rate, self.slowdowns)
+        self._replanner = Replanner(config.goal, self.conditions, self._problem)
         if self._is_broken:
             self._replace()
         elif self._config.adapts:
@@ -148,10 +147,10 @@ class Coordinator:
             pass  # until a host is back
         elif self._returned:
             self._use_again(self._returned)
-        elif self._config.adapts and (
-            changes := self.conditions.watch(self.pool, self.flow, self.placement)
-        ):
-            self._reconsider(" and ".join(changes))
+        elif self._config.adapts:
+            changes = self.conditions.watch(self.pool, self.flow, self.placement)
+            if better := self._replanner.adapt(changes, self.placement, self._held):
+                self._steps, self._why = better
         if not self._steps:
             self.pool.pause()
 
@@ -214,7 +213,7 @@ class Coordinator:
         """For a plan that has lost a worker."""
         if self._has_hosts(self.placement):
             return self.placement
-        return self._best(self._problem())[0] if self._has_hosts({}) else None
+        return self._replanner.best() if self._has_hosts({}) else None
 
     def _wait(self) -> None:
         away = " or ".join(f"'{x}'" for x in self._config.targets if x not in self.pool.remotes)
@@ -230,56 +229,25 @@ class Coordinator:
 
     def _use_again(self, host: str) -> None:
         """Without `adapts` nothing else has changed, so the first plan is still the best."""
-        why = f"'{host}' is back"
+        self._why = f"'{host}' is back"
         if self._config.adapts or not self._has_hosts(self._first):
-            self._reconsider(why)
+            self._steps = self._replanner.reconsider(self.placement, self._held)
         elif self.placement != self._first:
-            self._steps, self._why = [self._first], why
+            self._steps = [self._first]
         if not self._steps:  # or else it is weighed again, in case a loss drops those steps
             self._returned = None
-
-    def _reconsider(self, why: str) -> None:
-        problem = self._problem()
-        placement, objective = self._best(problem)
-        if placement is None:
-            return
-        now, then = cost_of(problem, self.placement), cost_of(problem, placement)
-        gain = 1 - then.value(objective) / max(now.value(objective), 1e-9)
-        # An upload takes from the frames only as far as they use its link.
-        lost_s = now.latency_ms / 1000 + sum(
-            seconds * now.link_ms.get((problem.source, host), 0) / max(now.period_ms, 1e-9)
-            for host, seconds in upload_s(problem, placement, self._held).items()
-        )
-        horizon_s = _HORIZON_S + time.monotonic() - self._began
-        falls_behind = not self._keeps_up(now.period_ms) and self._keeps_up(then.period_ms)
-        if falls_behind or (gain > _LEAST_GAIN and gain * horizon_s > lost_s):
-            goal = replace(self._config.goal, objective=objective)
-            *steps, final = steps_towards(problem, placement, self._held, goal)
-            least = (1 - _LEAST_GAIN) * now.value(objective)
-            better = [x for x in steps if cost_of(problem, x).value(objective) < least]
-            self._steps, self._why = [*better, final], why
-
-    def _best(self, problem: Problem) -> tuple[Placement | None, Objective]:
-        """As in DADS: the goal's own plan while it keeps up, or else the fastest."""
-        objective, max_cuts = self._config.goal.objective, self._config.goal.max_cuts
-        placement = best_placement(problem, objective, max_cuts)
-        period_ms = cost_of(problem, placement).period_ms if placement else 0
-        if objective != "throughput" and not self._keeps_up(period_ms / _HEADROOM):
-            return best_placement(problem, "throughput", max_cuts), "throughput"
-        return placement, objective
-
-    def _keeps_up(self, period_ms: float) -> bool:
-        return period_ms * (self.conditions.frame_rate or 0) <= 1000
 
     def _deploy(self, placement: Placement) -> None:
         config, problem, pool = self._config, self.conditions.problem(), self.pool
         hosts = {x: placement[unit.name] for unit in problem.units for x in unit.layers}
         stages = config.splitter.stages((unit.layers for unit in problem.units), hosts)
+        is_as_planned = placement == self._first and not (config.adapts and self.flow.epoch)
+        encodings = config.encodings if is_as_planned else None
+        cost = cost_of(problem, placement, config.goal.objective, encodings)
         self._epochs += 1
         deployment = Deployment(self._epochs, stages, problem.source, problem.sink, config.splitter)
         deployment.check_keeps(config.protected)
         deployment.prepare(pool, config.targets)
-        cost = cost_of(problem, placement)
         # Enough for every stage and link to stay busy, even if the predictions are off.
         parts = max(
             len(stages) + len(cost.link_ms), ceil(cost.latency_ms / max(cost.period_ms, 1e-9))
@@ -293,7 +261,7 @@ class Coordinator:
 
         pool.soon(switch)
         pool.wait(lambda: self.flow.epoch == deployment.epoch, hosts=())
-        self.placement, self.deployment = placement, deployment
+        self.placement, self.encodings, self.deployment = placement, cost.encodings, deployment
         self._cost, self._is_broken = cost, False
         for host, weights in weights_by_host(problem, placement).items():
             self._held[host].update(weights)

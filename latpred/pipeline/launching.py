@@ -13,12 +13,21 @@ from latpred.placement.cluster import Host
 from latpred.profiles.target import LOCAL, Target
 
 _START_TIMEOUT_S = 60
+_OWN_NAMES = (LOOPBACK, "localhost", "::1")
 _BY_HAND = 'start one there with `latpred worker`, and give the host worker = "ADDRESS:PORT"'
 
 
 def starts_here(host: Host, target: Target) -> bool:
     """Whether latpred starts the host's worker on this machine."""
     return host.worker is None and target.device == LOCAL
+
+
+def runs_here(host: Host, target: Target) -> bool:
+    """Whether the host's worker is on this machine, whoever starts it."""
+    if host.worker:
+        return host.worker[0] in _OWN_NAMES
+    address = stored_address(target.device)
+    return address is not None and address.host is None and address.adb is None
 
 
 def own_address(others: Iterable[str]) -> str:
@@ -88,7 +97,7 @@ class Launch:
         runner.agent.use_every_core()
         listen = here if device == LOCAL else None
         if host.address:  # perhaps a router's, which the device cannot listen on itself
-            is_own = host.address in (LOOPBACK, "localhost", "::1")
+            is_own = host.address in _OWN_NAMES
             listen = host.address if is_own else "::" if ":" in host.address else "0.0.0.0"
         request = WorkerRequest(action="start_worker", key=key, host=listen, port=host.port or 0)
         reply = runner.agent.ask(request, b"", _START_TIMEOUT_S)

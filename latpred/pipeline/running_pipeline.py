@@ -10,6 +10,7 @@ from latpred.errors import ClusterError, UsageError
 from latpred.graph.structure import Array
 from latpred.pipeline.coordinator import Coordinator, Event, PipelineConfig
 from latpred.pipeline.inputs import checked_frame
+from latpred.pipeline.launching import runs_here
 from latpred.pipeline.reports import Status, status_of
 from latpred.pipeline.splitting import Splitter
 from latpred.placement.building import BuiltProblem
@@ -33,6 +34,7 @@ class RunningPipeline:
         on_event: Called with each loss, restart and switch.
         waits: Whether to wait for a needed host for as long as it takes.
         stop: Once it is set, no more inputs are drawn, and `map` ends after those under way.
+        emulate_links: Whether to hold local workers to the cluster's bandwidths and delays.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class RunningPipeline:
         on_event: Callable[[Event], None],
         waits: bool = False,
         stop: threading.Event | None = None,
+        emulate_links: bool = False,
     ) -> None:
         self._built, self._first = built, plan
         working = dict.fromkeys(plan.placement.values())
@@ -75,7 +78,15 @@ class RunningPipeline:
                 patience_s=patience_s,
                 waits=waits,
                 stop=stop,
+                encodings=plan.encodings,
+                emulated_links=cluster.links if emulate_links else {},
             )
+            for host, target in self.config.targets.items() if emulate_links else ():
+                if not runs_here(cluster.hosts[host], target):
+                    raise ClusterError(
+                        f"--emulate-links needs every worker on this machine, and that of '{host}' "
+                        'is elsewhere. Give it device = "local", or leave the flag out.'
+                    )
             coordinator = Coordinator(self.config, plan.placement, on_event)
             self.coordinator = stack.enter_context(closing(coordinator))
             self._stack = stack.pop_all()
