@@ -104,10 +104,12 @@ def test_workers_that_die_or_hang_cost_no_frame(model, tmp_path):
                 os.kill(victim := worker_of(pipeline, faults[number][0]), faults[number][1])
                 if faults[number][1] == signal.SIGSTOP:
                     age_silence(pipeline, faults[number][0])
-        assert "three" not in pipeline.plan.placement.values()
+        # The host that was not needed comes back by itself, and the plan with it.
+        wait_until(lambda: pipeline.plan.placement == plan["placement"])
+        assert numbers(pipeline(numbered(20))) == list(range(20))
         kinds = [event.kind for event in pipeline.events if event.kind != "switched"]
     assert found == list(range(400))
-    assert kinds == ["lost", "lost", "restarted", "lost", "restarted"]
+    assert sorted(kinds) == ["back", "lost", "lost", "lost", "restarted", "restarted"]
     assert not os.path.exists(f"/proc/{victim}")  # noqa: PTH110
 
 
