@@ -9,6 +9,7 @@ import shutil
 import sys
 import threading
 from collections import OrderedDict
+from contextlib import suppress
 from pathlib import Path
 
 from ..addresses import LOOPBACK
@@ -57,7 +58,7 @@ from .protocol.measuring import (
     WorkerReply,
     WorkerRequest,
 )
-from .runtimes import RuntimeSession, open_runtime
+from .runtimes import LeftToCpuError, RuntimeSession, open_runtime
 
 _SESSION_OVERHEAD_BYTES = 2 << 20
 
@@ -216,7 +217,8 @@ class AgentServer:
         for model in request["models"]:
             try:
                 loaded = self._load(model, payload[start : start + model["length"]], traced=False)
-                loaded.run()
+                with suppress(LeftToCpuError):  # such a kernel runs there in its network too
+                    loaded.run()
                 sessions.append(loaded)
             except OSError:
                 raise

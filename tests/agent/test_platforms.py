@@ -7,6 +7,7 @@ import pytest
 
 from latpred.agent.measure.random_data import fill_weight_pools, make_feeds
 from latpred.agent.runtimes import onnxruntime, openvino
+from latpred.agent.server import AgentServer
 from latpred.device.writing import written
 from latpred.loading.models import load_model
 from tests.conftest import require
@@ -53,6 +54,18 @@ def test_a_provider_that_takes_no_node_is_refused_once(monkeypatch, tmp_path):
     with pytest.raises(ValueError, match=f"{CUDA} did not take the model"):
         session.run()
     session.run()  # as a pipeline's stage does
+
+
+def test_a_kernel_that_the_provider_leaves_to_the_cpu_is_timed_there(monkeypatch, tmp_path):
+    GpuBuild(monkeypatch)
+    server = AgentServer({"runtime": "onnxruntime", "provider": "cuda", "threads": 1}, tmp_path)
+    monkeypatch.setattr(server, "_load", lambda *_, **__: load_lenet(server._runtime, tmp_path))
+    effort = {"runs": 1, "seconds": 0, "patience_s": 0}
+    request = {"action": "time_each", "models": [{"length": 0}], "turns": 1, "effort": effort}
+    try:
+        assert server.answer(request, b"")["turns_ms"][0]
+    finally:
+        server._stopwatch.free_cores()
 
 
 def test_tensorrt_has_cuda_behind_it_and_may_take_part_of_a_model(monkeypatch, tmp_path):

@@ -14,6 +14,10 @@ from ..protocol.measuring import ExecutedNode, Hello, RuntimeDetails
 Feeds = dict[str, Any]
 
 
+class LeftToCpuError(ValueError):
+    """A model's first run showed that the provider took none of it. It can still run again."""
+
+
 class RuntimeSession(Protocol):
     def feed(self, feeds: Feeds) -> None:
         """New inputs, in the order of the first. Nothing is remembered from earlier runs."""

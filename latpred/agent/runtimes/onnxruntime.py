@@ -11,7 +11,7 @@ from typing import Any
 
 from ...protobuf import byte_fields
 from ..protocol.measuring import ExecutedNode, RuntimeDetails
-from . import Feeds, RuntimeFactory, as_file
+from . import Feeds, LeftToCpuError, RuntimeFactory, as_file
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -143,7 +143,7 @@ class AcceleratedOrtSession(OrtSession):
             used = {event["args"]["provider"] for event in _kernel_events(self._session)}
         if used == {_CPU}:
             provider = self._session.get_providers()[0]
-            raise ValueError(f"{provider} did not take the model, which ran on the CPU")
+            raise LeftToCpuError(f"{provider} did not take the model, which ran on the CPU")
 
 
 def _kernel_events(session: Any) -> list[dict[str, Any]]:
