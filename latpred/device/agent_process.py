@@ -54,7 +54,14 @@ from latpred.profiles.target import Target
 
 _TRACEBACK_BYTES = 16 << 10  # NumPy names a missing library far from the end of its own
 # The agent, and the modules that it shares with the rest of latpred.
-_SENT = ("agent/**/*.py", "addresses.py", "protobuf.py", "tensor_encodings.py", "torch_program.py")
+_SENT = (
+    "agent/**/*.py",
+    "addresses.py",
+    "protobuf.py",
+    "scratch.py",
+    "tensor_encodings.py",
+    "torch_program.py",
+)
 _START_TIMEOUT_S = 120
 _EXIT_TIMEOUT_S = 5
 _MAIN = """import sys

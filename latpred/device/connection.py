@@ -94,7 +94,9 @@ def connect(
 
 
 @contextmanager
-def open_device(device: str, address: Address) -> Iterator[Callable[[Target, Consent], Runner]]:
+def open_device(
+    device: str, address: Address, may_ask: bool = True
+) -> Iterator[Callable[[Target, Consent], Runner]]:
     """One connection, on which runners for several targets can be started."""
     from latpred.device.agent_runner import AgentRunner
 
@@ -118,7 +120,7 @@ def open_device(device: str, address: Address) -> Iterator[Callable[[Target, Con
             remember()
             return AgentRunner(target, SshTransport(ssh, python))
 
-        with closing(SshConnection(device, address)) as ssh:
+        with closing(SshConnection(device, address, may_ask)) as ssh:
             stored = registry.stored_address(device) or Address()
             # A Python that is new is remembered only once it has been found.
             proven = dict(address.pythons.items() & stored.pythons.items())

@@ -37,6 +37,8 @@ class RunReport:
         verification: The comparison with the unsplit model, if it was asked for.
         plan: The plan that the run ended on.
         warnings: What may make the figures or the outputs misleading.
+        emulated: Whether the links were emulated.
+        skipped: How many damaged frames were left out.
     """
 
     model: str
@@ -53,6 +55,8 @@ class RunReport:
     verification: Verification | None
     plan: Plan
     warnings: tuple[str, ...]
+    emulated: bool = False
+    skipped: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         """What `latpred run --json` prints."""

@@ -58,7 +58,8 @@ def show_run(report: RunReport) -> None:
         ([what, *map(milliseconds, x), f"{x[0] / x[1] - 1:+z.1%}"] for what, x in pairs.items()),
     )
     replayed = f", {report.replayed} of them replayed" * bool(report.replayed)
-    say(f"\n{report.frames} frames in {report.seconds:.3g} s{replayed}.", "bold")
+    links = ", over emulated links" * report.emulated
+    say(f"\n{report.frames} frames in {report.seconds:.3g} s{links}{replayed}.", "bold")
     for line in statistic_lines(report.plan):
         say(line)
     if report.events:

@@ -45,8 +45,8 @@ _KEY_NEEDED = (
 
 
 class SshConnection:
-    def __init__(self, device: str, address: Address) -> None:
-        """Set up the connection."""
+    def __init__(self, device: str, address: Address, may_ask: bool = True) -> None:
+        """Set up the connection. `may_ask` lets ssh prompt, as for a password."""
         if shutil.which("ssh") is None:
             raise DeviceError("There is no `ssh` program here. Install the OpenSSH client.")
         self.device, self._address = device, address
@@ -60,7 +60,7 @@ class SshConnection:
         self._socket = Path(self._folder.name, "ssh") if self._folder else None
         self._master: subprocess.Popen[bytes] | None = None
         try:
-            if (failure := self._log_in(may_ask=shares_login)) is not None:
+            if (failure := self._log_in(may_ask and shares_login)) is not None:
                 if not shares_login and is_wrong_key(failure):
                     message = f"Cannot log in to '{device}'. {_KEY_NEEDED}"
                     raise DeviceError(quoting(message, "ssh", failure.rpartition("\n")[2]))
