@@ -140,7 +140,7 @@ class Coordinator:
             is_first = not self.flow.epoch
             self._deploy(self._steps.pop(0))
             if not is_first:
-                self._note("switched", f"Now on {self._route()}, as {self._why}.")
+                self._note("switched", f"Now on {self.route()}, as {self._why}.")
         elif back := self._rejoiner.poll():
             self._welcome(back)
         elif self._is_broken:
@@ -280,7 +280,7 @@ class Coordinator:
     def _is_used(self, host: str) -> bool:
         return self._is_end(host) or host in self.placement.values()
 
-    def _route(self) -> str:
+    def route(self) -> str:
         stages = self.deployment.stages
         return " -> ".join(f"{x.host} ({len(x.part.steps)} layers)" for x in stages[:8])
 
