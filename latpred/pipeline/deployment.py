@@ -1,23 +1,32 @@
 """What each worker is told for one placement, and the pieces of files that it needs for that."""
 
-import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from math import ceil
 
-from latpred.agent.protocol.pipeline import PlainLabel, StageSpec, TensorSpec, WorkOrder
+from latpred.agent.protocol.pipeline import LinkEmulation, StageSpec, TensorSpec, WorkOrder
 from latpred.agent.worker.objects import OBJECT
+from latpred.agent.worker.stages import MOST_FRAMES_UNDER_WAY
 from latpred.agent.worker.tensors import DTYPES, START
 from latpred.agent.worker.transfer import MOST_TRANSFER_BYTES
 from latpred.device.agent_process import hello_for
 from latpred.errors import ClusterError, ModelError
 from latpred.formats.stage_parts import has_sure_shapes
 from latpred.graph.structure import Tensor
+from latpred.pipeline.flow import MOST_BYTES_UNDER_WAY
 from latpred.pipeline.remote import Remote
 from latpred.pipeline.splitting import Splitter, StagePart
 from latpred.pipeline.worker_pool import HostLostError, WorkerPool
+from latpred.placement.cost import Cost
+from latpred.placement.problem import Link
 from latpred.profiles.target import Target
+from latpred.tensor_encodings import Encoding
+
+_QUEUED_MS = 20  # of small frames, so that they come in bundles
+_NEWER_WORKER = "Start it from this latpred, or from a new `latpred worker --save` file"
 
 
 def spec_of(tensor: Tensor, is_exact: bool = True) -> TensorSpec:
@@ -33,6 +42,18 @@ def spec_of(tensor: Tensor, is_exact: bool = True) -> TensorSpec:
     return {"shape": list(tensor.shape), "dtype": tensor.dtype, "is_exact": is_exact}
 
 
+def window_of(splitter: Splitter, stages: Sequence[StagePart], cost: Cost) -> int:
+    """How many frames may be under way. Two always may, however large."""
+    period_ms, tensors = max(cost.period_ms, 1e-9), splitter.file.tensors
+    # Enough for every stage and link to stay busy, even if the predictions are off.
+    busy = max(len(stages) + len(cost.link_ms), ceil(cost.latency_ms / period_ms)) + 2
+    places = [[*x.part.inputs, *x.part.outputs] for x in stages]
+    places.append([*(x.name for x in splitter.inputs), *splitter.outputs])
+    frame_bytes = max(sum(tensors[x].size_bytes for x in place if x in tensors) for place in places)
+    fitting = max(MOST_BYTES_UNDER_WAY // max(frame_bytes, 1), 2)
+    return min(max(busy, int(_QUEUED_MS / period_ms)), fitting, MOST_FRAMES_UNDER_WAY)
+
+
 @dataclass(frozen=True)
 class Deployment:
     epoch: int
@@ -40,6 +61,9 @@ class Deployment:
     source: str
     sink: str
     splitter: Splitter
+    encodings: Mapping[str, Encoding] = field(default_factory=dict)  # by tensor
+    emulated_links: Mapping[tuple[str, str], Link] = field(default_factory=dict)
+    window: int = MOST_FRAMES_UNDER_WAY
 
     def specs(self) -> dict[str, TensorSpec]:
         file = self.splitter.file
@@ -48,7 +72,10 @@ class Deployment:
         is_sure, outputs = has_sure_shapes(file.graph), self.splitter.outputs
         specs = {x: spec_of(file.tensors[x], is_sure and x not in outputs) for x in made}
         specs[START] = spec_of(Tensor(START, (0,), "uint8"))
-        return specs | {tensor.name: spec_of(tensor) for tensor in self.splitter.inputs}
+        specs |= {tensor.name: spec_of(tensor) for tensor in self.splitter.inputs}
+        for name in specs.keys() & self.encodings.keys():
+            specs[name]["encoding"] = self.encodings[name]
+        return specs
 
     def routes(self) -> dict[str, dict[str, list[str]]]:
         """For each host, the other hosts that need each tensor of its own."""
@@ -73,37 +100,57 @@ class Deployment:
     def prepare(self, pool: WorkerPool, targets: Mapping[str, Target]) -> None:
         """Returns once every worker has loaded its stages. The present ones run on meanwhile."""
         specs, routes, remotes = self.specs(), self.routes(), pool.remotes
+        self._check_features(remotes)
         for host, remote in remotes.items():
             own = [(number, x) for number, x in enumerate(self.stages, 1) if x.host == host]
             order: WorkOrder = {
                 "epoch": self.epoch,
                 "target": hello_for(targets[host]),
                 "suffix": self.splitter.file.suffix,
-                "stages": [self._uploaded(pool, remote, *stage) for stage in own],
+                "stages": [self._uploaded(remote, *stage) for stage in own],
                 "specs": specs,
                 "routes": routes[host],
                 "inputs": [x.name for x in self.splitter.inputs if host == self.source],
                 "outputs": self.splitter.outputs if host == self.sink else [],
+                "window": self.window,
+                "bundling": [name for name, x in remotes.items() if "bundles" in x.features],
+                "emulated": self._emulated_from(host),
             }
-            _put(pool, remote, {"what": "order"}, json.dumps(order).encode())
+            pool.soon(partial(remote.outbox.put, {"what": "order"}, json.dumps(order).encode()))
         pool.wait(lambda: all(x.ready["epoch"] == self.epoch for x in remotes.values()))
         for host, remote in remotes.items():
             if cause := remote.ready["error"]:
-                runtime = targets[host].runtime
-                raise HostLostError(host, f"{runtime} cannot load its stage ({cause})")
+                if not remote.ready.get("is_refusal"):
+                    cause = f"{targets[host].runtime} cannot load its stage ({cause})"
+                raise HostLostError(host, cause.removesuffix("."))
 
-    def _uploaded(
-        self, pool: WorkerPool, remote: Remote, number: int, stage: StagePart
-    ) -> StageSpec:
-        names = []
-        for piece in self.splitter.pieces(stage.part):
-            names.append(name := hashlib.sha256(piece).hexdigest())
-            if name not in remote.pieces:
-                remote.pieces.add(name)
-                _put(pool, remote, {"what": "piece"}, piece)
+    def _check_features(self, remotes: Mapping[str, Remote]) -> None:
+        needs = []
+        for sender, routes in self.routes().items():
+            for name, receivers in routes.items():
+                if name in self.encodings:
+                    remedy = "leave out --encoding and --input-encoding"
+                    needs += [(host, "encodings", remedy) for host in (sender, *receivers)]
+                if any((sender, host) in self.emulated_links for host in receivers):
+                    needs.append((sender, "emulation", "leave out --emulate-links"))
+        for host, feature, remedy in needs:
+            if host in remotes and feature not in remotes[host].features:
+                cause = f"its worker is too old for {feature}. {_NEWER_WORKER}, or {remedy}"
+                raise HostLostError(host, cause)
+
+    def _emulated_from(self, host: str) -> dict[str, LinkEmulation]:
+        links = self.emulated_links
+        return {
+            receiver: {
+                "mbps": link.mbps,
+                "delay_ms": link.latency_ms,
+                "return_delay_ms": links.get((receiver, host), link).latency_ms,
+            }
+            for (sender, receiver), link in links.items()
+            if sender == host
+        }
+
+    def _uploaded(self, remote: Remote, number: int, stage: StagePart) -> StageSpec:
+        names = [remote.upload(piece) for piece in self.splitter.pieces(stage.part)]
         inputs, outputs = stage.part.inputs or [START], stage.part.outputs
         return {"number": number, "pieces": names, "inputs": inputs, "outputs": outputs}
-
-
-def _put(pool: WorkerPool, remote: Remote, label: PlainLabel, data: bytes) -> None:
-    pool.soon(lambda: remote.outbox.put(label, data))

@@ -2,9 +2,13 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, field
+from math import prod
 from typing import Any
+
+import numpy as np
 
 from latpred.agent.protocol.pipeline import (
     FailedLabel,
@@ -19,6 +23,8 @@ from latpred.agent.worker.tensors import as_tensor, as_transfer, check_tensor
 from latpred.agent.worker.transfer import Outbox
 from latpred.errors import LatpredError, ModelError, RunError, UsageError
 from latpred.graph.structure import Array
+
+MOST_BYTES_UNDER_WAY = 256 << 20
 
 Inputs = Mapping[str, Array] | int  # a number is the seed of random ones, which the source makes
 
@@ -46,8 +52,11 @@ class Flow:
     def __init__(self, outputs: list[str]) -> None:
         """Begin with no frames."""
         self._outputs, self._specs = outputs, dict[str, TensorSpec]()
+        self._output_specs = self._specs
+        self._seeds = 1  # the source keeps a random frame for each
         self._changed = threading.Condition()
         self._frames: dict[int, Frame] = {}  # in order
+        self._unsent: deque[Frame] = deque()
         self._stream: _Stream | None = None
         self._source: Outbox | None = None
         self._error: Exception | None = None
@@ -84,6 +93,7 @@ class Flow:
             with self._changed:
                 self._stream = None
                 self._frames.clear()
+                self._unsent.clear()
                 self._changed.notify_all()
 
     def fail(self, error: Exception) -> None:
@@ -100,6 +110,10 @@ class Flow:
             if self._source:
                 self._source.withdraw(lambda label: epoch_of(label) is not None)
             self.epoch, self._specs, self._source, self.window = epoch, specs, source, window
+            self._output_specs = {name: specs[name] for name in self._outputs}
+            sizes = (prod(x["shape"]) * np.dtype(x["dtype"]).itemsize for x in specs.values())
+            self._seeds = max(MOST_BYTES_UNDER_WAY // max(sum(sizes), 1), 1)
+            self._unsent = deque(x for x in self._frames.values() if x.done_at is None)
             self._changed.notify_all()
         self._send()
 
@@ -108,7 +122,7 @@ class Flow:
         if label["epoch"] != self.epoch or label["frame"] not in self._frames:
             return False
         if label["what"] == "output":
-            check_tensor({x: self._specs[x] for x in self._outputs}, label, size_bytes)
+            check_tensor(self._output_specs, label, size_bytes)
         return label["what"] == "output" or not size_bytes
 
     def receive(self, host: str, label: OutputLabel | FailedLabel, data: Any) -> None:
@@ -120,7 +134,8 @@ class Flow:
             if label["what"] == "output":
                 frame.outputs[label["name"]] = as_tensor(self._specs, label, data)
             else:
-                cause = f"Stage {label['stage']} on '{host}' failed: {label['cause']}"
+                step = f"Stage {label['stage']}" if label["stage"] else "An encoding"
+                cause = f"{step} on '{host}' failed: {label['cause'].removesuffix('.')}."
                 frame.error = ModelError(f"{cause} Check that frame's values.")
             if frame.error or len(frame.outputs) == len(self._outputs):
                 frame.outputs = {x: frame.outputs[x] for x in self._outputs if x in frame.outputs}
@@ -133,7 +148,10 @@ class Flow:
 
     def _send(self) -> None:
         with self._changed:
-            due = [x for x in self._frames.values() if x.done_at is None and x.epoch != self.epoch]
+            # After a switch to a smaller window, the later frames wait for their turn.
+            due, end = [], next(iter(self._frames), 0) + self.window
+            while self._source and self._unsent and self._unsent[0].number < end:
+                due.append(self._unsent.popleft())
         for frame in due:
             assert self._source is not None
             self.replayed += bool(frame.epoch)
@@ -155,9 +173,13 @@ class Flow:
                 self.starved_s += time.monotonic() - began
                 with self._changed:
                     if self._stream is stream:
-                        self._frames[self.admitted] = Frame(self.admitted, given)
+                        given = given % self._seeds if isinstance(given, int) else given
+                        frame = self._frames[self.admitted] = Frame(self.admitted, given)
+                        self._unsent.append(frame)
                         self.admitted += 1
-                self.soon(self._send)
+                    is_first = len(self._unsent) == 1
+                if is_first:
+                    self.soon(self._send)
         except BaseException as error:  # it is raised where the outputs are taken
             stream.error = error
         with self._changed:
@@ -167,7 +189,7 @@ class Flow:
     def _has_room(self, stream: _Stream) -> bool:
         with self._changed:
             while self._stream is stream and not self._error:
-                if len(self._frames) < (stream.most_under_way or self.window):
+                if len(self._frames) < min(stream.most_under_way or self.window, self.window):
                     return True
                 self._changed.wait()
         return False
@@ -179,6 +201,8 @@ class Flow:
                 if first and first.done_at is not None:
                     if first.error:
                         raise _stopped(first.error, count)
+                    if len(self._frames) > self.window:
+                        self.soon(self._send)
                     self._changed.notify_all()
                     return self._frames.pop(first.number)
                 if self._error:

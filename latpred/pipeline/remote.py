@@ -1,17 +1,20 @@
-"""The coordinator's connection to one worker. Only the sockets' thread may call its methods."""
+"""The coordinator's connection to one worker. Its methods are for the sockets' thread."""
 
+import hashlib
 import json
 import secrets
 import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import zmq
 
 from latpred.addresses import joined
 from latpred.agent.protocol.pipeline import (
+    FEATURES,
     PROTOCOL,
     ChunkMessage,
     FailedLabel,
@@ -22,7 +25,8 @@ from latpred.agent.protocol.pipeline import (
     TransferLabel,
     WorkerStats,
 )
-from latpred.agent.worker.sockets import Sockets, opened, send
+from latpred.agent.worker.channel import MessageChannel, opened
+from latpred.agent.worker.sockets import Sockets
 from latpred.agent.worker.transfer import Inbox, Outbox
 
 _MOST_STATS_BYTES = 16 << 20
@@ -66,15 +70,19 @@ class Remote:
         self.pieces: set[str] = set()
         self.ready = ReadyMessage(kind="ready", epoch=0, error=None)
         self.cores = 1
+        self.features: frozenset[str] = frozenset()
+        self.timed_ms: list[float | None] | None = None
         self.probed: LinkProbe | None = None
         self.stats: deque[WorkerStats] = deque(maxlen=_STATS_KEPT)
 
     def connect(self) -> None:
         self._dealer = self._sockets.dealer(self.address[0], self._read)
+        self._channel = MessageChannel(self._sockets, self._dealer)
         self._monitor = self._dealer.get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._sockets.watch(self._monitor, self._disconnected)
         self._dealer.connect(self._sockets.endpoint(*self.address))
-        self.send({"kind": "hello", "protocol": PROTOCOL, "name": secrets.token_hex(8)})
+        name = secrets.token_hex(8)
+        self.send({"kind": "hello", "protocol": PROTOCOL, "name": name, "features": FEATURES})
 
     def disconnect(self) -> None:
         self.send({"kind": "bye"})
@@ -86,7 +94,20 @@ class Remote:
 
     def send(self, header: Message, payload: Any = b"") -> None:
         """Send a message to the worker."""
-        send(self._dealer, (), header, payload)
+        self._channel.send(header, payload)
+
+    def upload(self, piece: bytes) -> str:
+        """Send a piece of a file unless the worker has it, and give its name. For any thread."""
+        name = hashlib.sha256(piece).hexdigest()
+        if name not in self.pieces:
+            self.pieces.add(name)
+            self._sockets.soon(partial(self.outbox.put, {"what": "piece"}, piece))
+        return name
+
+    def send_after_uploads(self, header: Message) -> None:
+        """A plain message would overtake them. For any thread."""
+        send = partial(self.send, header)
+        self._sockets.soon(partial(self.outbox.put, {"what": "probe"}, b"", send))
 
     def _disconnected(self, frames: list[Any]) -> None:
         self.fault = self.fault or (
@@ -100,15 +121,16 @@ class Remote:
     def _read(self, frames: list[Any]) -> None:
         self.heard = time.monotonic()
         try:
-            header, payload = opened(frames)
-            if header["kind"] == "ack":
-                self.outbox.acknowledge(header["number"])
-            elif header["kind"] == "chunk":
-                self.send({"kind": "ack", "number": header["number"]})
-                self._take(header, payload)
-            else:
-                self._note(header)
-                self._when_changed()
+            messages = opened(frames)
+            self._channel.acknowledge(messages)
+            for header, payload in messages:
+                if header["kind"] == "chunk":
+                    self._take(header, payload)
+                elif header["kind"] == "ack":
+                    self.outbox.acknowledge(header["number"], header.get("held_s", 0.0))
+                else:
+                    self._note(header)
+                    self._when_changed()
         except (RefusalError, LookupError, TypeError, ValueError, MemoryError) as error:
             self.refusal = f"it sent a message that cannot be used: {error}"
 
@@ -130,7 +152,11 @@ class Remote:
 
     def _note(self, header: Message) -> None:
         if header["kind"] == "welcome":
+            self.features = frozenset(header.get("features", ()))
+            self._channel.bundles = "bundles" in self.features
             self.is_welcome, self.cores = True, int(header["cores"])
+        elif header["kind"] == "timed":
+            self.timed_ms = [None if ms is None else float(ms) for ms in header["mean_ms"]]
         elif header["kind"] == "ready" and header["epoch"] >= self.ready["epoch"]:
             self.ready = header
         elif header["kind"] == "probed":

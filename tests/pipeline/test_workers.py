@@ -40,6 +40,11 @@ def client(context, address, server_key, own_key):
     return socket
 
 
+def bundle(listed, buffers):
+    text = json.dumps(listed).encode()
+    return len(text).to_bytes(4, "little") + text + buffers
+
+
 def answer(socket, *frames, wait_ms=10_000):
     socket.send_multipart([json.dumps(x).encode() if isinstance(x, dict) else x for x in frames])
     while socket.poll(wait_ms):
@@ -71,6 +76,9 @@ def test_the_worker_file_serves_links_and_runs_and_outlasts_bad_messages(
             for frames in (
                 (b"\xff",),
                 (b"[" * 50_000, b""),
+                (bundle([[{"kind": "spin"}, 5]], b"four"),),
+                (bundle([[{"kind": "spin"}, -1], [{"kind": "spin"}, 1]], b""),),
+                (bundle({"kind": "spin"}, b""),),
                 ({"kind": "close"}, b""),
                 ({"kind": "ping"}, b""),
                 (chunk | {"total": 2**50}, b""),

@@ -1,6 +1,7 @@
 """The messages among a pipeline's coordinator and its workers.
 
 Saved workers outlive a release, so a change that they would misread needs a new `PROTOCOL`.
+An addition is one of `FEATURES`, and is used only towards those whose greeting names it.
 These types say what is sent. A receiver still checks what arrives.
 """
 
@@ -9,9 +10,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Literal, TypedDict, Union
 
-from .measuring import Hello
+from ...tensor_encodings import Encoding
+from .measuring import Hello, InputSpec
 
 PROTOCOL = 1
+FEATURES = ("bundles", "encodings", "emulation", "timing")
 
 
 class RefusalError(Exception):
@@ -55,7 +58,7 @@ class StartLabel(_OfFrame):
 
 class FailedLabel(_OfFrame):
     what: Literal["failed"]
-    stage: int
+    stage: int  # 0 if a tensor could not be encoded or decoded
     cause: str
 
 
@@ -70,10 +73,20 @@ def epoch_of(label: TransferLabel) -> int | None:
     return label["epoch"]
 
 
-class TensorSpec(TypedDict):
+class _RawSpec(TypedDict):
     shape: Sequence[int]
     dtype: str  # "object" for strings, and for what is no tensor
     is_exact: bool  # False if the runtime may give it another shape
+
+
+class TensorSpec(_RawSpec, total=False):
+    encoding: Encoding  # between workers. To and from the coordinator it is raw
+
+
+class LinkEmulation(TypedDict):
+    mbps: float
+    delay_ms: float
+    return_delay_ms: float  # of the acknowledgements
 
 
 class StageSpec(TypedDict):
@@ -83,9 +96,7 @@ class StageSpec(TypedDict):
     outputs: Sequence[str]
 
 
-class WorkOrder(TypedDict):
-    """What one host does in one epoch."""
-
+class _FirstOrder(TypedDict):
     epoch: int
     target: Hello
     suffix: str  # of the stages' files
@@ -94,6 +105,14 @@ class WorkOrder(TypedDict):
     routes: dict[str, list[str]]  # by tensor, the other hosts that need it
     inputs: list[str]  # on the source
     outputs: list[str]  # on the sink
+
+
+class WorkOrder(_FirstOrder, total=False):
+    """What one host does in one epoch."""
+
+    window: int  # the most frames under way, so that any before those was given up
+    bundling: list[str]  # the hosts that read bundles
+    emulated: dict[str, LinkEmulation]  # by receiver
 
 
 class LinkStats(TypedDict):
@@ -127,12 +146,16 @@ class WorkerStats(EpochStats):
     contention: float
 
 
-class ChunkMessage(TypedDict):
+class _Chunk(TypedDict):
     kind: Literal["chunk"]
     number: int
     offset: int
     total: int
     label: TransferLabel
+
+
+class ChunkMessage(_Chunk, total=False):
+    can_wait: bool  # its acknowledgement may come later, in a bundle
 
 
 class _Acknowledged(TypedDict):
@@ -142,9 +165,14 @@ class _Acknowledged(TypedDict):
 
 class AckMessage(_Acknowledged, total=False):
     cpu_s: float  # of a worker's whole process so far
+    held_s: float  # since the chunk arrived
 
 
-class HelloMessage(TypedDict):
+class _Greeting(TypedDict, total=False):
+    features: Sequence[str]
+
+
+class HelloMessage(_Greeting):
     kind: Literal["hello"]
     protocol: int
     name: str
@@ -175,15 +203,39 @@ class SignalMessage(TypedDict):
     kind: Literal["spin", "bye"]
 
 
-class WelcomeMessage(TypedDict):
+class WelcomeMessage(_Greeting):
     kind: Literal["welcome"]
     cores: int
 
 
-class ReadyMessage(TypedDict):
+class _Ready(TypedDict):
     kind: Literal["ready"]
     epoch: int
     error: str | None
+
+
+class ReadyMessage(_Ready, total=False):
+    is_refusal: bool  # the error is the worker's own, and not its runtime's
+
+
+class TimedModel(TypedDict):
+    piece: str
+    suffix: str
+    inputs: Sequence[InputSpec]
+
+
+class TimeMessage(TypedDict):
+    """Loop each model for its share of the time. With no time, they are only loaded for that."""
+
+    kind: Literal["time"]
+    target: Hello
+    models: list[TimedModel]
+    seconds: float
+
+
+class TimedMessage(TypedDict):
+    kind: Literal["timed"]
+    mean_ms: list[float | None]  # None for one that does not run there
 
 
 class ProbedMessage(TypedDict):
@@ -209,6 +261,8 @@ Message = Union[
     SignalMessage,
     WelcomeMessage,
     ReadyMessage,
+    TimeMessage,
+    TimedMessage,
     ProbedMessage,
     RefusalMessage,
 ]

@@ -19,11 +19,12 @@ from ..protocol.pipeline import (
     WorkOrder,
 )
 from ..runtimes import Feeds, RuntimeSession
-from .stages import Activity, Gathering, StageThread
-from .tensors import START, as_transfer, random_inputs
+from .stages import MOST_FRAMES_UNDER_WAY, Activity, Gathering, Lane
+from .tensors import START, as_encoded, as_tensor, as_transfer, is_encoded, random_inputs
 from .transfer import Outbox
 
 RANDOM_FRAMES = 8  # they take turns, since making one takes longer than many a stage
+_NOTHING = np.zeros(0, np.uint8)
 
 
 class Outlets(Protocol):
@@ -38,20 +39,23 @@ class Outlets(Protocol):
 
 class HostStages:
     def __init__(self, order: WorkOrder, sessions: list[RuntimeSession], outlets: Outlets) -> None:
-        """Start a thread for each stage."""
+        """Start a lane for each stage."""
         self.epoch, self.specs = int(order["epoch"]), order["specs"]
         self._routes, self._outlets = order["routes"], outlets
         self._activity = Activity()
-        self._stages: dict[int, StageThread] = {}
+        self._window = int(order.get("window", MOST_FRAMES_UNDER_WAY))
+        self._stages: dict[int, Lane] = {}
+        self._coders: dict[str, Lane] = {}  # by tensor, which is either encoded or decoded here
+        self._lanes: list[Lane] = []
         self._gatherings: list[Gathering] = []
         self._frames: dict[int, float] = {}  # when each began, on the source
         self._floor = 0
         for stage, session in zip(order["stages"], sessions):
-            own = StageThread(session, self._activity, partial(self._from_thread, stage))
-            self._stages[stage["number"]] = own
-            self._gatherings.append(Gathering(stage["inputs"], partial(_without_start, own)))
+            lane = self._lane(partial(_run, session), partial(self._computed, stage))
+            self._stages[stage["number"]] = lane
+            self._gatherings.append(Gathering(stage["inputs"], self._window, lane.put))
         if order["outputs"]:
-            self._gatherings.append(Gathering(order["outputs"], self._finish))
+            self._gatherings.append(Gathering(order["outputs"], self._window, self._finish))
         self._readers = defaultdict(list)
         for gathering in self._gatherings:
             for name in gathering.names:
@@ -61,13 +65,15 @@ class HostStages:
         self._random: dict[int, Feeds] = {}
 
     def stop(self) -> None:
-        for stage in self._stages.values():
-            stage.stop()
+        for lane in self._lanes:
+            lane.stop()
+        self._routes, self._readers = {}, defaultdict(list)  # for results that are still to come
+        self._random.clear()
 
     def wait(self, seconds: float) -> None:
         """Wait for the stopped threads to end."""
-        for stage in self._stages.values():
-            stage.thread.join(seconds)
+        for lane in self._lanes:
+            lane.thread.join(seconds)
 
     def stats(self) -> EpochStats:
         stages = {str(number): stage.stats() for number, stage in self._stages.items()}
@@ -82,9 +88,15 @@ class HostStages:
             for frame in [frame for frame in kept if frame < before]:
                 del kept[frame]
 
-    def give(self, frame: int, name: str, tensor: Any) -> None:
-        """An input, which waits for its frame's start."""
-        self._given[frame][name] = tensor
+    def take(self, label: TensorLabel, data: Any) -> None:
+        """Take a checked transfer. An input waits for its frame's start."""
+        frame, name = int(label["frame"]), label["name"]
+        if label["what"] == "input":
+            self._given[frame][name] = as_tensor(self.specs, label, data)
+        elif is_encoded(self.specs[name], label):
+            self._coder(name, self._decode, self._decoded).put(frame, (label, data))
+        else:
+            self._receive(frame, name, as_tensor(self.specs, label, data))
 
     def start(self, frame: int, seed: int | None) -> None:
         """Begin a frame on the source."""
@@ -92,36 +104,67 @@ class HostStages:
             self._random[seed] = random_inputs(self._inputs, seed)
         inputs = self._given.pop(frame, {}) if seed is None else self._random[seed]
         self._frames[frame] = time.monotonic()
-        self._pass_on(frame, {START: np.zeros(0, np.uint8), **inputs})
+        self._pass_on(frame, {START: _NOTHING, **inputs})
 
-    def receive(self, frame: int, name: str, tensor: Any) -> None:
-        """Pass a tensor to the stages that read it."""
+    def _lane(self, work: Callable[[Any], Any], report: Callable[[int, Any], None]) -> Lane:
+        self._lanes.append(Lane(work, report, self._activity, self._window, self._outlets.soon))
+        return self._lanes[-1]
+
+    def _coder(
+        self, name: str, work: Callable[[str, Any], Any], report: Callable[[str, int, Any], None]
+    ) -> Lane:
+        if name not in self._coders:
+            self._coders[name] = self._lane(partial(work, name), partial(report, name))
+        return self._coders[name]
+
+    def _receive(self, frame: int, name: str, tensor: Any) -> None:
         for gathering in self._readers.get(name, ()) if frame >= self._floor else ():
             gathering.add(frame, name, tensor)
 
     def _pass_on(self, frame: int, tensors: Feeds) -> None:
         for name, tensor in tensors.items():
-            for host in self._routes.get(name, ()):
-                shape, data = as_transfer(self.specs[name], tensor)
-                label = TensorLabel(
-                    what="tensor", epoch=self.epoch, frame=frame, name=name, shape=shape
-                )
-                self._outlets.to_peer(host).put(label, data)
+            if name not in self._routes:
+                continue
+            if "encoding" in self.specs[name]:
+                self._coder(name, self._encode, self._encoded).put(frame, tensor)
+            else:
+                self._send(frame, name, *as_transfer(self.specs[name], tensor))
         for name, tensor in tensors.items():
-            self.receive(frame, name, tensor)
+            self._receive(frame, name, tensor)
 
-    def _from_thread(self, stage: StageSpec, frame: int, result: list[Any] | Exception) -> None:
-        self._outlets.soon(partial(self._computed, stage, frame, result))
+    def _send(self, frame: int, name: str, shape: list[int], data: bytes | memoryview) -> None:
+        label = TensorLabel(what="tensor", epoch=self.epoch, frame=frame, name=name, shape=shape)
+        for host in self._routes.get(name, ()):
+            self._outlets.to_peer(host).put(label, data)
+
+    def _encode(self, name: str, tensor: Any) -> tuple[list[int], bytes]:
+        return as_encoded(self.specs[name], tensor)
+
+    def _encoded(self, name: str, frame: int, result: tuple[list[int], bytes] | Exception) -> None:
+        if isinstance(result, Exception):
+            self._fail(frame, 0, result)
+        else:
+            self._send(frame, name, *result)
+
+    def _decode(self, name: str, transfer: tuple[TensorLabel, Any]) -> Any:
+        return as_tensor(self.specs, *transfer)
+
+    def _decoded(self, name: str, frame: int, result: Any) -> None:
+        if isinstance(result, Exception):
+            self._fail(frame, 0, result)
+        else:
+            self._receive(frame, name, result)
 
     def _computed(self, stage: StageSpec, frame: int, result: list[Any] | Exception) -> None:
         if isinstance(result, Exception):
-            cause = str(result).strip()[:2000] or type(result).__name__
-            label = FailedLabel(
-                what="failed", epoch=self.epoch, frame=frame, stage=stage["number"], cause=cause
-            )
-            self._outlets.to_coordinator.put(label)
+            self._fail(frame, stage["number"], result)
         else:
             self._pass_on(frame, dict(zip(stage["outputs"], result)))
+
+    def _fail(self, frame: int, stage: int, error: Exception) -> None:
+        cause = str(error).strip()[:2000] or type(error).__name__
+        label = FailedLabel(what="failed", epoch=self.epoch, frame=frame, stage=stage, cause=cause)
+        self._outlets.to_coordinator.put(label)
 
     def _finish(self, frame: int, outputs: Feeds) -> None:
         began = self._frames.pop(frame, None)
@@ -134,5 +177,8 @@ class HostStages:
             self._outlets.to_coordinator.put(label, data)
 
 
-def _without_start(stage: StageThread, frame: int, feeds: Feeds) -> None:
-    stage.put(frame, {name: tensor for name, tensor in feeds.items() if name != START})
+def _run(session: RuntimeSession, feeds: Feeds) -> list[Any]:
+    feeds.pop(START, None)
+    session.feed(feeds)
+    session.run()
+    return session.outputs()

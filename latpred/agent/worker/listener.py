@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..measure import machine
-from ..protocol.pipeline import PROTOCOL, AckMessage, HelloMessage, Message, RefusalError
+from ..protocol.pipeline import FEATURES, PROTOCOL, HelloMessage, Message, RefusalError
+from .channel import MessageChannel, opened
 from .run import WorkerRun, refusal_of
-from .sockets import Sockets, opened, send
+from .sockets import Sockets
 
 _ABANDONED_S = 120
+_MOST_SENDERS = 256
 _GIVES_WAY_S = 3  # a live coordinator is heard from several times a second
 
 
@@ -28,6 +29,7 @@ class Listener:
         self._run: WorkerRun | None = None
         self._coordinator, self._heard = b"", 0.0
         self._name: str | None = None
+        self._channels: dict[bytes, MessageChannel] = {}
 
     def serve(self) -> None:
         try:
@@ -49,19 +51,25 @@ class Listener:
 
     def _read(self, frames: list[Any]) -> None:
         sender = frames[0].bytes
+        if (channel := self._channels.get(sender)) is None:
+            if len(self._channels) >= _MOST_SENDERS:
+                del self._channels[next(iter(self._channels))]
+            channel = self._channels[sender] = MessageChannel(self._sockets, self._router, sender)
         try:
-            self._answer(sender, *opened(frames[1:]))
+            messages = opened(frames[1:])
+            if self._run:
+                channel.acknowledge(messages)
+            for header, payload in messages:
+                self._answer(sender, header, payload)
         except Exception as error:  # no message may take the worker down
-            send(self._router, [sender], refusal_of(error))
+            channel.send(refusal_of(error))
 
     def _answer(self, sender: bytes, header: Message, payload: memoryview) -> None:
         if header["kind"] == "hello":
             self._greet(sender, header)
         elif self._run is None or (header["kind"] != "chunk" and sender != self._coordinator):
-            send(self._router, [sender], {"kind": "stranger", "cause": "it is not in this run"})
+            self._channels[sender].send({"kind": "stranger", "cause": "it is not in this run"})
         elif header["kind"] == "chunk":
-            ack = AckMessage(kind="ack", number=header["number"], cpu_s=time.process_time())
-            send(self._router, [sender], ack)
             self._run.take_chunk(sender, header, payload)
         elif header["kind"] == "bye":
             self._end_run()
@@ -78,5 +86,7 @@ class Listener:
             raise RefusalError("the worker is busy with another run or host: give each its own")
         self._end_run()
         self._coordinator, self._name = sender, header["name"]
-        self._run = WorkerRun(self._sockets, self._scratch, partial(send, self._router, [sender]))
-        self._run.tell({"kind": "welcome", "cores": machine.cores()})
+        channel = self._channels[sender]
+        channel.bundles = "bundles" in header.get("features", ())
+        self._run = WorkerRun(self._sockets, self._scratch, channel.send)
+        self._run.tell({"kind": "welcome", "cores": machine.cores(), "features": FEATURES})

@@ -6,12 +6,16 @@ import hashlib
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
+from ..protocol.measuring import Hello
 from ..protocol.pipeline import RefusalError, StageSpec, WorkOrder
-from ..runtimes import Runtime, RuntimeSession, open_runtime
+from ..runtimes import Feeds, Runtime, RuntimeSession, open_runtime
+from .encodings import check_libraries
 from .tensors import DTYPES, START, stand_in
 
 
@@ -23,6 +27,7 @@ class PieceStore:
         self._folder = Path(tempfile.mkdtemp(prefix="latpred-run-", dir=scratch))
         self._paths: dict[str, Path] = {}
         self._runtime: Runtime | None = None
+        self._numbers = count()
 
     def add(self, data: Any) -> None:
         """Keep a piece."""
@@ -37,25 +42,36 @@ class PieceStore:
         """Each stage has run once, so that the first frame is as fast as the rest."""
         if any(spec["dtype"] not in DTYPES for spec in order["specs"].values()):
             raise RefusalError("a tensor has a type that cannot be sent")
-        return [self._session(order, stage) for stage in order["stages"]]
+        read = [name for stage in order["stages"] for name in stage["inputs"]]
+        made = {*order["inputs"], *(name for x in order["stages"] for name in x["outputs"])}
+        crossing = ({*read, *order["outputs"]} - made) | order["routes"].keys()
+        specs = [order["specs"][name] for name in crossing]
+        check_libraries(spec["encoding"] for spec in specs if "encoding" in spec)
+        return [self._stage(order, stage) for stage in order["stages"]]
 
-    def _session(self, order: WorkOrder, stage: StageSpec) -> RuntimeSession:
-        target, specs = order["target"], order["specs"]
-        suffix = order.get("suffix", "")  # the first release sends none
+    def session(
+        self, target: Hello, pieces: Sequence[str], suffix: str, feeds: Feeds
+    ) -> RuntimeSession:
+        """Load the file that these pieces make up."""
         if not re.fullmatch(r"(\.\w{1,16})?", suffix):
             raise RefusalError("a stage's file has a malformed suffix")
         self._runtime = self._runtime or open_runtime(target, self._folder)
-        names = [name for name in stage["inputs"] if name != START]
-        feeds = {name: stand_in(specs[name]["shape"], specs[name]["dtype"]) for name in names}
-        path = self._folder / f"stage-{int(order['epoch'])}-{int(stage['number'])}{suffix}"
+        path = self._folder / f"stage-{next(self._numbers)}{suffix}"
         try:
             with path.open("wb") as file:
-                for piece in stage["pieces"]:
+                for piece in pieces:
                     file.write(self._paths[piece].read_bytes())
-            session = self._runtime.load(path, feeds, False)
+            return self._runtime.load(path, feeds, False)
         finally:
             with suppress(OSError):  # Windows keeps a file that is mapped
                 path.unlink()
+
+    def _stage(self, order: WorkOrder, stage: StageSpec) -> RuntimeSession:
+        specs = order["specs"]
+        suffix = order.get("suffix", "")  # the first release sends none
+        names = [name for name in stage["inputs"] if name != START]
+        feeds = {name: stand_in(specs[name]["shape"], specs[name]["dtype"]) for name in names}
+        session = self.session(order["target"], stage["pieces"], suffix, feeds)
         with suppress(Exception):  # made-up values may not suit it
             session.run()
         return session

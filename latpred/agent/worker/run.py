@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from ..protocol.pipeline import (
     ChunkMessage,
+    LinkEmulation,
     Message,
     PeersMessage,
     PingMessage,
@@ -19,16 +20,21 @@ from ..protocol.pipeline import (
     ReadyMessage,
     RefusalError,
     RefusalMessage,
+    TimedMessage,
+    TimeMessage,
     TransferLabel,
     WorkerStats,
     WorkOrder,
     epoch_of,
 )
 from ..runtimes import RuntimeSession
+from .channel import opened
 from .host_stages import HostStages
 from .loading import PieceStore
-from .sockets import Sockets, opened, send
-from .tensors import as_tensor, check_tensor
+from .peer import EmulatedPeer, Peer
+from .sockets import Sockets
+from .tensors import check_tensor
+from .timing import ModelTimer
 from .transfer import Inbox, Outbox
 
 MOST_PROBE_BYTES = 16 << 20
@@ -49,8 +55,9 @@ class WorkerRun:
         self.to_coordinator = Outbox(tell)
         self._inbox, self._store = Inbox(self._admits), PieceStore(scratch)
         self._addresses: dict[str, tuple[str, int]] = {}
-        self._peers: dict[str, tuple[Any, Outbox]] = {}
-        self._peer_cpu_s: dict[str, float] = {}  # of its whole process so far
+        self._peers: dict[str, Peer] = {}
+        self._emulated: dict[str, LinkEmulation] = {}
+        self._timer = ModelTimer(self._store)
         self._current: HostStages | None = None
         self._prepared: HostStages | None = None
         self._contention = 1.0
@@ -59,10 +66,11 @@ class WorkerRun:
     def close(self) -> None:
         self._is_over = True
         for host in list(self._peers):
-            self._sockets.discard(self._peers.pop(host)[0])
+            self._sockets.discard(self._peers.pop(host).dealer)
         for stages in filter(None, (self._current, self._prepared)):
             stages.stop()
             stages.wait(1)  # a runtime may crash if the process ends under it
+        self._timer.stop()
         self._store.close()
 
     def soon(self, job: Callable[[], None]) -> None:
@@ -77,9 +85,12 @@ class WorkerRun:
             address, port = self._addresses[host]
             dealer = self._sockets.dealer(address, partial(self._from_peer, host))
             dealer.connect(self._sockets.endpoint(address, port))
-            self._peers[host] = dealer, Outbox(partial(send, dealer, ()))
-            self._peers[host][1].put({"what": "probe"})  # once it is connected, time a round trip
-        return self._peers[host][1]
+            if emulation := self._emulated.get(host):
+                self._peers[host] = EmulatedPeer(self._sockets, dealer, emulation)
+            else:
+                self._peers[host] = Peer(self._sockets, dealer)
+            self._peers[host].outbox.put({"what": "probe"})  # to time a round trip
+        return self._peers[host].outbox
 
     def take_chunk(self, sender: bytes, header: ChunkMessage, payload: memoryview) -> None:
         """Take a chunk, and act on its transfer once that is whole."""
@@ -94,19 +105,20 @@ class WorkerRun:
             if stages := self._stages_of(label["epoch"]):
                 stages.start(int(label["frame"]), label["seed"])
         elif label["what"] in ("input", "tensor") and (stages := self._stages_of(label["epoch"])):
-            take = stages.give if label["what"] == "input" else stages.receive
-            take(int(label["frame"]), label["name"], as_tensor(stages.specs, label, data))
+            stages.take(label, data)
 
     def take_request(self, header: Message) -> None:
         """Act on a message from the coordinator."""
         if header["kind"] == "ack":
-            self.to_coordinator.acknowledge(header["number"])
+            self.to_coordinator.acknowledge(header["number"], header.get("held_s", 0.0))
         elif header["kind"] == "ping":
             self._report_stats(header)
         elif header["kind"] == "peers":
             self._update_peers(header)
         elif header["kind"] == "probe":
             self._probe(header)
+        elif header["kind"] == "time":
+            threading.Thread(target=self._time, args=[header], daemon=True).start()
         elif header["kind"] == "spin":
             self._measure_contention()
         else:
@@ -116,7 +128,7 @@ class WorkerRun:
         stages = self._stages_of(header["epoch"]) or self._current
         if stages:
             stages.forget(int(header["floor"]))
-        links = {host: outbox.stats() for host, (_, outbox) in self._peers.items()}
+        links = {host: peer.outbox.stats() for host, peer in self._peers.items()}
         report = WorkerStats(at_s=time.monotonic(), links=links, contention=self._contention)
         if stages:
             report = {**report, **stages.stats()}
@@ -127,7 +139,7 @@ class WorkerRun:
         addresses = dict(header["addresses"])
         for host in list(self._peers):
             if addresses.get(host) != self._addresses[host]:
-                self._sockets.discard(self._peers.pop(host)[0])
+                self._sockets.discard(self._peers.pop(host).dealer)
         self._addresses = addresses
 
     def _probe(self, header: ProbeMessage) -> None:
@@ -138,10 +150,17 @@ class WorkerRun:
         began = time.monotonic()
 
         def report() -> None:
-            cpu_s = time.process_time(), self._peer_cpu_s[header["to"]]
+            cpu_s = time.process_time(), self._peers[header["to"]].cpu_s
             self.tell({"kind": "probed", "seconds": time.monotonic() - began, "cpu_s": cpu_s})
 
         outbox.put({"what": "probe"}, data, report)
+
+    def _time(self, header: TimeMessage) -> None:
+        try:
+            answer: Message = TimedMessage(kind="timed", mean_ms=self._timer.mean_ms(header))
+        except Exception as error:  # no message may take the worker down
+            answer = refusal_of(error)
+        self.soon(partial(self.tell, answer))
 
     def _measure_contention(self) -> None:
         """See how much longer a little work takes than the time that a core gives to it."""
@@ -172,7 +191,7 @@ class WorkerRun:
             if self._current:
                 self._current.stop()
             self._current, self._prepared = self._prepared, None
-            for outbox in (self.to_coordinator, *(outbox for _, outbox in self._peers.values())):
+            for outbox in (self.to_coordinator, *(peer.outbox for peer in self._peers.values())):
                 outbox.withdraw(lambda label: (epoch_of(label) or epoch) < epoch)
         return self._current if self._current and self._current.epoch == epoch else None
 
@@ -184,7 +203,9 @@ class WorkerRun:
                 self.soon(partial(ready, self._store.load(order)))
             except Exception as error:  # each runtime has its own types of error
                 cause = str(error).strip()[:2000] or type(error).__name__
-                self.soon(partial(self.tell, ReadyMessage(kind="ready", epoch=epoch, error=cause)))
+                failed = ReadyMessage(kind="ready", epoch=epoch, error=cause)
+                failed["is_refusal"] = isinstance(error, RefusalError)
+                self.soon(partial(self.tell, failed))
 
         def ready(sessions: list[RuntimeSession]) -> None:
             if any(stages and stages.epoch >= epoch for stages in (self._current, self._prepared)):
@@ -194,18 +215,27 @@ class WorkerRun:
             self._prepared = HostStages(order, sessions, self)
             self.tell({"kind": "ready", "epoch": epoch, "error": None})
 
+        self._connect(order)
+        threading.Thread(target=load, daemon=True).start()
+
+    def _connect(self, order: WorkOrder) -> None:
+        self._emulated = order.get("emulated", {})
+        for host in [
+            x for x, peer in self._peers.items() if peer.emulation != self._emulated.get(x)
+        ]:
+            self._sockets.discard(self._peers.pop(host).dealer)
         for host in {host for hosts in order["routes"].values() for host in hosts}:
             self.to_peer(host)
-        threading.Thread(target=load, daemon=True).start()
+        for host, peer in self._peers.items():
+            peer.channel.bundles = host in order.get("bundling", ())
 
     def _from_peer(self, host: str, frames: list[Any]) -> None:
         def read() -> None:
-            header = opened(frames)[0]
-            if header["kind"] == "refused":
-                raise RefusalError(f"{host} says that {header['cause']}")
-            if header["kind"] == "ack":  # one that has left the run shows as a stalled link
-                self._peer_cpu_s[host] = header["cpu_s"]
-                self._peers[host][1].acknowledge(header["number"])
+            for header, _ in opened(frames):
+                if header["kind"] == "refused":
+                    raise RefusalError(f"{host} says that {header['cause']}")
+                if header["kind"] == "ack":  # one that has left the run shows as a stalled link
+                    self._peers[host].acknowledge(header)
 
         self._guarded(read)
 

@@ -1,51 +1,30 @@
-"""Encrypted ZeroMQ sockets, and the one thread that may touch them.
-
-A message is a JSON header and a raw buffer.
-"""
+"""Encrypted ZeroMQ sockets, and the one thread that may touch them."""
 
 from __future__ import annotations
 
 import errno
-import json
+import heapq
 import os
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from itertools import count
+from typing import Any
 
 import zmq
 from zmq.utils import z85
 
 from ...addresses import is_link_local, joined, numeric_host, with_scope_of
-from ..protocol.pipeline import Message, RefusalError
 from .keys import key_pair
 
 MOST_MESSAGE_BYTES = 2 << 20  # ZeroMQ drops the connection of a longer one, before reading it
-_MOST_HEADER_BYTES = 64 << 10
-_MOST_UNREAD = 64
-_TICK_S = 0.05
+_MOST_UNREAD = 16  # messages of a connection, so 32 MB
+_TICK_S, _NAP_S = 0.05, 0.0003
+_NOBLOCK = int(zmq.NOBLOCK)  # an enum's member is slow to use
 
-
-def send(target: Any, route: Sequence[bytes], header: Message, payload: Any = b"") -> None:
-    """Send a message without waiting."""
-    if target.closed:  # its host was dismissed, and the next epoch sends the frames again
-        return
-    with suppress(zmq.Again):  # nobody is there, which the silence will show
-        target.send_multipart([*route, json.dumps(header).encode(), payload], zmq.NOBLOCK, False)
-
-
-def opened(frames: Sequence[Any]) -> tuple[Message, memoryview]:
-    """Check a message, and give its header and its buffer."""
-    try:
-        text, payload = frames
-        header = json.loads(text.bytes) if len(text) <= _MOST_HEADER_BYTES else None
-    except (ValueError, RecursionError):
-        header = None
-    if not isinstance(header, dict) or not isinstance(header.get("kind"), str):
-        raise RefusalError("a message is malformed: it must be a short JSON header and a buffer")
-    return cast(Message, header), payload.buffer
+Job = Callable[[], None]
 
 
 class Sockets:
@@ -56,6 +35,10 @@ class Sockets:
         self._poller = zmq.Poller()
         self._readers: dict[Any, Callable[[list[Any]], None]] = {}
         self._jobs: deque[Callable[[], None]] = deque()
+        self._timers: list[tuple[float, int, Job]] = []
+        self._timer_numbers = count()
+        self.before_waiting: list[Job] = []  # each runs once, when nothing else is left to do
+        self._is_awake = True
         self._woken, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         self._poller.register(self._woken.fileno(), zmq.POLLIN)
@@ -109,28 +92,35 @@ class Sockets:
     def soon(self, job: Callable[[], None]) -> None:
         """The only method for other threads, beside `stop`."""
         self._jobs.append(job)
-        with suppress(OSError):
-            self._waker.send(b".")
+        if not self._is_awake:
+            self._is_awake = True
+            with suppress(OSError):
+                self._waker.send(b".")
+
+    def at(self, moment: float, job: Job) -> None:
+        """Run a job at a time of the monotonic clock. Equal times keep their order."""
+        heapq.heappush(self._timers, (moment, next(self._timer_numbers), job))
 
     def stop(self) -> None:
         self.soon(lambda: setattr(self, "_is_stopped", True))
 
     def serve(self, tick: Callable[[], None]) -> None:
         """Poll the sockets and run the jobs until stopped."""
-        next_tick = 0.0
+
+        def ticking() -> None:
+            self.at(time.monotonic() + _TICK_S, ticking)
+            tick()
+
+        self.at(0, ticking)
         try:
             while not self._is_stopped:
-                for source, _ in self._poller.poll(int(_TICK_S * 1000)):
-                    if source == self._woken.fileno():
-                        self._woken.recv(4096)
-                    elif source in self._readers:
-                        with suppress(zmq.Again):
-                            self._readers[source](source.recv_multipart(zmq.NOBLOCK, copy=False))
+                self._read()
+                while self._timers[0][0] <= time.monotonic():
+                    heapq.heappop(self._timers)[2]()
                 while self._jobs:
                     self._jobs.popleft()()
-                if time.monotonic() >= next_tick:
-                    next_tick = time.monotonic() + _TICK_S
-                    tick()
+                while self.before_waiting:
+                    self.before_waiting.pop()()
         finally:
             self.close()
 
@@ -138,6 +128,26 @@ class Sockets:
         self._context.destroy(linger=0)
         self._woken.close()
         self._waker.close()
+
+    def _read(self) -> None:
+        """Wait for a message, a job or the next timer."""
+        self._is_awake = False
+        left_s = 0 if self._jobs else max(self._timers[0][0] - time.monotonic(), 0)
+        ready = self._poller.poll(int(left_s * 1000))
+        self._is_awake = True
+        if not ready and 0 < left_s < 0.001:  # ZeroMQ waits in whole milliseconds
+            time.sleep(min(left_s, _NAP_S))
+        for source, _ in ready:
+            if read := self._readers.get(source):
+                try:
+                    frames = [source.recv(_NOBLOCK, False)]
+                except zmq.Again:
+                    continue
+                while frames[-1].more:
+                    frames.append(source.recv(_NOBLOCK, False))
+                read(frames)
+            elif source == self._woken.fileno():
+                self._woken.recv(4096)
 
     def _new(self, kind: int, host: str) -> Any:
         new = self._context.socket(kind)

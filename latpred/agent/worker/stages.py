@@ -1,37 +1,43 @@
-"""Stages, each computing in a thread of its own."""
+"""The work on a frame: each stage, and each encoding or decoding, has a lane of its own.
+
+At most a window of frames is under way. So where more are queued, the first were given up.
+"""
 
 from __future__ import annotations
 
-import queue
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from ..protocol.pipeline import RefusalError, StageStats
-from ..runtimes import Feeds, RuntimeSession
+from ..protocol.pipeline import StageStats
+from ..runtimes import Feeds
 
 MOST_FRAMES_UNDER_WAY = 64
+_QUICK_CPU_S, _QUICK_S = 0.00015, 0.002  # about what handing over to a thread and back costs
 
 
 class Gathering:
     """Collects each frame's tensors until all are there."""
 
-    def __init__(self, names: Sequence[str], when_whole: Callable[[int, Feeds], None]) -> None:
+    def __init__(
+        self, names: Sequence[str], window: int, when_whole: Callable[[int, Feeds], None]
+    ) -> None:
         """Begin with no frames."""
-        self.names, self._when_whole = names, when_whole
+        self.names, self._window, self._when_whole = names, window, when_whole
         self._frames: dict[int, Feeds] = {}
 
     def add(self, frame: int, name: str, tensor: Any) -> None:
         """Add one tensor of a frame."""
-        if frame not in self._frames and len(self._frames) > 2 * MOST_FRAMES_UNDER_WAY:
-            raise RefusalError("too many frames are under way")
         found = self._frames.setdefault(frame, {})
         found[name] = tensor
         if len(found) == len(self.names):
             del self._frames[frame]
             self._when_whole(frame, {name: found[name] for name in self.names})
+        elif len(self._frames) > self._window:
+            del self._frames[min(self._frames)]
 
     def forget(self, before: int) -> None:
         """Drop what is left of frames that failed or were given up."""
@@ -39,78 +45,95 @@ class Gathering:
 
 
 class Activity:
-    """For how long any stage of this host has been computing."""
+    """For how long any lane of this host has been computing."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._running, self._since, self._busy_s = 0, 0.0, 0.0
+        self._running, self._since = 0, 0.0
+        self.busy_s = 0.0  # up to the latest start or end, so that it goes with a count of frames
 
-    @contextmanager
-    def computing(self) -> Iterator[None]:
-        self._change(1)
-        try:
-            yield
-        finally:
-            self._change(-1)
-
-    @property
-    def busy_s(self) -> float:
-        """Up to the latest start or end of a frame, so that it goes with a count of frames."""
-        return self._busy_s
-
-    def _change(self, step: int) -> None:
+    def change(self, step: int) -> float:
+        """Count a lane that starts (1) or ends (-1), and give the time."""
         with self._lock:
             now = time.monotonic()
-            self._busy_s += now - self._since if self._running else 0
+            self.busy_s += now - self._since if self._running else 0
             self._running, self._since = self._running + step, now
+        return now
 
 
-class StageThread:
+class Lane:
+    """Works on one frame after another in its thread, or at once while that is the cheaper.
+
+    `put` and `report` run in the sockets' thread. The result may be an exception.
+    """
+
     def __init__(
         self,
-        session: RuntimeSession,
+        work: Callable[[Any], Any],
+        report: Callable[[int, Any], None],
         activity: Activity,
-        report: Callable[[int, list[Any] | Exception], None],
+        window: int,
+        soon: Callable[[Callable[[], None]], None],
     ) -> None:
         """Start the thread."""
-        self._session, self._activity, self._report = session, activity, report
-        self._frames: queue.Queue[tuple[int, Feeds] | None] = queue.Queue()
+        self._work, self._report, self._activity, self._soon = work, report, activity, soon
+        self._queued: deque[tuple[int, Any]] = deque(maxlen=window)
+        self._changed = threading.Condition()
+        self._awaited: int | None = None  # the last frame that the thread was given, until reported
         self._totals = StageStats(frames=0, busy_s=0, cpu_s=0, running_s=0)
         self._began: float | None = None
-        self._is_stopped = False
-        self.thread = threading.Thread(target=self._work, daemon=True)
+        self._is_quick = self._is_stopped = False
+        self.thread = threading.Thread(target=self._serve, daemon=True)
         self.thread.start()
 
-    def put(self, frame: int, feeds: Feeds) -> None:
-        """Queue a frame."""
-        if self._frames.qsize() > 2 * MOST_FRAMES_UNDER_WAY:
-            raise RefusalError("too many frames are under way")
-        self._frames.put((frame, feeds))
+    def put(self, frame: int, given: Any) -> None:
+        """Take a frame."""
+        if self._is_quick and self._awaited is None:
+            self._report(frame, self._timed(given))
+            return
+        self._awaited = frame
+        with self._changed:
+            self._queued.append((frame, given))
+            self._changed.notify()
 
     def stop(self) -> None:
-        self._is_stopped = True
-        self._frames.put(None)
+        with self._changed:
+            self._is_stopped = True
+            self._queued.clear()
+            self._changed.notify()
 
     def stats(self) -> StageStats:
         began = self._began
         return {**self._totals, "running_s": 0.0 if began is None else time.monotonic() - began}
 
-    def _work(self) -> None:
-        while (job := self._frames.get()) is not None and not self._is_stopped:
-            self._began, cpu_s = time.monotonic(), time.thread_time()
-            result: list[Any] | Exception
-            with self._activity.computing():
-                try:
-                    self._session.feed(job[1])
-                    self._session.run()
-                    result = self._session.outputs()
-                except Exception as error:  # each runtime has its own types of error
-                    result = error
-            self._totals = StageStats(  # replaced as a whole, for another thread reads it
-                frames=self._totals["frames"] + 1,
-                busy_s=self._totals["busy_s"] + time.monotonic() - self._began,
-                cpu_s=self._totals["cpu_s"] + time.thread_time() - cpu_s,
-                running_s=0,
-            )
-            self._began = None
-            self._report(job[0], result)
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queued or self._is_stopped)
+                if self._is_stopped:
+                    return
+                frame, given = self._queued.popleft()
+            self._soon(partial(self._done, frame, self._timed(given)))
+            del given  # it may be large, and the next far off
+
+    def _done(self, frame: int, result: Any) -> None:
+        if frame == self._awaited:
+            self._awaited = None
+        self._report(frame, result)
+
+    def _timed(self, given: Any) -> Any:
+        began = self._began = self._activity.change(1)
+        cpu_before_s = time.thread_time()
+        try:
+            result = self._work(given)
+        except Exception as error:  # each runtime has its own types of error
+            result = error
+        cpu_s, busy_s = time.thread_time() - cpu_before_s, self._activity.change(-1) - began
+        self._totals = {  # replaced as a whole, for another thread reads it
+            "frames": self._totals["frames"] + 1,
+            "busy_s": self._totals["busy_s"] + busy_s,
+            "cpu_s": self._totals["cpu_s"] + cpu_s,
+            "running_s": 0,
+        }
+        self._began, self._is_quick = None, cpu_s < _QUICK_CPU_S and busy_s < _QUICK_S
+        return result

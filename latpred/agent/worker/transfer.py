@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES = 16 << 10, 1 << 20
 _CHUNK_S = 0.02
 _CHUNKS_UNDER_WAY = 4
 _MOST_UNFINISHED = 256
+_OWN_BUFFER_BYTES = 64 << 10
 
 
 def raw(array: Any) -> memoryview:
@@ -37,8 +38,7 @@ class _Transfer:
     offset: int = 0
 
 
-@dataclass(frozen=True)
-class _SentChunk:
+class _SentChunk(NamedTuple):
     number: int
     size_bytes: int
     sent_at: float
@@ -46,15 +46,18 @@ class _SentChunk:
 
 
 class Outbox:
-    def __init__(self, send: Callable[[ChunkMessage, Any], None]) -> None:
+    def __init__(
+        self, send: Callable[[ChunkMessage, Any], None], round_trip_s: float = inf
+    ) -> None:
         """Begin with nothing to send."""
         self._send = send
         self._waiting: deque[_Transfer] = deque()
         self._under_way: deque[_SentChunk] = deque()
         self._number = self._unacknowledged = 0
-        self._round_trip_s, self._latest = inf, 0.0
+        self._round_trip_s, self._latest = round_trip_s, 0.0
         self._recent_bytes, self._recent_s = 4.0 * LEAST_CHUNK_BYTES, _CHUNK_S
         self._totals = LinkStats(bytes=0, busy_s=0, timed_bytes=0, timed_s=0, stalled_s=0)
+        self._resize()
 
     def put(
         self,
@@ -70,13 +73,17 @@ class Outbox:
         """Drop waiting transfers that are no longer wanted."""
         self._waiting = deque(x for x in self._waiting if not is_stale(x.label))
 
-    def acknowledge(self, number: int) -> None:
-        """Note that chunks have arrived, and send more."""
-        now = time.monotonic()
+    def acknowledge(self, number: int, held_s: float = 0.0) -> None:
+        """Note that chunks have arrived together, `held_s` before that was told, and send more."""
+        arrived = []
         while self._under_way and self._under_way[0].number <= number:
-            chunk = self._under_way.popleft()
-            self._unacknowledged -= chunk.size_bytes
-            self._count(chunk.size_bytes, chunk.sent_at, now)
+            arrived.append(self._under_way.popleft())
+        if not arrived:
+            return
+        size, sent_at = sum([chunk.size_bytes for chunk in arrived]), arrived[-1].sent_at
+        self._unacknowledged -= size
+        self._count(size, sent_at, max(time.monotonic() - held_s, sent_at, self._latest))
+        for chunk in arrived:
             if chunk.when_sent:
                 chunk.when_sent()
         self._fill()
@@ -101,16 +108,19 @@ class Outbox:
             self._totals["timed_s"] += seconds
             self._recent_bytes = 0.7 * self._recent_bytes + size
             self._recent_s = 0.7 * self._recent_s + seconds
+        self._resize()
+
+    def _resize(self) -> None:
+        rate = self._recent_bytes / max(self._recent_s, 1e-6)
+        self._chunk = int(min(max(rate * _CHUNK_S, LEAST_CHUNK_BYTES), MOST_CHUNK_BYTES))
+        in_the_air = 2 * rate * self._round_trip_s if self._round_trip_s < inf else 0
+        self._room = min(_CHUNKS_UNDER_WAY * self._chunk + in_the_air, 32 * MOST_CHUNK_BYTES)
 
     def _fill(self) -> None:
-        rate = self._recent_bytes / max(self._recent_s, 1e-6)
-        chunk = int(min(max(rate * _CHUNK_S, LEAST_CHUNK_BYTES), MOST_CHUNK_BYTES))
-        in_the_air = 2 * rate * self._round_trip_s if self._round_trip_s < inf else 0
-        room = min(_CHUNKS_UNDER_WAY * chunk + in_the_air, 32 * MOST_CHUNK_BYTES)
-        while self._waiting and self._unacknowledged < room:
+        while self._waiting and self._unacknowledged < self._room:
             transfer = self._waiting[0]
             start, total = transfer.offset, len(transfer.data)
-            transfer.offset = min(start + chunk, total)
+            transfer.offset = min(start + self._chunk, total)
             is_last, size = transfer.offset == total, transfer.offset - start
             if is_last:
                 self._waiting.popleft()
@@ -118,9 +128,14 @@ class Outbox:
             self._unacknowledged += size
             when_sent = transfer.when_sent if is_last else None
             self._under_way.append(_SentChunk(self._number, size, time.monotonic(), when_sent))
-            header = ChunkMessage(
-                kind="chunk", number=self._number, offset=start, total=total, label=transfer.label
-            )
+            header: ChunkMessage = {
+                "kind": "chunk",
+                "number": self._number,
+                "offset": start,
+                "total": total,
+                "label": transfer.label,
+                "can_wait": "frame" in transfer.label and 2 * self._unacknowledged < self._room,
+            }
             self._send(header, transfer.data[start : transfer.offset])
 
 
@@ -146,6 +161,11 @@ class Inbox:
         if offset == 0:
             if not self._admit(label, total):
                 return None
+            if len(payload) == total:
+                whole = np.frombuffer(payload, np.uint8)
+                # A small one would keep its whole bundle, or ZeroMQ's shared buffer.
+                is_own = total >= _OWN_BUFFER_BYTES and whole.ctypes.data % 8 == 0
+                return label, whole if is_own and whole.flags.writeable else whole.copy()
             begun = label, np.empty(total, np.uint8), 0
         if begun is None or (begun[0], len(begun[1]), begun[2]) != (label, total, offset):
             return None  # the rest of one that was dropped
