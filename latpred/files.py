@@ -4,7 +4,6 @@ import io
 import json
 import logging
 import os
-import secrets
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import IO, Any
 import platformdirs
 
 from latpred.errors import LatpredError, UsageError, cause_of
+from latpred.scratch import partial_file
 
 
 def home() -> Path:
@@ -103,16 +103,13 @@ def writing_atomically(path: Path) -> Iterator[IO[bytes]]:
     """Readers see the old file or the new one, never a part."""
     if os.path.exists(path) and not path.is_file():  # noqa: PTH110  (pathlib raises on a long name)
         raise UsageError(f"Cannot write {path}: it is not a regular file. Choose another name.")
-    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
+        with partial_file(path.parent) as (partial, file):
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
             partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(
             f"Cannot write {path}: {error.strerror}. "

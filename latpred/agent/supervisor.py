@@ -15,6 +15,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from ..scratch import claim
+
 # A network that vanishes closes no stream. This is longer than any one request may take.
 _ABANDONED_S = 15 * 60
 
@@ -22,6 +24,7 @@ _ABANDONED_S = 15 * 60
 def main() -> None:
     """The zipapp lies in a folder of the agent's own, which is removed at the end."""
     program = Path(sys.argv[0])
+    claim(program.parent)  # for the next agent to remove, should this process be killed
     server = subprocess.Popen(
         [sys.executable, str(program), "serve"],
         stdin=subprocess.PIPE,

@@ -176,7 +176,7 @@ class Coordinator:
         self._held.pop(host, None)
         self._note("lost", str(lost))
         self._steps, self._why = [], f"'{host}' failed"
-        self._is_broken |= self._is_used(host)
+        self._is_broken |= self._is_used(host) or not self.flow.epoch
         if self._is_broken and (placement := self._replacement()):
             self._steps = [placement]
         if self._steps or not self._is_broken:

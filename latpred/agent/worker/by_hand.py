@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import signal
 import sys
-import tempfile
-import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ...addresses import LOOPBACK, USUAL_PORT, joined, split_address
+from ...scratch import ScratchFolder
 from ..measure import machine
+from ..signals import handling
 
 USUAL_ADDRESS = joined(LOOPBACK, USUAL_PORT)
 
@@ -25,21 +25,13 @@ def serve(key_file: Path, address: str, say: Callable[[str], None]) -> None:
     if create_key(key_file):
         say(f"Made the key {key_file}. Copy it to the other workers, and name it as key_file.")
     machine.keep_freed_memory()
-    with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+    with ScratchFolder() as scratch:
         listener = Listener(read_key(key_file), host, port, Path(scratch))
-        names = ("SIGTERM", "SIGHUP", "SIGINT")
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = [getattr(signal, name) for name in names if is_main and hasattr(signal, name)]
-        before = {x: signal.getsignal(x) for x in numbers}
-        for number in numbers:
-            if before[number] != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, lambda *_: listener.stop())
-        try:
+        with handling(("SIGTERM", "SIGHUP", "SIGINT"), lambda _: listener.stop()):
             say(f"Listening on {joined(host, listener.port)}")
             listener.serve()
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+    with suppress(OSError):  # after SIGHUP the terminal may be gone
+        say("Stopped.")
 
 
 def main() -> None:
