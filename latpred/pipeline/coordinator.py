@@ -6,15 +6,14 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from math import ceil
 
-from latpred.agent.worker.stages import MOST_FRAMES_UNDER_WAY
 from latpred.errors import DeviceError, RunError
 from latpred.pipeline.conditions import ObservedConditions
-from latpred.pipeline.deployment import Deployment
+from latpred.pipeline.deployment import Deployment, window_of
 from latpred.pipeline.flow import Flow
 from latpred.pipeline.rejoining import Rejoiner, retry_s
 from latpred.pipeline.replanning import Replanner, among, steps_towards, weights_by_host
+from latpred.pipeline.sample_sizes import encodings_of
 from latpred.pipeline.splitting import Splitter
 from latpred.pipeline.stopping import Stopper
 from latpred.pipeline.worker_pool import HostLostError, WorkerPool
@@ -245,14 +244,20 @@ class Coordinator:
         encodings = config.encodings if is_as_planned else None
         cost = cost_of(problem, placement, config.goal.objective, encodings)
         self._epochs += 1
-        deployment = Deployment(self._epochs, stages, problem.source, problem.sink, config.splitter)
+        splitter, preprocessing = config.splitter, config.cluster.preprocessing
+        deployment = Deployment(
+            self._epochs,
+            stages,
+            problem.source,
+            problem.sink,
+            splitter,
+            encodings=encodings_of(cost.encodings, splitter.file.graph, preprocessing),
+            emulated_links=config.emulated_links,
+            window=window_of(splitter, stages, cost),
+        )
         deployment.check_keeps(config.protected)
         deployment.prepare(pool, config.targets)
-        # Enough for every stage and link to stay busy, even if the predictions are off.
-        parts = max(
-            len(stages) + len(cost.link_ms), ceil(cost.latency_ms / max(cost.period_ms, 1e-9))
-        )
-        window, specs = min(parts + 2, MOST_FRAMES_UNDER_WAY), deployment.specs()
+        window, specs = deployment.window, deployment.specs()
         source = pool.remotes[problem.source].outbox
 
         def switch() -> None:

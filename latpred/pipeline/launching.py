@@ -90,7 +90,7 @@ class Launch:
             )
         if address.adb is not None:
             raise DeviceError(f"adb gives no Python on a phone. If it has one, {_BY_HAND}.")
-        start = self._stack.enter_context(open_device(device, address))
+        start = self._stack.enter_context(open_device(device, address, self._may_ask))
         runner = self._stack.enter_context(closing(start(target, lambda question: False)))
         assert isinstance(runner, AgentRunner)
         self._runner = runner

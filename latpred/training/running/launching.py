@@ -5,7 +5,6 @@ import ipaddress
 import os
 import signal
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +17,7 @@ import torch
 from latpred.addresses import LOOPBACK, is_link_local, route_to
 from latpred.agent.measure import machine
 from latpred.errors import TrainingError, UsageError, quoting
+from latpred.scratch import ScratchFolder
 from latpred.training.history import TrainingResult
 from latpred.training.running.channel import Channel
 from latpred.training.running.client import Client
@@ -52,7 +52,7 @@ def train_here(job: TrainingJob, config: ServerConfig) -> TrainingResult:
     if members > 1 and not hasattr(os, "fork"):
         raise UsageError("This system cannot fork. Start the members with torchrun, or use WSL.")
     children: list[int] = []
-    with tempfile.TemporaryDirectory(prefix="latpred-") as folder, _as_member(job):
+    with ScratchFolder() as folder, _as_member(job):
         meeting = str(Path(folder, "meeting"))
         new_optimiser(job.module, job.recipe)  # its slow imports then serve every fork
         try:
