@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import os
 import secrets
-from contextlib import suppress
 from pathlib import Path
 
 import zmq
 from zmq.utils import z85
+
+from ...scratch import partial_file
 
 FORMAT = 1
 _MOST_BYTES = 10_000
@@ -45,21 +46,18 @@ def read_key(path: Path) -> str:
 
 def create_key(path: Path) -> bool:
     """Make a key unless there is one. Only its owner can read it, and none sees a part of it."""
-    draft = path.with_name(f".{secrets.token_hex(6)}.partial")
     if path.exists():
         return False
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:  # noqa: PTH123
-            json.dump({"format": FORMAT, "key": new_key()}, file)
-        try:
-            os.link(draft, path)  # unlike a rename, it fails if another worker was first
-        except FileExistsError:
-            return False
-        except OSError:  # a file system without links
-            draft.replace(path)
+        with partial_file(path.parent, 0o600) as (draft, file):
+            file.write(json.dumps({"format": FORMAT, "key": new_key()}).encode())
+            file.close()
+            try:
+                os.link(draft, path)  # unlike a rename, it fails if another worker was first
+            except FileExistsError:
+                return False
+            except OSError:  # a file system without links
+                draft.replace(path)
     except OSError as error:
         raise ValueError(f"Cannot create {path}: {error.strerror}. Check its folder.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
     return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,16 @@ _GIVES_WAY_S = 3  # a live coordinator is heard from several times a second
 
 
 class Listener:
-    def __init__(self, key: str, host: str, port: int, scratch: Path) -> None:
+    def __init__(
+        self,
+        key: str,
+        host: str,
+        port: int,
+        scratch: Path,
+        say: Callable[[str], None] = lambda text: None,
+    ) -> None:
         """Begin to listen. A ValueError says why it cannot."""
-        self._sockets, self._scratch = Sockets(key), scratch
+        self._sockets, self._scratch, self._say = Sockets(key), scratch, say
         try:
             self._router, self.port = self._sockets.listen(host, port, self._read)
         except ValueError:
@@ -35,19 +43,20 @@ class Listener:
         try:
             self._sockets.serve(self._tick)
         finally:
-            self._end_run()
+            self._end_run("the worker is stopping")
 
     def stop(self) -> None:
         self._sockets.stop()
 
     def _tick(self) -> None:
         if time.monotonic() > self._heard + _ABANDONED_S:
-            self._end_run()
+            self._end_run(f"it was silent for {_ABANDONED_S} s")
 
-    def _end_run(self) -> None:
+    def _end_run(self, cause: str) -> None:
         run, self._run = self._run, None
         if run:
             run.close()
+            self._say(f"The run ended: {cause}.")
 
     def _read(self, frames: list[Any]) -> None:
         sender = frames[0].bytes
@@ -72,7 +81,7 @@ class Listener:
         elif header["kind"] == "chunk":
             self._run.take_chunk(sender, header, payload)
         elif header["kind"] == "bye":
-            self._end_run()
+            self._end_run("it released this worker")
         else:
             self._run.take_request(header)
         if sender == self._coordinator:
@@ -84,7 +93,8 @@ class Listener:
         is_taken = self._run and time.monotonic() < self._heard + _GIVES_WAY_S
         if is_taken and header["name"] != self._name:
             raise RefusalError("the worker is busy with another run or host: give each its own")
-        self._end_run()
+        self._end_run("another took its place")
+        self._say("A run began.")
         self._coordinator, self._name = sender, header["name"]
         channel = self._channels[sender]
         channel.bundles = "bundles" in header.get("features", ())
