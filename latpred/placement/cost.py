@@ -21,6 +21,7 @@ class Cost:
     handling_ms: Mapping[str, float]  # of tensors, by host
     encodings: Mapping[str, str] = field(default_factory=dict)  # of the tensors not sent raw
     coding_ms: Mapping[str, float] = field(default_factory=dict)  # to encode and decode, by host
+    has_best_encodings: bool = True  # false where there were too many choices to be sure
 
     @property
     def busy_ms(self) -> dict[str, float]:
@@ -108,7 +109,8 @@ def with_transfers(
         if not (free := {x: routes for x, routes in sent.items() if x in problem.encodings}):
             return raw
         loads: Loads = dict([*raw.busy_ms.items(), *raw.link_ms.items()])
-        encodings = choose_encodings(problem, objective, free, loads)
+        encodings, is_best = choose_encodings(problem, objective, free, loads)
+        computing = replace(computing, has_best_encodings=is_best)
     return _sending(problem, computing, sent, {x: encodings[x] for x in sent if x in encodings})
 
 

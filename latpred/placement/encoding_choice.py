@@ -15,19 +15,20 @@ def choose_encodings(
     objective: Objective,
     sent: Mapping[str, Sequence[Route]],
     raw_loads: Loads,
-) -> dict[str, str]:
+) -> tuple[dict[str, str], bool]:
     """The best for the objective, and among equals the least lossy. Raw tensors are left out.
 
     `sent` has the routes of tensors that have encodings. `raw_loads` is with all tensors raw.
+    The flag is false if there were too many choices to prove these the best.
     """
-    names = {tensor: problem.ways_of(tensor) for tensor in sent}
+    names, is_best = {tensor: problem.ways_of(tensor) for tensor in sent}, True
     if objective == "throughput":
         options = [[_loads(problem, t, name, sent[t]) for name in names[t]] for t in sent]
-        picks = _least_period(options, raw_loads)
+        picks, is_best = _least_period(options, raw_loads)
     else:
         prices = ([_price(problem, objective, t, x, sent[t]) for x in names[t]] for t in sent)
         picks = [[x <= min(row) * (1 + TOLERANCE) for x in row].index(True) for row in prices]
-    return {tensor: names[tensor][pick] for tensor, pick in zip(sent, picks, strict=True) if pick}
+    return {t: names[t][pick] for t, pick in zip(sent, picks, strict=True) if pick}, is_best
 
 
 def _price(
@@ -51,11 +52,8 @@ def _loads(problem: Problem, tensor: str, name: str, routes: Sequence[Route]) ->
     return loads
 
 
-def _least_period(options: list[list[Loads]], raw_loads: Loads) -> list[int]:
-    """Tensors share hosts and links, so their choices are searched together.
-
-    Past a number of tries it keeps the best so far. Solvers prove their bounds without it.
-    """
+def _least_period(options: list[list[Loads]], raw_loads: Loads) -> tuple[list[int], bool]:
+    """Tensors share hosts and links, so their choices are searched together."""
     floors: Loads = defaultdict(float, raw_loads)  # as if each tensor were at its least everywhere
     extras = []
     for ways in options:
@@ -77,7 +75,7 @@ def _least_period(options: list[list[Loads]], raw_loads: Loads) -> list[int]:
             continue
         for pick, extra in reversed(list(enumerate(extras[len(picks)]))):
             stack.append(((*picks, pick), loads | {x: loads[x] + ms for x, ms in extra.items()}))
-    return best
+    return best, not stack
 
 
 def _greedy(extras: list[list[Loads]], floors: Loads) -> tuple[list[int], float]:

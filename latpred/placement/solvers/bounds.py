@@ -17,21 +17,30 @@ def least_remaining(numbers: Numbers) -> list[list[float]]:
     an input. The last row is for the start, before any unit.
     """
     per_byte, per_tensor = np.array(numbers.per_byte), np.array(numbers.per_tensor)
+
+    def first_sending(tensor: int) -> Array:
+        """By sender and receiver, each in the encoding that suits the two."""
+        prices: Array = per_byte * numbers.sizes[tensor]
+        for way in numbers.ways[tensor][1:]:
+            coded = per_byte * way.size + np.add.outer(way.encode, way.decode)
+            prices = np.minimum(prices, coded)
+        return prices + per_tensor
+
     rest = np.zeros(len(numbers.hosts))
     rows = [rest]
     for unit in reversed(numbers.units):
         onward, handover = rest + numbers.compute[unit], np.zeros_like(per_byte)
         for tensor in numbers.makes[unit]:
             if tensor in numbers.results:
-                onward += (per_byte * numbers.sizes[tensor] + per_tensor)[:, numbers.sink]
+                onward += first_sending(tensor)[:, numbers.sink]
         for tensor in numbers.reads[unit]:
             maker = numbers.maker[tensor]
             if tensor in numbers.results:
                 continue
             if maker == NO_MAKER and numbers.readers[tensor][0] == unit:
-                onward += (per_byte * numbers.sizes[tensor] + per_tensor)[numbers.source]
+                onward += first_sending(tensor)[numbers.source]
             elif maker == unit - 1 != NO_MAKER:
-                handover += per_byte * numbers.sizes[tensor] + per_tensor
+                handover += first_sending(tensor)
         rest = (handover + onward).min(axis=1)
         rows.append(rest)
     return [row.tolist() for row in (*rows[-2::-1], rows[-1])]

@@ -1,7 +1,8 @@
 """Branch and bound over the units in order, after Feltin et al. (2023), for any objective.
 
 Its bounds count only transfers whose two ends are placed, and the compute that is left. Of hosts
-that are alike, only the first unused one is tried.
+that are alike, only the first unused one is tried. For throughput it leaves the choice of encodings
+to the cost function, and counts on each host and link the least that any could add.
 """
 
 import time
@@ -30,7 +31,9 @@ def suits(search: Search) -> bool:
 def solve(search: Search, time_share: float = 1.0) -> None:
     if suits(search):
         tree, count = _Tree(search, search.share(time_share), inf), len(search.numbers.hosts)
-        if tree.explore(search.value * (1 - TOLERANCE), search.max_cuts, count):
+        unsure = search.unsure_offers
+        is_done = tree.explore(search.value * (1 - TOLERANCE), search.max_cuts, count)
+        if is_done and search.unsure_offers == unsure:
             search.raise_bound(inf)
 
 
@@ -85,9 +88,12 @@ class _Tree:
             while linked:
                 hosts.append(linked[0])
                 linked = linked[1]
-            if search.offer(hosts[::-1]) and search.is_proven:
+            if (is_kept := search.offer(hosts[::-1])) and search.is_proven:
                 return True
-            self._set_limit(value * (1 - TOLERANCE))
+            if not numbers.has_encodings:
+                self._set_limit(value * (1 - TOLERANCE))
+            elif is_kept:
+                self._set_limit(search.value * (1 - TOLERANCE))
         return True
 
     def _set_limit(self, limit: float) -> None:
@@ -107,7 +113,7 @@ class _Tree:
         fastest, last_cuts = min(rates, default=inf), [0]
         for unit in numbers.units[1:]:
             handed = (t for t in numbers.reads[unit] if numbers.maker[t] == unit - 1)
-            size = sum(numbers.sizes[tensor] for tensor in handed)
+            size = sum(min(way.size for way in numbers.ways[tensor]) for tensor in handed)
             last_cuts.append(last_cuts[-1] if size and size * fastest >= limit else unit)
         needed = [inf] * len(numbers.units) + [0.0]
         for position in reversed(numbers.units):
@@ -120,21 +126,28 @@ class _Tree:
         for tensor in tensors:
             places[tensor] = host << count | 1 << host
             if tensor in numbers.results and host != numbers.sink:
-                places[tensor] |= 1 << numbers.sink
-                self._send(tensor, host, numbers.sink, loads)
+                self._send(tensor, numbers.sink, loads, places)
 
-    def _send(self, tensor: int, sender: int, receiver: int, loads: list[float]) -> None:
-        numbers = self._numbers
-        loads[self._count * (1 + sender) + receiver] += numbers.transfer(tensor, sender, receiver)
-        if numbers.has_handling:
-            sending, receiving = numbers.handling(numbers.sizes[tensor], sender, receiver)
-            loads[sender] += sending
-            loads[receiver] += receiving
+    def _send(self, tensor: int, receiver: int, loads: list[float], places: list[int]) -> None:
+        numbers, count = self._numbers, self._count
+        sender, holders = divmod(places[tensor], 1 << count)
+        places[tensor] |= 1 << receiver
+        link = count * (1 + sender) + receiver
+        if numbers.adds_up or not numbers.loads_hosts:
+            loads[link] += numbers.transfer(tensor, sender, receiver, holders)
+            return
+        least = [inf, inf, inf]
+        for way in numbers.ways[tensor]:
+            added = numbers.sending(way, sender, receiver, encodes=holders == 1 << sender)
+            after = loads[link] + added[0], loads[sender] + added[1], loads[receiver] + added[2]
+            if max(after) < self._limit:
+                least = list(map(min, least, after))
+        loads[link], loads[sender], loads[receiver] = least
 
     def _children(self, node: _Node) -> list[_Node]:
         """The most promising comes last."""
         unit, linked, cuts, used, old_loads, old_places, old_held = node
-        numbers, count, limit = self._numbers, self._count, self._limit
+        numbers, limit = self._numbers, self._limit
         last, ranked = linked[0] if linked else None, []
         for host in numbers.hosts if last is None or cuts < self._max_cuts else (last,):
             bit, twin, moves = 1 << host, numbers.earlier_twin[host], last not in (None, host)
@@ -149,8 +162,7 @@ class _Tree:
             loads[host] = load
             for tensor in numbers.reads[unit]:
                 if not places[tensor] & bit:
-                    self._send(tensor, places[tensor] >> count, host, loads)
-                    places[tensor] |= bit
+                    self._send(tensor, host, loads, places)
             self._make(numbers.makes[unit], host, loads, places)
             if numbers.adds_up:
                 bound = sum(loads) + self._remaining[unit][host]

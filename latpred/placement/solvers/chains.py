@@ -3,6 +3,7 @@
 It prices all that crosses a cut on the link between the two stages, so it only proposes.
 """
 
+from functools import reduce
 from math import inf
 from random import Random
 
@@ -43,15 +44,19 @@ class _Chains:
         numbers = self._numbers = search.numbers
         self._stages = search.max_cuts + 1
         count = len(numbers.units)
-        changes = np.zeros(count + 2)
-        for tensor, maker in enumerate(numbers.maker):
-            last = count if tensor in numbers.results else numbers.readers[tensor][-1]
-            changes[[maker + 1, last + 1]] += numbers.sizes[tensor], -numbers.sizes[tensor]
-        crossing = changes.cumsum()[:-1].clip(0)
+        crossing = _crossing(numbers, np.array(numbers.sizes, float))
         stretches = np.array_split(np.arange(1, count), min(max(count - 1, 1), _MOST_POSITIONS))
         thinnest = [x[crossing[x].argmin()] for x in stretches if len(x)]
         self._positions = np.array([0, *thinnest, count])
-        self._crossing = crossing[self._positions]
+        self._crosses = crossing[self._positions] > 0
+        # With all tensors raw, with all in their next encoding, and so on: bytes and coding prices.
+        free = np.zeros(len(numbers.hosts))
+        self._sent: list[tuple[Array, ...]] = [(crossing[self._positions], free, free)]
+        for rank in range(1, max(map(len, numbers.ways), default=0)):
+            ways = [own[min(rank, len(own) - 1)] for own in numbers.ways]
+            parts = zip(*((way.size, way.encode, way.decode) for way in ways), strict=True)
+            totals = (_crossing(numbers, np.array(x, float))[self._positions].T for x in parts)
+            self._sent.append(tuple(totals))
         compute = np.array(numbers.compute)
         sums, barred, weights = (
             np.insert(values.cumsum(axis=0), 0, 0, axis=0)[self._positions]
@@ -104,5 +109,22 @@ class _Chains:
 
     def _handover(self, sender: int, receiver: int) -> Array:
         numbers = self._numbers
-        cost = self._crossing * numbers.per_byte[sender][receiver]
-        return np.where(self._crossing > 0, cost + numbers.per_tensor[sender][receiver], 0)
+        if sender == receiver:
+            return np.zeros(len(self._positions))
+        join = np.add if numbers.adds_up else np.maximum
+        costs = (
+            join(size * numbers.per_byte[sender][receiver], join(encode[sender], decode[receiver]))
+            for size, encode, decode in self._sent
+        )
+        cost = reduce(np.minimum, costs) + numbers.per_tensor[sender][receiver]
+        return np.where(self._crosses, cost, 0)
+
+
+def _crossing(numbers: Numbers, amounts: Array) -> Array:
+    """At each position, the sum of the amounts of the tensors that cross a cut there."""
+    count = len(numbers.units)
+    lasts = [count if t in numbers.results else x[-1] for t, x in enumerate(numbers.readers)]
+    changes = np.zeros((count + 2, *amounts.shape[1:]))
+    np.add.at(changes, np.array(numbers.maker, int) + 1, amounts)
+    np.subtract.at(changes, np.array(lasts, int) + 1, amounts)
+    return np.asarray(changes.cumsum(axis=0)[:-1].clip(0))

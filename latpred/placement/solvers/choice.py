@@ -1,11 +1,13 @@
 """Picks the solvers for a problem, and says why if none finds a placement."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from math import inf
 
 from latpred.errors import ClusterError, UsageError, suggest
+from latpred.placement.encodings import less_lossy
 from latpred.placement.problem import Objective, Problem
 from latpred.placement.solvers import (
     branch_and_bound,
@@ -31,6 +33,7 @@ SOLVERS: dict[str, Callable[[Search], None]] = {
 }
 _ALIASES = {"neurosurgeon": "single-cut", "dads": "min-cut", "feltin": "branch-and-bound"}
 _SEARCHING_SHARE = 0.92  # the rest is for tidying up, and for steps that cannot stop at once
+_LESSER_SHARE = 0.2  # for each search with less loss than is allowed
 _FEW_UNITS, _MOST_UNITS_TO_CUT = 60, 5000
 
 
@@ -58,12 +61,25 @@ def solve(
 def attempt(
     problem: Problem, objective: Objective, max_cuts: int | None, seconds: float, solver: str
 ) -> Search:
-    search = Search(problem, objective, max_cuts, _SEARCHING_SHARE * seconds)
+    """It starts from the plans with less loss, so that allowing more is never worse."""
+    end, start, found_by = time.monotonic() + seconds, list[int](), ""
+    for lesser in less_lossy(problem):
+        search = Search(lesser, objective, max_cuts, _LESSER_SHARE * _SEARCHING_SHARE * seconds)
+        _improve(search, solver, start, found_by)
+        start, found_by = search.best, search.found_by
+    left_s = end - time.monotonic() if problem.encodings else seconds
+    search = Search(problem, objective, max_cuts, _SEARCHING_SHARE * left_s)
+    _improve(search, solver, start, found_by)
+    return search
+
+
+def _improve(search: Search, solver: str, start: list[int], found_by: str) -> None:
+    tidying_s = max(search.left_s, 0) * (1 / _SEARCHING_SHARE - 1) / 2
     numbers = search.numbers
     steps = _automatic(search) if solver == "auto" else _named(search, solver)
     if any(min(row) == inf for row in numbers.compute):
         search.raise_bound(inf)
-        return search
+        return
     if numbers.adds_up:
         search.raise_bound(least_remaining(numbers)[-1][0])
     else:
@@ -71,17 +87,19 @@ def attempt(
     search.running = "single-host"
     for host in sorted(numbers.hosts, key=lambda host: host != numbers.source):
         search.offer([host] * len(numbers.units))
+    if start:
+        search.running = found_by
+        search.offer(start)
     for search.running, step in steps:
         if search.is_proven or (search.left_s <= 0 and search.best):
             break
         step(search)
-    search.end += (1 - _SEARCHING_SHARE) * seconds / 2
+    search.end += tidying_s
     if search.cuts:
         search.running = search.found_by
         local_search.merge_stages(search)
         if solver != "single-cut" and search.is_proven:
             branch_and_bound.simplify(search)
-    return search
 
 
 def _named(search: Search, solver: str) -> Iterator[Step]:

@@ -90,7 +90,8 @@ def _silenced() -> Iterator[None]:
 
 
 def size_of(numbers: Numbers) -> int:
-    return len(numbers.units) * len(numbers.hosts) + len(numbers.sizes) * len(numbers.hosts) ** 2
+    count = len(numbers.hosts)
+    return len(numbers.units) * count + sum(map(len, numbers.ways)) * count**2
 
 
 class Placing:
@@ -104,7 +105,8 @@ class Placing:
         ]
         for choices in self._runs:
             program.require(dict.fromkeys(choices.values(), 1), 1, 1)
-        self.sends: dict[tuple[int, int, int], int] = {}  # by tensor, sender and receiver
+        self._sends: dict[tuple[int, int, int, int], int] = {}  # by tensor, way and the two ends
+        self._forms: dict[tuple[int, int, int], int] = {}  # by tensor, way and sender
         for tensor in range(len(numbers.sizes)):
             self._deliver(tensor)
         self._further_stages: dict[int, int] = {}
@@ -116,13 +118,20 @@ class Placing:
         origins = {numbers.source: program.one} if maker == NO_MAKER else self._runs[maker]
         readers = [self._runs[unit] for unit in numbers.readers[tensor]]
         readers += [{numbers.sink: program.one}] * (tensor in numbers.results)
+        ways = range(len(numbers.ways[tensor]))
+        for origin, made in origins.items():
+            forms = [program.variable(whole=True) for _ in ways] if len(ways) > 1 else [made]
+            self._forms |= {(tensor, way, origin): form for way, form in enumerate(forms)}
+            if len(ways) > 1:  # where it is made, it takes one encoding
+                program.require({**dict.fromkeys(forms, 1), made: -1}, 0, 0)
         for host in sorted({host for reader in readers for host in reader}):
             arrives: Sum = {origins[host]: 1} if host in origins else {}
-            for origin, made in origins.items():
+            for origin in origins:
                 if origin != host and numbers.per_tensor[origin][host] < inf:
-                    sent = self.sends[tensor, origin, host] = program.variable()
-                    program.require({sent: 1, made: -1}, high=0)
-                    arrives[sent] = 1
+                    for way in ways:
+                        sent = self._sends[tensor, way, origin, host] = program.variable()
+                        program.require({sent: 1, self._forms[tensor, way, origin]: -1}, high=0)
+                        arrives[sent] = 1
             for needed in (reader[host] for reader in readers if host in reader):
                 program.require({**arrives, needed: arrives.get(needed, 0) - 1}, low=0)
 
@@ -147,15 +156,22 @@ class Placing:
                 loads[host][runs] = row[host]
         for host, further in self._further_stages.items():
             loads[host][further] = numbers.per_stage[host]
-        for (tensor, sender, receiver), sent in self.sends.items():
-            loads[sender, receiver][sent] = numbers.transfer(tensor, sender, receiver)
-            if numbers.has_handling:
-                ends = numbers.handling(numbers.sizes[tensor], sender, receiver)
+        for (tensor, way, sender), form in self._forms.items():
+            if way:
+                loads[sender][form] = numbers.ways[tensor][way].encode[sender]
+        for (tensor, way, sender, receiver), sent in self._sends.items():
+            link, *ends = numbers.sending(numbers.ways[tensor][way], sender, receiver, False)
+            loads[sender, receiver][sent] = link
+            if numbers.loads_hosts:
                 loads[sender][sent], loads[receiver][sent] = ends
         return loads
 
     def total(self, numbers: Numbers) -> Sum:
-        return {x: factor for load in self.loads(numbers).values() for x, factor in load.items()}
+        total: Sum = defaultdict(float)
+        for load in self.loads(numbers).values():
+            for variable, factor in load.items():
+                total[variable] += factor
+        return total
 
     def held_bytes(self, host: int) -> Sum:
         program, numbers = self._program, self._numbers

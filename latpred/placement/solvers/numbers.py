@@ -2,12 +2,23 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 
-from latpred.placement.problem import Link, Objective, Problem
+from latpred.placement.problem import Encoded, Link, Objective, Problem
 
 NO_MAKER = -1
+Sending = tuple[float, float, float]  # what it adds to the link, the sender and the receiver
+
+
+@dataclass(frozen=True)
+class Way:
+    """A tensor in one encoding, with the prices of encoding and decoding it by host."""
+
+    size: int
+    encode: Sequence[float]
+    decode: Sequence[float]
 
 
 class Numbers:
@@ -37,11 +48,13 @@ class Numbers:
             self.per_tensor[a][b] = link.latency_ms if objective == "latency" else 0.0
             if not self.adds_up and any(link.handling_ms(1)):
                 self._handled[a, b] = link
-        self.has_handling = bool(self._handled)
 
         needed = dict.fromkeys((*(t for unit in units for t in unit.inputs), *problem.outputs))
         index = {name: number for number, name in enumerate(needed)}
         self.sizes = [problem.tensors[name] for name in needed]
+        self.ways = _ways(problem, list(needed), rates)  # raw comes first
+        self.has_encodings = any(len(ways) > 1 for ways in self.ways)
+        self.loads_hosts = self.has_encodings or bool(self._handled)  # when a tensor is sent
         self.reads = [[index[t] for t in dict.fromkeys(unit.inputs)] for unit in units]
         self.makes = [[index[t] for t in unit.outputs if t in index] for unit in units]
         self.results = {index[name] for name in problem.outputs}
@@ -64,23 +77,43 @@ class Numbers:
         self.memory = [x if x < self.weight_bytes else inf for x in problem.memory_bytes.values()]
         self.memory_binds = min(self.memory) < inf
 
-    def transfer(self, tensor: int, sender: int, receiver: int) -> float:
-        per_byte, per_tensor = self.per_byte[sender][receiver], self.per_tensor[sender][receiver]
-        return self.sizes[tensor] * per_byte + per_tensor
+    def transfer(self, tensor: int, sender: int, receiver: int, holders: int = 0) -> float:
+        """For a sum: what it adds to send a tensor that the hosts in a mask have already.
 
-    def handling(self, size_bytes: int, sender: int, receiver: int) -> tuple[float, float]:
-        """What one tensor adds to the loads of the two hosts."""
+        One encoding serves all receivers, so a further one may change the best. These add up to
+        the exact price in any order.
+        """
+        per_byte, per_tensor = self.per_byte[sender], self.per_tensor[sender][receiver]
+        if len(ways := self.ways[tensor]) == 1 or sender == receiver:
+            return self.sizes[tensor] * per_byte[receiver] + per_tensor
+        holders &= ~(1 << sender)
+        earlier = [host for host in self.hosts if holders >> host & 1] if holders else []
+        before = after = inf
+        for way in ways:
+            price = way.encode[sender]
+            for host in earlier:
+                price += way.size * per_byte[host] + way.decode[host]
+            before = min(before, price)
+            after = min(after, price + way.size * per_byte[receiver] + way.decode[receiver])
+        return after - before + per_tensor
+
+    def sending(self, way: Way, sender: int, receiver: int, encodes: bool = True) -> Sending:
         link = self._handled.get((sender, receiver))
-        return link.handling_ms(size_bytes) if link else (0.0, 0.0)
+        sends, receives = link.handling_ms(way.size) if link else (0.0, 0.0)
+        return (
+            way.size * self.per_byte[sender][receiver] + self.per_tensor[sender][receiver],
+            sends + way.encode[sender] * encodes,
+            receives + way.decode[receiver],
+        )
 
     @cached_property
     def earlier_twin(self) -> list[int | None]:
         """For each host, the latest one before it that could take its place in every respect."""
 
-        handled = [
-            [(self.handling(0, a, b), self.handling(10**6, a, b)) for b in self.hosts]
-            for a in self.hosts
-        ]
+        links = [[self._handled.get((a, b), Link(1)) for b in self.hosts] for a in self.hosts]
+        handled = [[(x.handling_ms(0), x.handling_ms(10**6)) for x in row] for row in links]
+        distinct = {id(way): way for ways in self.ways for way in ways[1:]}.values()
+        rows = [*self.compute, *(row for way in distinct for row in (way.encode, way.decode))]
         tables: tuple[Sequence[Sequence[object]], ...] = self.per_byte, self.per_tensor, handled
 
         def is_twin(a: int, b: int) -> bool:
@@ -88,7 +121,7 @@ class Numbers:
             return (
                 {a, b}.isdisjoint((self.source, self.sink))
                 and (self.memory[a], self.per_stage[a]) == (self.memory[b], self.per_stage[b])
-                and all(row[a] == row[b] for row in self.compute)
+                and all(row[a] == row[b] for row in rows)
                 and all(
                     table[a][x] == table[b][swap[x]] and table[x][a] == table[swap[x]][b]
                     for table in tables
@@ -97,3 +130,21 @@ class Numbers:
             )
 
         return [next((a for a in reversed(range(b)) if is_twin(a, b)), None) for b in self.hosts]
+
+
+def _ways(problem: Problem, tensors: list[str], rates: Sequence[float]) -> list[list[Way]]:
+    """Tensors of one shape share their encodings, so each is priced once."""
+    by_host, free = list(zip(problem.hosts, rates, strict=True)), [0.0] * len(rates)
+    known: dict[int, Way] = {}
+
+    def way_of(given: Encoded) -> Way:
+        if id(given) not in known:
+            times = given.encode_ms, given.decode_ms
+            prices = ([ms.get(host, 0) * rate for host, rate in by_host] for ms in times)
+            known[id(given)] = Way(given.size_bytes, *prices)
+        return known[id(given)]
+
+    return [
+        [Way(problem.tensors[x], free, free), *map(way_of, problem.encodings.get(x, {}).values())]
+        for x in tensors
+    ]

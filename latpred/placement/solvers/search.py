@@ -24,6 +24,8 @@ class Search:
         self.best: list[int] = []  # each unit's host, by index
         self.value, self.bound = inf, 0.0
         self.cuts = self.hosts_used = 0
+        self.loss: list[int] = []
+        self.unsure_offers = 0  # those that other encodings might make cheaper
         self.found_by = self.running = ""
 
     @property
@@ -44,14 +46,15 @@ class Search:
         return {unit.name: names[x] for unit, x in zip(self.problem.units, hosts, strict=True)}
 
     def offer(self, hosts: Sequence[int]) -> bool:
-        """Keep it if it is better, or is as good with fewer cuts or hosts."""
+        """Keep it if it is better, or is as good with less loss, fewer cuts or fewer hosts."""
         cost = cost_of(self.problem, self.placement_of(hosts), self.objective)
-        value, size = cost.value(self.objective), (cost.cuts, len(cost.host_ms))
+        value, size = cost.value(self.objective), (cost.loss, cost.cuts, len(cost.host_ms))
+        self.unsure_offers += not cost.has_best_encodings
         if cost.fault or cost.cuts > self.max_cuts or value > self.value * (1 + TOLERANCE):
             return False
-        if value >= self.value * (1 - TOLERANCE) and size >= (self.cuts, self.hosts_used):
+        if value >= self.value * (1 - TOLERANCE) and size >= (self.loss, self.cuts, self.hosts_used):
             return False
-        self.best, self.value, (self.cuts, self.hosts_used) = list(hosts), value, size
+        self.best, self.value, (self.loss, self.cuts, self.hosts_used) = list(hosts), value, size
         self.found_by = self.running
         return True
 

@@ -66,6 +66,7 @@ def _advance(
     kept = [i for i, t in enumerate(live) if max(numbers.readers[t][-1:], default=-1) > unit]
     new = [tensor for tensor in numbers.makes[unit] if numbers.readers[tensor]]
     longer: dict[_Node, _Path] = {}
+    everyone = (1 << count) - 1
     for host, compute in enumerate(numbers.compute[unit]):
         own = compute + sum(_made(numbers, tensor, host)[1] for tensor in numbers.makes[unit])
         born = tuple(_made(numbers, tensor, host)[0] for tensor in new)
@@ -75,8 +76,8 @@ def _advance(
             cuts += host != last >= 0
             moved = list(places)
             for position, tensor in reads:
-                if not places[position] & bit:
-                    cost += numbers.transfer(tensor, places[position] >> count, host)
+                if not (place := places[position]) & bit:
+                    cost += numbers.transfer(tensor, place >> count, host, place & everyone)
                     moved[position] |= bit
             if cuts > search.max_cuts or not inf > cost + remaining[host] <= limit:
                 continue

@@ -1,12 +1,16 @@
 """Neurosurgeon's search (Kang et al., 2017): try every cut between a device and a server."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, islice
 from math import inf
 
-from latpred.placement.problem import Objective, Problem, Unit
+from latpred.placement.encoding_choice import Loads, choose_encodings
+from latpred.placement.problem import LOSS, Objective, Problem, Route, Unit
 from latpred.placement.solvers.search import Search
+
+_MOST_ENCODED = 32  # tensors at one cut; the rest count as raw, to keep a wide graph quick
 
 
 @dataclass(frozen=True)
@@ -66,43 +70,65 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
             last_read[tensor] = count
         else:
             down.add(problem.tensors[tensor], 0, made_by.get(tensor, -1))
+    begins, ends = defaultdict(list), defaultdict(list)  # the tensors with encodings, by cut
     for tensor, reader in last_read.items():
-        up.add(problem.tensors[tensor], made_by.get(tensor, -1) + 1, reader)
+        up.add(problem.tensors[tensor], first := made_by.get(tensor, -1) + 1, reader)
+        if tensor in problem.encodings:
+            begins[first].append(tensor)
+            ends[reader + 1].append(tensor)
 
     device_ms = [0.0, *accumulate(unit.ms.get(device, inf) for unit in units)]
     server_ms = [0.0, *accumulate(unit.ms.get(server, inf) for unit in reversed(units))][::-1]
     on_device, on_server = _held_bytes(units), _held_bytes(units[::-1])[::-1]
-    links = problem.links.get((device, server)), problem.links.get((server, device))
-    memory, has_power = problem.memory_bytes, problem.has_power
-    device_mw, server_mw = (problem.power_mw.get(host, 0) for host in (device, server))
-    cuts = []
+    routes, memory = ((device, server), (server, device)), problem.memory_bytes
+    has_power, cuts = problem.has_power, []
+    free: dict[str, list[Route]] = {}
     for k, traffic in enumerate(zip(up.by_cut(), down.by_cut(), strict=True)):
-        used = [
-            (link, *sent) for link, sent in zip(links, traffic, strict=True) if link and sent[1]
-        ]
-        needed = sum(tensors > 0 for _, tensors in traffic)
-        if k > count or len(used) < needed or inf in (device_ms[k], server_ms[k]):
+        free |= {tensor: [routes[0]] for tensor in begins.get(k, ())}
+        for tensor in ends.get(k, ()):
+            del free[tensor]
+        sent = {route: x for route, x in zip(routes, traffic, strict=True) if x[1]}
+        if k > count or sent.keys() - problem.links.keys() or inf in (device_ms[k], server_ms[k]):
             continue
-        microjoules = device_ms[k] * device_mw + server_ms[k] * server_mw
+        busy_ms, encodings = {device: device_ms[k], server: server_ms[k]}, dict[str, str]()
+        if free:
+            some = dict(islice(free.items(), _MOST_ENCODED))
+            encodings, _ = choose_encodings(problem, objective, some, _loads(problem, busy_ms, sent))
+        for tensor, name in encodings.items():
+            way, (size, tensors) = problem.encoded(tensor, name), sent[routes[0]]
+            sent[routes[0]] = size - problem.tensors[tensor] + way.size_bytes, tensors
+            busy_ms = {x: busy_ms[x] + ms for x, ms in way.coding_ms(routes[:1]).items()}
+        used = [(problem.links[route], *x) for route, x in sent.items()]
+        microjoules = sum(ms * problem.power_mw.get(host, 0) for host, ms in busy_ms.items())
         microjoules += sum(link.busy_ms(size) * link.power_mw for link, size, _ in used)
-        (sends_up, receives_up), (sends_down, receives_down) = (
-            link.handling_ms(*sent) if link else (0, 0)
-            for link, sent in zip(links, traffic, strict=True)
-        )
-        busy_ms = device_ms[k] + sends_up + receives_down, server_ms[k] + receives_up + sends_down
+        coding_ms = (busy_ms[device] - device_ms[k]) + (busy_ms[server] - server_ms[k])
         cut = Cut(
             units_on_device=k,
             after=units[k - 1].name if k else None,
             device_ms=device_ms[k],
-            transfer_ms=sum((link.transfer_ms(*sent) for link, *sent in used), 0.0),
+            transfer_ms=sum((link.transfer_ms(*x) for link, *x in used), coding_ms),
             server_ms=server_ms[k],
             sent_bytes=sum(size for _, size, _ in used),
             fits_memory=on_device[k] <= memory[device] and on_server[k] <= memory[server],
-            period_ms=max(*busy_ms, *(x.busy_ms(size) for x, size, _ in used)),
+            period_ms=max(_loads(problem, busy_ms, sent).values()),
             energy_mj=microjoules / 1000 if has_power else None,
+            encodings=tuple(dict.fromkeys(encodings.values())),
+            coding_ms=coding_ms,
         )
         cuts.append(cut)
     return cuts
+
+
+def _loads(
+    problem: Problem, busy_ms: dict[str, float], sent: dict[Route, tuple[int, int]]
+) -> Loads:
+    """`sent` has each link's bytes and tensors."""
+    loads: Loads = dict(busy_ms.items())
+    for route, (size, tensors) in sent.items():
+        loads[route] = problem.links[route].busy_ms(size)
+        for host, ms in zip(route, problem.links[route].handling_ms(size, tensors), strict=True):
+            loads[host] += ms
+    return loads
 
 
 def two_host_parts(problem: Problem) -> Iterator[Problem]:
@@ -119,9 +145,13 @@ def value_of(cut: Cut, objective: Objective) -> float:
 
 
 def best_cut(cuts: Sequence[Cut], objective: Objective) -> Cut | None:
-    """The best that fits. Among equals, the one that keeps most on the device."""
+    """The best that fits. Among equals, the least lossy, and then the most on the device."""
     fitting = (cut for cut in reversed(cuts) if cut.fits_memory)
-    return min(fitting, key=lambda cut: value_of(cut, objective), default=None)
+    return min(
+        fitting,
+        key=lambda cut: (value_of(cut, objective), max((LOSS[x] for x in cut.encodings), default=0)),
+        default=None,
+    )
 
 
 def solve(search: Search) -> None:

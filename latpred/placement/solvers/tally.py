@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from itertools import groupby
 from math import inf
 
-from latpred.placement.solvers.numbers import NO_MAKER
+from latpred.placement.solvers.numbers import NO_MAKER, Sending
 from latpred.placement.solvers.search import Search
 
 
 class Tally:
-    """`loads` has the hosts' and then the links'. `changed` has their values before the moves."""
+    """`loads` has the hosts' and then the links'. `changed` has their values before the moves.
+
+    It guesses each transfer's encoding by itself, so with encodings its loads only guide a search.
+    """
 
     def __init__(self, search: Search, hosts: Sequence[int]) -> None:
         numbers = self._numbers = search.numbers
         count = self._count = len(numbers.hosts)
-        self._max_cuts = search.max_cuts
+        self._max_cuts, self._light = search.max_cuts, search.value / 2
         self.hosts = list(hosts)
         self.loads = [0.0] * (count * (1 + count))
         self.changed: dict[int, float] = {}
@@ -98,12 +101,20 @@ class Tally:
 
     def _send(self, tensor: int, sender: int, receiver: int, sign: int) -> None:
         numbers = self._numbers
-        if sender != receiver:
-            if (cost := numbers.transfer(tensor, sender, receiver)) == inf:
-                self._unlinked += sign
-            else:
-                self._add(self._count * (1 + sender) + receiver, sign * cost)
-            if numbers.has_handling:
-                sending, receiving = numbers.handling(numbers.sizes[tensor], sender, receiver)
-                self._add(sender, sign * sending)
-                self._add(receiver, sign * receiving)
+        if sender == receiver:
+            return
+        if numbers.per_tensor[sender][receiver] == inf:
+            self._unlinked += sign
+        elif numbers.adds_up or not numbers.loads_hosts:
+            cost = numbers.transfer(tensor, sender, receiver)
+            self._add(self._count * (1 + sender) + receiver, sign * cost)
+        else:
+            ways = (numbers.sending(way, sender, receiver) for way in numbers.ways[tensor])
+            link, sends, receives = min(ways, key=self._strain)
+            self._add(self._count * (1 + sender) + receiver, sign * link)
+            self._add(sender, sign * sends)
+            self._add(receiver, sign * receives)
+
+    def _strain(self, sending: Sending) -> tuple[float, float]:
+        """An encoding is worth the hosts' time only while the link is heavily loaded."""
+        return max(*sending, self._light), sending[1] + sending[2]
