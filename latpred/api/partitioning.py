@@ -89,7 +89,8 @@ def partition(
         objective: What to optimise: `latency`, `throughput` or `energy`.
         max_cuts: The most changes of host along the model. Default: any number.
         time_limit: How long to search, such as `10s`. A bare number is in seconds.
-        solver: `auto`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
+        solver: `auto` takes fewer cuts where more gain less than the predictions' doubt. The others
+            do not: `exact`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
             `dynamic-programming`, `local-search` or `highs`.
         frame_rate: The frames a second to keep up with. If the objective's plan cannot, the plan
             is for throughput.
@@ -170,7 +171,8 @@ def sweep(
         objective: What to optimise: `latency`, `throughput` or `energy`.
         max_cuts: The most changes of host along the model. Default: any number.
         time_limit: How long to search at each value. A bare number is in seconds.
-        solver: `auto`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
+        solver: `auto` takes fewer cuts where more gain less than the predictions' doubt. The others
+            do not: `exact`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
             `dynamic-programming`, `local-search` or `highs`.
         plot: Where to save a chart, as .png, .svg or .pdf.
         report: Where to save an HTML page.

@@ -1,5 +1,6 @@
 """`latpred partition`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -52,6 +53,9 @@ def partition(
     save_problem: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write the problem as JSON.")
     ] = None,
+    all_cuts: Annotated[
+        bool, typer.Option("--all-cuts", help="List every single cut, and not only the best few.")
+    ] = False,
     plot: flags.Plot = None,
     report: placing.Report = None,
     as_json: flags.Json = False,
@@ -89,7 +93,7 @@ def partition(
         plot=plot,
         report=report,
     )
-    show_result(plan, as_json, show_plan)
+    show_result(plan, as_json, partial(show_plan, all_cuts=all_cuts))
 
 
 def _parse_exits(settings: list[str] | None) -> dict[str, float]:

@@ -49,8 +49,9 @@ Solver = Annotated[
     str,
     described(
         "NAME",
-        "auto, single-cut, min-cut, shortest-path, branch-and-bound, dynamic-programming, "
-        "local-search or highs.",
+        "auto takes fewer cuts where more gain too little to be sure. The others do not: exact, "
+        "single-cut, min-cut, shortest-path, branch-and-bound, dynamic-programming, local-search "
+        "or highs.",
     ),
 ]
 Report = Annotated[str | None, described("FILE", "Save an HTML page.")]

@@ -9,6 +9,7 @@ from latpred.placement.encoding_hint import EncodingHint
 from latpred.placement.exits import Exit
 from latpred.placement.gain import Gain
 from latpred.placement.restrictions import Constraints
+from latpred.placement.simplicity import Forgone
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.stages import Stage
 from latpred.placement.upload_order import Piece
@@ -54,6 +55,8 @@ class Plan:
             host has a profile.
         other_statistics: What stands in for it on each host whose profile does not know it.
         signature: The TFLite signature that was asked for.
+        forgone: The best plan found, if this one has fewer cuts and is within the doubt of it.
+        modules: The module of each unit, where the model's file tells.
         encodings: The encoding of each tensor that is not sent raw.
         encoding_hint: What a raw plan would gain from an encoding, where that is much.
     """
@@ -91,6 +94,8 @@ class Plan:
     signature: str | None = None
     encodings: Mapping[str, str] = field(default_factory=dict)
     encoding_hint: EncodingHint | None = None
+    forgone: Forgone | None = None
+    modules: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         """Only a plan with encodings needs the newer format."""

@@ -1,5 +1,6 @@
 """Varies one thing about a problem, and finds where the best plan changes."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
@@ -18,6 +19,7 @@ from latpred.placement.planner import Goal
 from latpred.placement.problem import Problem
 from latpred.placement.request import PartitionRequest
 from latpred.placement.restrictions import restricted
+from latpred.placement.simplicity import SEARCH_SHARE, errors_to_weigh, simplest
 from latpred.placement.solvers.choice import attempt
 from latpred.predictors.statistic import Statistic
 
@@ -38,6 +40,7 @@ class Point:
     route: tuple[str, ...]  # its stages' hosts
     optimal: bool
     alone: Mapping[str, float]  # the value of each host that can run it all
+    simplified: bool = False  # whether a better plan with more cuts was within the doubt
 
     @property
     def verdict(self) -> str:
@@ -131,10 +134,20 @@ def _sweep(
         if built.raw:  # a copy of the source is another host
             problem = restricted(problem, raw=built.raw)
         max_cuts = int(at) if vary == "cuts" else goal.max_cuts
-        search = attempt(problem, goal.objective, max_cuts, goal.seconds, goal.solver)
+        # A sweep of the cuts is there to show what each one gains, however little.
+        known = {} if vary == "cuts" else errors_to_weigh(built, goal.solver)
+        like = {x: x if x in built.bases else x.rpartition(" (copy ")[0] for x in problem.hosts}
+        errors = {x: known[original] for x, original in like.items() if original in known}
+        end, seconds = (
+            time.monotonic() + goal.seconds,
+            goal.seconds * (SEARCH_SHARE if errors else 1),
+        )
+        best = attempt(problem, goal.objective, max_cuts, seconds, goal.solver)
+        search, forgone = simplest(best, errors, end)
         route = tuple(problem.hosts[index] for index, _ in groupby(search.best))
         alone = {name: x.value(goal.objective) for name, x in single_hosts(problem).items()}
-        return Point(at, search.value if route else None, route, search.is_proven, alone)
+        value, is_best = search.value if route else None, best.is_proven and not forgone
+        return Point(at, value, route, is_best, alone, bool(forgone))
 
     def changes(low: Point, high: Point, halvings: int) -> list[BreakEven]:
         if low.verdict == high.verdict:

@@ -32,6 +32,7 @@ SOLVERS: dict[str, Callable[[Search], None]] = {
     "highs": integer_program.solve,
 }
 _ALIASES = {"neurosurgeon": "single-cut", "dads": "min-cut", "feltin": "branch-and-bound"}
+_AUTOMATIC = ("auto", "exact")  # only the planner tells them apart
 _SEARCHING_SHARE = 0.92  # the rest is for tidying up, and for steps that cannot stop at once
 _LESSER_SHARE = 0.2  # for each search with less loss than is allowed
 _FEW_UNITS, _MOST_UNITS_TO_CUT = 60, 5000
@@ -39,8 +40,9 @@ _FEW_UNITS, _MOST_UNITS_TO_CUT = 60, 5000
 
 def solver_named(name: str) -> str:
     key = str(name).strip().lower().replace("_", "-")
-    if key not in (*SOLVERS, *_ALIASES, "auto"):
-        raise UsageError(f"Unknown solver '{name}'. {suggest(key, ['auto', *SOLVERS, *_ALIASES])}")
+    if key not in (*SOLVERS, *_ALIASES, *_AUTOMATIC):
+        hint = suggest(key, [*_AUTOMATIC, *SOLVERS, *_ALIASES])
+        raise UsageError(f"Unknown solver '{name}'. {hint}")
     return _ALIASES.get(key, key)
 
 
@@ -76,7 +78,7 @@ def attempt(
 def _improve(search: Search, solver: str, start: list[int], found_by: str) -> None:
     tidying_s = max(search.left_s, 0) * (1 / _SEARCHING_SHARE - 1) / 2
     numbers = search.numbers
-    steps = _automatic(search) if solver == "auto" else _named(search, solver)
+    steps = _automatic(search) if solver in _AUTOMATIC else _named(search, solver)
     if any(min(row) == inf for row in numbers.compute):
         search.raise_bound(inf)
         return
@@ -159,7 +161,7 @@ def _why_none(search: Search, solver: str, seconds: float) -> str:
     if search.numbers.weight_bytes > sum(room.values()):
         return no_room
     if not search.is_proven:
-        remedy = "Give a longer --time-limit" if solver == "auto" else "Leave out --solver"
+        remedy = "Give a longer --time-limit" if solver in _AUTOMATIC else "Leave out --solver"
         return f"No placement was found, nor proven impossible. {remedy}, or ease a constraint."
     if search.limits_cuts and is_feasible(problem):
         return f"Every placement needs more than {search.max_cuts} cut(s). Raise --max-cuts."

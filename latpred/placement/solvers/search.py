@@ -52,7 +52,11 @@ class Search:
         self.unsure_offers += not cost.has_best_encodings
         if cost.fault or cost.cuts > self.max_cuts or value > self.value * (1 + TOLERANCE):
             return False
-        if value >= self.value * (1 - TOLERANCE) and size >= (self.loss, self.cuts, self.hosts_used):
+        if value >= self.value * (1 - TOLERANCE) and size >= (
+            self.loss,
+            self.cuts,
+            self.hosts_used,
+        ):
             return False
         self.best, self.value, (self.loss, self.cuts, self.hosts_used) = list(hosts), value, size
         self.found_by = self.running

@@ -93,7 +93,9 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
         busy_ms, encodings = {device: device_ms[k], server: server_ms[k]}, dict[str, str]()
         if free:
             some = dict(islice(free.items(), _MOST_ENCODED))
-            encodings, _ = choose_encodings(problem, objective, some, _loads(problem, busy_ms, sent))
+            encodings, _ = choose_encodings(
+                problem, objective, some, _loads(problem, busy_ms, sent)
+            )
         for tensor, name in encodings.items():
             way, (size, tensors) = problem.encoded(tensor, name), sent[routes[0]]
             sent[routes[0]] = size - problem.tensors[tensor] + way.size_bytes, tensors
@@ -149,7 +151,10 @@ def best_cut(cuts: Sequence[Cut], objective: Objective) -> Cut | None:
     fitting = (cut for cut in reversed(cuts) if cut.fits_memory)
     return min(
         fitting,
-        key=lambda cut: (value_of(cut, objective), max((LOSS[x] for x in cut.encodings), default=0)),
+        key=lambda cut: (
+            value_of(cut, objective),
+            max((LOSS[x] for x in cut.encodings), default=0),
+        ),
         default=None,
     )
 
