@@ -9,12 +9,13 @@ import numpy as np
 from latpred.errors import UsageError
 from latpred.placement.io.tables import MAX_HOSTS
 from latpred.placement.planner import Goal
-from latpred.placement.problem import ENCODINGS, INPUT_ENCODINGS, Objective
+from latpred.placement.problem import Objective
 from latpred.placement.restrictions import Constraints
 from latpred.placement.solvers.choice import solver_named
 from latpred.placement.sweep import WHOLE
 from latpred.predictors.statistic import Statistic, parse_statistic
 from latpred.quantities import one_of, parse_duration, positive
+from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
 
 _MOST_POINTS = 200
 HostRules = Mapping[str, str | Sequence[str]] | None  # hosts, by a pattern of layers' names

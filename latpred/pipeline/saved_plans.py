@@ -72,8 +72,14 @@ def as_planned(built: BuiltProblem, saved: SavedPlan) -> tuple[BuiltProblem, Pla
         placement[unit.name] = names.find(hosts[-1] if hosts else problem.source, "the plan")
         if len(set(hosts)) > 1:
             warnings.append("The plan cuts a kernel of these hosts, so that cut was moved.")
+    for tensor, name in saved.encodings.items():
+        if name not in problem.encodings.get(tensor, ()):
+            raise ClusterError(
+                f"The plan sends '{tensor}' as {name}, which its constraints or this model do not "
+                "allow. Make a plan with `latpred partition`."
+            )
     if fault := cost_of(problem, placement).fault:
         raise ClusterError(f"The plan does not suit this cluster: {fault}. Plan again with it.")
     built = replace(built, problem=problem, warnings=tuple(dict.fromkeys(warnings)))
     known = {"exit": saved.exit, "constraints": saved.constraints, "frame_rate": saved.frame_rate}
-    return built, describe(built, placement, saved.objective, **known)
+    return built, describe(built, placement, saved.objective, encodings=saved.encodings, **known)

@@ -7,9 +7,16 @@ from latpred.errors import ModelError, some_of
 from latpred.graph.operators import macs_of
 from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster
+from latpred.placement.encodings import (
+    COMPRESSED,
+    EncodedBytes,
+    allowing,
+    most_loss,
+    possible_encodings,
+)
 from latpred.placement.host_times import HostTimes, LoadReader, times_on
 from latpred.placement.peak_memory import HostMemory, within_peaks
-from latpred.placement.problem import Problem
+from latpred.placement.problem import Encodings, Problem
 from latpred.placement.raw_input import (
     NO_OPERATORS_WARNING,
     input_tensors,
@@ -35,6 +42,8 @@ class BuiltProblem:
     statistic: Statistic | None = None  # of the predicted times
     memories: Mapping[str, HostMemory] = field(default_factory=dict)
     other_statistics: Mapping[str, Statistic] = field(default_factory=dict)  # by host
+    encodings: Encodings = field(default_factory=dict)  # also those that are not allowed
+    encoded_bytes: EncodedBytes = field(default_factory=dict)
 
     @property
     def values(self) -> dict[str, float]:
@@ -53,6 +62,9 @@ def given_problem(problem: Problem, constraints: Constraints) -> BuiltProblem:
     raw = input_tensors(problem) if constraints.keep_input else frozenset()
     warnings += [NO_OPERATORS_WARNING] * constraints.keep_input
     problem = restricted(problem, constraints.pin, constraints.forbid, raw)
+    problem = allowing(problem, problem.encodings, constraints.encoding, constraints.input_encoding)
+    between, first = most_loss(problem)
+    constraints = replace(constraints, encoding=between, input_encoding=first)
     return BuiltProblem(problem, bases, {}, tuple(warnings), constraints=constraints, raw=raw)
 
 
@@ -64,7 +76,7 @@ def build_problem(
     read_load: LoadReader | None = None,
     statistic: Statistic | None = None,
     *,
-    encoded_bytes: Mapping[tuple[str, str], int] | None = None,
+    encoded_bytes: EncodedBytes | None = None,
 ) -> BuiltProblem:
     """The problem of placing a model on a cluster, with every constraint applied.
 
@@ -99,12 +111,16 @@ def build_problem(
     problem = restricted(problem, [*pins, *constraints.pin], [*bans, *constraints.forbid], raw)
     memories = {name: own.memory for name, own in times.items() if own.memory}
     problem = within_peaks(problem, [memories])
+    coding_ms = {name: own.coding_ms for name, own in times.items()}
+    encodings = possible_encodings(graph, problem, coding_ms, encoded_bytes or {})
+    problem = allowing(problem, encodings, constraints.encoding, constraints.input_encoding)
     # An estimate has one statistic, whichever is asked for, so it does not name the plan's.
     answered = {own.statistic for own in times.values() if own.statistic}
     wanted: Statistic = statistic or "mean"
     statistic = wanted if wanted in answered else max(answered, key=STATISTICS.index, default=None)
     own_warnings = [*graph.cautions, *graph.warnings, *graph.assumptions]
     own_warnings += raw_warnings(graph, raw)
+    own_warnings += _encoding_warnings(problem, constraints, bool(encoded_bytes))
     warned: dict[str, list[str]] = {}  # "this profile" could mean any host
     for name, own in times.items():
         for text in own.warnings:
@@ -130,7 +146,25 @@ def build_problem(
             for x, own in times.items()
             if own.statistic and own.statistic != statistic
         },
+        encodings=encodings,
+        encoded_bytes=encoded_bytes or {},
     )
+
+
+def _encoding_warnings(problem: Problem, asked: Constraints, has_samples: bool) -> list[str]:
+    between, first = most_loss(problem)
+    warnings = []
+    if asked.input_encoding != "raw" == first:
+        warnings.append(
+            f"--input-encoding {asked.input_encoding} changes nothing, since no input is an image "
+            "that it would make smaller."
+        )
+    if not has_samples and (guessed := [x for x in COMPRESSED if x in (between, first)]):
+        warnings.append(
+            f"The sizes of {' and '.join(guessed)} tensors are estimates. Give --inputs to take "
+            "them from your own samples."
+        )
+    return warnings
 
 
 def _basis(times: HostTimes, statistic: Statistic | None) -> str:

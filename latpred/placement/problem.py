@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
+
 Placement = Mapping[str, str]  # the host of each unit
 Route = tuple[str, str]  # a sender and a receiver
 Objective = Literal["latency", "throughput", "energy"]
 HANDLING_KEYS = ("send_ms", "send_ms_per_mb", "receive_ms", "receive_ms_per_mb")
 TOLERANCE = 1e-9  # values that differ by less than this share are equal
-# Each from the least loss to the most.
-ENCODINGS, INPUT_ENCODINGS = ("raw", "float16", "int8"), ("raw", "uint8", "jpeg")
 LOSS = {name: rank for names in (ENCODINGS, INPUT_ENCODINGS) for rank, name in enumerate(names)}
 
 

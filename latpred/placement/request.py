@@ -1,15 +1,16 @@
 """A partition request: a model and its hosts, or a given problem, with the constraints on it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from latpred.errors import UsageError
 from latpred.files import FilePath, path_of
 from latpred.formats.options import Shapes, Values, input_options
-from latpred.loading.models import ModelLike, load_model
+from latpred.loading.models import Model, ModelLike, load_model
 from latpred.placement.building import BuiltProblem, build_problem, given_problem
 from latpred.placement.cluster import Cluster, parse_host, parse_power, two_host_cluster
+from latpred.placement.encodings import EncodedBytes
 from latpred.placement.host_times import LoadReader
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.io.problem_file import problem_from_data, read_problem
@@ -17,6 +18,8 @@ from latpred.placement.problem import Problem
 from latpred.placement.restrictions import NO_CONSTRAINTS, Constraints
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.methods import check_method
+
+Sampler = Callable[[Model, Cluster], tuple[EncodedBytes, tuple[str, ...]]]  # with its warnings
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class PartitionRequest:
     constraints: Constraints = NO_CONSTRAINTS
     statistic: Statistic | None = None
     signature: str | None = None
+    sampler: Sampler | None = None
 
     def build(self, read_load: LoadReader) -> BuiltProblem:
         """Load the model and the hosts, or read the given problem."""
@@ -50,7 +54,10 @@ class PartitionRequest:
         check_method(method := self.method or "kernel")
         cluster = self._cluster()
         model = load_model(self.model, input_options(self.shapes, self.values, self.signature))
-        return build_problem(model, cluster, self.constraints, method, read_load, self.statistic)
+        sizes, warnings = self.sampler(model, cluster) if self.sampler else ({}, ())
+        settings = self.constraints, method, read_load, self.statistic
+        built = build_problem(model, cluster, *settings, encoded_bytes=sizes)
+        return replace(built, warnings=(*built.warnings, *warnings))
 
     def _given(self, given: FilePath | Mapping[str, Any]) -> Problem:
         allowed = ("problem", "constraints")

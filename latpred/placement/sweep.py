@@ -11,6 +11,7 @@ import numpy as np
 
 from latpred.errors import ClusterError
 from latpred.placement.building import BuiltProblem
+from latpred.placement.encodings import with_coding_times
 from latpred.placement.gain import single_hosts
 from latpred.placement.host_times import LoadReader
 from latpred.placement.io.tables import HostNames
@@ -41,6 +42,7 @@ class Point:
     optimal: bool
     alone: Mapping[str, float]  # the value of each host that can run it all
     simplified: bool = False  # whether a better plan with more cuts was within the doubt
+    encodings: Mapping[str, str] = field(default_factory=dict)  # of the tensors not sent raw
 
     @property
     def verdict(self) -> str:
@@ -145,9 +147,12 @@ def _sweep(
         best = attempt(problem, goal.objective, max_cuts, seconds, goal.solver)
         search, forgone = simplest(best, errors, end)
         route = tuple(problem.hosts[index] for index, _ in groupby(search.best))
-        alone = {name: x.value(goal.objective) for name, x in single_hosts(problem).items()}
+        alone = {
+            name: x.value(goal.objective)
+            for name, x in single_hosts(problem, goal.objective).items()
+        }
         value, is_best = search.value if route else None, best.is_proven and not forgone
-        return Point(at, value, route, is_best, alone, bool(forgone))
+        return Point(at, value, route, is_best, alone, bool(forgone), search.encodings)
 
     def changes(low: Point, high: Point, halvings: int) -> list[BreakEven]:
         if low.verdict == high.verdict:
@@ -193,7 +198,8 @@ def _with_speed(problem: Problem, factor: float, host: str | None) -> Problem:
         return {name: ms / factor if host in (None, name) else ms for name, ms in times_ms.items()}
 
     units = tuple(replace(unit, ms=scaled(unit.ms)) for unit in problem.units)
-    return replace(problem, units=units, cut_ms=scaled(problem.cut_ms))
+    encodings = with_coding_times(problem.encodings, scaled)
+    return replace(problem, units=units, cut_ms=scaled(problem.cut_ms), encodings=encodings)
 
 
 def _with_hosts(problem: Problem, count: float, host: str | None) -> Problem:
@@ -223,6 +229,7 @@ def _with_hosts(problem: Problem, count: float, host: str | None) -> Problem:
         units=tuple(replace(unit, ms=spread(unit.ms)) for unit in problem.units),
         power_mw=spread(problem.power_mw),
         cut_ms=spread(problem.cut_ms),
+        encodings=with_coding_times(problem.encodings, spread),
     )
 
 

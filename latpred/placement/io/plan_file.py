@@ -12,10 +12,11 @@ from latpred.errors import ClusterError, cause_of
 from latpred.files import read_versioned_json
 from latpred.graph.structure import Graph
 from latpred.placement.plan import ENCODED_FORMAT
-from latpred.placement.problem import ENCODINGS, INPUT_ENCODINGS, LOSS, Objective
+from latpred.placement.problem import LOSS, Objective
 from latpred.placement.restrictions import Constraints
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.target import RUNTIMES
+from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
 
 _MOST_BYTES = 100_000_000
 _REMEDY = "Make one with: latpred partition MODEL --cluster FILE --json > plan.json"

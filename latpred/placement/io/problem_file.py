@@ -24,7 +24,8 @@ from latpred.placement.io.tables import (
     expecting,
     readable_up_to,
 )
-from latpred.placement.problem import Link, Problem, Unit
+from latpred.placement.problem import Encoded, Encodings, Link, Problem, Unit
+from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
 
 FORMAT = 1
 MAX_BYTES = 100_000_000
@@ -49,6 +50,9 @@ class _ProblemTable(Table):
     outputs: Names = Field(default_factory=list)
     source: Name
     sink: Text = ""
+    encodings: Annotated[list[Any], expecting("Give a list of objects.")] = Field(
+        default_factory=list
+    )
     name: Any = None  # these three are remarks
     description: Any = None
     comment: Any = None
@@ -82,6 +86,14 @@ class _UnitTable(Table):
     weight_bytes: _Size = 0
     shared_weights: Annotated[dict[str, _Size], _BY_NAME] = Field(default_factory=dict)
     layers: Names = Field(default_factory=list)
+
+
+class _EncodingTable(Table):
+    tensor: Name
+    name: Name
+    size_bytes: _Size
+    encode_ms: Annotated[dict[str, NonNegative], _BY_NAME] = Field(default_factory=dict)
+    decode_ms: Annotated[dict[str, NonNegative], _BY_NAME] = Field(default_factory=dict)
 
 
 def read_problem(path: Path) -> Problem:
@@ -130,7 +142,29 @@ def problem_from_data(data: Any) -> Problem:
         sink=names.find(top.sink or top.source, "sink"),
         power_mw={x.name: float(x.power_mw) for x in hosts if x.power_mw is not None},
         cut_ms={x.name: float(x.cut_ms) for x in hosts if x.cut_ms is not None},
+        encodings=_encodings(top, units, names),
     )
+
+
+def _encodings(top: _ProblemTable, units: Sequence[Unit], names: HostNames) -> Encodings:
+    made, outputs = {x for unit in units for x in unit.outputs}, set(top.outputs)
+    found: dict[str, dict[str, Encoded]] = {}
+    for index, entry in enumerate(top.encodings, 1):
+        table = _EncodingTable.read(entry, where := f"encoding {index}")
+        tensor, name = table.tensor, table.name.strip().lower()
+        known = (ENCODINGS if tensor in made else INPUT_ENCODINGS)[1:]
+        if tensor not in top.tensors:
+            raise ClusterError(f"The tensor '{tensor}' in {where} is not in 'tensors'. Add it.")
+        if tensor in outputs:
+            raise ClusterError(f"The output '{tensor}' is never encoded. Remove {where}.")
+        if name not in known:
+            raise ClusterError(f"'{tensor}' cannot be sent as '{name}'. Give {' or '.join(known)}.")
+        if name in found.setdefault(tensor, {}):
+            raise ClusterError(f"'{tensor}' has the encoding {name} twice. Keep one.")
+        times = table.encode_ms, table.decode_ms
+        by_host = ({names.find(host, where): ms for host, ms in x.items()} for x in times)
+        found[tensor][name] = Encoded(cast(int, table.size_bytes), *by_host)
+    return found
 
 
 def _links(entries: Sequence[Any], names: HostNames) -> Iterator[tuple[tuple[str, str], Link]]:
@@ -225,6 +259,13 @@ def problem_to_data(problem: Problem) -> dict[str, Any]:
         "outputs": list(problem.outputs),
         "source": problem.source,
         "sink": problem.sink,
+        **given(
+            encodings=[
+                {"tensor": tensor, "name": name, **given(**vars(way))}
+                for tensor, ways in problem.encodings.items()
+                for name, way in ways.items()
+            ]
+        ),
     }
 
 

@@ -1,7 +1,7 @@
 """What the solvers share: the best placement so far, the best bound, and the time that is left."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 
 from latpred.placement.cost import cost_of
@@ -24,6 +24,7 @@ class Search:
         self.best: list[int] = []  # each unit's host, by index
         self.value, self.bound = inf, 0.0
         self.cuts = self.hosts_used = 0
+        self.encodings: Mapping[str, str] = {}
         self.loss: list[int] = []
         self.unsure_offers = 0  # those that other encodings might make cheaper
         self.found_by = self.running = ""
@@ -59,7 +60,7 @@ class Search:
         ):
             return False
         self.best, self.value, (self.loss, self.cuts, self.hosts_used) = list(hosts), value, size
-        self.found_by = self.running
+        self.found_by, self.encodings = self.running, cost.encodings
         return True
 
     def raise_bound(self, bound: float) -> None:
