@@ -1,5 +1,6 @@
 """Checks the arguments of the functions that plan."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import get_args
@@ -7,9 +8,15 @@ from typing import get_args
 import numpy as np
 
 from latpred.errors import UsageError
+from latpred.files import FilePath, path_of
+from latpred.loading.models import Model
+from latpred.placement.cluster import Cluster
+from latpred.placement.encodings import EncodedBytes
 from latpred.placement.io.tables import MAX_HOSTS
 from latpred.placement.planner import Goal
+from latpred.placement.preprocessing import Preprocessing
 from latpred.placement.problem import Objective
+from latpred.placement.request import Sampler
 from latpred.placement.restrictions import Constraints
 from latpred.placement.solvers.choice import solver_named
 from latpred.placement.sweep import WHOLE
@@ -18,6 +25,8 @@ from latpred.quantities import one_of, parse_duration, positive
 from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
 
 _MOST_POINTS = 200
+Paths = FilePath | Sequence[FilePath] | None
+ChannelNumbers = str | float | Sequence[float] | None
 HostRules = Mapping[str, str | Sequence[str]] | None  # hosts, by a pattern of layers' names
 
 
@@ -27,9 +36,15 @@ def constraints_of(
     keep_input: bool,
     encoding: str | None = None,
     input_encoding: str | None = None,
+    of_problem: bool = False,
 ) -> Constraints:
-    """Check the constraints that are given beside a cluster file."""
-    between, first = ("raw" if x is None else x for x in (encoding, input_encoding))
+    """Check the constraints that are given beside a cluster file.
+
+    A problem file lists the encodings that it allows, so there the flags only narrow those.
+    """
+    usual = -1 if of_problem else 0
+    between = ENCODINGS[usual] if encoding is None else encoding
+    first = INPUT_ENCODINGS[usual] if input_encoding is None else input_encoding
     return Constraints(
         tuple(_rules(pin)),
         tuple(_rules(forbid)),
@@ -37,6 +52,26 @@ def constraints_of(
         encoding=one_of(between, ENCODINGS, "--encoding"),
         input_encoding=one_of(first, INPUT_ENCODINGS, "--input-encoding"),
     )
+
+
+def sampler_of(inputs: Paths, stated: Preprocessing, constraints: Constraints) -> Sampler | None:
+    """What measures the encoded sizes of the user's samples, if there are any."""
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs or ()
+    if not isinstance(given, list | tuple):
+        raise UsageError("Give the samples as a path, or as a list of paths.")
+    paths = [path_of(path, "frame") for path in given]
+
+    def sampler(model: Model, cluster: Cluster) -> tuple[EncodedBytes, tuple[str, ...]]:
+        from latpred.pipeline.sample_sizes import sample_sizes
+
+        found = sample_sizes(model, paths, stated.over(cluster.preprocessing), constraints.encoding)
+        return found.encoded_bytes, found.warnings
+
+    if not paths and stated != Preprocessing():
+        raise UsageError(
+            "Resizing and normalising are for samples. Add --inputs, or leave them out."
+        )
+    return sampler if paths else None
 
 
 def _rules(given: HostRules) -> list[tuple[str, str]]:

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from latpred.api.arguments import (
+    ChannelNumbers,
     HostRules,
+    Paths,
     constraints_of,
     goal_of,
+    sampler_of,
     statistic_of,
     sweep_values,
     with_requirements,
@@ -19,6 +22,7 @@ from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.io.workload_file import read_workload
 from latpred.placement.plan import Plan
 from latpred.placement.planner import plan_request
+from latpred.placement.preprocessing import preprocessing_of
 from latpred.placement.request import PartitionRequest
 from latpred.placement.sweep import UNITS, Sweep, sweep_request
 from latpred.placement.workload import WorkloadObjective
@@ -61,6 +65,14 @@ def partition(
     plot: FilePath | None = None,
     report: FilePath | None = None,
     signature: str | None = None,
+    encoding: str | None = None,
+    input_encoding: str | None = None,
+    inputs: Paths = None,
+    resize: str | int | None = None,
+    channels: str | None = None,
+    normalize: str | None = None,
+    mean: ChannelNumbers = None,
+    std: ChannelNumbers = None,
 ) -> Plan:
     """Choose which host runs each part of a model.
 
@@ -101,6 +113,15 @@ def partition(
         save_problem: Where to save the problem, as .json.
         plot: Where to save a chart, as .png, .svg or .pdf.
         report: Where to save an HTML page.
+        encoding: The most loss for tensors between stages: `raw`, `float16` or `int8`. Default:
+            `raw`, or what a problem file lists.
+        input_encoding: The most loss for the input: `raw`, `uint8` or `jpeg`, with that default.
+        inputs: Samples to take encoded sizes from: images, folders, videos or files of arrays.
+        resize: How an image gets the input's size, as in `Pipeline`.
+        channels: The model's order of colours: `rgb` or `bgr`.
+        normalize: What a float input gets: `imagenet`, `0..1`, `-1..1` or `0..255`.
+        mean: What to subtract from each channel, in place of `normalize`.
+        std: What to divide each channel by then.
 
     Returns:
         The best plan found, with its predicted cost and a lower bound.
@@ -114,6 +135,10 @@ def partition(
     chart_path = None if plot is None else check_plot_path(plot)
     page_path = None if report is None else check_output_path(report, ".html", ".htm")
     problem_path = None if save_problem is None else check_output_path(save_problem, ".json")
+    constraints = constraints_of(
+        pin, forbid, keep_input, encoding, input_encoding, problem is not None
+    )
+    stated = preprocessing_of(resize, channels, normalize, mean, std)
     request = PartitionRequest(
         model,
         cluster,
@@ -131,7 +156,8 @@ def partition(
         shapes=shapes,
         values=values,
         signature=signature,
-        constraints=constraints_of(pin, forbid, keep_input),
+        constraints=constraints,
+        sampler=sampler_of(inputs, stated, constraints),
     )
     plan = plan_request(request, goal, read_live_load, problem_path)
     if chart_path:
@@ -158,6 +184,14 @@ def sweep(
     forbid: HostRules = None,
     keep_input: bool = False,
     statistic: str | None = None,
+    encoding: str | None = None,
+    input_encoding: str | None = None,
+    inputs: Paths = None,
+    resize: str | int | None = None,
+    channels: str | None = None,
+    normalize: str | None = None,
+    mean: ChannelNumbers = None,
+    std: ChannelNumbers = None,
     **question: Any,
 ) -> Sweep:
     """Vary one thing about a problem, and find where the best plan changes.
@@ -181,6 +215,15 @@ def sweep(
         keep_input: Keep on the source every tensor that the input could be copied back from.
         statistic: Which predicted time to plan with: `best`, `mean` or `p90`. Default: `mean`, or
             `best` where a profile knows no other.
+        encoding: The most loss for tensors between stages: `raw`, `float16` or `int8`. Default:
+            `raw`, or what a problem file lists.
+        input_encoding: The most loss for the input: `raw`, `uint8` or `jpeg`, with that default.
+        inputs: Samples to take encoded sizes from: images, folders, videos or files of arrays.
+        resize: How an image gets the input's size, as in `Pipeline`.
+        channels: The model's order of colours: `rgb` or `bgr`.
+        normalize: What a float input gets: `imagenet`, `0..1`, `-1..1` or `0..255`.
+        mean: What to subtract from each channel, in place of `normalize`.
+        std: What to divide each channel by then.
         **question: The arguments of `partition` that describe the problem: `problem`, `device`,
             `server`, `link`, `runtime`, `provider`, `threads`, `method`, `power`, `load`,
             `shapes`, `values` and `signature`.
@@ -193,9 +236,16 @@ def sweep(
     points = None if over is None else sweep_values(vary, over)
     chart_path = None if plot is None else check_plot_path(plot)
     page_path = None if report is None else check_output_path(report, ".html", ".htm")
-    constraints = constraints_of(pin, forbid, keep_input)
+    of_problem = question.get("problem") is not None
+    constraints = constraints_of(pin, forbid, keep_input, encoding, input_encoding, of_problem)
+    stated = preprocessing_of(resize, channels, normalize, mean, std)
     request = PartitionRequest(
-        model, cluster, constraints=constraints, statistic=statistic_of(statistic), **question
+        model,
+        cluster,
+        constraints=constraints,
+        statistic=statistic_of(statistic),
+        sampler=sampler_of(inputs, stated, constraints),
+        **question,
     )
     result = sweep_request(request, goal, vary, points, host, read_live_load)
     if chart_path:

@@ -42,6 +42,10 @@ Encoding = Annotated[
 InputEncoding = Annotated[
     str | None, described("NAME", "The most loss for the input: raw (default), uint8 or jpeg.")
 ]
+Samples = Annotated[
+    list[str] | None,
+    described("PATH", "Images, a folder, a video or arrays, to take encoded sizes from."),
+]
 Objective = Annotated[str, described("GOAL", "latency, throughput or energy.")]
 MaxCuts = Annotated[int | None, described("S", "The most changes of host along the model.")]
 TimeLimit = Annotated[str, described("TIME", "How long to search for a plan.")]

@@ -8,6 +8,7 @@ import typer
 
 from latpred.api import partitioning
 from latpred.cli import flags
+from latpred.cli import image_flags as images
 from latpred.cli import placing_flags as placing
 from latpred.cli.output import show_result
 from latpred.errors import UsageError
@@ -42,6 +43,14 @@ def sweep(
     pin: placing.Pin = None,
     forbid: placing.Forbid = None,
     keep_input: placing.KeepInput = False,
+    encoding: placing.Encoding = None,
+    input_encoding: placing.InputEncoding = None,
+    inputs: placing.Samples = None,
+    resize: images.Resize = None,
+    channels: images.Channels = None,
+    normalize: images.Normalize = None,
+    mean: images.Mean = None,
+    std: images.Std = None,
     power: placing.Power = None,
     load: placing.Load = None,
     runtime: flags.Runtime = None,
@@ -78,6 +87,14 @@ def sweep(
         pin=placing.parse_rules(pin, "--pin"),
         forbid=placing.parse_rules(forbid, "--forbid"),
         keep_input=keep_input,
+        encoding=encoding,
+        input_encoding=input_encoding,
+        inputs=inputs,
+        resize=resize,
+        channels=channels,
+        normalize=normalize,
+        mean=mean,
+        std=std,
         objective=objective,
         max_cuts=max_cuts,
         time_limit=time_limit,

@@ -15,6 +15,7 @@ from latpred.placement.encodings import (
     possible_encodings,
 )
 from latpred.placement.host_times import HostTimes, LoadReader, times_on
+from latpred.placement.overheads import with_overheads
 from latpred.placement.peak_memory import HostMemory, within_peaks
 from latpred.placement.problem import Encodings, Problem
 from latpred.placement.raw_input import (
@@ -105,6 +106,7 @@ def build_problem(
         power_mw=power_mw,
         cut_ms={name: ms for name, ms in cut_ms.items() if ms},
     )
+    problem = with_overheads(problem, cluster, times)
     pins = [(pattern, name) for name, host in hosts.items() for pattern in host.pinned]
     bans = [(pattern, name) for name, host in hosts.items() for pattern in host.forbidden]
     raw = raw_tensors(graph) if cluster.keeps_input or constraints.keep_input else frozenset()

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from math import inf
 
 from latpred.placement.encoding_choice import Loads, choose_encodings
 from latpred.placement.problem import LOSS, Objective, Placement, Problem, Route
@@ -22,12 +23,14 @@ class Cost:
     encodings: Mapping[str, str] = field(default_factory=dict)  # of the tensors not sent raw
     coding_ms: Mapping[str, float] = field(default_factory=dict)  # to encode and decode, by host
     has_best_encodings: bool = True  # false where there were too many choices to be sure
+    slowdowns: Mapping[str, float] = field(default_factory=dict)  # in a stream of frames, by host
 
     @property
     def busy_ms(self) -> dict[str, float]:
-        """Each host's computing, handling, encoding and decoding."""
+        """Each host's computing, handling, encoding and decoding, in a stream of frames."""
         parts = self.host_ms, self.handling_ms, self.coding_ms
-        return {x: sum(part.get(x, 0) for part in parts) for hosts in parts for x in hosts}
+        alone = {x: sum(part.get(x, 0) for part in parts) for hosts in parts for x in hosts}
+        return {host: ms * self.slowdowns.get(host, 1) for host, ms in alone.items()}
 
     @property
     def loss(self) -> list[int]:
@@ -69,27 +72,43 @@ def cost_of(
     host_ms: dict[str, float] = {}
     held: dict[str, dict[str, int]] = defaultdict(dict)
     faults, stages = [], 0
-    for host, units in groupby(problem.units, key=lambda unit: placement[unit.name]):
-        stages += 1
-        total_ms = host_ms[host] + problem.cut_ms.get(host, 0) if host in host_ms else 0.0
+    for host, grouped in groupby(problem.units, key=lambda unit: placement[unit.name]):
+        stages, units = stages + 1, list(grouped)
+        before_ms = host_ms[host] + problem.cut_ms.get(host, 0) if host in host_ms else 0.0
+        host_ms[host] = before_ms + sum([unit.ms.get(host, 0) for unit in units])
+        faults += [f"'{x.name}' cannot run on {host}" for x in units if host not in x.ms][:1]
         for unit in units:
-            if host not in unit.ms:
-                faults.append(f"'{unit.name}' cannot run on {host}")
-            total_ms += unit.ms.get(host, 0)
             held[host].update(unit.weights)
-        host_ms[host] = total_ms
     faults += [
         f"the weights do not fit the memory of {host}"
         for host, weights in held.items()
         if sum(weights.values()) > problem.memory_bytes[host]
     ]
     computing = Cost(host_ms, {}, {}, 0.0, 0.0, stages - 1, next(iter(faults), None), {})
-    return with_transfers(
-        problem, computing, transfers_of(problem, placement), objective, encodings
-    )
+    computing = replace(computing, slowdowns=problem.shared_slowdown if stages > 1 else {})
+    transfers = transfers_of(problem, placement)
+    return _with_transfers(problem, computing, transfers, objective, encodings)
 
 
-def with_transfers(
+def single_hosts(problem: Problem, objective: Objective = "latency") -> dict[str, Cost]:
+    """The cost on each host that can run it all, the source first. They share most of the work."""
+    units, source, sink = problem.units, problem.source, problem.sink
+    weight_bytes = sum({name: n for unit in units for name, n in unit.weights.items()}.values())
+    made = {tensor for unit in units for tensor in unit.outputs}
+    given = [tensor for unit in units for tensor in unit.inputs if tensor not in made]
+    costs, times = {}, [unit.ms for unit in units]
+    for host in sorted(problem.hosts, key=source.__ne__):
+        total_ms = 0.0 + sum([ms.get(host, inf) for ms in times])
+        if total_ms < inf and weight_bytes <= problem.memory_bytes[host]:
+            needs = [(tensor, (source, host)) for tensor in given]
+            needs += [(x, (host if x in made else source, sink)) for x in problem.outputs]
+            transfers = [(x, route) for x, route in dict.fromkeys(needs) if route[0] != route[1]]
+            computing = Cost({host: total_ms}, {}, {}, 0.0, 0.0, 0, None, {})
+            costs[host] = _with_transfers(problem, computing, transfers, objective)
+    return {host: cost for host, cost in costs.items() if not cost.fault}
+
+
+def _with_transfers(
     problem: Problem,
     computing: Cost,
     transfers: list[tuple[str, Route]],
@@ -109,7 +128,7 @@ def with_transfers(
         if not (free := {x: routes for x, routes in sent.items() if x in problem.encodings}):
             return raw
         loads: Loads = dict([*raw.busy_ms.items(), *raw.link_ms.items()])
-        encodings, is_best = choose_encodings(problem, objective, free, loads)
+        encodings, is_best = choose_encodings(problem, objective, free, loads, raw.slowdowns)
         computing = replace(computing, has_best_encodings=is_best)
     return _sending(problem, computing, sent, {x: encodings[x] for x in sent if x in encodings})
 
@@ -125,7 +144,7 @@ def _sending(
         for route in routes:
             link = problem.links[route]
             sent_bytes[route] += way.size_bytes
-            delay_ms += link.latency_ms
+            delay_ms += link.delay_ms(way.size_bytes)
             _add(handling_ms, zip(route, link.handling_ms(way.size_bytes), strict=True))
     link_ms = {route: problem.links[route].busy_ms(size) for route, size in sent_bytes.items()}
     working = (*computing.host_ms.items(), *coding_ms.items())

@@ -15,6 +15,7 @@ def choose_encodings(
     objective: Objective,
     sent: Mapping[str, Sequence[Route]],
     raw_loads: Loads,
+    slowdowns: Mapping[str, float],
 ) -> tuple[dict[str, str], bool]:
     """The best for the objective, and among equals the least lossy. Raw tensors are left out.
 
@@ -23,7 +24,9 @@ def choose_encodings(
     """
     names, is_best = {tensor: problem.ways_of(tensor) for tensor in sent}, True
     if objective == "throughput":
-        options = [[_loads(problem, t, name, sent[t]) for name in names[t]] for t in sent]
+        options = [
+            [_loads(problem, t, name, sent[t], slowdowns) for name in names[t]] for t in sent
+        ]
         picks, is_best = _least_period(options, raw_loads)
     else:
         prices = ([_price(problem, objective, t, x, sent[t]) for x in names[t]] for t in sent)
@@ -37,18 +40,26 @@ def _price(
     way, links = problem.encoded(tensor, name), [problem.links[route] for route in routes]
     coding_ms = way.coding_ms(routes)
     if objective == "latency":
-        return sum(x.busy_ms(way.size_bytes) for x in links) + sum(coding_ms.values())
+        return sum(x.transfer_ms(way.size_bytes, 0) for x in links) + sum(coding_ms.values())
     radios = sum(x.busy_ms(way.size_bytes) * x.power_mw for x in links)
     return radios + sum(ms * problem.power_mw.get(host, 0) for host, ms in coding_ms.items())
 
 
-def _loads(problem: Problem, tensor: str, name: str, routes: Sequence[Route]) -> Loads:
+def _loads(
+    problem: Problem,
+    tensor: str,
+    name: str,
+    routes: Sequence[Route],
+    slowdowns: Mapping[str, float],
+) -> Loads:
     way = problem.encoded(tensor, name)
     loads: Loads = dict(way.coding_ms(routes).items())
     for route in routes:
         loads[route] = problem.links[route].busy_ms(way.size_bytes)
         for host, ms in zip(route, problem.links[route].handling_ms(way.size_bytes), strict=True):
             loads[host] += ms
+    for host in slowdowns.keys() & loads.keys():
+        loads[host] *= slowdowns[host]
     return loads
 
 

@@ -27,6 +27,7 @@ class Link:
     send_ms_per_mb: float | None = None
     receive_ms: float | None = None
     receive_ms_per_mb: float | None = None
+    latency_ms_per_mb: float = 0.0  # like `latency_ms`, it does not occupy the link
 
     @property
     def power_mw(self) -> float:
@@ -35,8 +36,11 @@ class Link:
     def busy_ms(self, size_bytes: int) -> float:
         return size_bytes * 8 / (self.mbps * 1000)
 
+    def delay_ms(self, size_bytes: int, tensors: int = 1) -> float:
+        return tensors * self.latency_ms + self.latency_ms_per_mb * size_bytes / 1e6
+
     def transfer_ms(self, size_bytes: int, tensors: int = 1) -> float:
-        return self.busy_ms(size_bytes) + tensors * self.latency_ms
+        return self.busy_ms(size_bytes) + self.delay_ms(size_bytes, tensors)
 
     def handling_ms(self, size_bytes: int, tensors: int = 1) -> tuple[float, float]:
         """The sender's and the receiver's. A transfer's own time already includes both."""
@@ -88,6 +92,8 @@ class Problem:
     power_mw: Mapping[str, float] = field(default_factory=dict)  # by host, while it computes
     cut_ms: Mapping[str, float] = field(default_factory=dict)  # for each stage beyond its first
     encodings: Encodings = field(default_factory=dict)  # allowed beside raw; none for an output
+    # By host: the factor on its load while hosts that share its machine work on other frames.
+    shared_slowdown: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def hosts(self) -> tuple[str, ...]:

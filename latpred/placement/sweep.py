@@ -11,8 +11,8 @@ import numpy as np
 
 from latpred.errors import ClusterError
 from latpred.placement.building import BuiltProblem
+from latpred.placement.cost import single_hosts
 from latpred.placement.encodings import with_coding_times
-from latpred.placement.gain import single_hosts
 from latpred.placement.host_times import LoadReader
 from latpred.placement.io.tables import HostNames
 from latpred.placement.plan import as_data
@@ -229,6 +229,7 @@ def _with_hosts(problem: Problem, count: float, host: str | None) -> Problem:
         units=tuple(replace(unit, ms=spread(unit.ms)) for unit in problem.units),
         power_mw=spread(problem.power_mw),
         cut_ms=spread(problem.cut_ms),
+        shared_slowdown=spread(problem.shared_slowdown),
         encodings=with_coding_times(problem.encodings, spread),
     )
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import permutations, product
 from random import Random
 
-from latpred.placement.cost import cost_of
-from latpred.placement.problem import HANDLING_KEYS, Link, Problem, Unit
+from latpred.placement.cost import cost_of, transfers_of
+from latpred.placement.problem import HANDLING_KEYS, Encoded, Link, Problem, Unit
 
 
 def random_problem(seed, hosts=None, most_units=6):
@@ -54,6 +54,44 @@ def random_problem(seed, hosts=None, most_units=6):
     )
 
 
+def encoded_problem(seed, hosts=None):
+    """With encodings, some of them useless, a delay for each byte, and hosts that share cores."""
+    problem, random = random_problem(seed, hosts, most_units=4), Random(-seed)
+    made = {tensor for unit in problem.units for tensor in unit.outputs}
+
+    def times_ms():
+        common = random.choice([0, 0.2, random.uniform(0, 2)])
+        return {x: common if seed % 2 else random.uniform(0, 1.5) for x in problem.hosts}
+
+    encodings = {
+        tensor: {
+            name: Encoded(round(size * random.uniform(0, 1.1)), times_ms(), times_ms())
+            for name in (("float16", "int8") if tensor in made else ("uint8", "jpeg"))
+            if random.random() < 0.8
+        }
+        for tensor, size in problem.tensors.items()
+        if tensor not in problem.outputs
+    }
+    per_mb = random.choice([0, 200])
+    return replace(
+        problem,
+        links={
+            route: replace(link, mbps=link.mbps / 4, latency_ms_per_mb=per_mb)
+            for route, link in problem.links.items()
+        },
+        encodings={tensor: ways for tensor, ways in encodings.items() if ways},
+        shared_slowdown=dict.fromkeys(problem.hosts[:2], 1.4) if seed % 4 == 1 else {},
+    )
+
+
+def every_cost(problem, placement):
+    """With each choice of encodings."""
+    sent = list(dict(transfers_of(problem, placement)))
+    for names in product(*map(problem.ways_of, sent)):
+        chosen = {tensor: x for tensor, x in zip(sent, names, strict=True) if x != "raw"}
+        yield cost_of(problem, placement, encodings=chosen)
+
+
 def placements(problem):
     names = [unit.name for unit in problem.units]
     for hosts in product(problem.hosts, repeat=len(names)):
@@ -61,5 +99,5 @@ def placements(problem):
 
 
 def feasible_costs(problem, max_cuts=None):
-    costs = (cost_of(problem, placement) for placement in placements(problem))
+    costs = (x for placement in placements(problem) for x in every_cost(problem, placement))
     return [x for x in costs if not x.fault and (max_cuts is None or x.cuts <= max_cuts)]

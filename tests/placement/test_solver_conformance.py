@@ -12,7 +12,7 @@ import pytest
 from latpred.placement.problem import Link, Problem, Unit
 from latpred.placement.solvers.choice import SOLVERS, attempt
 from latpred.placement.solvers.search import Search
-from tests.placement.brute_force import feasible_costs, random_problem
+from tests.placement.brute_force import encoded_problem, feasible_costs, random_problem
 
 SUMS = ("latency", "energy")
 
@@ -47,14 +47,15 @@ PROMISES = {
 
 @cache
 def small_case(seed, hosts):
-    problem, max_cuts = random_problem(seed, hosts), [None, None, 0, 1, 2][seed % 5]
+    make = encoded_problem if seed % 7 < 3 else random_problem
+    problem, max_cuts = make(seed, hosts), [None, None, 0, 1, 2][seed % 5]
     return problem, max_cuts, feasible_costs(problem, max_cuts)
 
 
 def alone(solver, problem, objective, max_cuts=None, seconds=600):
     search = Search(problem, objective, max_cuts, seconds)
-    for host in search.numbers.hosts if solver == "local-search" else ():  # it needs a start
-        search.offer([host] * len(problem.units))
+    if solver == "local-search" or problem.shared_slowdown:  # a start, and the unshared times
+        search.offer_single_hosts()
     SOLVERS[solver](search)
     return search
 

@@ -38,6 +38,9 @@ _Size = Annotated[
     | Annotated[float, Field(ge=0, le=_MOST_SIZE, allow_inf_nan=False)],
     expecting(f"Give zero or a positive number up to {_MOST_SIZE:g}, without quotes."),
 ]
+_Factor = Annotated[
+    float, Field(ge=1, le=1000), expecting("Give a number from 1 to 1000, without quotes.")
+]
 _BY_NAME = expecting("Give a table of numbers by name.")
 
 
@@ -63,6 +66,7 @@ class _ProblemHostTable(Table):
     memory_bytes: _Size = math.inf
     power_mw: _Size | None = None
     cut_ms: _Size | None = None
+    shared_slowdown: _Factor | None = None
 
 
 class _ProblemLinkTable(Table):
@@ -70,6 +74,7 @@ class _ProblemLinkTable(Table):
     receiver: Name = Field(alias="to")
     mbps: Positive
     latency_ms: NonNegative = 0
+    latency_ms_per_mb: NonNegative = 0
     send_mw: NonNegative | None = None
     receive_mw: NonNegative | None = None
     send_ms: NonNegative | None = None
@@ -143,6 +148,7 @@ def problem_from_data(data: Any) -> Problem:
         power_mw={x.name: float(x.power_mw) for x in hosts if x.power_mw is not None},
         cut_ms={x.name: float(x.cut_ms) for x in hosts if x.cut_ms is not None},
         encodings=_encodings(top, units, names),
+        shared_slowdown={x.name: x.shared_slowdown for x in hosts if x.shared_slowdown},
     )
 
 
@@ -237,10 +243,18 @@ def problem_to_data(problem: Problem) -> dict[str, Any]:
                 memory_bytes=memory,
                 power_mw=problem.power_mw.get(host),
                 cut_ms=problem.cut_ms.get(host),
+                shared_slowdown=problem.shared_slowdown.get(host),
             )
             for host, memory in problem.memory_bytes.items()
         ],
-        "links": [{"from": a, "to": b, **given(**vars(x))} for (a, b), x in problem.links.items()],
+        "links": [
+            {
+                "from": a,
+                "to": b,
+                **given(**vars(x) | {"latency_ms_per_mb": x.latency_ms_per_mb or None}),
+            }
+            for (a, b), x in problem.links.items()
+        ],
         "units": [
             {
                 "name": unit.name,

@@ -24,7 +24,7 @@ def least_remaining(numbers: Numbers) -> list[list[float]]:
         for way in numbers.ways[tensor][1:]:
             coded = per_byte * way.size + np.add.outer(way.encode, way.decode)
             prices = np.minimum(prices, coded)
-        return prices + per_tensor
+        return np.asarray(prices + per_tensor)
 
     rest = np.zeros(len(numbers.hosts))
     rows = [rest]

@@ -82,13 +82,12 @@ def _improve(search: Search, solver: str, start: list[int], found_by: str) -> No
     if any(min(row) == inf for row in numbers.compute):
         search.raise_bound(inf)
         return
+    search.running = "single-host"
+    search.offer_single_hosts()  # before any bound, which need not hold for these
     if numbers.adds_up:
         search.raise_bound(least_remaining(numbers)[-1][0])
     else:
         search.raise_bound(least_period(numbers, search.max_cuts, host_prices(numbers, False)))
-    search.running = "single-host"
-    for host in sorted(numbers.hosts, key=lambda host: host != numbers.source):
-        search.offer([host] * len(numbers.units))
     if start:
         search.running = found_by
         search.offer(start)

@@ -31,6 +31,9 @@ class Numbers:
         self.source, self.sink = hosts.index(problem.source), hosts.index(problem.sink)
         is_energy = objective == "energy"
         rates = [problem.power_mw.get(host, 0) / 1000 if is_energy else 1 for host in hosts]
+        if not self.adds_up:  # too much for a single host, which every search is offered first
+            rates = [problem.shared_slowdown.get(host, 1) for host in hosts]
+        self._rates = rates
         self.compute = [
             [
                 unit.ms[x] * rate if x in unit.ms else inf
@@ -45,7 +48,9 @@ class Numbers:
         for (sender, receiver), link in problem.links.items():
             a, b = hosts.index(sender), hosts.index(receiver)
             self.per_byte[a][b] = link.busy_ms(1) * (link.power_mw / 1000 if is_energy else 1)
-            self.per_tensor[a][b] = link.latency_ms if objective == "latency" else 0.0
+            self.per_tensor[a][b] = 0.0
+            if objective == "latency":
+                self.per_byte[a][b], self.per_tensor[a][b] = link.transfer_ms(1, 0), link.latency_ms
             if not self.adds_up and any(link.handling_ms(1)):
                 self._handled[a, b] = link
 
@@ -102,8 +107,8 @@ class Numbers:
         sends, receives = link.handling_ms(way.size) if link else (0.0, 0.0)
         return (
             way.size * self.per_byte[sender][receiver] + self.per_tensor[sender][receiver],
-            sends + way.encode[sender] * encodes,
-            receives + way.decode[receiver],
+            sends * self._rates[sender] + way.encode[sender] * encodes,
+            receives * self._rates[receiver] + way.decode[receiver],
         )
 
     @cached_property
@@ -113,7 +118,11 @@ class Numbers:
         links = [[self._handled.get((a, b), Link(1)) for b in self.hosts] for a in self.hosts]
         handled = [[(x.handling_ms(0), x.handling_ms(10**6)) for x in row] for row in links]
         distinct = {id(way): way for ways in self.ways for way in ways[1:]}.values()
-        rows = [*self.compute, *(row for way in distinct for row in (way.encode, way.decode))]
+        rows = [
+            self._rates,
+            *self.compute,
+            *(row for way in distinct for row in (way.encode, way.decode)),
+        ]
         tables: tuple[Sequence[Sequence[object]], ...] = self.per_byte, self.per_tensor, handled
 
         def is_twin(a: int, b: int) -> bool:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from math import inf
 
-from latpred.placement.cost import cost_of
+from latpred.placement.cost import Cost, cost_of, single_hosts
 from latpred.placement.problem import TOLERANCE, Objective, Placement, Problem
 from latpred.placement.solvers.numbers import Numbers
 
@@ -49,6 +49,13 @@ class Search:
     def offer(self, hosts: Sequence[int]) -> bool:
         """Keep it if it is better, or is as good with less loss, fewer cuts or fewer hosts."""
         cost = cost_of(self.problem, self.placement_of(hosts), self.objective)
+        return self._consider(hosts, cost)
+
+    def offer_single_hosts(self) -> None:
+        for host, cost in single_hosts(self.problem, self.objective).items():
+            self._consider([self.problem.hosts.index(host)] * len(self.problem.units), cost)
+
+    def _consider(self, hosts: Sequence[int], cost: Cost) -> bool:
         value, size = cost.value(self.objective), (cost.loss, cost.cuts, len(cost.host_ms))
         self.unsure_offers += not cost.has_best_encodings
         if cost.fault or cost.cuts > self.max_cuts or value > self.value * (1 + TOLERANCE):

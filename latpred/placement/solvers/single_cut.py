@@ -1,7 +1,7 @@
 """Neurosurgeon's search (Kang et al., 2017): try every cut between a device and a server."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice
 from math import inf
@@ -91,11 +91,11 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
         if k > count or sent.keys() - problem.links.keys() or inf in (device_ms[k], server_ms[k]):
             continue
         busy_ms, encodings = {device: device_ms[k], server: server_ms[k]}, dict[str, str]()
+        slowdowns = problem.shared_slowdown if 0 < k < count else {}
         if free:
             some = dict(islice(free.items(), _MOST_ENCODED))
-            encodings, _ = choose_encodings(
-                problem, objective, some, _loads(problem, busy_ms, sent)
-            )
+            loads = _loads(problem, busy_ms, sent, slowdowns)
+            encodings, _ = choose_encodings(problem, objective, some, loads, slowdowns)
         for tensor, name in encodings.items():
             way, (size, tensors) = problem.encoded(tensor, name), sent[routes[0]]
             sent[routes[0]] = size - problem.tensors[tensor] + way.size_bytes, tensors
@@ -112,7 +112,7 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
             server_ms=server_ms[k],
             sent_bytes=sum(size for _, size, _ in used),
             fits_memory=on_device[k] <= memory[device] and on_server[k] <= memory[server],
-            period_ms=max(_loads(problem, busy_ms, sent).values()),
+            period_ms=max(_loads(problem, busy_ms, sent, slowdowns).values()),
             energy_mj=microjoules / 1000 if has_power else None,
             encodings=tuple(dict.fromkeys(encodings.values())),
             coding_ms=coding_ms,
@@ -122,7 +122,10 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
 
 
 def _loads(
-    problem: Problem, busy_ms: dict[str, float], sent: dict[Route, tuple[int, int]]
+    problem: Problem,
+    busy_ms: dict[str, float],
+    sent: dict[Route, tuple[int, int]],
+    slowdowns: Mapping[str, float],
 ) -> Loads:
     """`sent` has each link's bytes and tensors."""
     loads: Loads = dict(busy_ms.items())
@@ -130,6 +133,8 @@ def _loads(
         loads[route] = problem.links[route].busy_ms(size)
         for host, ms in zip(route, problem.links[route].handling_ms(size, tensors), strict=True):
             loads[host] += ms
+    for host in busy_ms:
+        loads[host] *= slowdowns.get(host, 1)
     return loads
 
 
