@@ -5,7 +5,6 @@ It needs `transformers`, which downloads the model, and `scikit-image`, which ha
 
 import argparse
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from importlib import import_module, resources
@@ -18,6 +17,7 @@ from PIL import Image
 
 import latpred
 from benchmarks.setting import report
+from examples.label_photos import pretrained_classifier
 from latpred.agent.worker.encodings import decode, encode
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import Part
@@ -36,16 +36,6 @@ PHOTOGRAPHS = {
     "sklearn.datasets.images": ("china.jpg", "flower.jpg"),
     "matplotlib": ("mpl-data/sample_data/grace_hopper.jpg",),
 }
-
-
-def export_resnet50(path: Path) -> Path:
-    import torch
-
-    classifier = import_module("transformers").ResNetForImageClassification
-    model = classifier.from_pretrained("microsoft/resnet-50").eval()
-    names: dict[str, Any] = {"input_names": ["image"], "output_names": ["scores"]}
-    torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), path, dynamo=False, **names)
-    return path
 
 
 def crops(count: int) -> Iterator[Array]:
@@ -131,9 +121,8 @@ def main() -> None:
     parser.add_argument("--crops", type=int, default=200)
     parser.add_argument("--every", type=int, default=1, help="Try only every Nth cut.")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        model = given.model or export_resnet50(Path(folder, "resnet50.onnx"))
-        shares = dict(single_cuts(model, given.crops, given.every))
+    model = given.model or pretrained_classifier()[0]
+    shares = dict(single_cuts(model, given.crops, given.every))
     worst = min(shares, key=shares.__getitem__)
     what = f"Top-1 agreement with 8 bits at the worst of {len(shares)} cuts, on {given.crops} crops"
     figure = f"{shares[worst]:.1%} after {worst}, and {np.mean([*shares.values()]):.1%} on average"

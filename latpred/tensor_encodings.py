@@ -15,12 +15,12 @@ JPEG_QUALITY = 90
 LARGEST_FLOAT16 = 65504.0
 STEPS = 255  # between the 256 values of a byte
 LEAST_SCALE = 1e-30  # so that a constant range divides by no zero
-RANGE_BYTES = 5  # a float32 scale and a zero point
+RANGE_BYTES = 8  # a scale and an offset, in float32
 
 _FLOAT_BYTES = {"float16": 2, "float32": 4, "float64": 8}
 # A smaller tensor gains nothing, and often holds a shape, a scale or a box.
 _LEAST_VALUES = 64
-_LEAST_GROUP, _BLOCK = 16, 64  # of values that share a range
+_SHORTEST_RUN, _RUN_OF_CHANNELS, _LONGEST_RUN = 32, 64, 256
 _LEAST_SIDE, _MOST_JPEG_SIDE = 8, 65500
 _COMPRESSED_SHARE = 0.75
 _JPEG_HEAD_BYTES, _JPEG_BYTES_PER_PIXEL = 620, {1: 0.28, 3: 0.33}
@@ -38,29 +38,41 @@ class Encoding(_Named, total=False):
     layout: str  # NCHW or NHWC, where the shape may not show it
 
 
-class RangeGroups(NamedTuple):
-    """A view of a tensor in which each index of the middle axis has a range of its own."""
+class Runs(NamedTuple):
+    """A view of a tensor in which the values along the middle axis share a range."""
 
     outer: int
-    groups: int
+    length: int
     inner: int
 
+    @property
+    def ranges(self) -> int:
+        return self.outer * self.inner
 
-def channel_groups(shape: Sequence[int], layout: str | None = None) -> RangeGroups:
-    """A range for each channel, so that an outlier coarsens only its own.
 
-    Where a channel has few values, as after pooling or for one token, blocks take their place.
+def channel_axis(shape: Sequence[int], layout: str | None = None) -> int:
+    if len(shape) < 4 or layout == CHANNELS_LAST:
+        return len(shape) - 1
+    return len(shape) - 1 if layout is None and shape[1] == shape[2] != shape[-1] else 1
+
+
+def runs_of(shape: Sequence[int], layout: str | None = None) -> Runs:
+    """Neighbouring values of one channel, so that an outlier coarsens few others.
+
+    Where a channel has few values, as after pooling or for one token, a run spans channels.
     """
-    count = prod(shape)
-    if len(shape) < 4:
-        is_last = True
-    else:
-        is_last = layout == CHANNELS_LAST if layout else shape[1] == shape[2] != shape[-1]
-    axis = len(shape) - 1 if is_last else 1
-    if shape and count >= _LEAST_GROUP * shape[axis]:
-        return RangeGroups(prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :]))
-    block = next((x for x in range(_BLOCK, _LEAST_GROUP - 1, -1) if count % x == 0), count)
-    return RangeGroups(1, count // block, block)
+    count, axis = prod(shape), channel_axis(shape, layout)
+    inner = shape[-1] if axis == len(shape) - 1 else 1
+    places = count // inner if axis == len(shape) - 1 else prod(shape[2:])
+    if places >= _SHORTEST_RUN:
+        length = _run_length(places, _LONGEST_RUN)
+        return Runs(count // length // inner, length, inner)
+    length = _run_length(count, _RUN_OF_CHANNELS)
+    return Runs(count // length, length, 1)
+
+
+def _run_length(count: int, most: int) -> int:
+    return next((x for x in range(most, _SHORTEST_RUN - 1, -1) if count % x == 0), count)
 
 
 class Picture(NamedTuple):
@@ -69,7 +81,7 @@ class Picture(NamedTuple):
     height: int
     width: int
     channels: int
-    planes: RangeGroups
+    planes: tuple[int, int, int]  # a view with the channels in the middle
 
 
 def picture_of(shape: Sequence[int], layout: str | None = None) -> Picture | None:
@@ -78,12 +90,8 @@ def picture_of(shape: Sequence[int], layout: str | None = None) -> Picture | Non
         return None
     batch, (first, middle, last) = prod(shape[:-3]), shape[-3:]
     pictures = {
-        CHANNELS_FIRST: Picture(
-            batch * middle, last, first, RangeGroups(batch, first, middle * last)
-        ),
-        CHANNELS_LAST: Picture(
-            batch * first, middle, last, RangeGroups(batch * first * middle, last, 1)
-        ),
+        CHANNELS_FIRST: Picture(batch * middle, last, first, (batch, first, middle * last)),
+        CHANNELS_LAST: Picture(batch * first, middle, last, (batch * first * middle, last, 1)),
     }
     for found in sorted(pictures, key=lambda x: x != layout):
         picture = pictures[found]
@@ -114,12 +122,12 @@ def typical_bytes(name: str, shape: Sequence[int], dtype: str) -> int:
     if name == "float16":
         return 2 * count
     if name == "int8":
-        return round(_COMPRESSED_SHARE * count) + RANGE_BYTES * channel_groups(shape).groups
+        return round(_COMPRESSED_SHARE * (count + RANGE_BYTES * runs_of(shape).ranges))
     picture = picture_of(shape)
     if picture is None or name not in INPUT_ENCODINGS[1:]:
         raise ValueError(f"{name} does not suit the shape {list(shape)}")
     if name == "uint8":
-        return count + 8 * picture.channels
+        return count + RANGE_BYTES * picture.channels
     pixels = picture.height * picture.width
     size = _JPEG_HEAD_BYTES + round(_JPEG_BYTES_PER_PIXEL[picture.channels] * pixels)
     return min(size, count * _FLOAT_BYTES.get(dtype, 1))

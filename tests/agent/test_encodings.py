@@ -61,7 +61,7 @@ def test_an_outlier_coarsens_only_its_own_channel_and_zero_stays_exact(shape, ou
     values[abs(values) < 0.5] = 0
     values[outlier] *= 1000
     found, size = crossed(values, "int8", **layout)
-    assert size < values.nbytes / 3.5 and not found[values == 0].any()
+    assert size < values.nbytes / 3.3 and not found[values == 0].any()
     error = abs(found - values)
     error[outlier] /= 1000
     assert 0 < error.max() < 0.02
@@ -128,7 +128,7 @@ def test_data_that_would_unpack_past_the_shape_is_refused_before_memory_is_taken
     zeros = bytes(50_000_000)
     unsized = zstandard.ZstdCompressor(write_content_size=False).compress(zeros)
     bombs = [("jpeg", bytes(24) + huge)]
-    bombs += [("int8", bytes(15) + x) for x in (zstandard.compress(zeros), unsized)]
+    bombs += [("int8", x) for x in (zstandard.compress(zeros), unsized)]
     for name, data in bombs:
         tracemalloc.start()
         with pytest.raises(RefusalError):

@@ -23,8 +23,8 @@ from ...tensor_encodings import (
     Encoding,
     Picture,
     can_encode,
-    channel_groups,
     picture_of,
+    runs_of,
     typical_bytes,
 )
 from ..protocol.pipeline import RefusalError
@@ -102,46 +102,38 @@ def _from_float16(data: Any, encoding: Encoding, shape: Sequence[int], dtype: An
     return data.view("<f2")
 
 
-def _ranges(view: Any) -> tuple[Any, Any]:
-    """The least and the largest value at each index of the middle axis."""
-    if view.shape[2] == 1 and view.shape[1] < 8:  # NumPy is slow along a short last axis
-        view = np.ascontiguousarray(view.transpose(2, 1, 0))
-    return view.min(axis=(0, 2), keepdims=True), view.max(axis=(0, 2), keepdims=True)
-
-
 def _to_int8(array: Any, encoding: Encoding) -> bytes | None:
-    """Each range includes zero, which stays exact: ReLUs make many, and they compress well."""
-    view = array.astype(_SINGLE, copy=False).reshape(
-        channel_groups(array.shape, encoding.get("layout"))
-    )
-    low, high = _ranges(view)
-    low, high = np.minimum(low, 0), np.maximum(high, 0)
-    if not (high - low).max() < _MASKED or (_holds_indices(array) and (high - low).any()):
+    """`formats.boundaries` writes the same arithmetic into stage files."""
+    view = array.astype(_SINGLE, copy=False).reshape(runs_of(array.shape, encoding.get("layout")))
+    low = view.min(axis=1, keepdims=True)
+    spread = view.max(axis=1, keepdims=True) - low
+    if not max(spread.max(), -low.min()) < _MASKED or (_holds_indices(array) and spread.any()):
         return None
-    scale = np.maximum((high - low) / np.float32(STEPS), np.float32(LEAST_SCALE))
-    zero = np.rint(-low / scale)
-    steps = view / scale
-    np.rint(steps, out=steps)
-    if low.any():
-        steps += zero
-        np.minimum(steps, STEPS, out=steps)  # both ends of a range may round outwards
-    packed = _library("int8").ZstdCompressor(_ZSTD_LEVEL).compress(steps.astype(np.uint8))
-    return b"".join((scale.tobytes(), zero.astype(np.uint8).tobytes(), packed))
+    scale = np.maximum(spread / np.float32(STEPS), np.float32(LEAST_SCALE))
+    # Zero falls on a step of any range that spans it, so that ReLUs and padding stay exact.
+    offset = np.where((low < 0) & (low + spread >= 0), np.rint(low / scale) * scale, low)
+    steps = view - offset
+    steps /= scale
+    np.clip(np.rint(steps, out=steps), 0, STEPS, out=steps)
+    zstandard, head = _library("int8"), scale.tobytes() + offset.tobytes()
+    packer = zstandard.ZstdCompressor(_ZSTD_LEVEL).compressobj(len(head) + steps.size)
+    pieces = [packer.compress(head), packer.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)]
+    return b"".join((*pieces, packer.compress(steps.astype(np.uint8)), packer.flush()))
 
 
 def _from_int8(data: Any, encoding: Encoding, shape: Sequence[int], dtype: Any) -> Any:
-    zstandard, view = _library("int8"), channel_groups(shape, encoding.get("layout"))
-    scale, zero, packed = np.split(data, [4 * view.groups, RANGE_BYTES * view.groups])
+    zstandard, runs = _library("int8"), runs_of(shape, encoding.get("layout"))
+    head_bytes = RANGE_BYTES * runs.ranges
     try:
-        if zstandard.frame_content_size(packed) != prod(shape):
+        if zstandard.frame_content_size(data) != head_bytes + prod(shape):
             raise ValueError
-        steps = zstandard.ZstdDecompressor().decompress(packed)
+        unpacked = np.frombuffer(zstandard.ZstdDecompressor().decompress(data), np.uint8)
     except zstandard.ZstdError:
         raise ValueError from None
-    values = np.frombuffer(steps, np.uint8).reshape(view).astype(_SINGLE)
-    if zero.any():
-        values -= zero.astype(_SINGLE)[:, None]
-    values *= scale.view(_SINGLE)[:, None]
+    scale, offset = unpacked[:head_bytes].view(_SINGLE).reshape(2, runs.outer, 1, runs.inner)
+    values = unpacked[head_bytes:].reshape(runs).astype(_SINGLE)
+    values *= scale
+    values += offset
     return values
 
 
@@ -173,7 +165,7 @@ def _as_pixels(array: Any, encoding: Encoding, picture: Picture) -> tuple[bytes,
     The head is all zeros where the type, or the mean and std, say what a pixel is.
     Values that were not made from pixels in that way get their own range.
     """
-    planes, no_head = _planes(array.reshape(picture.planes)), bytes(8 * picture.channels)
+    planes, no_head = _planes(array.reshape(picture.planes)), bytes(RANGE_BYTES * picture.channels)
     if array.dtype.kind != "f":
         return no_head, planes if array.dtype.kind == "u" else planes.view(np.uint8) ^ 128
     planes = planes.astype(_SINGLE, copy=False)
@@ -219,7 +211,7 @@ def _to_uint8(array: Any, encoding: Encoding) -> bytes | None:
 
 def _from_uint8(data: Any, encoding: Encoding, shape: Sequence[int], dtype: Any) -> Any:
     picture = _picture(shape, encoding)
-    head, pixels = np.split(data, [8 * picture.channels])
+    head, pixels = np.split(data, [RANGE_BYTES * picture.channels])
     planes = pixels.reshape(picture.channels, picture.height * picture.width)
     return _as_values(head, planes, encoding, picture, dtype)
 
@@ -239,7 +231,7 @@ def _from_jpeg(data: Any, encoding: Encoding, shape: Sequence[int], dtype: Any) 
     from PIL.JpegImagePlugin import JpegImageFile
 
     picture = _picture(shape, encoding)
-    head, file = np.split(data, [8 * picture.channels])
+    head, file = np.split(data, [RANGE_BYTES * picture.channels])
     image = JpegImageFile(io.BytesIO(file.tobytes()))  # this reads only the header
     if (*image.size, len(image.getbands())) != (picture.width, picture.height, picture.channels):
         raise ValueError
