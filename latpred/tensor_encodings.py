@@ -15,6 +15,7 @@ JPEG_QUALITY = 90
 LARGEST_FLOAT16 = 65504.0
 STEPS = 255  # between the 256 values of a byte
 LEAST_SCALE = 1e-30  # so that a constant range divides by no zero
+MASKED = 1e30  # values from here on stand for infinity, as in an attention mask
 RANGE_BYTES = 8  # a scale and an offset, in float32
 
 _FLOAT_BYTES = {"float16": 2, "float32": 4, "float64": 8}

@@ -7,12 +7,12 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from latpred.errors import ModelError
 from latpred.formats.onnx.reader import read_onnx_file
 from latpred.formats.options import InputOptions
 from latpred.graph.structure import Graph
+from latpred.scratch import ScratchFolder
 
 _TIMEOUT_S = 60
 _PROGRAM = """
@@ -36,7 +36,7 @@ _UNCOUNTED = "a file in ORT format runs kernels that the profile did not measure
 
 def read_ort_file(path: Path, options: InputOptions) -> Graph:
     """Read the graph that the file holds."""
-    with TemporaryDirectory() as folder:
+    with ScratchFolder() as folder:
         plain = Path(folder, "model.onnx")
         command = [sys.executable, "-P", "-c", _PROGRAM, str(path), str(plain)]
         try:

@@ -22,12 +22,27 @@ class FileOperator:
 
 
 @dataclass(frozen=True)
+class AddedOperator:
+    """One that the file lacks, as ONNX now defines it. A reduction keeps its axes."""
+
+    op: str
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+
+
+@dataclass(frozen=True)
 class Part:
     stage: int
     steps: tuple[int, ...]  # in running order
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     literals: tuple[str, ...]  # known without running, such as the shape of another stage's tensor
+    before: tuple[AddedOperator, ...] = ()
+    after: tuple[AddedOperator, ...] = ()
+
+    def added_tensors(self) -> dict[str, Tensor]:
+        operators = (*self.before, *self.after)
+        return {x.name: x for added in operators for x in (*added.inputs, added.output)}
 
 
 class SlicedFile(Protocol):
@@ -36,6 +51,7 @@ class SlicedFile(Protocol):
     steps: list[FileOperator]
     tensors: dict[str, Tensor]  # by their names in the file
     outputs: list[str]
+    why_no_boundaries: str | None  # with the remedy, if operators cannot be added
 
     def write(self, part: Part) -> list[bytes]:
         """A file, in pieces. A large weight is a piece of its own, the same in every stage."""

@@ -1,6 +1,6 @@
 """Checks stages with this machine's runtime: that they load, and that they match the whole."""
 
-import tempfile
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from latpred.agent.runtimes import Runtime, open_runtime
+from latpred.agent.worker.encodings import decode, encode
 from latpred.agent.worker.tensors import stand_in
 from latpred.device.agent_process import hello_for
 from latpred.errors import DeviceError, ModelError, quoting
@@ -17,6 +18,8 @@ from latpred.formats.stage_parts import Part, can_cross
 from latpred.graph.structure import STRING, Graph, Tensor
 from latpred.pipeline.splitting import Splitter
 from latpred.profiles.target import RUNTIMES, Target
+from latpred.scratch import ScratchFolder
+from latpred.tensor_encodings import Encoding
 
 Values = Mapping[str, Any]
 # Tolerances, as shares of an output's largest value.
@@ -26,6 +29,7 @@ _HALF_ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 # One step of a quantised value may round the other way, and spread. Quantised weights count too:
 # a runtime may quantise the activations for them, in a kernel that a cut keeps it from using.
 _QUANTISED_ROUNDING = 5e-2
+_ENCODING_LOSS = {"float16": 1e-2, "int8": 1e-1}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,8 @@ class Verification:
     difference: float  # the largest, as a share of the largest value of its output
     tolerance: float
     passed: bool
+    top1_agreement: float | None = None  # the share of frames with the same class, in a classifier
+    encodings: tuple[str, ...] = ()  # whose loss the tolerance allows for
 
 
 def difference_of(found: Any, expected: Any) -> float:
@@ -67,13 +73,45 @@ def tolerance_of(graph: Graph) -> float:
 
 
 def verify(
-    splitter: Splitter, runtime: str, pairs: Sequence[tuple[Values, Values]]
+    splitter: Splitter,
+    runtime: str,
+    pairs: Sequence[tuple[Values, Values]],
+    encodings: Mapping[str, Encoding] | None = None,
 ) -> Verification:
-    """Compare with the unsplit model, which runs here."""
-    graph, largest = splitter.file.graph, 0.0
+    """Compare with the unsplit model, which runs here.
+
+    No number bounds what a JPEG does to a model. So the model also runs on the input as it
+    arrived: the pipeline must match that, and the input's own loss widens the stated tolerance.
+    """
+    encodings, frames = encodings or {}, [inputs for inputs, _ in pairs]
+    found = [outputs for _, outputs in pairs]
+    lossy = {x.name: encodings[x.name] for x in splitter.inputs if x.name in encodings}
+    arrived = [
+        {**frame, **{name: _crossed(frame[name], way) for name, way in lossy.items()}}
+        for frame in frames
+        if lossy
+    ]
+    results = _unsplit(splitter, runtime, [*frames, *arrived])
+    expected, from_arrived = results[: len(frames)], results[-len(frames) :]
+    losses = (_ENCODING_LOSS.get(way["name"], 0) for way in encodings.values())
+    allowed = max([tolerance_of(splitter.file.graph), *losses])
+    difference = _largest_difference(found, expected)
+    tolerance = allowed + (_largest_difference(from_arrived, expected) if lossy else 0)
+    passed = _largest_difference(found, from_arrived) <= allowed
+    names = tuple(sorted({way["name"] for way in encodings.values()}))
+    return Verification(
+        len(pairs), difference, tolerance, passed, _top1_agreement(found, expected), names
+    )
+
+
+def _crossed(value: Any, encoding: Encoding) -> Any:
+    return decode(encode(value, encoding), encoding, value.shape, value.dtype.name)
+
+
+def _unsplit(splitter: Splitter, runtime: str, frames: Sequence[Values]) -> list[Values]:
+    graph, session, results = splitter.file.graph, None, list[Values]()
     with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
-        session = None
-        for inputs, outputs in pairs:
+        for inputs in frames:
             feeds = {x.name: inputs[x.name] if x.value is None else x.value for x in graph.inputs}
             try:
                 session = session or local_runtime(splitter, Path(scratch), runtime).load(
@@ -87,12 +125,34 @@ def verify(
                     "this machine, or leave out --verify."
                 )
                 raise DeviceError(quoting(message, "The runtime", error)) from error
-            expected = dict(zip(splitter.file.outputs, session.outputs(), strict=True))
-            largest = max(
-                largest, *(difference_of(x, expected[name]) for name, x in outputs.items())
-            )
-    tolerance = tolerance_of(graph)
-    return Verification(len(pairs), largest, tolerance, largest <= tolerance)
+            outputs = dict(zip(splitter.file.outputs, session.outputs(), strict=True))
+            results.append({name: outputs[name] for name in splitter.outputs})
+    return results
+
+
+def _largest_difference(found: Sequence[Values], expected: Sequence[Values]) -> float:
+    pairs = zip(found, expected, strict=True)
+    return max((difference_of(x[name], y[name]) for x, y in pairs for name in x), default=0.0)
+
+
+def _top1_agreement(found: Sequence[Values], expected: Sequence[Values]) -> float | None:
+    """None unless every output is a row of scores, or a batch of rows."""
+    same = []
+    for ours, theirs in zip(found, expected, strict=True):
+        for name, scores in theirs.items():
+            if not _holds_scores(scores) or np.shape(ours[name]) != scores.shape:
+                return None
+            classes = np.squeeze(scores).shape[-1]
+            labels = (np.reshape(x, (-1, classes)).argmax(1) for x in (ours[name], scores))
+            same += np.equal(*labels).tolist()
+    return sum(same) / len(same) if same else None
+
+
+def _holds_scores(value: Any) -> bool:
+    if not isinstance(value, np.ndarray) or not (value.dtype.kind == "f" or value.itemsize == 1):
+        return False
+    row = value.shape[1:] if value.ndim > 1 else value.shape
+    return value.size > 0 and sum(size > 1 for size in row) == 1
 
 
 def check_stages(splitter: Splitter, parts: Sequence[Part], files: Sequence[Path]) -> None:
@@ -101,7 +161,8 @@ def check_stages(splitter: Splitter, parts: Sequence[Part], files: Sequence[Path
     The hosts may have an operator or a runtime that this machine lacks, so that is only a warning.
     """
     for number, (part, file) in enumerate(zip(parts, files, strict=True), 1):
-        inputs = [splitter.file.tensors[name] for name in part.inputs]
+        tensors = ChainMap(splitter.file.tensors, part.added_tensors())
+        inputs = [tensors[name] for name in part.inputs]
         if (cause := _load_failure(splitter, file, inputs)) is None:
             continue
         if _load_failure(splitter, splitter.whole(), splitter.file.graph.inputs):
@@ -121,7 +182,7 @@ def _load_failure(
     splitter: Splitter, model: Path | bytes, inputs: Sequence[Tensor]
 ) -> Exception | None:
     feeds = {x.name: stand_in(x.shape, x.dtype if can_cross(x) else STRING) for x in inputs}
-    with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+    with ScratchFolder() as scratch:
         try:
             local_runtime(splitter, Path(scratch)).load(model, feeds, False)
         except Exception as error:  # each runtime has its own types of error

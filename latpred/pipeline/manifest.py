@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from latpred.files import read_versioned_json, write_atomically
 from latpred.graph.structure import Tensor
 from latpred.loading.models import Model
 from latpred.pipeline.checking import check_stages
+from latpred.pipeline.encoded_stages import boundaries_of, with_boundaries
+from latpred.pipeline.sample_sizes import encodings_of
 from latpred.pipeline.splitting import Splitter, StagePart
 from latpred.placement.io.plan_file import SavedPlan
 from latpred.placement.plan import as_data
+from latpred.placement.preprocessing import Preprocessing
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -45,6 +49,8 @@ class Split:
         tensors: The `shape` and `dtype` of each input, output and tensor between stages.
         warnings: What to know before using the stages.
         format: The version of the manifest's format.
+        encodings: For each tensor that is not sent raw, the encoding's `name`, and the `tensors`
+            that the stages pass in its place. An input has none: its sender encodes it.
     """
 
     model: str
@@ -55,6 +61,7 @@ class Split:
     tensors: Mapping[str, Mapping[str, Any]]
     warnings: tuple[str, ...]
     format: int = FORMAT
+    encodings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The manifest, as `latpred split --json` prints it."""
@@ -67,11 +74,24 @@ def split_model(loaded: Model, saved: SavedPlan, folder: Path) -> Split:
     runtimes = {host: x for host, x in (saved.runtimes or {}).items() if host in hosts.values()}
     with closing(Splitter(loaded, runtimes, saved.exit)) as splitter:
         stages = splitter.stages(saved.units.values(), hosts)
-        return _save_stages(splitter, stages, folder, loaded.name, loaded.sha256())
+        ways = encodings_of(saved.encodings, splitter.file.graph, Preprocessing())
+        boundaries = boundaries_of(splitter, stages, ways)
+        crossing = {name: [x.name for x in found.crossing] for name, found in boundaries.items()}
+        encodings = {
+            name: {"name": way, "tensors": crossing.get(name, [])}
+            for name, way in saved.encodings.items()
+            if name in crossing or any(x.name == name for x in splitter.inputs)
+        }
+        stages = with_boundaries(stages, boundaries, splitter.outputs)
+        return _save_stages(splitter, stages, folder, loaded, encodings)
 
 
 def _save_stages(
-    splitter: Splitter, stages: Sequence[StagePart], folder: Path, model: str, sha256: str
+    splitter: Splitter,
+    stages: Sequence[StagePart],
+    folder: Path,
+    model: Model,
+    encodings: Mapping[str, Mapping[str, Any]],
 ) -> Split:
     """An earlier split in the folder is replaced, once all the new stages are written."""
     earlier = _earlier_files(folder)
@@ -90,7 +110,7 @@ def _save_stages(
             write_atomically(draft, data := b"".join(splitter.pieces(part)))
             files.append(StageFile(name, stage.host, part.inputs, part.outputs, len(data)))
         check_stages(splitter, [x.part for x in stages], drafts)
-        split = _described(splitter, files, model, sha256)
+        split = replace(_described(splitter, stages, files, model), encodings=encodings)
         for name, draft in zip(names, drafts, strict=True):
             draft.replace(folder / name)
         write_atomically(folder / MANIFEST, json.dumps(split.to_dict(), indent=1).encode())
@@ -106,12 +126,14 @@ def _save_stages(
     return split
 
 
-def _described(splitter: Splitter, files: list[StageFile], model: str, sha256: str) -> Split:
+def _described(
+    splitter: Splitter, stages: Sequence[StagePart], files: list[StageFile], model: Model
+) -> Split:
     inputs, outputs = tuple(x.name for x in splitter.inputs), tuple(splitter.outputs)
     named = (*inputs, *(name for file in files for name in file.outputs))
-    tensors = {name: splitter.file.tensors[name] for name in named}
-    types = {name: _type_of(tensor) for name, tensor in tensors.items()}
-    return Split(model, sha256, inputs, outputs, tuple(files), types, tuple(splitter.warnings))
+    tensors = ChainMap(splitter.file.tensors, *(x.part.added_tensors() for x in stages))
+    types, warnings = {name: _type_of(tensors[name]) for name in named}, tuple(splitter.warnings)
+    return Split(model.name, model.sha256(), inputs, outputs, tuple(files), types, warnings)
 
 
 def _type_of(tensor: Tensor) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """How large each tensor is in each encoding, from a few of the user's own frames."""
 
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from latpred.agent.worker.encodings import encode
 from latpred.errors import UsageError
@@ -17,6 +17,7 @@ from latpred.pipeline.checking import local_runtime
 from latpred.pipeline.inputs import read_frames
 from latpred.pipeline.splitting import Splitter
 from latpred.placement.preprocessing import Preprocessing
+from latpred.scratch import ScratchFolder
 from latpred.tensor_encodings import (
     CHANNELS_LAST,
     ENCODINGS,
@@ -55,7 +56,7 @@ def encodings_of(
 
 def sample_sizes(
     model: Model,
-    paths: Sequence[Path],
+    paths: Sequence[object],
     preprocessing: Preprocessing,
     encoding: str = "int8",
 ) -> SampleSizes:
@@ -65,7 +66,7 @@ def sample_sizes(
     graph = model.as_staged().graph
     inputs = [x for x in graph.inputs if not x.constant]
     count = min(_INPUT_FRAMES, _MOST_BYTES // 4 // max(sum(x.size_bytes for x in inputs), 1) + 1)
-    stored = [x for x in paths if x.is_file() or x.is_dir() or not x.exists()]  # a pipe is used up
+    stored: list[Any] = [x for x in paths if not _is_pipe(x)]  # frames may stand among the paths
     frames = list(islice(read_frames(stored, inputs, preprocessing), count))
     if not frames:
         return SampleSizes({}, ("No sample could be read, so the encoded sizes are estimates.",))
@@ -85,6 +86,11 @@ def sample_sizes(
         cause = "the model does not run on this machine"
     warning = f"Some sizes of 8-bit activations are estimates, because {cause}."
     return SampleSizes(sizes, (warning,) if cause else ())
+
+
+def _is_pipe(item: object) -> bool:
+    """Reading one would use its frames up."""
+    return isinstance(item, Path) and item.exists() and not (item.is_file() or item.is_dir())
 
 
 def _sizes(
@@ -117,7 +123,7 @@ def _activations(
     known = [dict(frame) for frame in frames]
     with (
         closing(Splitter(model, {})) as splitter,
-        tempfile.TemporaryDirectory(prefix="latpred-") as scratch,
+        ScratchFolder() as scratch,
     ):
         runtime, parts = local_runtime(splitter, Path(scratch)), _steps(splitter, graph)
         for index, part in enumerate(parts):

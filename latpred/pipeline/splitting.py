@@ -1,6 +1,5 @@
 """A model, ready to be cut into the stages of any placement."""
 
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -11,11 +10,12 @@ from latpred.device.writing import written
 from latpred.errors import ClusterError, MeasurementError, ModelError, suggest
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import Part, SlicedFile, divide, fed_inputs
-from latpred.formats.table import FORMATS, WRITTEN_FORMATS
+from latpred.formats.table import FORMATS
 from latpred.graph.structure import Tensor
 from latpred.loading.models import Model
+from latpred.placement.stage_format import reads, stage_format
 from latpred.placement.units import uncut_groups
-from latpred.profiles.target import RUNTIMES
+from latpred.scratch import ScratchFolder
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,9 @@ class Splitter:
         """Open the model's file for cutting."""
         self._model = model
         self.warnings: list[str] = []
-        if model.format and not (row := FORMATS[model.format]).slicer:
-            raise ModelError(
-                f"{model.name}: Only ONNX and TFLite files can be cut, not "
-                f"{row.name}. Convert it with {row.converter}, "
-                "and plan again."
-            )
-        formats = [RUNTIMES[name].format for name in runtimes.values() if name in RUNTIMES]
-        self._written = model if model.format else model.in_format(next(iter(formats), "onnx"))
-        self.format = WRITTEN_FORMATS[self._written.graph.dialect]
-        for host, runtime in runtimes.items():
-            self.check_runtime(host, runtime)
-        self._folder = tempfile.TemporaryDirectory(prefix="latpred-")
+        self.format = stage_format(model, runtimes)
+        self._written = model if model.format else model.in_format(self.format)
+        self._folder = ScratchFolder()
         try:
             self.file = self._open()
         except (ModelError, MeasurementError) as error:
@@ -61,20 +52,7 @@ class Splitter:
 
     def reads(self, runtime: str) -> bool:
         """Whether a runtime can load these stages."""
-        return runtime not in RUNTIMES or RUNTIMES[runtime].format == self.format
-
-    def check_runtime(self, host: str, runtime: str) -> None:
-        """Refuse a host whose runtime cannot load these stages."""
-        if self.reads(runtime):
-            return
-        wanted = FORMATS[RUNTIMES[runtime].format]
-        own = " or ".join(name for name, facts in RUNTIMES.items() if facts.format == self.format)
-        convert = f"convert the model with {wanted.converter}, " * bool(self._model.format)
-        raise ClusterError(
-            f"The host '{host}' has {runtime}, which reads {wanted.name} files, and "
-            f"these stages are {self.format}. All hosts must read one format: {convert}"
-            f"{'or ' * bool(convert)}give that host the runtime {own}. Then plan again."
-        )
+        return reads(runtime, self.format)
 
     def stages(self, units: Iterable[Sequence[str]], hosts: Mapping[str, str]) -> list[StagePart]:
         """The stages of a placement, in running order."""

@@ -18,6 +18,7 @@ from ...tensor_encodings import (
     JPEG_QUALITY,
     LARGEST_FLOAT16,
     LEAST_SCALE,
+    MASKED,
     RANGE_BYTES,
     STEPS,
     Encoding,
@@ -33,7 +34,6 @@ __all__ = ["Encoding", "can_encode", "check_libraries", "decode", "encode", "typ
 
 _LIBRARIES = {"int8": ("zstandard", "zstandard"), "jpeg": ("PIL.Image", "pillow")}
 _ZSTD_LEVEL = 1
-_MASKED = 1e30  # values from here on stand for infinity, as in an attention mask
 _SPOT_CHECKS = 256
 _SINGLE = np.dtype("<f4")
 
@@ -105,13 +105,13 @@ def _from_float16(data: Any, encoding: Encoding, shape: Sequence[int], dtype: An
 def _to_int8(array: Any, encoding: Encoding) -> bytes | None:
     """`formats.boundaries` writes the same arithmetic into stage files."""
     view = array.astype(_SINGLE, copy=False).reshape(runs_of(array.shape, encoding.get("layout")))
-    low = view.min(axis=1, keepdims=True)
-    spread = view.max(axis=1, keepdims=True) - low
-    if not max(spread.max(), -low.min()) < _MASKED or (_holds_indices(array) and spread.any()):
+    low, high = view.min(axis=1, keepdims=True), view.max(axis=1, keepdims=True)
+    if not max(high.max(), -low.min()) < MASKED or (_holds_indices(array) and (high > low).any()):
         return None
-    scale = np.maximum(spread / np.float32(STEPS), np.float32(LEAST_SCALE))
-    # Zero falls on a step of any range that spans it, so that ReLUs and padding stay exact.
-    offset = np.where((low < 0) & (low + spread >= 0), np.rint(low / scale) * scale, low)
+    scale = np.maximum((high - low) / np.float32(STEPS), np.float32(LEAST_SCALE))
+    # The value nearest to zero falls on a step, so that ReLUs' zeros and padding stay exact.
+    anchor = np.minimum(np.maximum(low, 0), high)
+    offset = np.rint((low - anchor) / scale) * scale + anchor
     steps = view - offset
     steps /= scale
     np.clip(np.rint(steps, out=steps), 0, STEPS, out=steps)
@@ -170,7 +170,7 @@ def _as_pixels(array: Any, encoding: Encoding, picture: Picture) -> tuple[bytes,
         return no_head, planes if array.dtype.kind == "u" else planes.view(np.uint8) ^ 128
     planes = planes.astype(_SINGLE, copy=False)
     low, high = planes.min(axis=1, keepdims=True), planes.max(axis=1, keepdims=True)
-    if not (high - low).max() < _MASKED:
+    if not (high - low).max() < MASKED:
         return None
     black, step = low, np.maximum((high - low) / np.float32(STEPS), np.float32(LEAST_SCALE))
     head = black.tobytes() + step.tobytes()

@@ -143,7 +143,7 @@ class NodeReader:
         is_uncertain = self._foreign.propagate_uncertainty(use.inputs, made)
         source = self._foreign.source_for(use.node)
         outputs = self._assembler.add_layer(
-            use.name, op, use.inputs, made, attrs, source, is_uncertain
+            use.name, op, use.inputs, made, attrs, source, is_uncertain, _module_noted(use.node)
         )
         cap = use.inputs[2] if op == "NonMaxSuppression" and len(use.inputs) > 2 else None
         if cap is not None and cap.value is not None and outputs[0].elements:
@@ -172,6 +172,14 @@ def _own_name(node: OnnxNode, unique: set[str]) -> str:
     while name in unique:
         name += "'"
     return name
+
+
+def _module_noted(node: onnx.NodeProto) -> str:
+    """PyTorch's dynamo exporter lists the modules around a node, and then the node itself."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes" and isinstance(entry.value, str):
+            return "".join(entry.value.split("'")[1::2][-2:-1])
+    return ""
 
 
 def _operator_of(node: OnnxNode) -> str:

@@ -1,18 +1,21 @@
 """The stages of an ONNX model."""
 
+from collections import ChainMap
 from pathlib import Path
 
 import onnx
 from onnx import helper, inliner, numpy_helper
 
 from latpred.errors import ModelError
+from latpred.formats.onnx.added import FIRST_OPSET, nodes_of
 from latpred.formats.onnx.external import external_files, stored_tensors
-from latpred.formats.onnx.inference import DTYPE_CODES
+from latpred.formats.onnx.inference import DTYPE_CODES, Opsets
 from latpred.formats.onnx.order import OnnxNode, in_running_order
 from latpred.formats.onnx.reader import MAX_FILE_BYTES, read_onnx
 from latpred.formats.onnx.scope import Scope
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import FileOperator, Part, can_cross, has_sure_shapes
+from latpred.graph.structure import Tensor
 from latpred.protobuf import field_head
 
 _MODEL_GRAPH, _GRAPH_INITIALIZER = 7, 5  # field numbers in onnx.proto
@@ -36,6 +39,15 @@ class OnnxFile:
         self._is_sure = has_sure_shapes(self.graph)
         self.tensors = {name: tensor for name, tensor in scope.tensors.items() if tensor}
         self.outputs = [value.name for value in graph.output]
+        self._opset = Opsets(self._model).version()
+        self.why_no_boundaries = (
+            None
+            if self._opset >= FIRST_OPSET
+            else (
+                f"opset {self._opset} cannot encode them. Convert the model to opset {FIRST_OPSET} "
+                "or later with onnx.version_converter, and plan again."
+            )
+        )
         nodes = list(map(OnnxNode, graph.node))
         given = self.tensors.keys() - {name for node in nodes for name in node.outputs}
         self._nodes = in_running_order(nodes, given)
@@ -54,11 +66,16 @@ class OnnxFile:
         used = {*part.outputs, *(name for i in part.steps for name in self.steps[i].reads)}
         # An input's given value stays a default: ONNX Runtime may crash folding nested branches.
         given = [x for x in part.literals if self.tensors[x] in self.graph.inputs]
+        before, after = (
+            [node for added in x for node in nodes_of(added, self._opset)]
+            for x in (part.before, part.after)
+        )
+        tensors = ChainMap(self.tensors, part.added_tensors())
         graph = helper.make_graph(
-            [self._nodes[index].proto for index in part.steps],
+            [*before, *(self._nodes[index].proto for index in part.steps), *after],
             f"stage {part.stage}",
-            [self._declared(name) for name in (*part.inputs, *given)],
-            [self._declared(name) for name in part.outputs],
+            [self._declared(name, tensors[name]) for name in (*part.inputs, *given)],
+            [self._declared(name, tensors[name]) for name in part.outputs],
             [numpy_helper.from_array(self.tensors[x].value, x) for x in part.literals],  # type: ignore[arg-type]
             sparse_initializer=[x for x in whole.graph.sparse_initializer if x.values.name in used],
         )
@@ -75,10 +92,13 @@ class OnnxFile:
             x for x in weights if len(x) < _OWN_PIECE_BYTES
         )
         large = [weight for weight in weights if len(weight) >= _OWN_PIECE_BYTES]
+        imports = list(whole.opset_import)
+        if (before or after) and all(x.domain not in ("", "ai.onnx") for x in imports):
+            imports.append(helper.make_opsetid("", self._opset))
         head = onnx.ModelProto(
             ir_version=max(whole.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS),
             producer_name="latpred",
-            opset_import=whole.opset_import,
+            opset_import=imports,
             functions=whole.functions,
         ).SerializeToString()
         size = len(small) + sum(map(len, large))
@@ -94,8 +114,7 @@ class OnnxFile:
         reads = [self.tensors[name] for name in node.reads if name in self.tensors]
         return all(tensor.constant or can_cross(tensor) for tensor in reads)
 
-    def _declared(self, name: str) -> onnx.ValueInfoProto:
-        tensor = self.tensors[name]
+    def _declared(self, name: str, tensor: Tensor) -> onnx.ValueInfoProto:
         whole, is_input = self._model.graph, tensor in self.graph.inputs
         is_sure = self._is_sure or is_input
         ends = (*whole.input, *whole.output)

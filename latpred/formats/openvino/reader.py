@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from xml.etree.ElementTree import ElementTree
 
 from latpred.errors import ModelError, cause_of
@@ -18,6 +17,7 @@ from latpred.formats.openvino.xml import REMEDY, Operation, input_name, operatio
 from latpred.formats.options import Declared, InputOptions
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS, check_shape
 from latpred.graph.structure import Graph, Shape
+from latpred.scratch import ScratchFolder
 
 
 def read_openvino_file(path: Path, options: InputOptions) -> Graph:
@@ -69,7 +69,7 @@ def _read(path: Path, options: InputOptions) -> Graph:
                 f"The shapes of this IR are not fixed, and depend on constants in {missing}, "
                 "which is missing. Put that file beside this one."
             )
-        with TemporaryDirectory() as folder:
+        with ScratchFolder() as folder:
             given, fixed = Path(folder, "given.xml"), Path(folder, "fixed.xml")
             ElementTree(root).write(given, "utf-8", xml_declaration=True)
             convert([given, *filter(None, [weights])], fixed, shapes, values)

@@ -3,7 +3,6 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from latpred.formats.openvino.conversion import convert
 from latpred.formats.openvino.graph import translate
@@ -14,6 +13,7 @@ from latpred.formats.options import InputOptions
 from latpred.formats.tensorflow.names import node_names
 from latpred.formats.tensorflow.nodes import read_nodes
 from latpred.graph.structure import Graph
+from latpred.scratch import ScratchFolder
 
 
 def read_tensorflow_file(path: Path, options: InputOptions) -> Graph:
@@ -32,7 +32,7 @@ def _read(path: Path, options: InputOptions) -> Graph:
     if not declared:
         raise ValueError("no node reads a Placeholder")
     shapes, values, notes = chosen_inputs(declared, options)
-    with TemporaryDirectory() as folder:
+    with ScratchFolder() as folder:
         fixed = Path(folder, "fixed.xml")
         # OpenVINO goes by the suffix.
         given = path if path.suffix == ".pb" else shutil.copyfile(path, Path(folder, "given.pb"))

@@ -1,14 +1,17 @@
 """The stages of a TFLite model. As in `writer`, their weights lie behind the flatbuffer."""
 
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import flatbuffers
+import tflite
 
 from latpred.errors import ModelError
 from latpred.formats.options import InputOptions
-from latpred.formats.stage_parts import FileOperator, Part
+from latpred.formats.stage_parts import AddedOperator, FileOperator, Part
+from latpred.formats.tflite.added import as_builtins
 from latpred.formats.tflite.control_flow import bodies_of
 from latpred.formats.tflite.reader import TfliteReader
 from latpred.formats.tflite.stored import (
@@ -19,6 +22,7 @@ from latpred.formats.tflite.stored import (
     reading_tflite,
 )
 from latpred.formats.tflite.tables import TableCopier
+from latpred.graph.structure import Tensor
 
 _ALIGNMENT = 16
 _SPARE_BYTES = 128  # vector code reads a little past the end of its data
@@ -29,6 +33,7 @@ _WITH_STATE = ("VAR_HANDLE", "CALL_ONCE", "HASHTABLE")
 
 class TfliteFile:
     suffix = ".tflite"
+    why_no_boundaries: str | None = None
 
     def __init__(self, data: bytes, options: InputOptions, folder: Path) -> None:
         """Read a file that is to be cut."""
@@ -70,18 +75,27 @@ class _StageWriter:
         self._copier = TableCopier(self._b)
         self._buffers = [self._copier.new("Buffer")]  # the schema keeps the first one empty
         self._buffer_numbers: dict[tuple[int, int], int] = {}
-        self._tensor_numbers: dict[int, int] = {}
-        self._code_numbers: dict[int, int] = {}
+        # The file's own are known by their index there, and added ones by their name.
+        self._tensor_numbers: dict[int | str, int] = {}
+        self._code_numbers: dict[int | str, int] = {}
+        self._index_of = {name: index for index, name in file.names.items()}
+        self._added = part.added_tensors()
+        self._received = {*part.inputs, *(x.output.name for x in part.before)}
         self._appended: list[bytes] = []
         self._appended_bytes = 0
 
     def write(self) -> list[bytes]:
         file, part, copier = self._file, self._part, self._copier
-        index_of = {name: index for index, name in file.names.items()}
         graph = {
-            "Inputs": self._renumbered([index_of[name] for name in part.inputs]),
-            "Operators": copier.tables([self._operator(file.operators[i]) for i in part.steps]),
-            "Outputs": self._renumbered([index_of[name] for name in part.outputs]),
+            "Inputs": self._numbered(part.inputs),
+            "Operators": copier.tables(
+                [
+                    *map(self._added_operator, as_builtins(part.before)),
+                    *(self._operator(file.operators[i]) for i in part.steps),
+                    *map(self._added_operator, as_builtins(part.after)),
+                ]
+            ),
+            "Outputs": self._numbered(part.outputs),
             "Tensors": copier.tables(list(map(self._tensor, self._tensor_numbers))),
         }
         graphs = [copier.new("SubGraph", **graph)]
@@ -90,8 +104,7 @@ class _StageWriter:
             graphs.append(
                 self._body(file.model.Subgraphs(number)) if number in called else self._empty()
             )
-        entries = map(file.model.OperatorCodes, self._code_numbers)
-        codes = [copier.copy(entry, BuiltinCode=builtin_code(entry)) for entry in entries]
+        codes = list(map(self._code, self._code_numbers))
         model = copier.new(
             "Model",
             Version=file.model.Version(),
@@ -102,10 +115,46 @@ class _StageWriter:
         self._b.Finish(model, file_identifier=b"TFL3")
         return [bytes(self._b.Output()), *self._appended, bytes(_SPARE_BYTES)]
 
-    def _renumbered(self, indices: list[int]) -> int:
+    def _numbered(self, names: Iterable[str]) -> int:
+        return self._renumbered([self._index_of.get(name, name) for name in names])
+
+    def _renumbered(self, keys: Iterable[int | str]) -> int:
         numbers = self._tensor_numbers
         return self._copier.numbers(
-            [numbers.setdefault(index, len(numbers)) if index >= 0 else -1 for index in indices]
+            [
+                -1 if isinstance(x, int) and x < 0 else numbers.setdefault(x, len(numbers))
+                for x in keys
+            ]
+        )
+
+    def _code(self, key: int | str) -> int:
+        if isinstance(key, int):
+            entry = self._file.model.OperatorCodes(key)
+            return self._copier.copy(entry, BuiltinCode=builtin_code(entry))
+        code = getattr(tflite.BuiltinOperator, key)
+        return self._copier.new("OperatorCode", DeprecatedBuiltinCode=code, BuiltinCode=code)
+
+    def _added_operator(self, added: AddedOperator) -> int:
+        self._added[added.output.name] = added.output
+        fields = {
+            "OpcodeIndex": self._code_numbers.setdefault(added.op, len(self._code_numbers)),
+            "Inputs": self._numbered(x.name for x in added.inputs),
+            "Outputs": self._numbered([added.output.name]),
+        }
+        if added.op.startswith("REDUCE"):
+            fields["BuiltinOptionsType"] = tflite.BuiltinOptions.ReducerOptions
+            fields["BuiltinOptions"] = self._copier.new("ReducerOptions", KeepDims=True)
+        return self._copier.new("Operator", **fields)
+
+    def _added_tensor(self, tensor: Tensor) -> int:
+        dtype = "int32" if tensor.dtype == "int64" else tensor.dtype  # of axes and shapes
+        data = None if tensor.value is None else tensor.value.astype(dtype).tobytes()
+        return self._copier.new(
+            "Tensor",
+            Name=self._b.CreateString(tensor.name),
+            Shape=self._copier.numbers(tensor.shape),
+            Type=getattr(tflite.TensorType, dtype.upper()),
+            Buffer=self._new_buffer(data) if data else 0,
         )
 
     def _copy(self, operator: Any, **changed: int) -> int:
@@ -124,12 +173,14 @@ class _StageWriter:
         }
         return self._copy(operator, **operands)
 
-    def _tensor(self, index: int) -> int:
+    def _tensor(self, index: int | str) -> int:
+        if isinstance(index, str):
+            return self._added_tensor(self._added[index])
         stored, name = self._file.main.Tensors(index), self._file.names.get(index)
         if name is None:
             return self._copier.copy(stored, Buffer=self._buffer_of(stored))
         tensor, changed = self._file.tensors[name], {"Name": self._b.CreateString(name)}
-        if name in self._part.inputs or name in self._part.literals:
+        if name in self._received or name in self._part.literals:
             changed |= {"Shape": self._copier.numbers(tensor.shape), "ShapeSignature": None}
         if name in self._part.literals and tensor.value is not None:
             return self._copier.copy(
