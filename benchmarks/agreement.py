@@ -17,7 +17,6 @@ from PIL import Image
 
 import latpred
 from benchmarks.setting import report
-from examples.label_photos import pretrained_classifier
 from latpred.agent.worker.encodings import decode, encode
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import Part
@@ -121,7 +120,7 @@ def main() -> None:
     parser.add_argument("--crops", type=int, default=200)
     parser.add_argument("--every", type=int, default=1, help="Try only every Nth cut.")
     given = parser.parse_args()
-    model = given.model or pretrained_classifier()[0]
+    model = given.model or import_module("examples.label_photos").pretrained_classifier()[0]
     shares = dict(single_cuts(model, given.crops, given.every))
     worst = min(shares, key=shares.__getitem__)
     what = f"Top-1 agreement with 8 bits at the worst of {len(shares)} cuts, on {given.crops} crops"

@@ -23,8 +23,8 @@ _FLOAT_BYTES = {"float16": 2, "float32": 4, "float64": 8}
 _LEAST_VALUES = 64
 _SHORTEST_RUN, _RUN_OF_CHANNELS, _LONGEST_RUN = 32, 64, 256
 _LEAST_SIDE, _MOST_JPEG_SIDE = 8, 65500
-_COMPRESSED_SHARE = 0.75
-_JPEG_HEAD_BYTES, _JPEG_BYTES_PER_PIXEL = 620, {1: 0.28, 3: 0.33}
+_COMPRESSED_SHARE = 0.7  # from 0.25 after a late ReLU to 0.95 where nothing is zero
+_JPEG_HEAD_BYTES, _JPEG_BYTES_PER_PIXEL = 620, {1: 0.24, 3: 0.29}
 
 
 class _Named(TypedDict):

@@ -21,13 +21,13 @@ from latpred.tensor_encodings import (
 
 
 @dataclass(frozen=True)
-class Boundary:
+class EncodedBoundary:
     crossing: tuple[Tensor, ...]  # in place of the tensor
     encoding: tuple[AddedOperator, ...]
     decoding: tuple[AddedOperator, ...]
 
 
-def boundary_of(file: SlicedFile, name: str, encoding: str, layout: str | None) -> Boundary:
+def boundary_of(file: SlicedFile, name: str, encoding: str, layout: str | None) -> EncodedBoundary:
     """For a tensor that crosses as float16 or int8."""
     tensor = file.tensors[name]
     whole = Tensor(name, tensor.shape, tensor.dtype)
@@ -51,7 +51,7 @@ def boundary_of(file: SlicedFile, name: str, encoding: str, layout: str | None) 
     receiver.cast(restored, tensor.dtype).name = name
     for sent, role in zip(crossing, (encoding, "scale", "offset"), strict=False):
         sent.name = _unused(f"{name}.{role}", file.tensors)
-    return Boundary(tuple(crossing), tuple(sender.added), tuple(receiver.added))
+    return EncodedBoundary(tuple(crossing), tuple(sender.added), tuple(receiver.added))
 
 
 def _quantise(to: "_Operators", values: Tensor, axes: tuple[int, ...]) -> list[Tensor]:

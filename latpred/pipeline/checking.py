@@ -95,12 +95,21 @@ def verify(
     expected, from_arrived = results[: len(frames)], results[-len(frames) :]
     losses = (_ENCODING_LOSS.get(way["name"], 0) for way in encodings.values())
     allowed = max([tolerance_of(splitter.file.graph), *losses])
-    difference = _largest_difference(found, expected)
-    tolerance = allowed + (_largest_difference(from_arrived, expected) if lossy else 0)
-    passed = _largest_difference(found, from_arrived) <= allowed
+    differences = list(map(_frame_difference, found, expected))
+    tolerance = allowed + max(map(_frame_difference, from_arrived, expected), default=0)
+    # After a new plan, some frames may have arrived as they were.
+    passed = all(
+        min(x) <= allowed
+        for x in zip(differences, map(_frame_difference, found, from_arrived), strict=True)
+    )
     names = tuple(sorted({way["name"] for way in encodings.values()}))
     return Verification(
-        len(pairs), difference, tolerance, passed, _top1_agreement(found, expected), names
+        len(pairs),
+        max(differences, default=0.0),
+        tolerance,
+        passed,
+        _top1_agreement(found, expected),
+        names,
     )
 
 
@@ -110,7 +119,7 @@ def _crossed(value: Any, encoding: Encoding) -> Any:
 
 def _unsplit(splitter: Splitter, runtime: str, frames: Sequence[Values]) -> list[Values]:
     graph, session, results = splitter.file.graph, None, list[Values]()
-    with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+    with ScratchFolder() as scratch:
         for inputs in frames:
             feeds = {x.name: inputs[x.name] if x.value is None else x.value for x in graph.inputs}
             try:
@@ -130,9 +139,8 @@ def _unsplit(splitter: Splitter, runtime: str, frames: Sequence[Values]) -> list
     return results
 
 
-def _largest_difference(found: Sequence[Values], expected: Sequence[Values]) -> float:
-    pairs = zip(found, expected, strict=True)
-    return max((difference_of(x[name], y[name]) for x, y in pairs for name in x), default=0.0)
+def _frame_difference(found: Values, expected: Values) -> float:
+    return max(difference_of(x, expected[name]) for name, x in found.items())
 
 
 def _top1_agreement(found: Sequence[Values], expected: Sequence[Values]) -> float | None:

@@ -1,22 +1,22 @@
 """Puts a plan's encodings into its stages, for files that run without latpred."""
 
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from latpred.agent.worker.encodings import encode
-from latpred.formats.boundaries import Boundary, boundary_of
+from latpred.formats.boundaries import EncodedBoundary, boundary_of
 from latpred.pipeline.arrays import random_frame
 from latpred.pipeline.checking import local_runtime
 from latpred.pipeline.splitting import Splitter, StagePart
+from latpred.scratch import ScratchFolder
 from latpred.tensor_encodings import ENCODINGS, Encoding, can_encode
 
 
 def boundaries_of(
     splitter: Splitter, stages: Sequence[StagePart], encodings: Mapping[str, Encoding]
-) -> dict[str, Boundary]:
+) -> dict[str, EncodedBoundary]:
     """Of the encoded tensors that pass from a stage to one on another host."""
     file, made_on = splitter.file, {name: x.host for x in stages for name in x.part.outputs}
     sent = {name for x in stages for name in x.part.inputs if made_on.get(name, x.host) != x.host}
@@ -43,7 +43,7 @@ def boundaries_of(
 
 
 def with_boundaries(
-    stages: Sequence[StagePart], boundaries: Mapping[str, Boundary], outputs: Collection[str]
+    stages: Sequence[StagePart], boundaries: Mapping[str, EncodedBoundary], outputs: Collection[str]
 ) -> list[StagePart]:
     """A tensor also stays an output for the stages of its own host, which lose nothing."""
     made_on, encoded = {name: x.host for x in stages for name in x.part.outputs}, []
@@ -69,7 +69,7 @@ def with_boundaries(
     return encoded
 
 
-def _crossing(names: Sequence[str], boundaries: Mapping[str, Boundary]) -> list[str]:
+def _crossing(names: Sequence[str], boundaries: Mapping[str, EncodedBoundary]) -> list[str]:
     return [tensor.name for name in names for tensor in boundaries[name].crossing]
 
 
@@ -79,7 +79,7 @@ def _spoilt(
     """Those that a worker would send raw. A file cannot choose, so one random frame decides."""
     values = random_frame(splitter.inputs, 0)
     # A stage that does not run is reported when the files are checked.
-    with tempfile.TemporaryDirectory(prefix="latpred-") as scratch, suppress(Exception):
+    with ScratchFolder() as scratch, suppress(Exception):
         runtime = local_runtime(splitter, Path(scratch))
         for part in (x.part for x in stages):
             if encodings.keys() <= values.keys():

@@ -20,6 +20,7 @@ from latpred.pipeline.splitting import Splitter, StagePart
 from latpred.placement.io.plan_file import SavedPlan
 from latpred.placement.plan import as_data
 from latpred.placement.preprocessing import Preprocessing
+from latpred.scratch import ScratchFolder
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -101,18 +102,21 @@ def _save_stages(
     ]
     if taken := next((x for x in names if x not in earlier and (folder / x).exists()), None):
         raise UsageError(f"{folder / taken} is not from a split. Give --out another folder.")
-    drafts = [folder / f".{name}.partial" for name in names]
     files = []
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for stage, name, draft in zip(stages, names, drafts, strict=True):
-            part = stage.part
-            write_atomically(draft, data := b"".join(splitter.pieces(part)))
-            files.append(StageFile(name, stage.host, part.inputs, part.outputs, len(data)))
-        check_stages(splitter, [x.part for x in stages], drafts)
-        split = replace(_described(splitter, stages, files, model), encodings=encodings)
-        for name, draft in zip(names, drafts, strict=True):
-            draft.replace(folder / name)
+        with ScratchFolder(folder) as scratch:
+            drafts = [Path(scratch, name) for name in names]
+            for stage, draft in zip(stages, drafts, strict=True):
+                part = stage.part
+                write_atomically(draft, data := b"".join(splitter.pieces(part)))
+                files.append(
+                    StageFile(draft.name, stage.host, part.inputs, part.outputs, len(data))
+                )
+            check_stages(splitter, [x.part for x in stages], drafts)
+            split = replace(_described(splitter, stages, files, model), encodings=encodings)
+            for draft in drafts:
+                draft.replace(folder / draft.name)
         write_atomically(folder / MANIFEST, json.dumps(split.to_dict(), indent=1).encode())
         for name in earlier.difference(names):
             (folder / name).unlink(missing_ok=True)
@@ -120,9 +124,6 @@ def _save_stages(
         raise UsageError(
             f"Cannot write to {folder}: {error.strerror}. Give --out a writable folder."
         ) from error
-    finally:
-        for draft in drafts if folder.is_dir() else ():
-            draft.unlink(missing_ok=True)
     return split
 
 

@@ -111,14 +111,14 @@ def test_only_another_host_gets_the_encoded_tensor_and_the_manifest_says_so(tmp_
 
 
 def test_a_size_that_the_data_decides_may_change(tmp_path):
-    text = """g (float[200, 8] x, bool[200] keep) => (float[N, 8] y) {
-        a = Compress<axis = 0>(x, keep)  b = Neg(a)  y = Neg(b) }"""
-    path, given = saved(tmp_path, text), frame((200, 8))
-    split = split_with(path, "ppq", {"b": "int8"})
+    text = """g (float[200, 80] x, bool[200] keep) => (float[1, N, 80] y) {
+        i = NonZero(keep)  a = Gather(x, i)  b = Neg(a)  y = Neg(b) }"""
+    path, given = saved(tmp_path, text), frame((200, 80))
+    split = split_with(path, "pppq", {"b": "int8"})
     tensors = {"x": given, "keep": np.arange(200) < 37}
     for stage in split.stages:
         tensors |= run_file(tmp_path / "stages" / stage.file, tensors)
-    assert 0 < difference_of(tensors["y"], given[:37]) < 0.005
+    assert 0 < difference_of(tensors["y"], given[None, :37]) < 0.005
 
 
 def test_whole_numbers_and_old_opsets_stay_raw_with_a_warning(tmp_path):

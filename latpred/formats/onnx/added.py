@@ -1,6 +1,5 @@
 """Writes the operators that a stage gains, in its model's opset."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -20,24 +19,19 @@ _ONCE_ATTRIBUTES = {
 }
 
 
-def nodes_of(added: AddedOperator, opset: int) -> Iterator[onnx.NodeProto]:
+def add_operator(graph: onnx.GraphProto, added: AddedOperator, opset: int) -> None:
     op, inputs, output = added.op, added.inputs, added.output.name
     attrs: dict[str, Any] = {"to": DTYPE_CODES[added.output.dtype]} if op == "Cast" else {}
     since, keys = _ONCE_ATTRIBUTES.get(op, (0, ()))
     if opset < since:
         attrs = {key: np.asarray(x.value).tolist() for key, x in zip(keys, inputs[1:], strict=True)}
         inputs = inputs[:1]
-    yield from (_constant(x.name, x.value) for x in inputs if x.constant)
+    constants = {x.name: x.value for x in inputs if x.value is not None}
     names = [x.name for x in inputs]
     if op == "Round" and opset < _FIRST_WITH_ROUND:  # this differs only at a tie
         half, raised = f"{output}.half", f"{output}.raised"
-        yield _constant(half, np.float32(0.5))
-        yield helper.make_node("Add", [*names, half], [raised])
+        constants[half] = np.array(0.5, np.float32)
+        graph.node.append(helper.make_node("Add", [*names, half], [raised]))
         op, names = "Floor", [raised]
-    yield helper.make_node(op, names, [output], **attrs)
-
-
-def _constant(name: str, value: Any) -> onnx.NodeProto:
-    return helper.make_node(
-        "Constant", [], [name], value=numpy_helper.from_array(np.asarray(value))
-    )
+    graph.node.append(helper.make_node(op, names, [output], **attrs))
+    graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in constants.items())

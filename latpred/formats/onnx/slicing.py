@@ -7,7 +7,7 @@ import onnx
 from onnx import helper, inliner, numpy_helper
 
 from latpred.errors import ModelError
-from latpred.formats.onnx.added import FIRST_OPSET, nodes_of
+from latpred.formats.onnx.added import FIRST_OPSET, add_operator
 from latpred.formats.onnx.external import external_files, stored_tensors
 from latpred.formats.onnx.inference import DTYPE_CODES, Opsets
 from latpred.formats.onnx.order import OnnxNode, in_running_order
@@ -66,19 +66,20 @@ class OnnxFile:
         used = {*part.outputs, *(name for i in part.steps for name in self.steps[i].reads)}
         # An input's given value stays a default: ONNX Runtime may crash folding nested branches.
         given = [x for x in part.literals if self.tensors[x] in self.graph.inputs]
-        before, after = (
-            [node for added in x for node in nodes_of(added, self._opset)]
-            for x in (part.before, part.after)
-        )
         tensors = ChainMap(self.tensors, part.added_tensors())
         graph = helper.make_graph(
-            [*before, *(self._nodes[index].proto for index in part.steps), *after],
+            [],
             f"stage {part.stage}",
             [self._declared(name, tensors[name]) for name in (*part.inputs, *given)],
             [self._declared(name, tensors[name]) for name in part.outputs],
             [numpy_helper.from_array(self.tensors[x].value, x) for x in part.literals],  # type: ignore[arg-type]
             sparse_initializer=[x for x in whole.graph.sparse_initializer if x.values.name in used],
         )
+        for added in part.before:
+            add_operator(graph, added, self._opset)
+        graph.node.extend(self._nodes[index].proto for index in part.steps)
+        for added in part.after:
+            add_operator(graph, added, self._opset)
         for tensor in stored_tensors(graph):
             if tensor.external_data:
                 tensor.CopyFrom(self._with_data(tensor))
@@ -93,7 +94,7 @@ class OnnxFile:
         )
         large = [weight for weight in weights if len(weight) >= _OWN_PIECE_BYTES]
         imports = list(whole.opset_import)
-        if (before or after) and all(x.domain not in ("", "ai.onnx") for x in imports):
+        if (part.before or part.after) and all(x.domain not in ("", "ai.onnx") for x in imports):
             imports.append(helper.make_opsetid("", self._opset))
         head = onnx.ModelProto(
             ir_version=max(whole.ir_version, _FIRST_IR_WITH_PLAIN_WEIGHTS),
