@@ -54,7 +54,10 @@ class Flow:
         self._outputs, self._specs = outputs, dict[str, TensorSpec]()
         self._output_specs = self._specs
         self._seeds = 1  # the source keeps a random frame for each
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        # Two, so that neither the thread that takes outputs nor the feeder wakes for nothing.
+        self._progress, self._room = (threading.Condition(self._lock) for _ in range(2))
+        self._has_news = False
         self._frames: dict[int, Frame] = {}  # in order
         self._unsent: deque[Frame] = deque()
         self._stream: _Stream | None = None
@@ -66,13 +69,13 @@ class Flow:
         self.starved_s = 0.0  # spent waiting for inputs
 
     def state(self) -> PingMessage:
-        with self._changed:
+        with self._lock:
             floor = next(iter(self._frames), self.admitted)
             return {"kind": "ping", "epoch": self.epoch, "floor": floor}
 
     @property
     def is_backlogged(self) -> bool:
-        with self._changed:
+        with self._lock:
             return sum(x.done_at is None for x in self._frames.values()) >= self.window - 1
 
     def stream(
@@ -80,7 +83,7 @@ class Flow:
     ) -> Generator[Frame, None, None]:
         """The inputs are drawn in a thread of their own, and only while there is room."""
         stream, count = _Stream(most), 0
-        with self._changed:
+        with self._lock:
             if self._stream is not None:
                 raise UsageError("The pipeline is still on other inputs. Finish or close those.")
             self._stream = stream
@@ -90,23 +93,24 @@ class Flow:
                 yield frame
                 count += 1
         finally:
-            with self._changed:
+            with self._lock:
                 self._stream = None
                 self._frames.clear()
                 self._unsent.clear()
-                self._changed.notify_all()
+                self._room.notify_all()
 
     def fail(self, error: Exception) -> None:
         """End the flow."""
-        with self._changed:
+        with self._lock:
             self._error = self._error or error
-            self._changed.notify_all()
+            self._room.notify_all()
+            self._progress.notify_all()
 
-    # The next three, and `_send`, run in the sockets' thread.
+    # The next five run in the sockets' thread.
 
     def switch(self, epoch: int, specs: dict[str, TensorSpec], source: Outbox, window: int) -> None:
         """Move to a new plan, and replay the unfinished frames."""
-        with self._changed:
+        with self._lock:
             if self._source:
                 self._source.withdraw(lambda label: epoch_of(label) is not None)
             self.epoch, self._specs, self._source, self.window = epoch, specs, source, window
@@ -114,7 +118,7 @@ class Flow:
             sizes = (prod(x["shape"]) * np.dtype(x["dtype"]).itemsize for x in specs.values())
             self._seeds = max(MOST_BYTES_UNDER_WAY // max(sum(sizes), 1), 1)
             self._unsent = deque(x for x in self._frames.values() if x.done_at is None)
-            self._changed.notify_all()
+            self._room.notify_all()
         self._send()
 
     def admits(self, label: OutputLabel | FailedLabel, size_bytes: int) -> bool:
@@ -127,7 +131,7 @@ class Flow:
 
     def receive(self, host: str, label: OutputLabel | FailedLabel, data: Any) -> None:
         """Take an output of a frame, or the news that it failed."""
-        with self._changed:
+        with self._lock:
             frame = self._frames.get(label["frame"])
             if frame is None or frame.done_at is not None or label["epoch"] != self.epoch:
                 return
@@ -144,10 +148,18 @@ class Flow:
                 own_ms = label["ms"] if label["what"] == "output" else None
                 frame.latency_ms = own_ms or (frame.done_at - frame.sent_at) * 1000
                 self.finished += 1
-                self._changed.notify_all()
+                if not self._has_news:
+                    self._has_news = True
+                    self.soon(self._announce)
+
+    def _announce(self) -> None:
+        """Once for all the frames that came together."""
+        with self._lock:
+            self._has_news = False
+            self._progress.notify_all()
 
     def _send(self) -> None:
-        with self._changed:
+        with self._lock:
             # After a switch to a smaller window, the later frames wait for their turn.
             due, end = [], next(iter(self._frames), 0) + self.window
             while self._source and self._unsent and self._unsent[0].number < end:
@@ -171,7 +183,7 @@ class Flow:
                 if (given := next(inputs, None)) is None:
                     break
                 self.starved_s += time.monotonic() - began
-                with self._changed:
+                with self._lock:
                     if self._stream is stream:
                         given = given % self._seeds if isinstance(given, int) else given
                         frame = self._frames[self.admitted] = Frame(self.admitted, given)
@@ -182,20 +194,20 @@ class Flow:
                     self.soon(self._send)
         except BaseException as error:  # it is raised where the outputs are taken
             stream.error = error
-        with self._changed:
+        with self._lock:
             stream.is_fed = True
-            self._changed.notify_all()
+            self._progress.notify_all()
 
     def _has_room(self, stream: _Stream) -> bool:
-        with self._changed:
+        with self._lock:
             while self._stream is stream and not self._error:
                 if len(self._frames) < min(stream.most_under_way or self.window, self.window):
                     return True
-                self._changed.wait()
+                self._room.wait()
         return False
 
     def _next_done(self, stream: _Stream, count: int) -> Frame | None:
-        with self._changed:
+        with self._lock:
             while True:
                 first = next(iter(self._frames.values()), None)
                 if first and first.done_at is not None:
@@ -203,7 +215,7 @@ class Flow:
                         raise _stopped(first.error, count)
                     if len(self._frames) > self.window:
                         self.soon(self._send)
-                    self._changed.notify_all()
+                    self._room.notify_all()
                     return self._frames.pop(first.number)
                 if self._error:
                     raise _stopped(self._error, count)
@@ -211,7 +223,7 @@ class Flow:
                     if stream.error:
                         raise _stopped(stream.error, count)
                     return None
-                self._changed.wait()
+                self._progress.wait()
 
 
 def _stopped(error: BaseException, count: int) -> BaseException:

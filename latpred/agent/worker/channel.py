@@ -18,7 +18,8 @@ from ..protocol.pipeline import AckMessage, Message, RefusalError
 from .sockets import Sockets
 
 _MOST_HEADER_BYTES = 64 << 10
-_BUNDLE_BYTES, _BUNDLE_MESSAGES = 32 << 10, 32  # a longer one would leave the next stage idle
+_BUNDLE_BYTES, _BUNDLE_MESSAGES = 96 << 10, 32  # a longer one would leave the next stage idle
+_SMALL_BYTES = 16 << 10
 _HELD_S = 0.05
 _LAST, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 _as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -68,7 +69,7 @@ class MessageChannel:
 
     def send(self, header: Message, payload: Any = b"") -> None:
         """Send a message without waiting."""
-        if not self.bundles or header["kind"] != "chunk" or len(payload) >= _BUNDLE_BYTES:
+        if not self.bundles or header["kind"] != "chunk" or len(payload) > _SMALL_BYTES:
             self.flush()
             self._write(_as_json(header).encode(), payload)
             return

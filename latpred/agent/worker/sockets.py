@@ -21,8 +21,8 @@ from .keys import key_pair
 
 MOST_MESSAGE_BYTES = 2 << 20  # ZeroMQ drops the connection of a longer one, before reading it
 _MOST_UNREAD = 16  # messages of a connection, so 32 MB
-_TICK_S, _NAP_S = 0.05, 0.0003
-_NOBLOCK = int(zmq.NOBLOCK)  # an enum's member is slow to use
+_TICK_S, _TURN_S, _NAP_S = 0.05, 0.002, 0.0003
+_NOBLOCK, _EVENTS, _POLLIN = map(int, (zmq.NOBLOCK, zmq.EVENTS, zmq.POLLIN))  # enums are slow
 
 Job = Callable[[], None]
 
@@ -138,16 +138,21 @@ class Sockets:
         if not ready and 0 < left_s < 0.001:  # ZeroMQ waits in whole milliseconds
             time.sleep(min(left_s, _NAP_S))
         for source, _ in ready:
-            if read := self._readers.get(source):
-                try:
-                    frames = [source.recv(_NOBLOCK, False)]
-                except zmq.Again:
-                    continue
-                while frames[-1].more:
-                    frames.append(source.recv(_NOBLOCK, False))
-                read(frames)
+            if source in self._readers:
+                self._drain(source)
             elif source == self._woken.fileno():
                 self._woken.recv(4096)
+
+    def _drain(self, source: Any) -> None:
+        """What has queued up is read in one turn, so that its results can leave together."""
+        end = time.monotonic() + _TURN_S
+        while source in self._readers and time.monotonic() < end:
+            if not source.get(_EVENTS) & _POLLIN:
+                return
+            frames = [source.recv(_NOBLOCK, False)]
+            while frames[-1].more:
+                frames.append(source.recv(_NOBLOCK, False))
+            self._readers[source](frames)
 
     def _new(self, kind: int, host: str) -> Any:
         new = self._context.socket(kind)

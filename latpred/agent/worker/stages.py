@@ -16,7 +16,8 @@ from ..protocol.pipeline import StageStats
 from ..runtimes import Feeds
 
 MOST_FRAMES_UNDER_WAY = 64
-_QUICK_CPU_S, _QUICK_S = 0.00015, 0.002  # about what handing over to a thread and back costs
+_QUICK_CPU_S, _QUICK_S = 0.0003, 0.002  # about what handing over to a thread and back costs
+_SLOW_RUNS = 2  # one alone may have had cold caches
 
 
 class Gathering:
@@ -82,13 +83,14 @@ class Lane:
         self._awaited: int | None = None  # the last frame that the thread was given, until reported
         self._totals = StageStats(frames=0, busy_s=0, cpu_s=0, running_s=0)
         self._began: float | None = None
-        self._is_quick = self._is_stopped = False
+        self._slow_runs = _SLOW_RUNS  # in a row
+        self._is_stopped = False
         self.thread = threading.Thread(target=self._serve, daemon=True)
         self.thread.start()
 
     def put(self, frame: int, given: Any) -> None:
         """Take a frame."""
-        if self._is_quick and self._awaited is None:
+        if self._slow_runs < _SLOW_RUNS and self._awaited is None:
             self._report(frame, self._timed(given))
             return
         self._awaited = frame
@@ -135,5 +137,6 @@ class Lane:
             "cpu_s": self._totals["cpu_s"] + cpu_s,
             "running_s": 0,
         }
-        self._began, self._is_quick = None, cpu_s < _QUICK_CPU_S and busy_s < _QUICK_S
+        is_quick = cpu_s < _QUICK_CPU_S and busy_s < _QUICK_S
+        self._began, self._slow_runs = None, 0 if is_quick else self._slow_runs + 1
         return result

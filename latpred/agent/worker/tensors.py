@@ -32,8 +32,8 @@ def check_tensor(
     spec = specs[name]
     if spec["dtype"] == OBJECT:  # its size is that of its text
         return
-    is_shape = isinstance(shape, list) and len(shape) <= _MOST_AXES
-    if not is_shape or not all(type(size) is int and 0 <= size < 2**40 for size in shape):
+    is_shape = type(shape) is list and len(shape) <= _MOST_AXES and {*map(type, shape)} <= {int}
+    if not is_shape or (shape and not 0 <= min(shape) <= max(shape) < 2**40):
         raise RefusalError(f"the tensor '{name}' has a malformed shape")
     if spec["is_exact"] and shape != list(spec["shape"]):
         raise RefusalError(f"the tensor '{name}' has the shape {shape}, not {list(spec['shape'])}")
@@ -60,7 +60,7 @@ def as_tensor(specs: Mapping[str, TensorSpec], label: TensorLabel | OutputLabel,
     dtype = spec["dtype"]
     if is_encoded(spec, label):
         return encodings.decode(data, spec["encoding"], label["shape"], dtype)
-    return decode(data.tobytes()) if dtype == OBJECT else data.view(dtype).reshape(label["shape"])
+    return decode(data.tobytes()) if dtype == OBJECT else np.ndarray(label["shape"], dtype, data)
 
 
 def as_transfer(spec: TensorSpec, value: Any) -> tuple[list[int], bytes | memoryview]:

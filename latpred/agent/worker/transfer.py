@@ -27,7 +27,8 @@ _OWN_BUFFER_BYTES = 64 << 10
 
 def raw(array: Any) -> memoryview:
     """An array's bytes, without a copy if it is contiguous."""
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    array = np.ascontiguousarray(array)
+    return np.frombuffer(array, np.uint8).data if array.size else memoryview(b"")
 
 
 @dataclass
@@ -139,6 +140,15 @@ class Outbox:
             self._send(header, transfer.data[start : transfer.offset])
 
 
+def _whole(payload: memoryview) -> Any:
+    """A small one is copied, or it would keep its bundle. NumPy's copy would yield the GIL."""
+    if len(payload) >= _OWN_BUFFER_BYTES:
+        data = np.frombuffer(payload, np.uint8)
+        if data.flags.writeable and data.ctypes.data % 8 == 0:
+            return data
+    return np.frombuffer(bytearray(payload), np.uint8)
+
+
 class Inbox:
     """Each sender has one transfer under way at a time."""
 
@@ -162,10 +172,7 @@ class Inbox:
             if not self._admit(label, total):
                 return None
             if len(payload) == total:
-                whole = np.frombuffer(payload, np.uint8)
-                # A small one would keep its whole bundle, or ZeroMQ's shared buffer.
-                is_own = total >= _OWN_BUFFER_BYTES and whole.ctypes.data % 8 == 0
-                return label, whole if is_own and whole.flags.writeable else whole.copy()
+                return label, _whole(payload)
             begun = label, np.empty(total, np.uint8), 0
         if begun is None or (begun[0], len(begun[1]), begun[2]) != (label, total, offset):
             return None  # the rest of one that was dropped
