@@ -1,8 +1,10 @@
 """What the hosts, the links and the frame rate are believed to be now."""
 
 import time
+from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from statistics import median
 
 from latpred.agent.protocol.pipeline import LinkStats, StageStats, WorkerStats
 from latpred.pipeline.flow import Flow
@@ -16,6 +18,8 @@ _FAR_OFF = 10  # two samples so far from the belief need not agree with each oth
 _SAMPLE_S, _PROBE_EVERY_S = 0.4, 1.5
 _PROBE_MS, _PROBE_BYTES = 40, (32 << 10, 1 << 20)
 _FRAMES_FOR_A_RATE = 4
+# A shared machine's speed swings by half. Only a larger step, once it lasts, is believed at once.
+_STEP, _STEP_S, _WINDOW_S, _DRIFT = 1.75, 2.0, 60.0, 1.1
 
 
 @dataclass
@@ -28,18 +32,46 @@ class Belief:
         previous, self._previous = self._previous, sample
         if previous is None:
             return False
-        if _differ(previous, sample):
+        if differ(previous, sample):
             nearest = sorted((previous, sample, self.value))[1]
-            is_far_off = self.value > 0 and _differ(nearest, self.value, _FAR_OFF)
+            is_far_off = self.value > 0 and differ(nearest, self.value, _FAR_OFF)
             self.value = nearest if is_far_off else self.value
             return is_far_off
-        if not (_differ(previous, self.value) and _differ(sample, self.value)):
+        if not (differ(previous, self.value) and differ(sample, self.value)):
             return False
         self.value = (previous + sample) / 2
         return True
 
 
-def _differ(first: float, second: float, factor: float = _NOTICED) -> bool:
+class HostSpeed:
+    """A host's slowdown: the median of the last minute's samples, or of those since a step."""
+
+    def __init__(self, value: float) -> None:
+        """The first belief counts as a few samples."""
+        self.value = value
+        self._samples = deque([(time.monotonic(), value)] * 3)
+        self._far_off: list[tuple[float, float]] = []
+
+    def offer(self, sample: float) -> bool:
+        """Whether the belief has changed."""
+        now = time.monotonic()
+        self._samples.append((now, sample))
+        while self._samples[0][0] < now - _WINDOW_S and len(self._samples) > 3:
+            self._samples.popleft()
+        if not differ(sample, self.value, _STEP):
+            self._far_off = []
+        else:
+            alike = [x for x in self._far_off if (x[1] > self.value) == (sample > self.value)]
+            self._far_off = [*alike, (now, sample)]
+            if now - self._far_off[0][0] >= _STEP_S:
+                self._samples, self._far_off = deque(self._far_off), []
+        usual = median(x for _, x in self._samples)
+        if has_changed := differ(usual, self.value, _DRIFT):
+            self.value = usual
+        return has_changed
+
+
+def differ(first: float, second: float, factor: float = _NOTICED) -> bool:
     return max(first, second) > factor * min(first, second)
 
 
@@ -54,7 +86,7 @@ class ObservedConditions:
         self._problem = problem
         first = {host: (slowdowns or {}).get(host, 1.0) for host in problem.hosts}
         self._mbps = {route: Belief(link.mbps) for route, link in problem.links.items()}
-        self._slowdowns = {host: Belief(x) for host, x in first.items()}
+        self._slowdowns = {host: HostSpeed(x) for host, x in first.items()}
         self._at_rest = first  # the slowdown without other work
         self._rate = Belief(frame_rate or 0.0)
         self.restart()
@@ -94,9 +126,13 @@ class ObservedConditions:
         if time.monotonic() < self._sampled + _SAMPLE_S:
             return []
         self._sampled = time.monotonic()
-        expected_ms, changes = cost_of(self._problem, placement).host_ms, []
+        cost, changes = cost_of(self._problem, placement), []
+        # The cost already allows for hosts that share a machine, so a sample must not count that.
+        expected_ms = {x: ms * cost.slowdowns.get(x, 1) for x, ms in cost.host_ms.items()}
         for host, remote in pool.remotes.items():
-            if remote.stats and (stats := remote.stats[-1]).get("epoch") == flow.epoch:
+            # A host that came back is idle, and has no epoch until the next switch.
+            epochs = (flow.epoch,) if host in expected_ms else (flow.epoch, None)
+            if remote.stats and (stats := remote.stats[-1]).get("epoch") in epochs:
                 changes += self._watch_links(host, stats)
                 changes += self._watch_host(host, stats, expected_ms.get(host))
         if self._sampled > self._probed + _PROBE_EVERY_S:

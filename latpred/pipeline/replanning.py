@@ -1,14 +1,18 @@
 """Chooses a running pipeline's next placement, and the steps by which a cold server takes over."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from math import inf
 
 from latpred.errors import ClusterError
-from latpred.pipeline.conditions import ObservedConditions
-from latpred.placement.cost import cost_of
+from latpred.pipeline.conditions import ObservedConditions, differ
+from latpred.placement.cost import Cost, cost_of
+from latpred.placement.doubt import HostError
 from latpred.placement.planner import Goal
 from latpred.placement.problem import Objective, Placement, Problem
+from latpred.placement.simplicity import SEARCH_SHARE, simplest
 from latpred.placement.solvers.choice import attempt
 from latpred.placement.upload_order import upload_order
 
@@ -17,6 +21,26 @@ _SEARCH_S = 0.5
 _SHORT_UPLOAD_S = 0.5
 _LEAST_GAIN, _HORIZON_S = 0.05, 30
 _HEADROOM = 0.9
+# A gain that a swing in speed could explain must be larger, must last, and is taken only seldom.
+_SWING = 1.5
+_DOUBTFUL_GAIN, _LASTING_S, _HOLD_S = 0.1, 20, 600
+_LINK_STEP = 2
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    problem: Problem
+    objective: Objective
+    present: Placement
+    better: Placement
+
+    def costs(self, problem: Problem) -> tuple[Cost, Cost]:
+        objective = self.objective
+        return cost_of(problem, self.present, objective), cost_of(problem, self.better, objective)
+
+    def gain(self, problem: Problem) -> float:
+        now, then = (cost.value(self.objective) for cost in self.costs(problem))
+        return 1 - then / max(now, 1e-9)
 
 
 class Replanner:
@@ -27,52 +51,131 @@ class Replanner:
     ) -> None:
         """Begin as the first placement is deployed."""
         self._goal, self._conditions, self._problem = goal, conditions, problem
-        self._began = time.monotonic()
+        self._began, self._why = time.monotonic(), ""
+        self._switched_at: deque[float] = deque(maxlen=2)
+        self._due_at = inf  # when a doubtful gain will have lasted long enough
+        self._note_choice()
 
     def best(self) -> Placement | None:
         """The placement to take if the present one cannot go on."""
+        self._note_choice()
         return self._best(self._problem())[0]
+
+    def reconsider(self, present: Placement, held: Held) -> list[Placement]:
+        """After a change that is no noise: the steps to a placement that repays the switch."""
+        proposal = self._propose(present, held)
+        return self._accept(proposal, held) if proposal else []
 
     def adapt(
         self, changes: Sequence[str], present: Placement, held: Held
     ) -> tuple[list[Placement], str] | None:
         """Call it on every turn. It gives the steps to a better placement, and the reason."""
-        steps = self.reconsider(present, held) if changes else []
-        return (steps, " and ".join(changes)) if steps else None
+        now = time.monotonic()
+        if not changes and now < self._due_at:
+            return None
+        self._why = " and ".join(changes) or self._why
+        proposal = self._propose(present, held)
+        recent = [at for at in self._switched_at if now < at + _HOLD_S]
+        # Each switch is a sign that this cluster swings more than was thought.
+        if not (proposal and self._is_clear(proposal, _SWING ** (1 + len(recent)))):
+            if not proposal or proposal.gain(proposal.problem) <= _DOUBTFUL_GAIN:
+                self._due_at = inf
+                return None
+            if now < self._due_at:
+                first = max([now + _LASTING_S, *(at + _HOLD_S for at in recent)])
+                self._due_at = min(self._due_at, first)
+                return None
+        self._switched_at.append(now)
+        return self._accept(proposal, held), self._why
 
-    def reconsider(self, present: Placement, held: Held) -> list[Placement]:
-        """After a change that is no noise: the steps to a placement that repays the switch."""
+    def _note_choice(self) -> None:
+        self._links, self._rate = self._conditions.problem().links, self._conditions.frame_rate
+        self._due_at = inf
+
+    def _propose(self, present: Placement, held: Held) -> _Proposal | None:
         problem = self._problem()
         placement, objective = self._best(problem)
         if placement is None:
-            return []
-        now, then = cost_of(problem, present), cost_of(problem, placement)
-        gain = 1 - then.value(objective) / max(now.value(objective), 1e-9)
+            return None
+        proposal = _Proposal(problem, objective, present, placement)
+        now, gain = proposal.costs(problem)[0], proposal.gain(problem)
         # An upload takes from the frames only as far as they use its link.
         lost_s = now.latency_ms / 1000 + sum(
             seconds * now.link_ms.get((problem.source, host), 0) / max(now.period_ms, 1e-9)
             for host, seconds in upload_s(problem, placement, held).items()
         )
-        horizon_s = _HORIZON_S + time.monotonic() - self._began
-        falls_behind = not self._keeps_up(now.period_ms) and self._keeps_up(then.period_ms)
-        if not falls_behind and (gain <= _LEAST_GAIN or gain * horizon_s <= lost_s):
-            return []
+        repays = (
+            gain > _LEAST_GAIN and gain * (_HORIZON_S + time.monotonic() - self._began) > lost_s
+        )
+        return proposal if repays or self._falls_behind(proposal) else None
+
+    def _accept(self, proposal: _Proposal, held: Held) -> list[Placement]:
+        self._note_choice()
+        problem, objective = proposal.problem, proposal.objective
         goal = replace(self._goal, objective=objective)
-        *steps, final = steps_towards(problem, placement, held, goal)
-        least = (1 - _LEAST_GAIN) * now.value(objective)
-        return [*(x for x in steps if cost_of(problem, x).value(objective) < least), final]
+        *steps, final = steps_towards(problem, proposal.better, held, goal)
+        better = (x for x in steps if replace(proposal, better=x).gain(problem) > _LEAST_GAIN)
+        return [*better, final]
+
+    def _is_clear(self, proposal: _Proposal, swing: float) -> bool:
+        """Whether the gain comes from the frame rate, from a link's step, or survives a swing."""
+        problem, rate = proposal.problem, self._conditions.frame_rate
+        frames_slowed = rate and self._rate and self._rate > _SWING * rate
+        if self._falls_behind(proposal) or (frames_slowed and proposal.objective != "throughput"):
+            return True
+        before = {
+            route: old if differ((old := self._links[route]).mbps, link.mbps, _LINK_STEP) else link
+            for route, link in problem.links.items()
+        }
+        if proposal.gain(problem) - proposal.gain(replace(problem, links=before)) > _LEAST_GAIN:
+            return True
+        for swung in _swings(problem, proposal.costs(problem), swing):
+            now, then = proposal.costs(swung)
+            drops_frames = self._keeps_up(now.period_ms) and not self._keeps_up(then.period_ms)
+            if drops_frames or proposal.gain(swung) <= _LEAST_GAIN:
+                return False
+        return True
+
+    def _falls_behind(self, proposal: _Proposal) -> bool:
+        now, then = (cost.period_ms for cost in proposal.costs(proposal.problem))
+        return not self._keeps_up(now) and self._keeps_up(then) and then < (1 - _LEAST_GAIN) * now
 
     def _best(self, problem: Problem) -> tuple[Placement | None, Objective]:
         """As in DADS: the goal's own plan while it keeps up, or else the fastest."""
-        objective, max_cuts = self._goal.objective, self._goal.max_cuts
-        placement = best_placement(problem, objective, max_cuts)
-        period_ms = cost_of(problem, placement).period_ms if placement else 0
-        if objective != "throughput" and not self._keeps_up(period_ms / _HEADROOM):
-            return best_placement(problem, "throughput", max_cuts), "throughput"
+        objective = self._goal.objective
+        placement = self._simplest(problem, objective)
+        keeps_up = not placement or self._has_headroom(cost_of(problem, placement, objective))
+        if objective != "throughput" and not keeps_up:
+            return self._simplest(problem, "throughput"), "throughput"
         return placement, objective
+
+    def _simplest(self, problem: Problem, objective: Objective) -> Placement | None:
+        end = time.monotonic() + _SEARCH_S
+        best = attempt(problem, objective, self._goal.max_cuts, SEARCH_SHARE * _SEARCH_S, "auto")
+        # Each host's speed is observed, but how its time is spread over the kernels is predicted.
+        errors = dict.fromkeys(problem.hosts, HostError("observed"))
+        search, _ = simplest(best, errors, end, self._has_headroom)
+        return search.placement_of(search.best) if search.best else None
+
+    def _has_headroom(self, cost: Cost) -> bool:
+        return self._keeps_up(cost.period_ms / _HEADROOM)
 
     def _keeps_up(self, period_ms: float) -> bool:
         return period_ms * (self._conditions.frame_rate or 0) <= 1000
+
+
+def _swings(problem: Problem, costs: Sequence[Cost], swing: float) -> Iterator[Problem]:
+    """The problem with each host or link in use slower by that factor, and faster, in turn."""
+    for factor in (swing, 1 / swing):
+        for host in {host for cost in costs for host in cost.host_ms}:
+            units = (
+                replace(x, ms={**x.ms, host: x.ms[host] * factor}) if host in x.ms else x
+                for x in problem.units
+            )
+            yield replace(problem, units=tuple(units))
+        for route in {route for cost in costs for route in cost.link_ms}:
+            link = replace(problem.links[route], mbps=problem.links[route].mbps / factor)
+            yield replace(problem, links={**problem.links, route: link})
 
 
 def among(problem: Problem, present: Collection[str], able: Collection[str]) -> Problem:
@@ -137,7 +240,7 @@ def steps_towards(problem: Problem, final: Placement, held: Held, goal: Goal) ->
         )
         partial = replace(problem, units=tuple(units))
         if placement := best_placement(partial, goal.objective, goal.max_cuts):
-            value = cost_of(problem, placement).value(goal.objective)
+            value = cost_of(problem, placement, goal.objective).value(goal.objective)
             if placement != final and (not steps or value < 0.95 * steps[-1][0]):
                 steps.append((value, placement))
     return [*(placement for _, placement in steps), final]

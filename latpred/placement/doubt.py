@@ -50,8 +50,10 @@ def sampled_ratios(
     parts = defaultdict(list)
     for unit in problem.units:
         parts[first[unit.name], second[unit.name]].append(unit)
-    costs = cost_of(problem, first), cost_of(problem, second)
+    costs = cost_of(problem, first, objective), cost_of(problem, second, objective)
     least = min(cost.value(objective) for cost in costs)
+    is_predicted = any(cost.host_ms.keys() & errors.keys() for cost in costs)
+    stage_error = is_predicted * _STAGE_ERROR * draw("a stage")
 
     def values(side: int, placement: Placement) -> Array:
         extra_ms: dict[str, Array] = defaultdict(partial(np.zeros, _DRAWS))
@@ -65,12 +67,8 @@ def sampled_ratios(
                     whole * draw(error.basis) + own * draw(error.basis, hosts)
                 )
         stages = Counter(host for host, _ in groupby(placement[x.name] for x in problem.units))
-        stage_errors = {
-            host: count * _STAGE_ERROR * least * draw("a stage")
-            for host, count in stages.items()
-            if host in errors
-        }
-        for host in stage_errors:
+        stage_errors = {host: count * least * stage_error for host, count in stages.items()}
+        for host in stages.keys() & errors.keys():
             extra_ms[host] += (stages[host] - 1) * problem.cut_ms.get(host, 0) * draw("a stage")
         drawn = _values(problem, costs[side], objective, extra_ms, stage_errors)
         return np.asarray(drawn.clip(costs[side].value(objective) / 1000))

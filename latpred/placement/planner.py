@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from latpred.errors import ClusterError
+from latpred.graph.modules import module_of
 from latpred.placement.building import BuiltProblem
-from latpred.placement.cost import cost_of
+from latpred.placement.cost import Cost, cost_of
+from latpred.placement.encoding_hint import encoding_hint
 from latpred.placement.exits import best_exit
 from latpred.placement.gain import gain_of
 from latpred.placement.host_times import LoadReader
@@ -17,9 +19,11 @@ from latpred.placement.peak_memory import with_peaks
 from latpred.placement.plan import Plan
 from latpred.placement.problem import Objective, Placement, Problem
 from latpred.placement.request import PartitionRequest
+from latpred.placement.simplicity import SEARCH_SHARE, errors_to_weigh, simplest
 from latpred.placement.solvers.choice import solve
 from latpred.placement.solvers.search import TOLERANCE, Search
 from latpred.placement.solvers.single_cut import best_cut, candidate_cuts
+from latpred.placement.stage_format import split_warnings
 from latpred.placement.stages import loads_of, stages_of
 from latpred.placement.upload_order import upload_order
 
@@ -43,6 +47,11 @@ class Goal:
             )
         return solve(problem, self.objective, self.max_cuts, self.seconds, self.solver)
 
+    def is_met(self, cost: Cost) -> bool:
+        """Whether a cost keeps to the frame rate and the deadline."""
+        in_time = self.deadline_ms is None or cost.latency_ms <= self.deadline_ms
+        return in_time and cost.period_ms * (self.frame_rate or 0) <= 1000
+
 
 def plan_request(
     request: PartitionRequest, goal: Goal, read_load: LoadReader, problem_path: Path | None
@@ -52,14 +61,18 @@ def plan_request(
     if problem_path:
         write_problem(built.problem, problem_path)
     left_s = max(goal.seconds - (time.monotonic() - start), goal.seconds / 2)
-    return make_plan(built, replace(goal, seconds=left_s))
+    plan = make_plan(built, replace(goal, seconds=left_s))
+    return replace(plan, warnings=(*split_warnings(built, plan.placement), *plan.warnings))
 
 
 def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
-    """Search for the best placement, and describe it."""
+    """Search for the best placement, or a simpler one within the doubt, and describe it."""
     problem, warnings = built.problem, list[str]()
     extras: dict[str, Any] = {"frame_rate": goal.frame_rate}
     goal = replace(goal, seconds=goal.seconds / (1 + goal.upload))
+    upload_s, end = goal.seconds, time.monotonic() + goal.seconds
+    if errors := errors_to_weigh(built, goal.solver):
+        goal = replace(goal, seconds=SEARCH_SHARE * goal.seconds)
     if goal.exits and goal.deadline_ms:
         settings = goal.max_cuts, goal.seconds, goal.solver
         search, extras["exits"] = best_exit(problem, goal.exits, goal.deadline_ms, *settings)
@@ -68,19 +81,30 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
         search, warnings = _for_frame_rate(problem, goal, goal.frame_rate)
     else:
         search = goal.search(problem)
-    problem, placement = search.problem, search.placement_of(search.best)
+    chosen, extras["forgone"] = simplest(search, errors, end, goal.is_met)
+    problem, placement = search.problem, search.placement_of(chosen.best)
     if goal.upload:
-        extras["upload"] = upload_order(problem, placement, goal.max_cuts, goal.seconds)
+        extras["upload"] = upload_order(problem, placement, goal.max_cuts, upload_s)
+    if (
+        goal.frame_rate
+        and search.objective == "throughput"
+        and chosen.value * goal.frame_rate > 1000
+    ):
+        warnings.append(
+            f"It keeps up with {1000 / chosen.value:.4g} frames a second, not {goal.frame_rate:g}. "
+            "Drop frames, or add hosts."
+        )
     if search.objective == "energy" and problem.source not in problem.power_mw:
         warnings.append(f"{problem.source} has no power figure, so its computing counts as free.")
     plan = describe(
         replace(built, problem=problem, warnings=(*warnings, *built.warnings)),
         placement,
         search.objective,
-        optimal=search.is_proven,
+        optimal=search.is_proven and not extras["forgone"],
         lower_bound=search.value if search.is_proven else search.bound * (1 - TOLERANCE),
-        solver=search.found_by,
+        solver=chosen.found_by,
         constraints=replace(built.constraints, max_cuts=goal.max_cuts),
+        encoding_hint=encoding_hint(built, chosen, goal.seconds / 10),
         **extras,
     )
     if goal.deadline_ms and plan.latency_ms > goal.deadline_ms:
@@ -94,9 +118,10 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
 def describe(built: BuiltProblem, placement: Placement, objective: Objective, **known: Any) -> Plan:
     """The plan of a given placement."""
     problem, model = built.problem, built.model
-    cost = cost_of(problem, placement)
-    candidates = candidate_cuts(problem) if len(problem.hosts) == 2 else []
-    stages, overflows = with_peaks(stages_of(problem, placement), problem, built.memories)
+    cost = cost_of(problem, placement, objective, known.pop("encodings", None))
+    candidates = candidate_cuts(problem, objective) if len(problem.hosts) == 2 else []
+    stages = stages_of(problem, placement, cost.encodings)
+    stages, overflows = with_peaks(stages, problem, built.memories)
     return Plan(
         model=model.name if model else None,
         model_sha256=model.sha256() if model else None,
@@ -107,6 +132,7 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
         hosts=built.bases,
         runtimes={host: target.runtime for host, target in built.targets.items()},
         units={unit.name: unit.layers for unit in problem.units},
+        modules=_modules(built),
         placement=placement,
         latency_ms=cost.latency_ms,
         period_ms=cost.period_ms,
@@ -117,13 +143,25 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
         statistic=built.statistic,
         other_statistics=built.other_statistics,
         cuts=cost.cuts,
+        encodings=cost.encodings,
         stages=stages,
         loads_ms=loads_of(cost),
-        gain=gain_of(built, cost, objective),
+        gain=gain_of(built, placement, cost, objective),
         optimal=known.pop("optimal", False),
         lower_bound=known.pop("lower_bound", 0.0),
         **known,
     )
+
+
+def _modules(built: BuiltProblem) -> dict[str, str]:
+    """A unit's is that of its first layer that has one: a convolution, and not its activation."""
+    layers = {x.name: x for x in built.model.graph.layers} if built.model else {}
+    modules = {}
+    for unit in built.problem.units:
+        named = filter(None, (module_of(layers[name]) for name in unit.layers if name in layers))
+        if module := next(named, None):
+            modules[unit.name] = module
+    return modules
 
 
 def _for_frame_rate(problem: Problem, goal: Goal, rate: float) -> tuple[Search, list[str]]:
@@ -131,7 +169,7 @@ def _for_frame_rate(problem: Problem, goal: Goal, rate: float) -> tuple[Search, 
     alone = goal.objective == "throughput"
     goal = replace(goal, seconds=goal.seconds / (1 if alone else 2))
     search, warnings = goal.search(problem), []
-    period_ms = cost_of(problem, search.placement_of(search.best)).period_ms
+    period_ms = cost_of(problem, search.placement_of(search.best), goal.objective).period_ms
     if period_ms * rate > 1000 and not alone:
         warnings.append(
             f"The plan of least {goal.objective} manages only {1000 / period_ms:.4g} frames a "
@@ -139,10 +177,4 @@ def _for_frame_rate(problem: Problem, goal: Goal, rate: float) -> tuple[Search, 
         )
         solver = "auto" if goal.solver == "shortest-path" else goal.solver
         search = replace(goal, objective="throughput", solver=solver).search(problem)
-        period_ms = search.value
-    if period_ms * rate > 1000:
-        warnings.append(
-            f"It keeps up with {1000 / period_ms:.4g} frames a second, not {rate:g}. "
-            "Drop frames, or add hosts."
-        )
     return search, warnings

@@ -42,14 +42,14 @@ def simplest(
     if not errors or not best.cuts or not best.value:
         return chosen
     problem, objective, placement = best.problem, best.objective, best.placement_of(best.best)
-    must_suffice = suffices(cost_of(problem, placement))
+    must_suffice = suffices(cost_of(problem, placement, objective))
 
     def weighed(search: Search) -> tuple[Search, Forgone | None] | None:
         gain = search.value / best.value - 1
         if gain > _MOST_DOUBT or (best.is_proven and not search.is_proven):
             return None
         simpler = search.placement_of(search.best)
-        if must_suffice and not suffices(cost_of(problem, simpler)):
+        if must_suffice and not suffices(cost_of(problem, simpler, objective)):
             return None
         if gain <= TOLERANCE:
             return search, None

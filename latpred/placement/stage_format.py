@@ -1,15 +1,14 @@
 """The one format of a plan's stage files, and what would do where its hosts do not all read it."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 
-from latpred.errors import ClusterError, ModelError, ProfileError, some_of
+from latpred.errors import ClusterError, ModelError, some_of
 from latpred.formats.table import FORMATS, Format
 from latpred.loading.models import Model
 from latpred.placement.building import BuiltProblem
 from latpred.placement.problem import Placement
-from latpred.profiles.library import nearest_entries
-from latpred.profiles.target import RUNTIMES, TargetQuery
+from latpred.profiles.library import entries
+from latpred.profiles.target import RUNTIMES
 
 _CUT_FORMATS = [key for key, row in FORMATS.items() if row.slicer]
 
@@ -67,17 +66,13 @@ def _way(
     theirs = dict.fromkeys(devices[host] for host in others if host in devices)
     unprofiled = [device for device in theirs if not _has_profile(device, runtime)]
     steps += [f"run `latpred profile --device {x} --runtime {runtime}`" for x in unprofiled]
-    if others:
+    if hosts := some_of([f"'{host}'" for host in others]):
         steps.append(
-            f"give {some_of(others)} that runtime"
-            if unprofiled
-            else f"give {some_of(others)} the runtime {runtime}"
+            f"give {hosts} that runtime" if unprofiled else f"give {hosts} the runtime {runtime}"
         )
         steps[-1] += f" (--runtime {runtime}, or `runtime` in a cluster file)"
     return len(unprofiled), ", and ".join(steps)
 
 
 def _has_profile(device: str, runtime: str) -> bool:
-    with suppress(ProfileError):
-        return bool(nearest_entries(TargetQuery(device, runtime)))
-    return False
+    return any(entry.target.runtime == runtime for entry in entries(device))

@@ -9,7 +9,7 @@ from latpred.placement.plan import Plan
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.sweep import WHOLE, Sweep
 from latpred.report.charts import MOST_LABELS, literal, new_figure
-from latpred.report.plan_text import MEASURES, cut_name, varied
+from latpred.report.plan_text import MEASURES, cut_names, uncut, varied
 from latpred.report.terminal import milliseconds
 
 if TYPE_CHECKING:
@@ -39,33 +39,42 @@ def _candidates(plan: Plan, best: Cut) -> "Figure":
     for label, times in parts.items():
         axes.bar(range(len(cuts)), times, bottom=base, label=literal(label, 100))
         base += times
-    lines = [(cut_name(plan, x), x.latency_ms, c) for x, c in zip(ends, "gb", strict=True)]
-    lines.append((f"Best single cut: {cut_name(plan, best)}", best.latency_ms, "r"))
+    names = cut_names(plan)
+    lines = [(names[x], x.latency_ms, c) for x, c in zip(uncut(plan), "gb", strict=False)]
+    lines.append((f"Best single cut: {names[best]}", best.latency_ms, "r"))
     lines += [(f"The plan, with {plan.cuts} cuts", plan.latency_ms, "k")] * (plan.cuts > 1)
     for name, ms, colour in lines:
         label = literal(f"{name}, {milliseconds(ms)} ms", 100)
         axes.axhline(ms, color=colour, linestyle=":", label=label)
     axes.plot(cuts.index(best), best.latency_ms, "*", color="tab:red", markersize=16)
-    _set_top(axes, base.tolist(), best.latency_ms)
+    _set_top(axes, base.tolist(), best.latency_ms, "ms")
     axes.set(ylabel="Predicted latency, ms", title=literal(plan.model or "", 80), xmargin=0.01)
     if has_energy:
         energies = [cut.energy_mj or 0 for cut in cuts]
         panels[1].bar(range(len(cuts)), energies, color="tab:purple")
         panels[1].plot(cuts.index(best), best.energy_mj, "*", color="tab:red", markersize=16)
         panels[1].set(ylabel="Predicted energy, mJ")
-        _set_top(panels[1], energies, best.energy_mj or 0)
+        _set_top(panels[1], energies, best.energy_mj or 0, "mJ")
     step = -(-len(cuts) // MOST_LABELS)
     ticks = sorted({*range(0, len(cuts) - step, step), len(cuts) - 1})
-    names = [literal(cut_name(plan, cuts[tick]).removeprefix("after "), 32) for tick in ticks]
-    panels[-1].set_xticks(ticks, names, rotation=90, fontsize=7)
+    labels = [literal(names[cuts[tick]], 32) for tick in ticks]
+    panels[-1].set_xticks(ticks, labels, rotation=90, fontsize=7)
     panels[-1].set(xlabel="Cut after")
     figure.legend(loc="outside lower center", ncols=2, fontsize=8)
     return figure
 
 
-def _set_top(axes: Any, values: list[float], best: float) -> None:
+def _set_top(axes: Any, values: list[float], best: float, unit: str) -> None:
     """A cut far worse than not cutting at all would flatten the bars that matter."""
-    axes.set_ylim(0, 1.05 * min(max(values), 3 * max(values[0], values[-1], best)) or 1)
+    top = 1.05 * min(max(values), 3 * max(values[0], values[-1], best)) or 1
+    axes.set_ylim(0, top)
+    if not (clipped := [index for index, value in enumerate(values) if value > top]):
+        return
+    label = f"Clipped bar: the tallest reaches {milliseconds(max(values))} {unit}"
+    axes.plot(clipped, [top] * len(clipped), "k^", markersize=5, clip_on=False, label=label)
+    for index in clipped if len(values) <= MOST_LABELS else ():
+        place = {"rotation": 90, "ha": "center", "va": "top", "fontsize": 6}
+        axes.text(index, 0.97 * top, milliseconds(values[index]), **place)
 
 
 def _loads(plan: Plan) -> "Figure":

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 def save_plan_page(plan: Plan, path: Path) -> None:
     findings = [plan_text.headline(plan), *plan_text.findings(plan)]
-    _save(plan, "Plan", findings, plan_text.plan_tables(plan), plan_chart(plan), path)
+    tables = plan_text.plan_tables(plan)
+    if cuts := plan_text.few_cuts(plan):
+        tables.append(plan_text.cuts_table(plan, cuts))
+    _save(plan, "Plan", findings, tables, plan_chart(plan), path)
 
 
 def save_sweep_page(sweep: Sweep, path: Path) -> None:

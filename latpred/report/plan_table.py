@@ -1,5 +1,8 @@
 """Plans and sweeps, for the terminal."""
 
+from collections.abc import Sequence
+from statistics import median
+
 from rich.text import Text
 
 from latpred.placement.plan import Plan
@@ -10,8 +13,8 @@ from latpred.report import plan_text
 from latpred.report.terminal import console, milliseconds, printable, say, show_table
 
 _PARTS = (("#", "blue"), ("~", "yellow"), ("=", "green"))  # device, transfer, server
-_ROOM_FOR_NUMBERS, _ROOM_FOR_ENERGY = 44, 9
-_MOST_ROWS, _MOST_CANDIDATES = 60, 1000
+_MOST_ROWS = 60
+_MOST_WIDTH, _SHORTEST_NAME, _FEWEST_CELLS, _MOST_CELLS = 130, 14, 8, 50
 _WORKLOAD_VALUES = {
     "delay": "a mean delay of {} ms",
     "energy": "a mean power of {} mW",
@@ -26,38 +29,29 @@ def _bar(cut: Cut, ms_per_cell: float, cells: int) -> Text:
     ):
         reached_ms += ms
         bar.append(mark * (min(round(reached_ms / ms_per_cell), cells) - len(bar)), colour)
-    return bar + ">" if round(reached_ms / ms_per_cell) > cells else bar
+    return bar.append(">", "bold red") if round(reached_ms / ms_per_cell) > cells else bar
 
 
-def _show_candidates(plan: Plan) -> None:
-    cuts, has_energy = plan.candidates, plan.energy_mj is not None
-    room = max(min(console().width, 130) - _ROOM_FOR_NUMBERS - _ROOM_FOR_ENERGY * has_energy, 20)
-    cells = max(room // 4, room - max(len(name) for name in plan.units) - 1, 1)
-    cells = min(cells, room - 14, 50)
-    # A cut far slower than not cutting at all would flatten the bars that matter.
-    slowest = max(cut.latency_ms for cut in cuts)
-    ms_per_cell = min(slowest, 2 * max(cuts[0].latency_ms, cuts[-1].latency_ms)) / cells or 1
-    rows: list[list[str | Text]] = []
-    for cut in cuts:
-        name, best = plan_text.cut_name(plan, cut).removeprefix("after "), cut == plan.cut
-        figures = [cut.device_ms, cut.transfer_ms, cut.server_ms, cut.latency_ms]
-        rows.append(
-            [
-                Text(printable(name, room - cells), "bold" if best else ""),
-                *map(milliseconds, figures + [cut.energy_mj or 0] * has_energy),
-                _bar(cut, ms_per_cell, cells),
-                Text("best" if best else "" if cut.fits_memory else "too big", "bold"),
-            ]
-        )
-    headers = ["Cut after", ">Device", ">Transfer", ">Server", ">Total", *[">mJ"] * has_energy]
-    show_table([*headers, "", ""], rows)
-    say("\nSingle cuts, in predicted milliseconds. Bars: # device, ~ transfer, = server.")
-    for cut in (cuts[-1], cuts[0]):
-        if cut.units_on_device in (0, len(plan.units)):
-            too_big = "" if cut.fits_memory else ", and does not fit its memory"
-            name = plan_text.cut_name(plan, cut).replace("all", "All", 1)
-            say(f"{name}: {milliseconds(cut.latency_ms)} ms{too_big}")
-    say()
+def _show_cuts(plan: Plan, cuts: Sequence[Cut]) -> None:
+    table = plan_text.cuts_table(plan, cuts)
+    longest, *widths = (max(map(len, x)) + 2 for x in zip(table.headers, *table.rows, strict=True))
+    room = max(min(console().width, _MOST_WIDTH) - sum(widths) - 2, _SHORTEST_NAME + _FEWEST_CELLS)
+    cells = min(max(room - longest, room // 4, _FEWEST_CELLS), _MOST_CELLS)
+    # A cut far slower than the usual one would flatten the bars that matter.
+    times_ms = [cut.latency_ms for cut in cuts]
+    best_ms = plan.cut.latency_ms if plan.cut else 0
+    ms_per_cell = min(max(times_ms), 2 * max(median(times_ms), best_ms)) / cells or 1
+    bars = [_bar(cut, ms_per_cell, cells) for cut in cuts]
+    rows: list[list[str | Text]] = [
+        [Text(printable(name, room - cells), "bold" * (mark == "best")), *figures, bar, mark]
+        for (name, *figures, mark), bar in zip(table.rows, bars, strict=True)
+    ]
+    say(f"{table.title}:\n")
+    show_table([*table.headers, ""], rows)
+    clipped = f", > clipped at {milliseconds(ms_per_cell * cells)} ms"
+    clipped *= any(len(bar) > cells for bar in bars)
+    others = " --all-cuts lists every cut." * (len(cuts) < len(plan.candidates))
+    say(f"\nBars: # device, ~ transfer, = server{clipped}.{others}\n")
 
 
 def _show_rows(table: plan_text.Rows) -> None:
@@ -76,14 +70,17 @@ def _show_bases(result: Plan | Sweep) -> None:
 
 
 def show_plan(plan: Plan, all_cuts: bool = False) -> None:
-    if 0 < len(plan.candidates) <= _MOST_CANDIDATES and plan.objective != "throughput":
-        _show_candidates(plan)
+    say(f"{plan_text.headline(plan)}\n", "bold")
     for table in plan_text.plan_tables(plan):
         _show_rows(table)
-    _show_bases(plan)
-    say(f"\n{plan_text.headline(plan)}", "bold")
     for line in plan_text.findings(plan):
         say(line)
+    say()
+    if plan.candidates:
+        _show_cuts(plan, plan.candidates if all_cuts else plan_text.few_cuts(plan))
+    elif all_cuts:
+        say("There are no single cuts to list: they need two hosts, and pins that allow one.\n")
+    _show_bases(plan)
 
 
 def show_sweep(sweep: Sweep) -> None:
@@ -101,7 +98,7 @@ def show_workload_plan(result: WorkloadPlan) -> None:
         say(
             f"{name}: {plan.frame_rate:g} a second, {milliseconds(plan.latency_ms)} ms each", "bold"
         )
-        _show_rows(plan_text.plan_tables(plan)[-1])
+        _show_rows(plan_text.plan_tables(plan)[0])
     show_table(["Host or link", ">Busy"], [[x, f"{y:.1%}"] for x, y in result.utilisation.items()])
     say()
     _show_bases(next(iter(result.plans.values())))

@@ -1,9 +1,14 @@
 """Plans and sweeps as sentences and rows, for both the terminal and the page."""
 
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import cast
 
 from latpred.placement.plan import Plan
-from latpred.placement.solvers.single_cut import Cut
+from latpred.placement.problem import Objective
+from latpred.placement.solvers.single_cut import Cut, value_of
 from latpred.placement.stages import Stage
 from latpred.placement.sweep import UNITS, WHOLE, Sweep
 from latpred.predictors.statistic import STATISTIC_NAMES
@@ -14,7 +19,7 @@ MEASURES = {
     "throughput": ("period", "ms"),
     "energy": ("energy", "mJ"),
 }
-_MOST_HOSTS_IN_A_ROUTE = 8
+_MOST_HOSTS_IN_A_ROUTE, _FEW_CUTS = 8, 5
 
 
 @dataclass(frozen=True)
@@ -22,13 +27,72 @@ class Rows:
     name: str
     headers: list[str]  # `>` marks a column of numbers
     rows: list[list[str]]
+    title: str = ""
 
 
-def cut_name(plan: Plan, cut: Cut) -> str:
-    device, server = plan.hosts
-    if cut.units_on_device == len(plan.units):
-        return f"all on {device}"
-    return f"after {cut.after}" if cut.after else f"all on {server}"
+def unit_labels(plan: Plan) -> dict[str, str]:
+    """Each unit's module, or else its name. Units of one module keep the end of their names."""
+    counts = Counter(plan.modules.values())
+    labels = {name: name for name in plan.units}
+    for name, module in plan.modules.items():
+        own = name.partition(";")[0].rpartition("/")[2]
+        labels[name] = module if counts[module] == 1 else f"{module} ({own})"
+    return labels
+
+
+def cut_names(plan: Plan) -> dict[Cut, str]:
+    """The unit that each single cut follows, or the host that runs it all."""
+    (device, server), labels = plan.hosts, unit_labels(plan)
+    ends = {0: f"all on {server}", len(plan.units): f"all on {device}"}
+    return {x: ends.get(x.units_on_device) or labels[x.after or ""] for x in plan.candidates}
+
+
+def uncut(plan: Plan) -> list[Cut]:
+    """The candidates that leave all on one host."""
+    return [cut for cut in plan.candidates if cut.units_on_device in (0, len(plan.units))]
+
+
+def few_cuts(plan: Plan) -> list[Cut]:
+    """The best that fit, and each host alone, best first."""
+    objective = cast(Objective, plan.objective)
+    ranked = sorted(
+        plan.candidates,
+        key=lambda cut: (not cut.fits_memory, value_of(cut, objective), cut != plan.cut),
+    )
+    alone = uncut(plan)
+    return [cut for place, cut in enumerate(ranked) if place < _FEW_CUTS or cut in alone]
+
+
+def cuts_table(plan: Plan, cuts: Sequence[Cut]) -> Rows:
+    """Its last column marks the best, the plan's if that is another, and those that do not fit."""
+    names = cut_names(plan)
+    columns: dict[str, Callable[[Cut], str]] = {
+        "Cut after": names.__getitem__,
+        ">Sends": lambda cut: _size(cut.sent_bytes),
+    }
+    if any(cut.encodings for cut in cuts):
+        columns["As"] = lambda cut: ", ".join(cut.encodings) or "raw" * bool(cut.sent_bytes)
+    columns[">Device"] = lambda cut: milliseconds(cut.device_ms)
+    columns[">Transfer"] = lambda cut: milliseconds(cut.transfer_ms)
+    columns[">Server"] = lambda cut: milliseconds(cut.server_ms)
+    columns[">Total"] = lambda cut: milliseconds(cut.latency_ms)
+    if plan.objective == "throughput":
+        columns[">Period"] = lambda cut: milliseconds(cut.period_ms)
+    if plan.energy_mj is not None:
+        columns[">mJ"] = lambda cut: milliseconds(cut.energy_mj or 0)
+    columns[""] = partial(_mark, plan)
+    rows, count = [[cell(cut) for cell in columns.values()] for cut in cuts], len(plan.candidates)
+    which = "Every single cut" if len(cuts) == count else f"The best of {count} single cuts"
+    return Rows("cuts", list(columns), rows, f"{which}, in predicted milliseconds")
+
+
+def _mark(plan: Plan, cut: Cut) -> str:
+    first = plan.stages[0]
+    on_device = len(first.units) if first.host == next(iter(plan.hosts)) else 0
+    is_chosen = cut.units_on_device == on_device and plan.cuts <= bool(on_device)
+    if cut == plan.cut:
+        return "best"
+    return "chosen" if is_chosen else "" if cut.fits_memory else "too big"
 
 
 def statistic_lines(result: Plan | Sweep) -> list[str]:
@@ -44,15 +108,16 @@ def _size(size_bytes: float) -> str:
     return f"{size_bytes / unit:.3g} {name}" if size_bytes else ""
 
 
-def _span(units: tuple[str, ...]) -> str:
-    return " to ".join(shortened(name, 32) for name in dict.fromkeys((*units[:1], *units[-1:])))
+def _span(units: tuple[str, ...], labels: Mapping[str, str]) -> str:
+    return " to ".join(shortened(labels[x], 40) for x in dict.fromkeys((*units[:1], *units[-1:])))
 
 
-def _stage_row(number: int, stage: Stage) -> list[str]:
-    transfer = [_size(stage.received_bytes), milliseconds(stage.transfer_ms)]
+def _stage_row(number: int, stage: Stage, labels: Mapping[str, str]) -> list[str]:
+    encodings = f" as {', '.join(stage.encodings)}" * bool(stage.encodings)
+    transfer = [_size(stage.received_bytes) + encodings, milliseconds(stage.transfer_ms)]
     if not stage.units:
         return ["", stage.host, "the results", "", *transfer, "", ""]
-    own = [str(number), stage.host, _span(stage.units), str(len(stage.units))]
+    own = [str(number), stage.host, _span(stage.units, labels), str(len(stage.units))]
     return [*own, *transfer, milliseconds(stage.compute_ms), _size(stage.weight_bytes)]
 
 
@@ -61,7 +126,8 @@ def _time(ms: float | None) -> str:
 
 
 def plan_tables(plan: Plan) -> list[Rows]:
-    stages = [_stage_row(number, stage) for number, stage in enumerate(plan.stages, 1)]
+    labels = unit_labels(plan)
+    stages = [_stage_row(number, stage, labels) for number, stage in enumerate(plan.stages, 1)]
     headers = [">Stage", "Host", "Units", ">Count", ">Receives", ">Transfer, ms", ">Compute, ms"]
     headers.append(">Weights")
     if any(stage.peak_memory_bytes for stage in plan.stages):
@@ -74,7 +140,7 @@ def plan_tables(plan: Plan) -> list[Rows]:
     ]
     pieces = [
         [
-            _span(piece.units) or "nothing yet",
+            _span(piece.units, labels) or "nothing yet",
             piece.host or "",
             _size(piece.size_bytes),
             milliseconds(piece.ready_ms),
@@ -83,9 +149,9 @@ def plan_tables(plan: Plan) -> list[Rows]:
         for piece in plan.upload
     ]
     tables = [
+        Rows("stages", headers, stages),
         Rows("exits", ["Exit", ">Accuracy", ">Best latency, ms", ""], exits),
         Rows("upload", ["Upload", "To", ">Size", ">There after, ms", ">Latency then, ms"], pieces),
-        Rows("stages", headers, stages),
     ]
     return [table for table in tables if table.rows]
 
@@ -94,7 +160,7 @@ def headline(plan: Plan) -> str:
     hosts = len(set(plan.placement.values()))
     if plan.cuts:
         where = f"{plan.cuts + 1} stages on {hosts} hosts"
-        where = f"after {plan.stages[0].units[-1]}" if plan.cuts == 1 else where
+        where = f"after {unit_labels(plan)[plan.stages[0].units[-1]]}" if plan.cuts == 1 else where
     else:
         where = f"all on {plan.stages[0].host}"
     figures = {
@@ -103,7 +169,7 @@ def headline(plan: Plan) -> str:
         "energy": "" if plan.energy_mj is None else f"{milliseconds(plan.energy_mj)} mJ",
     }
     first, others = figures.pop(plan.objective), " and ".join(filter(None, figures.values()))
-    return f"Best: {where}, {first} (with {others})"
+    return f"{'Plan' if plan.forgone else 'Best'}: {where}, {first} (with {others})"
 
 
 def findings(plan: Plan) -> list[str]:
@@ -125,18 +191,51 @@ def findings(plan: Plan) -> list[str]:
         else:
             line += " These times have no interval, so how sure that is cannot be said."
         lines.append(line)
+    return [*lines, *_proof(plan), *_encoding_lines(plan)]
+
+
+def _proof(plan: Plan) -> list[str]:
+    measure, unit = MEASURES[plan.objective]
     if plan.optimal:
-        return [*lines, "It is proven that no placement is better."]
+        return ["It is proven that no placement is better."]
+    bound = f"No placement has a {measure} below {milliseconds(plan.lower_bound)} {unit}"
+    if not (other := plan.forgone):
+        return [f"It is not proven best. {bound}: a gap of {plan.gap:.2%}."]
+    cuts = "1 cut" if other.cuts == 1 else f"{other.cuts} cuts"
+    lost = f"{other.gain:.1%}" if other.gain >= 0.001 else "under 0.1%"
+    choice = (
+        f"A plan with {cuts} has a {measure} of {milliseconds(other.value)} {unit}. This simpler "
+        f"one gives up {lost}, which is within the predictions' doubt of "
+        f"{other.doubt:.1%}. For that plan, use partition --solver exact."
+    )
+    return [choice] if plan.lower_bound == other.value else [choice, f"{bound}."]
+
+
+def _encoding_lines(plan: Plan) -> list[str]:
+    measure, unit = MEASURES[plan.objective]
+    if plan.encodings:
+        names = " and ".join(dict.fromkeys(plan.encodings.values()))
+        coding_ms = milliseconds(sum(stage.coding_ms for stage in plan.stages))
+        return [
+            f"Encoding and decoding {names} take {coding_ms} ms of the transfers. "
+            "`run --verify` shows what it does to the outputs."
+        ]
+    if not (hint := plan.encoding_hint):
+        return []
+    estimate = " The size is an estimate: --inputs takes it from your samples." * hint.is_estimate
     return [
-        *lines,
-        f"It is not proven best. No placement has a {measure} below "
-        f"{milliseconds(plan.lower_bound)} {unit}: a gap of {plan.gap:.2%}.",
+        f"With {hint.flags}, at some loss, the {measure} would be {milliseconds(hint.value)} "
+        f"{unit}: {hint.factor:.2f} times better.{estimate}"
     ]
 
 
 def varied(sweep: Sweep) -> str:
     whose = f" ({sweep.host})" if sweep.host else ""
     return UNITS[sweep.vary][0].upper() + UNITS[sweep.vary][1:] + whose
+
+
+def _with(encodings: Mapping[str, str]) -> str:
+    return f", with {' and '.join(dict.fromkeys(encodings.values()))}" * bool(encodings)
 
 
 def sweep_table(sweep: Sweep) -> Rows:
@@ -149,8 +248,8 @@ def sweep_table(sweep: Sweep) -> Rows:
             f"{point.at:g}",
             _time(point.value),
             f"{point.gain:.2f}" if point.gain else "",
-            "yes" if point.optimal else "no",
-            route(point.route),
+            "yes" if point.optimal else "simpler" if point.simplified else "no",
+            route(point.route) + _with(point.encodings),
         ]
         for point in sweep.points
     ]
@@ -165,6 +264,11 @@ def sweep_findings(sweep: Sweep) -> list[str]:
         + ("from there." if sweep.vary in WHOLE else "above.")
         for turn in sweep.break_even
     ]
+    if any(point.simplified for point in sweep.points):
+        lines.append(
+            "Where a plan is marked simpler, more cuts gain less than the predictions' doubt. "
+            "--solver exact takes them."
+        )
     spans = ", and ".join(f"from {low:.4g} to {high:.4g}" for low, high in sweep.acceleration)
     region = f"a split beats every single host {spans} {unit}" if spans else "none in this range"
     return [*lines, f"Acceleration region: {region}."]

@@ -136,7 +136,7 @@ def test_a_small_gain_is_less_sure_than_a_large_one():
     turn = latpred.sweep("zoo:resnet50", **hosts, over=[0.1, 1000]).break_even[0].at
     small = latpred.partition("zoo:resnet50", **hosts, link=f"{turn * 1.1}mbps")
     assert large.gain.probability == 1 and large.gain.interval[0] > 1
-    assert 0.5 < small.gain.probability < 0.9 and small.gain.interval[0] < 1 < small.gain.factor
+    assert 0.5 < small.gain.probability < 0.95 and small.gain.interval[0] < 1 < small.gain.factor
 
 
 def test_a_sweep_finds_the_break_even_points():

@@ -129,15 +129,16 @@ def test_zoo_lists_names_and_options():
     assert "zoo:yolov2" in latpred("zoo").stdout
 
 
-def test_partition_shows_every_cut_and_marks_the_best(profiled, tmp_path):
+def test_partition_shows_every_cut_and_marks_the_best(frozen_profile, tmp_path):
     arguments = ("partition", "zoo:alexnet", "--cluster", FROZEN / "cluster-1.toml")
-    text, plan = latpred(*arguments, "--plot", tmp_path / "cuts.PNG").stdout, json_from(*arguments)
-    rows = [line.strip() for line in text.partition("\n\n")[0].splitlines()[2:]]
+    text = latpred(*arguments, "--all-cuts", "--plot", tmp_path / "cuts.PNG").stdout
+    plan, table = json_from(*arguments), text.partition("Cut after")[2].partition("\n\n")[0]
+    rows = [line.strip() for line in table.splitlines()[2:]]
     assert len(rows) == len(plan["units"]) + 1
     assert [i for i, row in enumerate(rows) if row.endswith("best")] == [
         plan["cut"]["units_on_device"]
     ]
-    assert "All on camera" in text and "All on server" in text and "what-if estimate" in text
+    assert "all on camera" in text and "all on server" in text and "what-if estimate" in text
     assert (tmp_path / "cuts.PNG").read_bytes().startswith(b"\x89PNG")
 
 
