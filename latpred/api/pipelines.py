@@ -1,7 +1,14 @@
 """A plan, running on a cluster."""
 
-from collections.abc import Callable
+import threading
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from latpred.api.arguments import HostRules, constraints_of, goal_of, statistic_of
 from latpred.api.splitting import PlanLike, saved_plan
@@ -9,14 +16,26 @@ from latpred.device.load_reading import read_live_load
 from latpred.errors import UsageError
 from latpred.files import FilePath, path_of
 from latpred.formats.options import Shapes, Values, input_options
-from latpred.loading.models import ModelLike, load_model
+from latpred.graph.structure import Array
+from latpred.loading.models import Model, ModelLike, load_model
 from latpred.pipeline.coordinator import Event
+from latpred.pipeline.inputs import FrameReader
 from latpred.pipeline.running_pipeline import RunningPipeline
+from latpred.pipeline.sample_sizes import sample_sizes
 from latpred.pipeline.saved_plans import as_planned, planned_model
 from latpred.placement.building import build_problem
+from latpred.placement.cluster import Cluster
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.planner import make_plan
+from latpred.placement.preprocessing import preprocessing_of
+from latpred.placement.restrictions import Constraints
 from latpred.quantities import parse_duration, positive
+from latpred.tensor_encodings import RAW
+
+_EMULATED = (
+    "This is an emulation: workers on this machine were held to the cluster file's bandwidths and "
+    "delays. A real link also has jitter and losses."
+)
 
 
 class Pipeline(RunningPipeline):
@@ -41,7 +60,22 @@ class Pipeline(RunningPipeline):
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         adapt: Whether to plan again when links, loads or the frame rate change.
         timeout: How long a worker may be silent before it counts as lost.
-        on_event: Called, from another thread, with each loss, restart and switch of plan.
+        on_event: Called, from another thread, with each loss, restart and switch of plan, and
+            each frame that is skipped.
+        encoding: The most loss for tensors between stages: `raw` (default), `float16` or `int8`.
+        input_encoding: The most loss for the input: `raw` (default), `uint8` or `jpeg`.
+        inputs: A path, or a list of what `map` takes, as samples. Encoded sizes are taken from
+            the first few, and paths are checked before any worker starts.
+        resize: How an image gets the input's size: `crop` (default), `pad`, `stretch`, or the
+            shorter side before a centre crop. This and the next four win over the cluster file.
+        channels: The model's order of colours: `rgb` (default) or `bgr`.
+        normalize: What a float input gets: `imagenet`, `0..1` (assumed), `-1..1` or `0..255`.
+        mean: What to subtract from each channel, in place of `normalize`.
+        std: What to divide each channel by then.
+        skip_damaged: Whether to leave out an image or a video frame that cannot be read.
+        emulate_links: Whether to hold local workers to the cluster file's bandwidths and delays.
+        endless: Whether to wait for a needed host for as long as it takes, also at the start.
+        stop: Once it is set, no more inputs are drawn, and `map` ends after those under way.
 
     Raises:
         ClusterError: No plan meets the constraints, or a host in the plan cannot run a stage.
@@ -68,6 +102,18 @@ class Pipeline(RunningPipeline):
         timeout: str | float = "10s",
         on_event: Callable[[Event], None] | None = None,
         signature: str | None = None,
+        encoding: str | None = None,
+        input_encoding: str | None = None,
+        inputs: Any = None,
+        resize: str | int | None = None,
+        channels: str | None = None,
+        normalize: str | None = None,
+        mean: str | float | Sequence[float] | None = None,
+        std: str | float | Sequence[float] | None = None,
+        skip_damaged: bool = False,
+        emulate_links: bool = False,
+        endless: bool = False,
+        stop: threading.Event | None = None,
     ) -> None:
         goal = goal_of(objective or "latency", max_cuts, time_limit, "auto")
         rate = None if frame_rate is None else positive(frame_rate, "--frame-rate")
@@ -76,16 +122,12 @@ class Pipeline(RunningPipeline):
             read_cluster(path_of(cluster, "cluster")),
             input_options(shapes, values, signature),
         )
+        stated = preprocessing_of(resize, channels, normalize, mean, std)
+        hosts = replace(hosts, preprocessing=stated.over(hosts.preprocessing))
+        constraints = constraints_of(pin, forbid, keep_input, encoding, input_encoding)
         if plan is None:
-            built = build_problem(
-                load_model(model, options),
-                hosts,
-                constraints_of(pin, forbid, keep_input),
-                read_load=read_live_load,
-                statistic=statistic_of(statistic),
-            )
+            saved, loaded, chosen = None, load_model(model, options), statistic_of(statistic)
             goal = replace(goal, frame_rate=rate)
-            first = make_plan(built, goal)
         elif objective or statistic or pin or forbid or keep_input or max_cuts is not None:
             raise UsageError(
                 "A plan has its own objective and constraints, and its own statistic. "
@@ -93,18 +135,27 @@ class Pipeline(RunningPipeline):
             )
         else:
             saved = saved_plan(plan)
-            built = build_problem(
-                planned_model(model, saved, options),
-                hosts,
-                saved.constraints,
-                read_load=read_live_load,
-                # The default is the mean too, without a warning for each profile that lacks it.
-                statistic=None if saved.statistic == "mean" else saved.statistic,
-            )
-            built, first = as_planned(built, saved)
-            most = saved.constraints.max_cuts
-            goal = goal_of(saved.objective, most, time_limit, "auto")
+            _check_encodings(saved.constraints, constraints, encoding, input_encoding)
+            loaded, constraints = planned_model(model, saved, options), saved.constraints
+            # The default is the mean too, without a warning for each profile that lacks it.
+            chosen = None if saved.statistic == "mean" else saved.statistic
+            goal = goal_of(saved.objective, constraints.max_cuts, time_limit, "auto")
             goal = replace(goal, frame_rate=rate or saved.frame_rate)
+
+        began, tell = time.monotonic(), on_event or (lambda _: None)
+
+        def skip(cause: str) -> None:
+            tell(Event(time.monotonic() - began, "skipped", f"Skipped a frame. {cause}"))
+
+        tensors = [x for x in loaded.as_staged().graph.inputs if not x.constant]
+        self.reader = FrameReader(tensors, hosts.preprocessing, skip if skip_damaged else None)
+        self._notes = [_EMULATED] if emulate_links else []
+        self._said: set[str] = set()
+        sizes = self._sizes(inputs, loaded, hosts, constraints)
+        built = build_problem(
+            loaded, hosts, constraints, "kernel", read_live_load, chosen, encoded_bytes=sizes
+        )
+        built, first = as_planned(built, saved) if saved else (built, make_plan(built, goal))
         super().__init__(
             built,
             first,
@@ -112,5 +163,96 @@ class Pipeline(RunningPipeline):
             goal,
             adapts=bool(adapt),
             patience_s=patience_s,
-            on_event=on_event or (lambda _: None),
+            on_event=tell,
+            waits=bool(endless),
+            stop=stop,
+            emulate_links=bool(emulate_links),
+        )
+
+    def map(self, inputs: Iterable[Any] | FilePath) -> Generator[dict[str, Array], None, None]:
+        """Stream frames through the pipeline. They are drawn only while there is room.
+
+        Args:
+            inputs: The frames. Each is an array or a PIL image, or those by input name. The path
+                of an image, a folder, a video or a file of arrays stands for its frames, and may
+                be given alone.
+
+        Yields:
+            Each frame's outputs by name, in the order of the frames.
+
+        Raises:
+            RunError: A frame is malformed, or a needed host did not come back.
+        """
+        with closing(self.map_with_sources(inputs)) as results:
+            for _, outputs in results:
+                yield outputs
+
+    __call__ = map
+
+    def map_with_sources(
+        self, inputs: Iterable[Any] | FilePath
+    ) -> Generator[tuple[str | None, dict[str, Array]], None, None]:
+        """As `map`, and say where each frame came from.
+
+        Args:
+            inputs: As in `map`.
+
+        Yields:
+            Each frame's file, such as `cat.jpg` or `clip.mp4#12`, or None; and its outputs.
+        """
+        items = [inputs] if self.reader.is_path(inputs) else inputs
+        if not isinstance(items, Iterable) or isinstance(items, str | dict):
+            raise UsageError("Give the inputs as an iterable of frames, such as a list of arrays.")
+        sources: deque[str | None] = deque()
+
+        def frames() -> Iterator[dict[str, Array]]:
+            for sample in self.reader.frames(items):
+                sources.append(sample.source)
+                yield sample.arrays
+
+        with closing(self.coordinator.stopper.stream(frames())) as done:
+            for frame in done:
+                for text in self.reader.warnings.keys() - self._said:
+                    self._said.add(text)
+                    warnings.warn(text, stacklevel=2)
+                yield sources.popleft(), frame.outputs
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What may make the outputs or the figures misleading, so far."""
+        reader = self.reader
+        skips = [f"Skipped a frame. {cause}" for cause in tuple(reader.first_skipped)]
+        skips += [f"{reader.skipped} frames were skipped in all."] * (reader.skipped > len(skips))
+        return (*reader.warnings, *self._notes, *skips, *self.plan.warnings)
+
+    def _sizes(
+        self, inputs: Any, model: Model, cluster: Cluster, constraints: Constraints
+    ) -> Mapping[tuple[str, str], int]:
+        """Check the samples, and find the encoded sizes."""
+        is_path = self.reader.is_path
+        if not (inputs is None or is_path(inputs) or isinstance(inputs, list | tuple)):
+            raise UsageError("Give the samples as a path, or as a list of paths or frames.")
+        items = [inputs] if is_path(inputs) else inputs or ()
+        given = [path_of(x, "frame") if is_path(x) else x for x in items]
+        self.reader.count([x for x in given if isinstance(x, Path)])
+        if (constraints.encoding, constraints.input_encoding) == (RAW, RAW):
+            return {}
+        samples = self._samples(given, constraints)
+        found = sample_sizes(model, samples, cluster.preprocessing, constraints.encoding)
+        self._notes += found.warnings
+        return found.encoded_bytes
+
+    def _samples(self, given: list[Any], constraints: Constraints) -> list[Any]:
+        return given
+
+
+def _check_encodings(
+    planned: Constraints, asked: Constraints, encoding: str | None, input_encoding: str | None
+) -> None:
+    if (encoding and asked.encoding != planned.encoding) or (
+        input_encoding and asked.input_encoding != planned.input_encoding
+    ):
+        raise UsageError(
+            f"The plan was made with --encoding {planned.encoding} and --input-encoding "
+            f"{planned.input_encoding}. Leave those flags out, or plan again with the new ones."
         )

@@ -1,58 +1,102 @@
 """Runs a pipeline on frames, and reports predicted beside measured."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from itertools import chain, cycle, islice
+from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 
 from latpred.agent.worker.host_stages import RANDOM_FRAMES
+from latpred.errors import UsageError
 from latpred.formats.stage_parts import can_cross
-from latpred.graph.structure import Tensor
 from latpred.pipeline import checking
+from latpred.pipeline.arrays import random_frame
 from latpred.pipeline.checking import Verification
 from latpred.pipeline.flow import Frame, Inputs
-from latpred.pipeline.inputs import InputFile, checked_frame, paced, random_frame
+from latpred.pipeline.inputs import FrameReader, paced
+from latpred.pipeline.json_lines import JsonLines, TopClasses
 from latpred.pipeline.outputs import OutputFile
 from latpred.pipeline.reports import RunReport
 from latpred.pipeline.running_pipeline import RunningPipeline
 from latpred.pipeline.trial import run_trial
 
 _USUAL_FRAMES, _VERIFIED_FRAMES = 100, 16
+STDOUT = Path("-")
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """Which frames to run, and where their outputs go."""
+
+    inputs: Sequence[Path]
+    frames: int | None
+    is_endless: bool
+    frame_rate: float | None
+    is_photographic: bool  # whether random frames should look like images to an encoding
+    out: Path | None
+    top: TopClasses | None
+    verify: bool
+
+    @property
+    def writes_lines(self) -> bool:
+        return self.out is not None and self.out.suffix.lower() != ".npz"
 
 
 def benchmark(
     pipeline: RunningPipeline,
-    *,
-    frames: int | None,
-    inputs: Sequence[Path],
-    out: Path | None,
-    verify: bool,
-    frame_rate: float | None,
-    on_frame: Callable[[int], None],
+    reader: FrameReader,
+    settings: RunSettings,
+    on_frame: Callable[[int | None], None],
 ) -> RunReport:
     """Stream frames, and time the throughput and the latency."""
-    splitter = pipeline.config.splitter
-    files = [InputFile(path, splitter.inputs) for path in inputs]
-    total = frames or sum(file.frames for file in files) or _USUAL_FRAMES
-    stream: Iterator[Inputs] = islice(_endless(files, splitter.inputs), total)
-    if frame_rate:
-        stream = paced(stream, frame_rate)
+    splitter, frame_rate, verify = pipeline.config.splitter, settings.frame_rate, settings.verify
+    most = (
+        None
+        if settings.is_endless
+        else settings.frames or (None if settings.inputs else _USUAL_FRAMES)
+    )
+    total = None if settings.is_endless else most or reader.count(settings.inputs)
+    sources: deque[str | None] = deque()  # of the frames under way
     kept: list[Frame] = []
     with ExitStack() as stack:
-        containers = [name for name in splitter.outputs if splitter.file.tensors[name].container]
-        saved = stack.enter_context(closing(OutputFile(out, containers))) if out else None
+        outputs = [splitter.file.tensors[name] for name in splitter.outputs]
+        saved = lines = None
+        if settings.writes_lines:
+            path = None if settings.out == STDOUT else settings.out
+            lines = stack.enter_context(
+                closing(JsonLines(path, outputs, settings.top, settings.is_endless))
+            )
+        elif settings.out:
+            containers = [x.name for x in outputs if x.container]
+            saved = stack.enter_context(closing(OutputFile(settings.out, containers)))
+
+        def stream() -> Iterator[Inputs]:
+            named = islice(_frames(pipeline, reader, settings), most)
+            for source, frame in paced(named, frame_rate) if frame_rate else named:
+                if lines and not lines.is_read:
+                    return
+                sources.append(source)
+                yield frame
 
         def take(frame: Frame) -> None:
+            source = sources.popleft()
             if saved:
                 saved.add(frame.outputs)
-            if verify and len(kept) < (_VERIFIED_FRAMES if files else RANDOM_FRAMES):
+            if lines:
+                lines.add(source, frame.outputs)
+            if verify and len(kept) < (_VERIFIED_FRAMES if settings.inputs else RANDOM_FRAMES):
                 kept.append(frame)
             on_frame(total)
 
-        trial = run_trial(pipeline.coordinator, stream, take)
+        trial = run_trial(pipeline.coordinator, stream(), take)
         if saved:
             saved.save()
-    plan = pipeline.plan
+    plan, warnings = pipeline.plan, list(splitter.warnings)
+    if pipeline.coordinator.stopper.is_stopping:
+        warnings.append(
+            f"The run was stopped after {trial.frames} frames. Its latency is the least of theirs."
+        )
     return RunReport(
         model=str(plan.model),
         frames=trial.frames,
@@ -67,7 +111,9 @@ def benchmark(
         events=pipeline.events,
         verification=_verified(pipeline, kept) if verify else None,
         plan=plan,
-        warnings=tuple(dict.fromkeys((*plan.warnings, *splitter.warnings))),
+        warnings=tuple(dict.fromkeys((*plan.warnings, *warnings))),
+        emulated=bool(pipeline.config.emulated_links),
+        skipped=reader.skipped,
     )
 
 
@@ -82,10 +128,24 @@ def _verified(pipeline: RunningPipeline, frames: Sequence[Frame]) -> Verificatio
     return checking.verify(config.splitter, runtime, pairs)
 
 
-def _endless(files: list[InputFile], tensors: list[Tensor]) -> Iterator[Inputs]:
-    if not files:
-        seeds = range(RANDOM_FRAMES)
-        if all(map(can_cross, tensors)):  # the source makes only numbers itself
-            return cycle(seeds)
-        return cycle(random_frame(tensors, seed) for seed in seeds)
-    return (checked_frame(frame, tensors) for frame in chain.from_iterable(cycle(files)))
+def _frames(
+    pipeline: RunningPipeline, reader: FrameReader, settings: RunSettings
+) -> Iterator[tuple[str | None, Inputs]]:
+    """Each with its source. They repeat unless the run is for all of the inputs once."""
+    if not settings.inputs:
+        # The source makes only plain numbers itself.
+        is_seeded = not settings.is_photographic and all(
+            map(can_cross, pipeline.config.splitter.inputs)
+        )
+        random: Iterable[Inputs] = (
+            range(RANDOM_FRAMES) if is_seeded else reader.random(settings.is_photographic)
+        )
+        yield from ((None, frame) for frame in cycle(random))
+    while True:
+        sample = None
+        for sample in reader.frames(settings.inputs):
+            yield sample.source, sample.arrays
+        if sample is None:
+            raise UsageError("The inputs hold no frame that can be read. Check --inputs.")
+        if not (settings.frames or settings.is_endless):
+            return

@@ -35,6 +35,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _PADDING_GREY = 114  # as YOLO's letterbox
+_SLOPE = 1.9  # at which its JPEG is of the size that plans assume
 _WARNINGS_LOCK = threading.Lock()
 
 
@@ -68,6 +69,16 @@ class ImageInput:
         if is_stated and not self.is_float:
             return [f"The input '{name}' is {self.tensor.dtype}, so its pixels are not normalised."]
         return []
+
+    def synthetic(self, seed: int) -> Array:
+        """Noise with a photograph's spectrum, since a JPEG of white noise is far larger."""
+        width, height = self.size
+        frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width))
+        spectrum = np.fft.rfft2(np.random.default_rng(seed).normal(size=(4, height, width)))
+        fields = np.fft.irfft2(spectrum / (frequency + 1e-2) ** _SLOPE, (height, width))
+        fields = (fields - fields.mean((1, 2), keepdims=True)) / (fields.std() or 1)
+        pixels = (128 + 45 * fields[0] + 10 * fields[1:]).clip(0, 255).astype(np.uint8)
+        return self.convert(Image.fromarray(pixels.transpose(1, 2, 0)), "A synthetic image")
 
     def check(self) -> None:
         """Refuse settings that do not suit this input."""

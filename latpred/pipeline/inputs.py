@@ -12,23 +12,17 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
+from latpred.agent.worker.host_stages import RANDOM_FRAMES
 from latpred.errors import UsageError, cause_of
 from latpred.files import path_of
-from latpred.graph.structure import Array, Tensor
-from latpred.pipeline.arrays import InputFile, checked_frame, matched, random_frame
+from latpred.graph.structure import STRING, Array, Tensor
+from latpred.pipeline.arrays import InputFile, matched, random_frame
+from latpred.pipeline.arrays import checked_frame as checked_frame
 from latpred.pipeline.images import IMAGE_SUFFIXES, BadFrameError, ImageInput, image_input
 from latpred.placement.preprocessing import Preprocessing
 
-__all__ = [
-    "FrameReader",
-    "InputFile",
-    "Sample",
-    "checked_frame",
-    "paced",
-    "random_frame",
-    "read_frames",
-]
 Item = TypeVar("Item")
+_SKIPS_KEPT = 10
 _DECODERS = min(os.cpu_count() or 1, 4)
 
 
@@ -51,11 +45,17 @@ class FrameReader:
         self._inputs, self._on_skip = inputs, on_skip
         self.images = {x.name: y for x in inputs if (y := image_input(x, preprocessing))}
         self.warnings: dict[str, None] = {}  # about the images so far
+        self.skipped, self.first_skipped = 0, dict[str, None]()
+
+    def is_path(self, item: object) -> bool:
+        """To a model that takes text, a string is a frame."""
+        takes_text = any(x.dtype == STRING for x in self._inputs)
+        return isinstance(item, os.PathLike) or (isinstance(item, str) and not takes_text)
 
     def frames(self, items: Iterable[Any]) -> Iterator[Sample]:
         """An item is one frame, or the path of an image, a folder, a video or a file of arrays."""
         for item in items:
-            if isinstance(item, os.PathLike) or (isinstance(item, str) and self.images):
+            if self.is_path(item):
                 yield from self._from_path(path_of(item, "frame"))
                 continue
             try:
@@ -75,6 +75,13 @@ class FrameReader:
             if not images and path.is_file():
                 next(_video(path, wanted), None)
         return None if None in counts else sum(x or 0 for x in counts)
+
+    def random(self, is_photographic: bool) -> Iterator[dict[str, Any]]:
+        """The few frames that a run repeats when it is given none."""
+        images = self.images if is_photographic else {}
+        for seed in range(RANDOM_FRAMES):
+            synthetic = {name: x.synthetic(seed) for name, x in images.items()}
+            yield random_frame(self._inputs, seed) | synthetic
 
     def _from_path(self, path: Path) -> Iterator[Sample]:
         if _holds_arrays(path):
@@ -122,6 +129,9 @@ class FrameReader:
     def _skip(self, error: BadFrameError) -> None:
         if self._on_skip is None:
             raise UsageError(f"{error} Or give --skip-damaged.") from None
+        self.skipped += 1
+        if len(self.first_skipped) < _SKIPS_KEPT:
+            self.first_skipped[str(error)] = None
         self._on_skip(str(error))
 
 

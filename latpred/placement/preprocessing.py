@@ -92,7 +92,7 @@ def _stated(mean: Any, std: Any, naming: str) -> tuple[Numbers, Numbers]:
 
 
 def _numbers(given: Any, name: str, least: float) -> Numbers:
-    items = re.split(r"[,\s]+", given.strip(" []()")) if isinstance(given, str) else given
+    items: Any = re.split(r"[,\s]+", given.strip(" []()")) if isinstance(given, str) else given
     try:
         numbers = tuple(map(float, items if hasattr(items, "__len__") else [items]))
     except (TypeError, ValueError, OverflowError):

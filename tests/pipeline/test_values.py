@@ -83,7 +83,7 @@ def test_a_map_is_an_input_and_a_list_of_maps_an_output(tmp_path, cluster):
 
 def test_a_file_of_frames_may_hold_empty_tensors_and_strings(tmp_path):
     from latpred.graph.structure import STRING, Tensor
-    from latpred.pipeline.inputs import InputFile
+    from latpred.pipeline.arrays import InputFile
 
     inputs = [Tensor("past", (1, 0)), Tensor("words", (2,), STRING)]
     past, words = np.ones((3, 1, 0), np.float32), np.full((3, 2), "a")

@@ -239,7 +239,7 @@ def _links(table: _LinkTable, where: str, names: HostNames) -> dict[tuple[str, s
     if first == second:
         raise ClusterError(f"{where} joins '{first}' to itself. Name two different hosts.")
     up, down = _speeds(table, where, is_one_way)
-    latency_ms = table.latency_ms or 0
+    latency_ms = up.latency_ms if table.latency_ms is None else table.latency_ms
     send_mw, receive_mw = table.send_mw, table.receive_mw
     if is_one_way:
         return {(first, second): Link(up.mbps, latency_ms, send_mw or up.send_mw, receive_mw)}
