@@ -213,10 +213,11 @@ class Flow:
                 if first and first.done_at is not None:
                     if first.error:
                         raise _stopped(first.error, count)
-                    if len(self._frames) > self.window:
+                    del self._frames[first.number]
+                    if len(self._frames) >= self.window:  # it has narrowed, so some are unsent
                         self.soon(self._send)
                     self._room.notify_all()
-                    return self._frames.pop(first.number)
+                    return first
                 if self._error:
                     raise _stopped(self._error, count)
                 if first is None and stream.is_fed:
