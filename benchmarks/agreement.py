@@ -1,6 +1,7 @@
 """Top-1 agreement of a pretrained ResNet-50 with 8 bits at each single cut, on photographs.
 
 It needs `transformers`, which downloads the model, and `scikit-image`, which has the photographs.
+All 120 cuts take about a quarter of an hour.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from PIL import Image
 
 import latpred
 from benchmarks.setting import report
+from examples.label_photos import pretrained_classifier
 from latpred.agent.worker.encodings import decode, encode
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import Part
@@ -82,7 +84,7 @@ def top_1(outputs: Tensors) -> int:
     return int(scores.argmax())
 
 
-def single_cuts(model: Path, count: int, every: int) -> Iterator[tuple[str, float]]:
+def single_cuts(model: Path, count: int) -> Iterator[tuple[str, float]]:
     """The frames move on from cut to cut, so only the rest of the model is run again."""
     hosts: dict[str, Any] = {"device": "1gflops", "server": "1gflops", "link": "1mbps"}
     units = list(latpred.partition(model, solver="single-cut", **hosts).units.items())
@@ -103,8 +105,8 @@ def single_cuts(model: Path, count: int, every: int) -> Iterator[tuple[str, floa
         for name in ("uint8", "jpeg"):
             _, line = agreement(run, frames, labels, {"name": name, "mean": MEAN, "std": STD})
             print(f"{line}  the input as {name}", flush=True)
-        for place in range(every, len(units), every):
-            *_, step, rest = parts(place - every, place)
+        for place in range(1, len(units)):
+            *_, step, rest = parts(place - 1, place)
             run = runner(splitter, step)
             for index, frame in enumerate(frames):
                 known = frame | run(frame)
@@ -118,10 +120,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, help="An ONNX file of it, to skip the export.")
     parser.add_argument("--crops", type=int, default=200)
-    parser.add_argument("--every", type=int, default=1, help="Try only every Nth cut.")
+    parser.add_argument("--cuts", type=int, help="Try only the first ones, which lose the most.")
     given = parser.parse_args()
-    model = given.model or import_module("examples.label_photos").pretrained_classifier()[0]
-    shares = dict(single_cuts(model, given.crops, given.every))
+    model = given.model or pretrained_classifier()[0]
+    shares = dict(islice(single_cuts(model, given.crops), given.cuts))
     worst = min(shares, key=shares.__getitem__)
     what = f"Top-1 agreement with 8 bits at the worst of {len(shares)} cuts, on {given.crops} crops"
     figure = f"{shares[worst]:.1%} after {worst}, and {np.mean([*shares.values()]):.1%} on average"
