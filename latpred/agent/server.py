@@ -16,6 +16,7 @@ from ..addresses import LOOPBACK
 from .measure import machine
 from .measure.background import LoadGenerator
 from .measure.core_kinds import keep_to_one_kind
+from .measure.handling import time_handling
 from .measure.load_gauge import LoadGauge
 from .measure.neighbours import running_beside
 from .measure.peak_memory import measure_memory
@@ -119,6 +120,9 @@ class AgentServer:
             return self._read_load(request)
         if request["action"] == "memory":
             return self._memory(request, payload)
+        if request["action"] == "time_handling":
+            self._stopwatch.free_cores()
+            return {"times": time_handling(request["seconds"])}
         return self._time_loop(request, payload)
 
     def _store(self, request: UploadRequest, payload: bytes) -> None:

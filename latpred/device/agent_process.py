@@ -18,6 +18,8 @@ from latpred.agent.protocol.measuring import (
     ComputeRequest,
     FailureReply,
     Greeting,
+    HandlingReply,
+    HandlingRequest,
     HealthReading,
     HealthRequest,
     Hello,
@@ -175,6 +177,8 @@ class AgentProcess:
     def ask(self, request: Hello, payload: bytes, timeout_s: float) -> Greeting: ...
     @overload
     def ask(self, request: HealthRequest, payload: bytes, timeout_s: float) -> HealthReading: ...
+    @overload
+    def ask(self, request: HandlingRequest, payload: bytes, timeout_s: float) -> HandlingReply: ...
     @overload
     def ask(self, request: UploadRequest, payload: bytes, timeout_s: float) -> None: ...
     @overload

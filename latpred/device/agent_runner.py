@@ -14,6 +14,7 @@ from latpred.agent.protocol.measuring import (
     ComputeReply,
     ComputeRequest,
     EffortSpec,
+    HandlingRequest,
     InputSpec,
     InspectReply,
     InspectRequest,
@@ -184,6 +185,12 @@ class AgentRunner:
 
         reply = None if self.target.trains else self._ask_about(model, ask)
         return MemoryUse(**reply) if reply else None
+
+    def time_handling(self, seconds: float, timeout_s: float) -> dict[tuple[str, int], float]:
+        """Milliseconds of CPU time, by what was timed and its size in bytes."""
+        request = HandlingRequest(action="time_handling", seconds=seconds)
+        reply = self._persist(lambda: self.agent.ask(request, b"", timeout_s))
+        return {(x["name"], x["size_bytes"]): x["ms"] for x in reply["times"]}
 
     def _ask_about(self, model: Model, ask: Callable[[ModelSpec, bytes], Result]) -> Result:
         return self._persist(lambda: ask(*self._described(model)))

@@ -134,6 +134,14 @@ class MemoryRunner(Protocol):
         """That of a process that loads and runs the model, or None if the system does not say."""
 
 
+@runtime_checkable
+class HandlingRunner(Protocol):
+    """A runner with an agent, which could be a pipeline's worker."""
+
+    def time_handling(self, seconds: float, timeout_s: float) -> dict[tuple[str, int], float]:
+        """Milliseconds of CPU time, by what was timed and its size in bytes."""
+
+
 class TracingRunner(Runner, Protocol):
     """A runner for a target that is no black box."""
 

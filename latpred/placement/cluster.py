@@ -10,14 +10,25 @@ from latpred.errors import ClusterError
 from latpred.placement.io.tables import LARGEST, SMALLEST
 from latpred.placement.preprocessing import Preprocessing
 from latpred.placement.problem import Link
-from latpred.profiles.target import TargetQuery
+from latpred.profiles.target import LOCAL, TargetQuery
 
-# From JointDNN (Eshratifar et al.), table 3: Mbit/s up and down, the radio's mW for each Mbit/s up
-# and down, and its mW beside that.
+
+@dataclass(frozen=True)
+class Radio:
+    up_mbps: float
+    down_mbps: float
+    mw_per_mbps_up: float
+    mw_per_mbps_down: float
+    base_mw: float
+    round_trip_ms: float
+
+
+# Rates and power are from JointDNN (Eshratifar et al.), table 3. Round trips are those of
+# WebPageTest's connections 3GFast, LTE and FIOS; the last stands for a server near the Wi-Fi.
 PRESETS = {
-    "3g": (1.1, 2.0275, 868.98, 122.12, 817.88),
-    "lte": (5.85, 13.76, 438.39, 51.97, 1288.04),
-    "wifi": (18.88, 54.97, 283.17, 137.01, 132.86),
+    "3g": Radio(1.1, 2.0275, 868.98, 122.12, 817.88, 150),
+    "lte": Radio(5.85, 13.76, 438.39, 51.97, 1288.04, 70),
+    "wifi": Radio(18.88, 54.97, 283.17, 137.01, 132.86, 4),
 }
 
 _NUMBER = r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)"
@@ -42,9 +53,14 @@ class Host:
     address: str | None = None  # by which the others reach one that latpred starts
     port: int | None = None
     samples: int | None = None  # that it trains on
-    machine: str | None = None  # hosts that train on the same one share its cores
+    machine: str | None = None  # hosts on the same one share its cores
     cores: float | None = None
     peak_memory_bytes: float = math.inf  # of its process, where `memory_bytes` is of weights
+
+    def machine_key(self, name: str) -> str:
+        """Hosts with the same one share a machine."""
+        is_here = isinstance(self.speed, TargetQuery) and self.speed.device == LOCAL
+        return (self.machine or "").casefold() or (LOCAL if is_here else f"\0{name}")
 
 
 @dataclass(frozen=True)
@@ -70,10 +86,11 @@ def two_host_cluster(device: Host, server: Host, link: str) -> Cluster:
 
 def preset_links(name: str) -> tuple[Link, Link]:
     """Up and down. The radio is at the lower end."""
-    up, down, per_mbps_up, per_mbps_down, base_mw = PRESETS[name]
+    radio = PRESETS[name]
+    up, down, delay_ms = radio.up_mbps, radio.down_mbps, radio.round_trip_ms / 2
     return (
-        Link(up, send_mw=per_mbps_up * up + base_mw),
-        Link(down, receive_mw=per_mbps_down * down + base_mw),
+        Link(up, delay_ms, send_mw=radio.mw_per_mbps_up * up + radio.base_mw),
+        Link(down, delay_ms, receive_mw=radio.mw_per_mbps_down * down + radio.base_mw),
     )
 
 

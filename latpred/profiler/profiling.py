@@ -16,6 +16,7 @@ from latpred.predictors.features import describe_kernels
 from latpred.predictors.kernel_model import fit_kernel_model
 from latpred.profiler.collection import Collector
 from latpred.profiler.fitting import fit_profile
+from latpred.profiler.handling_profiling import collect_handling, fit_stored_handling
 from latpred.profiler.memory_profiling import BUDGET_SHARE, collect_memory, fit_stored_memory
 from latpred.profiler.missing import stored_kernels
 from latpred.profiler.networks.generator import random_network
@@ -70,6 +71,7 @@ def make_profile(
     )
     if not rules.complete:
         rules = _earlier_complete_rules(target, runner) or rules
+    collect_handling(runner, store, deadline)
     collect_memory(runner, store, limits, deadline.within(min(memory_s, spare_s(stored) / 2)))
 
     collector = Collector(runner, store, rules, limits, deadline, subjects)
@@ -94,6 +96,7 @@ def make_profile(
         profile.record,
         warnings=warnings,
         memory=fit_stored_memory(store, rules),
+        handling=fit_stored_handling(store),
         timed_kernels=stored_kernels(store, {}),
     )
     profile = replace(profile, record=record)

@@ -252,6 +252,21 @@ class MemoryReply(TypedDict):
     running_bytes: int
 
 
+class HandlingRequest(TypedDict):
+    action: Literal["time_handling"]
+    seconds: float
+
+
+class HandlingTime(TypedDict):
+    name: str
+    size_bytes: int
+    ms: float
+
+
+class HandlingReply(TypedDict):
+    times: list[HandlingTime]
+
+
 Request = Union[
     HealthRequest,
     UploadRequest,
@@ -264,6 +279,7 @@ Request = Union[
     ReadLoadRequest,
     TimeLoopRequest,
     MemoryRequest,
+    HandlingRequest,
 ]
 Reply = Union[
     Greeting,
@@ -278,5 +294,6 @@ Reply = Union[
     LoadReading,
     TimeLoopReply,
     MemoryReply,
+    HandlingReply,
     None,
 ]

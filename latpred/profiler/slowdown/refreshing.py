@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from latpred.device.runner import Runner
 from latpred.errors import DeviceError
+from latpred.profiler.handling_profiling import collect_handling, fit_stored_handling
 from latpred.profiler.networks.references import reference_models, reference_names
 from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.progress import Report
@@ -40,6 +41,7 @@ def refresh(
     )
     cooling = Cooling(runner, deadline.left_s, deadline.clock, deadline.sleep)
     cooling.wait(runner.health(), deadline.left_s / 2, lambda x: report(COOLING, describe_heat(x)))
+    collect_handling(runner, store, deadline)
     while deadline.left_s > _FIT_AND_EXIT_S and watch.visit():
         report("Timing the reference networks", "")
     watch.complete_rounds(2)
@@ -56,4 +58,6 @@ def refresh(
     slowdown = fit_slowdown(profile, loops, profiled_ms, loops, earlier)
     if not knows_speed:  # the fastest that it has been seen is taken for its speed at that time
         slowdown = replace(slowdown, best=1.0, knows_speed=False)
-    save_record(replace(record, slowdown=slowdown), profile.checksum, record.target.folder)
+    handling = fit_stored_handling(store) or record.handling
+    record = replace(record, slowdown=slowdown, handling=handling)
+    save_record(record, profile.checksum, record.target.folder)

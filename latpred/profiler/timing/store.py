@@ -55,6 +55,7 @@ class Role(StrEnum):
     DRIFT = "drift"  # a reference network, between the models that are evaluated
     LOADED = "loaded"  # a generated network, timed whole with and without load
     MEMORY = "memory"  # a generated network, loaded and run by a fresh process
+    HANDLING = "handling"  # an encoding or a message, as in a pipeline
     KERNEL = "kernel"  # one of the user's, timed by itself
     MODEL = "model"  # the user's own, which nothing learns from
 

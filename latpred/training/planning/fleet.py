@@ -140,6 +140,5 @@ def _member(name: str, host: Host) -> Member:
         raise ClusterError(f"The times of '{name}' are for inference. Give it a device or gflops.")
     if isinstance(speed, TargetQuery):
         speed = TargetQuery(speed.device, TRAINING, None, speed.threads)
-    is_here = isinstance(speed, TargetQuery) and speed.device == LOCAL
-    machine = (host.machine or "").casefold() or (LOCAL if is_here else f"\0{name}")
-    return Member(name, speed, machine, min(host.memory_bytes, host.peak_memory_bytes))
+    memory_bytes = min(host.memory_bytes, host.peak_memory_bytes)
+    return Member(name, speed, host.machine_key(name), memory_bytes)
