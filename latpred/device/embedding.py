@@ -4,10 +4,13 @@ A runtime maps external weights, but reads and copies embedded ones, which chang
 Protobuf merges messages that follow each other, so the device can append each weight to the file.
 """
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from latpred.agent.measure.random_data import with_appended_weights, write_with_weights
 from latpred.agent.protocol.measuring import EmbeddedWeight
 from latpred.formats.written import WrittenModel
+from latpred.scratch import ScratchFolder
 
 if TYPE_CHECKING:
     from onnx import TensorProto
@@ -21,6 +24,15 @@ def _field_start(number: int, length: int) -> bytes:
         start.append(length & 0x7F | 0x80)
         length >>= 7
     return bytes([*start, length])
+
+
+def with_random_weights(file: WrittenModel) -> bytes:
+    """One file that needs no other."""
+    if not file.pools:
+        return with_appended_weights(file.data, file.appended)
+    with ScratchFolder() as scratch:
+        write_with_weights(path := Path(scratch, "model"), *without_pools(file))
+        return path.read_bytes()
 
 
 def without_pools(file: WrittenModel) -> tuple[bytes, list[EmbeddedWeight]]:

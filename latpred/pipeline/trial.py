@@ -32,12 +32,14 @@ def run_trial(
     flow, count = coordinator.flow, 0
     since, epoch = _fresh_stats(coordinator), flow.epoch
     began = first_done = last_done = time.monotonic()
-    with closing(flow.stream(inputs)) as frames:
+    least_ms = float("inf")
+    with closing(coordinator.stopper.stream(inputs)) as frames:
         for count, frame in enumerate(frames, 1):
             last_done = max(frame.done_at or 0, last_done)
             first_done = last_done if count == 1 else first_done
             if epoch != coordinator.deployment.epoch:
                 since, epoch = latest_stats(coordinator), coordinator.deployment.epoch
+            least_ms = min(least_ms, frame.latency_ms)
             take(frame)
     if not count:
         raise RunError("There were no frames. Give at least one.")
@@ -45,7 +47,8 @@ def run_trial(
     intervals, span_s = (count - 1, last_done - first_done) if count > 1 else (1, 0.0)
     throughput = intervals / span_s if span_s else count / (last_done - began)
     try:
-        latency_ms = one_at_a_time_ms(coordinator, frame.inputs)
+        is_stopped = coordinator.stopper.is_stopping  # then no further frame is sent
+        latency_ms = least_ms if is_stopped else one_at_a_time_ms(coordinator, frame.inputs)
     except RunError as error:
         cause = f"All {count} frames were done, but timing one more failed. {error.__cause__}"
         raise RunError(cause, count) from error

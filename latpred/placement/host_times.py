@@ -46,6 +46,7 @@ class HostTimes:
     statistic: Statistic | None = None  # None unless they are predicted
     memory: HostMemory | None = None
     handling: Handling = field(default_factory=lambda: estimated_handling(0))
+    profile: Profile | None = None
 
     def coding_ms(self, encoding: str, raw_bytes: int) -> tuple[float, float]:
         """The times to encode and to decode a tensor."""
@@ -111,6 +112,7 @@ def _predicted(
         prediction.statistic,
         _memory(host, model, profile),
         profile.handling,
+        profile,
     )
 
 

@@ -1,11 +1,97 @@
-"""Adds to a problem what running it as a pipeline costs: frames, sending, and shared machines."""
+"""Adds to a problem what running it as a pipeline costs: frames, sending, and shared machines.
 
+A host whose times are given, or whose profile knows only best times, has none of these.
+"""
+
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-from latpred.placement.cluster import Cluster
+from latpred.placement.cluster import Cluster, Host
 from latpred.placement.host_times import HostTimes
-from latpred.placement.problem import Problem
+from latpred.placement.problem import Link, Problem, Unit
+from latpred.predictors.handling import SizedCost
+from latpred.profiles.profile import Profile
+
+
+@dataclass(frozen=True)
+class Crowding:
+    """Of the machine that a host is on."""
+
+    cores: float
+    threads: int  # of all its hosts
+    slowdown: float  # of this host, while all of them work
+
+
+def crowding_of(hosts: Mapping[str, Host], profiles: Mapping[str, Profile]) -> dict[str, Crowding]:
+    """For the hosts whose machine's cores are known."""
+    machines = defaultdict(list)
+    for name in profiles:
+        machines[hosts[name].machine_key(name)].append(name)
+    found = {}
+    for names in machines.values():
+        records = {name: profiles[name].record for name in names}
+        known = [hosts[x].cores for x in names]
+        known += [x.conditions.setup.cores for x in records.values() if x.conditions]
+        if (cores := next(filter(None, known), None)) is None:
+            continue
+        threads = sum(record.target.threads or 1 for record in records.values())
+        for name, record in records.items():
+            own, slowdown = record.target.threads or 1, record.slowdown
+            busy = min((threads - own) / max(cores - own, 1), 1)
+            is_stated = "neighbours" in str(hosts[name].load).lower()
+            beside = slowdown.neighbours if slowdown and not is_stated else None
+            taking_turns = max(threads / max(cores, own), 1)
+            found[name] = Crowding(cores, threads, (1 + busy * ((beside or 1) - 1)) * taking_turns)
+    return found
 
 
 def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostTimes]) -> Problem:
-    return problem
+    profiles = {
+        name: own.profile
+        for name, own in times.items()
+        if own.profile and (own.profile.record.slowdown or own.profile.record.fit)
+    }
+    crowding = crowding_of(cluster.hosts, profiles)
+
+    def costs(host: str, is_sender: bool) -> tuple[SizedCost, SizedCost]:
+        """All that a tensor takes of a host, and what of that its stages lose."""
+        if host not in profiles:
+            return SizedCost(), SizedCost()
+        handling, crowd = times[host].handling, crowding.get(host)
+        cost = handling.sending if is_sender else handling.receiving
+        # Another core can encrypt, but only one thread of a worker runs Python at a time.
+        is_full = crowd is not None and crowd.threads >= crowd.cores
+        return cost, cost if is_full else SizedCost(cost.each_ms)
+
+    def priced(sender: str, receiver: str, link: Link) -> Link:
+        if link.send_ms is not None or profiles.keys().isdisjoint((sender, receiver)):
+            return link  # a measured one has these costs already
+        (sending, sender_loss), (receiving, receiver_loss) = (
+            costs(sender, True),
+            costs(receiver, False),
+        )
+        return replace(
+            link,
+            latency_ms=link.latency_ms + sending.each_ms + receiving.each_ms,
+            latency_ms_per_mb=sending.ms_per_mb + receiving.ms_per_mb,
+            send_ms=sender_loss.each_ms,
+            send_ms_per_mb=sender_loss.ms_per_mb,
+            receive_ms=receiver_loss.each_ms,
+            receive_ms_per_mb=receiver_loss.ms_per_mb,
+        )
+
+    frame_ms = {x: times[x].handling.frame_ms for x, own in profiles.items() if own.record.measured}
+    units = list(problem.units)
+    for end in (0, -1):
+        units[end] = _with_half_a_frame(units[end], frame_ms)
+    return replace(
+        problem,
+        units=tuple(units),
+        links={route: priced(*route, link) for route, link in problem.links.items()},
+        shared_slowdown={name: x.slowdown for name, x in crowding.items() if x.slowdown > 1},
+    )
+
+
+def _with_half_a_frame(unit: Unit, frame_ms: Mapping[str, float]) -> Unit:
+    return replace(unit, ms={host: ms + frame_ms.get(host, 0) / 2 for host, ms in unit.ms.items()})

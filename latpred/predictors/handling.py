@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat
 _FRAME_MESSAGES, _SEND_MESSAGES, _RECEIVE_MESSAGES = 1.5, 0.7, 1.0
 # A slower processor loses less on such plain code than on a network's vector code.
 _PLAIN_CODE_POWER = 0.6
-_USUAL_MS_PER_MAC = 2.2e-8
+_USUAL_MS_PER_MAC = 1.6e-8
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,15 @@ class Handling:
 # On one core of a Xeon at 2.6 GHz, which takes `_USUAL_MS_PER_MAC`.
 _USUAL = Handling(
     {
-        "message": SizedCost(0.1, 5.0),
-        "encode float16": SizedCost(0.02, 1.0),
-        "decode float16": SizedCost(0.02, 0.7),
-        "encode int8": SizedCost(0.1, 2.0),
-        "decode int8": SizedCost(0.05, 0.8),
-        "encode uint8": SizedCost(0.05, 1.5),
-        "decode uint8": SizedCost(0.03, 0.6),
-        "encode jpeg": SizedCost(0.15, 2.0),
-        "decode jpeg": SizedCost(0.15, 1.5),
+        "message": SizedCost(0.045, 1.9),
+        "encode float16": SizedCost(0.015, 2.2),
+        "decode float16": SizedCost(0.002, 1.6),
+        "encode int8": SizedCost(0.07, 1.4),
+        "decode int8": SizedCost(0.03, 0.4),
+        "encode uint8": SizedCost(0.04, 0.3),
+        "decode uint8": SizedCost(0.03, 0.1),
+        "encode jpeg": SizedCost(0.15, 0.7),
+        "decode jpeg": SizedCost(0.2, 0.9),
     }
 )
 

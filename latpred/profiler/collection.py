@@ -7,6 +7,7 @@ from itertools import count
 from typing import cast
 
 from latpred.agent.measure.stopwatch import CALM_RATIO
+from latpred.device.references import reference_models, reference_names
 from latpred.device.runner import Effort, Health, LoopSetting, Runner, TracingRunner, Visit
 from latpred.errors import DeviceError, MeasurementError, MeasurementTimeoutError
 from latpred.fusion.rules import Rules
@@ -14,7 +15,6 @@ from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.profiler.adaptive_sampling import AdaptiveSampler
 from latpred.profiler.networks.generator import NAME_PREFIX, Limits
-from latpred.profiler.networks.references import reference_models, reference_names
 from latpred.profiler.networks.runtime_forms import network_for_runtime
 from latpred.profiler.networks.supplements.rotation import Rotation
 from latpred.profiler.networks.training import training_network

@@ -4,12 +4,12 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from latpred.device.references import reference_models
 from latpred.errors import LatpredError, Lines, UsageError
 from latpred.loading.models import Model
 from latpred.predictors.load import Load, mean_load
 from latpred.profiler.evaluation import Evaluation, evaluation_of
 from latpred.profiler.measuring import MeasuringOptions, measure_on_target, waiting_for
-from latpred.profiler.networks.references import reference_models
 from latpred.profiler.progress import Progress
 from latpred.profiler.slowdown.fitting import drift_of
 from latpred.profiler.timing.budget import Deadline

@@ -1,7 +1,6 @@
 """Times the kernels of a user's models that a profile does not know well, and adds them to it."""
 
 import json
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -25,6 +24,7 @@ from latpred.profiler.timing.store import Role, Store
 from latpred.profiles.methods import times_by_kernel
 from latpred.profiles.profile import Profile
 from latpred.profiles.profile_files import save_record
+from latpred.scratch import ScratchFolder
 
 _TRACE_EFFORT = Effort(runs=3, seconds=0.1, patience_s=0.1)
 _SECONDS_FOR_A_MODEL = 8.0  # long enough to meet a calm moment
@@ -108,7 +108,7 @@ class _Timing:
                 return
             except MeasurementError:
                 pass  # a runtime cannot trace every model, such as one with branches
-        with tempfile.TemporaryDirectory(prefix="latpred-") as folder:
+        with ScratchFolder() as folder:
             pieces = cut_out(self._model, [x for x in self.wanted if x.layers], Path(folder))
             yield from _repeated(lambda: self._timed_alone(pieces), deadline)
 

@@ -7,11 +7,9 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from latpred.agent.measure.random_data import with_appended_weights, write_with_weights
-from latpred.device.embedding import without_pools
+from latpred.device.embedding import with_random_weights
 from latpred.errors import UsageError, cause_of
 from latpred.files import decode_text, read_within, write_atomically
 from latpred.formats.table import FORMATS, Format
@@ -107,12 +105,7 @@ def _file_of(model: Model, wanted: Format) -> bytes:
     """One file, with random weights inside."""
     write = FORMATS[wanted].write
     assert write is not None
-    written = write(as_original(model.as_staged().in_format(wanted).graph))
-    if not written.pools:
-        return with_appended_weights(written.data, written.appended)
-    with TemporaryDirectory() as scratch:
-        write_with_weights(path := Path(scratch, "model"), *without_pools(written))
-        return path.read_bytes()
+    return with_random_weights(write(as_original(model.as_staged().in_format(wanted).graph)))
 
 
 def _save(folder: Path, files: dict[Path, bytes], names: Sequence[str]) -> None:

@@ -2,7 +2,6 @@
 
 import io
 import re
-import tempfile
 import zipfile
 import zlib
 from dataclasses import replace
@@ -36,6 +35,7 @@ from latpred.profiles.profile_files import (
     write_pair,
 )
 from latpred.profiles.target import Target, TargetQuery
+from latpred.scratch import ScratchFolder
 
 MAX_ARCHIVE_BYTES = 50_000_000
 _MOST_BYTES = {
@@ -135,7 +135,7 @@ def _member(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _checked(files: dict[str, bytes], path: Path) -> tuple[Target, Calibration | None]:
-    with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+    with ScratchFolder() as scratch:
         for name, data in files.items():
             (Path(scratch) / name).write_bytes(data)
         try:

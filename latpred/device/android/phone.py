@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shlex
-import tempfile
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -29,6 +28,7 @@ from latpred.graph.structure import Graph
 from latpred.loading.models import Model, load_model
 from latpred.profiles.platform import Platform, Setup
 from latpred.profiles.target import Target
+from latpred.scratch import ScratchFolder
 
 _FOLDER = "/data/local/tmp/latpred"
 _PROGRAM = f"{_FOLDER}/benchmark_model"
@@ -149,7 +149,7 @@ class PhoneRunner:
         """One push and one script, because each call of adb takes longer than a kernel."""
         effort = replace(effort, seconds=max(effort.seconds, _LEAST_TURN_S))
         commands = {}
-        with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+        with ScratchFolder() as scratch:
             batch = Path(scratch) / "batch"
             batch.mkdir()
             for index, graph in enumerate(graphs):
@@ -198,7 +198,7 @@ class PhoneRunner:
             if model.format == "tflite" and isinstance(model.original, Path):
                 self._adb.push(model.original, path)
             else:
-                with tempfile.TemporaryDirectory(prefix="latpred-") as scratch:
+                with ScratchFolder() as scratch:
                     (Path(scratch) / "model.tflite").write_bytes(_file_of(model))
                     self._adb.push(Path(scratch) / "model.tflite", path)
             self._pushed[model.graph] = path, size

@@ -18,6 +18,7 @@ from pathlib import Path
 from latpred.device.registry import Address, stored_address
 from latpred.device.transports.ssh_failures import explain, is_refusal, is_wrong_key
 from latpred.errors import ConnectionLostError, DeviceError, quoting
+from latpred.scratch import ScratchFolder
 
 _OWN_FAILURE = 255
 _READY = "@latpred ready"
@@ -164,10 +165,10 @@ def _flags(*options: str) -> list[str]:
     return [word for option in options for word in ("-o", option)]
 
 
-def _socket_folder() -> tempfile.TemporaryDirectory[str]:
+def _socket_folder() -> ScratchFolder:
     usual = tempfile.gettempdir()
     suits = len(usual) <= _LONGEST_SOCKET_FOLDER and usual.replace("/", "").isalnum()
-    return tempfile.TemporaryDirectory(prefix="latpred-", dir=usual if suits else "/tmp")
+    return ScratchFolder(usual if suits else "/tmp")
 
 
 def _has_terminal() -> bool:

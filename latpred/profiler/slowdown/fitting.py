@@ -8,6 +8,7 @@ from statistics import fmean, median
 
 import numpy as np
 
+from latpred.device.references import reference_models
 from latpred.device.runner import Visit
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.structure import Array
@@ -23,7 +24,6 @@ from latpred.predictors.slowdown import (
     overall_factor,
 )
 from latpred.predictors.statistic import STATISTICS, Statistic
-from latpred.profiler.networks.references import reference_models
 from latpred.profiler.slowdown.recording import Loop, longer_runs, statistics_of
 from latpred.profiler.timing.loops import loop_statistics
 from latpred.profiles.profile import Profile

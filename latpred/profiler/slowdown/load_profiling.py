@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from itertools import count, cycle
 from random import Random
 
+from latpred.device.references import reference_models, reference_names
 from latpred.device.runner import KINDS, BackgroundLoad, LoadedRunner, LoopSetting, Runner
 from latpred.errors import DeviceError, MeasurementError, ProfileError
 from latpred.loading.models import Model
-from latpred.profiler.networks.references import reference_models, reference_names
 from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.slowdown.load_fitting import LEAST_NETWORKS, fit_load_model
 from latpred.profiler.timing.budget import Deadline

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from latpred.device.references import reference_models, reference_names
 from latpred.device.runner import Runner
 from latpred.errors import DeviceError
 from latpred.profiler.handling_profiling import collect_handling, fit_stored_handling
-from latpred.profiler.networks.references import reference_models, reference_names
 from latpred.profiler.networks.sizing import limits_for
 from latpred.profiler.progress import Report
 from latpred.profiler.slowdown.fitting import fit_slowdown

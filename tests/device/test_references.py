@@ -6,10 +6,10 @@ import json
 import pytest
 
 import latpred
+from latpred.device.references import reference_graph, reference_models, reference_names
 from latpred.device.runner import Effort, LoopSetting
 from latpred.graph.serial import graph_to_data
 from latpred.profiler.networks.generator import Limits
-from latpred.profiler.networks.references import reference_graph, reference_models, reference_names
 from tests.command import error_from, json_from
 
 SIZES = [Limits.usual(), Limits(10**8, 2 * 10**7, 10**8), Limits(10**7, 10**6, 10**6)]

@@ -5,16 +5,24 @@ Stored profiles hold their times by name, so a network never changes: add one un
 
 from collections.abc import Callable, Iterable
 from itertools import chain
+from typing import Protocol
 
 from latpred.graph.builder import GraphBuilder
 from latpred.graph.structure import Graph, Tensor
 from latpred.loading.models import Model
-from latpred.profiler.networks.generator import Limits
 from latpred.profiles.target import Target
 
 _PREFIX = "reference"
 # By how much the sides and widths are divided, and the limits from which a device gets that size.
 _DIVISORS = {1: (700_000_000, 50_000_000), 2: (90_000_000, 10_000_000), 4: (0, 0)}
+
+
+class SizeLimits(Protocol):
+    @property
+    def multiply_adds(self) -> int: ...
+
+    @property
+    def weight_bytes(self) -> int: ...
 
 
 def _convolutions(b: GraphBuilder, divisor: int) -> Tensor:
@@ -105,7 +113,7 @@ _BY_NAME = {
 }
 
 
-def reference_names(limits: Limits, timed_before: Iterable[str] = ()) -> list[str]:
+def reference_names(limits: SizeLimits, timed_before: Iterable[str] = ()) -> list[str]:
     """Those of the size that was timed before, or else of the size that suits these limits."""
     earlier = (_BY_NAME[name][1] for name in timed_before if name in _BY_NAME)
     suited = (
@@ -113,7 +121,11 @@ def reference_names(limits: Limits, timed_before: Iterable[str] = ()) -> list[st
         for divisor, (macs, weight_bytes) in _DIVISORS.items()
         if limits.multiply_adds >= macs and limits.weight_bytes >= weight_bytes
     )
-    divisor = next(chain(earlier, suited))
+    return names_at_size(next(chain(earlier, suited)))
+
+
+def names_at_size(divisor: int = 2) -> list[str]:
+    """By default the middle size, which any device can run."""
     return [name for name, (_, own) in _BY_NAME.items() if own == divisor]
 
 
