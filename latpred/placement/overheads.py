@@ -1,7 +1,4 @@
-"""Adds to a problem what running it as a pipeline costs: frames, sending, and shared machines.
-
-A host whose times are given, or whose profile knows only best times, has none of these.
-"""
+"""Adds to a problem what running it as a pipeline costs: frames, sending, and shared machines."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -9,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from latpred.placement.cluster import Cluster, Host
 from latpred.placement.host_times import HostTimes
-from latpred.placement.problem import Link, Problem, Unit
+from latpred.placement.problem import Link, Problem
 from latpred.predictors.handling import SizedCost
 from latpred.profiles.profile import Profile
 
@@ -47,6 +44,7 @@ def crowding_of(hosts: Mapping[str, Host], profiles: Mapping[str, Profile]) -> d
 
 
 def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostTimes]) -> Problem:
+    """A host whose times are given has none, and nor has one with a profile of format 1."""
     profiles = {
         name: own.profile
         for name, own in times.items()
@@ -81,17 +79,18 @@ def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostT
             receive_ms_per_mb=receiver_loss.ms_per_mb,
         )
 
-    frame_ms = {x: times[x].handling.frame_ms for x, own in profiles.items() if own.record.measured}
-    units = list(problem.units)
-    for end in (0, -1):
-        units[end] = _with_half_a_frame(units[end], frame_ms)
     return replace(
         problem,
-        units=tuple(units),
         links={route: priced(*route, link) for route, link in problem.links.items()},
         shared_slowdown={name: x.slowdown for name, x in crowding.items() if x.slowdown > 1},
     )
 
 
-def _with_half_a_frame(unit: Unit, frame_ms: Mapping[str, float]) -> Unit:
-    return replace(unit, ms={host: ms + frame_ms.get(host, 0) / 2 for host, ms in unit.ms.items()})
+def with_frame_costs(problem: Problem, profiles: Mapping[str, Profile]) -> Problem:
+    """For latpred's own workers, which take each frame in and hand its results back."""
+    units = list(problem.units)
+    half_ms = {host: profile.handling.frame_ms / 2 for host, profile in profiles.items()}
+    for end in (0, -1):
+        times_ms = {host: ms + half_ms.get(host, 0) for host, ms in units[end].ms.items()}
+        units[end] = replace(units[end], ms=times_ms)
+    return replace(problem, units=tuple(units))
