@@ -28,6 +28,11 @@ def show_split(split: Split) -> None:
     )
     show_table(["File", "Host", ">MB", "Inputs", "Outputs"], rows)
     say(f"\nRun them in this order. {MANIFEST} lists every tensor.")
+    for tensor, encoding in split.encodings.items():
+        if encoding["tensors"]:
+            say(f"The stages pass {shortened(tensor, 60)} as {encoding['name']}.")
+        else:
+            say(f"The plan sends the input {tensor} as {encoding['name']}. Encode it yourself.")
 
 
 def show_run(report: RunReport) -> None:
@@ -70,7 +75,10 @@ def show_run(report: RunReport) -> None:
         within = (
             f"to {check.difference:.1g} of the largest value" if check.difference else "exactly"
         )
-        say(f"{check.frames} frames match the unsplit model {within}.")
+        lossy = f", with {' and '.join(check.encodings)}" * bool(check.encodings)
+        say(f"{check.frames} frames match the unsplit model {within}{lossy}.")
+    if check and check.encodings and check.top1_agreement is not None:
+        say(f"Top-1 agreement with the unsplit model: {check.top1_agreement:.1%}.")
 
 
 def show_links(links: Sequence[MeasuredLink]) -> None:
