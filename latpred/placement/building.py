@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from latpred.errors import ModelError, some_of
 from latpred.graph.operators import macs_of
@@ -87,8 +88,9 @@ def build_problem(
     graph, hosts = model.graph, cluster.hosts
     if not any(map(macs_of, graph.layers)):
         raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
-    times = {
-        x: times_on(hosts[x], model, method, read_load, statistic)
+    predict = cache(lambda host: times_on(host, model, method, read_load, statistic))
+    times: dict[str, HostTimes] = {  # hosts that differ only in how they are reached share theirs
+        x: predict(replace(hosts[x], worker=None, address=None, port=None))
         for x in sorted(hosts, key=cluster.source.__ne__)
     }
     problem = problem_of_kernels(graph, cluster, {name: own.kernels for name, own in times.items()})

@@ -96,9 +96,9 @@ def single_hosts(problem: Problem, objective: Objective = "latency") -> dict[str
     weight_bytes = sum({name: n for unit in units for name, n in unit.weights.items()}.values())
     made = {tensor for unit in units for tensor in unit.outputs}
     given = [tensor for unit in units for tensor in unit.inputs if tensor not in made]
-    costs, times = {}, [unit.ms for unit in units]
+    costs, columns = {}, dict(zip(problem.hosts, problem.times_ms.T, strict=True))
     for host in sorted(problem.hosts, key=source.__ne__):
-        total_ms = 0.0 + sum([ms.get(host, inf) for ms in times])
+        total_ms = sum(columns[host].tolist(), 0.0)
         if total_ms < inf and weight_bytes <= problem.memory_bytes[host]:
             needs = [(tensor, (source, host)) for tensor in given]
             needs += [(x, (host if x in made else source, sink)) for x in problem.outputs]

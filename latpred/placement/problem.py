@@ -2,8 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from math import inf
 from typing import Literal
 
+import numpy as np
+
+from latpred.graph.structure import Array
 from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
 
 Placement = Mapping[str, str]  # the host of each unit
@@ -98,6 +104,13 @@ class Problem:
     @property
     def hosts(self) -> tuple[str, ...]:
         return tuple(self.memory_bytes)
+
+    @cached_property
+    def times_ms(self) -> Array:
+        """By unit and host; infinite where the host cannot run the unit."""
+        hosts, barred = self.hosts, [inf] * len(self.hosts)
+        rows = (map(unit.ms.get, hosts, barred) for unit in self.units)
+        return np.fromiter(chain.from_iterable(rows), float).reshape(-1, len(hosts))
 
     @property
     def has_power(self) -> bool:

@@ -34,7 +34,7 @@ def restricted(
     Raises:
         ClusterError: A rule matches no layer, or leaves a unit without a host.
     """
-    hosts, allowed = HostNames(problem.hosts), [dict(unit.ms) for unit in problem.units]
+    hosts, allowed = HostNames(problem.hosts), [unit.ms for unit in problem.units]
     kept = [i for i, unit in enumerate(problem.units) if any(x in raw for x in unit.inputs)]
 
     def take(index: int, taken: Collection[str], why: str) -> None:
@@ -62,7 +62,8 @@ def restricted(
             taken = set(problem.hosts) - {host} if verb == "pinned to" else {host}
             for index in _matching(problem, pattern):
                 take(index, taken, f"'{pattern}' is {verb} {host}")
-    units = (replace(unit, ms=ms) for unit, ms in zip(problem.units, allowed, strict=True))
+    pairs = zip(problem.units, allowed, strict=True)
+    units = (unit if ms is unit.ms else replace(unit, ms=ms) for unit, ms in pairs)
     return replace(problem, units=tuple(units))
 
 

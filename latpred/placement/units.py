@@ -4,19 +4,30 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 
+import numpy as np
+
 from latpred.formats.stage_parts import can_cross
+from latpred.graph.operators import macs_of
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.placement.cluster import Cluster
 from latpred.placement.problem import Problem, Unit
 from latpred.profiles.prediction import KernelTime
 
-KernelTimes = Mapping[str, Sequence[KernelTime]]  # by host
+KernelTimes = Mapping[str, Sequence[KernelTime] | float]  # by host; a number is a speed in gflops
 
 
 def problem_of_kernels(graph: Graph, cluster: Cluster, times: KernelTimes) -> Problem:
-    groups = uncut_groups(graph, (x.layers for kernels in times.values() for x in kernels))
+    listed = {id(x): x for x in times.values() if isinstance(x, Sequence)}  # hosts may share them
+    together = [x.layers for kernels in listed.values() for x in kernels]
+    has_speeds = not all(isinstance(x, Sequence) for x in times.values())
+    groups = uncut_groups(graph, together + [(x.name,) for x in graph.layers if has_speeds])
     unit_of = {layer.name: index for index, group in enumerate(groups) for layer in group}
-    ms = {host: _unit_times(kernels, unit_of, len(groups)) for host, kernels in times.items()}
+    listed_ms = {key: _unit_times(x, unit_of, len(groups)) for key, x in listed.items()}
+    macs = np.array([sum(map(macs_of, group)) for group in groups if has_speeds], float)
+    by_host = [
+        listed_ms[id(x)] if isinstance(x, Sequence) else macs / (x * 1e6) for x in times.values()
+    ]
+    by_unit = np.array(by_host).T.tolist()
     folded = _folded_by_unit(graph, unit_of)
     exposed = {tensor for tensor in graph.outputs if not tensor.constant}
     units = []
@@ -31,7 +42,7 @@ def problem_of_kernels(graph: Graph, cluster: Cluster, times: KernelTimes) -> Pr
         units.append(
             Unit(
                 name=group[0].name,
-                ms={host: ms[host][index] for host in times},
+                ms=dict(zip(times, by_unit[index], strict=True)),
                 inputs=tuple(tensor.name for tensor in read),
                 outputs=tuple(tensor.name for tensor in leaving),
                 weights={t.name: t.size_bytes for layer in group for t in layer.weights},

@@ -2,17 +2,25 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, cast
 
-from pydantic import Field
+from pydantic import (
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
 
 from latpred.errors import ClusterError, LatpredError, cause_of, suggest
 from latpred.files import decode_text, read_within, write_atomically
 from latpred.graph.assembler import MAX_LAYERS
 from latpred.placement.io.tables import (
+    LARGEST,
     Entries,
     HostNames,
     Name,
@@ -42,6 +50,21 @@ _Factor = Annotated[
     float, Field(ge=1, le=1000), expecting("Give a number from 1 to 1000, without quotes.")
 ]
 _BY_NAME = expecting("Give a table of numbers by name.")
+_PLAIN_TIMES = TypeAdapter(
+    dict[str, Annotated[float, Field(ge=0, le=LARGEST)]],
+    config={"strict": True, "defer_build": True},
+)
+
+
+def _plainly(value: Any, explaining: ValidatorFunctionWrapHandler) -> Any:
+    """A problem may have a million times, so only a table with a mistake takes the slow way."""
+    try:
+        return _PLAIN_TIMES.validate_python(value)
+    except ValidationError:
+        return explaining(value)
+
+
+_Times = Annotated[dict[str, NonNegative], _BY_NAME, WrapValidator(_plainly)]
 
 
 class _ProblemTable(Table):
@@ -85,7 +108,7 @@ class _ProblemLinkTable(Table):
 
 class _UnitTable(Table):
     name: Name
-    ms: Annotated[dict[str, NonNegative], _BY_NAME]
+    ms: _Times
     inputs: Names = Field(default_factory=list)
     outputs: Names = Field(default_factory=list)
     weight_bytes: _Size = 0
@@ -97,8 +120,8 @@ class _EncodingTable(Table):
     tensor: Name
     name: Name
     size_bytes: _Size
-    encode_ms: Annotated[dict[str, NonNegative], _BY_NAME] = Field(default_factory=dict)
-    decode_ms: Annotated[dict[str, NonNegative], _BY_NAME] = Field(default_factory=dict)
+    encode_ms: _Times = Field(default_factory=dict)
+    decode_ms: _Times = Field(default_factory=dict)
 
 
 def read_problem(path: Path) -> Problem:
@@ -119,12 +142,10 @@ def read_problem(path: Path) -> Problem:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    seen: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in seen:
-            raise ClusterError(f"The key '{key}' is given twice in one table. Keep one.")
-        seen[key] = value
-    return seen
+    if len(table := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ClusterError(f"The key '{key}' is given twice in one table. Keep one.")
+    return table
 
 
 def problem_from_data(data: Any) -> Problem:
@@ -134,7 +155,8 @@ def problem_from_data(data: Any) -> Problem:
     names = HostNames(host.name for host in hosts)
     if len(top.units) > MAX_LAYERS:
         raise ClusterError(f"There are more than {MAX_LAYERS} units. Merge some.")
-    units = tuple(_unit(entry, index, names) for index, entry in enumerate(top.units, 1))
+    exact = {host.name for host in hosts}
+    units = tuple(_unit(entry, index, names, exact) for index, entry in enumerate(top.units, 1))
     sizes = cast(dict[str, int], top.tensors)
     _check_flow(units, sizes, top.outputs)
     return Problem(
@@ -187,12 +209,14 @@ def _links(entries: Sequence[Any], names: HostNames) -> Iterator[tuple[tuple[str
         yield (sender, receiver), Link(**table.model_dump(exclude={"sender", "receiver"}))
 
 
-def _unit(entry: Any, index: int, names: HostNames) -> Unit:
+def _unit(entry: Any, index: int, names: HostNames, exact: set[str]) -> Unit:
     name = entry.get("name") if isinstance(entry, dict) else None
     table = _UnitTable.read(entry, where := f"unit '{name}'" if name else f"unit {index}")
     return Unit(
         table.name,
-        {names.find(host, where): ms for host, ms in table.ms.items()},
+        table.ms
+        if exact.issuperset(table.ms)
+        else {names.find(x, where): ms for x, ms in table.ms.items()},
         tuple(table.inputs),
         tuple(table.outputs),
         cast(dict[str, int], {f"\0{table.name}": table.weight_bytes, **table.shared_weights}),

@@ -8,6 +8,7 @@ from latpred.graph.structure import Array
 from latpred.placement.solvers.numbers import NO_MAKER, Numbers
 
 _PRICE_ROUNDS = 200
+_MOST_STEPS = 20_000_000  # of arithmetic for one bound, which keeps it to a part of a second
 
 
 def least_remaining(numbers: Numbers) -> list[list[float]]:
@@ -16,6 +17,9 @@ def least_remaining(numbers: Numbers) -> list[list[float]]:
     It counts only the tensors that pass from a unit to the very next, and the first reading of
     an input. The last row is for the start, before any unit.
     """
+    if numbers.matrix.size * len(numbers.hosts) > _MOST_STEPS:  # then only the computing
+        after = numbers.matrix.min(axis=1)[::-1].cumsum()[::-1].tolist()
+        return [[x] * len(numbers.hosts) for x in (*after[1:], 0.0, after[0])]
     per_byte, per_tensor = np.array(numbers.per_byte), np.array(numbers.per_tensor)
 
     def first_sending(tensor: int) -> Array:
@@ -48,13 +52,13 @@ def least_remaining(numbers: Numbers) -> list[list[float]]:
 
 def host_prices(numbers: Numbers, improve: bool) -> Array:
     """Weights for the hosts' loads. Their weighted mean is a bound on the largest, for any."""
-    compute = np.array(numbers.compute)
+    compute = numbers.matrix
     allowed = np.isfinite(compute)
     fastest = compute.min(axis=1, keepdims=True)
     own = np.where(allowed, compute, 0).sum(axis=0)
     prices = (np.where(allowed, fastest, 0).sum(axis=0) + 1e-300) / (own + 1e-300)
     best, best_bound = prices / prices.sum(), -inf
-    for turn in range(_PRICE_ROUNDS if improve else 0):
+    for turn in range(min(_PRICE_ROUNDS, _MOST_STEPS // compute.size) if improve else 0):
         prices = prices.clip(1e-12) / prices.sum()
         priced = compute * prices
         chosen = priced.argmin(axis=1)
@@ -67,7 +71,7 @@ def host_prices(numbers: Numbers, improve: bool) -> Array:
 
 
 def least_period(numbers: Numbers, max_cuts: int, prices: Array) -> float:
-    compute = np.array(numbers.compute)
+    compute = numbers.matrix
     hosts = min(len(numbers.hosts), max_cuts + 1)
     spread = (compute * prices).min(axis=1).sum() / np.sort(prices)[-hosts:].sum()
     # Of the k · hosts + 1 longest units, some host runs k + 1.

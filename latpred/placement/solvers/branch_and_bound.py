@@ -11,8 +11,6 @@ from itertools import accumulate
 from math import inf
 from typing import Any
 
-import numpy as np
-
 from latpred.placement.solvers.bounds import host_prices, least_remaining
 from latpred.placement.solvers.search import TOLERANCE, Search
 
@@ -60,7 +58,7 @@ class _Tree:
         if numbers.adds_up:
             self._remaining = least_remaining(numbers)
         else:
-            prices, compute = host_prices(numbers, improve=False), np.array(numbers.compute)
+            prices, compute = host_prices(numbers, improve=False), numbers.matrix
             self._prices = prices.tolist()
             self._priced_rest = [*(compute * prices).min(axis=1)[::-1].cumsum()[::-1].tolist(), 0]
             self._least_sums = [0.0, *accumulate(map(min, numbers.compute))]

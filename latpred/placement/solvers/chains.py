@@ -19,7 +19,7 @@ _MOST_POSITIONS = 400
 def solve(search: Search, random_orders: int = 0) -> None:
     numbers, random = search.numbers, Random(0)
     chains, hosts = _Chains(search), list(numbers.hosts)
-    by_speed = sorted(hosts, key=lambda x: sum(min(row[x], 1e12) for row in numbers.compute))
+    by_speed = sorted(hosts, key=numbers.matrix.clip(None, 1e12).sum(axis=0).tolist().__getitem__)
     orders = [_walk(numbers, by_speed), [*(x for x in by_speed if x != numbers.sink), numbers.sink]]
     orders += [_walk(numbers, random.sample(hosts, len(hosts))) for _ in range(random_orders)]
     end = search.share(0.2)
@@ -57,7 +57,7 @@ class _Chains:
             parts = zip(*((way.size, way.encode, way.decode) for way in ways), strict=True)
             totals = (_crossing(numbers, np.array(x, float))[self._positions].T for x in parts)
             self._sent.append(tuple(totals))
-        compute = np.array(numbers.compute)
+        compute = numbers.matrix
         sums, barred, weights = (
             np.insert(values.cumsum(axis=0), 0, 0, axis=0)[self._positions]
             for values in (

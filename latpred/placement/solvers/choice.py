@@ -66,6 +66,8 @@ def attempt(
     """It starts from the plans with less loss, so that allowing more is never worse."""
     end, start, found_by = time.monotonic() + seconds, list[int](), ""
     for lesser in less_lossy(problem):
+        if start and end - time.monotonic() < seconds / 2:  # a large problem overran its share
+            break
         search = Search(lesser, objective, max_cuts, _LESSER_SHARE * _SEARCHING_SHARE * seconds)
         _improve(search, solver, start, found_by)
         start, found_by = search.best, search.found_by
@@ -79,7 +81,7 @@ def _improve(search: Search, solver: str, start: list[int], found_by: str) -> No
     tidying_s = max(search.left_s, 0) * (1 / _SEARCHING_SHARE - 1) / 2
     numbers = search.numbers
     steps = _automatic(search) if solver in _AUTOMATIC else _named(search, solver)
-    if any(min(row) == inf for row in numbers.compute):
+    if (numbers.matrix.min(axis=1) == inf).any():
         search.raise_bound(inf)
         return
     search.running = "single-host"
@@ -91,12 +93,15 @@ def _improve(search: Search, solver: str, start: list[int], found_by: str) -> No
     if start:
         search.running = found_by
         search.offer(start)
+    has_chains = False  # they are quick, and far better than one host, so they run even if late
     for search.running, step in steps:
-        if search.is_proven or (search.left_s <= 0 and search.best):
+        is_late = search.left_s <= 0 and bool(search.best)
+        if search.is_proven or (is_late and (has_chains or step is not chains.solve)):
             break
         step(search)
+        has_chains |= step is chains.solve
     search.end += tidying_s
-    if search.cuts:
+    if search.cuts and search.left_s > 0:
         search.running = search.found_by
         local_search.merge_stages(search)
         if solver != "single-cut" and search.is_proven:

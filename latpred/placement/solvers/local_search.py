@@ -17,7 +17,7 @@ _POWER = 12  # loads count by this power, so that the second largest matters too
 
 def solve(search: Search, time_share: float = 1.0) -> None:
     numbers, end, random = search.numbers, search.share(time_share), Random(0)
-    fastest = [min(numbers.hosts, key=row.__getitem__) for row in numbers.compute]
+    fastest = numbers.matrix.argmin(axis=1).tolist()
     moves, idle = max(_MOVES_PER_UNIT * len(numbers.units), _LEAST_MOVES), 0
     for turn in count():
         if search.is_proven or time.monotonic() > end or idle >= _IDLE_ROUNDS:

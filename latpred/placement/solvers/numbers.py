@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 
+import numpy as np
+
 from latpred.placement.problem import Encoded, Link, Objective, Problem
 
 NO_MAKER = -1
@@ -34,13 +36,9 @@ class Numbers:
         if not self.adds_up:  # too much for a single host, which every search is offered first
             rates = [problem.shared_slowdown.get(host, 1) for host in hosts]
         self._rates = rates
-        self.compute = [
-            [
-                unit.ms[x] * rate if x in unit.ms else inf
-                for x, rate in zip(hosts, rates, strict=True)
-            ]
-            for unit in units
-        ]
+        times_ms = problem.times_ms  # a barred host stays so at a rate of zero
+        self.matrix = np.multiply(times_ms, rates, out=times_ms.copy(), where=times_ms < inf)
+        self.compute: list[list[float]] = self.matrix.tolist()
         self.per_stage = [problem.cut_ms.get(x, 0) * r for x, r in zip(hosts, rates, strict=True)]
         self.per_byte = [[0.0] * len(hosts) for _ in hosts]
         self.per_tensor = [[0.0 if a == b else inf for b in hosts] for a in hosts]
