@@ -3,15 +3,21 @@
 import csv
 import math
 import resource
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise, permutations, product
+from itertools import combinations, pairwise, permutations, product
+from pathlib import Path
 from random import Random
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
-from benchmarks.setting import SHARED_MODELS, clean_setting, report
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper, save
+
+from benchmarks.setting import SHARED_MODELS, clean_setting, report, run_latpred
 from latpred.formats.options import InputOptions
 from latpred.loading.models import load_model
 from latpred.placement.building import build_problem
@@ -150,7 +156,37 @@ def at_scale(count: int = 5000, host_count: int = 16) -> None:
         report(f"{count} units on {host_count} hosts, {objective}", figure, "10 s, 1 GB", is_met)
 
 
+def long_chain(count: int = 20_000, host_count: int = 64) -> None:
+    """The whole command, with reading the files."""
+    random = Random(0)
+    speeds = {f"host{index}": random.uniform(1, 4) for index in range(host_count)}
+    ends = [helper.make_tensor_value_info(f"t{x}", TensorProto.FLOAT, [16, 64]) for x in (0, count)]
+    nodes = [
+        helper.make_node("MatMul", [f"t{x}", "w"], [f"t{x + 1}"], f"l{x}") for x in range(count)
+    ]
+    weight = numpy_helper.from_array(np.eye(64, dtype=np.float32), "w")
+    lines = ['source = "host0"', *(f"[hosts.{x}]\ngflops = {y}" for x, y in speeds.items())]
+    lines += [f"[[links]]\nbetween = {[a, b]}\nmbps = 1000" for a, b in combinations(speeds, 2)]
+    with TemporaryDirectory() as folder:
+        model, cluster, problem = (Path(folder, x) for x in ("a.onnx", "a.toml", "a.json"))
+        save(
+            helper.make_model(helper.make_graph(nodes, "chain", ends[:1], ends[1:], [weight])),
+            model,
+        )
+        cluster.write_text("\n".join(lines))
+        forms = {"model": (model, "--cluster", cluster), "problem": ("--problem", problem)}
+        run_latpred("partition", *forms["model"], "--time-limit", "1s", "--save-problem", problem)
+        for form, objective in product(forms, ("latency", "throughput")):
+            asked = "partition", *forms[form], "--objective", objective, "--time-limit", "2s"
+            (plan,), seconds = _timed(partial(run_latpred, *asked))
+            what = f"A {form} of {count} layers on {host_count} hosts in 2 s, {objective}"
+            figure, is_met = f"gap {plan['gap']:.1%} in {seconds:.1f} s", plan["gap"] <= 0.1
+            report(what, figure, "10%, 6 s with loading", is_met and seconds <= 6)
+
+
 if __name__ == "__main__":
-    at_scale()
-    two_hosts()
-    best_known()
+    long_chain()
+    if sys.argv[1:] != ["--only", "chain"]:
+        at_scale()
+        two_hosts()
+        best_known()

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from latpred.placement.solvers import branch_and_bound, local_search, search, shortest_path
+from latpred.placement.solvers import branch_and_bound, choice, local_search, search, shortest_path
 
 
 @pytest.fixture(autouse=True)
@@ -11,5 +11,5 @@ def counted_time(monkeypatch):
     """Each look at the clock takes a millisecond, so a time limit is a count of steps."""
     ticks = count()
     clock = SimpleNamespace(monotonic=lambda: next(ticks) / 1000)
-    for module in (branch_and_bound, local_search, search, shortest_path):
+    for module in (branch_and_bound, choice, local_search, search, shortest_path):
         monkeypatch.setattr(module, "time", clock)

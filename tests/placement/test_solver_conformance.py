@@ -129,3 +129,8 @@ def test_a_solver_that_does_nothing_fails_the_suite(solver, monkeypatch):
         test_a_solver_nears_brute_force_and_never_claims_too_much(solver)
     with pytest.raises(AssertionError):
         test_a_solver_finds_the_one_good_cut_of_a_long_chain(solver)
+
+
+def test_a_search_whose_time_is_up_still_spreads_the_load():
+    search = attempt(planted("".join(x * 15 for x in "abcd")), "throughput", None, 1e-6, "auto")
+    assert search.hosts_used == 4
