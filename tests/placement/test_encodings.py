@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from math import inf
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from latpred.placement.building import build_problem
 from latpred.placement.cluster import Host, two_host_cluster
 from latpred.placement.cost import cost_of, single_hosts
 from latpred.placement.encodings import less_lossy
-from latpred.placement.io.plan_file import plan_from_data
+from latpred.placement.io.plan_file import plan_from_data, read_plan
 from latpred.placement.io.problem_file import problem_from_data, problem_to_data
 from latpred.placement.problem import Encoded, Link, Problem, Unit
 from latpred.placement.solvers.choice import attempt
@@ -206,3 +207,11 @@ def test_a_saved_plan_keeps_its_encodings_where_others_would_now_be_better():
         as_planned(build_problem(model, fast), saved)
     with pytest.raises(ClusterError, match="encoding 'png'"):
         plan_from_data(data | {"encodings": {"x": "png"}})
+
+
+def test_the_frozen_plan_and_problem_with_encodings_still_agree():
+    frozen = Path(__file__).parents[1] / "frozen"
+    saved = read_plan(frozen / "plan-2.json")
+    plan = latpred.partition(problem=frozen / "problem-1-encoded.json")
+    assert (plan.placement, plan.encodings) == (saved.placement, saved.encodings)
+    assert (saved.encodings, saved.constraints.encoding) == ({"maxpool1.out": "float16"}, "int8")
