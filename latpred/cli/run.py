@@ -137,6 +137,13 @@ def run(
     with redirect_stdout(sys.stderr if out == "-" and not as_json else sys.stdout):
         show_result(report, as_json, show_run)
     if (check := report.verification) and not check.passed:
+        if check.encodings:
+            raise RunError(
+                f"The outputs differ from the unsplit model's by {check.difference:.2g} of their "
+                f"largest value, which is more than {' and '.join(check.encodings)} should cost. "
+                "Allow less loss with --encoding, or verify a raw plan to look for another cause.",
+                report.frames,
+            )
         raise RunError(
             f"The outputs differ from the unsplit model's by {check.difference:.2g} of their "
             f"largest value, and rounding explains {check.tolerance:g}. Check that the model draws "

@@ -19,6 +19,7 @@ from latpred.pipeline.json_lines import JsonLines, TopClasses
 from latpred.pipeline.outputs import OutputFile
 from latpred.pipeline.reports import RunReport
 from latpred.pipeline.running_pipeline import RunningPipeline
+from latpred.pipeline.sample_sizes import encodings_of
 from latpred.pipeline.trial import run_trial
 
 _USUAL_FRAMES, _VERIFIED_FRAMES = 100, 16
@@ -125,7 +126,9 @@ def _verified(pipeline: RunningPipeline, frames: Sequence[Frame]) -> Verificatio
         for x in frames
     ]
     runtime = config.targets[next(iter(pipeline.coordinator.placement.values()))].runtime
-    return checking.verify(config.splitter, runtime, pairs)
+    names = {**pipeline.plan.encodings, **(config.encodings or {})}  # of the last and first plans
+    encodings = encodings_of(names, config.splitter.file.graph, config.cluster.preprocessing)
+    return checking.verify(config.splitter, runtime, pairs, encodings)
 
 
 def _frames(

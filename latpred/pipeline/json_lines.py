@@ -72,7 +72,7 @@ def read_labels(path: Path) -> list[str]:
             f"Cannot read the labels in {path}: {cause_of(error)}. "
             "Give a text file with one label on each line."
         ) from None
-    return [line.strip() for line in text.strip().split("\n")]
+    return [" ".join(line.split()) for line in text.strip().split("\n")] if text.strip() else []
 
 
 class JsonLines:

@@ -52,6 +52,30 @@ def test_an_endless_command_streams_labels_until_its_reader_leaves(job, tmp_path
     assert "error" not in log and "pipe" not in log
 
 
+def test_an_emulated_run_sends_jpegs_and_says_what_it_is(job, tmp_path):
+    model, cluster, _ = job
+    arguments = {"input_encoding": "jpeg", "emulate_links": True, "normalize": "imagenet"}
+    report = latpred.run(model, cluster, frames=3, out=tmp_path / "out.jsonl", **arguments)
+    assert (report.to_dict()["emulated"], report.plan.encodings) == (True, {"x": "jpeg"})
+    assert "emulation" in report.warnings[0] and "frames are random" in report.warnings[1]
+    lines = [json.loads(x) for x in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert [np.shape(x["outputs"]["y"]) for x in lines] == [(1, 3)] * 3
+
+
+def test_a_pipeline_takes_paths_images_and_arrays_with_their_normalising(job):
+    model, cluster, photos = job
+    events = []
+    settings = {"normalize": "-1..1", "input_encoding": "uint8", "skip_damaged": True}
+    with latpred.Pipeline(model, cluster, on_event=events.append, **settings) as pipeline:
+        assert pipeline.coordinator.deployment.encodings["x"]["mean"] == (0.5,) * 3
+        mixed = [Image.new("L", (5, 5), 255), np.zeros((1, 3, 64, 64), "f"), str(photos / "4.png")]
+        found = [x["y"][0].round(1).tolist() for x in pipeline.map(mixed)]
+        assert found == [[1, 1, 1], [0, 0, 0], [-1, -1, 1]]
+        named = [(source[-5:], x["y"].argmax()) for source, x in pipeline.map_with_sources(photos)]
+    assert named == [("0.png", 0), ("2.png", 1), ("4.png", 2)]
+    assert [(x.kind, "1.png" in x.text) for x in events] == [("skipped", True)]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
