@@ -22,7 +22,8 @@ from .keys import key_pair
 MOST_MESSAGE_BYTES = 2 << 20  # ZeroMQ drops the connection of a longer one, before reading it
 _MOST_UNREAD = 16  # messages of a connection, so 32 MB
 _TICK_S, _TURN_S, _NAP_S = 0.05, 0.002, 0.0003
-_NOBLOCK, _EVENTS, _POLLIN = map(int, (zmq.NOBLOCK, zmq.EVENTS, zmq.POLLIN))  # enums are slow
+# Plain numbers, since the members of an enum are slow to use.
+_NOBLOCK, _EVENTS, _POLLIN = int(zmq.NOBLOCK), int(zmq.EVENTS), int(zmq.POLLIN)
 
 Job = Callable[[], None]
 
