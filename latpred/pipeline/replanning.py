@@ -77,7 +77,7 @@ class Replanner:
         proposal = self._propose(present, held)
         recent = [at for at in self._switched_at if now < at + _HOLD_S]
         # Each switch is a sign that this cluster swings more than was thought.
-        if not (proposal and self._is_clear(proposal, _SWING ** (1 + len(recent)))):
+        if not (proposal and self._is_clear(proposal, 1 + len(recent))):
             if not proposal or proposal.gain(proposal.problem) <= _DOUBTFUL_GAIN:
                 self._due_at = inf
                 return None
@@ -117,19 +117,20 @@ class Replanner:
         better = (x for x in steps if replace(proposal, better=x).gain(problem) > _LEAST_GAIN)
         return [*better, final]
 
-    def _is_clear(self, proposal: _Proposal, swing: float) -> bool:
+    def _is_clear(self, proposal: _Proposal, caution: int) -> bool:
         """Whether the gain comes from the frame rate, from a link's step, or survives a swing."""
         problem, rate = proposal.problem, self._conditions.frame_rate
         frames_slowed = rate and self._rate and self._rate > _SWING * rate
         if self._falls_behind(proposal) or (frames_slowed and proposal.objective != "throughput"):
             return True
+        step = caution * _LINK_STEP
         before = {
-            route: old if differ((old := self._links[route]).mbps, link.mbps, _LINK_STEP) else link
+            route: old if differ((old := self._links[route]).mbps, link.mbps, step) else link
             for route, link in problem.links.items()
         }
         if proposal.gain(problem) - proposal.gain(replace(problem, links=before)) > _LEAST_GAIN:
             return True
-        for swung in _swings(problem, proposal.costs(problem), swing):
+        for swung in _swings(problem, proposal.costs(problem), _SWING**caution):
             now, then = proposal.costs(swung)
             drops_frames = self._keeps_up(now.period_ms) and not self._keeps_up(then.period_ms)
             if drops_frames or proposal.gain(swung) <= _LEAST_GAIN:

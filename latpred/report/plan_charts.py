@@ -39,7 +39,7 @@ def _candidates(plan: Plan, best: Cut) -> "Figure":
     for label, times in parts.items():
         axes.bar(range(len(cuts)), times, bottom=base, label=literal(label, 100))
         base += times
-    names = cut_names(plan)
+    names, rivals = cut_names(plan), (best, *uncut(plan))
     lines = [(names[x], x.latency_ms, c) for x, c in zip(uncut(plan), "gb", strict=False)]
     lines.append((f"Best single cut: {names[best]}", best.latency_ms, "r"))
     lines += [(f"The plan, with {plan.cuts} cuts", plan.latency_ms, "k")] * (plan.cuts > 1)
@@ -47,14 +47,14 @@ def _candidates(plan: Plan, best: Cut) -> "Figure":
         label = literal(f"{name}, {milliseconds(ms)} ms", 100)
         axes.axhline(ms, color=colour, linestyle=":", label=label)
     axes.plot(cuts.index(best), best.latency_ms, "*", color="tab:red", markersize=16)
-    _set_top(axes, base.tolist(), best.latency_ms, "ms")
+    _set_top(axes, base.tolist(), max(x.latency_ms for x in rivals), "ms")
     axes.set(ylabel="Predicted latency, ms", title=literal(plan.model or "", 80), xmargin=0.01)
     if has_energy:
         energies = [cut.energy_mj or 0 for cut in cuts]
         panels[1].bar(range(len(cuts)), energies, color="tab:purple")
         panels[1].plot(cuts.index(best), best.energy_mj, "*", color="tab:red", markersize=16)
         panels[1].set(ylabel="Predicted energy, mJ")
-        _set_top(panels[1], energies, best.energy_mj or 0, "mJ")
+        _set_top(panels[1], energies, max(x.energy_mj or 0 for x in rivals), "mJ")
     step = -(-len(cuts) // MOST_LABELS)
     ticks = sorted({*range(0, len(cuts) - step, step), len(cuts) - 1})
     labels = [literal(names[cuts[tick]], 32) for tick in ticks]
@@ -64,9 +64,9 @@ def _candidates(plan: Plan, best: Cut) -> "Figure":
     return figure
 
 
-def _set_top(axes: Any, values: list[float], best: float, unit: str) -> None:
+def _set_top(axes: Any, values: list[float], rival: float, unit: str) -> None:
     """A cut far worse than not cutting at all would flatten the bars that matter."""
-    top = 1.05 * min(max(values), 3 * max(values[0], values[-1], best)) or 1
+    top = 1.05 * min(max(values), 3 * rival) or 1
     axes.set_ylim(0, top)
     if not (clipped := [index for index, value in enumerate(values) if value > top]):
         return

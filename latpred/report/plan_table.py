@@ -14,7 +14,8 @@ from latpred.report.terminal import console, milliseconds, printable, say, show_
 
 _PARTS = (("#", "blue"), ("~", "yellow"), ("=", "green"))  # device, transfer, server
 _MOST_ROWS = 60
-_MOST_WIDTH, _SHORTEST_NAME, _FEWEST_CELLS, _MOST_CELLS = 130, 14, 8, 50
+_MOST_WIDTH, _SHORTEST_NAME, _LONGEST_NAME = 130, 14, 50
+_FEWEST_CELLS, _MOST_CELLS = 8, 50
 _WORKLOAD_VALUES = {
     "delay": "a mean delay of {} ms",
     "energy": "a mean power of {} mW",
@@ -32,33 +33,47 @@ def _bar(cut: Cut, ms_per_cell: float, cells: int) -> Text:
     return bar.append(">", "bold red") if round(reached_ms / ms_per_cell) > cells else bar
 
 
+def _widths(table: plan_text.Rows) -> list[int]:
+    """Each column's, with the gap after it."""
+    return [max(map(len, column)) + 2 for column in zip(table.headers, *table.rows, strict=True)]
+
+
 def _show_cuts(plan: Plan, cuts: Sequence[Cut]) -> None:
     table = plan_text.cuts_table(plan, cuts)
-    longest, *widths = (max(map(len, x)) + 2 for x in zip(table.headers, *table.rows, strict=True))
-    room = max(min(console().width, _MOST_WIDTH) - sum(widths) - 2, _SHORTEST_NAME + _FEWEST_CELLS)
-    cells = min(max(room - longest, room // 4, _FEWEST_CELLS), _MOST_CELLS)
-    # A cut far slower than the usual one would flatten the bars that matter.
-    times_ms = [cut.latency_ms for cut in cuts]
-    best_ms = plan.cut.latency_ms if plan.cut else 0
-    ms_per_cell = min(max(times_ms), 2 * max(median(times_ms), best_ms)) / cells or 1
-    bars = [_bar(cut, ms_per_cell, cells) for cut in cuts]
+    longest, *widths = _widths(table)
+    room = max(min(console().width, _MOST_WIDTH) - sum(widths), _SHORTEST_NAME)
+    # Where the terminal is narrow, the names matter more than the bars.
+    cells = min(room - min(longest, _LONGEST_NAME) - 1, _MOST_CELLS)
+    cells *= cells >= _FEWEST_CELLS
     rows: list[list[str | Text]] = [
-        [Text(printable(name, room - cells), "bold" * (mark == "best")), *figures, bar, mark]
-        for (name, *figures, mark), bar in zip(table.rows, bars, strict=True)
+        [Text(printable(name, room - cells), "bold" * (mark == "best")), *figures, mark]
+        for name, *figures, mark in table.rows
     ]
+    notes = ["--all-cuts lists every cut."] * (len(cuts) < len(plan.candidates))
+    if cells:
+        # A cut far slower than the usual one would flatten the bars that matter.
+        times_ms, best_ms = [cut.latency_ms for cut in cuts], plan.cut.latency_ms if plan.cut else 0
+        full_ms = min(max(times_ms), 2 * max(median(times_ms), best_ms))
+        bars = [_bar(cut, full_ms / cells or 1, cells) for cut in cuts]
+        for row, bar in zip(rows, bars, strict=True):
+            row.insert(-1, bar)
+        clipped = f", > clipped at {milliseconds(full_ms)} ms" * any(len(x) > cells for x in bars)
+        notes.insert(0, f"Bars: # device, ~ transfer, = server{clipped}.")
     say(f"{table.title}:\n")
-    show_table([*table.headers, ""], rows)
-    clipped = f", > clipped at {milliseconds(ms_per_cell * cells)} ms"
-    clipped *= any(len(bar) > cells for bar in bars)
-    others = " --all-cuts lists every cut." * (len(cuts) < len(plan.candidates))
-    say(f"\nBars: # device, ~ transfer, = server{clipped}.{others}\n")
+    show_table([*table.headers, *[""] * bool(cells)], rows)
+    say(f"\n{' '.join(notes)}\n" if notes else "")
 
 
 def _show_rows(table: plan_text.Rows) -> None:
-    show_table(table.headers, table.rows[:_MOST_ROWS])
+    headers, rows, below = table.headers, table.rows[:_MOST_ROWS], []
+    if table.name == "stages" and sum(_widths(table)) - 2 > console().width:
+        below = [f"Stage {number}: {span}" for number, _, span, *_ in rows if number]
+        headers, *rows = ([*row[:2], *row[4:]] for row in (headers, *rows))
+    show_table(headers, rows)
     if len(table.rows) > _MOST_ROWS:
         say(f"and {len(table.rows) - _MOST_ROWS} more, which --json and --report list.")
-    say()
+    for line in ("", *below, *[""] * bool(below)):
+        say(line)
 
 
 def _show_bases(result: Plan | Sweep) -> None:

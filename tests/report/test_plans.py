@@ -1,6 +1,7 @@
 """What `partition` tells: the plan first, in the model's own names, and whether it can be split."""
 
 import shutil
+from dataclasses import replace
 
 import onnx
 import pytest
@@ -8,6 +9,7 @@ from onnx import TensorProto, helper
 
 import latpred
 from latpred.profiles.target import Target
+from latpred.report import terminal
 from latpred.report.plan_charts import plan_chart
 from latpred.report.plan_table import show_plan
 from tests.conftest import FROZEN
@@ -27,6 +29,14 @@ def test_the_plan_comes_first_and_every_cut_on_request(capsys):
     assert 5 <= len(rows[False]) <= 7 and rows[False][0].endswith("best")
     assert len(rows[True]) == len(plan.candidates)
     assert any(">" in row for row in rows[True]) and "> clipped at" in "".join(lines)
+
+
+def test_a_narrow_terminal_keeps_the_names_whole(capsys, monkeypatch):
+    monkeypatch.setattr(terminal, "_WIDTH_WHEN_PIPED", 80)
+    plan = latpred.partition("zoo:lenet", **WHAT_IF, keep_input=True)
+    show_plan(replace(plan, modules={unit: f"features.stage.{unit}" for unit in plan.units}))
+    text = capsys.readouterr().out
+    assert "features.stage.conv1 to features.stage." in text and "…" not in text
 
 
 def test_the_chart_marks_the_bars_that_it_clips():

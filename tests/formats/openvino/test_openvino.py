@@ -241,6 +241,7 @@ def test_it_can_be_partitioned(path):
     plan = latpred.partition(path, device="pi4", server="amd-epyc", link="wifi")
     names = {layer.get("name") for layer in parse_ir(path).iterfind("layers/layer")}
     assert names <= {name for layers in plan.units.values() for name in layers}
+    assert "Only ONNX and TFLite files can be cut, not OpenVINO" in plan.warnings[0]
 
 
 def test_an_unknown_operation_has_openvinos_shapes_or_a_stated_guess(path):
