@@ -1,4 +1,7 @@
-"""10,000 numbered frames through three local workers, which are killed along the way."""
+"""10,000 numbered frames through three local workers, which are killed along the way.
+
+Tensors cross in 8 bits.
+"""
 
 import os
 import signal
@@ -55,28 +58,32 @@ def resident_mb(process: int) -> float:
     )
 
 
-def three_hosts(path: Path, **pins: str) -> Path:
+def three_hosts(path: Path, mbps: float = 1000, **pins: str) -> Path:
     hosts = "".join(
         f'[hosts.{x}]\ndevice = "local"\n' + f'pin = ["{pins.get(x)}"]\n' * (x in pins)
         for x in ("one", "two", "three")
     )
     pairs = ("one", "two"), ("two", "three"), ("one", "three")
-    links = "".join(f"[[links]]\nbetween = {list(pair)}\nmbps = 1000\n" for pair in pairs)
+    links = "".join(f"[[links]]\nbetween = {list(pair)}\nmbps = {mbps}\n" for pair in pairs)
     path.write_text(f'source = "one"\n{hosts}{links}')
     return path
 
 
 def main() -> None:
-    random, wrong, memory_mb = Random(0), 0, []
+    random, wrong, rounded, memory_mb = Random(0), 0, 0, []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["LATPRED_HOME"] = folder
         latpred.profile("local", budget="20s")
         model = counting_model(Path(folder, "count.onnx"))
         # The pins make every host needed, so each kill means a restart and a replay.
-        cluster = three_hosts(Path(folder, "lab.toml"), one="a", two="b", three="y")
-        with latpred.Pipeline(model, cluster) as pipeline:
-            for number, outputs in enumerate(pipeline.map(numbered(FRAMES))):
-                wrong += not (outputs["y"] == 4 * number).all()
+        cluster = three_hosts(Path(folder, "lab.toml"), 10, one="a", two="b", three="y")
+        # 8 bits round this texture, by far less than the step from one frame to the next.
+        texture = np.random.default_rng(0).random(SHAPE, np.float32)
+        with latpred.Pipeline(model, cluster, encoding="int8") as pipeline:
+            for number, outputs in enumerate(pipeline.map(x + texture for x in numbered(FRAMES))):
+                error = abs(outputs["y"] / 4 - texture - number).max()
+                wrong += error > 0.1
+                rounded += error > 0.002
                 if number % KILL_EVERY == KILL_EVERY - 1:
                     workers = [worker_of(pipeline, x) for x in ("one", "two", "three")]
                     memory_mb.append((resident_mb(os.getpid()), resident_mb(workers[0])))
@@ -85,6 +92,7 @@ def main() -> None:
             kills = sum(event.kind == "lost" for event in pipeline.events)
     figure = f"{number + 1} outputs, {wrong} wrong, through {kills} kills"
     report("Frames", figure, "all, in order", (number + 1, wrong) == (FRAMES, 0))
+    report("Encodings", f"8 bits show in {rounded} outputs", "all", rounded == FRAMES)
     for who, own in zip(("This process", "A worker"), zip(*memory_mb, strict=True), strict=True):
         figure = f"{own[1]:.0f} MB at frame {2 * KILL_EVERY}, at most {max(own[1:]):.0f} MB later"
         report(who, figure, "flat", max(own[1:]) < 1.1 * own[1])

@@ -11,6 +11,7 @@ from latpred.errors import DeviceError, RunError
 from latpred.pipeline.conditions import ObservedConditions
 from latpred.pipeline.deployment import Deployment, window_of
 from latpred.pipeline.flow import Flow
+from latpred.pipeline.progress import check_progress
 from latpred.pipeline.rejoining import Rejoiner, retry_s
 from latpred.pipeline.replanning import Replanner, among, steps_towards, weights_by_host
 from latpred.pipeline.sample_sizes import encodings_of
@@ -24,7 +25,7 @@ from latpred.placement.problem import Link, Placement, Problem, Route
 from latpred.profiles.target import Target
 
 _MOST_RESTARTS = 3  # without a frame done between them
-_HUNG_FACTOR = 20  # times a stage's predicted time, on top of the patience
+_ENCODING_GAIN = 0.1
 _EVENTS_KEPT = 1000
 
 
@@ -61,6 +62,7 @@ class Coordinator:
         self._config, self._on_event, self._began = config, on_event, time.monotonic()
         self.placement = self._first = placement
         self.encodings = config.encodings
+        self._ends = config.problem.source, config.problem.sink
         self.slowdowns: Mapping[str, float] = {}  # against the profiles, as the run began
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
         self._held: dict[str, set[str]] = defaultdict(set)
@@ -91,6 +93,13 @@ class Coordinator:
             self._thread.join()
         self._rejoiner.close()
         self.pool.close()
+
+    def route(self) -> str:
+        """The present stages and encodings, in words."""
+        stages = self.deployment.stages
+        hosts = " -> ".join(f"{x.host} ({len(x.part.steps)} layers)" for x in stages[:8])
+        names = " and ".join(sorted(set(self.encodings.values())))
+        return f"{hosts}, sending {names}" if names else hosts
 
     def _start(self) -> None:
         failures = self.pool.start_all()
@@ -134,7 +143,8 @@ class Coordinator:
 
     def _turn(self) -> None:
         self.pool.check()
-        self._check_progress()
+        if self.flow.epoch and not self._is_broken:
+            check_progress(self.pool, self.flow.epoch, self._cost.host_ms, self._ends)
         if self._steps:
             is_first = not self.flow.epoch
             self._deploy(self._steps.pop(0))
@@ -147,26 +157,19 @@ class Coordinator:
         elif self._returned:
             self._use_again(self._returned)
         elif self._config.adapts:
-            changes = self.conditions.watch(self.pool, self.flow, self.placement)
-            if better := self._replanner.adapt(changes, self.placement, self._held):
-                self._steps, self._why = better
+            self._adapt()
         if not self._steps:
             self.pool.pause()
 
-    def _check_progress(self) -> None:
-        patience_s = self._config.patience_s
-        for host, remote in self.pool.remotes.items():
-            stats = remote.stats[-1] if remote.stats else None
-            if stats is None or stats.get("epoch") != self.flow.epoch or self._is_broken:
-                continue
-            longest_s = patience_s + _HUNG_FACTOR * self._cost.host_ms.get(host, 0) / 1000
-            if any(stage["running_s"] > longest_s for stage in stats["stages"].values()):
-                raise HostLostError(host, f"a stage has spent {longest_s:.3g} s on one frame")
-            for other, link in stats["links"].items():
-                if link["stalled_s"] > patience_s and other in self.pool.remotes:
-                    blamed = host if self._is_end(other) and not self._is_end(host) else other
-                    cause = f"nothing gets from {host} to {other}. Check its 'address' and firewall"
-                    raise HostLostError(blamed, cause)
+    def _adapt(self) -> None:
+        changes = self.conditions.watch(self.pool, self.flow, self.placement)
+        if better := self._replanner.adapt(changes, self.placement, self._held):
+            self._steps, self._why = better
+        elif changes and self._config.problem.encodings:  # the same cut, sent in another way
+            given = self._problem(), self.placement, (objective := self._config.goal.objective)
+            now, best = cost_of(*given, self.encodings), cost_of(*given)
+            if best.value(objective) < (1 - _ENCODING_GAIN) * now.value(objective):
+                self._steps, self._why = [self.placement], " and ".join(changes)
 
     def _lose(self, lost: HostLostError) -> None:
         host = lost.host
@@ -276,18 +279,10 @@ class Coordinator:
         return among(self.conditions.problem(), self.pool.remotes, self._config.able)
 
     def _has_hosts(self, placement: Placement) -> bool:
-        problem = self._config.problem
-        return {problem.source, problem.sink, *placement.values()} <= self.pool.remotes.keys()
-
-    def _is_end(self, host: str) -> bool:
-        return host in (self._config.problem.source, self._config.problem.sink)
+        return {*self._ends, *placement.values()} <= self.pool.remotes.keys()
 
     def _is_used(self, host: str) -> bool:
-        return self._is_end(host) or host in self.placement.values()
-
-    def route(self) -> str:
-        stages = self.deployment.stages
-        return " -> ".join(f"{x.host} ({len(x.part.steps)} layers)" for x in stages[:8])
+        return host in self._ends or host in self.placement.values()
 
     def _note(self, kind: str, text: str) -> None:
         self.events.append(event := Event(time.monotonic() - self._began, kind, text))

@@ -50,7 +50,9 @@ class Stopper:
             if not left or time.monotonic() > end:
                 try:
                     if left:
-                        self._say(f"Stopping with {left} frames under way for {self._grace_s:g} s.")
+                        self._say(
+                            f"The run stops without {left} of its frames, which did not finish."
+                        )
                 finally:
                     self._flow.fail(_StoppedError())
                 return
