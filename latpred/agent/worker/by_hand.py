@@ -21,17 +21,20 @@ def serve(key_file: Path, address: str, say: Callable[[str], None]) -> None:
     from .keys import create_key, read_key
     from .listener import Listener
 
+    def log(text: str) -> None:
+        with suppress(OSError):  # the terminal or the pipe may be gone, as after SIGHUP
+            say(text)
+
     host, port = split_address(address, least_port=0)
     if create_key(key_file):
         say(f"Made the key {key_file}. Copy it to the other workers, and name it as key_file.")
     machine.keep_freed_memory()
     with ScratchFolder() as scratch:
-        listener = Listener(read_key(key_file), host, port, Path(scratch))
+        listener = Listener(read_key(key_file), host, port, Path(scratch), log)
         with handling(("SIGTERM", "SIGHUP", "SIGINT"), lambda _: listener.stop()):
-            say(f"Listening on {joined(host, listener.port)}")
+            log(f"Listening on {joined(host, listener.port)}")
             listener.serve()
-    with suppress(OSError):  # after SIGHUP the terminal may be gone
-        say("Stopped.")
+    log("Stopped.")
 
 
 def main() -> None:
