@@ -121,11 +121,22 @@ class RunningPipeline:
     def plan(self) -> Plan:
         """The plan that runs now. With `adapt`, its times are for the observed conditions."""
         placement, problem = self.coordinator.placement, self.coordinator.conditions.problem()
-        first = self._first
-        if placement == first.placement and problem == self._built.problem:
+        first, encodings = self._first, self.coordinator.encodings
+        if (placement, encodings, problem) == (
+            first.placement,
+            first.encodings,
+            self._built.problem,
+        ):
             return first
         built, objective = replace(self._built, problem=problem), self.config.goal.objective
-        return describe(built, placement, objective, exit=first.exit, constraints=first.constraints)
+        return describe(
+            built,
+            placement,
+            objective,
+            exit=first.exit,
+            constraints=first.constraints,
+            encodings=encodings,
+        )
 
     @property
     def events(self) -> tuple[Event, ...]:
