@@ -81,9 +81,9 @@ def main() -> None:
         texture = np.random.default_rng(0).random(SHAPE, np.float32)
         with latpred.Pipeline(model, cluster, encoding="int8") as pipeline:
             for number, outputs in enumerate(pipeline.map(x + texture for x in numbered(FRAMES))):
-                error = abs(outputs["y"] / 4 - texture - number).max()
+                error = abs(outputs["y"] / 4 - (texture + number)).max()
                 wrong += error > 0.1
-                rounded += error > 0.002
+                rounded += error > 0
                 if number % KILL_EVERY == KILL_EVERY - 1:
                     workers = [worker_of(pipeline, x) for x in ("one", "two", "three")]
                     memory_mb.append((resident_mb(os.getpid()), resident_mb(workers[0])))

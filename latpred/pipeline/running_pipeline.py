@@ -91,27 +91,6 @@ class RunningPipeline:
             self.coordinator = stack.enter_context(closing(coordinator))
             self._stack = stack.pop_all()
 
-    def map(self, inputs: Iterable[Any]) -> Generator[dict[str, Array], None, None]:
-        """Stream frames through the pipeline. They are drawn only while there is room.
-
-        Args:
-            inputs: The frames. Each is an array, or arrays by input name.
-
-        Yields:
-            Each frame's outputs by name, in the order of the frames.
-
-        Raises:
-            RunError: A frame is malformed, or a needed host did not come back.
-        """
-        if not isinstance(inputs, Iterable) or isinstance(inputs, str | dict):
-            raise UsageError("Give the inputs as an iterable of frames, such as a list of arrays.")
-        checked = (checked_frame(frame, self.config.splitter.inputs) for frame in inputs)
-        with closing(self.coordinator.stopper.stream(checked)) as frames:
-            for frame in frames:
-                yield frame.outputs
-
-    __call__ = map
-
     @property
     def inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and type of each input, by name."""
