@@ -1,15 +1,13 @@
 """A plan, running on a cluster's workers."""
 
 import threading
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
-from latpred.errors import ClusterError, UsageError
-from latpred.graph.structure import Array
+from latpred.errors import ClusterError
 from latpred.pipeline.coordinator import Coordinator, Event, PipelineConfig
-from latpred.pipeline.inputs import checked_frame
 from latpred.pipeline.launching import runs_here
 from latpred.pipeline.reports import Status, status_of
 from latpred.pipeline.splitting import Splitter
@@ -33,7 +31,7 @@ class RunningPipeline:
         patience_s: How long a worker may be silent.
         on_event: Called with each loss, restart and switch.
         waits: Whether to wait for a needed host for as long as it takes.
-        stop: Once it is set, no more inputs are drawn, and `map` ends after those under way.
+        stop: Once it is set, no more inputs are drawn, and a stream ends after those under way.
         emulate_links: Whether to hold local workers to the cluster's bandwidths and delays.
     """
 
