@@ -16,8 +16,7 @@ from latpred.agent.worker.host_stages import RANDOM_FRAMES
 from latpred.errors import UsageError, cause_of
 from latpred.files import path_of
 from latpred.graph.structure import STRING, Array, Tensor
-from latpred.pipeline.arrays import InputFile, matched, random_frame
-from latpred.pipeline.arrays import checked_frame as checked_frame
+from latpred.pipeline.arrays import InputFile, checked_frame, matched, random_frame
 from latpred.pipeline.images import IMAGE_SUFFIXES, BadFrameError, ImageInput, image_input
 from latpred.placement.preprocessing import Preprocessing
 
