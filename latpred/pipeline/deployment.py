@@ -26,6 +26,7 @@ from latpred.profiles.target import Target
 from latpred.tensor_encodings import Encoding
 
 _QUEUED_MS = 20  # of small frames, so that they come in bundles
+_LATENCY_MARGIN = 1.25
 _NEWER_WORKER = "Start it from this latpred, or from a new `latpred worker --save` file"
 
 
@@ -46,7 +47,8 @@ def window_of(splitter: Splitter, stages: Sequence[StagePart], cost: Cost) -> in
     """How many frames may be under way. Two always may, however large."""
     period_ms, tensors = max(cost.period_ms, 1e-9), splitter.file.tensors
     # Enough for every stage and link to stay busy, even if the predictions are off.
-    busy = max(len(stages) + len(cost.link_ms), ceil(cost.latency_ms / period_ms)) + 2
+    in_the_air = ceil(_LATENCY_MARGIN * cost.latency_ms / period_ms)
+    busy = max(len(stages) + len(cost.link_ms), in_the_air) + 2
     places = [[*x.part.inputs, *x.part.outputs] for x in stages]
     places.append([*(x.name for x in splitter.inputs), *splitter.outputs])
     frame_bytes = max(sum(tensors[x].size_bytes for x in place if x in tensors) for place in places)

@@ -95,7 +95,7 @@ def test_a_missing_library_is_found_on_loading_by_the_hosts_that_need_it(tmp_pat
 
 
 @pytest.mark.parametrize(
-    ("values", "period_ms", "window"), [(10, 0.1, 64), (10, 50, 4), (25_000_000, 0.1, 2)]
+    ("values", "period_ms", "window"), [(10, 0.1, 64), (10, 50, 5), (25_000_000, 0.1, 2)]
 )
 def test_the_window_is_wide_for_small_frames_and_bounded_in_bytes(values, period_ms, window):
     tensors = {name: Tensor(name, (values,), "float32") for name in "xy"}
