@@ -1,9 +1,11 @@
 """What a killed process leaves behind is removed, and nothing else is."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import latpred
 from latpred.files import write_atomically
 from latpred.scratch import ScratchFolder
 
@@ -42,3 +44,10 @@ def test_this_processs_own_folders_and_what_is_not_latpreds_stay(tmp_path):
     with ScratchFolder(tmp_path) as first, ScratchFolder(tmp_path):
         assert Path(first).is_dir()
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_latpred_makes_its_temporary_folders_in_no_other_way():
+    """The agent's bootstrap comes before the module, and a worker's store lies inside a folder."""
+    sources = Path(latpred.__file__).parent.rglob("*.py")
+    makers = {x.name for x in sources if re.search("TemporaryDirectory|mkdtemp", x.read_text())}
+    assert makers == {"scratch.py", "agent_process.py", "loading.py"}
