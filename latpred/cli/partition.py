@@ -1,5 +1,6 @@
 """`latpred partition`."""
 
+import gc
 from functools import partial
 from typing import Annotated
 
@@ -70,6 +71,7 @@ def partition(
     as_json: flags.Json = False,
 ) -> None:
     """Choose which host runs each part of a model."""
+    gc.set_threshold(50_000)  # scanning a large model's objects took a quarter of the time
     plan = partitioning.partition(
         model,
         cluster,
