@@ -36,7 +36,7 @@ _EXAMPLE = "Its first line is `layer,ms`, and a row is like `conv1,4.5`."
 
 @dataclass(frozen=True)
 class HostTimes:
-    kernels: Sequence[KernelTime]
+    kernels: Sequence[KernelTime] | float  # or a what-if speed, in gflops
     basis: str
     cut_ms: float = 0.0
     power_mw: float | None = None
@@ -65,12 +65,8 @@ def times_on(
         )
     if isinstance(host.speed, Path):
         return HostTimes(_from_file(host.speed, model.graph), f"your times in {host.speed.name}")
-    kernels = [
-        KernelTime(kind_of(x), (x.name,), macs_of(x) / (host.speed * 1e6), estimated=True)
-        for x in model.graph.layers
-    ]
     handling = estimated_handling(1e-6 / host.speed)
-    return HostTimes(kernels, f"a what-if estimate, {host.speed:g} gflops", handling=handling)
+    return HostTimes(host.speed, f"a what-if estimate, {host.speed:g} gflops", handling=handling)
 
 
 def _predicted(
