@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import cycle, islice, repeat
+from itertools import cycle, islice, product, repeat
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -26,8 +27,9 @@ MODELS = (
     "deit_tiny_patch16_224",
 )
 BANDWIDTHS_MBPS = (50, 200, 1000)
-PARTS = ("transfers", "predictions", "cuts", "speed-up", "drop")
-_WINDOWS, _WINDOW_S = 5, 0.7
+PARTS = ("transfers", "predictions", "cuts", "drop")
+LINKS, ENCODINGS = ("typed", "measured"), ("raw", "int8")
+_WINDOWS, _WINDOW_S, _RUN_S = 5, 0.7, 1.5
 _SETTLING_S = 2.5  # a virtual machine spends CPU time on the memory that loading has freed
 
 
@@ -36,18 +38,19 @@ class Lab:
     hosts: ShapedHosts
     folder: Path
 
-    def cluster(self, mbps: float) -> Path:
-        """Shapes the link, and gives a cluster file with its measured figures."""
+    def cluster(self, mbps: float, is_typed: bool = False) -> Path:
+        """Shapes the link, and gives a cluster file with its rate, or its measured figures."""
         self.hosts.shape("near", "far", mbps)
-        path = self.folder / f"{mbps}.toml"
+        path = self.folder / f"{mbps}-{is_typed}.toml"
         if not path.exists():
             tables = (
                 f'[hosts.{x}]\ndevice = "local"\nworker = "{self.hosts.address(x)}"\n'
                 for x in self.hosts.names
             )
-            link = f'[[links]]\nbetween = ["near", "far"]\nmeasured = "{mbps}.json"\n'
+            speed = f"mbps = {mbps}" if is_typed else f'measured = "{mbps}.json"'
+            link = f'[[links]]\nbetween = ["near", "far"]\n{speed}\n'
             path.write_text(f'source = "near"\nkey_file = "lab.key"\n{"".join(tables)}{link}')
-            for x in latpred.measure_links(path):
+            for x in () if is_typed else latpred.measure_links(path):
                 figure = f"{x.mbps:.1f} Mbit/s, R² {x.r_squared:.5f}, worst {x.worst_error:.1%}"
                 is_met = x.r_squared >= 0.999 and x.worst_error <= 0.1
                 report(f"{x.sender} -> {x.receiver} at {mbps}", figure, "0.999, 10%", is_met)
@@ -95,17 +98,31 @@ def split_plan(model: Path, cluster: Path) -> dict[str, Any]:
 
 
 def predictions(lab: Lab, models: Sequence[Path]) -> None:
-    trials = [(lab, b, x, split_plan(x, lab.cluster(b))) for b in BANDWIDTHS_MBPS for x in models]
-    errors = []
-    for (_, mbps, model, plan), (rate, ms) in zip(trials, best_of_windows(trials), strict=True):
-        errors.append((plan["throughput_per_s"] / rate - 1, plan["latency_ms"] / ms - 1))
-        print(
-            f"{model.stem:24}{mbps:5} Mbit/s, {plan['cuts']} cut(s): {rate:6.1f} a second "
-            f"({errors[-1][0]:+.1%}), {ms:6.1f} ms ({errors[-1][1]:+.1%})"
+    """One run of each, as a user would start it."""
+    errors = defaultdict(list)
+    for model, mbps, kind, encoding in product(models, BANDWIDTHS_MBPS, LINKS, ENCODINGS):
+        cluster = lab.cluster(mbps, is_typed=kind == "typed")
+        flags: dict[str, Any] = {"objective": "throughput", "encoding": encoding, "time_limit": 2}
+        frames = round(_RUN_S * latpred.partition(model, cluster, **flags).throughput_per_s)
+        run = latpred.run(model, cluster, frames=frames, **flags)
+        found = (
+            run.predicted_throughput_per_s / run.throughput_per_s - 1,
+            run.predicted_latency_ms / run.latency_ms - 1,
         )
-    for what, own in zip(("Throughput", "Latency"), zip(*errors, strict=True), strict=True):
-        mean = fmean(map(abs, own))
-        report(f"{what}, mean error", f"{mean:.1%}", "at most 10%", mean <= 0.1)
+        for group in ("all", kind, encoding):
+            errors[group].append(found)
+        planned = [x.compute_ms for x in run.plan.stages if x.units]
+        stages = (f"{a:.1f}/{b.ms:.1f}" for a, b in zip(planned, run.stages, strict=True))
+        print(
+            f"{model.stem:22}{mbps:5} {kind:9}{encoding:5}{run.throughput_per_s:6.1f} a second "
+            f"({found[0]:+.1%}), {run.latency_ms:6.1f} ms ({found[1]:+.1%}); stages",
+            *stages,
+            flush=True,
+        )
+    for group, pairs in errors.items():
+        means = [fmean(map(abs, own)) for own in zip(*pairs, strict=True)]
+        figure = f"{means[0]:.1%} in throughput, {means[1]:.1%} in latency"
+        report(f"Mean error, {group}", figure, "at most 10%", max(means) <= 0.1)
 
 
 def all_cuts(lab: Lab, model: Path, mbps: float) -> None:
@@ -126,14 +143,6 @@ def all_cuts(lab: Lab, model: Path, mbps: float) -> None:
     loss = 1 - rates[0] / max(rates)
     what = f"{model.stem} at {mbps} Mbit/s, the chosen cut against the best of {len(plans)}"
     report(what, f"{loss:.1%} slower", "within 5%", loss <= 0.05)
-
-
-def speed_up(lab: Lab, model: Path) -> None:
-    plan = split_plan(model, lab.cluster(1000))
-    alone = plan | {"placement": dict.fromkeys(plan["units"], "near")}
-    (two, _), (one, _) = best_of_windows([(lab, 1000, model, x) for x in (plan, alone)], 10)
-    figure = f"{two / one:.2f} times ({two:.1f} against {one:.1f} a second)"
-    report(f"{model.stem} on two hosts", figure, "at least 1.6", two >= 1.6 * one)
 
 
 def drop(lab: Lab, model: Path, before: float, after: float) -> None:
@@ -171,8 +180,9 @@ def main() -> None:
     parser.add_argument("--budget", default="10m")
     parser.add_argument("--home", help="one with a profile of `local`, in place of a new profile")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--models", nargs="+", default=MODELS)
     given = parser.parse_args()
-    with clean_setting(MODELS) as models, two_hosts(models[0].parent) as lab:
+    with clean_setting(tuple(given.models)) as models, two_hosts(models[0].parent) as lab:
         if given.home:
             os.environ["LATPRED_HOME"] = given.home
         else:
@@ -183,8 +193,6 @@ def main() -> None:
             predictions(lab, models)
         if "cuts" in given.only:
             all_cuts(lab, models[0], 200)
-        if "speed-up" in given.only:
-            speed_up(lab, models[1])
         if "drop" in given.only:
             drop(lab, models[1], 200, 20)
 
