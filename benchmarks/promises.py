@@ -62,7 +62,7 @@ def plain_loops_per_s(model: Path, seconds: float) -> float:
     for loop in loops:
         print(file=loop.stdin, flush=True)
     times = (json.loads(loop.communicate()[0]) for loop in loops)
-    return sum(1000 / fmean(ms) for own in times for ms in own.values())
+    return sum(1000 / fmean(ms) for own in times for ms in own)
 
 
 def loops(model: Path) -> None:
