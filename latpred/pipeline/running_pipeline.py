@@ -4,15 +4,18 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from latpred.errors import ClusterError
 from latpred.pipeline.coordinator import Coordinator, Event, PipelineConfig
 from latpred.pipeline.launching import runs_here
 from latpred.pipeline.reports import Status, status_of
+from latpred.pipeline.speed_check import check_speed, speed_warnings
 from latpred.pipeline.splitting import Splitter
 from latpred.placement.building import BuiltProblem
 from latpred.placement.cluster import Cluster
+from latpred.placement.overheads import with_frame_costs
 from latpred.placement.plan import Plan
 from latpred.placement.planner import Goal, describe
 from latpred.placement.raw_input import raw_tensors
@@ -33,6 +36,7 @@ class RunningPipeline:
         waits: Whether to wait for a needed host for as long as it takes.
         stop: Once it is set, no more inputs are drawn, and a stream ends after those under way.
         emulate_links: Whether to hold local workers to the cluster's bandwidths and delays.
+        checks_speed: Whether to time reference networks on the hosts first, and predict by that.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class RunningPipeline:
         waits: bool = False,
         stop: threading.Event | None = None,
         emulate_links: bool = False,
+        checks_speed: bool = False,
     ) -> None:
         self._built, self._first = built, plan
         working = dict.fromkeys(plan.placement.values())
@@ -64,9 +69,11 @@ class RunningPipeline:
             # A source or sink that runs nothing only passes frames on, if need be from here.
             ends = {x: built.targets.get(x, Target(LOCAL)) for x in (cluster.source, cluster.sink)}
             keeps_input = cluster.keeps_input or built.constraints.keep_input
+            checked = (able if adapts else working) if checks_speed else ()
+            self._profiles = profiles = {host: built.profiles[host] for host in checked}
             self.config = PipelineConfig(
                 cluster=cluster,
-                problem=built.problem,
+                problem=with_frame_costs(built.problem, profiles),
                 goal=goal,
                 splitter=splitter,
                 targets=ends | able,
@@ -74,6 +81,7 @@ class RunningPipeline:
                 protected=frozenset(raw_tensors(splitter.file.graph) if keeps_input else ()),
                 adapts=adapts,
                 patience_s=patience_s,
+                check_speed=partial(check_speed, cluster, profiles) if profiles else None,
                 waits=waits,
                 stop=stop,
                 encodings=plan.encodings,
@@ -96,7 +104,7 @@ class RunningPipeline:
 
     @property
     def plan(self) -> Plan:
-        """The plan that runs now. With `adapt`, its times are for the observed conditions."""
+        """The plan that runs now. With `adapt` or `check_speed`, its times are for the present."""
         placement, problem = self.coordinator.placement, self.coordinator.conditions.problem()
         first, encodings = self._first, self.coordinator.encodings
         if (placement, encodings, problem) == (
@@ -106,14 +114,23 @@ class RunningPipeline:
         ):
             return first
         built, objective = replace(self._built, problem=problem), self.config.goal.objective
-        return describe(
+        now = describe(
             built,
             placement,
             objective,
             exit=first.exit,
             constraints=first.constraints,
             encodings=encodings,
+            frame_rate=first.frame_rate,
         )
+        if placement != first.placement:
+            return now
+        return replace(now, solver=first.solver, forgone=first.forgone, warnings=first.warnings)
+
+    @property
+    def speed_warnings(self) -> list[str]:
+        """For each host whose speed at the start differed from its profile's."""
+        return speed_warnings(self.coordinator.slowdowns, self._profiles)
 
     @property
     def events(self) -> tuple[Event, ...]:
