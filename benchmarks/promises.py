@@ -5,8 +5,9 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median
 
@@ -92,7 +93,9 @@ def slow_device_cluster(folder: Path) -> Iterator[Path]:
             command = [*start, *worker, "--listen", "127.0.0.1:0"]
             started.append(subprocess.Popen(command, stderr=-1, text=True))
             addresses.append(next(x for x in started[-1].stderr or () if "Listening" in x))
-        started.append(subprocess.Popen([*slow, sys.executable, "-c", "while True: pass"]))
+        started.append(
+            subprocess.Popen([*slow, sys.executable, "-c", "while True: pass"], text=True)
+        )
         cluster = folder / "slow.toml"
         cluster.write_text(_SLOW_CLUSTER.format(*(x.split()[-1] for x in addresses)))
         yield cluster
@@ -133,7 +136,12 @@ def main() -> None:
             os.environ["LATPRED_HOME"] = given.home
         else:
             run_latpred("profile", "--device", "local", "--budget", "1m")  # as the demo does
-        parts = demo, small, lambda: loops(resnet), lambda: lte(resnet.parent)
+        parts: list[Callable[[], None]] = [
+            demo,
+            small,
+            partial(loops, resnet),
+            partial(lte, resnet.parent),
+        ]
         for name, part in zip(PARTS, parts, strict=True):
             if name in given.only:
                 part()

@@ -76,6 +76,8 @@ class Pipeline(RunningPipeline):
         emulate_links: Whether to hold local workers to the cluster file's bandwidths and delays.
         endless: Whether to wait for a needed host for as long as it takes, also at the start.
         stop: Once it is set, no more inputs are drawn, and `map` ends after those under way.
+        check_speed: Whether to time reference networks on the hosts for two seconds first, so that
+            `plan` predicts for their present speed. `run` does so by default.
 
     Raises:
         ClusterError: No plan meets the constraints, or a host in the plan cannot run a stage.
@@ -114,6 +116,7 @@ class Pipeline(RunningPipeline):
         emulate_links: bool = False,
         endless: bool = False,
         stop: threading.Event | None = None,
+        check_speed: bool = False,
     ) -> None:
         goal = goal_of(objective or "latency", max_cuts, time_limit, "auto")
         rate = None if frame_rate is None else positive(frame_rate, "--frame-rate")
@@ -167,6 +170,7 @@ class Pipeline(RunningPipeline):
             waits=bool(endless),
             stop=stop,
             emulate_links=bool(emulate_links),
+            checks_speed=bool(check_speed),
         )
 
     def map(self, inputs: Iterable[Any] | FilePath) -> Generator[dict[str, Array], None, None]:
@@ -223,7 +227,7 @@ class Pipeline(RunningPipeline):
         reader = self.reader
         skips = [f"Skipped a frame. {cause}" for cause in tuple(reader.first_skipped)]
         skips += [f"{reader.skipped} frames were skipped in all."] * (reader.skipped > len(skips))
-        return (*reader.warnings, *self._notes, *skips, *self.plan.warnings)
+        return (*reader.warnings, *self._notes, *skips, *self.speed_warnings, *self.plan.warnings)
 
     def _sizes(
         self, inputs: Any, model: Model, cluster: Cluster, constraints: Constraints

@@ -79,7 +79,8 @@ def run(
     # Results on a terminal are progress enough, and a redrawn line would garble them.
     shows_status = not (saved == STDOUT and sys.stdout.isatty())
     with closing(LiveRun(progress, endless)) as live:
-        arguments = {"on_event": live.show_event, "endless": endless, **pipeline_arguments}
+        usual = {"on_event": live.show_event, "endless": endless, "check_speed": True}
+        arguments = usual | pipeline_arguments
         with _TrialPipeline(model, cluster, inputs=paths, **arguments) as pipeline:
             live.log(f"Running {pipeline.plan.model} on {pipeline.coordinator.route()}.")
             if endless and progress:  # its report may be months away

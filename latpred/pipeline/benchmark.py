@@ -115,6 +115,8 @@ def benchmark(
         warnings=tuple(dict.fromkeys((*plan.warnings, *warnings))),
         emulated=bool(pipeline.config.emulated_links),
         skipped=reader.skipped,
+        slowdowns=pipeline.coordinator.slowdowns,
+        own_cpu_ms=trial.own_cpu_ms,
     )
 
 

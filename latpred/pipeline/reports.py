@@ -1,7 +1,7 @@
 """What a pipeline says about itself, while it runs and afterwards."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latpred.agent.protocol.pipeline import WorkerStats
@@ -39,6 +39,9 @@ class RunReport:
         warnings: What may make the figures or the outputs misleading.
         emulated: Whether the links were emulated.
         skipped: How many damaged frames were left out.
+        slowdowns: How many times longer than its profile says each host took over reference
+            networks, as the run began. The predictions allow for it.
+        own_cpu_ms: This process's CPU time for a frame, mostly to read and send the inputs.
     """
 
     model: str
@@ -57,6 +60,8 @@ class RunReport:
     warnings: tuple[str, ...]
     emulated: bool = False
     skipped: int = 0
+    slowdowns: Mapping[str, float] = field(default_factory=dict)
+    own_cpu_ms: float = 0.0
 
     def to_dict(self) -> dict[str, Any]:
         """What `latpred run --json` prints."""

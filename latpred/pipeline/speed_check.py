@@ -1,6 +1,7 @@
 """Checks the hosts' present speed against their profiles, with reference networks alone."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
 from latpred.agent.protocol.measuring import InputSpec
@@ -46,21 +47,20 @@ def check_speed(
     return slowdowns
 
 
-def speed_warnings(
-    slowdowns: Mapping[str, float], profiles: Mapping[str, Profile], working: Collection[str]
-) -> list[str]:
-    warnings = []
-    for name in working:
-        if (factor := slowdowns.get(name)) and max(factor, 1 / factor) >= _NOTABLE:
-            record = profiles[name].record
-            is_own = record.measured and not profiles[name].is_shipped
-            warnings.append(
-                f"As the run began, '{name}' took {abs(factor - 1):.0%} "
-                f"{'more' if factor > 1 else 'less'} time than its profile says. The predictions "
-                "allow for that, but the plan was chosen without it. If it lasts, run: "
-                f"{record.target.profile_command}{' --refresh' * is_own}"
-            )
-    return warnings
+def speed_warnings(slowdowns: Mapping[str, float], profiles: Mapping[str, Profile]) -> list[str]:
+    """One for each profile whose hosts are far from it."""
+    found = defaultdict(list)
+    for name, factor in slowdowns.items():
+        if max(factor, 1 / factor) >= _NOTABLE:
+            profile = profiles[name]
+            is_own = profile.record.measured and not profile.is_shipped
+            command = profile.record.target.profile_command + " --refresh" * is_own
+            found[command].append(f"'{name}' took {factor:.2f} times")
+    return [
+        f"As the run began, {' and '.join(hosts)} as long as the profile says. The predictions "
+        f"allow for that, but the choice of plan did not. If it lasts, run: {command}"
+        for command, hosts in found.items()
+    ]
 
 
 def _networks(host: Host, profile: Profile) -> list[Model]:
@@ -84,4 +84,6 @@ def _expected_ms(host: Host, profile: Profile, model: Model) -> float:
         measured_ms = slowdown.references[model.name].present_ms.get("mean")
         if measured_ms:
             return measured_ms
-    return sum(x.latency_ms for x in times_on(host, model, "kernel", read_live_load, None).kernels)
+    kernels = times_on(host, model, "kernel", read_live_load, None).kernels
+    assert isinstance(kernels, Sequence)
+    return sum(kernel.latency_ms for kernel in kernels)

@@ -23,6 +23,7 @@ class Trial:
     throughput_per_s: float
     latency_ms: float
     status: Status  # since the last change of plan
+    own_cpu_ms: float  # for each frame
 
 
 def run_trial(
@@ -31,6 +32,7 @@ def run_trial(
     """Throughput counts from the first output on, once the pipeline is full."""
     flow, count = coordinator.flow, 0
     since, epoch = _fresh_stats(coordinator), flow.epoch
+    cpu_s = time.process_time()
     began = first_done = last_done = time.monotonic()
     least_ms = float("inf")
     with closing(coordinator.stopper.stream(inputs)) as frames:
@@ -43,6 +45,7 @@ def run_trial(
             take(frame)
     if not count:
         raise RunError("There were no frames. Give at least one.")
+    own_cpu_ms = 1000 * (time.process_time() - cpu_s) / count
     status = status_of(coordinator, since if _fresh_stats(coordinator) else None)
     intervals, span_s = (count - 1, last_done - first_done) if count > 1 else (1, 0.0)
     throughput = intervals / span_s if span_s else count / (last_done - began)
@@ -52,7 +55,7 @@ def run_trial(
     except RunError as error:
         cause = f"All {count} frames were done, but timing one more failed. {error.__cause__}"
         raise RunError(cause, count) from error
-    return Trial(count, last_done - began, throughput, latency_ms, status)
+    return Trial(count, last_done - began, throughput, latency_ms, status, own_cpu_ms)
 
 
 def one_at_a_time_ms(coordinator: Coordinator, inputs: Inputs) -> float:

@@ -28,6 +28,7 @@ from latpred.placement.raw_input import (
 from latpred.placement.restrictions import NO_CONSTRAINTS, Constraints, restricted
 from latpred.placement.units import problem_of_kernels
 from latpred.predictors.statistic import STATISTIC_NAMES, STATISTICS, Statistic
+from latpred.profiles.profile import Profile
 from latpred.profiles.target import Target
 
 
@@ -46,6 +47,7 @@ class BuiltProblem:
     other_statistics: Mapping[str, Statistic] = field(default_factory=dict)  # by host
     encodings: Encodings = field(default_factory=dict)  # also those that are not allowed
     encoded_bytes: EncodedBytes = field(default_factory=dict)
+    profiles: Mapping[str, Profile] = field(default_factory=dict, compare=False)  # by host
 
     @property
     def values(self) -> dict[str, float]:
@@ -152,6 +154,7 @@ def build_problem(
         },
         encodings=encodings,
         encoded_bytes=encoded_bytes or {},
+        profiles={name: own.profile for name, own in times.items() if own.profile},
     )
 
 

@@ -8,11 +8,7 @@ from latpred.placement.io.link_file import MeasuredLink
 from latpred.report.plan_text import statistic_lines
 from latpred.report.terminal import milliseconds, say, shortened, show_table
 
-_FAR_SHORT = 1.25
-_WHY_SHORT = (
-    "The hosts may be busier than their profiles say, and a typed link leaves out what sending "
-    "costs them. Run `latpred profile --refresh`, and measure the links with `latpred links`."
-)
+_FAR_SHORT, _NOTABLE_SHARE = 1.2, 0.15
 
 
 def _names(names: Sequence[str]) -> str:
@@ -67,10 +63,13 @@ def show_run(report: RunReport) -> None:
     say(f"\n{report.frames} frames in {report.seconds:.3g} s{links}{replayed}.", "bold")
     for line in statistic_lines(report.plan):
         say(line)
-    if report.events:
+    if report.slowdowns:
+        factors = ", ".join(f"{host} ×{x:.2f}" for host, x in report.slowdowns.items())
+        say(f"They allow for the hosts' present times on reference networks: {factors}.")
+    if any(event.kind == "switched" for event in report.events):
         say("The plan changed on the way. The predictions are for the last one.")
     if report.predicted_throughput_per_s > _FAR_SHORT * report.throughput_per_s:
-        say(_WHY_SHORT)
+        say(_why_short(report))
     if (check := report.verification) and check.passed:
         within = (
             f"to {check.difference:.1g} of the largest value" if check.difference else "exactly"
@@ -79,6 +78,18 @@ def show_run(report: RunReport) -> None:
         say(f"{check.frames} frames match the unsplit model {within}{lossy}.")
     if check and check.encodings and check.top1_agreement is not None:
         say(f"Top-1 agreement with the unsplit model: {check.top1_agreement:.1%}.")
+
+
+def _why_short(report: RunReport) -> str:
+    if report.own_cpu_ms * report.throughput_per_s > 1000 * _NOTABLE_SHARE:
+        return (
+            f"This process spent {milliseconds(report.own_cpu_ms)} ms of CPU time on each frame's "
+            "inputs and results, which the plan leaves out. Smaller images are quicker to read."
+        )
+    return (
+        "The first table shows which part fell short. Measure a slow link with `latpred links`, "
+        "and check a slow stage's host with `latpred evaluate`."
+    )
 
 
 def show_links(links: Sequence[MeasuredLink]) -> None:
