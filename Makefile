@@ -11,7 +11,7 @@ demo: .venv/.installed
 		zoo:resnet18 --device local --duration 15s
 	$(BIN)/latpred partition zoo:mobilenet_v2 --device pi4 --server local --link wifi
 	$(BIN)/latpred run zoo:resnet18 --cluster examples/two_hosts.toml --objective throughput \
-		--frames 200 --verify
+		--frames 400 --verify
 
 test: .venv/.installed-dev .venv/.tried-tflite-runtime
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -34,7 +34,7 @@ preset = "lte"
 
 
 def demo() -> None:
-    flags = "--objective", "throughput", "--verify", "--frames", 200
+    flags = "--objective", "throughput", "--verify", "--frames", 400
     runs = [run_latpred("run", "zoo:resnet18", "--cluster", TWO_HOSTS, *flags)[0] for _ in range(5)]
     for what in ("throughput_per_s", "latency_ms"):
         errors = [x[f"predicted_{what}"] / x[what] - 1 for x in runs]
@@ -83,7 +83,7 @@ def slow_device_cluster(folder: Path) -> Iterator[Path]:
     """An emulation: the camera's worker gets a tenth of a core, and its profile says so."""
     names = ("mobilenet_v2", "resnet18", "resnet34", "squeezenet", "shufflenet_v2", "alexnet")
     rows = (f"zoo:{x},{_SLOWER * latpred.predict(f'zoo:{x}', 'local').latency_ms}" for x in names)
-    (times := folder / "slow.csv").write_text("\n".join(("model,ms", *rows)))
+    (times := folder / "slow.csv").write_text("\n".join(("model,latency_ms", *rows)))
     run_latpred("profile", "--device", "slow", "--from-times", times, "--like", "local")
     slow, fast = (["taskset", "-c", str(x)] for x in sorted(os.sched_getaffinity(0))[:2])
     worker = [sys.executable, "-m", "latpred", "worker", "--key-file", str(folder / "lab.key")]

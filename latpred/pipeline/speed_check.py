@@ -36,15 +36,17 @@ def check_speed(
     }
     timed = time_models(pool, targets, files, CHECK_S)
     crowding = crowding_of(cluster.hosts, {name: profiles[name] for name in timed})
-    slowdowns = {}
+    # The system moves workers between a machine's cores, so what one meets now, any may meet next.
+    keys = {name: (cluster.hosts[name].machine_key(name), targets[name]) for name in timed}
+    ratios = defaultdict(list)
     for name, times_ms in timed.items():
-        ratios = [
-            times_ms[x.name] / _expected_ms(cluster.hosts[name], profiles[name], x)
+        crowded = crowding[name].slowdown if name in crowding else 1
+        ratios[keys[name]] += [
+            times_ms[x.name] / crowded / _expected_ms(cluster.hosts[name], profiles[name], x)
             for x in models[name]
             if x.name in times_ms
         ]
-        slowdowns[name] = geometric_mean(ratios) / (x.slowdown if (x := crowding.get(name)) else 1)
-    return slowdowns
+    return {name: geometric_mean(ratios[key]) for name, key in keys.items()}
 
 
 def speed_warnings(slowdowns: Mapping[str, float], profiles: Mapping[str, Profile]) -> list[str]:

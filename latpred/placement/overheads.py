@@ -52,31 +52,32 @@ def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostT
     }
     crowding = crowding_of(cluster.hosts, profiles)
 
-    def costs(host: str, is_sender: bool) -> tuple[SizedCost, SizedCost]:
-        """All that a tensor takes of a host, and what of that its stages lose."""
-        if host not in profiles:
-            return SizedCost(), SizedCost()
-        handling, crowd = times[host].handling, crowding.get(host)
-        cost = handling.sending if is_sender else handling.receiving
+    alone, streaming = (
+        defaultdict[str, SizedCost](SizedCost),
+        defaultdict[str, SizedCost](SizedCost),
+    )
+    for name in profiles:
+        handling, model_ms = times[name].handling, _model_ms(problem, name)
+        alone[name], cost = handling.tensor(model_ms, is_alone=True), handling.tensor(model_ms)
         # Another core can encrypt, but only one thread of a worker runs Python at a time.
-        is_full = crowd is not None and crowd.threads >= crowd.cores
-        return cost, cost if is_full else SizedCost(cost.each_ms)
+        is_full = name in crowding and crowding[name].threads >= crowding[name].cores
+        streaming[name] = cost if is_full else SizedCost(cost.each_ms)
 
     def priced(sender: str, receiver: str, link: Link) -> Link:
-        if link.send_ms is not None or profiles.keys().isdisjoint((sender, receiver)):
-            return link  # a measured one has these costs already
-        (sending, sender_loss), (receiving, receiver_loss) = (
-            costs(sender, True),
-            costs(receiver, False),
-        )
-        return replace(
+        if profiles.keys().isdisjoint((sender, receiver)):
+            return link
+        if link.send_ms is None:  # a measured link's times include its ends' already
+            link = replace(
+                link,
+                latency_ms=link.latency_ms + alone[sender].each_ms + alone[receiver].each_ms,
+                latency_ms_per_mb=alone[sender].ms_per_mb + alone[receiver].ms_per_mb,
+                send_ms_per_mb=streaming[sender].ms_per_mb,
+                receive_ms_per_mb=streaming[receiver].ms_per_mb,
+            )
+        return replace(  # it was measured with no model to take the caches
             link,
-            latency_ms=link.latency_ms + sending.each_ms + receiving.each_ms,
-            latency_ms_per_mb=sending.ms_per_mb + receiving.ms_per_mb,
-            send_ms=sender_loss.each_ms,
-            send_ms_per_mb=sender_loss.ms_per_mb,
-            receive_ms=receiver_loss.each_ms,
-            receive_ms_per_mb=receiver_loss.ms_per_mb,
+            send_ms=max(link.send_ms or 0, streaming[sender].each_ms),
+            receive_ms=max(link.receive_ms or 0, streaming[receiver].each_ms),
         )
 
     return replace(
@@ -89,8 +90,12 @@ def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostT
 def with_frame_costs(problem: Problem, profiles: Mapping[str, Profile]) -> Problem:
     """For latpred's own workers, which take each frame in and hand its results back."""
     units = list(problem.units)
-    half_ms = {host: profile.handling.frame_ms / 2 for host, profile in profiles.items()}
+    half_ms = {x: own.handling.frame_ms(_model_ms(problem, x)) / 2 for x, own in profiles.items()}
     for end in (0, -1):
         times_ms = {host: ms + half_ms.get(host, 0) for host, ms in units[end].ms.items()}
         units[end] = replace(units[end], ms=times_ms)
     return replace(problem, units=tuple(units))
+
+
+def _model_ms(problem: Problem, host: str) -> float:
+    return sum(unit.ms.get(host, 0) for unit in problem.units)

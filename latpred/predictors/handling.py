@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 from pydantic import NonNegativeFloat
 
-# A worker's cost, in round trips of one small encrypted message. `benchmarks.pipelines --only
-# small` checks them.
-_FRAME_MESSAGES, _SEND_MESSAGES, _RECEIVE_MESSAGES = 1.5, 0.7, 1.0
+# A worker's costs, in round trips of a bare encrypted message. They are fitted to the CPU time of
+# each thread in pipelines on a Xeon, and `benchmarks.promises` checks them.
+_FRAME_MESSAGES, _TENSOR_MESSAGES, _SHARE_OF_EACH_END = 2.2, 1.1, 0.75
+# A model that takes this long leaves none of the worker's code in the caches, and a thread that
+# has to be woken loses about half as much.
+_EVICTING_MS, _COLD_FACTOR, _WOKEN_FACTOR = 5.0, 6.0, 3.0
 # A slower processor loses less on such plain code than on a network's vector code.
 _PLAIN_CODE_POWER = 0.6
 _USUAL_MS_PER_MAC = 1.6e-8
@@ -30,20 +33,15 @@ class Handling:
 
     costs: dict[str, SizedCost]
 
-    @property
-    def frame_ms(self) -> float:
+    def frame_ms(self, model_ms: float) -> float:
         """For starting a frame on the source and returning its results from the sink."""
-        return _FRAME_MESSAGES * self.costs["message"].each_ms
+        return _FRAME_MESSAGES * self.costs["message"].each_ms * _coldness(model_ms)
 
-    @property
-    def sending(self) -> SizedCost:
-        message = self.costs["message"]
-        return SizedCost(_SEND_MESSAGES * message.each_ms, message.ms_per_mb / 2)
-
-    @property
-    def receiving(self) -> SizedCost:
-        message = self.costs["message"]
-        return SizedCost(_RECEIVE_MESSAGES * message.each_ms, message.ms_per_mb / 2)
+    def tensor(self, model_ms: float, is_alone: bool = False) -> SizedCost:
+        """At either end of a link: in a stream of frames, or for a frame that `is_alone`."""
+        message, factor = self.costs["message"], max(_coldness(model_ms), _WOKEN_FACTOR * is_alone)
+        each_ms = _TENSOR_MESSAGES * message.each_ms * factor
+        return SizedCost(each_ms, _SHARE_OF_EACH_END * message.ms_per_mb)
 
     def coding_ms(self, encoding: str, raw_bytes: int) -> tuple[float, float]:
         encode, decode = (self.costs[f"{step} {encoding}"] for step in ("encode", "decode"))
@@ -51,6 +49,10 @@ class Handling:
 
     def times(self, factor: float) -> "Handling":
         return Handling({name: cost.times(factor) for name, cost in self.costs.items()})
+
+
+def _coldness(model_ms: float) -> float:
+    return 1 + (_COLD_FACTOR - 1) * min(model_ms / _EVICTING_MS, 1)
 
 
 # On one core of a Xeon at 2.6 GHz, which takes `_USUAL_MS_PER_MAC`.
