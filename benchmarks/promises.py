@@ -8,12 +8,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean, median
 
 import latpred
 from benchmarks import plain_loop
 from benchmarks.setting import SHARED_MODELS, clean_setting, report, run_latpred
+from latpred.agent.worker.host_stages import RANDOM_FRAMES
+from latpred.pipeline.trial import run_trial
 
 PARTS = ("demo", "small", "loops", "lte")
 TWO_HOSTS = Path(__file__).parents[1] / "examples" / "two_hosts.toml"
@@ -67,13 +70,16 @@ def plain_loops_per_s(model: Path, seconds: float) -> float:
 
 
 def loops(model: Path) -> None:
-    plan, shares = latpred.partition(model, TWO_HOSTS, objective="throughput"), []
-    before = plain_loops_per_s(model, 3)
-    for _ in range(5):
-        run = latpred.run(model, TWO_HOSTS, plan=plan, frames=100, check_speed=False)
-        after = plain_loops_per_s(model, 3)
-        shares.append(run.throughput_per_s / fmean((before, after)))
-        before = after
+    """The two take turns, so that both meet the same spells."""
+    shares = []
+    with latpred.Pipeline(model, TWO_HOSTS, objective="throughput") as pipeline:
+        before = plain_loops_per_s(model, 2)
+        for _ in range(7):
+            seeds = islice(cycle(range(RANDOM_FRAMES)), 70)
+            trial = run_trial(pipeline.coordinator, seeds, lambda frame: None)
+            after = plain_loops_per_s(model, 2)
+            shares.append(trial.throughput_per_s / fmean((before, after)))
+            before = after
     figure = f"{median(shares):.2f} ({min(shares):.2f} to {max(shares):.2f})"
     report(f"{model.stem} against two plain loops", figure, "0.9", median(shares) >= 0.9)
 
