@@ -29,7 +29,7 @@ MODELS = (
 BANDWIDTHS_MBPS = (50, 200, 1000)
 PARTS = ("transfers", "predictions", "cuts", "drop")
 LINKS, ENCODINGS = ("typed", "measured"), ("raw", "int8")
-_WINDOWS, _WINDOW_S, _RUN_S = 5, 0.7, 1.5
+_WINDOWS, _WINDOW_S, _RUN_S = 5, 0.7, 2.5
 _SETTLING_S = 2.5  # a virtual machine spends CPU time on the memory that loading has freed
 
 
@@ -97,14 +97,18 @@ def split_plan(model: Path, cluster: Path) -> dict[str, Any]:
     return latpred.partition(model, cluster, objective="throughput", max_cuts=1).to_dict()
 
 
-def predictions(lab: Lab, models: Sequence[Path]) -> None:
+def predictions(lab: Lab, models: Sequence[Path], is_half: bool) -> None:
     """One run of each, as a user would start it."""
     errors = defaultdict(list)
-    for model, mbps, kind, encoding in product(models, BANDWIDTHS_MBPS, LINKS, ENCODINGS):
+    for places in product(*(range(len(x)) for x in (models, BANDWIDTHS_MBPS, LINKS, ENCODINGS))):
+        if is_half and sum(places) % 2:
+            continue
+        model, mbps = models[places[0]], BANDWIDTHS_MBPS[places[1]]
+        kind, encoding = LINKS[places[2]], ENCODINGS[places[3]]
         cluster = lab.cluster(mbps, is_typed=kind == "typed")
         flags: dict[str, Any] = {"objective": "throughput", "encoding": encoding, "time_limit": 2}
-        frames = round(_RUN_S * latpred.partition(model, cluster, **flags).throughput_per_s)
-        run = latpred.run(model, cluster, frames=frames, **flags)
+        rough = latpred.partition(model, cluster, max_cuts=1, **flags)
+        run = latpred.run(model, cluster, frames=round(_RUN_S * rough.throughput_per_s), **flags)
         found = (
             run.predicted_throughput_per_s / run.throughput_per_s - 1,
             run.predicted_latency_ms / run.latency_ms - 1,
@@ -181,6 +185,7 @@ def main() -> None:
     parser.add_argument("--home", help="one with a profile of `local`, in place of a new profile")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--half", action="store_true", help="every other combination")
     given = parser.parse_args()
     with clean_setting(tuple(given.models)) as models, two_hosts(models[0].parent) as lab:
         if given.home:
@@ -190,7 +195,7 @@ def main() -> None:
         for mbps in BANDWIDTHS_MBPS if "transfers" in given.only else ():
             lab.cluster(mbps)
         if "predictions" in given.only:
-            predictions(lab, models)
+            predictions(lab, models, given.half)
         if "cuts" in given.only:
             all_cuts(lab, models[0], 200)
         if "drop" in given.only:

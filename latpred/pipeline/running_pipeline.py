@@ -4,14 +4,13 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
 from typing import Self
 
 from latpred.errors import ClusterError
 from latpred.pipeline.coordinator import Coordinator, Event, PipelineConfig
 from latpred.pipeline.launching import runs_here
 from latpred.pipeline.reports import Status, status_of
-from latpred.pipeline.speed_check import check_speed, speed_warnings
+from latpred.pipeline.speed_check import SpeedCheck
 from latpred.pipeline.splitting import Splitter
 from latpred.placement.building import BuiltProblem
 from latpred.placement.cluster import Cluster
@@ -70,7 +69,8 @@ class RunningPipeline:
             ends = {x: built.targets.get(x, Target(LOCAL)) for x in (cluster.source, cluster.sink)}
             keeps_input = cluster.keeps_input or built.constraints.keep_input
             checked = (able if adapts else working) if checks_speed else ()
-            self._profiles = profiles = {host: built.profiles[host] for host in checked}
+            profiles = {host: built.profiles[host] for host in checked}
+            self._speed = SpeedCheck(cluster, profiles)
             self.config = PipelineConfig(
                 cluster=cluster,
                 problem=with_frame_costs(built.problem, profiles),
@@ -81,7 +81,7 @@ class RunningPipeline:
                 protected=frozenset(raw_tensors(splitter.file.graph) if keeps_input else ()),
                 adapts=adapts,
                 patience_s=patience_s,
-                check_speed=partial(check_speed, cluster, profiles) if profiles else None,
+                check_speed=self._speed if profiles else None,
                 waits=waits,
                 stop=stop,
                 encodings=plan.encodings,
@@ -113,7 +113,8 @@ class RunningPipeline:
             self._built.problem,
         ):
             return first
-        built, objective = replace(self._built, problem=problem), self.config.goal.objective
+        built = replace(self._built, problem=self._speed.with_unevenness(problem))
+        objective = self.config.goal.objective
         now = describe(
             built,
             placement,
@@ -130,7 +131,7 @@ class RunningPipeline:
     @property
     def speed_warnings(self) -> list[str]:
         """For each host whose speed at the start differed from its profile's."""
-        return speed_warnings(self.coordinator.slowdowns, self._profiles)
+        return self._speed.warnings()
 
     @property
     def events(self) -> tuple[Event, ...]:

@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from statistics import geometric_mean
+
+import numpy as np
 
 from latpred.agent.protocol.measuring import InputSpec
 from latpred.device.embedding import with_random_weights
@@ -16,6 +19,7 @@ from latpred.pipeline.worker_pool import WorkerPool
 from latpred.placement.cluster import Cluster, Host
 from latpred.placement.host_times import times_on
 from latpred.placement.overheads import crowding_of
+from latpred.placement.problem import Problem
 from latpred.profiles.profile import Profile
 
 CHECK_S = 1.8
@@ -24,45 +28,69 @@ _MOST_BYTES_HERE, _MOST_BYTES_ELSEWHERE = 20_000_000, 600_000
 _NOTABLE = 1.15
 
 
-def check_speed(
-    cluster: Cluster, profiles: Mapping[str, Profile], pool: WorkerPool
-) -> dict[str, float]:
-    """How many times longer each host takes than its profile says. All work at once."""
-    targets = {name: profile.record.target for name, profile in profiles.items()}
-    models = {name: _networks(cluster.hosts[name], x) for name, x in profiles.items()}
-    files = {
-        name: {x.name: _file_of(x, targets[name].format) for x in own}
-        for name, own in models.items()
-    }
-    timed = time_models(pool, targets, files, CHECK_S)
-    crowding = crowding_of(cluster.hosts, {name: profiles[name] for name in timed})
-    # The system moves workers between a machine's cores, so what one meets now, any may meet next.
-    keys = {name: (cluster.hosts[name].machine_key(name), targets[name]) for name in timed}
-    ratios = defaultdict(list)
-    for name, times_ms in timed.items():
-        crowded = crowding[name].slowdown if name in crowding else 1
-        ratios[keys[name]] += [
-            times_ms[x.name] / crowded / _expected_ms(cluster.hosts[name], profiles[name], x)
-            for x in models[name]
-            if x.name in times_ms
+class SpeedCheck:
+    def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile]) -> None:
+        """Of the hosts that have a profile here."""
+        self._hosts, self._profiles = cluster.hosts, profiles
+        self._slowdowns: dict[str, float] = {}
+        self._unevenness: dict[str, float] = {}
+
+    def __call__(self, pool: WorkerPool) -> dict[str, float]:
+        """How many times longer each host takes than its profile says."""
+        # The system moves workers between a machine's cores, so they count as one.
+        groups: dict[object, dict[str, list[float]]] = defaultdict(dict)
+        for name, ratios in self._ratios(pool).items():
+            key = self._hosts[name].machine_key(name), self._profiles[name].record.target
+            groups[key, len(ratios)][name] = ratios
+        for group in groups.values():
+            moments = np.array(list(group.values())).T
+            self._slowdowns |= dict.fromkeys(group, geometric_mean(moments.ravel().tolist()))
+            slowest = moments.max(axis=1) / moments.mean(axis=1)
+            self._unevenness |= dict.fromkeys(group, float(slowest.mean()))
+        return self._slowdowns
+
+    def with_unevenness(self, problem: Problem) -> Problem:
+        """Cores are slowed at different moments, and a stream goes at the pace of the slowest."""
+        shared = problem.shared_slowdown
+        raised = {x: shared.get(x, 1) * by for x, by in self._unevenness.items() if by > 1}
+        return replace(problem, shared_slowdown={**shared, **raised})
+
+    def warnings(self) -> list[str]:
+        """One for each profile whose hosts are far from it."""
+        found = defaultdict(list)
+        for name, factor in self._slowdowns.items():
+            if max(factor, 1 / factor) >= _NOTABLE:
+                profile = self._profiles[name]
+                is_own = profile.record.measured and not profile.is_shipped
+                command = profile.record.target.profile_command + " --refresh" * is_own
+                found[command, f"{factor:.2f}"].append(f"'{name}'")
+        return [
+            f"As the run began, {' and '.join(hosts)} took {factor} times as long as the profile "
+            "says. The predictions allow for that, but the choice of plan did not. If it lasts, "
+            f"run: {command}"
+            for (command, factor), hosts in found.items()
         ]
-    return {name: geometric_mean(ratios[key]) for name, key in keys.items()}
 
-
-def speed_warnings(slowdowns: Mapping[str, float], profiles: Mapping[str, Profile]) -> list[str]:
-    """One for each profile whose hosts are far from it."""
-    found = defaultdict(list)
-    for name, factor in slowdowns.items():
-        if max(factor, 1 / factor) >= _NOTABLE:
-            profile = profiles[name]
-            is_own = profile.record.measured and not profile.is_shipped
-            command = profile.record.target.profile_command + " --refresh" * is_own
-            found[command].append(f"'{name}' took {factor:.2f} times")
-    return [
-        f"As the run began, {' and '.join(hosts)} as long as the profile says. The predictions "
-        f"allow for that, but the choice of plan did not. If it lasts, run: {command}"
-        for command, hosts in found.items()
-    ]
+    def _ratios(self, pool: WorkerPool) -> dict[str, list[float]]:
+        """Measured over expected, for each host and network. All hosts work at once."""
+        hosts, profiles = self._hosts, self._profiles
+        targets = {name: profile.record.target for name, profile in profiles.items()}
+        models = {name: _networks(hosts[name], profile) for name, profile in profiles.items()}
+        files = {
+            name: {x.name: _file_of(x, targets[name].format) for x in own}
+            for name, own in models.items()
+        }
+        timed = time_models(pool, targets, files, CHECK_S)
+        crowding = crowding_of(hosts, {name: profiles[name] for name in timed})
+        crowded = {name: x.slowdown for name, x in crowding.items()}
+        return {
+            name: [
+                ms[x.name] / crowded.get(name, 1) / _expected_ms(hosts[name], profiles[name], x)
+                for x in models[name]
+                if x.name in ms
+            ]
+            for name, ms in timed.items()
+        }
 
 
 def _networks(host: Host, profile: Profile) -> list[Model]:
