@@ -56,6 +56,8 @@ def _distribution(weight: Tensor, layer: Layer) -> tuple[int, float]:
     row = operator_of(layer.op)
     if row.affine and len(weight.shape) > 1:
         fan_in = weight.shape[-2] if layer.op == "MatMul" else prod(weight.shape[1:])
+    elif row.category is Category.MATRIX_PRODUCT and "bits" in layer.attrs:  # scales of integers
+        fan_in = layer.input().shape[-1] * 4 ** layer.attrs["bits"]
     elif row.category is Category.MATRIX_PRODUCT and len(weight.shape) == 2:
         fan_in = weight.shape[0]
     elif layer.op == "tflite:CONV_3D" and len(weight.shape) > 1:

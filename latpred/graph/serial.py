@@ -1,10 +1,12 @@
 """A graph as JSON data, so that measurements outlive the generator that made their graphs."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from latpred.graph.decoding import Cache, DecoderStep
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 
 # What marks a graph and its layers as LiteRT's. The hashes of stored graphs depend on it.
@@ -36,6 +38,7 @@ def graph_to_data(graph: Graph) -> dict[str, Any]:
             for t in indices
         ],
         **({_LITERT_KEY: True} if graph.dialect is Dialect.LITERT else {}),
+        **({"step": asdict(graph.step)} if graph.step else {}),
     }
 
 
@@ -66,4 +69,6 @@ def graph_from_data(data: dict[str, Any]) -> Graph:
 
     ends = look_up(data["inputs"]), look_up(data["outputs"])
     parts = layers(data["layers"]), layers(data.get("folded", []))
-    return Graph(data["name"], *ends, *parts, dialect=dialect)
+    if step := data.get("step"):
+        step = DecoderStep(**step | {"caches": tuple(Cache(**x) for x in step["caches"])})
+    return Graph(data["name"], *ends, *parts, dialect=dialect, step=step)

@@ -17,6 +17,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from latpred.graph.decoding import DecoderStep
+
 Shape = tuple[int, ...]
 Array = NDArray[Any]
 
@@ -155,6 +157,7 @@ class Graph:
     # Work that cannot be counted, each as a phrase such as "data decides the size of 'nonzero'".
     uncounted: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()  # about what makes it far slower than its layers suggest
+    step: DecoderStep | None = None  # of a language model
 
     @cached_property
     def producers(self) -> dict[Tensor, Layer]:

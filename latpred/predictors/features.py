@@ -1,6 +1,6 @@
 """Describes a kernel in numbers: its type, its linear terms, and its forest's features."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import gcd, log2
@@ -18,6 +18,7 @@ from latpred.graph.operators import OPERATORS, UNKNOWN, operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.graph.traits import ActivationCost, Category, Operator
 from latpred.predictors.columns import Features, Terms
+from latpred.predictors.decoder_kernels import decoder_columns, has_own_predictor
 from latpred.predictors.geometry import Geometry, geometry_of, run_length, window_terms
 
 # Activations that are patterns of several layers, and so have no row among the operators.
@@ -106,10 +107,13 @@ def _type_of(kernel: Kernel, shape: Geometry) -> KernelType:
     return _shared_type(kernel.kind, kernel.precision, form, layout_name(kernel.writes_blocked))
 
 
-def describe_kernels(grouping: Grouping, by_neighbours: bool = True) -> list[Description]:
+def describe_kernels(
+    grouping: Grouping, by_neighbours: bool = True, known: Container[KernelType] | None = None
+) -> list[Description]:
     """Networks repeat their blocks, so kernels that are alike share one description.
 
     Predictors that never look at a kernel's neighbours do not tell kernels apart `by_neighbours`.
+    A language model's kernel is described for its phase, unless that type is not among the `known`.
     """
     firsts: dict[Hashable, Kernel] = {}
     graph = grouping.graph
@@ -124,6 +128,13 @@ def describe_kernels(grouping: Grouping, by_neighbours: bool = True) -> list[Des
     graph_macs = sum([counts[kernel] for kernel in alike if kernel.layers])
     network = _context_of(graph, graph_macs)
     described = {x: _describe(x, macs, network) for x, macs in counts.items()}
+    if step := graph.step:
+        for kernel in filter(lambda x: has_own_predictor(x, step), counts):
+            usual = described[kernel]
+            own = replace(usual.type, form=step.phase)
+            if known is None or own in known:
+                columns = decoder_columns(kernel, step, usual.terms, usual.features)
+                described[kernel] = Description(own, *columns)
     return [described[kernel] for kernel in alike]
 
 

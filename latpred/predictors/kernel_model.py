@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from latpred.fusion.kernel_type import KernelType
+from latpred.graph.decoding import PHASES
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array
 from latpred.predictors.columns import (
@@ -86,6 +87,8 @@ class KernelModel:
 
         related = [row for row, known in enumerate(self.types) if known.kind == wanted.kind]
         related = [row for row in related if self.types[row].family == wanted.family]
+        # A language model's kernels have other terms.
+        related = [row for row in related if self.types[row].form not in PHASES]
         return max(related, key=closeness, default=len(self.types))
 
     def _stand_in_for(self, wanted: KernelType) -> int:
@@ -152,6 +155,7 @@ class KernelModel:
         kernels, places = _distinct(kernels)
         largest = np.vstack([self.largest.clip(1), [np.inf, np.inf]])
         ratios: Array = _sizes(kernels) / largest[[self._row_of(kernel.type) for kernel in kernels]]
+        ratios[[x.type.form in PHASES for x in kernels]] = 1  # they are beyond the caches already
         return np.asarray(ratios.max(axis=1).clip(1)[places])
 
 

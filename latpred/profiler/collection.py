@@ -1,7 +1,7 @@
 """Decides what to measure next, until the time is up."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import cast
@@ -14,6 +14,7 @@ from latpred.fusion.rules import Rules
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.profiler.adaptive_sampling import AdaptiveSampler
+from latpred.profiler.networks.decoders import decoder_rotation
 from latpred.profiler.networks.generator import NAME_PREFIX, Limits
 from latpred.profiler.networks.runtime_forms import network_for_runtime
 from latpred.profiler.networks.supplements.rotation import Rotation
@@ -32,10 +33,13 @@ _NETWORKS_BEFORE_REVISITS = 50  # until then, a new network teaches more than a 
 _TRACE_EFFORT = Effort(runs=4, seconds=0.025, patience_s=0.1)
 _STEP_EFFORT = Effort(runs=1, seconds=0.025, patience_s=0.1)  # a training step is long
 _SUPPLEMENT_EFFORT = Effort(runs=3, seconds=0.01, patience_s=0.03)
+_DECODER_EFFORT = Effort(runs=3, seconds=0.1, patience_s=0.05)
 _VALIDATION_EFFORT = Effort(runs=2, seconds=0.04, patience_s=0)
 _REFERENCE_SHARE = 0.11
 _VALIDATION_SHARE, _OWN_SHARE = 0.22, 0.5  # of the rest
 _SUPPLEMENT_SHARE = 0.125  # of the time for training and validation networks, on top of it
+_DECODER_SHARE, _SHORT_DECODER_SHARE = 0.12, 0.2  # likewise. The second lasts for a first few.
+_FIRST_DECODERS = 6
 _LEAST_LEFT_S = 1.0  # to start on one more of them
 _OWN_ROUNDS = 12
 _SECONDS_PER_VALIDATION_NETWORK = 5
@@ -63,6 +67,17 @@ class _Subject:
         return self.model.name.startswith(OWN_PREFIX)
 
 
+@dataclass
+class _Extras:
+    """Networks of kernels that the random ones lack."""
+
+    role: Role
+    graphs: Iterator[Graph]
+    effort: Effort
+    visits: int = 0
+    seconds: float = 0.0
+
+
 def _generated(role: Role, graph: Graph, visits: int = 0) -> _Subject:
     return _Subject(role, Model(graph.name, graph), visits)
 
@@ -74,7 +89,7 @@ def _seed_of(name: str) -> int:
 class Collector:
     """Traces training networks, and all along times validation and reference networks whole.
 
-    A small share of the time goes to supplementary networks, of the kernels that those lack.
+    A small share of the time goes to supplementary networks and to language models.
     """
 
     def __init__(
@@ -114,9 +129,13 @@ class Collector:
         self._own_seconds = 0.0
         self.refusals: dict[str, str] = {}  # why the runtime could not trace one of the user's
         target = runner.target
-        self._supplements = iter(() if target.trains else Rotation(store, limits, target))
-        self._supplement_seconds = 0.0
-        self._supplemented = {tally.name for tally in store.tallies(Role.SUPPLEMENT)}
+        rotation = iter(() if target.trains else Rotation(store, limits, target))
+        self._supplements = _Extras(Role.SUPPLEMENT, rotation, _SUPPLEMENT_EFFORT)
+        decoders = decoder_rotation(store, limits, target)
+        self._decoders = _Extras(Role.DECODER, decoders, _DECODER_EFFORT)
+        self._supplemented = {
+            x.name for role in (Role.SUPPLEMENT, Role.DECODER) for x in store.tallies(role)
+        }
         self._validation = self._validation_networks(span_s)
         stored = [count.name for count in store.tallies(Role.REFERENCE)]
         names = () if runner.target.trains else reference_names(limits, stored)
@@ -182,26 +201,30 @@ class Collector:
             on_visit()
             if seconds_left() > 0:
                 self.references.keep_share(_REFERENCE_SHARE)
-            self._keep_supplements_share(seconds_left)
+            self._keep_share(self._supplements, _SUPPLEMENT_SHARE, seconds_left)
+            is_early = self._decoders.visits < _FIRST_DECODERS
+            share = _SHORT_DECODER_SHARE if is_early else _DECODER_SHARE
+            self._keep_share(self._decoders, share, seconds_left)
 
-    def _keep_supplements_share(self, seconds_left: Callable[[], float]) -> None:
+    def _keep_share(self, extras: _Extras, share: float, seconds_left: Callable[[], float]) -> None:
         """A runtime need not have their operators, so a refusal is noted and is no failure."""
-        allowed_s = _SUPPLEMENT_SHARE * sum(self._seconds.values())
-        while self._supplement_seconds < allowed_s and seconds_left() > _LEAST_LEFT_S:
+        allowed_s = share * sum(self._seconds.values())
+        while extras.seconds < allowed_s and seconds_left() > _LEAST_LEFT_S:
             start = self._clock()
-            if (graph := next(self._supplements, None)) is None:
+            if (graph := next(extras.graphs, None)) is None:
                 return
             timeout_s = min(self._timeout_s, seconds_left())
             result: Visit | str
             try:
-                result = self._trace(Model(graph.name, graph), _SUPPLEMENT_EFFORT, timeout_s)
+                result = self._trace(Model(graph.name, graph), extras.effort, timeout_s)
             except MeasurementError as error:
                 if isinstance(error, MeasurementTimeoutError) and timeout_s < self._timeout_s:
                     return
                 result = str(error)
-            self._store.record(Role.SUPPLEMENT, graph.name, result, graph)
+            self._store.record(extras.role, graph.name, result, graph)
             self._supplemented.add(graph.name)
-            self._supplement_seconds += self._clock() - start
+            extras.visits += 1
+            extras.seconds += self._clock() - start
 
     def _trace(self, model: Model, effort: Effort, timeout_s: float) -> Visit:
         if self._runner.target.is_black_box:

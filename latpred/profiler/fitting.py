@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import chain
 from statistics import fmean
 
 import numpy as np
@@ -38,6 +39,7 @@ from latpred.profiles.target import Target
 from latpred.version import __version__
 
 _OWN_COPIES = 6  # of a kernel of the user's, so that it can fill a forest's leaf by itself
+_ADDED_ROLES = Role.SUPPLEMENT, Role.DECODER
 _NOTABLE_SPREAD = 1.05
 _ENOUGH_SAMPLES = 40  # of a type in the random networks, whose contexts are more realistic
 
@@ -101,7 +103,7 @@ def fit_profile(
         traced, overheads = without_transfers(traced, wholes_ms, overheads)
     elif target.is_black_box:
         traced = with_cache_misses([n.grouping for n in training], traced, wholes_ms, overheads)
-    supplements = _networks(store, Role.SUPPLEMENT, rules)
+    supplements = [x for role in _ADDED_ROLES for x in _networks(store, role, rules)]
     added = [network.kernel_times(drift) for network in supplements]
     if supplements and target.provider != "cpu":
         added, _ = without_transfers(added, [n.best_ms for n in supplements], overheads)
@@ -133,7 +135,7 @@ def fit_profile(
         platform=platform,
         measured=True,
         reference_ms=_expected_reference_ms(validation, drift),
-        measurements=sum(x.visits for x in (*tallies, *store.tallies(Role.SUPPLEMENT))),
+        measurements=sum(x.visits for x in (*tallies, *chain(*map(store.tallies, _ADDED_ROLES)))),
         networks=len(training),
         held_out=len(validation),
         accuracy={},

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from latpred.fusion.search import Grouping
@@ -10,6 +11,8 @@ from latpred.graph.precision import EIGHT_BIT, ORDINARY_TYPES
 from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.lowering.rewriting import origins_of
+from latpred.predictors.decoder_kernels import has_own_predictor
+from latpred.predictors.features import Description
 from latpred.predictors.statistic import Interval
 from latpred.profiles.prediction import SAFE_EXCESS, KernelTime
 from latpred.profiles.profile import Profile
@@ -21,6 +24,7 @@ _DATA_FACTOR = 3.0  # for a kernel whose time depends on its data
 _EXCESS_POWER = 0.1  # beyond the profiled sizes, a kernel is uncertain by 26% for each tenfold
 _NOTABLE_ODD_SHARE, _NOTABLE_EXCESS_SHARE, _NOTABLE_ROUGH_SHARE = 0.01, 0.05, 0.2
 _MOST_NAMED = 8
+UNMEASURED_DECODER_FACTOR = 2.0
 
 
 def uncertainty_of(kernel: KernelTime) -> float:
@@ -98,6 +102,29 @@ def kernel_warnings(
     if found and can_measure and is_own:
         found[-1] += f" Measure them with: {_measuring_command(model, profile.record.target)}"
     return found
+
+
+def lacks_decoder_kernels(
+    grouping: Grouping, described: Sequence[Description], times: Sequence[KernelTime]
+) -> bool:
+    """Whether much of a language model's time rests on the kernels of other networks."""
+    if (step := grouping.graph.step) is None:
+        return False
+    borrowed_ms = sum(
+        time.latency_ms
+        for kernel, own, time in zip(grouping.kernels, described, times, strict=False)
+        if own.type.form != step.phase and has_own_predictor(kernel, step)
+    )
+    return borrowed_ms >= _NOTABLE_ROUGH_SHARE * sum(time.latency_ms for time in times)
+
+
+def unmeasured_decoder_warning(profile: Profile) -> str:
+    target = replace(profile.record.target, runtime="onnxruntime")
+    return (
+        "This profile has not measured the kernels of language models, whose weights are far "
+        "larger than the caches. The times are a rough estimate, and the interval is wider. On "
+        f"your own device, measure them with: {target.profile_command}"
+    )
 
 
 def type_warnings(graph: Graph, profile: Profile, by_kernel: bool) -> list[str]:

@@ -116,7 +116,8 @@ def _with_timed_kernels(
 
 
 def _by_kernel(grouping: Grouping, profile: Profile) -> list[KernelTime]:
-    return times_by_kernel(grouping, describe_kernels(grouping), profile)[0]
+    described = describe_kernels(grouping, known=profile.kernel_model.types)
+    return times_by_kernel(grouping, described, profile)[0]
 
 
 def _by_layer(grouping: Grouping, profile: Profile) -> list[KernelTime]:

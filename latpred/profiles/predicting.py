@@ -19,11 +19,14 @@ from latpred.predictors.statistic import (
 )
 from latpred.profiles.calibration import group_of
 from latpred.profiles.doubts import (
+    UNMEASURED_DECODER_FACTOR,
     bounds_ms_of,
     kernel_warnings,
+    lacks_decoder_kernels,
     lower_bound_warnings,
     type_warnings,
     uncounted_work,
+    unmeasured_decoder_warning,
 )
 from latpred.profiles.methods import PREDICTORS, check_available, times_by_kernel
 from latpred.profiles.peak_memory import predict_memory
@@ -77,7 +80,9 @@ def predict_graph(
             *graph.cautions,
             *graph.warnings,
             *unseen,
-            *kernel_warnings(kernels, model, profile, can_measure=method == "kernel"),
+            *kernel_warnings(
+                kernels, model, profile, can_measure=method == "kernel" and not graph.step
+            ),
             *type_warnings(graph, profile, by_kernel),
             *profile.caveats(),
             *record.slowdown_warnings(),
@@ -108,7 +113,8 @@ def _undisturbed(
     calibration = profile.current_calibration
     needs_kernels = method == "kernel" or load is not None or record.slowdown is not None
     by_neighbours = not profile.kernel_model.is_format_1
-    described = describe_kernels(grouping, by_neighbours) if needs_kernels else []
+    known = profile.kernel_model.types
+    described = describe_kernels(grouping, by_neighbours, known) if needs_kernels else []
     by_kernel, spread = (
         times_by_kernel(grouping, described, profile) if needs_kernels else ([], 1.0)
     )
@@ -121,6 +127,9 @@ def _undisturbed(
         factor = combined(factor, unseen)
     else:
         kernels, factor = by_kernel, factor_for(spread, factor, record.drift_factor)
+    if lacks_decoder_kernels(grouping, described, by_kernel):
+        factor = combined(factor, UNMEASURED_DECODER_FACTOR)
+        warnings.append(unmeasured_decoder_warning(profile))
     if calibration is not None:
         scales, factor = calibration.scales, max(factor, calibration.interval_factor)
         if method == "kernel" and calibration.rates is not None:

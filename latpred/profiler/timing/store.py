@@ -50,6 +50,7 @@ class Role(StrEnum):
     PROBE = "probe"  # evidence for fusion rules
     TRAINING = "training"  # a random network, timed kernel by kernel
     SUPPLEMENT = "supplement"  # a small network of kernels that the random ones lack
+    DECODER = "decoder"  # a random language model, timed kernel by kernel
     VALIDATION = "check"  # a random network that no predictor learns from, timed whole
     REFERENCE = "reference"  # a reference network, while profiling or refreshing
     DRIFT = "drift"  # a reference network, between the models that are evaluated
