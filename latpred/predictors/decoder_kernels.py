@@ -22,11 +22,17 @@ def decoder_columns(
     features = features._replace(rows=step.new_tokens, columns=step.context_tokens)
     if (size := _head_size(kernel, step)) is not None:
         # Its only weights are tables of angles, hardly read. The scores take their column.
-        terms = terms._replace(weight_bytes=usual.macs / (2 * size))
+        terms = terms._replace(weight_bytes=attention_scores(kernel, step))
         return terms, features._replace(channels=size, weight_bytes=0, macs_per_byte=0)
     depth, width = kernel.source.shape[-1], kernel.outputs[0].shape[-1]
     sizes = {"channels": depth, "channels_per_group": depth, "out_channels_per_group": width}
     return terms, features._replace(**sizes)
+
+
+def attention_scores(kernel: Kernel, step: DecoderStep) -> int:
+    """One for each head, query and key. A kernel that does not attend to the cache has none."""
+    size = _head_size(kernel, step)
+    return kernel.macs // (2 * size) if size and has_own_predictor(kernel, step) else 0
 
 
 def _head_size(kernel: Kernel, step: DecoderStep) -> int | None:

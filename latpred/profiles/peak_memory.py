@@ -1,8 +1,13 @@
 """Predicts a model's peak memory from a profile, and says when that figure is in doubt."""
 
+from pathlib import Path
+
 from latpred.fusion.search import Grouping
 from latpred.graph.structure import Dialect, Graph
+from latpred.loading.models import Model
+from latpred.predictors.decoder_memory import decoder_memory
 from latpred.predictors.memory import MemoryModel, MemorySplit, memory_terms
+from latpred.profiles.profile import ProfileRecord
 from latpred.profiles.target import RUNTIMES, Target
 
 _NOTABLE_SHARE = 0.2  # of the peak
@@ -46,3 +51,22 @@ def predict_memory(
     reasons = ", and ".join(reason for reason, holds in doubts.items() if holds)
     text = f"The peak memory is uncertain, because {reasons}. `latpred measure` gives the true one."
     return split, [text] if reasons else []
+
+
+def has_embedded_weights(model: Model) -> bool:
+    """A model without a file is taken to be exported with its weights beside it."""
+    if isinstance(model.original, Path):
+        return model.original.stat().st_size > model.graph.weight_bytes / 2
+    return model.original is not None
+
+
+def predict_decoder_memory(
+    prompt: Grouping, token: Grouping, record: ProfileRecord, is_embedded: bool = False
+) -> tuple[MemorySplit | None, list[str]]:
+    """The peak of a conversation, and a warning if it is in doubt."""
+    if record.memory is None:
+        return None, []
+    split = decoder_memory(prompt.kernels, token.kernels, prompt.graph, record.memory, is_embedded)
+    is_known = record.target.runtime == "onnxruntime" and record.target.provider == "cpu"
+    text = "The peak memory is uncertain, because it is worked out for ONNX Runtime on a CPU."
+    return split, [] if is_known else [text]
