@@ -1,5 +1,6 @@
 """Writes a graph as an ONNX model whose weights are stretches of shared random files."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,9 @@ from onnx import defs, helper, numpy_helper
 from latpred.errors import ModelError
 from latpred.formats.onnx.inference import DTYPE_CODES
 from latpred.formats.written import Noise, WrittenModel, noise_for
-from latpred.graph.parameters import window
+from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
+from latpred.graph.operators import operator_of
+from latpred.graph.parameters import UnknownShapeError, window
 from latpred.graph.structure import Graph, Layer, Tensor
 
 # Old enough for the runtimes on users' devices.
@@ -52,6 +55,19 @@ def _attributes(layer: Layer) -> dict[str, Any]:
     if layer.op in ("Conv", "ConvInteger") and attrs.pop("auto_pad", "").startswith("SAME"):
         attrs["pads"] = window(layer).pads
     return attrs
+
+
+def _output_names(layer: Layer) -> list[str]:
+    """A layer lacks the optional outputs that were left out, so their shapes tell the places."""
+    names = [tensor.name for tensor in layer.outputs]
+    if len(names) > 1:
+        with suppress(*MALFORMED_MODEL_ERRORS, UnknownShapeError):
+            waiting, placed = list(layer.outputs), []
+            for shape in operator_of(layer.op).shapes(layer):
+                if waiting:
+                    placed.append(waiting.pop(0).name if waiting[0].shape == shape else "")
+            return names if waiting else placed
+    return names
 
 
 @lru_cache(maxsize=4096)
@@ -97,7 +113,7 @@ def write_onnx(graph: Graph) -> WrittenModel:
             raise ModelError(f"layer '{layer.name}' ({layer.op}) has no counterpart in ONNX")
         attrs = _attributes(layer)
         inputs = [tensor.name if tensor else "" for tensor in layer.inputs]
-        outputs = [tensor.name for tensor in layer.outputs]
+        outputs = _output_names(layer)
         domain, _, op = layer.op.rpartition(":")
         node = helper.make_node(op, inputs, outputs, layer.name, domain=domain or None, **attrs)
         proto.node.append(node)
