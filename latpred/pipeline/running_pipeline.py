@@ -113,7 +113,7 @@ class RunningPipeline:
             self._built.problem,
         ):
             return first
-        built = replace(self._built, problem=self._speed.with_unevenness(problem))
+        built = replace(self._built, problem=self._speed.with_overheads(problem))
         objective = self.config.goal.objective
         now = describe(
             built,

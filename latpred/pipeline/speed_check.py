@@ -19,7 +19,7 @@ from latpred.pipeline.worker_pool import WorkerPool
 from latpred.placement.cluster import Cluster, Host
 from latpred.placement.host_times import times_on
 from latpred.placement.overheads import crowding_of
-from latpred.placement.problem import Problem
+from latpred.placement.problem import HANDLING_KEYS, Problem
 from latpred.profiles.profile import Profile
 
 CHECK_S = 1.8
@@ -49,11 +49,17 @@ class SpeedCheck:
             self._unevenness |= dict.fromkeys(group, float(slowest.mean()))
         return self._slowdowns
 
-    def with_unevenness(self, problem: Problem) -> Problem:
-        """Cores are slowed at different moments, and a stream goes at the pace of the slowest."""
+    def with_overheads(self, problem: Problem) -> Problem:
+        """A slow host is slow to send too, and a stream goes at the pace of its slowest core."""
         shared = problem.shared_slowdown
         raised = {x: shared.get(x, 1) * by for x, by in self._unevenness.items() if by > 1}
-        return replace(problem, shared_slowdown={**shared, **raised})
+        links = {}
+        for route, link in problem.links.items():
+            sender, receiver = (self._slowdowns.get(host, 1) for host in route)
+            factors = zip(HANDLING_KEYS, (sender, sender, receiver, receiver), strict=True)
+            costs = {key: ms * by for key, by in factors if (ms := getattr(link, key))}
+            links[route] = replace(link, **costs)
+        return replace(problem, links=links, shared_slowdown={**shared, **raised})
 
     def warnings(self) -> list[str]:
         """One for each profile whose hosts are far from it."""

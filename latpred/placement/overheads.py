@@ -66,10 +66,13 @@ def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostT
     def priced(sender: str, receiver: str, link: Link) -> Link:
         if profiles.keys().isdisjoint((sender, receiver)):
             return link
-        if link.send_ms is None:  # a measured link's times include its ends' already
+        ends_ms = alone[sender].each_ms + alone[receiver].each_ms
+        if link.send_ms is not None:  # a measured link's times include its ends'
+            link = replace(link, latency_ms=max(link.latency_ms, ends_ms))
+        else:
             link = replace(
                 link,
-                latency_ms=link.latency_ms + alone[sender].each_ms + alone[receiver].each_ms,
+                latency_ms=link.latency_ms + ends_ms,
                 latency_ms_per_mb=alone[sender].ms_per_mb + alone[receiver].ms_per_mb,
                 send_ms_per_mb=streaming[sender].ms_per_mb,
                 receive_ms_per_mb=streaming[receiver].ms_per_mb,
