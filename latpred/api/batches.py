@@ -44,11 +44,23 @@ def step_options(
     shapes: Shapes,
     values: Values,
     signature: str | None = None,
+    *,
+    prompt_tokens: int | None = None,
+    context_tokens: int | None = None,
+    precision: str | None = None,
 ) -> InputOptions:
     """Those of an inference, unless the query is for training."""
     if batch is not None and not query.trains:
         raise UsageError("--batch is for --training. For an inference, give it with --shape.")
     size = whole_number(USUAL_BATCH if batch is None else batch, "--batch", 2**20)
-    return replace(
-        input_options(shapes, values, signature), training_batch=size if query.trains else None
+    options = input_options(
+        shapes,
+        values,
+        signature,
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
+        precision=precision,
     )
+    if query.trains and options.token_flags:
+        raise UsageError(f"Leave out {options.token_flags}: a training step generates no tokens.")
+    return replace(options, training_batch=size if query.trains else None)

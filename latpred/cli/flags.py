@@ -9,8 +9,8 @@ import typer
 from latpred.errors import UsageError
 
 _MODEL_HELP = (
-    "An ONNX, TFLite, OpenVINO IR, frozen TensorFlow or nn-Meter file, "
-    "or a zoo name such as zoo:mobilenet_v2,width=0.5."
+    "An ONNX, TFLite, OpenVINO IR, frozen TensorFlow or nn-Meter file, a language model's "
+    "folder or config.json, or a zoo name such as zoo:mobilenet_v2,width=0.5."
 )
 
 OneModel = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
@@ -61,6 +61,15 @@ Value = Annotated[
 Signature = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="A TFLite file's signature. Default: serving_default."),
+]
+PromptTokens = Annotated[
+    int | None, typer.Option(metavar="N", help="A language model's prompt length. Default: 128.")
+]
+ContextTokens = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="The context at which it generates. Default: the prompt and one token."
+    ),
 ]
 Plot = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save a chart as .png, .svg or .pdf.")

@@ -10,9 +10,11 @@ from typing import Any
 
 from latpred.errors import ModelError, UsageError, suggest
 from latpred.graph.structure import Shape
+from latpred.quantities import whole_number
 
 Declared = Sequence[int | str] | None  # a free dimension is its name or "", an unknown rank None
 _MOST_NAMED = 3  # inputs in one message
+MOST_TOKENS = 2**24
 
 
 def dimension_names(declared: Mapping[str, Declared]) -> tuple[str, ...]:
@@ -30,6 +32,15 @@ class InputOptions:
     signature: str | None = None  # of a TFLite file
     # Arguments of a PyTorch module that were given as they are. `shapes` has their names too.
     examples: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    prompt_tokens: int | None = None  # of a decoder. Its `Model.options` have both counts
+    context_tokens: int | None = None
+    precision: str | None = None  # of a model that is built from a config.json. Files ignore it
+
+    @property
+    def token_flags(self) -> str:
+        """Those that were given, for a message."""
+        counts = {"--prompt-tokens": self.prompt_tokens, "--context-tokens": self.context_tokens}
+        return " and ".join(flag for flag, count in counts.items() if count is not None)
 
     def check_names(self, inputs: Sequence[str], dimensions: Sequence[str] = ()) -> None:
         """Refuse a shape or a value for a name that the model lacks."""
@@ -141,8 +152,24 @@ Shapes = Mapping[str, Any] | None  # a shape, one size, or for PyTorch an exampl
 Values = Mapping[str, float] | None
 
 
-def input_options(shapes: Shapes, values: Values, signature: str | None = None) -> InputOptions:
-    """The user's shapes and values, checked."""
+def input_options(
+    shapes: Shapes,
+    values: Values,
+    signature: str | None = None,
+    *,
+    prompt_tokens: int | None = None,
+    context_tokens: int | None = None,
+    precision: str | None = None,
+) -> InputOptions:
+    """The user's shapes, values and token counts, checked."""
+    for flag, count in (("--prompt-tokens", prompt_tokens), ("--context-tokens", context_tokens)):
+        if count is not None:
+            whole_number(count, flag, MOST_TOKENS)
+    if prompt_tokens and context_tokens and prompt_tokens > context_tokens:
+        raise UsageError(
+            f"A prompt of {prompt_tokens} tokens does not fit in a context of {context_tokens}. "
+            "The context includes the prompt, so raise --context-tokens or leave it out."
+        )
     try:
         given = ({} if shapes is None else shapes).items()
         has_examples = any(_has_tensor(x) for _, x in given)
@@ -152,6 +179,9 @@ def input_options(shapes: Shapes, values: Values, signature: str | None = None) 
             {name: float(value) for name, value in (values or {}).items()},
             signature=signature,
             examples=examples,
+            prompt_tokens=prompt_tokens,
+            context_tokens=context_tokens,
+            precision=None if precision is None else str(precision).strip().lower(),
         )
     except (AttributeError, TypeError, ValueError):
         raise UsageError(

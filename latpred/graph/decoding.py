@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
+from latpred.errors import ModelError
+
 PROMPT, TOKEN = PHASES = "prompt", "token"
+
+
+class NoDecoderError(ModelError):
+    """A model cannot be read as a decoder. Without a message, it does not look like one at all."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Generic, Literal, TypeVar
 from latpred.errors import LatpredError, UsageError
 from latpred.formats.options import InputOptions
 from latpred.graph.structure import Graph
-from latpred.loading.models import Model, ModelLike, is_torch, load_model
+from latpred.loading.models import Model, ModelLike, is_torch, load_model, no_decoder_among
 
 OnError = Literal["raise", "return"]
 Result = TypeVar("Result")
@@ -66,6 +66,7 @@ class _Outcome(Generic[Result]):
     result: Result | LatpredError
     inputs: Sequence[str] = ()
     dimensions: Sequence[str] = ()
+    is_decoder: bool = False
 
 
 def _attempt(
@@ -76,7 +77,7 @@ def _attempt(
         inputs = [tensor.name for tensor in model.graph.inputs]
         if is_torch(given):  # its arguments may be nested, unused, or no tensors
             inputs += [*options.shapes, *options.values]
-        return _Outcome(action(model), inputs, model.graph.dimension_names)
+        return _Outcome(action(model), inputs, model.graph.dimension_names, model.steps is not None)
     except LatpredError as error:
         return _Outcome(error)
 
@@ -84,7 +85,7 @@ def _attempt(
 def _results(
     outcomes: Iterable[_Outcome[Result]], options: InputOptions, on_error: OnError
 ) -> Iterator[Result | LatpredError]:
-    inputs, dimensions, failed = set[str](), set[str](), False
+    inputs, dimensions, failed, has_decoder = set[str](), set[str](), False, False
     for outcome in outcomes:
         if isinstance(outcome.result, LatpredError):
             if on_error == "raise":
@@ -92,9 +93,12 @@ def _results(
             failed = True
         inputs.update(outcome.inputs)
         dimensions.update(outcome.dimensions)
+        has_decoder |= outcome.is_decoder
         yield outcome.result
     if inputs and not failed:
         options.check_names(sorted(inputs), sorted(dimensions))
+        if options.token_flags and not has_decoder:
+            raise UsageError(no_decoder_among(options))
 
 
 def _in_parallel(

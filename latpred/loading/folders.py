@@ -6,6 +6,13 @@ from pathlib import Path
 
 from latpred.errors import UsageError
 from latpred.files import decode_head
+from latpred.formats.model_folders import (
+    GENAI_CONFIG,
+    HUB_CONFIG,
+    OPTIMUM_FILES,
+    generates_text,
+    settings_if_any,
+)
 from latpred.formats.table import FORMAT_BY_SUFFIX, FORMATS
 from latpred.loading.models import ModelLike
 
@@ -17,19 +24,38 @@ def is_folder(model: object) -> bool:
 
 
 def with_folders_opened(models: Iterable[ModelLike]) -> Iterator[ModelLike]:
-    """The models, with each folder replaced by the model files in it."""
+    """The models, with each folder replaced by the models in it, unless it is one itself."""
     for model in models:
-        if isinstance(model, str | os.PathLike) and is_folder(model):
+        if isinstance(model, str | os.PathLike) and is_folder(model) and not _is_one(model):
             yield from _models_in(Path(model).expanduser())
         else:
             yield model
 
 
-def _models_in(folder: Path) -> list[Path]:
+def _is_one(given: str | os.PathLike[str]) -> bool:
+    """Whether a folder is a language model's, and holds no other models beside it."""
+    folder = Path(given).expanduser()
+    if os.path.isfile(folder / GENAI_CONFIG):  # noqa: PTH113  (pathlib raises without the rights)
+        return True
+    if not (config := settings_if_any(folder / HUB_CONFIG)).keys() & {
+        "model_type",
+        "architectures",
+    }:
+        return False
+    own = (HUB_CONFIG, *OPTIMUM_FILES * generates_text(config))
+    return all(path.name in own for path in _listed(folder))
+
+
+def _listed(folder: Path) -> list[Path]:
     try:
-        found = sorted(filter(_is_model, folder.iterdir()))
+        return sorted(filter(_is_model, folder.iterdir()))
     except OSError as error:
         raise UsageError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
+
+
+def _models_in(folder: Path) -> list[Path]:
+    found = _listed(folder)
+    found = sorted([*found, *filter(_holds_decoder, folder.iterdir())])
     if not found:
         rows = sorted(FORMATS.values(), key=lambda row: row.name)
         *kinds, last = (f"{row.suffixes[0]} ({row.name})" for row in rows)
@@ -38,6 +64,12 @@ def _models_in(folder: Path) -> list[Path]:
             "holds the files themselves."
         )
     return found
+
+
+def _holds_decoder(path: Path) -> bool:
+    has_export = os.path.isfile(path / GENAI_CONFIG)  # noqa: PTH113
+    is_decoder = has_export or generates_text(settings_if_any(path / HUB_CONFIG))
+    return is_decoder and not path.name.startswith(".")
 
 
 def _is_model(path: Path) -> bool:

@@ -4,21 +4,25 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from latpred.errors import ModelError, cause_of
+from latpred.formats.model_folders import ExportSettings, export_settings, folder_of, model_file_in
 from latpred.formats.nnmeter.reader import read_nnmeter
 from latpred.formats.onnx.overridable import OverridableGraph
 from latpred.formats.options import InputOptions
 from latpred.formats.recognition import recognise
 from latpred.formats.table import FORMATS, Format, Original
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
+from latpred.graph.decoding import NoDecoderError
 from latpred.graph.serial import graph_to_data
 from latpred.graph.structure import Graph
 from latpred.loading.factories import is_factory, made_by
+from latpred.loading.token_counts import with_token_counts
 from latpred.lowering.conversion import lower
 from latpred.lowering.training_form import training_form
 from latpred.zoo.names import PREFIX, build_zoo_model
@@ -45,6 +49,9 @@ class Model:
     original: "Original | None" = None
     format: Format | None = None  # the original's; a graph without one suits any runtime
     options: InputOptions = field(default_factory=InputOptions)  # with which it was read
+    # A decoder's graph for any counts of new and past tokens. See `loading.decoders`.
+    steps: Callable[[int, int], Graph] | None = None
+    folder: Path | None = None  # of a decoder's file, where its tokenizer would be
 
     def in_format(self, wanted: Format) -> "Model":
         """The model as a runtime that reads this format would get it."""
@@ -127,7 +134,11 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
         loaded = _load(model, options)
         if options.signature is not None and loaded.format != "tflite":
             raise ModelError(f"{loaded.name}: Leave out --signature: only a TFLite file has one.")
-        return replace(loaded, options=options)
+        if loaded.steps is not None:
+            return loaded
+        if options.token_flags and options.must_apply:
+            raise ModelError(f"{loaded.name}: {no_decoder_among(options)}")
+        return replace(loaded, options=replace(options, prompt_tokens=None, context_tokens=None))
     loaded = _load(made_by(str(model)) if is_factory(model) else model, options)
     name = str(model) if is_factory(model) else loaded.name
     try:
@@ -135,6 +146,13 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
     except (ModelError, *MALFORMED_MODEL_ERRORS) as error:
         cause = cause_of(error, "Check that PyTorch can train this model.")
         raise ModelError(f"{name}: Its training step cannot be worked out. {cause}") from error
+
+
+def no_decoder_among(options: InputOptions) -> str:
+    return (
+        f"Leave out {options.token_flags}, or name a language model: an ONNX decoder with a "
+        "key-value cache, its folder, or its config.json."
+    )
 
 
 def _load(model: ModelLike, options: InputOptions) -> Model:
@@ -149,11 +167,56 @@ def _load(model: ModelLike, options: InputOptions) -> Model:
         if name.lower().startswith(PREFIX):
             return _built(build_zoo_model(name), options)
         path = Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib raises on `~nobody`)
-        row = FORMATS[file_format := recognise(path)]
-        graph = row.read(path, options)
-        return Model(name, graph, path, file_format) if row.is_runnable else Model(name, graph)
+        return _from_file(name, model_file_in(path) or path, options)
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from error
+
+
+def _from_file(name: str, path: Path, options: InputOptions) -> Model:
+    row = FORMATS[file_format := recognise(path)]
+    if file_format == "onnx":
+        from latpred.formats.onnx.reader import skim_onnx_file, with_denormals_noted
+
+        model = _from_onnx(name, skimmed := skim_onnx_file(path), path, options)
+        return replace(model, graph=with_denormals_noted(model.graph, skimmed))
+    graph = row.read(path, options)
+    return Model(name, graph, path, file_format) if row.is_runnable else Model(name, graph)
+
+
+def _from_onnx(name: str, proto: "ModelProto", path: Path | None, options: InputOptions) -> Model:
+    """A decoder at its prompt, unless the user gives its shapes. Any other model as it is."""
+    from latpred.formats.onnx.decoders import find_decoder
+    from latpred.formats.onnx.reader import read_onnx
+
+    own_name, folder = path.stem if path else name, folder_of(path) if path else None
+    try:
+        settings = export_settings(folder) if folder else ExportSettings()
+        decoder = find_decoder(proto, own_name, settings)
+    except NoDecoderError as error:
+        if options.token_flags and options.must_apply:
+            raise ModelError(str(error) or no_decoder_among(options)) from None
+        return Model(name, read_onnx(proto, own_name, options), path or proto, "onnx")
+    is_shaped = not options.shapes.keys().isdisjoint(decoder.free_names)
+    if options.training_batch or (is_shaped and not options.token_flags):
+        return Model(name, read_onnx(proto, own_name, options), path or proto, "onnx")
+    model = _at_prompt(name, partial(decoder.read, options), decoder.step.most_tokens, options)
+    return replace(model, original=path or proto, format="onnx", folder=folder)
+
+
+def _at_prompt(
+    name: str, steps: Callable[[int, int], Graph], most_tokens: int | None, options: InputOptions
+) -> Model:
+    options, notes = with_token_counts(options, most_tokens)
+    graph = steps(options.prompt_tokens or 1, 0)
+    sizes = {tensor.name: tensor.shape for tensor in graph.inputs}
+    for own, shape in options.shapes.items():
+        if own in graph.dimension_names or tuple(shape) != sizes.get(own, tuple(shape)):
+            raise ModelError(
+                f"Leave out --shape for '{own}': the token counts set a decoder's shapes, for one "
+                "conversation."
+            )
+    graph = replace(graph, assumptions=(*graph.assumptions, *notes))
+    return Model(name, graph, options=options, steps=steps)
 
 
 def _built(graph: Graph, options: InputOptions) -> Model:
@@ -196,5 +259,4 @@ def _in_memory(model: object, options: InputOptions) -> Model:
             "an onnx.ModelProto, a torch.nn.Module or ExportedProgram, or the result of "
             "GraphBuilder.build()."
         )
-    name = str(model.graph.name) or "model"
-    return Model(name, read_onnx(model, name, options), model, "onnx")
+    return _from_onnx(str(model.graph.name) or "model", model, None, options)

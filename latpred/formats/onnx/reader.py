@@ -24,18 +24,23 @@ MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit; larger models keep their wei
 
 def read_onnx_file(path: Path, options: InputOptions) -> Graph:
     """Read an ONNX file without loading its large weights."""
+    model = skim_onnx_file(path)
+    return with_denormals_noted(read_onnx(model, path.stem, options), model)
+
+
+def skim_onnx_file(path: Path) -> onnx.ModelProto:
+    """The model, without the values of its large weights."""
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ModelError("An ONNX file cannot be over 2 GB. Export it with external data.")
     try:
-        model = onnx.load_model_from_string(structure_of(path))
+        return onnx.load_model_from_string(structure_of(path))
     except (DecodeError, ValueError):
         with path.open("rb") as file:
             if file.read(1) == b"\x08":  # the IR version, with which exporters begin
                 raise ModelError(
                     "The ONNX file is truncated or damaged. Export or download it again."
                 ) from None
-        model = onnx.ModelProto()
-    return with_denormals_noted(read_onnx(model, path.stem, options), model)
+        return onnx.ModelProto()
 
 
 def with_denormals_noted(graph: Graph, model: onnx.ModelProto) -> Graph:

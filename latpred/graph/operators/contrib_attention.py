@@ -7,6 +7,9 @@ from latpred.graph.operators.contrib_shapes import named
 from latpred.graph.parameters import UnknownShapeError
 from latpred.graph.structure import Layer, MalformedLayerError, Shape
 
+# The input that has a row of cosines for each position.
+ROTARY_TABLE_INPUTS = {"GroupQueryAttention": 7, "RotaryEmbedding": 2}
+
 
 @dataclass(frozen=True)
 class Sizes:

@@ -1,0 +1,116 @@
+"""The folder of an exported language model: its model file, and the settings beside that."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from latpred.errors import ModelError, cause_of
+from latpred.files import read_within
+
+GENAI_CONFIG, HUB_CONFIG = "genai_config.json", "config.json"
+# Optimum's names. The first that a folder has is its model.
+OPTIMUM_FILES = (
+    "decoder_model_merged.onnx",
+    "model.onnx",
+    "decoder_with_past_model.onnx",
+    "decoder_model.onnx",
+)
+_HUB_SUBFOLDER = "onnx"  # where a repository on the Hub keeps its exports
+_MOST_BYTES = 10**7
+_LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
+Settings = Mapping[str, Any]
+
+
+def read_settings(path: Path) -> Settings:
+    """A JSON file's object. Raises `ModelError` if there is none."""
+    try:
+        if not path.is_file():
+            raise ValueError
+        data = json.loads(read_within(path, _MOST_BYTES))
+    except (OSError, ValueError, RecursionError) as error:
+        cause = cause_of(error, f"it is not a JSON file of up to {_MOST_BYTES // 10**6} MB")
+        raise ModelError(f"{path.name} cannot be read: {cause}. Download it again.") from None
+    if not isinstance(data, dict):
+        raise ModelError(f"{path.name} holds no settings. Download it again.")
+    return data
+
+
+def settings_if_any(path: Path) -> Settings:
+    """For a file that may be missing, or be another program's."""
+    try:
+        return read_settings(path)
+    except ModelError:
+        return {}
+
+
+def section(settings: Settings, *keys: str) -> Settings:
+    for key in keys:
+        settings = found if isinstance(found := settings.get(key), dict) else {}
+    return settings
+
+
+def generates_text(config: Settings) -> bool:
+    """Whether a Hugging Face config is a decoder's."""
+    names = str(config.get("architectures"))
+    return "ForCausalLM" in names or "LMHeadModel" in names
+
+
+def model_file_in(folder: Path) -> Path | None:
+    """The export in a language model's folder, or else the config in any Hugging Face model's."""
+    if os.path.isfile(folder / GENAI_CONFIG):  # noqa: PTH113  (pathlib raises without the rights)
+        decoder = section(read_settings(folder / GENAI_CONFIG), "model", "decoder")
+        name = str(decoder.get("filename", "model.onnx"))
+        if Path(name).is_absolute() or ".." in Path(name).parts or not _is_file(folder / name):
+            raise ModelError(
+                f"Its {GENAI_CONFIG} names the file '{name}', which is not in the folder. "
+                "Download or export the whole folder again."
+            )
+        return folder / name
+    config = settings_if_any(folder / HUB_CONFIG)
+    if "model_type" not in config and "architectures" not in config:
+        return None
+    exports = (folder / inner / name for inner in ("", _HUB_SUBFOLDER) for name in OPTIMUM_FILES)
+    return next(filter(_is_file, exports), folder / HUB_CONFIG)
+
+
+def folder_of(file: Path) -> Path:
+    """Where a model file's configs and tokenizer are."""
+    own = file.absolute().parent
+    has_config = _is_file(own / HUB_CONFIG) or _is_file(own / GENAI_CONFIG)
+    is_inner = own.name == _HUB_SUBFOLDER and _is_file(own.parent / HUB_CONFIG)
+    return own.parent if is_inner and not has_config else own
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113  (pathlib raises on a name that is too long)
+
+
+@dataclass(frozen=True)
+class ExportSettings:
+    """What the configs beside a decoder say of it."""
+
+    inputs: Settings = field(default_factory=dict)  # names, by their usual ones
+    outputs: Settings = field(default_factory=dict)
+    most_tokens: int | None = None
+    heads: int | None = None
+    head_size: int | None = None
+
+
+def export_settings(folder: Path) -> ExportSettings:
+    has_genai = _is_file(folder / GENAI_CONFIG)
+    genai = section(read_settings(folder / GENAI_CONFIG) if has_genai else {}, "model")
+    decoder, hub = section(genai, "decoder"), settings_if_any(folder / HUB_CONFIG)
+    return ExportSettings(
+        section(decoder, "inputs"),
+        section(decoder, "outputs"),
+        _count(genai, "context_length") or _count(hub, *_LIMIT_KEYS),
+        _count(hub, "num_key_value_heads", "num_attention_heads", "n_head"),
+        _count(decoder, "head_size") or _count(hub, "head_dim"),
+    )
+
+
+def _count(settings: Settings, *keys: str) -> int | None:
+    return next((x for x in map(settings.get, keys) if type(x) is int and x > 0), None)
