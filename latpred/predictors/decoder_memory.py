@@ -10,12 +10,16 @@ from latpred.fusion.kernel import Kernel
 from latpred.graph.operators import operator_of
 from latpred.graph.structure import Graph
 from latpred.predictors.decoder_kernels import attention_scores
-from latpred.predictors.memory import MemoryModel, MemorySplit, memory_terms
+from latpred.predictors.memory import MemoryModel, MemorySplit, MemoryTerms, memory_terms
 
 _PACKED = 1.2  # integer weights are laid out anew, with a sum for each block
 _ARENA = 1.08  # blocks are rounded up, and a growing cache leaves gaps
 _UNREUSED = 0.2  # of the smaller phase's memory, which does not fit the larger one's free blocks
 _SCORE_BYTES = 4
+# For a profile that measured no memory. Beside a language model's weights, it matters little.
+USUAL_PROCESS = MemoryModel(
+    MemoryTerms(58e6, 0, 2.8, 1.6, 0.3, 0), MemoryTerms(56e6, 55e3, 2.6, 1.25, 0, 0.85), networks=0
+)
 
 
 def decoder_memory(

@@ -5,7 +5,7 @@ from pathlib import Path
 from latpred.fusion.search import Grouping
 from latpred.graph.structure import Dialect, Graph
 from latpred.loading.models import Model
-from latpred.predictors.decoder_memory import decoder_memory
+from latpred.predictors.decoder_memory import USUAL_PROCESS, decoder_memory
 from latpred.predictors.memory import MemoryModel, MemorySplit, memory_terms
 from latpred.profiles.profile import ProfileRecord
 from latpred.profiles.target import RUNTIMES, Target
@@ -64,9 +64,8 @@ def predict_decoder_memory(
     prompt: Grouping, token: Grouping, record: ProfileRecord, is_embedded: bool = False
 ) -> tuple[MemorySplit | None, list[str]]:
     """The peak of a conversation, and a warning if it is in doubt."""
-    if record.memory is None:
-        return None, []
-    split = decoder_memory(prompt.kernels, token.kernels, prompt.graph, record.memory, is_embedded)
-    is_known = record.target.runtime == "onnxruntime" and record.target.provider == "cpu"
-    text = "The peak memory is uncertain, because it is worked out for ONNX Runtime on a CPU."
-    return split, [] if is_known else [text]
+    model, target = record.memory or USUAL_PROCESS, record.target
+    split = decoder_memory(prompt.kernels, token.kernels, prompt.graph, model, is_embedded)
+    is_known = record.measured and (target.runtime, target.provider) == ("onnxruntime", "cpu")
+    text = "The peak memory is an estimate: it is that of ONNX Runtime on a CPU, under Linux."
+    return split, [] if is_known and (record.memory or not is_embedded) else [text]

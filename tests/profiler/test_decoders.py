@@ -63,8 +63,12 @@ def test_a_profile_without_them_says_so(frozen_profile):
 
 @pytest.mark.parametrize(
     ("precision", "prompt", "context", "measured_mb"),
-    [("int4", 16, 128, 213), ("int4", 16, 2048, 406), ("int4", 1024, 2048, 547)]
-    + [("float32", 16, 128, 826)] * 1,
+    [
+        ("int4", 16, 128, 213),
+        ("int4", 16, 2048, 406),
+        ("int4", 1024, 2048, 547),
+        ("float32", 16, 128, 826),
+    ],
 )
 def test_memory_is_near_that_of_real_processes(
     frozen_profile, precision, prompt, context, measured_mb
