@@ -46,7 +46,7 @@ class _Builder:
         self._graph, self._presents = Assembler(), list[Tensor]()
         self._tokens = self._graph.add_input("input_ids", (1, new_tokens), "int64")
         self._lengths = self._read_mask()
-        half_head = max(block.head_size for block in config.blocks) // 2
+        half_head = min(block.head_size for block in config.blocks) // 2
         self._angles = [
             _weight(f"{x}_cache", config.most_tokens, half_head) for x in ("cos", "sin")
         ]

@@ -48,9 +48,9 @@ def decoder_network(seed: int, limits: Limits) -> Graph:
     # Three blocks, one of each precision, should fit.
     widest = (min(parameters / 3, size_bytes / 6) / _MATRICES_PER_BLOCK) ** 0.5
     width = _in_blocks(min(draw.between("decoder_width"), widest))
-    head_size, blocks = draw.number("decoder_head_size"), list[DecoderBlock]()
+    blocks: list[DecoderBlock] = []
     for precision in islice(cycle(WEIGHT_BITS), seed // 2 % 3, None):
-        blocks.append(block := _block(draw, width, head_size, precision))
+        blocks.append(block := _block(draw, width, precision))
         attending = 2 * block.head_size * (block.heads + block.key_heads)
         own = width * (attending + 3 * block.inner_width)
         parameters -= own / (1 - _HEAD_SHARE)
@@ -65,8 +65,8 @@ def decoder_network(seed: int, limits: Limits) -> Graph:
     return decoder_graph(name, config, new, past)
 
 
-def _block(draw: Draws, width: int, size: int, precision: str) -> DecoderBlock:
-    sharing = draw.number("heads_per_key")
+def _block(draw: Draws, width: int, precision: str) -> DecoderBlock:
+    size, sharing = draw.number("decoder_head_size"), draw.number("heads_per_key")
     key_heads = max(round(width * draw.between("attention_width") / size / sharing), 1)
     inner_width = _in_blocks(width * draw.between("decoder_widening"))
     in_floats = precision == "int4" and draw.chance("packed_in_floats")
