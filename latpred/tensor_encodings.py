@@ -11,7 +11,8 @@ RAW = "raw"
 ENCODINGS = (RAW, "float16", "int8")
 INPUT_ENCODINGS = (RAW, "uint8", "jpeg")
 CHANNELS_FIRST, CHANNELS_LAST = "NCHW", "NHWC"
-JPEG_QUALITY = 90
+# With full colour resolution. Quality 90 with half of it changed three times as many classes.
+JPEG_QUALITY = 95
 LARGEST_FLOAT16 = 65504.0
 STEPS = 255  # between the 256 values of a byte
 LEAST_SCALE = 1e-30  # so that a constant range divides by no zero
@@ -24,7 +25,7 @@ _LEAST_VALUES = 64
 _SHORTEST_RUN, _RUN_OF_CHANNELS, _LONGEST_RUN = 32, 64, 256
 _LEAST_SIDE, _MOST_JPEG_SIDE = 8, 65500
 _COMPRESSED_SHARE = 0.7  # from 0.25 after a late ReLU to 0.95 where nothing is zero
-_JPEG_HEAD_BYTES, _JPEG_BYTES_PER_PIXEL = 620, {1: 0.24, 3: 0.29}
+_JPEG_HEAD_BYTES, _JPEG_BYTES_PER_PIXEL = 620, {1: 0.34, 3: 0.48}
 
 
 class _Named(TypedDict):

@@ -98,6 +98,8 @@ def benchmark(
         warnings.append(
             f"The run was stopped after {trial.frames} frames. Its latency is the least of theirs."
         )
+    verification = _verified(pipeline, kept) if verify else None
+    warnings += checking.agreement_warnings(verification)
     return RunReport(
         model=str(plan.model),
         frames=trial.frames,
@@ -110,7 +112,7 @@ def benchmark(
         links=trial.status.links,
         replayed=pipeline.coordinator.flow.replayed,
         events=pipeline.events,
-        verification=_verified(pipeline, kept) if verify else None,
+        verification=verification,
         plan=plan,
         warnings=tuple(dict.fromkeys((*plan.warnings, *warnings))),
         emulated=bool(pipeline.config.emulated_links),

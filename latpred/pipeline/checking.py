@@ -30,6 +30,13 @@ _HALF_ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2}
 # a runtime may quantise the activations for them, in a kernel that a cut keeps it from using.
 _QUANTISED_ROUNDING = 5e-2
 _ENCODING_LOSS = {"float16": 1e-2, "int8": 1e-1}
+_LEAST_AGREEMENT = 0.98
+_LESS_LOSS = {  # the likeliest cause first
+    "jpeg": "--input-encoding uint8",
+    "int8": "--encoding float16",
+    "uint8": "--input-encoding raw",
+    "float16": "--encoding raw",
+}
 
 
 @dataclass(frozen=True)
@@ -111,6 +118,19 @@ def verify(
         _top1_agreement(found, expected),
         names,
     )
+
+
+def agreement_warnings(check: Verification | None) -> list[str]:
+    """A run may pass, and still give other classes than the model would."""
+    if not check or not check.encodings or check.top1_agreement is None:
+        return []
+    remedy = next(flag for name, flag in _LESS_LOSS.items() if name in check.encodings)
+    warning = (
+        f"With {' and '.join(check.encodings)}, the best class changed in "
+        f"{1 - check.top1_agreement:.0%} of the {check.frames} frames that were compared. If that "
+        f"is too many, plan with {remedy}."
+    )
+    return [warning] * (check.top1_agreement < _LEAST_AGREEMENT)
 
 
 def _crossed(value: Any, encoding: Encoding) -> Any:

@@ -35,7 +35,7 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _PADDING_GREY = 114  # as YOLO's letterbox
-_SLOPE = 1.9  # at which its JPEG is of the size that plans assume
+_SLOPE = 2.15  # at which its JPEG is of the size that plans assume
 _WARNINGS_LOCK = threading.Lock()
 
 

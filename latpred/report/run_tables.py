@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from latpred.pipeline.checking import Verification
 from latpred.pipeline.manifest import MANIFEST, Split
 from latpred.pipeline.reports import RunReport
 from latpred.placement.io.link_file import MeasuredLink
@@ -71,13 +72,19 @@ def show_run(report: RunReport) -> None:
     if report.predicted_throughput_per_s > _FAR_SHORT * report.throughput_per_s:
         say(_why_short(report))
     if (check := report.verification) and check.passed:
-        within = (
-            f"to {check.difference:.1g} of the largest value" if check.difference else "exactly"
-        )
-        lossy = f", with {' and '.join(check.encodings)}" * bool(check.encodings)
-        say(f"{check.frames} frames match the unsplit model {within}{lossy}.")
-    if check and check.encodings and check.top1_agreement is not None:
+        say(_how_close(check))
+    if check and check.top1_agreement is not None:
         say(f"Top-1 agreement with the unsplit model: {check.top1_agreement:.1%}.")
+
+
+def _how_close(check: Verification) -> str:
+    if check.encodings and check.difference:
+        return (
+            f"With {' and '.join(check.encodings)}, {check.frames} frames differ from the unsplit "
+            f"model by up to {check.difference:.2g} of the largest value."
+        )
+    within = f"to {check.difference:.1g} of the largest value" if check.difference else "exactly"
+    return f"{check.frames} frames match the unsplit model {within}."
 
 
 def _why_short(report: RunReport) -> str:

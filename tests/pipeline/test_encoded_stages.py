@@ -12,7 +12,7 @@ from benchmarks.random_cuts import run_file
 from latpred.agent.worker.encodings import decode, encode
 from latpred.formats.options import InputOptions
 from latpred.loading.models import load_model
-from latpred.pipeline.checking import difference_of, verify
+from latpred.pipeline.checking import agreement_warnings, difference_of, verify
 from latpred.pipeline.splitting import Splitter
 from tests.onnx_models import parsed
 from tests.tflite_models import TfliteModel
@@ -142,8 +142,9 @@ def test_verify_allows_for_the_encodings_and_no_more(tmp_path):
         assert not verified(lambda x: crossed(x, "int8")).passed
         check = verified(lambda x: crossed(x, "int8"), a="int8")
         assert (check.passed, check.top1_agreement, check.encodings) == (True, 1, ("int8",))
+        assert not agreement_warnings(check)
         assert not verified(lambda x: x * 1.2, a="int8").passed
         check = verified(lambda x: crossed(x, "jpeg"), x="jpeg")
         assert check.passed and 0.1 < check.difference <= check.tolerance
-        assert check.top1_agreement < 1
+        assert check.top1_agreement < 1 and "--input-encoding uint8" in agreement_warnings(check)[0]
         assert not verified(lambda x: crossed(x, "jpeg") * 1.01, x="jpeg").passed

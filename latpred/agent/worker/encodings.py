@@ -26,11 +26,8 @@ from ...tensor_encodings import (
     can_encode,
     picture_of,
     runs_of,
-    typical_bytes,
 )
 from ..protocol.pipeline import RefusalError
-
-__all__ = ["Encoding", "can_encode", "check_libraries", "decode", "encode", "typical_bytes"]
 
 _LIBRARIES = {"int8": ("zstandard", "zstandard"), "jpeg": ("PIL.Image", "pillow")}
 _ZSTD_LEVEL = 1
@@ -222,7 +219,8 @@ def _to_jpeg(array: Any, encoding: Encoding) -> bytes | None:
         return None
     bands = [pillow.fromarray(x.reshape(picture.height, picture.width)) for x in found[1]]
     file = io.BytesIO()
-    pillow.merge("L" if len(bands) == 1 else "RGB", bands).save(file, "JPEG", quality=JPEG_QUALITY)
+    image = pillow.merge("L" if len(bands) == 1 else "RGB", bands)
+    image.save(file, "JPEG", quality=JPEG_QUALITY, subsampling="4:4:4")
     return found[0] + file.getvalue()
 
 
