@@ -25,10 +25,12 @@ class EncodingHint:
     is_estimate: bool  # whether the sizes are typical ones, and not those of samples
 
 
-def encoding_hint(built: BuiltProblem, search: Search, seconds: float) -> EncodingHint | None:
-    """From a quick search, so a full one with those flags may do better still."""
+def encoding_hint(
+    built: BuiltProblem, search: Search, chosen: Search, seconds: float
+) -> EncodingHint | None:
+    """From a quick search within the limits of `search`, which `chosen` may have narrowed."""
     end, given, hint = time.monotonic() + seconds, built.constraints, None
-    if search.loss or not built.encodings:
+    if chosen.loss or not built.encodings:
         return None
     both = ENCODINGS[-1], INPUT_ENCODINGS[-1]
     tried = {(given.encoding, given.input_encoding)}
@@ -40,10 +42,10 @@ def encoding_hint(built: BuiltProblem, search: Search, seconds: float) -> Encodi
         value, used = cost.value(search.objective), set(cost.encodings.values())
         flags = [f"--input-encoding {x}" for x in INPUT_ENCODINGS[::-1] if x in used][:1]
         flags += [f"--encoding {x}" for x in ENCODINGS[::-1] if x in used][:1]
-        if flags and 0 < value * _WORTH_SAYING <= (hint.value if hint else search.value):
+        if flags and 0 < value * _WORTH_SAYING <= (hint.value if hint else chosen.value):
             guessed = (x for x in cost.encodings.items() if x not in built.encoded_bytes)
             is_estimate = any(name in COMPRESSED for _, name in guessed)
-            hint = EncodingHint(" ".join(flags), value, search.value / value, is_estimate)
+            hint = EncodingHint(" ".join(flags), value, chosen.value / value, is_estimate)
     return hint
 
 

@@ -55,7 +55,7 @@ class Plan:
             host has a profile.
         other_statistics: What stands in for it on each host whose profile does not know it.
         signature: The TFLite signature that was asked for.
-        forgone: The best plan found, if this one has fewer cuts and is within the doubt of it.
+        forgone: The best plan found, if this one is simpler and within the doubt of it.
         modules: The module of each unit, where the model's file tells.
         encodings: The encoding of each tensor that is not sent raw.
         encoding_hint: What a raw plan would gain from an encoding, where that is much.

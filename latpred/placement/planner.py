@@ -17,11 +17,11 @@ from latpred.placement.host_times import LoadReader
 from latpred.placement.io.problem_file import write_problem
 from latpred.placement.peak_memory import with_peaks
 from latpred.placement.plan import Plan
-from latpred.placement.problem import Objective, Placement, Problem
+from latpred.placement.problem import TOLERANCE, Objective, Placement, Problem
 from latpred.placement.request import PartitionRequest
 from latpred.placement.simplicity import SEARCH_SHARE, errors_to_weigh, simplest
 from latpred.placement.solvers.choice import solve
-from latpred.placement.solvers.search import TOLERANCE, Search
+from latpred.placement.solvers.search import Search
 from latpred.placement.solvers.single_cut import best_cut, candidate_cuts
 from latpred.placement.stage_format import split_warnings
 from latpred.placement.stages import loads_of, stages_of
@@ -104,7 +104,7 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
         lower_bound=search.value if search.is_proven else search.bound * (1 - TOLERANCE),
         solver=chosen.found_by,
         constraints=replace(built.constraints, max_cuts=goal.max_cuts),
-        encoding_hint=encoding_hint(built, chosen, goal.seconds / 10),
+        encoding_hint=encoding_hint(built, search, chosen, goal.seconds / 10),
         **extras,
     )
     if goal.deadline_ms and plan.latency_ms > goal.deadline_ms:

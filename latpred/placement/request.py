@@ -64,7 +64,7 @@ class PartitionRequest:
         if any(x not in (None, {}) for name, x in vars(self).items() if name not in allowed):
             raise UsageError(
                 "A problem has its own hosts and times. Give --problem without a model, a cluster "
-                "or the flags that describe them."
+                "or the flags that describe them, such as --inputs."
             )
         is_data = isinstance(given, Mapping)
         return problem_from_data(given) if is_data else read_problem(path_of(given, "problem"))

@@ -1,16 +1,17 @@
-"""Prefers fewer cuts, where the best plan wins by less than the predictions' doubt."""
+"""Prefers fewer cuts and hosts, where the best plan wins by less than the predictions' doubt."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from latpred.placement.building import BuiltProblem
 from latpred.placement.cost import Cost, cost_of
 from latpred.placement.doubt import HostErrors, errors_of, sampled_ratios
+from latpred.placement.problem import TOLERANCE, Problem
 from latpred.placement.solvers.choice import attempt
-from latpred.placement.solvers.search import TOLERANCE, Search
+from latpred.placement.solvers.search import Search
 
 SEARCH_SHARE = 0.7  # of the time limit, for the best plan. The rest is for simpler ones
 _MOST_DOUBT = 0.2  # so large a gain is worth trying, however wide the intervals are
@@ -18,9 +19,10 @@ _MOST_DOUBT = 0.2  # so large a gain is worth trying, however wide the intervals
 
 @dataclass(frozen=True)
 class Forgone:
-    """The best plan found, which was passed over for one with fewer cuts."""
+    """The best plan found, which was passed over for one with fewer cuts or hosts."""
 
     cuts: int
+    hosts: int
     value: float  # in the objective's unit
     gain: float  # the share by which the chosen plan's value is higher
     doubt: float  # the standard deviation of that share
@@ -34,7 +36,7 @@ def errors_to_weigh(built: BuiltProblem, solver: str) -> HostErrors:
 def simplest(
     best: Search, errors: HostErrors, end: float, suffices: Callable[[Cost], bool] = lambda _: True
 ) -> tuple[Search, Forgone | None]:
-    """The search with the fewest cuts that `best` does not clearly beat, as found by `end`.
+    """The search with the fewest cuts, then hosts, that `best` does not clearly beat by `end`.
 
     If the best plan `suffices`, as for a deadline, so must the simpler one.
     """
@@ -55,7 +57,8 @@ def simplest(
             return search, None
         ratios = sampled_ratios(problem, errors, objective, simpler, placement)
         doubt = min(float(np.log(ratios).std()), _MOST_DOUBT)
-        return (search, Forgone(best.cuts, best.value, gain, doubt)) if gain <= doubt else None
+        forgone = Forgone(best.cuts, best.hosts_used, best.value, gain, doubt)
+        return (search, forgone) if gain <= doubt else None
 
     fewest, most = 0, best.cuts - 1
     while fewest <= most and (left_s := end - time.monotonic()) > 0:
@@ -65,4 +68,24 @@ def simplest(
             chosen, most = found, found[0].cuts - 1
         else:
             fewest = cuts + 1
+    for host in _further_hosts(chosen[0]):
+        if (left_s := end - time.monotonic()) <= 0:
+            break
+        if host in (further := _further_hosts(chosen[0])) and len(further) > 1:
+            fewer = _only_on(problem, {*further, problem.source, problem.sink} - {host})
+            search = attempt(fewer, objective, chosen[0].cuts, left_s / len(further), "auto")
+            chosen = weighed(search) or chosen
     return chosen
+
+
+def _further_hosts(search: Search) -> list[str]:
+    """The least busy first. The source and the sink take part in any case."""
+    problem = search.problem
+    host_ms = cost_of(problem, search.placement_of(search.best), search.objective).host_ms
+    further = (x for x in host_ms if x not in (problem.source, problem.sink))
+    return sorted(further, key=host_ms.__getitem__)
+
+
+def _only_on(problem: Problem, hosts: set[str]) -> Problem:
+    units = (replace(x, ms={h: ms for h, ms in x.ms.items() if h in hosts}) for x in problem.units)
+    return replace(problem, units=tuple(units))

@@ -201,7 +201,7 @@ def _proof(plan: Plan) -> list[str]:
     bound = f"No placement has a {measure} below {milliseconds(plan.lower_bound)} {unit}"
     if not (other := plan.forgone):
         return [f"It is not proven best. {bound}: a gap of {plan.gap:.2%}."]
-    cuts = "1 cut" if other.cuts == 1 else f"{other.cuts} cuts"
+    cuts = f"{other.cuts} cut{'s' * (other.cuts > 1)} on {other.hosts} hosts"
     lost = f"{other.gain:.1%}" if other.gain >= 0.001 else "under 0.1%"
     choice = (
         f"A plan with {cuts} has a {measure} of {milliseconds(other.value)} {unit}. This simpler "
@@ -218,11 +218,11 @@ def _encoding_lines(plan: Plan) -> list[str]:
         coding_ms = milliseconds(sum(stage.coding_ms for stage in plan.stages))
         return [
             f"Encoding and decoding {names} take {coding_ms} ms of the transfers. "
-            "`run --verify` shows what it does to the outputs."
+            "`run --verify` shows the effect on the outputs."
         ]
     if not (hint := plan.encoding_hint):
         return []
-    estimate = " The size is an estimate: --inputs takes it from your samples." * hint.is_estimate
+    estimate = " That is an estimate: add --inputs too, for your own sizes." * hint.is_estimate
     return [
         f"With {hint.flags}, at some loss, the {measure} would be {milliseconds(hint.value)} "
         f"{unit}: {hint.factor:.2f} times better.{estimate}"

@@ -1,6 +1,7 @@
 """What `partition`, `sweep` and `place` add to the solvers, on cases worked by hand."""
 
 import json
+import shutil
 from itertools import pairwise, product
 from math import inf
 from random import Random
@@ -13,6 +14,7 @@ from latpred.placement import host_times
 from latpred.placement.io.problem_file import problem_to_data
 from latpred.placement.workload import Job, Workload, place_together
 from latpred.profiles.profile import Profile
+from latpred.profiles.target import Target
 from tests.command import latpred as run
 from tests.conftest import FROZEN
 from tests.placement.brute_force import placements, random_problem
@@ -200,6 +202,16 @@ def test_models_that_cannot_share_the_fast_host_are_spread(tmp_path):
         (tmp_path / "w.toml").write_text(text.replace(old, new))
         with pytest.raises(latpred.ClusterError, match=message):
             latpred.place(tmp_path / "w.toml", arguments[-1])
+
+
+def test_a_workload_on_one_machine_is_not_refused_for_a_slowdown_that_it_lacks(tmp_path):
+    shutil.copytree(FROZEN / "profile-2", Target("local").folder)
+    hosts = "".join(f'[hosts.{x}]\ndevice = "local"\ncores = 1\n' for x in "ab")
+    links = '[[links]]\nbetween = ["a", "b"]\nmbps = 1e6'
+    (cluster := tmp_path / "c.toml").write_text(f'source = "a"\n{hosts}{links}')
+    rate = 600 / latpred.partition("zoo:alexnet", cluster, max_cuts=0).latency_ms
+    (tmp_path / "w.toml").write_text(f'[[models]]\nmodel = "zoo:alexnet"\nrate = {rate}\n' * 2)
+    assert latpred.place(tmp_path / "w.toml", cluster).optimal
 
 
 def test_a_workload_reads_a_live_load_once(monkeypatch, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from latpred.placement.building import BuiltProblem
 from latpred.placement.doubt import HostError, sampled_ratios
 from latpred.placement.planner import Goal, make_plan
-from latpred.placement.problem import Link, Problem, Unit
+from latpred.placement.problem import Encoded, Link, Problem, Unit
 from latpred.report import plan_text
 
 
@@ -73,6 +73,24 @@ def test_a_host_that_adds_little_is_left_out():
     built = chain(a=[0.5] * 40, b=[0.5] * 40, c=[9] * 40, d=[9] * 40)
     plan = make_plan(built, Goal("throughput", 3))
     assert set(plan.placement.values()) == {"a", "b"} and plan.forgone.cuts == 3
+
+
+def test_a_third_host_has_to_win_even_if_it_takes_no_further_cut():
+    built = chain(a=[1, 90, 5.1], b=[90, 5, 90], c=[90, 90, 5])
+    built = replace(built, bases={host: host for host in "abc"})
+    assert [*make_plan(built, Goal(solver="exact")).placement.values()] == ["a", "b", "c"]
+    plan = make_plan(built, Goal())
+    assert [*plan.placement.values()] == ["a", "b", "a"]
+    assert not plan.optimal and (plan.forgone.cuts, plan.forgone.hosts) == (2, 3)
+
+
+def test_the_hint_of_a_simplified_plan_may_take_a_cut():
+    built = chain(a=[1, 10.2], b=[90, 1])
+    problem = replace(built.problem, tensors={**built.problem.tensors, "t1": 1_125_000})
+    plan = make_plan(
+        replace(built, problem=problem, encodings={"t1": {"int8": Encoded(125_000)}}), Goal()
+    )
+    assert plan.forgone and plan.encoding_hint.flags == "--encoding int8"
 
 
 def test_an_error_that_both_plans_share_cancels():

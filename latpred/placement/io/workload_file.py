@@ -80,6 +80,8 @@ def read_workload(
             own = _cluster_for(table, f"model {index}", cluster)
             model = load_model(located(table.model, path.parent), InputOptions(table.shapes))
             built = build_problem(model, own, read_load=read_load, statistic=statistic)
+            # It spares a model on one host, which the joint program cannot express.
+            built = replace(built, problem=replace(built.problem, shared_slowdown={}))
             seen[name := table.name or table.model] += 1
             name += f" ({seen[name]})" * (seen[name] > 1)
             jobs.append(BuiltJob(Job(name, built.problem, table.rate, table.deadline_ms), built))

@@ -11,8 +11,9 @@ from itertools import accumulate
 from math import inf
 from typing import Any
 
+from latpred.placement.problem import TOLERANCE
 from latpred.placement.solvers.bounds import host_prices, least_remaining
-from latpred.placement.solvers.search import TOLERANCE, Search
+from latpred.placement.solvers.search import Search
 
 # The next unit, the hosts so far as a linked list, the cuts, a mask of the hosts used, the loads
 # of hosts and then links, where each tensor lies, and what each host's memory holds.

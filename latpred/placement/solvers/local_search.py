@@ -5,7 +5,8 @@ from itertools import count, groupby
 from math import inf, log
 from random import Random
 
-from latpred.placement.solvers.search import TOLERANCE, Search
+from latpred.placement.problem import TOLERANCE
+from latpred.placement.solvers.search import Search
 from latpred.placement.solvers.tally import Tally
 
 _Moves = list[tuple[int, int]]  # units and their hosts

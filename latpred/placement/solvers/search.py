@@ -8,8 +8,6 @@ from latpred.placement.cost import Cost, cost_of, single_hosts
 from latpred.placement.problem import TOLERANCE, Objective, Placement, Problem
 from latpred.placement.solvers.numbers import Numbers
 
-__all__ = ["TOLERANCE", "Search"]
-
 
 class Search:
     def __init__(
@@ -60,11 +58,8 @@ class Search:
         self.unsure_offers += not cost.has_best_encodings
         if cost.fault or cost.cuts > self.max_cuts or value > self.value * (1 + TOLERANCE):
             return False
-        if value >= self.value * (1 - TOLERANCE) and size >= (
-            self.loss,
-            self.cuts,
-            self.hosts_used,
-        ):
+        is_simpler = size < (self.loss, self.cuts, self.hosts_used)
+        if value >= self.value * (1 - TOLERANCE) and not is_simpler:
             return False
         self.best, self.value, (self.loss, self.cuts, self.hosts_used) = list(hosts), value, size
         self.found_by, self.encodings = self.running, cost.encodings

@@ -8,9 +8,10 @@ import time
 from math import inf
 from typing import Any
 
+from latpred.placement.problem import TOLERANCE
 from latpred.placement.solvers.bounds import least_remaining
 from latpred.placement.solvers.numbers import Numbers
-from latpred.placement.solvers.search import TOLERANCE, Search
+from latpred.placement.solvers.search import Search
 
 # The last host, the cuts and the hosts used if they matter, and for each live tensor its origin
 # above a mask of the hosts that have it.
