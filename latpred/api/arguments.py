@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import get_args
 
 import numpy as np
@@ -54,12 +55,18 @@ def constraints_of(
     )
 
 
+def frame_paths(inputs: Paths) -> list[Path]:
+    if inputs is None:
+        return []
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    if not isinstance(given, list | tuple):
+        raise UsageError("Give the inputs as a path, or as a list of paths.")
+    return [path_of(path, "frame") for path in given]
+
+
 def sampler_of(inputs: Paths, stated: Preprocessing, constraints: Constraints) -> Sampler | None:
     """What measures the encoded sizes of the user's samples, if there are any."""
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs or ()
-    if not isinstance(given, list | tuple):
-        raise UsageError("Give the samples as a path, or as a list of paths.")
-    paths = [path_of(path, "frame") for path in given]
+    paths = frame_paths(inputs)
 
     def sampler(model: Model, cluster: Cluster) -> tuple[EncodedBytes, tuple[str, ...]]:
         from latpred.pipeline.sample_sizes import sample_sizes

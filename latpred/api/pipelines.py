@@ -2,12 +2,8 @@
 
 import threading
 import time
-import warnings
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from latpred.api.arguments import HostRules, constraints_of, goal_of, statistic_of
@@ -16,26 +12,19 @@ from latpred.device.load_reading import read_live_load
 from latpred.errors import UsageError
 from latpred.files import FilePath, path_of
 from latpred.formats.options import Shapes, Values, input_options
-from latpred.graph.structure import Array
-from latpred.loading.models import Model, ModelLike, load_model
+from latpred.loading.models import ModelLike, load_model
 from latpred.pipeline.coordinator import Event
 from latpred.pipeline.inputs import FrameReader
 from latpred.pipeline.running_pipeline import RunningPipeline
 from latpred.pipeline.sample_sizes import sample_sizes
-from latpred.pipeline.saved_plans import as_planned, planned_model
+from latpred.pipeline.saved_plans import as_planned, check_encodings, planned_model
 from latpred.placement.building import build_problem
-from latpred.placement.cluster import Cluster
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.planner import make_plan
 from latpred.placement.preprocessing import preprocessing_of
 from latpred.placement.restrictions import Constraints
 from latpred.quantities import parse_duration, positive
 from latpred.tensor_encodings import RAW
-
-_EMULATED = (
-    "This is an emulation: workers on this machine were held to the cluster file's bandwidths and "
-    "delays. A real link also has jitter and losses."
-)
 
 
 class Pipeline(RunningPipeline):
@@ -138,7 +127,7 @@ class Pipeline(RunningPipeline):
             )
         else:
             saved = saved_plan(plan)
-            _check_encodings(saved.constraints, constraints, encoding, input_encoding)
+            check_encodings(saved.constraints, constraints, encoding, input_encoding)
             loaded, constraints = planned_model(model, saved, options), saved.constraints
             # The default is the mean too, without a warning for each profile that lacks it.
             chosen = None if saved.statistic == "mean" else saved.statistic
@@ -147,14 +136,16 @@ class Pipeline(RunningPipeline):
 
         began, tell = time.monotonic(), on_event or (lambda _: None)
 
-        def skip(cause: str) -> None:
-            tell(Event(time.monotonic() - began, "skipped", f"Skipped a frame. {cause}"))
+        def skip(text: str) -> None:
+            tell(Event(time.monotonic() - began, "skipped", text))
 
         tensors = [x for x in loaded.as_staged().graph.inputs if not x.constant]
-        self.reader = FrameReader(tensors, hosts.preprocessing, skip if skip_damaged else None)
-        self._notes = [_EMULATED] if emulate_links else []
-        self._said: set[str] = set()
-        sizes = self._sizes(inputs, loaded, hosts, constraints)
+        reader = FrameReader(tensors, hosts.preprocessing, skip if skip_damaged else None)
+        given, samples, notes = reader.checked(inputs), list[Any](), list[str]()
+        if (constraints.encoding, constraints.input_encoding) != (RAW, RAW):
+            samples, notes = self._samples(reader, given, constraints)
+        sampled = sample_sizes(loaded, samples, hosts.preprocessing, constraints.encoding)
+        sizes = sampled.encoded_bytes
         built = build_problem(
             loaded, hosts, constraints, "kernel", read_live_load, chosen, encoded_bytes=sizes
         )
@@ -164,6 +155,8 @@ class Pipeline(RunningPipeline):
             first,
             hosts,
             goal,
+            reader,
+            notes=(*notes, *sampled.warnings),
             adapts=bool(adapt),
             patience_s=patience_s,
             on_event=tell,
@@ -173,90 +166,8 @@ class Pipeline(RunningPipeline):
             checks_speed=bool(check_speed),
         )
 
-    def map(self, inputs: Iterable[Any] | FilePath) -> Generator[dict[str, Array], None, None]:
-        """Stream frames through the pipeline. They are drawn only while there is room.
-
-        Args:
-            inputs: The frames. Each is an array or a PIL image, or those by input name. The path
-                of an image, a folder, a video or a file of arrays stands for its frames, and may
-                be given alone.
-
-        Yields:
-            Each frame's outputs by name, in the order of the frames.
-
-        Raises:
-            RunError: A frame is malformed, or a needed host did not come back.
-        """
-        with closing(self.map_with_sources(inputs)) as results:
-            for _, outputs in results:
-                yield outputs
-
-    __call__ = map
-
-    def map_with_sources(
-        self, inputs: Iterable[Any] | FilePath
-    ) -> Generator[tuple[str | None, dict[str, Array]], None, None]:
-        """As `map`, and say where each frame came from.
-
-        Args:
-            inputs: As in `map`.
-
-        Yields:
-            Each frame's file, such as `cat.jpg` or `clip.mp4#12`, or None; and its outputs.
-        """
-        items = [inputs] if self.reader.is_path(inputs) else inputs
-        if not isinstance(items, Iterable) or isinstance(items, str | dict):
-            raise UsageError("Give the inputs as an iterable of frames, such as a list of arrays.")
-        sources: deque[str | None] = deque()
-
-        def frames() -> Iterator[dict[str, Array]]:
-            for sample in self.reader.frames(items):
-                sources.append(sample.source)
-                yield sample.arrays
-
-        with closing(self.coordinator.stopper.stream(frames())) as done:
-            for frame in done:
-                for text in self.reader.warnings.keys() - self._said:
-                    self._said.add(text)
-                    warnings.warn(text, stacklevel=2)
-                yield sources.popleft(), frame.outputs
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """What may make the outputs or the figures misleading, so far."""
-        reader = self.reader
-        skips = [f"Skipped a frame. {cause}" for cause in tuple(reader.first_skipped)]
-        skips += [f"{reader.skipped} frames were skipped in all."] * (reader.skipped > len(skips))
-        return (*reader.warnings, *self._notes, *skips, *self.speed_warnings, *self.plan.warnings)
-
-    def _sizes(
-        self, inputs: Any, model: Model, cluster: Cluster, constraints: Constraints
-    ) -> Mapping[tuple[str, str], int]:
-        """Check the samples, and find the encoded sizes."""
-        is_path = self.reader.is_path
-        if not (inputs is None or is_path(inputs) or isinstance(inputs, list | tuple)):
-            raise UsageError("Give the samples as a path, or as a list of paths or frames.")
-        items = [inputs] if is_path(inputs) else inputs or ()
-        given = [path_of(x, "frame") if is_path(x) else x for x in items]
-        self.reader.count([x for x in given if isinstance(x, Path)])
-        if (constraints.encoding, constraints.input_encoding) == (RAW, RAW):
-            return {}
-        samples = self._samples(given, constraints)
-        found = sample_sizes(model, samples, cluster.preprocessing, constraints.encoding)
-        self._notes += found.warnings
-        return found.encoded_bytes
-
-    def _samples(self, given: list[Any], constraints: Constraints) -> list[Any]:
-        return given
-
-
-def _check_encodings(
-    planned: Constraints, asked: Constraints, encoding: str | None, input_encoding: str | None
-) -> None:
-    if (encoding and asked.encoding != planned.encoding) or (
-        input_encoding and asked.input_encoding != planned.input_encoding
-    ):
-        raise UsageError(
-            f"The plan was made with --encoding {planned.encoding} and --input-encoding "
-            f"{planned.input_encoding}. Leave those flags out, or plan again with the new ones."
-        )
+    def _samples(
+        self, reader: FrameReader, given: list[Any], constraints: Constraints
+    ) -> tuple[list[Any], list[str]]:
+        """The frames that the encoded sizes are taken from, and what to say about them."""
+        return given, []

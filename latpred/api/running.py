@@ -1,6 +1,5 @@
 """Running a plan on frames, to see whether it does what was predicted."""
 
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -8,11 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from latpred.api.arguments import frame_paths
 from latpred.api.pipelines import Pipeline
 from latpred.errors import UsageError
 from latpred.files import FilePath, check_output_path, path_of
 from latpred.loading.models import ModelLike
 from latpred.pipeline.benchmark import STDOUT, RunSettings, benchmark
+from latpred.pipeline.inputs import FrameReader
 from latpred.pipeline.json_lines import TopClasses, read_labels
 from latpred.pipeline.reports import RunReport
 from latpred.placement.restrictions import Constraints
@@ -22,6 +23,10 @@ from latpred.report.terminal import warn
 from latpred.tensor_encodings import RAW
 
 _USUAL_TOP = 5
+_RANDOM = (
+    "The frames are random, and real ones compress differently and lose other detail. "
+    "Give --inputs for figures that hold for yours."
+)
 
 
 def run(
@@ -54,6 +59,7 @@ def run(
         top: Write only this many of a classifier's best classes. They go to stdout without `out`.
         labels: A text file with each class's label on a line. It makes `top` 5 by default.
         **pipeline_arguments: Those of `Pipeline`, such as `plan`, `objective` and `normalize`.
+            Here `check_speed` is on by default.
 
     Returns:
         The predicted figures beside the measured ones.
@@ -67,8 +73,7 @@ def run(
         )
     if frames and endless:
         raise UsageError("An endless run has no last frame. Give --frames or --endless, not both.")
-    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs or ())
-    paths = [path_of(path, "frame") for path in given]
+    paths = frame_paths(inputs)
     classes = _top_classes(top, labels)
     saved = _output_path("-" if classes and out is None else out, paths)
     if saved and saved.suffix.lower() == ".npz" and (endless or classes):
@@ -97,7 +102,6 @@ def run(
             )
             report = benchmark(
                 pipeline,
-                pipeline.reader,
                 settings,
                 lambda total: live.show_status(pipeline.status, total) if shows_status else None,
             )
@@ -111,15 +115,13 @@ class _TrialPipeline(Pipeline):
 
     is_photographic = False
 
-    def _samples(self, given: list[Any], constraints: Constraints) -> list[Any]:
+    def _samples(
+        self, reader: FrameReader, given: list[Any], constraints: Constraints
+    ) -> tuple[list[Any], list[str]]:
         if given:
-            return given
+            return given, []
         self.is_photographic = constraints.input_encoding != RAW
-        self._notes.append(
-            "The frames are random, and real ones compress differently and lose other detail. "
-            "Give --inputs for figures that hold for yours."
-        )
-        return list(self.reader.random(self.is_photographic))
+        return list(reader.random(self.is_photographic)), [_RANDOM]
 
 
 def _top_classes(top: int | None, labels: FilePath | None) -> TopClasses | None:

@@ -14,7 +14,7 @@ from latpred.pipeline import checking
 from latpred.pipeline.arrays import random_frame
 from latpred.pipeline.checking import Verification
 from latpred.pipeline.flow import Frame, Inputs
-from latpred.pipeline.inputs import FrameReader, paced
+from latpred.pipeline.inputs import paced
 from latpred.pipeline.json_lines import JsonLines, TopClasses
 from latpred.pipeline.outputs import OutputFile
 from latpred.pipeline.reports import RunReport
@@ -45,13 +45,11 @@ class RunSettings:
 
 
 def benchmark(
-    pipeline: RunningPipeline,
-    reader: FrameReader,
-    settings: RunSettings,
-    on_frame: Callable[[int | None], None],
+    pipeline: RunningPipeline, settings: RunSettings, on_frame: Callable[[int | None], None]
 ) -> RunReport:
     """Stream frames, and time the throughput and the latency."""
     splitter, frame_rate, verify = pipeline.config.splitter, settings.frame_rate, settings.verify
+    reader = pipeline.reader
     most = (
         None
         if settings.is_endless
@@ -73,7 +71,7 @@ def benchmark(
             saved = stack.enter_context(closing(OutputFile(settings.out, containers)))
 
         def stream() -> Iterator[Inputs]:
-            named = islice(_frames(pipeline, reader, settings), most)
+            named = islice(_frames(pipeline, settings), most)
             for source, frame in paced(named, frame_rate) if frame_rate else named:
                 if lines and not lines.is_read:
                     return
@@ -136,9 +134,10 @@ def _verified(pipeline: RunningPipeline, frames: Sequence[Frame]) -> Verificatio
 
 
 def _frames(
-    pipeline: RunningPipeline, reader: FrameReader, settings: RunSettings
+    pipeline: RunningPipeline, settings: RunSettings
 ) -> Iterator[tuple[str | None, Inputs]]:
     """Each with its source. They repeat unless the run is for all of the inputs once."""
+    reader = pipeline.reader
     if not settings.inputs:
         # The source makes only plain numbers itself.
         is_seeded = not settings.is_photographic and all(

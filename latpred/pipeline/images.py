@@ -36,7 +36,7 @@ _UPRIGHT = {
 }
 _PADDING_GREY = 114  # as YOLO's letterbox
 _SLOPE = 2.15  # at which its JPEG is of the size that plans assume
-_WARNINGS_LOCK = threading.Lock()
+_WARNINGS_LOCK = threading.RLock()
 
 
 class BadFrameError(UsageError):
@@ -162,6 +162,12 @@ def check_pixels(source: str, width: int, height: int, most: int = MOST_PIXELS) 
             f"{source} has {width} × {height} pixels, past the limit of {most // 10**6} million. "
             "Scale it down."
         )
+
+
+def warn_aloud(text: str) -> None:
+    """A plain warning would be lost if another thread were opening an image just then."""
+    with _WARNINGS_LOCK:
+        warnings.warn(text, stacklevel=4)
 
 
 @contextmanager

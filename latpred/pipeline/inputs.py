@@ -17,7 +17,13 @@ from latpred.errors import UsageError, cause_of
 from latpred.files import path_of
 from latpred.graph.structure import STRING, Array, Tensor
 from latpred.pipeline.arrays import InputFile, checked_frame, matched, random_frame
-from latpred.pipeline.images import IMAGE_SUFFIXES, BadFrameError, ImageInput, image_input
+from latpred.pipeline.images import (
+    IMAGE_SUFFIXES,
+    BadFrameError,
+    ImageInput,
+    image_input,
+    warn_aloud,
+)
 from latpred.placement.preprocessing import Preprocessing
 
 Item = TypeVar("Item")
@@ -44,7 +50,20 @@ class FrameReader:
         self._inputs, self._on_skip = inputs, on_skip
         self.images = {x.name: y for x in inputs if (y := image_input(x, preprocessing))}
         self.warnings: dict[str, None] = {}  # about the images so far
-        self.skipped, self.first_skipped = 0, dict[str, None]()
+        self._warned: set[str] = set()
+        self.skipped, self._first_skips = 0, dict[str, None]()
+
+    @property
+    def skips(self) -> list[str]:
+        """The first few frames that were left out, in words, and how many in all."""
+        first = list(self._first_skips)
+        return first + [f"{self.skipped} frames were skipped in all."] * (self.skipped > len(first))
+
+    def warn(self) -> None:
+        """Issue each new warning as Python's own, for a caller that gets no report."""
+        for text in self.warnings.keys() - self._warned:
+            self._warned.add(text)
+            warn_aloud(text)
 
     def is_path(self, item: object) -> bool:
         """To a model that takes text, a string is a frame."""
@@ -61,6 +80,15 @@ class FrameReader:
                 yield Sample(getattr(item, "filename", None) or None, self._from_values(item))
             except BadFrameError as error:
                 self._skip(error)
+
+    def checked(self, samples: Any) -> list[Any]:
+        """A path, or a list of paths and frames, as a list. Its paths must suit the model."""
+        if not (samples is None or self.is_path(samples) or isinstance(samples, list | tuple)):
+            raise UsageError("Give the samples as a path, or as a list of paths or frames.")
+        items = [samples] if self.is_path(samples) else samples or ()
+        given = [path_of(x, "frame") if self.is_path(x) else x for x in items]
+        self.count([x for x in given if isinstance(x, Path)])
+        return given
 
     def count(self, paths: Sequence[Path]) -> int | None:
         """Check that the paths suit the model, and count their frames. A video's are unknown."""
@@ -129,9 +157,10 @@ class FrameReader:
         if self._on_skip is None:
             raise UsageError(f"{error} Or give --skip-damaged.") from None
         self.skipped += 1
-        if len(self.first_skipped) < _SKIPS_KEPT:
-            self.first_skipped[str(error)] = None
-        self._on_skip(str(error))
+        text = f"Skipped a frame. {error}"
+        if len(self._first_skips) < _SKIPS_KEPT:
+            self._first_skips[text] = None
+        self._on_skip(text)
 
 
 def read_frames(

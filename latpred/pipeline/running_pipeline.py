@@ -1,13 +1,17 @@
 """A plan, running on a cluster's workers."""
 
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
-from latpred.errors import ClusterError
+from latpred.errors import ClusterError, UsageError
+from latpred.files import FilePath
+from latpred.graph.structure import Array
 from latpred.pipeline.coordinator import Coordinator, Event, PipelineConfig
+from latpred.pipeline.inputs import FrameReader
 from latpred.pipeline.launching import runs_here
 from latpred.pipeline.reports import Status, status_of
 from latpred.pipeline.speed_check import SpeedCheck
@@ -20,6 +24,11 @@ from latpred.placement.planner import Goal, describe
 from latpred.placement.raw_input import raw_tensors
 from latpred.profiles.target import LOCAL, Target
 
+_EMULATED = (
+    "This is an emulation: workers on this machine were held to the cluster file's bandwidths and "
+    "delays. A real link also has jitter and losses."
+)
+
 
 class RunningPipeline:
     """Starts a worker on each host, and holds them until it is closed.
@@ -29,6 +38,8 @@ class RunningPipeline:
         plan: The plan to begin with.
         cluster: The hosts and their links.
         goal: What later plans minimise.
+        reader: What makes frames of the inputs.
+        notes: Warnings from the planning, beyond the plan's own.
         adapts: Whether to plan again when conditions change.
         patience_s: How long a worker may be silent.
         on_event: Called with each loss, restart and switch.
@@ -44,7 +55,9 @@ class RunningPipeline:
         plan: Plan,
         cluster: Cluster,
         goal: Goal,
+        reader: FrameReader,
         *,
+        notes: Sequence[str],
         adapts: bool,
         patience_s: float,
         on_event: Callable[[Event], None],
@@ -53,7 +66,8 @@ class RunningPipeline:
         emulate_links: bool = False,
         checks_speed: bool = False,
     ) -> None:
-        self._built, self._first = built, plan
+        self._built, self._first, self.reader = built, plan, reader
+        self._notes = [*[_EMULATED] * emulate_links, *notes]
         working = dict.fromkeys(plan.placement.values())
         if idle := next((host for host in working if host not in built.targets), None):
             raise ClusterError(
@@ -97,6 +111,52 @@ class RunningPipeline:
             self.coordinator = stack.enter_context(closing(coordinator))
             self._stack = stack.pop_all()
 
+    def map(self, inputs: Iterable[Any] | FilePath) -> Generator[dict[str, Array], None, None]:
+        """Stream frames through the pipeline. They are drawn only while there is room.
+
+        Args:
+            inputs: The frames. Each is an array or a PIL image, or those by input name. The path
+                of an image, a folder, a video or a file of arrays stands for its frames, and may
+                be given alone.
+
+        Yields:
+            Each frame's outputs by name, in the order of the frames.
+
+        Raises:
+            RunError: A frame is malformed, or a needed host did not come back.
+        """
+        with closing(self.map_with_sources(inputs)) as results:
+            for _, outputs in results:
+                yield outputs
+
+    __call__ = map
+
+    def map_with_sources(
+        self, inputs: Iterable[Any] | FilePath
+    ) -> Generator[tuple[str | None, dict[str, Array]], None, None]:
+        """As `map`, and say where each frame came from.
+
+        Args:
+            inputs: As in `map`.
+
+        Yields:
+            Each frame's file, such as `cat.jpg` or `clip.mp4#12`, or None; and its outputs.
+        """
+        items = [inputs] if self.reader.is_path(inputs) else inputs
+        if not isinstance(items, Iterable) or isinstance(items, str | dict):
+            raise UsageError("Give the inputs as an iterable of frames, such as a list of arrays.")
+        sources: deque[str | None] = deque()
+
+        def frames() -> Iterator[dict[str, Array]]:
+            for sample in self.reader.frames(items):
+                sources.append(sample.source)
+                yield sample.arrays
+
+        with closing(self.coordinator.stopper.stream(frames())) as done:
+            for frame in done:
+                self.reader.warn()
+                yield sources.popleft(), frame.outputs
+
     @property
     def inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
         """The shape and type of each input, by name."""
@@ -129,9 +189,10 @@ class RunningPipeline:
         return replace(now, solver=first.solver, forgone=first.forgone, warnings=first.warnings)
 
     @property
-    def speed_warnings(self) -> list[str]:
-        """For each host whose speed at the start differed from its profile's."""
-        return self._speed.warnings()
+    def warnings(self) -> tuple[str, ...]:
+        """What may make the outputs or the figures misleading, so far."""
+        reader, speeds = self.reader, self._speed.warnings()
+        return (*reader.warnings, *self._notes, *reader.skips, *speeds, *self.plan.warnings)
 
     @property
     def events(self) -> tuple[Event, ...]:

@@ -16,6 +16,7 @@ from latpred.placement.io.plan_file import SavedPlan
 from latpred.placement.io.tables import HostNames
 from latpred.placement.plan import Plan
 from latpred.placement.planner import describe
+from latpred.placement.restrictions import Constraints
 
 
 def planned_model(model: "ModelLike", plan: SavedPlan, given: InputOptions) -> Model:
@@ -58,6 +59,19 @@ def _check_same(plan: SavedPlan, sha256: str) -> None:
             f"The plan is for another model ({plan.model}): this one's SHA-256 differs. "
             "Make a plan for it with `latpred partition`."
         ) from None
+
+
+def check_encodings(
+    planned: Constraints, asked: Constraints, encoding: str | None, input_encoding: str | None
+) -> None:
+    """The flags may repeat a plan's encodings, but not change them."""
+    if (encoding and asked.encoding != planned.encoding) or (
+        input_encoding and asked.input_encoding != planned.input_encoding
+    ):
+        raise UsageError(
+            f"The plan was made with --encoding {planned.encoding} and --input-encoding "
+            f"{planned.input_encoding}. Leave those flags out, or plan again with the new ones."
+        )
 
 
 def as_planned(built: BuiltProblem, saved: SavedPlan) -> tuple[BuiltProblem, Plan]:

@@ -36,6 +36,11 @@ def video_frames(path: Path, wanted: ImageInput) -> Iterator[tuple[str, Array | 
         ):
             yield from _frames(container, str(path), wanted)
     except (av.FFmpegError, OSError) as error:
+        if path.is_fifo() and not isinstance(error, PermissionError):
+            raise UsageError(
+                f"The pipe {path} has ended, or carries no video. Check that the program which "
+                "writes to it is running, and gives a format that can stream, such as Matroska."
+            ) from None
         cause = "it is damaged, or holds something else"
         cause = cause_of(error) if isinstance(error, PermissionError) else cause
         raise UsageError(

@@ -3,7 +3,13 @@ import subprocess
 import pytest
 
 from benchmarks.faults import counting_model
+from latpred.pipeline import speed_check
 from tests.command import command_line
+
+
+@pytest.fixture(autouse=True)
+def _short_speed_check(monkeypatch):
+    monkeypatch.setattr(speed_check, "CHECK_S", 0.01)
 
 
 @pytest.fixture

@@ -55,7 +55,8 @@ def test_an_endless_command_streams_labels_until_its_reader_leaves(job, tmp_path
 def test_an_emulated_run_sends_jpegs_and_says_what_it_is(job, tmp_path):
     model, cluster, _ = job
     arguments = {"input_encoding": "jpeg", "emulate_links": True, "normalize": "imagenet"}
-    report = latpred.run(model, cluster, frames=3, out=tmp_path / "out.jsonl", **arguments)
+    arguments |= {"out": tmp_path / "out.jsonl", "check_speed": False}
+    report = latpred.run(model, cluster, frames=3, **arguments)
     assert (report.to_dict()["emulated"], report.plan.encodings) == (True, {"x": "jpeg"})
     assert "emulation" in report.warnings[0] and "frames are random" in report.warnings[1]
     lines = [json.loads(x) for x in (tmp_path / "out.jsonl").read_text().splitlines()]
@@ -76,11 +77,20 @@ def test_a_pipeline_takes_paths_images_and_arrays_with_their_normalising(job):
     assert [(x.kind, "1.png" in x.text) for x in events] == [("skipped", True)]
 
 
+def test_a_pipeline_warns_once_that_it_assumed_the_normalising(job):
+    model, cluster, photos = job
+    with latpred.Pipeline(model, cluster, skip_damaged=True) as pipeline:
+        with pytest.warns(UserWarning, match="No normalising was stated") as said:
+            assert len([*pipeline(photos), *pipeline(photos)]) == 6
+        assert len(said) == 1 and "2 frames were skipped in all." in pipeline.warnings
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"inputs": "lab.toml"}, "cannot be read as a video"),
         ({"inputs": "gone.jpg"}, "Cannot open gone.jpg"),
+        ({"inputs": np.ones(3)}, "as a path"),
         ({"inputs": "photos", "resize": 32}, "too small"),
         ({"endless": True, "out": "out.npz"}, "need JSON lines"),
         ({"endless": True, "frames": 5}, "no last frame"),

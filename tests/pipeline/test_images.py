@@ -246,3 +246,10 @@ def test_flags_win_over_the_cluster_file(tmp_path):
 def test_a_wrong_setting_is_named(tmp_path, line, message):
     with pytest.raises(ClusterError, match=message):
         cluster_with(tmp_path, f"[images]\n{line}")
+
+
+def test_a_pipe_that_has_ended_is_not_called_damaged():
+    end, other_end = os.pipe()
+    os.close(other_end)
+    with os.fdopen(end), pytest.raises(UsageError, match="has ended, or carries no video"):
+        list(reader().frames([f"/dev/fd/{end}"]))

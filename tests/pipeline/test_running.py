@@ -57,6 +57,7 @@ def test_the_command_runs_files_verifies_and_saves(model, tmp_path):
     report = json_from("run", model, "--cluster", cluster, *flags)
     assert (report["frames"], report["verification"]["passed"]) == (7, True)
     assert [stage["host"] for stage in report["stages"]] == ["one", "two", "three"]
+    assert list(report["slowdowns"]) == ["one", "two", "three"] and report["own_cpu_ms"] > 0
     for key in ("throughput_per_s", "latency_ms"):
         assert report[key] > 0 and report[f"predicted_{key}"] == report["plan"][key]
     assert np.load(out)["y"].reshape(7, -1)[:, 0].tolist() == [0, 4, 8, 12, 16, 20, 24]
@@ -161,7 +162,8 @@ def test_a_host_behind_ssh_and_nothing_left_after_a_kill(model, tmp_path, sshd):
     cluster = tmp_path / "lab.toml"
     hosts = f'[hosts.a]\ndevice = "local"\n[hosts.b]\ndevice = "{ALIAS}"\npin = ["y"]\n'
     cluster.write_text(f'source = "a"\n{hosts}[[links]]\nbetween = ["a", "b"]\nmbps = 100')
-    assert latpred.run(model, cluster, frames=5, verify=True).verification.passed
+    report = latpred.run(model, cluster, frames=5, verify=True)
+    assert report.verification.passed and "b" in report.slowdowns
     with subprocess.Popen(
         command_line("run", model, "--cluster", cluster, "--frames", 10**9)
     ) as run:
@@ -183,6 +185,7 @@ def test_tflite_stages_run(shared, tmp_path):
     }
     report = latpred.run(path, cluster, plan=plan, frames=10, verify=True)
     assert (report.verification.difference, len(report.stages) > 3) == (0, True)
+    assert len(report.slowdowns) == 3
 
 
 def test_hosts_that_cannot_run_are_refused_before_any_starts(model, tmp_path):

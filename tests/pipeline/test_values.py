@@ -38,6 +38,10 @@ def saved(tmp_path, text, opset=17, **weights):
     return path
 
 
+def run(*given, **options):
+    return latpred.run(*given, check_speed=False, **options)
+
+
 @pytest.fixture
 def cluster(tmp_path, frozen_profile):
     return three_hosts(tmp_path / "lab.toml")
@@ -46,7 +50,7 @@ def cluster(tmp_path, frozen_profile):
 def test_strings_sequences_and_empty_tensors_pass_and_are_saved(tmp_path, cluster):
     path, out = saved(tmp_path, MIXED), tmp_path / "out.npz"
     pin = {"a": "one", "nothing": "one", "b": "two", "texts": "two", "y": "two"}
-    report = latpred.run(path, cluster, pin=pin, frames=3, verify=True, out=out)
+    report = run(path, cluster, pin=pin, frames=3, verify=True, out=out)
     assert (report.verification.passed, report.verification.difference) == (True, 0)
     with np.load(out, allow_pickle=False) as arrays:
         assert arrays["empty"].shape == (3, 2, 0)
@@ -78,7 +82,7 @@ def test_a_map_is_an_input_and_a_list_of_maps_an_output(tmp_path, cluster):
     pin = {"a": "two", "y": "three"}
     with latpred.Pipeline(path, cluster, pin=pin) as pipeline:
         assert list(pipeline.map([{"b": 2.0}])) == [{"y": [{7: 0, 9: -2}]}]
-    assert latpred.run(path, cluster, pin=pin, frames=2, verify=True).verification.passed
+    assert run(path, cluster, pin=pin, frames=2, verify=True).verification.passed
 
 
 def test_a_file_of_frames_may_hold_empty_tensors_and_strings(tmp_path):
@@ -103,7 +107,7 @@ def test_a_file_of_frames_may_hold_empty_tensors_and_strings(tmp_path):
     ],
 )
 def test_the_cases_match_the_unsplit_model(shared, cluster, name, options):
-    report = latpred.run(shared / "cases" / name, cluster, frames=2, verify=True, **options)
+    report = run(shared / "cases" / name, cluster, frames=2, verify=True, **options)
     assert report.verification.passed
     assert len(report.stages) > 1
 
