@@ -85,7 +85,7 @@ def run(
     shows_status = not (saved == STDOUT and sys.stdout.isatty())
     with closing(LiveRun(progress, endless)) as live:
         usual = {"on_event": live.show_event, "endless": endless, "check_speed": True}
-        arguments = usual | pipeline_arguments
+        arguments: dict[str, Any] = {**usual, **pipeline_arguments}
         with _TrialPipeline(model, cluster, inputs=paths, **arguments) as pipeline:
             live.log(f"Running {pipeline.plan.model} on {pipeline.coordinator.route()}.")
             if endless and progress:  # its report may be months away
