@@ -115,7 +115,7 @@ def benchmark(
         warnings=tuple(dict.fromkeys((*plan.warnings, *warnings))),
         emulated=bool(pipeline.config.emulated_links),
         skipped=reader.skipped,
-        slowdowns=pipeline.coordinator.slowdowns,
+        slowdowns=dict(sorted(pipeline.coordinator.slowdowns.items())),
         own_cpu_ms=trial.own_cpu_ms,
     )
 

@@ -57,7 +57,7 @@ def test_the_command_runs_files_verifies_and_saves(model, tmp_path):
     report = json_from("run", model, "--cluster", cluster, *flags)
     assert (report["frames"], report["verification"]["passed"]) == (7, True)
     assert [stage["host"] for stage in report["stages"]] == ["one", "two", "three"]
-    assert list(report["slowdowns"]) == ["one", "two", "three"] and report["own_cpu_ms"] > 0
+    assert list(report["slowdowns"]) == sorted(PINS) and report["own_cpu_ms"] > 0
     for key in ("throughput_per_s", "latency_ms"):
         assert report[key] > 0 and report[f"predicted_{key}"] == report["plan"][key]
     assert np.load(out)["y"].reshape(7, -1)[:, 0].tolist() == [0, 4, 8, 12, 16, 20, 24]

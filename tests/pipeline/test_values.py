@@ -149,7 +149,7 @@ def test_a_sequence_of_shapes_that_data_decides_is_made_where_it_is_read(tmp_pat
 
 def test_a_stage_that_cannot_load_is_not_written(tmp_path, monkeypatch):
     path = saved(tmp_path, "g (float[2] x) => (float[2] y) { a = Neg(x)  y = Relu(a) }")
-    mistyped = lambda _, name: helper.make_tensor_value_info(name, TensorProto.BOOL, [2])  # noqa: E731
+    mistyped = lambda _, x, *__: helper.make_tensor_value_info(x, TensorProto.BOOL, [2])  # noqa: E731
     monkeypatch.setattr(OnnxFile, "_declared", mistyped)
     with pytest.raises(ModelError, match=r"stage 1.* would not load"):
         latpred.split(path, random_plan(path, 0, 1), tmp_path / "out")
