@@ -65,8 +65,8 @@ _USUAL = Handling(
         "decode int8": SizedCost(0.03, 0.4),
         "encode uint8": SizedCost(0.04, 0.3),
         "decode uint8": SizedCost(0.03, 0.1),
-        "encode jpeg": SizedCost(0.15, 0.7),
-        "decode jpeg": SizedCost(0.2, 0.9),
+        "encode jpeg": SizedCost(0.15, 1.0),
+        "decode jpeg": SizedCost(0.2, 1.3),
     }
 )
 

@@ -12,12 +12,15 @@ from latpred.loading.models import Model
 from latpred.predictors.features import describe_kernels
 from latpred.profiler.networks.decoders import decoder_network
 from latpred.profiler.networks.generator import Limits
+from latpred.profiler.profiling import make_profile
+from latpred.profiler.timing.budget import Deadline
+from latpred.profiler.timing.store import open_store
 from latpred.profiles.library import choose_profile
 from latpred.profiles.peak_memory import predict_decoder_memory
 from latpred.profiles.predicting import predict_graph
 from latpred.profiles.target import TargetQuery
 from latpred.zoo.decoders import DecoderBlock, DecoderConfig, decoder_graph
-from tests.simulated_device import true_ms
+from tests.simulated_device import SimulatedDevice, true_ms
 
 SMALL = Limits(15_000_000, 1_000_000, 500_000)
 UNMEASURED = "has not measured the kernels of language models"
@@ -44,12 +47,15 @@ def test_the_first_networks_run_and_cover_each_precision_in_both_phases(runner):
     assert found >= {(kind, phase) for kind in kinds for phase in ("prompt", "token")}
 
 
-@pytest.mark.parametrize("tokens", [(1, 2047), (1024, 0)])
-def test_a_simulated_device_s_law_is_recovered_for_a_far_larger_model(memory_profile, tokens):
-    graph, profile = smol(*tokens), choose_profile(TargetQuery("local"), None)
-    prediction = predict_graph(Model("smol", graph), profile, "kernel")
-    assert prediction.latency_ms == pytest.approx(true_ms(graph), rel=0.15)
-    assert not any(UNMEASURED in text for text in prediction.warnings)
+def test_a_simulated_device_s_law_is_recovered_for_a_far_larger_model():
+    device = SimulatedDevice()
+    with open_store(device.target.folder, device.platform, clock=device.clock) as store:
+        deadline = Deadline(60, device.clock, device.sleep)
+        profile = make_profile(device.target, device, store, deadline)
+    for graph in (smol(1, 2047), smol(1024, 0), smol(1, 99, "int4"), smol(16, 0, "int4")):
+        prediction = predict_graph(Model("smol", graph), profile, "kernel")
+        assert prediction.latency_ms == pytest.approx(true_ms(graph), rel=0.1)
+        assert not any(UNMEASURED in text for text in prediction.warnings)
 
 
 def test_a_profile_without_them_says_so(frozen_profile):
