@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from statistics import geometric_mean
 
 import numpy as np
@@ -32,6 +33,7 @@ class SpeedCheck:
     def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile]) -> None:
         """Of the hosts that have a profile here."""
         self._hosts, self._profiles = cluster.hosts, profiles
+        self._read_load = cache(read_live_load)
         self._slowdowns: dict[str, float] = {}
         self._unevenness: dict[str, float] = {}
 
@@ -91,12 +93,22 @@ class SpeedCheck:
         crowded = {name: x.slowdown for name, x in crowding.items()}
         return {
             name: [
-                ms[x.name] / crowded.get(name, 1) / _expected_ms(hosts[name], profiles[name], x)
+                ms[x.name] / crowded.get(name, 1) / self._expected_ms(name, x)
                 for x in models[name]
                 if x.name in ms
             ]
             for name, ms in timed.items()
         }
+
+    def _expected_ms(self, name: str, model: Model) -> float:
+        """What was measured for the network, if it was, and otherwise what is predicted."""
+        host, slowdown = self._hosts[name], self._profiles[name].record.slowdown
+        measured = slowdown.references[model.name].present_ms if slowdown else {}
+        if "mean" in measured and host.load is None:
+            return measured["mean"]
+        kernels = times_on(host, model, "kernel", self._read_load, None).kernels
+        assert isinstance(kernels, Sequence)
+        return sum(kernel.latency_ms for kernel in kernels)
 
 
 def _networks(host: Host, profile: Profile) -> list[Model]:
@@ -111,15 +123,3 @@ def _file_of(model: Model, file_format: str) -> ProbeModel:
         InputSpec(name=x.name, shape=x.shape, dtype=x.dtype, value=None) for x in model.graph.inputs
     ]
     return ProbeModel(with_random_weights(written(model)), f".{file_format}", inputs)
-
-
-def _expected_ms(host: Host, profile: Profile, model: Model) -> float:
-    """What was measured for the network, if it was, and otherwise what is predicted."""
-    slowdown = profile.record.slowdown
-    if slowdown and host.load is None:
-        measured_ms = slowdown.references[model.name].present_ms.get("mean")
-        if measured_ms:
-            return measured_ms
-    kernels = times_on(host, model, "kernel", read_live_load, None).kernels
-    assert isinstance(kernels, Sequence)
-    return sum(kernel.latency_ms for kernel in kernels)
