@@ -7,7 +7,11 @@ from zipfile import BadZipFile, ZipFile
 
 _SOURCE = "Name the ONNX or TFLite file that it was made from."
 _FROM_TORCH = "Export its PyTorch model with torch.onnx.export(model, example_input, 'model.onnx')."
-_FROM_HUB = "Export the model with `optimum-cli export onnx --model NAME FOLDER`."
+_FROM_HUB = (
+    "Name the original model's config.json with --precision int4 or int8, which predicts it on "
+    "ONNX Runtime. Or export that model with onnxruntime-genai's builder, or with `optimum-cli "
+    "export onnx --model NAME FOLDER`."
+)
 _LOAD = "Load it with {}, and pass the result to latpred.predict or to torch.onnx.export."
 
 
@@ -26,7 +30,8 @@ _FOREIGN = (
     ForeignFormat("a GGUF file of llama.cpp", _FROM_HUB, (".gguf", ".ggml"), rb"GGUF"),
     ForeignFormat(
         "a safetensors file, which holds weights but no graph",
-        f"{_FROM_TORCH} For a model from Hugging Face, use `optimum-cli export onnx`.",
+        f"{_FROM_TORCH} For a model from Hugging Face, use `optimum-cli export onnx`, or name a "
+        "language model's config.json.",
         (".safetensors",),
         rb'.{4}\0{4}\{"',
     ),

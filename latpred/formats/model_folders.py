@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from latpred.errors import ModelError, cause_of
-from latpred.files import read_within
+from latpred.files import decode_head, read_within
 
 GENAI_CONFIG, HUB_CONFIG = "genai_config.json", "config.json"
 # Optimum's names. The first that a folder has is its model.
@@ -19,7 +20,7 @@ OPTIMUM_FILES = (
     "decoder_model.onnx",
 )
 _HUB_SUBFOLDER = "onnx"  # where a repository on the Hub keeps its exports
-_MOST_BYTES = 10**7
+_MOST_BYTES, _HEAD_BYTES = 10**7, 2**14
 _LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
 Settings = Mapping[str, Any]
 
@@ -29,7 +30,7 @@ def read_settings(path: Path) -> Settings:
     try:
         if not path.is_file():
             raise ValueError
-        data = json.loads(read_within(path, _MOST_BYTES))
+        data = json.loads(decode_head(read_within(path, _MOST_BYTES)))
     except (OSError, ValueError, RecursionError) as error:
         cause = cause_of(error, f"it is not a JSON file of up to {_MOST_BYTES // 10**6} MB")
         raise ModelError(f"{path.name} cannot be read: {cause}. Download it again.") from None
@@ -52,15 +53,32 @@ def section(settings: Settings, *keys: str) -> Settings:
     return settings
 
 
+def is_hub_config(settings: Settings) -> bool:
+    return isinstance(settings.get("model_type"), str) or "architectures" in settings
+
+
+def hub_config_in(path: Path) -> Settings | None:
+    """The settings in a JSON file of any name, if they are a Hugging Face model's."""
+    if path.name != HUB_CONFIG:
+        with path.open("rb") as file:  # a graph in JSON is not parsed twice
+            if not re.search('"(model_type|architectures)"', decode_head(file.read(_HEAD_BYTES))):
+                return None
+    return settings if is_hub_config(settings := read_settings(path)) else None
+
+
 def generates_text(config: Settings) -> bool:
     """Whether a Hugging Face config is a decoder's."""
     names = str(config.get("architectures"))
     return "ForCausalLM" in names or "LMHeadModel" in names
 
 
+def has_genai_config(folder: Path) -> bool:
+    return _is_file(folder / GENAI_CONFIG)
+
+
 def model_file_in(folder: Path) -> Path | None:
     """The export in a language model's folder, or else the config in any Hugging Face model's."""
-    if os.path.isfile(folder / GENAI_CONFIG):  # noqa: PTH113  (pathlib raises without the rights)
+    if has_genai_config(folder):
         decoder = section(read_settings(folder / GENAI_CONFIG), "model", "decoder")
         name = str(decoder.get("filename", "model.onnx"))
         if Path(name).is_absolute() or ".." in Path(name).parts or not _is_file(folder / name):
@@ -69,8 +87,7 @@ def model_file_in(folder: Path) -> Path | None:
                 "Download or export the whole folder again."
             )
         return folder / name
-    config = settings_if_any(folder / HUB_CONFIG)
-    if "model_type" not in config and "architectures" not in config:
+    if not _is_file(folder / HUB_CONFIG) or not is_hub_config(read_settings(folder / HUB_CONFIG)):
         return None
     exports = (folder / inner / name for inner in ("", _HUB_SUBFOLDER) for name in OPTIMUM_FILES)
     return next(filter(_is_file, exports), folder / HUB_CONFIG)
@@ -79,7 +96,7 @@ def model_file_in(folder: Path) -> Path | None:
 def folder_of(file: Path) -> Path:
     """Where a model file's configs and tokenizer are."""
     own = file.absolute().parent
-    has_config = _is_file(own / HUB_CONFIG) or _is_file(own / GENAI_CONFIG)
+    has_config = _is_file(own / HUB_CONFIG) or has_genai_config(own)
     is_inner = own.name == _HUB_SUBFOLDER and _is_file(own.parent / HUB_CONFIG)
     return own.parent if is_inner and not has_config else own
 
@@ -100,8 +117,7 @@ class ExportSettings:
 
 
 def export_settings(folder: Path) -> ExportSettings:
-    has_genai = _is_file(folder / GENAI_CONFIG)
-    genai = section(read_settings(folder / GENAI_CONFIG) if has_genai else {}, "model")
+    genai = section(settings_if_any(folder / GENAI_CONFIG), "model")
     decoder, hub = section(genai, "decoder"), settings_if_any(folder / HUB_CONFIG)
     return ExportSettings(
         section(decoder, "inputs"),

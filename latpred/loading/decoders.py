@@ -10,10 +10,8 @@ from latpred.loading.token_counts import check_context
 
 def at_step(model: Model, new_tokens: int, past_tokens: int) -> Model:
     """The decoder as it runs on new tokens after past ones. Its file is not read again."""
-    if (step := model.graph.step) and (step.new_tokens, step.past_tokens) == (
-        new_tokens,
-        past_tokens,
-    ):
+    step = model.graph.step
+    if step and (step.new_tokens, step.past_tokens) == (new_tokens, past_tokens):
         return model
     if step is None or model.steps is None:
         raise ModelError(f"{model.name}: Name a decoder's file, folder or config.json instead.")

@@ -7,10 +7,11 @@ from pathlib import Path
 from latpred.errors import UsageError
 from latpred.files import decode_head
 from latpred.formats.model_folders import (
-    GENAI_CONFIG,
     HUB_CONFIG,
     OPTIMUM_FILES,
     generates_text,
+    has_genai_config,
+    is_hub_config,
     settings_if_any,
 )
 from latpred.formats.table import FORMAT_BY_SUFFIX, FORMATS
@@ -35,14 +36,11 @@ def with_folders_opened(models: Iterable[ModelLike]) -> Iterator[ModelLike]:
 def _is_one(given: str | os.PathLike[str]) -> bool:
     """Whether a folder is a language model's, and holds no other models beside it."""
     folder = Path(given).expanduser()
-    if os.path.isfile(folder / GENAI_CONFIG):  # noqa: PTH113  (pathlib raises without the rights)
+    if has_genai_config(folder):
         return True
-    if not (config := settings_if_any(folder / HUB_CONFIG)).keys() & {
-        "model_type",
-        "architectures",
-    }:
+    if not is_hub_config(config := settings_if_any(folder / HUB_CONFIG)):
         return False
-    own = (HUB_CONFIG, *OPTIMUM_FILES * generates_text(config))
+    own = OPTIMUM_FILES * generates_text(config)
     return all(path.name in own for path in _listed(folder))
 
 
@@ -54,8 +52,8 @@ def _listed(folder: Path) -> list[Path]:
 
 
 def _models_in(folder: Path) -> list[Path]:
-    found = _listed(folder)
-    found = sorted([*found, *filter(_holds_decoder, folder.iterdir())])
+    found = sorted([*_listed(folder), *filter(_holds_decoder, folder.iterdir())])
+    found = found or sorted(folder.glob("*.gguf"))[:1]  # which has a message of its own
     if not found:
         rows = sorted(FORMATS.values(), key=lambda row: row.name)
         *kinds, last = (f"{row.suffixes[0]} ({row.name})" for row in rows)
@@ -67,8 +65,7 @@ def _models_in(folder: Path) -> list[Path]:
 
 
 def _holds_decoder(path: Path) -> bool:
-    has_export = os.path.isfile(path / GENAI_CONFIG)  # noqa: PTH113
-    is_decoder = has_export or generates_text(settings_if_any(path / HUB_CONFIG))
+    is_decoder = has_genai_config(path) or generates_text(settings_if_any(path / HUB_CONFIG))
     return is_decoder and not path.name.startswith(".")
 
 
@@ -83,4 +80,6 @@ def _is_model(path: Path) -> bool:
         return False
     with path.open("rb") as file:  # most files with such a suffix are settings, or labels
         head = decode_head(file.read(4096))
-    return any(mark in head for mark in row.content_marks)
+    # A config.json describes the files beside it. One that was given another name is a model.
+    is_config = path.name != HUB_CONFIG and '"architectures"' in head and "ForCausalLM" in head
+    return is_config or any(mark in head for mark in row.content_marks)

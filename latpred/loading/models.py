@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from latpred.errors import ModelError, cause_of
-from latpred.formats.model_folders import ExportSettings, export_settings, folder_of, model_file_in
+from latpred.formats.model_folders import (
+    GENAI_CONFIG,
+    ExportSettings,
+    export_settings,
+    folder_of,
+    hub_config_in,
+    is_hub_config,
+    model_file_in,
+)
 from latpred.formats.nnmeter.reader import read_nnmeter
 from latpred.formats.onnx.overridable import OverridableGraph
 from latpred.formats.options import InputOptions
@@ -21,11 +29,12 @@ from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.decoding import NoDecoderError
 from latpred.graph.serial import graph_to_data
 from latpred.graph.structure import Graph
+from latpred.loading.built_decoders import BuiltDecoder
 from latpred.loading.factories import is_factory, made_by
 from latpred.loading.token_counts import with_token_counts
 from latpred.lowering.conversion import lower
 from latpred.lowering.training_form import training_form
-from latpred.zoo.names import PREFIX, build_zoo_model
+from latpred.zoo.names import PREFIX, build_zoo_model, zoo_decoder
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -158,6 +167,8 @@ def no_decoder_among(options: InputOptions) -> str:
 def _load(model: ModelLike, options: InputOptions) -> Model:
     if isinstance(model, Graph):
         return _built(model, options)
+    if isinstance(model, Mapping) and is_hub_config(model):
+        return _from_config("model", model, options)
     if isinstance(model, Mapping):
         return Model("model", read_nnmeter(model, "model", options))
     if not isinstance(model, str | os.PathLike):
@@ -165,9 +176,15 @@ def _load(model: ModelLike, options: InputOptions) -> Model:
     name = os.fspath(model)
     try:
         if name.lower().startswith(PREFIX):
+            if (found := zoo_decoder(name)) is not None:
+                config, precision = found
+                return _built_decoder(
+                    BuiltDecoder(name, config, options.precision or precision), options
+                )
             return _built(build_zoo_model(name), options)
         path = Path(os.path.expanduser(name))  # noqa: PTH111  (pathlib raises on `~nobody`)
-        return _from_file(name, model_file_in(path) or path, options)
+        folder = path.parent if path.name == GENAI_CONFIG else path
+        return _from_file(name, model_file_in(folder) or path, options)
     except ModelError as error:
         raise ModelError(f"{name}: {error}") from error
 
@@ -179,6 +196,8 @@ def _from_file(name: str, path: Path, options: InputOptions) -> Model:
 
         model = _from_onnx(name, skimmed := skim_onnx_file(path), path, options)
         return replace(model, graph=with_denormals_noted(model.graph, skimmed))
+    if file_format == "nn-meter" and (config := hub_config_in(path)) is not None:  # both are JSON
+        return replace(_from_config(name, config, options), folder=folder_of(path))
     graph = row.read(path, options)
     return Model(name, graph, path, file_format) if row.is_runnable else Model(name, graph)
 
@@ -191,16 +210,37 @@ def _from_onnx(name: str, proto: "ModelProto", path: Path | None, options: Input
     own_name, folder = path.stem if path else name, folder_of(path) if path else None
     try:
         settings = export_settings(folder) if folder else ExportSettings()
-        decoder = find_decoder(proto, own_name, settings)
+        decoder, why_not = find_decoder(proto, own_name, settings), ""
     except NoDecoderError as error:
         if options.token_flags and options.must_apply:
             raise ModelError(str(error) or no_decoder_among(options)) from None
-        return Model(name, read_onnx(proto, own_name, options), path or proto, "onnx")
-    is_shaped = not options.shapes.keys().isdisjoint(decoder.free_names)
-    if options.training_batch or (is_shaped and not options.token_flags):
-        return Model(name, read_onnx(proto, own_name, options), path or proto, "onnx")
+        decoder, why_not = None, "" if options.shapes else str(error)
+    is_shaped = decoder and not options.shapes.keys().isdisjoint(decoder.free_names)
+    if decoder is None or options.training_batch or (is_shaped and not options.token_flags):
+        try:
+            return Model(name, read_onnx(proto, own_name, options), path or proto, "onnx")
+        except ModelError as error:
+            if why_not:
+                raise ModelError(f"{why_not} {error}") from error
+            raise
     model = _at_prompt(name, partial(decoder.read, options), decoder.step.most_tokens, options)
     return replace(model, original=path or proto, format="onnx", folder=folder)
+
+
+def _from_config(name: str, settings: Mapping[str, Any], options: InputOptions) -> Model:
+    from latpred.zoo.families import decoder_config
+
+    return _built_decoder(BuiltDecoder(name, decoder_config(settings), options.precision), options)
+
+
+def _built_decoder(decoder: BuiltDecoder, options: InputOptions) -> Model:
+    """A language model without a file, at its prompt."""
+    if options.training_batch:
+        raise ModelError("A language model is built for inference only. Leave out --training.")
+    model = _at_prompt(decoder.name, decoder, decoder.config.most_tokens, options)
+    options.check_names([tensor.name for tensor in model.graph.inputs])
+    notes = (*model.graph.assumptions, decoder.note)
+    return replace(model, graph=replace(model.graph, assumptions=notes))
 
 
 def _at_prompt(

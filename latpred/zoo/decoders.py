@@ -25,6 +25,9 @@ class DecoderBlock:
     normalises_heads: bool = False  # of the queries and keys
     window: int = -1  # the most tokens that it looks back, if that is limited
     computes_in_floats: bool = False  # although its weights are integers, as in some other exports
+    has_output_bias: bool = False  # of the product after the attention
+    has_inner_bias: bool = False  # of the feed-forward products
+    rotates: bool = True  # the queries and keys, by their positions
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class DecoderConfig:
     most_tokens: int
     is_tied: bool = True  # the embedding shares its weights with the last product
 
+    def in_precision(self, precision: str) -> "DecoderConfig":
+        return replace(self, blocks=tuple(replace(x, precision=precision) for x in self.blocks))
+
 
 def decoder_graph(name: str, config: DecoderConfig, new_tokens: int, past_tokens: int) -> Graph:
     return _Builder(config, new_tokens, past_tokens).build(name)
@@ -44,6 +50,7 @@ class _Builder:
     def __init__(self, config: DecoderConfig, new_tokens: int, past_tokens: int) -> None:
         self._config, self._new, self._past = config, new_tokens, past_tokens
         self._graph, self._presents = Assembler(), list[Tensor]()
+        self._constants: dict[str, Tensor] = {}
         self._tokens = self._graph.add_input("input_ids", (1, new_tokens), "int64")
         self._lengths = self._read_mask()
         half_head = min(block.head_size for block in config.blocks) // 2
@@ -80,7 +87,7 @@ class _Builder:
         """The last position, and the count of tokens."""
         scope, total = "/model/attn_mask_reformat", self._past + self._new
         mask = self._graph.add_input("attention_mask", (1, total), "int64")
-        one = _literal("one", [1], "int64")
+        one = self._sizes(1)
         count = self._layer(scope, "ReduceSum", mask, one, keepdims=0)
         last = self._layer(scope, "Cast", self._layer(scope, "Sub", count, one), to="int32")
         return last, _literal("total_tokens", total, "int32")
@@ -88,13 +95,13 @@ class _Builder:
     def _embed(self, head: list[Tensor]) -> Tensor:
         config, scope = self._config, "/model/embed_tokens"
         rows, width = config.vocabulary, config.width
-        if not config.is_tied:
+        bits = WEIGHT_BITS[config.blocks[-1].precision]
+        if not config.is_tied or bits == 8:  # the builder looks up rows of 4 bits, but not of 8
             table = _weight("model.embed_tokens.weight", rows, width)
         elif len(head) == 1:
             table = self._layer(scope, "Transpose", head[0], perm=[1, 0])
         else:
-            table = self._layer(scope, "Reshape", head[0], _literal("rows", [rows, -1], "int64"))
-            bits = WEIGHT_BITS[config.blocks[-1].precision]
+            table = self._layer(scope, "Reshape", head[0], self._sizes(rows, -1))
             layout: dict[str, Any] = {"bits": bits, "block_size": _BLOCK, "quantize_axis": 1}
             op = _OWN + "GatherBlockQuantized"
             return self._layer(scope, op, table, self._tokens, head[1], gather_axis=0, **layout)
@@ -128,9 +135,14 @@ class _Builder:
         }
         return self._layer(scope, _OWN + "MatMulNBits", x, *matrix, out=out, **sizes)
 
-    def _project(self, scope: str, x: Tensor, width: int, block: DecoderBlock) -> Tensor:
+    def _project(
+        self, scope: str, x: Tensor, width: int, block: DecoderBlock, has_bias: bool
+    ) -> Tensor:
         matrix = self._matrix(scope, x.shape[-1], width, block.precision)
-        return self._multiply(scope, x, matrix, width, block)
+        product = self._multiply(scope, x, matrix, width, block)
+        if not has_bias:
+            return product
+        return self._layer(scope, "Add", product, _weight(f"{_dotted(scope)}.Add.bias", width))
 
     def _join(
         self, scope: str, residual: Tensor, x: Tensor, is_last: bool = False
@@ -146,50 +158,57 @@ class _Builder:
 
     def _attend(self, index: int, block: DecoderBlock, x: Tensor) -> Tensor:
         scope, size = f"/model/layers.{index}/attn", block.head_size
+        widths = [count * size for count in (block.heads, block.key_heads, block.key_heads)]
+        packed = self._project(f"{scope}/qkv_proj", x, sum(widths), block, block.has_bias)
+        given: list[Tensor | None] = [packed, None, None]
         if block.normalises_heads:
-            heads = {"q": block.heads, "k": block.key_heads, "v": block.key_heads}
-            given: list[Tensor | None] = []
-            for name, count in heads.items():
-                own = self._project(f"{scope}/{name}_proj", x, count * size, block)
-                given.append(
-                    own if name == "v" else self._by_head(f"{scope}/{name}_norm", own, size)
-                )
-        else:
-            width = (block.heads + 2 * block.key_heads) * size
-            packed = self._project(f"{scope}/qkv_proj", x, width, block)
-            if block.has_bias:
-                bias = _weight(f"{_dotted(scope)}.qkv_proj.Add.bias", width)
-                packed = self._layer(f"{scope}/qkv_proj", "Add", packed, bias)
-            given = [packed, None, None]
-        held, names = (1, block.key_heads, self._past, size), (f"{index}.key", f"{index}.value")
+            name = f"{scope}/qkv_proj/Split"
+            inputs = packed, self._sizes(*widths)
+            parts = [f"{name}/output_{part}" for part in range(3)]
+            q, k, v = self._graph.add_layer(name, "Split", inputs, parts, {"axis": -1})
+            q, k = (
+                self._by_head(f"{scope}/q_norm", q, size),
+                self._by_head(f"{scope}/k_norm", k, size),
+            )
+            given = [q, k, v]
+        slides = block.window > 0  # its cache then has the window's size from the start
+        held = (1, block.key_heads, block.window if slides else self._past, size)
+        names = (f"{index}.key", f"{index}.value")
         pasts = [self._graph.add_input(f"past_key_values.{x}", held, "float32") for x in names]
-        settings = {"num_heads": block.heads, "kv_num_heads": block.key_heads, "do_rotary": 1}
+        settings = {"num_heads": block.heads, "kv_num_heads": block.key_heads}
+        settings |= {"do_rotary": int(block.rotates), "local_window_size": block.window}
         attended, *presents = self._graph.add_layer(
             f"{scope}/GroupQueryAttention",
             _OWN + "GroupQueryAttention",
-            (*given, *pasts, *self._lengths, *self._angles),
+            (*given, *pasts, *self._lengths, *(self._angles if block.rotates else ())),
             [f"{scope}/GroupQueryAttention/output_0", *(f"present.{x}" for x in names)],
-            settings | {"local_window_size": block.window},
+            settings | ({"sliding_window_cache": 1} if slides else {}),
         )
         self._presents += presents
-        return self._project(f"{scope}/o_proj", attended, self._config.width, block)
+        return self._project(
+            f"{scope}/o_proj", attended, self._config.width, block, block.has_output_bias
+        )
 
     def _by_head(self, scope: str, x: Tensor, size: int) -> Tensor:
-        name = _dotted(scope)
-        rows = self._layer(
-            f"{scope}/in", "Reshape", x, _literal(f"{name}.in", [1, -1, size], "int64")
-        )
-        normal = self._layer(scope, _NORM, rows, _weight(f"{name}.weight", size), **_NORM_SETTINGS)
-        return self._layer(
-            f"{scope}/out", "Reshape", normal, _literal(f"{name}.out", x.shape, "int64")
-        )
+        rows = self._layer(f"{scope}/in", "Reshape", x, self._sizes(0, -1, size))
+        gain = _weight(f"{_dotted(scope)}.weight", size)
+        normal = self._layer(scope, _NORM, rows, gain, **_NORM_SETTINGS)
+        return self._layer(f"{scope}/out", "Reshape", normal, self._sizes(0, -1, x.shape[-1]))
+
+    def _sizes(self, *sizes: int) -> Tensor:
+        name = f"/model/constants/INT64/{list(sizes)}"
+        return self._constants.setdefault(name, _literal(name, sizes, "int64"))
 
     def _feed_forward(self, scope: str, block: DecoderBlock, x: Tensor) -> Tensor:
-        gate = self._project(f"{scope}/gate_proj", x, block.inner_width, block)
-        up = self._project(f"{scope}/up_proj", x, block.inner_width, block)
+        gate = self._project(
+            f"{scope}/gate_proj", x, block.inner_width, block, block.has_inner_bias
+        )
+        up = self._project(f"{scope}/up_proj", x, block.inner_width, block, block.has_inner_bias)
         opening = self._layer(f"{scope}/act_fn", "Sigmoid", gate)
         gated = self._layer(scope, "Mul", self._layer(f"{scope}/act_fn", "Mul", gate, opening), up)
-        return self._project(f"{scope}/down_proj", gated, self._config.width, block)
+        return self._project(
+            f"{scope}/down_proj", gated, self._config.width, block, block.has_inner_bias
+        )
 
 
 _NORM = "SimplifiedLayerNormalization"

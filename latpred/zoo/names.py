@@ -14,6 +14,8 @@ from latpred.lowering.quantising import quantised
 from latpred.lowering.rewriting import as_original
 from latpred.zoo import mobile_networks as mobile
 from latpred.zoo import plain_networks as plain
+from latpred.zoo.decoders import WEIGHT_BITS, DecoderConfig
+from latpred.zoo.language_models import LANGUAGE_MODELS
 from latpred.zoo.transformers import bert, vit
 
 PREFIX = "zoo:"
@@ -60,18 +62,45 @@ ARCHITECTURES = {
 }
 
 
-def build_zoo_model(spec: str) -> Graph:
-    """A built-in model. Raises `ModelError` for an unknown name or setting."""
+def zoo_options() -> dict[str, dict[str, Option]]:
+    """Each name, with its options and their defaults."""
+    options = {name: architecture.options for name, architecture in ARCHITECTURES.items()}
+    for name, sizes in LANGUAGE_MODELS.items():
+        options[name] = {"size": next(iter(sizes)), "precision": "float32"}
+    return dict(sorted(options.items()))
+
+
+def zoo_decoder(spec: str) -> tuple[DecoderConfig, str | None] | None:
+    """A built-in language model and the precision in its name, or None for any other model."""
+    name, given = _parse(spec)
+    if (sizes := LANGUAGE_MODELS.get(name)) is None:
+        return None
+    config = sizes[str(given.get("size", next(iter(sizes))))]
+    return config, str(given["precision"]) if "precision" in given else None
+
+
+def _parse(spec: str) -> tuple[str, dict[str, Option]]:
+    """The name, and the options that follow it."""
     name, *settings = (part.strip() for part in spec.lower().removeprefix(PREFIX).split(","))
-    if name not in ARCHITECTURES:
-        raise ModelError(f"The zoo has no model '{name}'. {suggest(name, ARCHITECTURES)}")
-    architecture = ARCHITECTURES[name]
-    options: dict[str, Any] = architecture.options
+    if (options := (known := zoo_options()).get(name)) is None:
+        raise ModelError(f"The zoo has no model '{name}'. {suggest(name, known)}")
+    choices = _CHOICES
+    if name in LANGUAGE_MODELS:
+        choices = {"size": LANGUAGE_MODELS[name], "precision": WEIGHT_BITS}
+    given = {}
     for setting in filter(None, settings):
         key, _, text = (part.strip() for part in setting.partition("="))
         if key not in options:
             raise ModelError(f"{name} has no option '{key}'. {suggest(key, options)}")
-        options[key] = _parse_option(key, text, type(options[key]))
+        given[key] = _parse_option(key, text, type(options[key]), choices.get(key))
+    return name, given
+
+
+def build_zoo_model(spec: str) -> Graph:
+    """One of `ARCHITECTURES`. Raises `ModelError` for an unknown name or setting."""
+    name, given = _parse(spec)
+    architecture = ARCHITECTURES[name]
+    options: dict[str, Any] = architecture.options | given
     builder, batch, precision = GraphBuilder(spec), options.pop("batch"), options.pop("precision")
     if architecture.input_channels:
         x = builder.input((batch, architecture.input_channels, *[options.pop("resolution")] * 2))
@@ -83,9 +112,9 @@ def build_zoo_model(spec: str) -> Graph:
     return as_original(decompose_integers(quantised(graph, precision)))
 
 
-def _parse_option(key: str, text: str, kind: type) -> Option:
-    if key in _CHOICES:
-        choices = {str(choice): choice for choice in _CHOICES[key]}
+def _parse_option(key: str, text: str, kind: type, allowed: Collection[Option] | None) -> Option:
+    if allowed is not None:
+        choices = {str(choice): choice for choice in allowed}
         if text not in choices:
             raise ModelError(f"{key} cannot be '{text}'. Choose from: {', '.join(choices)}.")
         return choices[text]

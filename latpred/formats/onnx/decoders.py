@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import onnx
 
@@ -67,11 +68,32 @@ class OnnxDecoder:
 
     def _cache_shape(self, cache: Cache, past_tokens: int) -> list[int]:
         sizes = list(self.declared[cache.past] or ())
-        sizes[cache.axis] = past_tokens
+        attention = self._readers.get(cache.past, onnx.NodeProto())
+        slides = _integer(attention, "sliding_window_cache")  # it then has one size throughout
+        sizes[cache.axis] = _integer(attention, "local_window_size") if slides else past_tokens
         if isinstance(sizes[-1], str):
-            sizes[-1] = self.settings.head_size or _head_size(self.model.graph, cache)
+            size = self.settings.head_size or self._head_size(attention, cache)
+            sizes[-1] = size // 2 if _integer(attention, "kv_cache_bit_width") == 4 else size
         heads = self.settings.heads or 1
         return [x if isinstance(x, int) else heads if "head" in x else 1 for x in sizes]
+
+    def _head_size(self, attention: onnx.NodeProto, cache: Cache) -> int:
+        """The builder leaves it free. The next product has a row for each feature of each head."""
+        heads = _integer(attention, "num_heads")
+        if heads and (after := self._readers.get("".join(attention.output[:1]))):
+            weights = self.model.graph.initializer
+            rows = (x.dims[0] for x in weights if x.dims and x.name in after.input[1:2])
+            if width := _integer(after, "K") or next(rows, 0):
+                return width // heads
+        raise ModelError(
+            f"The head size of '{cache.past}' is not in the file. Put the model's "
+            "genai_config.json or config.json beside it."
+        )
+
+    @cached_property
+    def _readers(self) -> dict[str, onnx.NodeProto]:
+        """The last node that reads each tensor. Any before it only ask for a cache's shape."""
+        return {name: node for node in self.model.graph.node for name in node.input if name}
 
 
 def find_decoder(model: onnx.ModelProto, name: str, settings: ExportSettings) -> OnnxDecoder:
@@ -97,6 +119,9 @@ def find_decoder(model: onnx.ModelProto, name: str, settings: ExportSettings) ->
     )
     logits = str(settings.outputs.get("logits", "logits"))
     if not caches:
+        made = (declared_shape(x.type) for x in model.graph.output if x.name == logits)
+        if len(next(made, ()) or ()) != 3:
+            raise NoDecoderError
         raise NoDecoderError(
             "It has no key-value cache among its inputs, so it is no decoder, or one that reads "
             f"the whole text again for each token. {_WITH_PAST} {_ONE_RUN}"
@@ -140,22 +165,6 @@ def _growing_axis(name: str, shape: Declared) -> int:
             f"{_ONE_RUN}"
         )
     return named[0] if named else len(sizes) - 2
-
-
-def _head_size(graph: onnx.GraphProto, cache: Cache) -> int:
-    """The builder leaves it free. The product after the attention has a row for each feature."""
-    attention = next((node for node in graph.node if cache.past in node.input), None)
-    if attention is not None and attention.output:
-        heads = _integer(attention, "num_heads")
-        after = next((node for node in graph.node if attention.output[0] in node.input[:1]), None)
-        if heads and after is not None:
-            rows = (x.dims[0] for x in graph.initializer if x.dims and x.name in after.input[1:2])
-            if width := _integer(after, "K") or next(rows, 0):
-                return width // heads
-    raise ModelError(
-        f"The head size of '{cache.past}' is not in the file. Put the model's genai_config.json "
-        "or config.json beside it."
-    )
 
 
 def _integer(node: onnx.NodeProto, name: str) -> int:
