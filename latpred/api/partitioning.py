@@ -73,6 +73,9 @@ def partition(
     normalize: str | None = None,
     mean: ChannelNumbers = None,
     std: ChannelNumbers = None,
+    prompt_tokens: int | None = None,
+    context_tokens: int | None = None,
+    precision: str | None = None,
 ) -> Plan:
     """Choose which host runs each part of a model.
 
@@ -122,6 +125,10 @@ def partition(
         normalize: What a float input gets: `imagenet`, `0..1`, `-1..1` or `0..255`.
         mean: What to subtract from each channel, in place of `normalize`.
         std: What to divide each channel by then.
+        prompt_tokens: The length of a language model's prompt. Default: 128.
+        context_tokens: The context at which it adds a token. Default: the prompt and one token.
+        precision: The weights of a language model that is given as a config.json or a zoo name:
+            `float32`, `int8` or `int4`.
 
     Returns:
         The best plan found, with its predicted cost and a lower bound.
@@ -158,6 +165,9 @@ def partition(
         signature=signature,
         constraints=constraints,
         sampler=sampler_of(inputs, stated, constraints),
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
+        precision=precision,
     )
     plan = plan_request(request, goal, read_live_load, problem_path)
     if chart_path:
@@ -226,7 +236,7 @@ def sweep(
         std: What to divide each channel by then.
         **question: The arguments of `partition` that describe the problem: `problem`, `device`,
             `server`, `link`, `runtime`, `provider`, `threads`, `method`, `power`, `load`,
-            `shapes`, `values` and `signature`.
+            `shapes`, `values`, `signature`, `prompt_tokens`, `context_tokens` and `precision`.
 
     Returns:
         The best plan's cost at each value, and the break-even points.

@@ -19,6 +19,7 @@ from latpred.pipeline.running_pipeline import RunningPipeline
 from latpred.pipeline.sample_sizes import sample_sizes
 from latpred.pipeline.saved_plans import as_planned, check_encodings, planned_model
 from latpred.placement.building import build_problem
+from latpred.placement.conversation import only_generate
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.planner import make_plan
 from latpred.placement.preprocessing import preprocessing_of
@@ -133,6 +134,8 @@ class Pipeline(RunningPipeline):
             chosen = None if saved.statistic == "mean" else saved.statistic
             goal = goal_of(saved.objective, constraints.max_cuts, time_limit, "auto")
             goal = replace(goal, frame_rate=rate or saved.frame_rate)
+        if loaded.graph.step:
+            raise only_generate(loaded.name, "run")
 
         began, tell = time.monotonic(), on_event or (lambda _: None)
 

@@ -8,6 +8,7 @@ from latpred.formats.options import Shapes, Values, input_options
 from latpred.loading.models import ModelLike
 from latpred.pipeline.manifest import Split, split_model
 from latpred.pipeline.saved_plans import planned_model
+from latpred.placement.conversation import only_generate
 from latpred.placement.io.plan_file import SavedPlan, plan_from_data, read_plan
 from latpred.placement.plan import Plan
 
@@ -41,6 +42,8 @@ def split(
         ModelError: The model's format cannot be cut.
     """
     saved, folder = saved_plan(plan), path_of(out, "folder")
+    if saved.context_tokens:
+        raise only_generate(saved.model, "split")
     return split_model(
         planned_model(model, saved, input_options(shapes, values, signature)), saved, folder
     )

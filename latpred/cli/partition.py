@@ -47,6 +47,9 @@ def partition(
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
+    prompt_tokens: flags.PromptTokens = None,
+    context_tokens: flags.ContextTokens = None,
+    precision: placing.Precision = None,
     frame_rate: Annotated[
         float | None, typer.Option(metavar="N", help="Frames a second that it must keep up with.")
     ] = None,
@@ -89,6 +92,9 @@ def partition(
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
         signature=signature,
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
+        precision=precision,
         pin=placing.parse_rules(pin, "--pin"),
         forbid=placing.parse_rules(forbid, "--forbid"),
         keep_input=keep_input,

@@ -58,6 +58,10 @@ Solver = Annotated[
         "or highs.",
     ),
 ]
+Precision = Annotated[
+    str | None,
+    described("NAME", "The weights of a config.json: float32, int8 or int4."),
+]
 Report = Annotated[str | None, described("FILE", "Save an HTML page.")]
 
 

@@ -6,8 +6,16 @@ from functools import cache
 
 from latpred.errors import ModelError, some_of
 from latpred.graph.operators import macs_of
+from latpred.loading.decoders import token_step
 from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster
+from latpred.placement.conversation import (
+    Conversation,
+    PricedStep,
+    check_for_decoder,
+    conversation_of,
+    decoder_warnings,
+)
 from latpred.placement.encodings import (
     COMPRESSED,
     EncodedBytes,
@@ -48,6 +56,7 @@ class BuiltProblem:
     encodings: Encodings = field(default_factory=dict)  # also those that are not allowed
     encoded_bytes: EncodedBytes = field(default_factory=dict)
     profiles: Mapping[str, Profile] = field(default_factory=dict, compare=False)  # by host
+    conversation: Conversation | None = None  # of a language model. `problem` is then a token's
 
     @property
     def values(self) -> dict[str, float]:
@@ -86,50 +95,42 @@ def build_problem(
 
     `encoded_bytes` has sizes from samples, by tensor and encoding. The others are estimated.
     """
-    model = model.as_staged()
-    graph, hosts = model.graph, cluster.hosts
+    model, hosts = model.as_staged(), cluster.hosts
+    graph, conversation = model.graph, None
+    settings = method, cache(read_load) if read_load else None, statistic
     if not any(map(macs_of, graph.layers)):
         raise ModelError(f"{model.name}: The model computes nothing, so there is nothing to split.")
-    predict = cache(lambda host: times_on(host, model, method, read_load, statistic))
-    times: dict[str, HostTimes] = {  # hosts that differ only in how they are reached share theirs
-        x: predict(replace(hosts[x], worker=None, address=None, port=None))
-        for x in sorted(hosts, key=cluster.source.__ne__)
-    }
-    problem = problem_of_kernels(graph, cluster, {name: own.kernels for name, own in times.items()})
-    power_mw = {x: mw for x in times if (mw := hosts[x].power_mw or times[x].power_mw)}
-    cut_ms = {
-        x: own.cut_ms if (given := hosts[x].cut_ms) is None else given for x, own in times.items()
-    }
-    # A radio's energy alone would make computing look free.
-    silent = {
-        route: replace(x, send_mw=None, receive_mw=None) for route, x in cluster.links.items()
-    }
-    problem = replace(
-        problem,
-        links=cluster.links if power_mw else silent,
-        power_mw=power_mw,
-        cut_ms={name: ms for name, ms in cut_ms.items() if ms},
-    )
-    problem = with_overheads(problem, cluster, times)
+    if graph.step:
+        check_for_decoder(cluster, constraints)
+    problem, times = _priced(model, cluster, *settings)
+    host_warnings = {name: own.warnings for name, own in times.items()}
+    raw = raw_tensors(graph) if cluster.keeps_input or constraints.keep_input else frozenset()
+    own_warnings = [*graph.cautions, *graph.warnings, *graph.assumptions]
+    own_warnings += raw_warnings(graph, raw)
+    if graph.step:
+        prompt = PricedStep(model, problem, times)
+        problem, times = _priced(token := token_step(model), cluster, *settings)
+        problem, conversation = conversation_of(prompt, PricedStep(token, problem, times))
+        host_warnings = {x: (*own.warnings, *host_warnings[x]) for x, own in times.items()}
+        own_warnings += decoder_warnings(problem, cluster)
+        raw = frozenset(x for unit in problem.units for x in unit.inputs if raw)
     pins = [(pattern, name) for name, host in hosts.items() for pattern in host.pinned]
     bans = [(pattern, name) for name, host in hosts.items() for pattern in host.forbidden]
-    raw = raw_tensors(graph) if cluster.keeps_input or constraints.keep_input else frozenset()
     problem = restricted(problem, [*pins, *constraints.pin], [*bans, *constraints.forbid], raw)
-    memories = {name: own.memory for name, own in times.items() if own.memory}
+    memories = {name: own.memory for name, own in times.items() if own.memory and not conversation}
     problem = within_peaks(problem, [memories])
     coding_ms = {name: own.coding_ms for name, own in times.items()}
-    encodings = possible_encodings(graph, problem, coding_ms, encoded_bytes or {})
+    sampled = encoded_bytes or {}
+    encodings = {} if conversation else possible_encodings(graph, problem, coding_ms, sampled)
     problem = allowing(problem, encodings, constraints.encoding, constraints.input_encoding)
     # An estimate has one statistic, whichever is asked for, so it does not name the plan's.
     answered = {own.statistic for own in times.values() if own.statistic}
     wanted: Statistic = statistic or "mean"
     statistic = wanted if wanted in answered else max(answered, key=STATISTICS.index, default=None)
-    own_warnings = [*graph.cautions, *graph.warnings, *graph.assumptions]
-    own_warnings += raw_warnings(graph, raw)
     own_warnings += _encoding_warnings(problem, constraints, bool(encoded_bytes))
     warned: dict[str, list[str]] = {}  # "this profile" could mean any host
-    for name, own in times.items():
-        for text in own.warnings:
+    for name, texts in host_warnings.items():
+        for text in dict.fromkeys(texts):
             warned.setdefault(text, []).append(name)
     warnings = [
         f"{' and '.join(x) if len(x) < 3 else some_of(x)}: {text}"
@@ -153,9 +154,42 @@ def build_problem(
             if own.statistic and own.statistic != statistic
         },
         encodings=encodings,
-        encoded_bytes=encoded_bytes or {},
+        encoded_bytes=sampled,
         profiles={name: own.profile for name, own in times.items() if own.profile},
+        conversation=conversation,
     )
+
+
+def _priced(
+    model: Model,
+    cluster: Cluster,
+    method: str,
+    read_load: LoadReader | None,
+    statistic: Statistic | None,
+) -> tuple[Problem, dict[str, HostTimes]]:
+    """The problem of one run without constraints, and the hosts' times in it."""
+    graph, hosts = model.graph, cluster.hosts
+    predict = cache(lambda host: times_on(host, model, method, read_load, statistic))
+    times: dict[str, HostTimes] = {  # hosts that differ only in how they are reached share theirs
+        x: predict(replace(hosts[x], worker=None, address=None, port=None))
+        for x in sorted(hosts, key=cluster.source.__ne__)
+    }
+    problem = problem_of_kernels(graph, cluster, {name: own.kernels for name, own in times.items()})
+    power_mw = {x: mw for x in times if (mw := hosts[x].power_mw or times[x].power_mw)}
+    cut_ms = {
+        x: own.cut_ms if (given := hosts[x].cut_ms) is None else given for x, own in times.items()
+    }
+    # A radio's energy alone would make computing look free.
+    silent = {
+        route: replace(x, send_mw=None, receive_mw=None) for route, x in cluster.links.items()
+    }
+    problem = replace(
+        problem,
+        links=cluster.links if power_mw else silent,
+        power_mw=power_mw,
+        cut_ms={name: ms for name, ms in cut_ms.items() if ms},
+    )
+    return with_overheads(problem, cluster, times), times
 
 
 def _encoding_warnings(problem: Problem, asked: Constraints, has_samples: bool) -> list[str]:

@@ -79,10 +79,11 @@ def cost_of(
         faults += [f"'{x.name}' cannot run on {host}" for x in units if host not in x.ms][:1]
         for unit in units:
             held[host].update(unit.weights)
+    ends = [placement[unit.name] for unit in (problem.units[0], problem.units[-1])]
     faults += [
         f"the weights do not fit the memory of {host}"
         for host, weights in held.items()
-        if sum(weights.values()) > problem.memory_bytes[host]
+        if sum(weights.values()) > problem.room_bytes(host, host == ends[0], host == ends[1])
     ]
     computing = Cost(host_ms, {}, {}, 0.0, 0.0, stages - 1, next(iter(faults), None), {})
     computing = replace(computing, slowdowns=problem.shared_slowdown if stages > 1 else {})
@@ -99,7 +100,7 @@ def single_hosts(problem: Problem, objective: Objective = "latency") -> dict[str
     costs, columns = {}, dict(zip(problem.hosts, problem.times_ms.T, strict=True))
     for host in sorted(problem.hosts, key=source.__ne__):
         total_ms = sum(columns[host].tolist(), 0.0)
-        if total_ms < inf and weight_bytes <= problem.memory_bytes[host]:
+        if total_ms < inf and weight_bytes <= problem.room_bytes(host, True, True):
             needs = [(tensor, (source, host)) for tensor in given]
             needs += [(x, (host if x in made else source, sink)) for x in problem.outputs]
             transfers = [(x, route) for x, route in dict.fromkeys(needs) if route[0] != route[1]]

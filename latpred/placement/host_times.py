@@ -16,6 +16,7 @@ from latpred.graph.structure import Graph
 from latpred.loading.models import Model
 from latpred.placement.cluster import Host
 from latpred.placement.peak_memory import HostMemory
+from latpred.predictors.decoder_memory import USUAL_PROCESS
 from latpred.predictors.handling import Handling, estimated_handling
 from latpred.predictors.load import Load, parse_load
 from latpred.predictors.statistic import Statistic
@@ -31,6 +32,7 @@ LoadReader = Callable[[Target], Load]  # asks a device how busy it is now
 
 _FORMAT = TimesFormat("layer", ["ms", "latency_ms", "time_ms"], MAX_LAYERS, 50_000_000, True)
 _LOAD_IGNORED = "The best time leaves the load out. Plan with --statistic mean."
+_MEMORY_ESTIMATED = "The peak memory is an estimate, since this profile measured none."
 _EXAMPLE = "Its first line is `layer,ms`, and a row is like `conv1,4.5`."
 
 
@@ -87,7 +89,8 @@ def _predicted(
         load = read_load(profile.record.target)
     usual: Statistic | None = "mean" if profile.record.slowdown else None
     prediction = predict_graph(model, profile, method, load=load, statistic=statistic or usual)
-    ignored = [_LOAD_IGNORED] if load is not None and prediction.statistic == "best" else []
+    notes = [_LOAD_IGNORED] if load is not None and prediction.statistic == "best" else []
+    notes += [_MEMORY_ESTIMATED] if model.graph.step and not profile.record.memory else []
     # One more stage is one more call, and a tensor that leaves and enters the runtime's layout.
     cut_ms = sum(
         median([k.latency_ms for k in prediction.kernels if k.type == kind] or [0])
@@ -103,7 +106,7 @@ def _predicted(
         cut_ms,
         power_mw,
         uncertainty,
-        (*prediction.warnings, *ignored),
+        (*prediction.warnings, *notes),
         target,
         prediction.statistic,
         _memory(host, model, profile),
@@ -114,7 +117,8 @@ def _predicted(
 
 def _memory(host: Host, model: Model, profile: Profile) -> HostMemory | None:
     record = profile.record
-    if record.memory is None:
+    memory = record.memory or (USUAL_PROCESS if model.graph.step else None)
+    if memory is None:
         if host.peak_memory_bytes < inf:
             raise ClusterError(
                 f"The profile of {record.target} cannot predict peak memory. Use memory_mb in "
@@ -124,7 +128,7 @@ def _memory(host: Host, model: Model, profile: Profile) -> HostMemory | None:
     graph = model.in_format(record.target.format).graph
     kernels, folded = find_kernels(graph, record.rules).kernels, folded_bytes(graph, record.target)
     total = record.conditions.setup.total_memory_bytes if record.conditions else None
-    return HostMemory(record.memory, kernels, total, host.peak_memory_bytes, folded)
+    return HostMemory(memory, kernels, total, host.peak_memory_bytes, folded)
 
 
 def _from_file(path: Path, graph: Graph) -> list[KernelTime]:

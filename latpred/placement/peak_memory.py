@@ -32,10 +32,13 @@ class HostMemory:
     def _positions(self) -> dict[str, int]:
         return {x: i for i, kernel in enumerate(self.kernels) for x in origins_of(kernel.layers)}
 
+    def kernels_of(self, layers: Collection[str]) -> list[Kernel]:
+        own = sorted({self._positions[name] for name in layers if name in self._positions})
+        return [self.kernels[index] for index in own]
+
     def terms_of(self, layers: Collection[str]) -> MemoryTerms:
         """No stage counts more activations than the whole model, so that limits hold."""
-        own = sorted({self._positions[name] for name in layers if name in self._positions})
-        terms = memory_terms([self.kernels[index] for index in own])
+        terms = memory_terms(self.kernels_of(layers))
         return replace(terms, live_bytes=min(terms.live_bytes, self.whole.live_bytes))
 
 

@@ -15,7 +15,8 @@ from latpred.placement.stages import Stage
 from latpred.placement.upload_order import Piece
 from latpred.predictors.statistic import Statistic
 
-FORMAT, ENCODED_FORMAT = 1, 2  # a reader of format 1 would run an encoded plan raw
+# An older reader would run an encoded plan raw, and take a language model's step for a frame.
+FORMAT, ENCODED_FORMAT, DECODER_FORMAT = 1, 2, 3
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ class Plan:
         modules: The module of each unit, where the model's file tells.
         encodings: The encoding of each tensor that is not sent raw.
         encoding_hint: What a raw plan would gain from an encoding, where that is much.
+        time_to_first_token_ms: The time for a language model's prompt. Its other times, its
+            transfers and its energy are those of one token. This and the rest are None otherwise.
+        kv_cache_bytes: The size of its whole cache, at the context.
+        prompt_tokens: The length of the prompt.
+        context_tokens: The length of the context, with the token that is being added.
+        precision: The precision that was asked for.
     """
 
     model: str | None
@@ -96,15 +103,26 @@ class Plan:
     encoding_hint: EncodingHint | None = None
     forgone: Forgone | None = None
     modules: Mapping[str, str] = field(default_factory=dict)
+    time_to_first_token_ms: float | None = None
+    kv_cache_bytes: int | None = None
+    prompt_tokens: int | None = None
+    context_tokens: int | None = None
+    precision: str | None = None
 
     def __post_init__(self) -> None:
-        """Only a plan with encodings needs the newer format."""
-        object.__setattr__(self, "format", ENCODED_FORMAT if self.encodings else FORMAT)
+        """Each plan has the oldest format that can hold it."""
+        needed = ENCODED_FORMAT if self.encodings else FORMAT
+        object.__setattr__(self, "format", DECODER_FORMAT if self.context_tokens else needed)
 
     @property
     def throughput_per_s(self) -> float:
-        """Frames a second, once the pipeline is full."""
+        """Frames a second, once the pipeline is full. For a language model, `tokens_per_s`."""
         return 1000 / self.period_ms if self.period_ms else inf
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        """Of one conversation with a language model, at the context."""
+        return self.throughput_per_s if self.context_tokens else None
 
     @property
     def value(self) -> float:
@@ -122,9 +140,18 @@ class Plan:
         """The busiest host or link."""
         return next(iter(self.loads_ms or ()), None)
 
+    @property
+    def own_cut(self) -> Cut | None:
+        """The candidate that is this placement, if one is."""
+        first = self.stages[0]
+        on_device = len(first.units) if first.host == next(iter(self.hosts)) else 0
+        same = (cut for cut in self.candidates if cut.units_on_device == on_device)
+        return next(same, None) if self.cuts <= bool(on_device) else None
+
     def to_dict(self) -> dict[str, Any]:
         """What `latpred partition --json` prints, and `split` and `run` read."""
-        derived = {name: getattr(self, name) for name in ("throughput_per_s", "gap", "bottleneck")}
+        names = "throughput_per_s", "tokens_per_s", "gap", "bottleneck"
+        derived = {name: getattr(self, name) for name in names}
         return dict(as_data({**vars(self), **derived}))
 
 

@@ -3,16 +3,19 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from math import isclose
 from pathlib import Path
 from typing import Any
 
-from latpred.errors import ClusterError
+from latpred.errors import ClusterError, UsageError
 from latpred.graph.modules import module_of
+from latpred.placement.blocks import cache_of
 from latpred.placement.building import BuiltProblem
 from latpred.placement.cost import Cost, cost_of
 from latpred.placement.encoding_hint import encoding_hint
 from latpred.placement.exits import best_exit
 from latpred.placement.gain import gain_of
+from latpred.placement.headroom import with_headroom
 from latpred.placement.host_times import LoadReader
 from latpred.placement.io.problem_file import write_problem
 from latpred.placement.peak_memory import with_peaks
@@ -20,7 +23,7 @@ from latpred.placement.plan import Plan
 from latpred.placement.problem import TOLERANCE, Objective, Placement, Problem
 from latpred.placement.request import PartitionRequest
 from latpred.placement.simplicity import SEARCH_SHARE, errors_to_weigh, simplest
-from latpred.placement.solvers.choice import solve
+from latpred.placement.solvers.choice import NoRoomError, solve
 from latpred.placement.solvers.search import Search
 from latpred.placement.solvers.single_cut import best_cut, candidate_cuts
 from latpred.placement.stage_format import split_warnings
@@ -47,6 +50,21 @@ class Goal:
             )
         return solve(problem, self.objective, self.max_cuts, self.seconds, self.solver)
 
+    def check_for(self, built: BuiltProblem) -> None:
+        """Refuse what makes no sense for a language model."""
+        rates = {"--objective throughput": self.objective == "throughput"}
+        rates["--frame-rate"] = bool(self.frame_rate)
+        others = {"--exit": bool(self.exits), "--upload-order": self.upload}
+        for flag, is_given in (rates | others).items() if built.conversation else ():
+            if is_given and flag in rates:
+                raise UsageError(
+                    f"Leave out {flag}. Each token of a conversation waits for the one before, so "
+                    "the plan of least latency has the most tokens a second. To require a rate, "
+                    "give the time for a token, as in --deadline 100ms."
+                )
+            if is_given:
+                raise UsageError(f"Leave out {flag}: it is not for language models.")
+
     def is_met(self, cost: Cost) -> bool:
         """Whether a cost keeps to the frame rate and the deadline."""
         in_time = self.deadline_ms is None or cost.latency_ms <= self.deadline_ms
@@ -67,7 +85,8 @@ def plan_request(
 
 def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
     """Search for the best placement, or a simpler one within the doubt, and describe it."""
-    problem, warnings = built.problem, list[str]()
+    goal.check_for(built)
+    problem, warnings, conversation = built.problem, list[str](), built.conversation
     extras: dict[str, Any] = {"frame_rate": goal.frame_rate}
     goal = replace(goal, seconds=goal.seconds / (1 + goal.upload))
     upload_s, end = goal.seconds, time.monotonic() + goal.seconds
@@ -80,8 +99,17 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
     elif goal.frame_rate:
         search, warnings = _for_frame_rate(problem, goal, goal.frame_rate)
     else:
-        search = goal.search(problem)
+        try:
+            search = goal.search(problem)
+        except NoRoomError as error:
+            why = conversation.why_no_room(problem) if conversation else str(error)
+            raise ClusterError(why) from None
     chosen, extras["forgone"] = simplest(search, errors, end, goal.is_met)
+    if conversation and errors:
+        roomy = with_headroom(chosen, conversation, end)
+        if roomy.value <= (goal.deadline_ms or roomy.value):
+            warnings += _headroom_warnings(roomy.value / chosen.value - 1)
+            chosen = roomy
     problem, placement = search.problem, search.placement_of(chosen.best)
     if goal.upload:
         extras["upload"] = upload_order(problem, placement, goal.max_cuts, upload_s)
@@ -100,7 +128,7 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
         replace(built, problem=problem, warnings=(*warnings, *built.warnings)),
         placement,
         search.objective,
-        optimal=search.is_proven and not extras["forgone"],
+        optimal=search.is_proven and chosen.value <= search.value * (1 + 2 * TOLERANCE),
         lower_bound=search.value if search.is_proven else search.bound * (1 - TOLERANCE),
         solver=chosen.found_by,
         constraints=replace(built.constraints, max_cuts=goal.max_cuts),
@@ -122,7 +150,7 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
     candidates = candidate_cuts(problem, objective) if len(problem.hosts) == 2 else []
     stages = stages_of(problem, placement, cost.encodings)
     stages, overflows = with_peaks(stages, problem, built.memories)
-    return Plan(
+    plan = Plan(
         model=model.name if model else None,
         model_sha256=model.sha256() if model else None,
         shapes={tensor.name: tensor.shape for tensor in model.graph.inputs} if model else None,
@@ -151,6 +179,42 @@ def describe(built: BuiltProblem, placement: Placement, objective: Objective, **
         lower_bound=known.pop("lower_bound", 0.0),
         **known,
     )
+    return _for_conversation(plan, built)
+
+
+def _for_conversation(plan: Plan, built: BuiltProblem) -> Plan:
+    """Each token waits for the one before, so no two stages work at once."""
+    if not (conversation := built.conversation):
+        return plan
+    stages, overflows = conversation.sized(plan.stages, built.problem)
+    cuts = {cut: replace(cut, period_ms=cut.latency_ms) for cut in plan.candidates}
+    best, own = cuts[plan.cut] if plan.cut else None, plan.own_cut
+    if best and own and isclose(own.latency_ms, best.latency_ms) and plan.objective == "latency":
+        best = cuts[own]  # between like hosts, every cut costs the same
+    return replace(
+        plan,
+        shapes={},
+        values={},
+        modules={},
+        period_ms=plan.latency_ms,
+        cut=best,
+        candidates=tuple(cuts.values()),
+        stages=tuple(stages),
+        warnings=(*overflows, *plan.warnings),
+        time_to_first_token_ms=cost_of(conversation.prompt, plan.placement).latency_ms,
+        kv_cache_bytes=cache_of(built.problem.units),
+        prompt_tokens=conversation.prompt_tokens,
+        context_tokens=conversation.context_tokens,
+        precision=built.model.options.precision if built.model else None,
+    )
+
+
+def _headroom_warnings(loss: float) -> list[str]:
+    text = (
+        f"This plan gives up {max(loss, 0.001):.1%} to keep further below peak_memory_mb, since a "
+        "predicted peak may be too low. --solver exact goes up to the limit."
+    )
+    return [text] * (loss > TOLERANCE)
 
 
 def _modules(built: BuiltProblem) -> dict[str, str]:

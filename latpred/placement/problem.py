@@ -100,6 +100,9 @@ class Problem:
     encodings: Encodings = field(default_factory=dict)  # allowed beside raw; none for an output
     # By host: the factor on its load while hosts that share its machine work on other frames.
     shared_slowdown: Mapping[str, float] = field(default_factory=dict)
+    # By host, where the first and the last unit take more than their weights: its room with neither
+    # of them, with the first, with the last, and with both. None is above its `memory_bytes`.
+    end_rooms: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -116,6 +119,10 @@ class Problem:
     def has_power(self) -> bool:
         ends = (end for link in self.links.values() for end in (link.send_mw, link.receive_mw))
         return bool(self.power_mw) or any(end is not None for end in ends)
+
+    def room_bytes(self, host: str, has_first: bool, has_last: bool) -> float:
+        rooms = self.end_rooms.get(host)
+        return rooms[has_first + 2 * has_last] if rooms else self.memory_bytes[host]
 
     def ways_of(self, tensor: str) -> list[str]:
         """The encodings in which it may be sent, the least lossy first."""

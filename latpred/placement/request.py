@@ -44,6 +44,9 @@ class PartitionRequest:
     statistic: Statistic | None = None
     signature: str | None = None
     sampler: Sampler | None = None
+    prompt_tokens: int | None = None
+    context_tokens: int | None = None
+    precision: str | None = None
 
     def build(self, read_load: LoadReader) -> BuiltProblem:
         """Load the model and the hosts, or read the given problem."""
@@ -53,11 +56,30 @@ class PartitionRequest:
             raise UsageError("There is nothing to place. Give a model, or --problem FILE.")
         check_method(method := self.method or "kernel")
         cluster = self._cluster()
-        model = load_model(self.model, input_options(self.shapes, self.values, self.signature))
+        model = self._model(self.model)
         sizes, warnings = self.sampler(model, cluster) if self.sampler else ({}, ())
         settings = self.constraints, method, read_load, self.statistic
         built = build_problem(model, cluster, *settings, encoded_bytes=sizes)
         return replace(built, warnings=(*built.warnings, *warnings))
+
+    def _model(self, given: ModelLike) -> Model:
+        options = input_options(
+            self.shapes,
+            self.values,
+            self.signature,
+            prompt_tokens=self.prompt_tokens,
+            context_tokens=self.context_tokens,
+            precision=self.precision,
+        )
+        model = load_model(given, options)
+        if options.precision and (model.original is not None or not model.graph.step):
+            raise UsageError(
+                "Here --precision is for a language model's config.json or zoo name. Leave it out, "
+                "and name a file that has that precision."
+            )
+        if model.graph.step and self.sampler:
+            raise UsageError("Leave out --inputs: a language model's sizes follow from its tokens.")
+        return model
 
     def _given(self, given: FilePath | Mapping[str, Any]) -> Problem:
         allowed = ("problem", "constraints")

@@ -22,6 +22,7 @@ class Stage:
     peak_memory_bytes: int | None = None  # None where the host has no profile that can say
     encodings: tuple[str, ...] = ()  # of what it receives, other than raw
     coding_ms: float = 0.0  # the part of `transfer_ms` that encodes and decodes
+    kv_cache_bytes: int | None = None  # of a language model's blocks, at the context
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,7 @@ class Sweep:
         warnings: The warnings of the predictions.
         statistic: Which predicted times it rests on, as in a `Plan`.
         other_statistics: The hosts with another, as in a `Plan`.
+        context_tokens: A language model's context. The values are then those of one token.
     """
 
     model: str | None
@@ -91,6 +92,7 @@ class Sweep:
     warnings: tuple[str, ...]
     statistic: Statistic | None = None
     other_statistics: Mapping[str, Statistic] = field(default_factory=dict)
+    context_tokens: int | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """What `latpred sweep --json` prints."""
@@ -110,6 +112,7 @@ def sweep_request(
     if vary == "bandwidth" and request.server and not request.link:
         request = replace(request, link="1mbps")  # each point sets its own rate
     built = request.build(read_load)
+    goal.check_for(built)
     if host is not None:
         host = HostNames(built.problem.hosts).find(host, "--host")
     elif vary == "speed":
@@ -182,6 +185,7 @@ def _sweep(
         warnings=built.warnings,
         statistic=built.statistic,
         other_statistics=built.other_statistics,
+        context_tokens=built.conversation.context_tokens if built.conversation else None,
     )
 
 
@@ -225,6 +229,7 @@ def _with_hosts(problem: Problem, count: float, host: str | None) -> Problem:
     return replace(
         problem,
         memory_bytes=spread(problem.memory_bytes),
+        end_rooms={x: problem.end_rooms[y] for x, y in like.items() if y in problem.end_rooms},
         links=links,
         units=tuple(replace(unit, ms=spread(unit.ms)) for unit in problem.units),
         power_mw=spread(problem.power_mw),

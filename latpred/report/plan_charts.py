@@ -9,7 +9,7 @@ from latpred.placement.plan import Plan
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.sweep import WHOLE, Sweep
 from latpred.report.charts import MOST_LABELS, literal, new_figure
-from latpred.report.plan_text import MEASURES, cut_names, uncut, varied
+from latpred.report.plan_text import cut_names, measured, uncut, varied
 from latpred.report.terminal import milliseconds
 
 if TYPE_CHECKING:
@@ -20,6 +20,11 @@ _MOST_BARS, _MOST_HOST_LINES = 600, 8
 
 def plan_chart(plan: Plan) -> "Figure":
     return _candidates(plan, plan.cut) if plan.cut else _loads(plan)
+
+
+def _title(plan: Plan) -> str:
+    context = f", at a context of {plan.context_tokens:,} tokens" if plan.context_tokens else ""
+    return literal(plan.model or "", 80) + context
 
 
 def _candidates(plan: Plan, best: Cut) -> "Figure":
@@ -39,8 +44,12 @@ def _candidates(plan: Plan, best: Cut) -> "Figure":
     for label, times in parts.items():
         axes.bar(range(len(cuts)), times, bottom=base, label=literal(label, 100))
         base += times
+    if too_big := [index for index, cut in enumerate(cuts) if not cut.fits_memory]:
+        veil = {"color": "white", "alpha": 0.7, "hatch": "//", "edgecolor": "0.5", "linewidth": 0}
+        axes.bar(too_big, base[too_big], label="Does not fit the memory", **veil)
     names, rivals = cut_names(plan), (best, *uncut(plan))
-    lines = [(names[x], x.latency_ms, c) for x, c in zip(uncut(plan), "gb", strict=False)]
+    alone = zip(uncut(plan), "gb", strict=False)
+    lines = [(names[x], x.latency_ms, colour) for x, colour in alone if x.fits_memory]
     lines.append((f"Best single cut: {names[best]}", best.latency_ms, "r"))
     lines += [(f"The plan, with {plan.cuts} cuts", plan.latency_ms, "k")] * (plan.cuts > 1)
     for name, ms, colour in lines:
@@ -48,12 +57,13 @@ def _candidates(plan: Plan, best: Cut) -> "Figure":
         axes.axhline(ms, color=colour, linestyle=":", label=label)
     axes.plot(cuts.index(best), best.latency_ms, "*", color="tab:red", markersize=16)
     _set_top(axes, base.tolist(), max(x.latency_ms for x in rivals), "ms")
-    axes.set(ylabel="Predicted latency, ms", title=literal(plan.model or "", 80), xmargin=0.01)
+    each = " of a token" * bool(plan.context_tokens)
+    axes.set(ylabel=f"Predicted latency{each}, ms", title=_title(plan), xmargin=0.01)
     if has_energy:
         energies = [cut.energy_mj or 0 for cut in cuts]
         panels[1].bar(range(len(cuts)), energies, color="tab:purple")
         panels[1].plot(cuts.index(best), best.energy_mj, "*", color="tab:red", markersize=16)
-        panels[1].set(ylabel="Predicted energy, mJ")
+        panels[1].set(ylabel=f"Predicted energy{each}, mJ")
         _set_top(panels[1], energies, max(x.energy_mj or 0 for x in rivals), "mJ")
     step = -(-len(cuts) // MOST_LABELS)
     ticks = sorted({*range(0, len(cuts) - step, step), len(cuts) - 1})
@@ -85,7 +95,8 @@ def _loads(plan: Plan) -> "Figure":
     axes.barh(range(len(loads)), [ms for _, ms in loads], color=colours)
     axes.set_yticks(range(len(loads)), [literal(name) for name, _ in loads])
     axes.invert_yaxis()
-    axes.set(xlabel="Predicted time for each frame, ms", title=literal(plan.model or "", 80))
+    each = "token" if plan.context_tokens else "frame"
+    axes.set(xlabel=f"Predicted time for each {each}, ms", title=_title(plan))
     return figure
 
 
@@ -111,6 +122,6 @@ def sweep_chart(sweep: Sweep) -> "Figure":
     else:
         axes.set(xscale="log")
     axes.set(xlabel=literal(varied(sweep), 80), title=literal(sweep.model or "", 80))
-    axes.set(ylabel="Predicted {}, {}".format(*MEASURES[sweep.objective]))
+    axes.set(ylabel=f"Predicted {measured(sweep)}")
     axes.legend(fontsize=8)
     return figure

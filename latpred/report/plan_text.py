@@ -53,14 +53,14 @@ def uncut(plan: Plan) -> list[Cut]:
 
 
 def few_cuts(plan: Plan) -> list[Cut]:
-    """The best that fit, and each host alone, best first."""
+    """The best that fit, the plan's, and each host alone, best first."""
     objective = cast(Objective, plan.objective)
     ranked = sorted(
         plan.candidates,
-        key=lambda cut: (not cut.fits_memory, value_of(cut, objective), cut != plan.cut),
+        key=lambda cut: (not cut.fits_memory, round(value_of(cut, objective), 9), cut != plan.cut),
     )
-    alone = uncut(plan)
-    return [cut for place, cut in enumerate(ranked) if place < _FEW_CUTS or cut in alone]
+    always = [*uncut(plan), plan.cut, plan.own_cut]
+    return [cut for place, cut in enumerate(ranked) if place < _FEW_CUTS or cut in always]
 
 
 def cuts_table(plan: Plan, cuts: Sequence[Cut]) -> Rows:
@@ -80,19 +80,16 @@ def cuts_table(plan: Plan, cuts: Sequence[Cut]) -> Rows:
         columns[">Period"] = lambda cut: milliseconds(cut.period_ms)
     if plan.energy_mj is not None:
         columns[">mJ"] = lambda cut: milliseconds(cut.energy_mj or 0)
-    columns[""] = partial(_mark, plan)
+    columns[""] = partial(_mark, plan, plan.own_cut)
     rows, count = [[cell(cut) for cell in columns.values()] for cut in cuts], len(plan.candidates)
     which = "Every single cut" if len(cuts) == count else f"The best of {count} single cuts"
     return Rows("cuts", list(columns), rows, f"{which}, in predicted milliseconds")
 
 
-def _mark(plan: Plan, cut: Cut) -> str:
-    first = plan.stages[0]
-    on_device = len(first.units) if first.host == next(iter(plan.hosts)) else 0
-    is_chosen = cut.units_on_device == on_device and plan.cuts <= bool(on_device)
+def _mark(plan: Plan, own: Cut | None, cut: Cut) -> str:
     if cut == plan.cut:
         return "best"
-    return "chosen" if is_chosen else "" if cut.fits_memory else "too big"
+    return "chosen" if cut == own else "" if cut.fits_memory else "too big"
 
 
 def statistic_lines(result: Plan | Sweep) -> list[str]:
@@ -104,6 +101,8 @@ def statistic_lines(result: Plan | Sweep) -> list[str]:
 
 
 def _size(size_bytes: float) -> str:
+    if 0 < size_bytes < 100:
+        return f"{size_bytes:g} B"
     unit, name = next((x for x in ((1e9, "GB"), (1e6, "MB")) if size_bytes >= x[0]), (1e3, "kB"))
     return f"{size_bytes / unit:.3g} {name}" if size_bytes else ""
 
@@ -112,11 +111,11 @@ def _span(units: tuple[str, ...], labels: Mapping[str, str]) -> str:
     return " to ".join(shortened(labels[x], 40) for x in dict.fromkeys((*units[:1], *units[-1:])))
 
 
-def _stage_row(number: int, stage: Stage, labels: Mapping[str, str]) -> list[str]:
+def _stage_row(number: int, stage: Stage, labels: Mapping[str, str], result: str) -> list[str]:
     encodings = f" as {', '.join(stage.encodings)}" * bool(stage.encodings)
     transfer = [_size(stage.received_bytes) + encodings, milliseconds(stage.transfer_ms)]
     if not stage.units:
-        return ["", stage.host, "the results", "", *transfer, "", ""]
+        return ["", stage.host, result, "", *transfer, "", ""]
     own = [str(number), stage.host, _span(stage.units, labels), str(len(stage.units))]
     return [*own, *transfer, milliseconds(stage.compute_ms), _size(stage.weight_bytes)]
 
@@ -126,14 +125,17 @@ def _time(ms: float | None) -> str:
 
 
 def plan_tables(plan: Plan) -> list[Rows]:
-    labels = unit_labels(plan)
-    stages = [_stage_row(number, stage, labels) for number, stage in enumerate(plan.stages, 1)]
+    labels, result = unit_labels(plan), "the next token" if plan.context_tokens else "the results"
+    stages = [_stage_row(number, x, labels, result) for number, x in enumerate(plan.stages, 1)]
     headers = [">Stage", "Host", "Units", ">Count", ">Receives", ">Transfer, ms", ">Compute, ms"]
     headers.append(">Weights")
-    if any(stage.peak_memory_bytes for stage in plan.stages):
-        headers.append(">Peak")
-        for row, stage in zip(stages, plan.stages, strict=True):
-            row.append(_size(stage.peak_memory_bytes or 0))
+    for header, sizes in (
+        (">KV cache", [stage.kv_cache_bytes or 0 for stage in plan.stages]),
+        (">Peak", [stage.peak_memory_bytes or 0 for stage in plan.stages]),
+    ):
+        if any(sizes):
+            headers.append(header)
+            stages = [[*row, _size(size)] for row, size in zip(stages, sizes, strict=True)]
     exits = [
         [x.output, f"{x.accuracy:g}", _time(x.latency_ms), "chosen" * (x.output == plan.exit)]
         for x in plan.exits
@@ -168,6 +170,10 @@ def headline(plan: Plan) -> str:
         "throughput": f"{plan.throughput_per_s:.4g} frames a second",
         "energy": "" if plan.energy_mj is None else f"{milliseconds(plan.energy_mj)} mJ",
     }
+    if plan.context_tokens:
+        figures["latency"] = f"{plan.throughput_per_s:,.4g} tokens a second"
+        figures["throughput"] = f"{_time(plan.time_to_first_token_ms)} ms to the first token"
+        figures["energy"] += " a token" * bool(figures["energy"])
     first, others = figures.pop(plan.objective), " and ".join(filter(None, figures.values()))
     return f"{'Plan' if plan.forgone else 'Best'}: {where}, {first} (with {others})"
 
@@ -175,6 +181,12 @@ def headline(plan: Plan) -> str:
 def findings(plan: Plan) -> list[str]:
     measure, unit = MEASURES[plan.objective]
     lines = [f"Bottleneck: {plan.bottleneck}, busy for {milliseconds(plan.period_ms)} ms a frame."]
+    if plan.context_tokens:
+        lines = [
+            f"This is for one conversation, with a prompt of {plan.prompt_tokens:,} tokens. At a "
+            f"context of {plan.context_tokens:,}, a token takes {milliseconds(plan.latency_ms)} ms "
+            f"and the KV cache {_size(plan.kv_cache_bytes or 0)}. The tables are for that token."
+        ]
     if (gain := plan.gain) is None:
         lines.append("No single host can run it all.")
     elif plan.cuts:
@@ -229,6 +241,11 @@ def _encoding_lines(plan: Plan) -> list[str]:
     ]
 
 
+def measured(sweep: Sweep) -> str:
+    measure, unit = MEASURES[sweep.objective]
+    return f"{measure}{' of a token' * bool(sweep.context_tokens)}, {unit}"
+
+
 def varied(sweep: Sweep) -> str:
     whose = f" ({sweep.host})" if sweep.host else ""
     return UNITS[sweep.vary][0].upper() + UNITS[sweep.vary][1:] + whose
@@ -253,8 +270,12 @@ def sweep_table(sweep: Sweep) -> Rows:
         ]
         for point in sweep.points
     ]
-    value = ">Best {}, {}".format(*MEASURES[sweep.objective])
-    return Rows("points", [f">{varied(sweep)}", value, ">Gain", "Proven", "Stages"], rows)
+    headers = [f">{varied(sweep)}", f">Best {measured(sweep)}", ">Gain", "Proven", "Stages"]
+    if sweep.context_tokens and sweep.objective == "latency":
+        headers.insert(2, ">Tokens a second")
+        for row, point in zip(rows, sweep.points, strict=True):
+            row.insert(2, f"{1000 / point.value:,.4g}" if point.value else "")
+    return Rows("points", headers, rows)
 
 
 def sweep_findings(sweep: Sweep) -> list[str]:

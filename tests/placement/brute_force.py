@@ -84,6 +84,24 @@ def encoded_problem(seed, hosts=None):
     )
 
 
+def roomed_problem(seed, hosts=None):
+    """A chain whose first and last units change the room that their hosts have."""
+    problem, random = random_problem(seed, hosts), Random(-seed)
+    reads = ["x", *(unit.outputs[0] for unit in problem.units)]
+    units = (
+        replace(unit, inputs=(x,), outputs=unit.outputs[:1], weights={unit.name: 3, "tied": 2})
+        for unit, x in zip(problem.units, reads, strict=False)
+    )
+    rooms = {x: [random.randint(4, 20) for _ in range(4)] for x in problem.hosts[seed % 2 :]}
+    return replace(
+        problem,
+        units=tuple(units),
+        outputs=(reads[-1],),
+        memory_bytes={x: max(rooms.get(x, [size])) for x, size in problem.memory_bytes.items()},
+        end_rooms=rooms,
+    )
+
+
 def every_cost(problem, placement):
     """With each choice of encodings."""
     sent = list(dict(transfers_of(problem, placement)))

@@ -12,7 +12,13 @@ import pytest
 from latpred.placement.problem import Link, Problem, Unit
 from latpred.placement.solvers.choice import SOLVERS, attempt
 from latpred.placement.solvers.search import Search
-from tests.placement.brute_force import encoded_problem, feasible_costs, random_problem
+from latpred.placement.solvers.shortest_path import counts_memory
+from tests.placement.brute_force import (
+    encoded_problem,
+    feasible_costs,
+    random_problem,
+    roomed_problem,
+)
 
 SUMS = ("latency", "energy")
 
@@ -37,7 +43,9 @@ PROMISES = {
         SUMS,
         hosts=2,
     ),
-    "shortest-path": Promise(0.9, lambda x: not x.numbers.memory_binds, SUMS),
+    "shortest-path": Promise(
+        0.9, lambda x: not x.numbers.memory_binds or counts_memory(x.numbers), SUMS
+    ),
     "branch-and-bound": Promise(1, lambda x: True),
     "dynamic-programming": Promise(0.75),
     "local-search": Promise(0.9, seconds=0.02, seeds=40),
@@ -47,7 +55,7 @@ PROMISES = {
 
 @cache
 def small_case(seed, hosts):
-    make = encoded_problem if seed % 7 < 3 else random_problem
+    make = encoded_problem if seed % 7 < 3 else roomed_problem if seed % 7 == 3 else random_problem
     problem, max_cuts = make(seed, hosts), [None, None, 0, 1, 2][seed % 5]
     return problem, max_cuts, feasible_costs(problem, max_cuts)
 

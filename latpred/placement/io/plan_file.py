@@ -4,20 +4,22 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from latpred.errors import ClusterError, cause_of
 from latpred.files import read_versioned_json
+from latpred.formats.options import MOST_TOKENS
 from latpred.graph.structure import Graph
-from latpred.placement.plan import ENCODED_FORMAT
+from latpred.placement.plan import DECODER_FORMAT
 from latpred.placement.problem import LOSS, Objective
 from latpred.placement.restrictions import Constraints
 from latpred.predictors.statistic import Statistic
 from latpred.profiles.target import RUNTIMES
 from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
 
+_Tokens = Annotated[int, Field(ge=1, le=MOST_TOKENS)]
 _MOST_BYTES = 100_000_000
 _REMEDY = "Make one with: latpred partition MODEL --cluster FILE --json > plan.json"
 # Plans without `runtimes` name each one in their description of its host.
@@ -41,6 +43,9 @@ class SavedPlan:
     statistic: Statistic | None = None
     signature: str | None = None
     encodings: dict[str, str] = field(default_factory=dict)
+    prompt_tokens: _Tokens | None = None
+    context_tokens: _Tokens | None = None
+    precision: str | None = None
 
     def hosts_of_layers(self, graph: Graph) -> dict[str, str]:
         """A plan for an early exit leaves out the layers after it."""
@@ -56,7 +61,7 @@ class SavedPlan:
 
 def read_plan(path: Path) -> SavedPlan:
     try:
-        data = read_versioned_json(path, ENCODED_FORMAT, _MOST_BYTES, ClusterError)
+        data = read_versioned_json(path, DECODER_FORMAT, _MOST_BYTES, ClusterError)
         return plan_from_data(data, path)
     except OSError as error:
         raise ClusterError(f"Cannot open the plan {path}: {error.strerror}. {_REMEDY}") from None

@@ -90,6 +90,9 @@ class _ProblemHostTable(Table):
     power_mw: _Size | None = None
     cut_ms: _Size | None = None
     shared_slowdown: _Factor | None = None
+    end_rooms_bytes: Annotated[
+        list[_Size] | None, Field(min_length=4, max_length=4), expecting("Give four sizes.")
+    ] = None
 
 
 class _ProblemLinkTable(Table):
@@ -171,6 +174,11 @@ def problem_from_data(data: Any) -> Problem:
         cut_ms={x.name: float(x.cut_ms) for x in hosts if x.cut_ms is not None},
         encodings=_encodings(top, units, names),
         shared_slowdown={x.name: x.shared_slowdown for x in hosts if x.shared_slowdown},
+        end_rooms={
+            x.name: tuple(min(room, x.memory_bytes) for room in x.end_rooms_bytes)
+            for x in hosts
+            if x.end_rooms_bytes
+        },
     )
 
 
@@ -268,6 +276,7 @@ def problem_to_data(problem: Problem) -> dict[str, Any]:
                 power_mw=problem.power_mw.get(host),
                 cut_ms=problem.cut_ms.get(host),
                 shared_slowdown=problem.shared_slowdown.get(host),
+                end_rooms_bytes=list(problem.end_rooms.get(host, ())),
             )
             for host, memory in problem.memory_bytes.items()
         ],

@@ -14,6 +14,7 @@ from latpred.formats.options import InputOptions
 from latpred.loading.models import load_model
 from latpred.placement.building import BuiltProblem, build_problem
 from latpred.placement.cluster import Cluster
+from latpred.placement.conversation import only_generate
 from latpred.placement.host_times import LoadReader
 from latpred.placement.io.tables import (
     Entries,
@@ -79,6 +80,8 @@ def read_workload(
         for index, table in enumerate(tables, 1):
             own = _cluster_for(table, f"model {index}", cluster)
             model = load_model(located(table.model, path.parent), InputOptions(table.shapes))
+            if model.graph.step:
+                raise only_generate(model.name, "place")
             built = build_problem(model, own, read_load=read_load, statistic=statistic)
             # It spares a model on one host, which the joint program cannot express.
             built = replace(built, problem=replace(built.problem, shared_slowdown={}))

@@ -13,11 +13,12 @@ from typing import Any
 
 from latpred.placement.problem import TOLERANCE
 from latpred.placement.solvers.bounds import host_prices, least_remaining
+from latpred.placement.solvers.numbers import Held
 from latpred.placement.solvers.search import Search
 
 # The next unit, the hosts so far as a linked list, the cuts, a mask of the hosts used, the loads
 # of hosts and then links, where each tensor lies, and what each host's memory holds.
-_Node = tuple[int, Any, int, int, list[float], list[int], tuple[list[float], int]]
+_Node = tuple[int, Any, int, int, list[float], list[int], Held]
 _NODES_TO_SIMPLIFY = 4000
 _MOST_COPIED = 2_000_000  # units times tensors, since each node on the stack has its own list
 
@@ -71,7 +72,7 @@ class _Tree:
         self._set_limit(limit)
         loads, places = [0.0] * (self._count * (1 + self._count)), [0] * len(numbers.sizes)
         self._make(numbers.given, numbers.source, loads, places)
-        stack: list[_Node] = [(0, None, 0, 0, loads, places, ([0.0] * self._count, 0))]
+        stack: list[_Node] = [(0, None, 0, 0, loads, places, ((0.0,) * self._count, 0, 0))]
         while stack:
             self._nodes_left -= 1
             if self._nodes_left < 0 or time.monotonic() > self._end:
@@ -168,8 +169,8 @@ class _Tree:
             elif (bound := max(loads)) < limit:
                 spare_cuts = self._max_cuts - cuts - moves
                 bound = bound if self._has_room(unit + 1, host, loads, spare_cuts) else inf
-            held = self._holding(old_held, unit, host) if numbers.memory_binds else old_held
-            if bound < limit and held[0][host] <= numbers.memory[host]:
+            held = numbers.holding(old_held, unit, host) if numbers.memory_binds else old_held
+            if bound < limit and held:
                 child = unit + 1, (host, linked), cuts + moves, used | bit, loads, places, held
                 ranked.append(((bound, moves) if numbers.adds_up else (moves, bound), child))
         ranked.sort(key=lambda pair: pair[0], reverse=True)
@@ -185,15 +186,3 @@ class _Tree:
         if spare_cuts < len(room):
             room = sorted(room)[len(room) - spare_cuts :]
         return bool(own + sum(room) >= self._priced_rest[unit])
-
-    def _holding(
-        self, held: tuple[list[float], int], unit: int, host: int
-    ) -> tuple[list[float], int]:
-        """Each host's bytes, and a mask of the shared weights that each has."""
-        sizes, shared = held[0].copy(), held[1]
-        sizes[host] += self._numbers.own_bytes[unit]
-        for weight in self._numbers.shares[unit]:
-            bit = 1 << weight * self._count + host
-            sizes[host] += 0 if shared & bit else self._numbers.shared_bytes[weight]
-            shared |= bit
-        return sizes, shared

@@ -71,12 +71,19 @@ class _Chains:
             np.where(
                 empty
                 | (barred[:, host] > barred[:, host, None])
-                | (weights - weights[:, None] > numbers.memory[host]),
+                | (weights - weights[:, None] > self._rooms(host)),
                 inf,
                 sums[:, host] - sums[:, host, None],
             )
             for host in numbers.hosts
         ]
+
+    def _rooms(self, host: int) -> Array | float:
+        """By where its stage begins and ends."""
+        if not (rooms := self._numbers.end_rooms[host]):
+            return self._numbers.memory[host]
+        begins, ends = self._positions == 0, self._positions == self._positions[-1]
+        return np.asarray(np.array(rooms)[begins[:, None] + 2 * ends])
 
     def best(self, order: tuple[int, ...]) -> list[int]:
         numbers = self._numbers

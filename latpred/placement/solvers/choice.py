@@ -38,6 +38,10 @@ _LESSER_SHARE = 0.2  # for each search with less loss than is allowed
 _FEW_UNITS, _MOST_UNITS_TO_CUT = 60, 5000
 
 
+class NoRoomError(ClusterError):
+    """Only the hosts' memory keeps a placement from being found."""
+
+
 def solver_named(name: str) -> str:
     key = str(name).strip().lower().replace("_", "-")
     if key not in (*SOLVERS, *_ALIASES, *_AUTOMATIC):
@@ -56,7 +60,8 @@ def solve(
     """The search holds a placement. If there is none, the error names the constraint."""
     search = attempt(problem, objective, max_cuts, seconds, solver)
     if not search.best:
-        raise ClusterError(_why_none(search, solver, seconds))
+        why = _why_none(search, solver, seconds)
+        raise ClusterError(why) if why else NoRoomError(_no_room(search))
     return search
 
 
@@ -148,7 +153,17 @@ def _automatic(search: Search) -> Iterator[Step]:
         yield "highs", partial(integer_program.solve, time_share=0.9)
 
 
-def _why_none(search: Search, solver: str, seconds: float) -> str:
+def _no_room(search: Search) -> str:
+    weights_mb, room = search.numbers.weight_bytes / 1e6, search.problem.memory_bytes
+    limits = ", ".join(f"{host} {size / 1e6:g} MB" for host, size in room.items() if size < inf)
+    return (
+        f"No placement fits the {weights_mb:.4g} MB of weights into the hosts' memory ({limits}). "
+        "Raise memory_mb or peak_memory_mb, or use a smaller model."
+    )
+
+
+def _why_none(search: Search, solver: str, seconds: float) -> str | None:
+    """None if it is the memory."""
     problem = search.problem
     if nowhere := next((unit for unit in problem.units if not unit.ms), None):
         return f"No host may run '{nowhere.name}'. Give it a time on one, or lift a pin."
@@ -156,21 +171,16 @@ def _why_none(search: Search, solver: str, seconds: float) -> str:
     def is_feasible(relaxed: Problem, max_cuts: int | None = None) -> bool:
         return bool(attempt(relaxed, "latency", max_cuts, min(seconds, 1), "auto").best)
 
-    weights_mb, room = search.numbers.weight_bytes / 1e6, problem.memory_bytes
-    limits = ", ".join(f"{host} {size / 1e6:g} MB" for host, size in room.items() if size < inf)
-    no_room = (
-        f"No placement fits the {weights_mb:.4g} MB of weights into the hosts' memory ({limits}). "
-        "Raise memory_mb or peak_memory_mb, or use a smaller model."
-    )
+    room = problem.memory_bytes
     if search.numbers.weight_bytes > sum(room.values()):
-        return no_room
+        return None
     if not search.is_proven:
         remedy = "Give a longer --time-limit" if solver in _AUTOMATIC else "Leave out --solver"
         return f"No placement was found, nor proven impossible. {remedy}, or ease a constraint."
     if search.limits_cuts and is_feasible(problem):
         return f"Every placement needs more than {search.max_cuts} cut(s). Raise --max-cuts."
-    if is_feasible(replace(problem, memory_bytes=dict.fromkeys(room, inf))):
-        return no_room
+    if is_feasible(replace(problem, memory_bytes=dict.fromkeys(room, inf), end_rooms={})):
+        return None
     missing = [f"{a} to {b}" for a in room for b in room if a != b and (a, b) not in problem.links]
     return (
         f"No placement gets the data from {problem.source} through every unit's hosts to "

@@ -184,6 +184,18 @@ class Placing:
                     program.require({holds[weight]: 1, choices[host]: -1}, low=0)
         return held
 
+    def keep_to_end_rooms(self, host: int) -> None:
+        """Each of the four limits gives way unless the host has just those ends."""
+        program, whole = self._program, self._numbers.weight_bytes
+        held = self.held_bytes(host)
+        for ends, room in enumerate(self._numbers.end_rooms[host]):
+            terms, most = defaultdict(float, held), room
+            for choices, is_meant in ((self._runs[0], ends & 1), (self._runs[-1], ends >> 1)):
+                most += whole * is_meant
+                if host in choices:
+                    terms[choices[host]] += whole if is_meant else -whole
+            program.limit(terms, most)
+
     def hosts_in(self, values: Array) -> list[int]:
         return [max(choices, key=lambda host: values[choices[host]]) for choices in self._runs]
 
@@ -194,7 +206,9 @@ def solve(search: Search, time_share: float = 1.0) -> None:
         return
     placing = Placing(program, numbers, search.max_cuts if search.limits_cuts else None)
     for host, room in enumerate(numbers.memory):
-        if room < inf:
+        if numbers.end_rooms[host]:
+            placing.keep_to_end_rooms(host)
+        elif room < inf:
             program.limit(placing.held_bytes(host), room)
     if numbers.adds_up:
         goal = placing.total(numbers)

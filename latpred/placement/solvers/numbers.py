@@ -11,6 +11,7 @@ import numpy as np
 from latpred.placement.problem import Encoded, Link, Objective, Problem
 
 NO_MAKER = -1
+Held = tuple[tuple[float, ...], int, int]  # each host's bytes, its shared weights, the first host
 Sending = tuple[float, float, float]  # what it adds to the link, the sender and the receiver
 
 
@@ -78,7 +79,26 @@ class Numbers:
         self.own_bytes = [sum(n for x, n in u.weights.items() if x not in shared) for u in units]
         self.weight_bytes = sum(sizes.values())
         self.memory = [x if x < self.weight_bytes else inf for x in problem.memory_bytes.values()]
-        self.memory_binds = min(self.memory) < inf
+        self.memory_binds = min(self.memory) < inf or bool(problem.end_rooms)
+        self.end_rooms = [tuple(problem.end_rooms.get(host, ())) for host in hosts]
+
+    def holding(self, held: Held, unit: int, host: int) -> Held | None:
+        """After the host takes the next unit, or None if that leaves some host too little room."""
+        sizes, shared, first = held
+        first, rooms = host if unit == 0 else first, self.end_rooms
+        if self.memory[host] < inf or rooms[host]:
+            size = sizes[host] + self.own_bytes[unit]
+            for weight in self.shares[unit]:
+                bit = 1 << weight * len(sizes) + host
+                size += 0 if shared & bit else self.shared_bytes[weight]
+                shared |= bit
+            sizes = (*sizes[:host], size, *sizes[host + 1 :])
+        if sizes[host] > (max(rooms[host][host == first :: 2], default=self.memory[host])):
+            return None
+        for x in self.hosts if unit == self.units[-1] else ():
+            if rooms[x] and sizes[x] > rooms[x][(x == first) + 2 * (x == host)]:
+                return None
+        return sizes, shared, first
 
     def transfer(self, tensor: int, sender: int, receiver: int, holders: int = 0) -> float:
         """For a sum: what it adds to send a tensor that the hosts in a mask have already.
@@ -128,6 +148,7 @@ class Numbers:
             return (
                 {a, b}.isdisjoint((self.source, self.sink))
                 and (self.memory[a], self.per_stage[a]) == (self.memory[b], self.per_stage[b])
+                and self.end_rooms[a] == self.end_rooms[b]
                 and all(row[a] == row[b] for row in rows)
                 and all(
                     table[a][x] == table[b][swap[x]] and table[x][a] == table[swap[x]][b]

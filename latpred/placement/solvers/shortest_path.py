@@ -10,25 +10,27 @@ from typing import Any
 
 from latpred.placement.problem import TOLERANCE
 from latpred.placement.solvers.bounds import least_remaining
-from latpred.placement.solvers.numbers import Numbers
+from latpred.placement.solvers.numbers import Held, Numbers
 from latpred.placement.solvers.search import Search
 
 # The last host, the cuts and the hosts used if they matter, and for each live tensor its origin
-# above a mask of the hosts that have it.
-_Node = tuple[int, int, int, tuple[int, ...]]
+# above a mask of the hosts that have it. Last, what the hosts hold, if that is counted.
+_Node = tuple[int, int, int, tuple[int, ...], Held | None]
 _Path = tuple[float, int, Any]  # its cost, its cuts, and its hosts as a linked list, last first
 _SECONDS_PER_EDGE = 6e-6
 _MOST_NODES = 20_000
+_FEW_SIZES = 5
 
 
 def solve(search: Search, time_share: float = 1.0) -> None:
-    """It knows no memory, so where that binds it may give only a bound."""
+    """Where memory binds and cannot be counted, it may give only a bound."""
     numbers, end = search.numbers, search.share(time_share)
     remaining, count = least_remaining(numbers), len(numbers.hosts)
     live = list(numbers.given)
     started = [_made(numbers, tensor, numbers.source) for tensor in live]
     places = tuple(place for place, _ in started)
-    paths: dict[_Node, _Path] = {(-1, 0, 0, places): (sum(cost for _, cost in started), 0, None)}
+    start = -1, 0, 0, places, ((0.0,) * count, 0, 0) if counts_memory(numbers) else None
+    paths: dict[_Node, _Path] = {start: (sum(cost for _, cost in started), 0, None)}
     left_out = search.value
     for unit in numbers.units:
         if (left_s := end - time.monotonic()) < 0:
@@ -49,6 +51,12 @@ def solve(search: Search, time_share: float = 1.0) -> None:
             linked = linked[1]
         search.offer(hosts[::-1])
     search.raise_bound(min(left_out, ends[0][0] if ends else inf))
+
+
+def counts_memory(numbers: Numbers) -> bool:
+    """A chain of like units, such as a language model's blocks, can fill the hosts in few ways."""
+    is_chain = all(len(tensors) <= 1 for tensors in numbers.reads)
+    return numbers.memory_binds and is_chain and len(set(numbers.own_bytes)) <= _FEW_SIZES
 
 
 def _made(numbers: Numbers, tensor: int, host: int) -> tuple[int, float]:
@@ -72,7 +80,9 @@ def _advance(
         own = compute + sum(_made(numbers, tensor, host)[1] for tensor in numbers.makes[unit])
         born = tuple(_made(numbers, tensor, host)[0] for tensor in new)
         bit, per_stage = 1 << host, numbers.per_stage[host]
-        for (last, _, used, places), (cost, cuts, linked) in paths.items() if own < inf else ():
+        for (last, _, used, places, held), (cost, cuts, linked) in (
+            paths.items() if own < inf else ()
+        ):
             cost += own + (per_stage if last != host and used & bit else 0)
             cuts += host != last >= 0
             moved = list(places)
@@ -82,8 +92,10 @@ def _advance(
                     moved[position] |= bit
             if cuts > search.max_cuts or not inf > cost + remaining[host] <= limit:
                 continue
+            if held and not (held := numbers.holding(held, unit, host)):
+                continue
             lying = (*map(moved.__getitem__, kept), *born)
-            node = host, cuts * search.limits_cuts, used | bit * (per_stage > 0), lying
+            node = host, cuts * search.limits_cuts, used | bit * (per_stage > 0), lying, held
             if node not in longer or (cost, cuts) < longer[node][:2]:
                 longer[node] = cost, cuts, (host, linked)
     return longer, [live[position] for position in kept] + new

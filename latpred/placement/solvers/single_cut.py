@@ -80,7 +80,7 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
     device_ms = [0.0, *accumulate(unit.ms.get(device, inf) for unit in units)]
     server_ms = [0.0, *accumulate(unit.ms.get(server, inf) for unit in reversed(units))][::-1]
     on_device, on_server = _held_bytes(units), _held_bytes(units[::-1])[::-1]
-    routes, memory = ((device, server), (server, device)), problem.memory_bytes
+    routes = (device, server), (server, device)
     has_power, cuts = problem.has_power, []
     free: dict[str, list[Route]] = {}
     for k, traffic in enumerate(zip(up.by_cut(), down.by_cut(), strict=True)):
@@ -111,7 +111,8 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
             transfer_ms=sum((link.transfer_ms(*x) for link, *x in used), coding_ms),
             server_ms=server_ms[k],
             sent_bytes=sum(size for _, size, _ in used),
-            fits_memory=on_device[k] <= memory[device] and on_server[k] <= memory[server],
+            fits_memory=on_device[k] <= problem.room_bytes(device, k > 0, k == count)
+            and on_server[k] <= problem.room_bytes(server, k == 0, k < count),
             period_ms=max(_loads(problem, busy_ms, sent, slowdowns).values()),
             energy_mj=microjoules / 1000 if has_power else None,
             encodings=tuple(dict.fromkeys(encodings.values())),
