@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from latpred.errors import ModelError, cause_of
+from latpred.errors import ModelError, cause_of, some_of
 from latpred.files import decode_head, read_within
 
 GENAI_CONFIG, HUB_CONFIG = "genai_config.json", "config.json"
@@ -77,7 +77,7 @@ def has_genai_config(folder: Path) -> bool:
 
 
 def model_file_in(folder: Path) -> Path | None:
-    """The export in a language model's folder, or else the config in any Hugging Face model's."""
+    """The export in a model's folder, or else its config.json. None for any other path."""
     if has_genai_config(folder):
         decoder = section(read_settings(folder / GENAI_CONFIG), "model", "decoder")
         name = str(decoder.get("filename", "model.onnx"))
@@ -89,8 +89,13 @@ def model_file_in(folder: Path) -> Path | None:
         return folder / name
     if not _is_file(folder / HUB_CONFIG) or not is_hub_config(read_settings(folder / HUB_CONFIG)):
         return None
-    exports = (folder / inner / name for inner in ("", _HUB_SUBFOLDER) for name in OPTIMUM_FILES)
-    return next(filter(_is_file, exports), folder / HUB_CONFIG)
+    exports = sorted([*folder.glob("*.onnx"), *folder.glob(f"{_HUB_SUBFOLDER}/*.onnx")])
+    if usual := [path for name in OPTIMUM_FILES for path in exports if path.name == name]:
+        return usual[0]
+    if len(exports) > 1:
+        names = some_of([str(path.relative_to(folder)) for path in exports])
+        raise ModelError(f"The folder has several exports. Name one of them: {names}.")
+    return exports[0] if exports else folder / HUB_CONFIG
 
 
 def folder_of(file: Path) -> Path:

@@ -53,7 +53,7 @@ def _listed(folder: Path) -> list[Path]:
 
 def _models_in(folder: Path) -> list[Path]:
     found = sorted([*_listed(folder), *filter(_holds_decoder, folder.iterdir())])
-    found = found or sorted(folder.glob("*.gguf"))[:1]  # which has a message of its own
+    found = found or [*folder.glob(HUB_CONFIG), *folder.glob("*.gguf")][:1]  # for its own message
     if not found:
         rows = sorted(FORMATS.values(), key=lambda row: row.name)
         *kinds, last = (f"{row.suffixes[0]} ({row.name})" for row in rows)

@@ -78,7 +78,8 @@ def decoder_config(settings: Mapping[str, Any]) -> DecoderConfig:
     if not head_size or head_size % 2:
         raise _wrong(f"rotary embeddings need heads of an even size, not {head_size}")
     if sizes.hidden_act not in ("silu", "swish"):
-        raise ModelError(f"Its activation is '{shortened(sizes.hidden_act, 40)}'. {_EXPORT}")
+        shown = shortened(sizes.hidden_act, 40)
+        raise ModelError(f"Its hidden_act is '{shown}', and only 'silu' is built. {_EXPORT}")
     has_bias = sizes.attention_bias and family not in ("mistral", "qwen2")
     blocks = (
         DecoderBlock(

@@ -247,3 +247,11 @@ def test_token_flags_need_a_decoder_among_several_models():
 def test_a_prompt_must_fit_in_the_context():
     with pytest.raises(UsageError, match="raise --context-tokens"):
         tokens(9, 8)
+
+
+def test_a_folder_with_several_exports_asks_for_one(tmp_path):
+    folder_with(tmp_path, {"config.json": LLAMA, "onnx/model_q4.onnx": decoder()})
+    assert load_model(tmp_path).original.name == "model_q4.onnx"
+    folder_with(tmp_path, {"onnx/model_fp16.onnx": decoder()})
+    with pytest.raises(ModelError, match="Name one of them: onnx/model_fp16"):
+        load_model(tmp_path)

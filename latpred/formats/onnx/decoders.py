@@ -98,6 +98,9 @@ class OnnxDecoder:
 
 def find_decoder(model: onnx.ModelProto, name: str, settings: ExportSettings) -> OnnxDecoder:
     """Raises `NoDecoderError`, with the cause and the remedy, unless it is a decoder."""
+    first = ("input_ids", "inputs_embeds")
+    if not settings.inputs and not any(value.name in first for value in model.graph.input):
+        raise NoDecoderError
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = (x for x in model.graph.input if x.name not in weights and isinstance(x.name, str))
     declared = {x.name: declared_shape(x.type) for x in inputs}
@@ -106,7 +109,7 @@ def find_decoder(model: onnx.ModelProto, name: str, settings: ExportSettings) ->
     def role(usual: str) -> str | None:
         return next((x for x in (str(settings.inputs.get(usual)), usual) if x in declared), None)
 
-    tokens = role("input_ids") or role("inputs_embeds")
+    tokens = next(filter(None, map(role, first)), None)
     if tokens is None or len(declared[tokens] or "??") < 2:
         raise NoDecoderError
     if any("encoder" in own or "cross" in own for own in declared) or role("decoder_input_ids"):
