@@ -77,8 +77,11 @@ class OnnxDecoder:
         heads = self.settings.heads or 1
         return [x if isinstance(x, int) else heads if "head" in x else 1 for x in sizes]
 
-    def _head_size(self, attention: onnx.NodeProto, cache: Cache) -> int:
+    def _head_size(self, reader: onnx.NodeProto, cache: Cache) -> int:
         """The builder leaves it free. The next product has a row for each feature of each head."""
+        # Shared heads may be repeated on their way to the attention.
+        nodes = (reader, *reversed(self.model.graph.node))
+        attention = next((node for node in nodes if _integer(node, "num_heads")), reader)
         heads = _integer(attention, "num_heads")
         if heads and (after := self._readers.get("".join(attention.output[:1]))):
             weights = self.model.graph.initializer
