@@ -1,6 +1,7 @@
 """The public names, which `latpred` loads on first use."""
 
 from latpred.api.calibrating import calibrate, reset_calibration
+from latpred.api.generating import generate
 from latpred.api.managing import devices, export_profile, import_profile, remove_device, rules
 from latpred.api.measuring import evaluate, measure, measure_many
 from latpred.api.partitioning import partition, place, sweep
@@ -27,6 +28,7 @@ from latpred.errors import (
 )
 from latpred.fusion.listing import Rule
 from latpred.graph.builder import GraphBuilder
+from latpred.pipeline.generation import Generation
 from latpred.pipeline.manifest import Split
 from latpred.pipeline.reports import RunReport
 from latpred.placement.io.link_file import MeasuredLink
@@ -51,6 +53,7 @@ __all__ = [
     "ClusterError",
     "DeviceError",
     "Evaluation",
+    "Generation",
     "GraphBuilder",
     "KernelTime",
     "LatpredError",
@@ -80,6 +83,7 @@ __all__ = [
     "doctor",
     "evaluate",
     "export_profile",
+    "generate",
     "import_profile",
     "measure",
     "measure_links",

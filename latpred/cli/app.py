@@ -11,6 +11,7 @@ from latpred.cli import (
     devices,
     doctor,
     evaluate,
+    generate,
     links,
     measure,
     partition,
@@ -39,7 +40,7 @@ for command in (profile.profile, predict.predict, measure.measure, evaluate.eval
     app.command()(command)
 for other in (calibrate.calibrate, suggest.suggest, partition.partition, sweep.sweep, place.place):
     app.command()(other)
-for running in (split.split, run.run, links.links, worker.worker):
+for running in (split.split, run.run, generate.generate, links.links, worker.worker):
     app.command(cls=run.COMMAND if running is run.run else None)(running)
 for last in (plan_training.plan_training, train.train, doctor.doctor, zoo.zoo):
     app.command()(last)

@@ -73,9 +73,14 @@ def fed_inputs(graph: Graph) -> list[str]:
     return [tensor.name for tensor in graph.inputs if not tensor.constant]
 
 
-def divide(file: SlicedFile, stages: Sequence[int], outputs: Collection[str]) -> list[Part]:
-    """Each stage's part of a file. A stage without operators is left out."""
-    made_in, known = _stages_of_tensors(file, stages)
+def divide(
+    file: SlicedFile, stages: Sequence[int], outputs: Collection[str], at_hand: Collection[str] = ()
+) -> list[Part]:
+    """Each stage's part of a file. A stage without operators is left out.
+
+    Every host has the inputs that are `at_hand`, so they count among the literals.
+    """
+    made_in, known = _stages_of_tensors(file, stages, at_hand)
     maker = {name: index for index, step in enumerate(file.steps) for name in step.writes}
     last = max((made_in[name] for name in outputs if name in made_in), default=0)
     wanted: dict[int, dict[str, None]] = {stage: {} for stage in range(_GIVEN, max(last, 0) + 1)}
@@ -106,7 +111,9 @@ def divide(file: SlicedFile, stages: Sequence[int], outputs: Collection[str]) ->
     return parts[::-1]
 
 
-def _stages_of_tensors(file: SlicedFile, stages: Sequence[int]) -> tuple[dict[str, int], set[str]]:
+def _stages_of_tensors(
+    file: SlicedFile, stages: Sequence[int], at_hand: Collection[str]
+) -> tuple[dict[str, int], set[str]]:
     """Of those that change from frame to frame; and the others that the file would compute."""
     graph = file.graph
     planned = {
@@ -114,8 +121,8 @@ def _stages_of_tensors(file: SlicedFile, stages: Sequence[int]) -> tuple[dict[st
         for layer, stage in zip(graph.layers, stages, strict=True)
         for tensor in layer.outputs
     }
-    made_in = dict.fromkeys(fed_inputs(graph), _GIVEN)
-    known = {tensor.name for tensor in graph.inputs if tensor.constant}
+    made_in = {name: _GIVEN for name in fed_inputs(graph) if name not in at_hand}
+    known = {*at_hand, *(tensor.name for tensor in graph.inputs if tensor.constant)}
     is_sure = has_sure_shapes(graph)
     for step in file.steps:
         written = [file.tensors[name] for name in step.writes]

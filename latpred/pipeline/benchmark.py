@@ -13,7 +13,7 @@ from latpred.formats.stage_parts import can_cross
 from latpred.pipeline import checking
 from latpred.pipeline.arrays import random_frame
 from latpred.pipeline.checking import Verification
-from latpred.pipeline.flow import Frame, Inputs
+from latpred.pipeline.flow import Context, Frame, Inputs
 from latpred.pipeline.inputs import paced
 from latpred.pipeline.json_lines import JsonLines, TopClasses
 from latpred.pipeline.outputs import OutputFile
@@ -126,6 +126,7 @@ def _verified(pipeline: RunningPipeline, frames: Sequence[Frame]) -> Verificatio
     pairs = [
         (random_frame(tensors, x.inputs) if isinstance(x.inputs, int) else x.inputs, x.outputs)
         for x in frames
+        if not isinstance(x.inputs, Context)
     ]
     runtime = config.targets[next(iter(pipeline.coordinator.placement.values()))].runtime
     names = {**pipeline.plan.encodings, **(config.encodings or {})}  # of the last and first plans

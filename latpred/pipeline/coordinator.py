@@ -144,7 +144,9 @@ class Coordinator:
     def _turn(self) -> None:
         self.pool.check()
         if self.flow.epoch and not self._is_broken:
-            check_progress(self.pool, self.flow.epoch, self._cost.host_ms, self._ends)
+            tokens = self._config.splitter.most_new_tokens
+            host_ms = {host: tokens * ms for host, ms in self._cost.host_ms.items()}
+            check_progress(self.pool, self.flow.epoch, host_ms, self._ends)
         if self._steps:
             is_first = not self.flow.epoch
             self._deploy(self._steps.pop(0))
@@ -154,7 +156,7 @@ class Coordinator:
             self._welcome(back)
         elif self._is_broken:
             pass  # until a host is back
-        elif self._returned:
+        elif self._returned and not self._config.splitter.step:  # or its cache would be lost
             self._use_again(self._returned)
         elif self._config.adapts:
             self._adapt()

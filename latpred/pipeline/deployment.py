@@ -75,6 +75,9 @@ class Deployment:
         specs = {x: spec_of(file.tensors[x], is_sure and x not in outputs) for x in made}
         specs[START] = spec_of(Tensor(START, (0,), "uint8"))
         specs |= {tensor.name: spec_of(tensor) for tensor in self.splitter.inputs}
+        if step := self.splitter.step:  # a step has any number of tokens
+            specs = {name: {**spec, "is_exact": False} for name, spec in specs.items()}
+            specs[step.logits] = spec_of(Tensor(step.logits, (1,), "int64"))  # the token picked
         for name in specs.keys() & self.encodings.keys():
             specs[name]["encoding"] = self.encodings[name]
         return specs
@@ -109,7 +112,7 @@ class Deployment:
                 "epoch": self.epoch,
                 "target": hello_for(targets[host]),
                 "suffix": self.splitter.file.suffix,
-                "stages": [self._uploaded(remote, *stage) for stage in own],
+                "stages": [self._uploaded(pool, remote, *stage) for stage in own],
                 "specs": specs,
                 "routes": routes[host],
                 "inputs": [x.name for x in self.splitter.inputs if host == self.source],
@@ -117,6 +120,7 @@ class Deployment:
                 "window": self.window,
                 "bundling": [name for name, x in remotes.items() if "bundles" in x.features],
                 "emulated": self._emulated_from(host),
+                "is_exclusive": self.splitter.step is not None,
             }
             pool.soon(partial(remote.outbox.put, {"what": "order"}, json.dumps(order).encode()))
         pool.wait(lambda: all(x.ready["epoch"] == self.epoch for x in remotes.values()))
@@ -135,6 +139,8 @@ class Deployment:
                     needs += [(host, "encodings", remedy) for host in (sender, *receivers)]
                 if any((sender, host) in self.emulated_links for host in receivers):
                     needs.append((sender, "emulation", "leave out --emulate-links"))
+        for host in (self.source, *(x.host for x in self.stages)) if self.splitter.step else ():
+            needs.append((host, "decoding", "take the host out of the cluster file"))
         for host, feature, remedy in needs:
             if host in remotes and feature not in remotes[host].features:
                 cause = f"its worker is too old for {feature}. {_NEWER_WORKER}, or {remedy}"
@@ -152,7 +158,12 @@ class Deployment:
             if sender == host
         }
 
-    def _uploaded(self, remote: Remote, number: int, stage: StagePart) -> StageSpec:
+    def _uploaded(
+        self, pool: WorkerPool, remote: Remote, number: int, stage: StagePart
+    ) -> StageSpec:
+        for file, pieces in self.splitter.weight_files(stage.part).items():
+            remote.upload_weight(file, pieces, pool.wait)
         names = [remote.upload(piece) for piece in self.splitter.pieces(stage.part)]
         inputs, outputs = stage.part.inputs or [START], stage.part.outputs
-        return {"number": number, "pieces": names, "inputs": inputs, "outputs": outputs}
+        spec = StageSpec(number=number, pieces=names, inputs=inputs, outputs=outputs)
+        return {**spec, "decoding": stage.decoding} if stage.decoding else spec

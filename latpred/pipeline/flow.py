@@ -26,7 +26,18 @@ from latpred.graph.structure import Array
 
 MOST_BYTES_UNDER_WAY = 256 << 20
 
-Inputs = Mapping[str, Array] | int  # a number is the seed of random ones, which the source makes
+
+@dataclass(frozen=True)
+class Context:
+    """A language model's tokens so far. Its frame is a step on the first that no cache holds."""
+
+    input_name: str
+    tokens: Array
+    most_new: int
+
+
+# A number is the seed of random inputs, which the source makes.
+Inputs = Mapping[str, Array] | int | Context
 
 
 @dataclass
@@ -39,6 +50,7 @@ class Frame:
     done_at: float | None = None
     latency_ms: float = 0.0
     error: Exception | None = None
+    counts: tuple[int, int] | None = None  # of a step's new and past tokens
 
 
 @dataclass
@@ -58,6 +70,7 @@ class Flow:
         # Two, so that neither the thread that takes outputs nor the feeder wakes for nothing.
         self._progress, self._room = (threading.Condition(self._lock) for _ in range(2))
         self._has_news = False
+        self._cached_tokens = 0  # on the workers, in this epoch and stream
         self._frames: dict[int, Frame] = {}  # in order
         self._unsent: deque[Frame] = deque()
         self._stream: _Stream | None = None
@@ -86,7 +99,7 @@ class Flow:
         with self._lock:
             if self._stream is not None:
                 raise UsageError("The pipeline is still on other inputs. Finish or close those.")
-            self._stream = stream
+            self._stream, self._cached_tokens = stream, 0
         try:
             threading.Thread(target=self._feed, args=(stream, inputs), daemon=True).start()
             while frame := self._next_done(stream, count):
@@ -114,6 +127,7 @@ class Flow:
             if self._source:
                 self._source.withdraw(lambda label: epoch_of(label) is not None)
             self.epoch, self._specs, self._source, self.window = epoch, specs, source, window
+            self._cached_tokens = 0
             self._output_specs = {name: specs[name] for name in self._outputs}
             sizes = (prod(x["shape"]) * np.dtype(x["dtype"]).itemsize for x in specs.values())
             self._seeds = max(MOST_BYTES_UNDER_WAY // max(sum(sizes), 1), 1)
@@ -148,6 +162,7 @@ class Flow:
                 own_ms = label["ms"] if label["what"] == "output" else None
                 frame.latency_ms = own_ms or (frame.done_at - frame.sent_at) * 1000
                 self.finished += 1
+                self._cached_tokens = sum(frame.counts or ())
                 if not self._has_news:
                     self._has_news = True
                     self.soon(self._announce)
@@ -169,12 +184,19 @@ class Flow:
             self.replayed += bool(frame.epoch)
             frame.epoch, frame.sent_at, frame.outputs = self.epoch, time.monotonic(), {}
             epoch, number, given = self.epoch, frame.number, frame.inputs
+            if isinstance(given, Context):
+                past = self._cached_tokens
+                new = given.tokens[None, past : past + given.most_new]
+                given, frame.counts = {given.input_name: new}, (new.size, past)
             for name, tensor in () if isinstance(given, int) else given.items():
                 shape, data = as_transfer(self._specs[name], tensor)
                 label = TensorLabel(what="input", epoch=epoch, frame=number, name=name, shape=shape)
                 self._source.put(label, data)
             seed = given if isinstance(given, int) else None
-            self._source.put(StartLabel(what="start", epoch=epoch, frame=number, seed=seed))
+            start = StartLabel(what="start", epoch=epoch, frame=number, seed=seed)
+            if frame.counts:
+                start["counts"] = frame.counts
+            self._source.put(start)
 
     def _feed(self, stream: _Stream, inputs: Iterator[Inputs]) -> None:
         try:

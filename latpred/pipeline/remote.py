@@ -5,7 +5,7 @@ import json
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol
@@ -23,6 +23,7 @@ from latpred.agent.protocol.pipeline import (
     ReadyMessage,
     RefusalError,
     TransferLabel,
+    WeightLabel,
     WorkerStats,
 )
 from latpred.agent.worker.channel import MessageChannel, opened
@@ -30,7 +31,7 @@ from latpred.agent.worker.sockets import Sockets
 from latpred.agent.worker.transfer import Inbox, Outbox
 
 _MOST_STATS_BYTES = 16 << 20
-_STATS_KEPT = 6
+_STATS_KEPT, _PIECES_UNDER_WAY = 6, 8
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Remote:
         self.fault: str | None = None  # why it counts as gone
         self.refusal: str | None = None  # of a message, which sending again would not help
         self.pieces: set[str] = set()
+        self._queued_pieces = self._sent_pieces = 0  # of weights. Each has one thread that counts
         self.ready = ReadyMessage(kind="ready", epoch=0, error=None)
         self.cores = 1
         self.features: frozenset[str] = frozenset()
@@ -104,10 +106,29 @@ class Remote:
             self._sockets.soon(partial(self.outbox.put, {"what": "piece"}, piece))
         return name
 
+    def upload_weight(
+        self, file: str, pieces: Iterable[bytes], wait: Callable[[Callable[[], bool]], None]
+    ) -> None:
+        """Send a weight unless the worker has it, reading little ahead. For one other thread."""
+        if file in self.pieces:
+            return
+        offset = 0
+        for piece in pieces:
+            wait(lambda: self._queued_pieces - self._sent_pieces < _PIECES_UNDER_WAY)
+            self._queued_pieces += 1
+            label = WeightLabel(what="weight", file=file, offset=offset)
+            self._sockets.soon(partial(self.outbox.put, label, piece, self._count_piece))
+            offset += len(piece)
+        self.pieces.add(file)
+
     def send_after_uploads(self, header: Message) -> None:
         """A plain message would overtake them. For any thread."""
         send = partial(self.send, header)
         self._sockets.soon(partial(self.outbox.put, {"what": "probe"}, b"", send))
+
+    def _count_piece(self) -> None:
+        self._sent_pieces += 1
+        self._when_changed()
 
     def _disconnected(self, frames: list[Any]) -> None:
         self.fault = self.fault or (

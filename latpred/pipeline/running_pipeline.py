@@ -49,6 +49,8 @@ class RunningPipeline:
         checks_speed: Whether to time reference networks on the hosts first, and predict by that.
     """
 
+    _splitter_type: type[Splitter] = Splitter
+
     def __init__(
         self,
         built: BuiltProblem,
@@ -77,14 +79,15 @@ class RunningPipeline:
         assert built.model is not None
         with ExitStack() as stack:
             runtimes = {host: built.targets[host].runtime for host in working}
-            splitter = stack.enter_context(closing(Splitter(built.model, runtimes, plan.exit)))
+            splitter = self._splitter_type(built.model, runtimes, plan.exit)
+            stack.enter_context(closing(splitter))
             able = {host: x for host, x in built.targets.items() if splitter.reads(x.runtime)}
             # A source or sink that runs nothing only passes frames on, if need be from here.
             ends = {x: built.targets.get(x, Target(LOCAL)) for x in (cluster.source, cluster.sink)}
             keeps_input = cluster.keeps_input or built.constraints.keep_input
             checked = (able if adapts else working) if checks_speed else ()
             profiles = {host: built.profiles[host] for host in checked}
-            self._speed = SpeedCheck(cluster, profiles)
+            self._speed = SpeedCheck(cluster, profiles, in_turn=splitter.step is not None)
             self.config = PipelineConfig(
                 cluster=cluster,
                 problem=with_frame_costs(built.problem, profiles),

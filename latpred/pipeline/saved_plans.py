@@ -23,15 +23,20 @@ def planned_model(model: "ModelLike", plan: SavedPlan, given: InputOptions) -> M
     """With the shapes and values that the plan was made for."""
     shapes, values = plan.shapes or {}, plan.values or {}
     options = InputOptions(
-        {**shapes, **given.shapes}, {**values, **given.values}, signature=plan.signature
+        {**shapes, **given.shapes},
+        {**values, **given.values},
+        signature=plan.signature,
+        prompt_tokens=plan.prompt_tokens,
+        context_tokens=plan.context_tokens,
+        precision=plan.precision,
     )
     try:
         loaded = load_model(model, given if is_torch(model) and given.shapes else options)
     except ModelError:
         if (sha256 := _sha256_of(model, given)) is not None:
-            _check_same(plan, sha256)
+            check_same_model(plan, sha256)
         raise
-    _check_same(plan, loaded.sha256())
+    check_same_model(plan, loaded.sha256())
     found = {tensor.name: tensor.shape for tensor in loaded.graph.inputs}
     if shapes | found != found | shapes or {**values, **given.values} != {**given.values, **values}:
         raise UsageError(
@@ -53,7 +58,7 @@ def _sha256_of(model: "ModelLike", options: InputOptions) -> str | None:
     return None
 
 
-def _check_same(plan: SavedPlan, sha256: str) -> None:
+def check_same_model(plan: SavedPlan, sha256: str) -> None:
     if plan.model_sha256 not in (None, sha256):
         raise ClusterError(
             f"The plan is for another model ({plan.model}): this one's SHA-256 differs. "

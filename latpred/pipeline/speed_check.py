@@ -26,12 +26,16 @@ from latpred.profiles.profile import Profile
 CHECK_S = 1.8
 # The networks have to be sent first, perhaps over a slow link.
 _MOST_BYTES_HERE, _MOST_BYTES_ELSEWHERE = 20_000_000, 600_000
+_ROOM_FOR_LARGE_BYTES = 250_000_000  # with all the networks loaded, a worker takes 180 MB
 _NOTABLE = 1.15
 
 
 class SpeedCheck:
-    def __init__(self, cluster: Cluster, profiles: Mapping[str, Profile]) -> None:
-        """Of the hosts that have a profile here."""
+    def __init__(
+        self, cluster: Cluster, profiles: Mapping[str, Profile], in_turn: bool = False
+    ) -> None:
+        """Of the hosts that have a profile here. `in_turn` is for stages that never overlap."""
+        self._in_turn = in_turn
         self._hosts, self._profiles = cluster.hosts, profiles
         self._read_load = cache(read_live_load)
         self._slowdowns: dict[str, float] = {}
@@ -80,7 +84,7 @@ class SpeedCheck:
         ]
 
     def _ratios(self, pool: WorkerPool) -> dict[str, list[float]]:
-        """Measured over expected, for each host and network. All hosts work at once."""
+        """Measured over expected, for each host and network. Hosts work as in the run."""
         hosts, profiles = self._hosts, self._profiles
         targets = {name: profile.record.target for name, profile in profiles.items()}
         models = {name: _networks(hosts[name], profile) for name, profile in profiles.items()}
@@ -88,8 +92,11 @@ class SpeedCheck:
             name: {x.name: _file_of(x, targets[name].format) for x in own}
             for name, own in models.items()
         }
-        timed = time_models(pool, targets, files, CHECK_S)
-        crowding = crowding_of(hosts, {name: profiles[name] for name in timed})
+        timed: dict[str, dict[str, float]] = {}
+        turns = [{name: x} for name, x in files.items()] if self._in_turn else [files]
+        for turn in turns:
+            timed |= time_models(pool, targets, turn, CHECK_S / len(turns))
+        crowding = crowding_of(hosts, {x: profiles[x] for x in timed if not self._in_turn})
         crowded = {name: x.slowdown for name, x in crowding.items()}
         return {
             name: [
@@ -114,7 +121,8 @@ class SpeedCheck:
 def _networks(host: Host, profile: Profile) -> list[Model]:
     slowdown, target = profile.record.slowdown, profile.record.target
     names = slowdown.references if slowdown else names_at_size()
-    most_bytes = _MOST_BYTES_HERE if runs_here(host, target) else _MOST_BYTES_ELSEWHERE
+    has_room = runs_here(host, target) and host.peak_memory_bytes >= _ROOM_FOR_LARGE_BYTES
+    most_bytes = _MOST_BYTES_HERE if has_room else _MOST_BYTES_ELSEWHERE
     return [x for x in reference_models(names, target) if x.graph.weight_bytes <= most_bytes]
 
 

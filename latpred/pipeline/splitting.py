@@ -1,16 +1,18 @@
 """A model, ready to be cut into the stages of any placement."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 
 from latpred.agent.measure.random_data import fill_weight_pools, with_appended_weights
+from latpred.agent.protocol.pipeline import DecodingSpec
 from latpred.device.writing import written
 from latpred.errors import ClusterError, MeasurementError, ModelError, suggest
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import Part, SlicedFile, divide, fed_inputs
 from latpred.formats.table import FORMATS
+from latpred.graph.decoding import DecoderStep
 from latpred.graph.structure import Tensor
 from latpred.loading.models import Model
 from latpred.placement.stage_format import reads, stage_format
@@ -22,10 +24,14 @@ from latpred.scratch import ScratchFolder
 class StagePart:
     host: str
     part: Part
+    decoding: DecodingSpec | None = None
 
 
 class Splitter:
     """`runtimes` has those of the hosts that get stages, as far as they are known."""
+
+    step: DecoderStep | None = None  # of a language model, if each frame is to be one of its steps
+    most_new_tokens = 1  # in a step, whose predicted time is that of one
 
     def __init__(
         self, model: Model, runtimes: Mapping[str, str], output: str | None = None
@@ -73,7 +79,11 @@ class Splitter:
             max((stage_of.get(name, 0) for name in layer.stands_for), default=0)
             for layer in self._written.graph.layers
         ]
-        return [StagePart(order[x.stage], x) for x in divide(self.file, numbers, self.outputs)]
+        return self._divided(numbers, order)
+
+    def weight_files(self, part: Part) -> Mapping[str, Iterator[bytes]]:
+        """The weights that a stage's file only names, each in pieces that are read on demand."""
+        return {}
 
     def pieces(self, part: Part) -> list[bytes]:
         """A stage's file, in pieces that stages can share."""
@@ -86,6 +96,9 @@ class Splitter:
         """The model that the stages are cut from."""
         return self._source if isinstance(self._source, Path) else self._source.SerializeToString()
 
+    def _divided(self, numbers: Sequence[int], hosts: Sequence[str]) -> list[StagePart]:
+        return [StagePart(hosts[x.stage], x) for x in divide(self.file, numbers, self.outputs)]
+
     def _open(self) -> SlicedFile:
         model = self._written
         self._source = self._with_random_weights() if model.original is None else model.original
@@ -93,12 +106,15 @@ class Splitter:
         values = {x.name: x.value.item(0) for x in inputs if x.value is not None and x.elements}
         shapes = {**model.options.shapes, **{x.name: x.shape for x in inputs if not x.container}}
         options = InputOptions(shapes, values, must_apply=False, signature=model.options.signature)
-        slicer = FORMATS[self.format].slicer
-        assert slicer is not None
-        file = slicer(self._source, options)
+        file = self._sliced(options)
         if len(file.graph.layers) != len(model.graph.layers):
             raise ModelError("Its file has other layers than were planned. Plan for the file.")
         return file
+
+    def _sliced(self, options: InputOptions) -> SlicedFile:
+        slicer = FORMATS[self.format].slicer
+        assert slicer is not None
+        return slicer(self._source, options)
 
     def _with_random_weights(self) -> Path:
         self.warnings.append(

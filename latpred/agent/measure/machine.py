@@ -66,3 +66,9 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, min(256 << 20, memory_bytes() // 8))
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+
+
+def return_freed_memory() -> None:
+    """Give the system what the allocator has kept, so that it adds nothing to the next peak."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -14,7 +14,7 @@ from ...tensor_encodings import Encoding
 from .measuring import Hello, InputSpec
 
 PROTOCOL = 1
-FEATURES = ("bundles", "encodings", "emulation", "timing")
+FEATURES = ("bundles", "encodings", "emulation", "timing", "decoding")
 
 
 class RefusalError(Exception):
@@ -30,7 +30,19 @@ class PlainLabel(TypedDict):
     what: Literal["piece", "order", "probe", "figures"]
 
 
-class _OfFrame(TypedDict):
+class WeightLabel(TypedDict):
+    """A piece of a weight's own file, which a stage's file names."""
+
+    what: Literal["weight"]
+    file: str
+    offset: int
+
+
+class _OfStep(TypedDict, total=False):
+    counts: Sequence[int]  # of a language model's new and past tokens
+
+
+class _OfFrame(_OfStep):
     epoch: int
     frame: int
 
@@ -63,12 +75,12 @@ class FailedLabel(_OfFrame):
 
 
 FrameLabel = Union[TensorLabel, OutputLabel, StartLabel, FailedLabel]
-TransferLabel = Union[PlainLabel, FrameLabel]
+TransferLabel = Union[PlainLabel, WeightLabel, FrameLabel]
 
 
 def epoch_of(label: TransferLabel) -> int | None:
     """None for a transfer that belongs to no frame."""
-    if label["what"] in ("piece", "order", "probe", "figures"):
+    if label["what"] in ("piece", "weight", "order", "probe", "figures"):
         return None
     return label["epoch"]
 
@@ -89,11 +101,37 @@ class LinkEmulation(TypedDict):
     return_delay_ms: float  # of the acknowledgements
 
 
-class StageSpec(TypedDict):
+class CacheSpec(TypedDict):
+    past: str
+    present: str
+    empty_shape: Sequence[int]
+    dtype: str
+
+
+class CountedSpec(TypedDict):
+    """An input that follows from a step's counts of new and past tokens."""
+
+    kind: Literal["mask", "positions", "has_past", "sizes"]
+    shape: Sequence[int]  # the first two kinds have their own last axis
+    dtype: str
+    terms: Sequence[Sequence[int]]  # of each size: a constant, and a factor for each count
+
+
+class DecodingSpec(TypedDict):
+    caches: list[CacheSpec]
+    counted: dict[str, CountedSpec]
+    logits: str  # the output for which the likeliest next token is sent
+
+
+class _FirstStage(TypedDict):
     number: int
     pieces: list[str]  # the SHA-256 of each, in the file's order
     inputs: Sequence[str]
     outputs: Sequence[str]
+
+
+class StageSpec(_FirstStage, total=False):
+    decoding: DecodingSpec  # of a language model's stage
 
 
 class _FirstOrder(TypedDict):
@@ -113,6 +151,7 @@ class WorkOrder(_FirstOrder, total=False):
     window: int  # the most frames under way, so that any before those was given up
     bundling: list[str]  # the hosts that read bundles
     emulated: dict[str, LinkEmulation]  # by receiver
+    is_exclusive: bool  # the present stages end before these are loaded, to make room
 
 
 class LinkStats(TypedDict):
@@ -140,7 +179,11 @@ class EpochStats(TypedDict, total=False):
     busy_s: float
 
 
-class WorkerStats(EpochStats):
+class _ProcessStats(EpochStats, total=False):
+    peak_bytes: int  # of resident memory, where the system shows it
+
+
+class WorkerStats(_ProcessStats):
     at_s: float
     links: dict[str, LinkStats]  # by receiver
     contention: float

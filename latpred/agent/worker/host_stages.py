@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,10 +15,12 @@ from ..protocol.pipeline import (
     FailedLabel,
     OutputLabel,
     StageSpec,
+    StartLabel,
     TensorLabel,
     WorkOrder,
 )
 from ..runtimes import Feeds, RuntimeSession
+from .decoding import DecoderStage
 from .stages import MOST_FRAMES_UNDER_WAY, Activity, Gathering, Lane
 from .tensors import START, as_encoded, as_tensor, as_transfer, is_encoded, random_inputs
 from .transfer import Outbox
@@ -49,11 +51,14 @@ class HostStages:
         self._lanes: list[Lane] = []
         self._gatherings: list[Gathering] = []
         self._frames: dict[int, float] = {}  # when each began, on the source
+        self._counts: dict[int, Sequence[int]] = {}  # of each frame that is a decoder's step
         self._floor = 0
         for stage, session in zip(order["stages"], sessions):
-            lane = self._lane(partial(_run, session), partial(self._computed, stage))
-            self._stages[stage["number"]] = lane
-            self._gatherings.append(Gathering(stage["inputs"], self._window, lane.put))
+            decodes = "decoding" in stage
+            work = DecoderStage(stage, session).step if decodes else partial(_run, session)
+            lane = self._stages[stage["number"]] = self._lane(work, partial(self._computed, stage))
+            put = partial(self._put_step, lane) if decodes else lane.put
+            self._gatherings.append(Gathering(stage["inputs"], self._window, put))
         if order["outputs"]:
             self._gatherings.append(Gathering(order["outputs"], self._window, self._finish))
         self._readers = defaultdict(list)
@@ -84,13 +89,15 @@ class HostStages:
         self._floor = before
         for gathering in self._gatherings:
             gathering.forget(before)
-        for kept in (self._frames, self._given):
+        for kept in (self._frames, self._given, self._counts):
             for frame in [frame for frame in kept if frame < before]:
                 del kept[frame]
 
     def take(self, label: TensorLabel, data: Any) -> None:
         """Take a checked transfer. An input waits for its frame's start."""
         frame, name = int(label["frame"]), label["name"]
+        if "counts" in label:
+            self._counts[frame] = label["counts"]
         if label["what"] == "input":
             self._given[frame][name] = as_tensor(self.specs, label, data)
         elif is_encoded(self.specs[name], label):
@@ -98,8 +105,11 @@ class HostStages:
         else:
             self._receive(frame, name, as_tensor(self.specs, label, data))
 
-    def start(self, frame: int, seed: int | None) -> None:
+    def start(self, label: StartLabel) -> None:
         """Begin a frame on the source."""
+        frame, seed = int(label["frame"]), label["seed"]
+        if "counts" in label:
+            self._counts[frame] = label["counts"]
         if seed is not None and (seed := seed % RANDOM_FRAMES) not in self._random:
             self._random[seed] = random_inputs(self._inputs, seed)
         inputs = self._given.pop(frame, {}) if seed is None else self._random[seed]
@@ -109,6 +119,9 @@ class HostStages:
     def _lane(self, work: Callable[[Any], Any], report: Callable[[int, Any], None]) -> Lane:
         self._lanes.append(Lane(work, report, self._activity, self._window, self._outlets.soon))
         return self._lanes[-1]
+
+    def _put_step(self, lane: Lane, frame: int, feeds: Feeds) -> None:
+        lane.put(frame, (feeds, self._counts[frame]))
 
     def _coder(
         self, name: str, work: Callable[[str, Any], Any], report: Callable[[str, int, Any], None]
@@ -134,6 +147,8 @@ class HostStages:
 
     def _send(self, frame: int, name: str, shape: list[int], data: bytes | memoryview) -> None:
         label = TensorLabel(what="tensor", epoch=self.epoch, frame=frame, name=name, shape=shape)
+        if frame in self._counts:
+            label["counts"] = self._counts[frame]
         for host in self._routes.get(name, ()):
             self._outlets.to_peer(host).put(label, data)
 

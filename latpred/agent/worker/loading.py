@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..protocol.measuring import Hello
-from ..protocol.pipeline import RefusalError, StageSpec, WorkOrder
+from ..protocol.pipeline import RefusalError, StageSpec, WeightLabel, WorkOrder
 from ..runtimes import Feeds, Runtime, RuntimeSession, open_runtime
 from .encodings import check_libraries
 from .tensors import DTYPES, START, stand_in
@@ -34,6 +34,15 @@ class PieceStore:
         name = hashlib.sha256(data).hexdigest()
         (self._folder / name).write_bytes(data)
         self._paths[name] = self._folder / name
+
+    def add_weight(self, label: WeightLabel, data: Any) -> None:
+        """Write on at a weight's file, so that memory never holds more than a piece of it."""
+        if not re.fullmatch(r"weight-\d{1,9}", label["file"]):
+            raise RefusalError("a weight's file has a malformed name")
+        with (self._folder / label["file"]).open("ab" if label["offset"] else "wb") as file:
+            if file.tell() != label["offset"]:
+                raise RefusalError("a piece of a weight is out of order")
+            file.write(data)
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -69,6 +78,8 @@ class PieceStore:
     def _stage(self, order: WorkOrder, stage: StageSpec) -> RuntimeSession:
         specs = order["specs"]
         suffix = order.get("suffix", "")  # the first release sends none
+        if "decoding" in stage:  # its sizes are free, so the coordinator warms it up with a step
+            return self.session(order["target"], stage["pieces"], suffix, {})
         names = [name for name in stage["inputs"] if name != START]
         feeds = {name: stand_in(specs[name]["shape"], specs[name]["dtype"]) for name in names}
         session = self.session(order["target"], stage["pieces"], suffix, feeds)

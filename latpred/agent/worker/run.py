@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import threading
 import time
@@ -10,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from ..measure.machine import return_freed_memory
 from ..protocol.pipeline import (
     ChunkMessage,
     LinkEmulation,
@@ -39,7 +41,7 @@ from .transfer import Inbox, Outbox
 
 MOST_PROBE_BYTES = 16 << 20
 _MOST_ORDER_BYTES = 64 << 20
-_SPIN_S = 0.03
+_SPIN_S, _LAST_STEP_S = 0.03, 600
 
 
 class SendMessage(Protocol):
@@ -99,11 +101,13 @@ class WorkerRun:
         label, data = transfer
         if label["what"] == "piece":
             self._store.add(data)
+        elif label["what"] == "weight":
+            self._store.add_weight(label, data)
         elif label["what"] == "order":
             self._prepare(json.loads(data.tobytes()))
         elif label["what"] == "start":
             if stages := self._stages_of(label["epoch"]):
-                stages.start(int(label["frame"]), label["seed"])
+                stages.start(label)
         elif label["what"] in ("input", "tensor") and (stages := self._stages_of(label["epoch"])):
             stages.take(label, data)
 
@@ -132,6 +136,8 @@ class WorkerRun:
         report = WorkerStats(at_s=time.monotonic(), links=links, contention=self._contention)
         if stages:
             report = {**report, **stages.stats()}
+        if peak_bytes := _peak_bytes():
+            report["peak_bytes"] = peak_bytes
         self.to_coordinator.put({"what": "figures"}, json.dumps(report).encode())
 
     def _update_peers(self, header: PeersMessage) -> None:
@@ -179,7 +185,7 @@ class WorkerRun:
             if (stages := self._stages_of(label["epoch"])) is None:
                 return False
             check_tensor(stages.specs, label, size_bytes)
-        elif what != "piece":
+        elif what not in ("piece", "weight"):
             most = {"order": _MOST_ORDER_BYTES, "probe": MOST_PROBE_BYTES, "start": 0}[what]
             if size_bytes > most:
                 raise RefusalError(f"a transfer of {size_bytes} bytes is too large for its kind")
@@ -197,8 +203,11 @@ class WorkerRun:
 
     def _prepare(self, order: WorkOrder) -> None:
         epoch = int(order["epoch"])
+        ended = self._end_stages() if order.get("is_exclusive") else []
 
         def load() -> None:
+            if order.get("is_exclusive"):
+                _make_room(ended)
             try:
                 self.soon(partial(ready, self._store.load(order)))
             except Exception as error:  # each runtime has its own types of error
@@ -217,6 +226,13 @@ class WorkerRun:
 
         self._connect(order)
         threading.Thread(target=load, daemon=True).start()
+
+    def _end_stages(self) -> list[HostStages]:
+        ended = [stages for stages in (self._current, self._prepared) if stages]
+        self._current = self._prepared = None
+        for stages in ended:
+            stages.stop()
+        return ended
 
     def _connect(self, order: WorkOrder) -> None:
         self._emulated = order.get("emulated", {})
@@ -245,6 +261,20 @@ class WorkerRun:
                 job()
         except Exception as error:  # no message may take the worker down
             self.tell(refusal_of(error))
+
+
+def _make_room(ended: list[HostStages]) -> None:
+    while ended:
+        ended.pop().wait(_LAST_STEP_S)
+    gc.collect()  # lanes and their stages refer to each other
+    return_freed_memory()
+
+
+def _peak_bytes() -> int | None:
+    try:
+        return int(Path("/proc/self/status").read_bytes().split(b"VmHWM:")[1].split()[0]) << 10
+    except (OSError, IndexError):
+        return None
 
 
 def refusal_of(error: Exception) -> RefusalMessage:

@@ -1,6 +1,7 @@
 """The stages of an ONNX model."""
 
 from collections import ChainMap
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -20,11 +21,12 @@ from latpred.protobuf import field_head
 
 _MODEL_GRAPH, _GRAPH_INITIALIZER = 7, 5  # field numbers in onnx.proto
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4  # before it, each weight had to be an input too
-_OWN_PIECE_BYTES = 4096
+OWN_PIECE_BYTES = 4096
 
 
 class OnnxFile:
     suffix = ".onnx"
+    _most_weight_bytes: float = MAX_FILE_BYTES
 
     def __init__(self, source: Path | onnx.ModelProto, options: InputOptions) -> None:
         """Open a model for slicing."""
@@ -62,8 +64,7 @@ class OnnxFile:
 
     def write(self, part: Part) -> list[bytes]:
         """One stage's file, in pieces."""
-        whole = self._model
-        used = {*part.outputs, *(name for i in part.steps for name in self.steps[i].reads)}
+        whole, used = self._model, self._used_by(part)
         # An input's given value stays a default: ONNX Runtime may crash folding nested branches.
         given = [x for x in part.literals if self.tensors[x] in self.graph.inputs]
         tensors = ChainMap(self.tensors, part.added_tensors())
@@ -84,15 +85,11 @@ class OnnxFile:
             if tensor.external_data:
                 tensor.CopyFrom(self._with_data(tensor))
         weights = [
-            self._with_data(x).SerializeToString()
-            for x in whole.graph.initializer
-            if x.name in used
+            self._stored(x).SerializeToString() for x in whole.graph.initializer if x.name in used
         ]
         weights = [field_head(_GRAPH_INITIALIZER, len(weight)) + weight for weight in weights]
-        small = graph.SerializeToString() + b"".join(
-            x for x in weights if len(x) < _OWN_PIECE_BYTES
-        )
-        large = [weight for weight in weights if len(weight) >= _OWN_PIECE_BYTES]
+        small = graph.SerializeToString() + b"".join(x for x in weights if len(x) < OWN_PIECE_BYTES)
+        large = [weight for weight in weights if len(weight) >= OWN_PIECE_BYTES]
         imports = list(whole.opset_import)
         if (part.before or part.after) and all(x.domain not in ("", "ai.onnx") for x in imports):
             imports.append(helper.make_opsetid("", self._opset))
@@ -109,6 +106,13 @@ class OnnxFile:
                 "Give its host memory_mb = 2000, and plan again."
             )
         return [head + field_head(_MODEL_GRAPH, size) + small, *large]
+
+    def _used_by(self, part: Part) -> set[str]:
+        return {*part.outputs, *(name for i in part.steps for name in self.steps[i].reads)}
+
+    def _stored(self, weight: onnx.TensorProto) -> onnx.TensorProto:
+        """As a stage's file has it."""
+        return self._with_data(weight)
 
     def _may_repeat(self, node: OnnxNode) -> bool:
         """Its inputs cross in place of its result."""
@@ -130,6 +134,13 @@ class OnnxFile:
     def _with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return tensor
+        data = b"".join(self._read(tensor, MAX_FILE_BYTES))
+        return onnx.TensorProto(
+            name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+        )
+
+    def _read(self, tensor: onnx.TensorProto, piece_bytes: int) -> Iterator[bytes]:
+        """An external weight, in pieces."""
         place = {entry.key: entry.value for entry in tensor.external_data}
         name = place.get("location", "")
         try:
@@ -137,19 +148,17 @@ class OnnxFile:
                 raise ValueError("that is not a file in the model's folder")
             path, offset = self._path.parent / name, int(place.get("offset", 0))
             length = int(place.get("length", path.stat().st_size - offset))
-            if not 0 <= length <= min(path.stat().st_size - offset, MAX_FILE_BYTES):
+            if not 0 <= length <= min(path.stat().st_size - offset, self._most_weight_bytes):
                 raise ValueError("the file is too short, or the weight is over 2 GB")
             with path.open("rb") as file:
                 file.seek(offset)
-                data = file.read(length)
+                for start in range(0, length, piece_bytes):
+                    yield file.read(min(piece_bytes, length - start))
         except (OSError, ValueError) as error:
             raise ModelError(
                 f"The weight '{tensor.name}' cannot be read from '{name}': {error}. A stage needs "
                 "its weights, so put that file beside the model."
             ) from None
-        return onnx.TensorProto(
-            name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data
-        )
 
 
 def _without_functions(model: onnx.ModelProto, options: InputOptions) -> onnx.ModelProto:

@@ -1,0 +1,54 @@
+"""Prompts into tokens, and tokens into text."""
+
+import pytest
+
+from latpred.errors import ModelError
+from latpred.pipeline.chat import Chat
+from latpred.report.generated_text import LiveText
+from tests.pipeline.tiny_decoders import END, save_tokenizer
+
+
+def chat_of(folder, **config):
+    save_tokenizer(folder, **config)
+    return Chat(folder, "model")
+
+
+def test_a_template_gets_what_transformers_gives_it(tmp_path):
+    template = (
+        "{{ bos_token }}\n  {% for m in messages %}\n{%- generation -%}{{ m.content | tojson }}"
+        "{% endgeneration %}{% break %}{% endfor %}{% if add_generation_prompt %}>{% endif %}"
+    )
+    named = [{"name": "tools", "template": "no"}, {"name": "default", "template": template}]
+    chat = chat_of(tmp_path, chat_template=named, bos_token={"content": "<s>"}, eos_token="</s>")
+    assert chat.encode("<é {{ 1 }}") == [256, *'\n"<é {{ 1 }}">'.encode()]
+    assert chat.end_tokens == {END}
+    (tmp_path / "chat_template.jinja").write_text("own")
+    assert Chat(tmp_path, "model").encode("x") == list(b"own")
+
+
+@pytest.mark.parametrize(
+    "template", ["{{ raise_exception('no') }}", "{% if %}", "{{ messages.append(1) }}"]
+)
+def test_a_bad_template_is_refused(template, tmp_path):
+    with pytest.raises(ModelError, match=r"Put a working one in chat_template\.jinja"):
+        chat_of(tmp_path, chat_template=template).encode("x")
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "tokenizer_config.json", "config.json"])
+def test_a_damaged_file_is_named(name, tmp_path):
+    save_tokenizer(tmp_path)
+    (tmp_path / name).write_text("[1,")
+    with pytest.raises(ModelError, match=f"{name} cannot be read.* Download it again"):
+        Chat(tmp_path, "model")
+
+
+def test_text_comes_in_whole_characters(tmp_path):
+    stream = chat_of(tmp_path).text_after(list("é".encode()))
+    pieces = [stream.add(x) for x in [*"a€".encode(), 256, *b" b"]]
+    assert (pieces, stream.rest()) == (["a", "", "", "€", "", " ", "b"], "")
+
+
+def test_control_codes_do_not_reach_the_terminal(capsys):
+    (live := LiveText()).show_text("a\x1b[2J\r\x9b\u202e\tb\n👩\u200d🔬")
+    live.close()
+    assert capsys.readouterr().out == "a\\x1b[2J\\r\\x9b\\u202e\tb\n👩\u200d🔬\n"
