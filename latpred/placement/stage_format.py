@@ -43,8 +43,15 @@ def stage_format(
 
 
 def split_warnings(built: BuiltProblem, placement: Placement) -> list[str]:
-    """Why `split` would refuse this placement, if it would."""
+    """Why `split` or `generate` would refuse this placement, if it would."""
     targets = {x: built.targets[x] for x in dict.fromkeys(placement.values()) if x in built.targets}
+    if built.conversation:
+        odd = [f"'{host}'" for host, x in targets.items() if x.runtime != "onnxruntime"]
+        text = (
+            "`latpred generate` cannot use this plan, since it needs ONNX Runtime. Profile "
+            f"{some_of(odd)} with --runtime onnxruntime, and plan again."
+        )
+        return [text] if odd else []
     try:
         if built.model:
             runtimes = {host: x.runtime for host, x in targets.items()}

@@ -3,6 +3,8 @@
 import json
 from functools import partial
 
+import numpy as np
+import onnx
 import pytest
 
 import latpred
@@ -64,6 +66,36 @@ def test_units_are_whole_blocks(cluster, block):
     units = planned(cluster(), decoder(**block)).units
     assert list(units) == ["embedding", *(f"block {x}" for x in range(BLOCKS)), "head"]
     assert {name.split("/")[2] for name in units["block 2"]} == {"layers.2"}
+
+
+def optimum_like():
+    """Attention is spelled out, its caches are joined, and all blocks read one derived mask."""
+    pasts = [f"past_key_values.{i}.{x}" for i in range(2) for x in ("key", "value")]
+    presents = [x.replace("past_key_values", "present") for x in pasts]
+    body = "x0 = Gather(table, input_ids) mask = Cast<to=1>(attention_mask)"
+    for i in range(2):
+        for x in ("key", "value"):
+            body += f""" {x}{i} = MatMul(x{i}, w) {x}s{i} = Unsqueeze({x}{i}, one)
+                "present.{i}.{x}" = Concat<axis=2>("past_key_values.{i}.{x}", {x}s{i})"""
+        body += f""" t{i} = Transpose<perm=[0,1,3,2]>("present.{i}.key") s{i} = MatMul(x{i}, t{i})
+            m{i} = Mul(s{i}, mask) a{i} = MatMul(m{i}, "present.{i}.value")
+            q{i} = Squeeze(a{i}, one) o{i} = MatMul(q{i}, w) x{i + 1} = Add(x{i}, o{i})"""
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["" : 17]>
+        g (int64[1,new] input_ids, int64[1,all] attention_mask,
+            {", ".join(f'float[1,1,past,16] "{x}"' for x in pasts)})
+        => (float[1,new,16] logits, {", ".join(f'float[1,1,all,16] "{x}"' for x in presents)})
+        <int64[1] one = {{1}}> {{ {body} logits = MatMul(x2, w) }}"""
+    )
+    for name in ("table", "w"):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(16, dtype="f"), name))
+    return model
+
+
+def test_neither_a_joined_cache_nor_the_mask_crosses_any_cut(cluster):
+    plan = latpred.partition(optimum_like(), cluster(), prompt_tokens=4, context_tokens=50)
+    assert [cut.sent_bytes for cut in plan.candidates] == [8 + 8, *[16 * 4 + 8] * 3, 0]
+    assert plan.kv_cache_bytes == 4 * 50 * 16 * 4
 
 
 def test_a_model_too_large_for_either_host_is_split_and_only_activations_cross(cluster):
