@@ -197,11 +197,14 @@ class AgentServer:
             return None
         effort, health, load = request["effort"], self._sensors.health(), None
         others = [self._loaded[key][0].run for key in request["neighbours"] if key in self._loaded]
+        if step := request["step"]:
+            session.feed(make_feeds(step["inputs"]))
         reference_ms = self._stopwatch.reference_ms()
         with self._background.running(request["background"]), running_beside(others):
             if request["reads_load"]:  # as a prediction would, with the model at rest
                 load = self._gauge.read(effort["seconds"] * 2 / 3, health["temperature_c"])
-            session.run()
+            if step is None or step["warms_up"]:
+                session.run()
             with self._power.watching():
                 mean_ms, whole_ms = time_throughout(session.run, effort["runs"], effort["seconds"])
         return {
@@ -242,13 +245,16 @@ class AgentServer:
 
     def _memory(self, request: MemoryRequest, payload: bytes) -> MemoryReply | None:
         model, scratch = request["model"], self._scratch
+        inputs = model["inputs"], request["token_inputs"]
         if model["path"] is not None:
-            return measure_memory(self._hello, scratch / model["path"], model["inputs"], scratch)
+            return measure_memory(self._hello, scratch / model["path"], scratch, *inputs)
         path = scratch / "whole.onnx"  # only OpenVINO goes by the suffix
         try:
+            if request["token_inputs"]:  # its exporters keep the weights beside the file
+                fill_weight_pools(scratch, model["pools"])
             front = with_appended_weights(payload, model["appended"])
             write_with_weights(path, front, request["embedded"])
-            return measure_memory(self._hello, path, model["inputs"], scratch)
+            return measure_memory(self._hello, path, scratch, *inputs)
         finally:
             path.unlink(missing_ok=True)
 
@@ -257,7 +263,8 @@ class AgentServer:
         if key not in self._loaded:
             if model["spec"] is None:
                 return None
-            size = model["memory_bytes"] + _SESSION_OVERHEAD_BYTES
+            # A large one leaves room for the small ones, or it would be loaded for every visit.
+            size = min(model["memory_bytes"] + _SESSION_OVERHEAD_BYTES, self._room_bytes * 3 // 4)
             self._make_room(size)
             session = self._load(model["spec"], payload, traced=False)
             session.run()

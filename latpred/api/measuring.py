@@ -16,6 +16,7 @@ from latpred.profiler.evaluation import Evaluation
 from latpred.profiler.measuring import measure_on_device
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles import library
+from latpred.profiles.decoders import preferred_format
 from latpred.profiles.methods import check_method
 from latpred.profiles.target import TargetQuery
 from latpred.quantities import parse_duration
@@ -52,6 +53,8 @@ def measure_many(
     progress: bool = False,
     statistic: str | None = None,
     signature: str | None = None,
+    prompt_tokens: int | None = None,
+    context_tokens: int | None = None,
 ) -> list[Measurement | LatpredError]:
     """Run several models on a device and time them, in turns so that they share its noise.
 
@@ -70,13 +73,24 @@ def measure_many(
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
+        prompt_tokens: The length of a language model's prompt. The default is 128.
+        context_tokens: The context at which it adds a token. The default is one after the prompt.
         on_error: `raise`, or `return` to put a bad model's error in its place in the list.
         progress: Whether to show progress on stderr.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
     known_address(query.device)  # before the models are read
     options = measuring_options(duration, progress, load, on_error, statistic)
-    loaded = load_each(models, step_options(query, batch, shapes, values, signature), on_error)
+    inputs = step_options(
+        query,
+        batch,
+        shapes,
+        values,
+        signature,
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
+    )
+    loaded = load_each(models, inputs, on_error)
     return measure_on_device(loaded, query, options)
 
 
@@ -101,6 +115,8 @@ def evaluate(
     progress: bool = False,
     statistic: str | None = None,
     signature: str | None = None,
+    prompt_tokens: int | None = None,
+    context_tokens: int | None = None,
 ) -> Evaluation:
     """Predict and measure models, and compare the two.
 
@@ -121,6 +137,8 @@ def evaluate(
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
+        prompt_tokens: The length of a language model's prompt. The default is 128.
+        context_tokens: The context at which it adds a token. The default is one after the prompt.
         plot: A `.png`, `.svg` or `.pdf` file for a chart of predicted against measured times.
         nn_meter_budget: Also score nn-Meter's recipe, after measuring for it this long.
         on_error: `raise`, or `return` to list bad models in the result's `errors`.
@@ -140,10 +158,19 @@ def evaluate(
     if query.trains and nn_meter_budget is not None:
         raise UsageError("nn-Meter's recipe knows no training. Leave out --nn-meter-budget.")
     candidates = library.matching_entries(query)
-    loaded = load_each(models, step_options(query, batch, shapes, values, signature), on_error)
+    inputs = step_options(
+        query,
+        batch,
+        shapes,
+        values,
+        signature,
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
+    )
+    loaded = load_each(models, inputs, on_error)
     if not loaded:
         raise UsageError("There is nothing to evaluate. Give at least one model.")
-    formats = (model.format for model in loaded if isinstance(model, Model) and model.format)
+    formats = filter(None, (preferred_format(x) for x in loaded if isinstance(x, Model)))
     profile = library.open_profile(library.best_entry(candidates, next(formats, None)), calibrated)
     evaluation = evaluate_profile(profile, loaded, method, options, nn_meter_budget)
     if chart_path:

@@ -18,7 +18,7 @@ from latpred.profiles.predictor import predictor_for
 from latpred.profiles.ranking import Predictor, means_all_devices, ranker_for
 from latpred.profiles.target import TargetQuery
 from latpred.report.charts import check_plot_path
-from latpred.report.ranking import plot_ranking
+from latpred.report.ranking import plot_predictions
 
 Models: TypeAlias = Iterable[ModelLike] | os.PathLike[str]
 
@@ -40,6 +40,9 @@ def predict(
     statistic: str | None = None,
     signature: str | None = None,
     precision: str | None = None,
+    prompt_tokens: int | None = None,
+    context_tokens: int | None = None,
+    plot: FilePath | None = None,
 ) -> Prediction:
     """Predict how long one inference of a model takes on a profiled device.
 
@@ -62,17 +65,34 @@ def predict(
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
-        precision: `int8` or `float32`, to ask what if the model had that precision.
+        precision: What if the model were `int8` or `float32`, or a language model `int4`?
+        prompt_tokens: The length of a language model's prompt. The default is 128.
+        context_tokens: The context at which it adds a token. The default is one after the prompt.
+        plot: A `.png`, `.svg` or `.pdf` file, for a language model's speed and memory by context.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
     if means_all_devices(query):
         raise UsageError(
             "Name one device, or rank them all with latpred.predict_many([model], 'all')."
         )
+    path = None if plot is None else check_plot_path(plot)
     predictor = predictor_for(
-        query, method, statistic, calibrated, load, read_live_load, precision=precision
+        query, method, statistic, calibrated, load, read_live_load, False, precision, bool(path)
     )
-    return predictor(load_model(model, step_options(query, batch, shapes, values, signature)))
+    options = step_options(
+        query,
+        batch,
+        shapes,
+        values,
+        signature,
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
+        precision=precision,
+    )
+    result = predictor(load_model(model, options))
+    if path is not None:
+        plot_predictions([result], path)
+    return result
 
 
 @overload
@@ -97,13 +117,15 @@ def predict_many(
         models: The models, each as for `predict`, or a folder of model files.
         device: The device's name. `local` is this machine, and `all` ranks the devices.
         on_error: `raise`, or `return` to give a bad model's error in place of its prediction.
-        plot: A `.png`, `.svg` or `.pdf` file, for a chart of the devices for each model.
+        plot: A `.png`, `.svg` or `.pdf` file, for a chart of the devices for each model,
+            or of language models against their context.
         **options: The keywords of `predict_each`.
     """
     path = None if plot is None else check_plot_path(plot)
+    options = {"by_context": path is not None} | options
     results = list(predict_each(models, device, on_error=on_error, **options))
     if path is not None and (good := [x for x in results if isinstance(x, Prediction)]):
-        plot_ranking(good, path)
+        plot_predictions(good, path)
     return results
 
 
@@ -126,6 +148,9 @@ def predict_each(
     statistic: str | None = None,
     signature: str | None = None,
     precision: str | None = None,
+    prompt_tokens: int | None = None,
+    context_tokens: int | None = None,
+    by_context: bool = False,
 ) -> Iterator[Any]:
     """Predict each model, in order and as the results are asked for.
 
@@ -148,24 +173,46 @@ def predict_each(
         shapes: The shapes of inputs with free dimensions, or the sizes of named dimensions.
         values: The values of inputs that decide a branch, a loop or a shape.
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
-        precision: `int8` or `float32`, to ask what if the model had that precision.
+        precision: What if the model were `int8` or `float32`, or a language model `int4`?
+        prompt_tokens: The length of a language model's prompt. The default is 128.
+        context_tokens: The context at which it adds a token. The default is one after the prompt.
+        by_context: Whether a language model on a named device gets `by_context`, for a chart.
         on_error: `raise`, or `return` to give a bad model's error in place of its prediction.
         jobs: The number of processes, or -1 for one on each core.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
 
+    ranks = means_all_devices(query)
+    curves = by_context and not ranks
+
     def predictor_of(target: TargetQuery) -> Predictor:
         return predictor_for(
-            target, method, statistic, calibrated, load, read_live_load, jobs != 1, precision
+            target,
+            method,
+            statistic,
+            calibrated,
+            load,
+            read_live_load,
+            jobs != 1,
+            precision,
+            curves,
         )
 
-    ranks = means_all_devices(query)
     if ranks and (query.trains or load is not None):
         raise UsageError("Name a device for --training and --load. `all` ranks idle inference.")
     action: Callable[[Model], Any] = (
         ranker_for(query, predictor_of) if ranks else predictor_of(query)
     )
     given: Any = [models] if is_folder(models) else models
-    options = step_options(query, batch, shapes, values, signature)
+    options = step_options(
+        query,
+        batch,
+        shapes,
+        values,
+        signature,
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
+        precision=precision,
+    )
     results = stream(with_folders_opened(several(given)), options, action, on_error, jobs)
     return (x for result in results for x in (result if isinstance(result, list) else [result]))

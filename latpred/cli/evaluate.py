@@ -7,7 +7,7 @@ import typer
 from latpred.api import measuring
 from latpred.cli import flags
 from latpred.cli.output import fail_on, print_json
-from latpred.report.latency_tables import show_evaluation
+from latpred.report.evaluation_tables import show_evaluation
 from latpred.report.terminal import warn
 
 
@@ -27,6 +27,8 @@ def evaluate(
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
+    prompt_tokens: flags.PromptTokens = None,
+    context_tokens: flags.ContextTokens = None,
     plot: flags.Plot = None,
     nn_meter_budget: Annotated[
         str | None,
@@ -51,6 +53,8 @@ def evaluate(
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
         signature=signature,
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
         plot=plot,
         nn_meter_budget=nn_meter_budget,
         on_error="return",

@@ -2,8 +2,9 @@
 
 from latpred.api.measuring import measure_many
 from latpred.cli import flags
-from latpred.cli.output import show_results
+from latpred.cli.output import show_by_kind, show_results
 from latpred.report.latency_tables import show_measurements
+from latpred.report.token_tables import show_measured_decoders
 
 
 def measure(
@@ -20,6 +21,8 @@ def measure(
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
+    prompt_tokens: flags.PromptTokens = None,
+    context_tokens: flags.ContextTokens = None,
     as_json: flags.Json = False,
 ) -> None:
     """Run models on a device and time them."""
@@ -37,7 +40,11 @@ def measure(
         shapes=flags.parse_shapes(shape),
         values=flags.parse_values(value),
         signature=signature,
+        prompt_tokens=prompt_tokens,
+        context_tokens=context_tokens,
         on_error="return",
         progress=True,
     )
-    show_results(results, as_json, show_measurements)
+    show_results(
+        results, as_json, lambda good: show_by_kind(good, show_measurements, show_measured_decoders)
+    )

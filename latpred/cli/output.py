@@ -95,6 +95,20 @@ def show_results(
     show_problems(results)
 
 
+def show_by_kind(
+    results: Sequence[Result],
+    show_plain: Callable[[list[Result]], None],
+    show_decoders: Callable[[list[Result]], None],
+) -> None:
+    """Language models have tables of their own, after the others."""
+    if plain := [x for x in results if x.token_step is None]:
+        show_plain(plain)
+    if decoders := [x for x in results if x.token_step is not None]:
+        if plain:
+            say()
+        show_decoders(decoders)
+
+
 def show_problems(results: Sequence[Result | LatpredError]) -> None:
     good = [result for result in results if not isinstance(result, LatpredError)]
     by_model: dict[str, list[str]] = {}

@@ -1,6 +1,5 @@
 """`latpred predict`."""
 
-from dataclasses import replace
 from itertools import chain
 from typing import Annotated
 
@@ -9,18 +8,19 @@ import typer
 from latpred.api.predicting import predict_each
 from latpred.api.reporting import write_csv, write_report
 from latpred.cli import flags
-from latpred.cli.output import print_json, show_problems
+from latpred.cli.output import print_json, show_by_kind, show_problems
 from latpred.errors import LatpredError
 from latpred.files import check_output_path
-from latpred.profiles.prediction import Prediction
+from latpred.profiles.prediction import Prediction, without_kernels
 from latpred.profiles.ranking import RankedPrediction
 from latpred.profiles.training_step import TrainingPrediction
 from latpred.report.charts import check_plot_path
 from latpred.report.latency_tables import show_prediction, show_predictions
 from latpred.report.page import MOST_DETAILED
-from latpred.report.ranking import MOST_CHARTS, plot_ranking, show_rankings, warn_of_rankings
+from latpred.report.ranking import MOST_CHARTS, plot_predictions, show_rankings, warn_of_rankings
 from latpred.report.step_tables import show_steps
 from latpred.report.terminal import note, say
+from latpred.report.token_tables import show_decoder, show_decoders
 
 Devices = Annotated[
     list[str],
@@ -30,7 +30,9 @@ Devices = Annotated[
 ]
 Precision = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="What if the model were int8, or float32?"),
+    typer.Option(
+        metavar="NAME", help="What if the model were int8 or float32, or a config.json int4?"
+    ),
 ]
 Jobs = Annotated[int, typer.Option(metavar="N", help="Processes to use; -1 is one for each core.")]
 
@@ -50,6 +52,8 @@ def predict(
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
+    prompt_tokens: flags.PromptTokens = None,
+    context_tokens: flags.ContextTokens = None,
     precision: Precision = None,
     kernels: Annotated[bool, typer.Option("--kernels", help="List every kernel.")] = False,
     jobs: Jobs = 1,
@@ -79,7 +83,10 @@ def predict(
             shapes=flags.parse_shapes(shape),
             values=flags.parse_values(value),
             signature=signature,
+            prompt_tokens=prompt_tokens,
+            context_tokens=context_tokens,
             precision=precision,
+            by_context=bool(plot or report),
             on_error="return",
             jobs=jobs,
         )
@@ -94,14 +101,15 @@ def predict(
         if as_json:
             print_json(result.to_dict())
         is_detailed = len(good) < MOST_DETAILED or (kernels and not as_json)
-        good.append(result if is_detailed else replace(result, kernels=(), eliminated=()))
+        good.append(result if is_detailed else without_kernels(result))
     for path, write in ((csv, write_csv), (report, write_report)):
         if path is not None and good:
             write(good, path)
             note(f"Wrote {path}")
     if chart is not None and good:
-        plot_ranking(good, chart)
-        is_cut = len({x.model for x in good}) > MOST_CHARTS
+        plot_predictions(good, chart)
+        drawn = good if all(x.by_context for x in good) else {x.model for x in good}
+        is_cut = len(drawn) > MOST_CHARTS
         note(f"Wrote {plot}" + f", with the first {MOST_CHARTS} models" * is_cut)
     ranked = [x for x in good if isinstance(x, RankedPrediction)]
     others = [x for x in good if not isinstance(x, RankedPrediction)]
@@ -121,9 +129,9 @@ def _show(predictions: list[Prediction], every_kernel: bool) -> None:
         show_steps(steps, every_kernel)
         return
     if len(predictions) > 1 and not every_kernel:
-        show_predictions(predictions)
+        show_by_kind(predictions, show_predictions, show_decoders)
         return
     for index, prediction in enumerate(predictions):
         if index:
             say()
-        show_prediction(prediction, every_kernel)
+        (show_decoder if prediction.token_step else show_prediction)(prediction, every_kernel)

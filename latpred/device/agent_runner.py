@@ -15,7 +15,6 @@ from latpred.agent.protocol.measuring import (
     ComputeRequest,
     EffortSpec,
     HandlingRequest,
-    InputSpec,
     InspectReply,
     InspectRequest,
     LoadSpec,
@@ -23,6 +22,7 @@ from latpred.agent.protocol.measuring import (
     MemoryRequest,
     ModelSpec,
     ReadLoadRequest,
+    StepSpec,
     TimeEachRequest,
     TimeLoopReply,
     TimeLoopRequest,
@@ -36,12 +36,22 @@ from latpred.agent.protocol.measuring import (
 from latpred.device.agent_process import AgentProcess
 from latpred.device.embedding import without_pools
 from latpred.device.executed import executed_kernels, executed_phases
-from latpred.device.runner import BackgroundLoad, Effort, Health, LoopSetting, Turns, Visit
+from latpred.device.feeding import growing_inputs, input_specs, step_inputs, written_for_both
+from latpred.device.runner import (
+    BackgroundLoad,
+    DecoderSteps,
+    Effort,
+    Health,
+    LoopSetting,
+    Turns,
+    Visit,
+)
 from latpred.device.transports import Transport
 from latpred.device.writing import written, written_for_training
 from latpred.errors import ConnectionLostError, DeviceError, MeasurementError
 from latpred.formats.table import FORMATS
 from latpred.formats.written import WrittenModel
+from latpred.graph.decoding import PROMPT, TOKEN
 from latpred.graph.structure import Array, Graph
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
@@ -129,7 +139,28 @@ class AgentRunner:
         self, model: Model, setting: LoopSetting, effort: Effort, timeout_s: float
     ) -> Visit:
         """The times of back-to-back runs, as they come."""
+        return self._loop(model, None, setting, effort, timeout_s)
 
+    def time_step(
+        self,
+        steps: DecoderSteps,
+        phase: str,
+        setting: LoopSetting,
+        effort: Effort,
+        timeout_s: float,
+    ) -> Visit:
+        """The times of back-to-back runs of one step. A prompt is too long to warm up."""
+        step = StepSpec(inputs=step_inputs(steps, phase), warms_up=phase == TOKEN)
+        return self._loop(steps, step, setting, effort, timeout_s)
+
+    def _loop(
+        self,
+        model: Model | DecoderSteps,
+        step: StepSpec | None,
+        setting: LoopSetting,
+        effort: Effort,
+        timeout_s: float,
+    ) -> Visit:
         def ask(cached: CachedModel, payload: bytes) -> TimeLoopReply | None:
             request = TimeLoopRequest(
                 action="time_loop",
@@ -140,6 +171,7 @@ class AgentRunner:
                 neighbours=[
                     self._keys[x.graph] for x in setting.neighbours if x.graph in self._keys
                 ],
+                step=step,
             )
             return self.agent.ask(request, payload, timeout_s)
 
@@ -180,11 +212,22 @@ class AgentRunner:
 
         def ask(spec: ModelSpec, payload: bytes) -> MemoryReply | None:
             front, weights = without_pools(WrittenModel(payload, spec["pools"]))
-            request = MemoryRequest(action="memory", model=spec, embedded=weights)
+            request = MemoryRequest(action="memory", model=spec, embedded=weights, token_inputs=[])
             return self.agent.ask(request, front, timeout_s)
 
         reply = None if self.target.trains else self._ask_about(model, ask)
         return MemoryUse(**reply) if reply else None
+
+    def decoder_memory(self, steps: DecoderSteps, timeout_s: float) -> MemoryUse | None:
+        """That of a process that runs the prompt and then tokens, if the system says."""
+        tokens = growing_inputs(steps)
+
+        def ask(spec: ModelSpec, payload: bytes) -> MemoryReply | None:
+            first: ModelSpec = {**spec, "inputs": step_inputs(steps, PROMPT)}
+            request = MemoryRequest(action="memory", model=first, embedded=[], token_inputs=tokens)
+            return self.agent.ask(request, payload, timeout_s)
+
+        return MemoryUse(**reply) if (reply := self._ask_about(steps, ask)) else None
 
     def time_handling(self, seconds: float, timeout_s: float) -> dict[tuple[str, int], float]:
         """Milliseconds of CPU time, by what was timed and its size in bytes."""
@@ -192,14 +235,16 @@ class AgentRunner:
         reply = self._persist(lambda: self.agent.ask(request, b"", timeout_s))
         return {(x["name"], x["size_bytes"]): x["ms"] for x in reply["times"]}
 
-    def _ask_about(self, model: Model, ask: Callable[[ModelSpec, bytes], Result]) -> Result:
+    def _ask_about(
+        self, model: Model | DecoderSteps, ask: Callable[[ModelSpec, bytes], Result]
+    ) -> Result:
         return self._persist(lambda: ask(*self._described(model)))
 
     def _ask_about_cached(
-        self, model: Model, ask: Callable[[CachedModel, bytes], Result | None]
+        self, model: Model | DecoderSteps, ask: Callable[[CachedModel, bytes], Result | None]
     ) -> Result:
         """The model is sent only if the agent no longer has it."""
-        graph = model.graph
+        graph = (model.token if isinstance(model, DecoderSteps) else model).graph
         key = self._keys.setdefault(graph, next(self._numbers))
         reply = self._persist(lambda: ask({"key": key, "spec": None, "memory_bytes": 0}, b""))
         if reply is None:
@@ -212,23 +257,17 @@ class AgentRunner:
         assert reply is not None
         return reply
 
-    def _described(self, model: Model) -> tuple[ModelSpec, bytes]:
-        model = model.in_format(self.target.format).runnable_on(self.target.runtime)
-        port = FORMATS[model.format].input_suffix if model.format else ""
-        inputs: list[InputSpec] = [
-            {
-                "name": tensor.name + port,
-                "shape": tensor.shape,
-                "dtype": tensor.dtype,
-                "value": None if tensor.value is None else tensor.value.tolist(),
-            }
-            for tensor in model.graph.inputs
-        ]
+    def _described(self, model: Model | DecoderSteps) -> tuple[ModelSpec, bytes]:
+        """A language model is loaded with its token's inputs, on which a first run is short."""
+        one = self._runnable(model.token if isinstance(model, DecoderSteps) else model)
+        inputs = step_inputs(model, TOKEN) if isinstance(model, DecoderSteps) else input_specs(one)
         path, file = None, WrittenModel(b"")
-        if isinstance(model.original, Path):
-            path = self._path_on_device(model, model.original)
+        if isinstance(one.original, Path):
+            path = self._path_on_device(one, one.original)
+        elif isinstance(model, DecoderSteps) and one.original is None:
+            file = written_for_both(model.prompt.graph, model.token.graph)
         else:
-            file = written_for_training(model) if self.target.trains else written(model)
+            file = written_for_training(one) if self.target.trains else written(one)
         spec = ModelSpec(
             inputs=inputs,
             path=path,
@@ -237,6 +276,9 @@ class AgentRunner:
             appended=file.appended,
         )
         return spec, file.data
+
+    def _runnable(self, model: Model) -> Model:
+        return model.in_format(self.target.format).runnable_on(self.target.runtime)
 
     def _path_on_device(self, model: Model, path: Path) -> str:
         """A user's file is sent with its real weights, once for each start of the agent."""

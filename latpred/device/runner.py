@@ -134,6 +134,32 @@ class MemoryRunner(Protocol):
         """That of a process that loads and runs the model, or None if the system does not say."""
 
 
+@dataclass(frozen=True)
+class DecoderSteps:
+    """The two steps of a language model, which one session runs."""
+
+    prompt: Model
+    token: Model
+
+
+@runtime_checkable
+class DecoderRunner(Protocol):
+    """A runner with an agent, which can give a loaded model other inputs."""
+
+    def time_step(
+        self,
+        steps: DecoderSteps,
+        phase: str,
+        setting: LoopSetting,
+        effort: Effort,
+        timeout_s: float,
+    ) -> Visit:
+        """The times of back-to-back runs of one step. A prompt is too long to warm up."""
+
+    def decoder_memory(self, steps: DecoderSteps, timeout_s: float) -> MemoryUse | None:
+        """That of a process that runs the prompt and then tokens, if the system says."""
+
+
 @runtime_checkable
 class HandlingRunner(Protocol):
     """A runner with an agent, which could be a pipeline's worker."""

@@ -14,6 +14,7 @@ from latpred.profiler.progress import Progress
 from latpred.profiler.slowdown.fitting import drift_of
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.measurement import Measurement
+from latpred.profiles.decoders import predict_model
 from latpred.profiles.methods import check_available
 from latpred.profiles.predicting import predict_graph
 from latpred.profiles.profile import Profile
@@ -48,7 +49,10 @@ def evaluate_profile(
     predicted = {
         name: [predict_graph(model, profile, name, load, statistic) for model in models]
         for name in profile.methods
+        if name != method
     }
+    chosen = [predict_model(model, profile, method, load, statistic) for model in models]
+    predicted = {name: predicted.get(name, chosen) for name in profile.methods}
     if load is not None:
         predicted["ignoring-load"] = [
             predict_graph(model, profile, method, None, statistic) for model in models
@@ -58,7 +62,7 @@ def evaluate_profile(
         by_method["nn-meter-recipe"] = _by_lone_kernels(
             models, profile, nn_meter_seconds, options.progress
         )
-    pairs = list(zip(predicted[method], (result for _, result in good), strict=True))
+    pairs = list(zip(chosen, (result for _, result in good), strict=True))
     drift = drift_of(slowdown, measured.reference_loops) if slowdown else {}
     return evaluation_of(pairs, profile.record, measured.runtime_version, errors, by_method, drift)
 

@@ -1,7 +1,7 @@
 """Predictions set against measurements."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isnan
 from statistics import fmean, median
 from typing import Any
@@ -26,6 +26,41 @@ class Comparison:
     # `predicted_ms`, `interval_ms` and `measured_ms` of each statistic that both have.
     statistics: dict[Statistic, dict[str, Any]] = field(default_factory=dict, hash=False)
     is_lower_bound: bool = False
+    # The times above are a language model's prompt's. The rest is None for other models.
+    token_step: "Comparison | None" = None
+    kv_cache_bytes: int | None = None
+    peak_memory_bytes: int | None = None  # as measured
+    predicted_peak_memory_bytes: int | None = None
+
+    @property
+    def time_to_first_token_ms(self) -> float | None:
+        return None if self.token_step is None else self.measured_ms
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        return None if self.token_step is None else 1000 / self.token_step.measured_ms
+
+    @property
+    def predicted_tokens_per_s(self) -> float | None:
+        return None if self.token_step is None else 1000 / self.token_step.predicted_ms
+
+    @property
+    def tokens_per_s_error_percent(self) -> float | None:
+        token = self.token_step
+        return None if token is None else error_percent(token.measured_ms, token.predicted_ms)
+
+    def to_dict(self) -> dict[str, Any]:
+        token = self.token_step
+        return {
+            **vars(self),
+            "interval_ms": list(self.interval_ms),
+            "token_step": token and token.to_dict(),
+            "time_to_first_token_ms": self.time_to_first_token_ms,
+            "predicted_time_to_first_token_ms": token and self.predicted_ms,
+            "tokens_per_s": self.tokens_per_s,
+            "predicted_tokens_per_s": self.predicted_tokens_per_s,
+            "tokens_per_s_error_percent": self.tokens_per_s_error_percent,
+        }
 
 
 @dataclass(frozen=True)
@@ -50,10 +85,18 @@ class Evaluation:
     # Those two, `mape` and `in_interval`, for each statistic.
     statistics: dict[Statistic, dict[str, float | None]] = field(default_factory=dict)
 
+    @property
+    def tokens_per_s_mape(self) -> float | None:
+        """Of the language models among them."""
+        errors = [row.tokens_per_s_error_percent for row in self.models]
+        known = [abs(error) for error in errors if error is not None]
+        return fmean(known) if known else None
+
     def to_dict(self) -> dict[str, Any]:
         return {
             **vars(self),
-            "models": [{**vars(row), "interval_ms": list(row.interval_ms)} for row in self.models],
+            "models": [row.to_dict() for row in self.models],
+            "tokens_per_s_mape": self.tokens_per_s_mape,
             "warnings": list(self.warnings),
             "errors": [str(error) for error in self.errors],
         }
@@ -110,7 +153,7 @@ def evaluation_of(
 def _compared(predicted: Prediction, measured: Measurement) -> Comparison:
     """By the prediction's statistic, which falls back on another where the profile lacks one."""
     measured_ms = measured.statistics_ms[predicted.statistic]
-    return Comparison(
+    row = Comparison(
         predicted.model,
         predicted.latency_ms,
         predicted.interval_ms,
@@ -127,6 +170,15 @@ def _compared(predicted: Prediction, measured: Measurement) -> Comparison:
             if name in measured.statistics_ms and (name == predicted.statistic or not measured.load)
         },
         predicted.is_lower_bound,
+    )
+    if predicted.token_step is None or measured.token_step is None:
+        return row
+    return replace(
+        row,
+        token_step=_compared(predicted.token_step, measured.token_step),
+        kv_cache_bytes=measured.kv_cache_bytes,
+        peak_memory_bytes=measured.peak_memory_bytes,
+        predicted_peak_memory_bytes=predicted.peak_memory_bytes,
     )
 
 

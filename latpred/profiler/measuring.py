@@ -9,10 +9,11 @@ from typing import Literal
 
 from latpred.device.connection import connect, known_address
 from latpred.device.registry import check_has_agent, exclusive_use
-from latpred.device.runner import MemoryRunner, Runner
+from latpred.device.runner import DecoderRunner, DecoderSteps, MemoryRunner, Runner
 from latpred.device.target_choice import target_to_run
 from latpred.errors import LatpredError, MeasurementError
 from latpred.loading.batches import OnError
+from latpred.loading.decoders import token_step
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
 from latpred.predictors.statistic import Statistic
@@ -20,6 +21,7 @@ from latpred.profiler.progress import Progress
 from latpred.profiler.slowdown.recording import Loop, stored_loops
 from latpred.profiler.slowdown.watching import ReferenceWatch
 from latpred.profiler.timing.cooling import COOLING, describe_heat
+from latpred.profiler.timing.decoders import DECODER_RUNTIME, STEP_TIMEOUT_S, refusal_of
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiler.timing.protocol import (
     TimingPlan,
@@ -28,6 +30,7 @@ from latpred.profiler.timing.protocol import (
     measure_models,
 )
 from latpred.profiler.timing.store import Role, open_store
+from latpred.profiles.decoders import preferred_format
 from latpred.profiles.target import Target, TargetQuery
 
 _REFERENCE_SHARE, _LEAST_REFERENCE_ROUNDS = 0.25, 3
@@ -68,8 +71,11 @@ def measure_on_device(
     """Each model runs on the target that suits its format."""
     address, by_target = known_address(query.device), defaultdict(list)
     for index, model in enumerate(loaded):
-        model_format = model.format if isinstance(model, Model) else None
-        by_target[target_to_run(query, address, model_format)].append(index)
+        model_format = preferred_format(model) if isinstance(model, Model) else None
+        own = query
+        if isinstance(model, Model) and model.graph.step and not address.adb:
+            own = replace(query, runtime=query.runtime or DECODER_RUNTIME)
+        by_target[target_to_run(own, address, model_format)].append(index)
     results: dict[int, Measurement | LatpredError] = {}
     for target, indices in by_target.items():
         measured = measure_on_target(
@@ -82,7 +88,14 @@ def measure_on_device(
 def _peak_bytes(runner: Runner, model: Model) -> int | None:
     """Timing the model says why, if it cannot run."""
     try:
-        use = runner.memory(model, _MEMORY_TIMEOUT_S) if isinstance(runner, MemoryRunner) else None
+        if model.graph.step and isinstance(runner, DecoderRunner):
+            use = runner.decoder_memory(DecoderSteps(model, token_step(model)), STEP_TIMEOUT_S)
+        else:
+            use = (
+                runner.memory(model, _MEMORY_TIMEOUT_S)
+                if isinstance(runner, MemoryRunner)
+                else None
+            )
     except MeasurementError:
         return None
     return use.peak_bytes if use else None
@@ -109,8 +122,18 @@ def measure_on_target(
         open_store(target.folder, runner.platform) as store,
         options.progress.timed(seconds) as report,
     ):
+        loaded = [(refusal_of(x, runner) or x) if isinstance(x, Model) else x for x in loaded]
+        errors = [x for x in loaded if isinstance(x, LatpredError)]
+        if errors and options.on_error == "raise":
+            raise errors[0]
+        if not (models := [x for x in loaded if isinstance(x, Model)]):
+            return Measured([*errors])
+        if any(x.graph.step for x in models):
+            report(f"Measuring on {target}", "the peak memory")
         # First, while the agent holds no model, so that the device needs room for only one copy.
-        peaks = [_peak_bytes(runner, x) if measures_memory else None for x in models]
+        peaks = [
+            _peak_bytes(runner, x) if measures_memory or x.graph.step else None for x in models
+        ]
         watch = ReferenceWatch(runner, store, references, time.monotonic, Role.DRIFT)
 
         def after_visit(number: int) -> None:

@@ -1,7 +1,7 @@
 """What a prediction says."""
 
 import time
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
 from operator import attrgetter
 from typing import Any
@@ -9,8 +9,10 @@ from typing import Any
 from latpred.graph.structure import Shape
 from latpred.predictors.memory import MemorySplit
 from latpred.predictors.statistic import Interval, Statistic, known_statistics
+from latpred.profiles.token_figures import TokenFigures
 
 SAFE_EXCESS = 2.0
+_BY_CONTEXT = ("context_tokens", "tokens_per_s", "kv_cache_bytes", "peak_memory_bytes")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +30,13 @@ class KernelTime:
     is_measured: bool = False  # on the device, itself or as kernels of its type
     depends_on_data: bool = False
     oddness: float = 1.0  # how many times off its shape or its algorithm may make it
+    by_roofline: bool = False  # it rests on the device's arithmetic and bandwidth alone
 
     @property
     def is_doubtful(self) -> bool:
         """Whether it is worth timing by itself."""
+        if self.by_roofline:
+            return False
         return self.estimated or self.is_rough or self.oddness > 1 or self.excess > SAFE_EXCESS
 
     def lasting(self, latency_ms: float) -> "KernelTime":
@@ -43,7 +48,24 @@ _AFTER_LATENCY = attrgetter(*KernelTime.__slots__[3:])
 
 
 @dataclass(frozen=True)
-class Prediction:
+class MemoryFit:
+    """A language model's memory, beside the device's."""
+
+    interval_bytes: tuple[int, int]  # of the peak
+    is_estimate: bool  # the profile is not of the runtime and system that it is worked out for
+    device_bytes: int | None
+
+    @property
+    def fits(self) -> bool | None:
+        """None if that is not known, or too close to tell."""
+        if self.device_bytes is None:
+            return None
+        low, high = self.interval_bytes
+        return high <= self.device_bytes or (False if low > self.device_bytes else None)
+
+
+@dataclass(frozen=True)
+class Prediction(TokenFigures):
     """Each of the model's layers is in exactly one of `kernels`, or in `eliminated`."""
 
     model: str
@@ -67,6 +89,8 @@ class Prediction:
     is_lower_bound: bool = False  # some work cannot be counted, so no interval holds the truth
     # Each output's `shape` and `dtype`, by its name.
     outputs: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
+    memory_fit: MemoryFit | None = None  # of a language model
+    by_context: tuple["Prediction", ...] = ()  # its figures at several contexts, if asked for
 
     @property
     def peak_memory_bytes(self) -> int | None:
@@ -92,6 +116,8 @@ class Prediction:
         low, high = self.interval_ms
         time = f"{self.latency_ms:.4g} ms ({low:.4g} to {high:.4g})"
         time = f"at least {self.latency_ms:.4g} ms" if self.is_lower_bound else time
+        if self.tokens_per_s is not None:
+            time = f"first token after {time}, then {self.tokens_per_s:.3g} tokens/s"
         return f"<Prediction {self.model!r}: {time}{'' if self.measured else ', an estimate'}>"
 
     def to_dict(self) -> dict[str, Any]:
@@ -109,11 +135,20 @@ class Prediction:
         ]
         lists = {key: list(value) for key, value in vars(self).items() if isinstance(value, tuple)}
         intervals = {name: list(bounds) for name, bounds in self.intervals_ms.items()}
+        fit = self.memory_fit
         return {
-            **vars(self),
+            **super().to_dict(),
             **lists,
             "kernels": kernels,
             "intervals_ms": intervals,
             "memory": dict(vars(self.memory)) if self.memory else None,
             "peak_memory_bytes": self.peak_memory_bytes,
+            "memory_fit": fit and {**vars(fit), "fits": fit.fits},
+            "by_context": [{key: x.to_dict()[key] for key in _BY_CONTEXT} for x in self.by_context],
         }
+
+
+def without_kernels(prediction: Prediction) -> Prediction:
+    """Its figures alone, which take little memory."""
+    token = prediction.token_step and without_kernels(prediction.token_step)
+    return replace(prediction, kernels=(), eliminated=(), token_step=token)

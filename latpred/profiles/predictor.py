@@ -10,13 +10,13 @@ from latpred.loading.models import Model
 from latpred.predictors.load import Load, LoadLike, parse_load
 from latpred.predictors.statistic import parse_statistic
 from latpred.profiles import library
+from latpred.profiles.decoders import predict_model, preferred_format
 from latpred.profiles.methods import check_method
-from latpred.profiles.predicting import predict_graph
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.profile import Profile
 from latpred.profiles.target import Target, TargetQuery
 from latpred.profiles.training_step import predict_step
-from latpred.profiles.what_if import parse_precision, predict_what_if
+from latpred.profiles.what_if import parse_asked_precision, predict_what_if
 
 
 def predictor_for(
@@ -28,10 +28,11 @@ def predictor_for(
     read_load: Callable[[Target], Load],
     travels: bool = False,
     precision: str | None = None,
+    by_context: bool = False,
 ) -> Callable[[Model], Prediction]:
     """`read_load` is for a load that is `live`. One that `travels` is sent to other processes."""
     check_method(method)
-    load, what_if = parse_load(load), parse_precision(precision)
+    load, what_if = parse_load(load), parse_asked_precision(precision)
     wanted = parse_statistic(statistic, under_load=load is not None)
     candidates = library.nearest_entries(query)
     profiles: dict[Format | None, Profile] = {}
@@ -51,16 +52,21 @@ def predictor_for(
     if query.trains:
         if load is not None:
             raise UsageError("A training step cannot be predicted under load. Leave out --load.")
-        if what_if == "int8":
+        if what_if not in (None, "float32"):
             raise UsageError("Leave out --precision: a training step is in float32.")
         return lambda model: predict_step(model, profile_for(None), method, wanted)
     formats = (None, *RUNNABLE_FORMATS)
     loads = {} if load is None else _loads(load, read_load, {x: profile_for(x) for x in formats})
 
     def predict(model: Model) -> Prediction:
-        profile, under = profile_for(model.format), loads.get(model.format)
+        profile, under = profile_for(preferred_format(model)), loads.get(preferred_format(model))
         as_it_is = partial(
-            predict_graph, profile=profile, method=method, load=under, statistic=wanted
+            predict_model,
+            profile=profile,
+            method=method,
+            load=under,
+            statistic=wanted,
+            by_context=by_context,
         )
         if what_if is None:
             return as_it_is(model)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from latpred.errors import LatpredError, ProfileError, UsageError
 from latpred.loading.models import Model
 from latpred.profiles import library
+from latpred.profiles.decoders import preferred_format
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.target import Target, TargetQuery, registered_devices
 
@@ -24,6 +25,11 @@ class RankedPrediction(Prediction):
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, on {self.device} ({self.provider})>"
+
+
+def ranked_ms(prediction: Prediction) -> float:
+    """A language model goes by the time of a token."""
+    return (prediction.token_step or prediction).latency_ms
 
 
 def means_all_devices(query: TargetQuery) -> bool:
@@ -59,7 +65,8 @@ def ranker_for(
         found, failed = list[tuple[Prediction, Target]](), dict(damaged)
         for row, predictor in predictors.items():
             try:
-                found.append((predictor(model), library.best_entry(rows[row], model.format).target))
+                entry = library.best_entry(rows[row], preferred_format(model))
+                found.append((predictor(model), entry.target))
             except LatpredError as error:
                 failed[row] = error
         if not found:
@@ -67,7 +74,7 @@ def ranker_for(
         left_out = [f"{x.device} ({x.provider}) is left out. {why}" for x, why in failed.items()]
         return [
             RankedPrediction(**vars(replace(x, warnings=(*left_out, *x.warnings))), **vars(target))
-            for x, target in sorted(found, key=lambda pair: pair[0].latency_ms)
+            for x, target in sorted(found, key=lambda pair: ranked_ms(pair[0]))
         ]
 
     return rank

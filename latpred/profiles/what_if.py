@@ -11,8 +11,10 @@ from latpred.loading.models import Model
 from latpred.lowering.precision_forms import float_form, has_halves, int8_form, is_quantised
 from latpred.profiles.prediction import Prediction
 from latpred.quantities import one_of
+from latpred.zoo.decoders import WEIGHT_BITS
 
 Precision = Literal["float32", "int8"]
+AskedPrecision = Literal[Precision, "int4"]  # the last only of a language model's weights
 _LABELS = {"float32": "as if in float32", "int8": "as if quantised to int8"}
 _NOTES = {
     "float32": "This is a what-if, with float32 in place of the model's narrower numbers. A real "
@@ -25,6 +27,11 @@ _MEASURING = " Measure them with: "
 
 def parse_precision(given: str | None) -> Precision | None:
     choices: tuple[Precision, ...] = get_args(Precision)
+    return None if given is None else one_of(given, choices, "precision")
+
+
+def parse_asked_precision(given: str | None) -> AskedPrecision | None:
+    choices: tuple[AskedPrecision, ...] = get_args(AskedPrecision)
     return None if given is None else one_of(given, choices, "precision")
 
 
@@ -53,9 +60,29 @@ def in_precision(model: Model, precision: Precision, wanted: Format) -> Model:
         ) from error
 
 
+def _check_decoder(model: Model, precision: AskedPrecision) -> None:
+    """One without a file was built in that precision."""
+    graph = model.graph
+    bits = {layer.attrs["bits"] for layer in graph.layers if "bits" in layer.attrs}
+    own = min(bits, default=8 if is_quantised(graph) else 16 if has_halves(graph) else 32)
+    if model.original is not None and own != WEIGHT_BITS[precision]:
+        raise ModelError(
+            f"{model.name}: Its weights have {own} bits. For --precision {precision}, name the "
+            "model's config.json from Hugging Face in its place, or export it in that precision."
+        )
+
+
 def predict_what_if(
-    model: Model, precision: Precision, wanted: Format, predict: Callable[[Model], Prediction]
+    model: Model, precision: AskedPrecision, wanted: Format, predict: Callable[[Model], Prediction]
 ) -> Prediction:
+    if model.graph.step is not None:
+        _check_decoder(model, precision)
+        return predict(model)
+    if precision == "int4":
+        raise ModelError(
+            f"{model.name}: Choose int8 or float32. --precision int4 is for a language model's "
+            "config.json or zoo name."
+        )
     changed = in_precision(model, precision, wanted)
     result = predict(changed)
     if changed is model:

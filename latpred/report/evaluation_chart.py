@@ -1,5 +1,6 @@
 """Predicted against measured times, as a chart."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,8 @@ from latpred.report.charts import MOST_LABELS, literal, new_figure, save_chart
 
 def plot_evaluation(evaluation: Evaluation, path: Path) -> None:
     figure = new_figure(6.5, 6)
-    axes, rows = figure.subplots(), evaluation.models
+    axes, rows = figure.subplots(), list(evaluation.models)
+    rows += [replace(x.token_step, model=f"{x.model}, a token") for x in rows if x.token_step]
     measured, predicted = np.array([(row.measured_ms, row.predicted_ms) for row in rows]).T
     low, high = np.array([row.interval_ms for row in rows]).T
     span = np.array([min(*measured, *low) / 1.5, max(*measured, *high) * 1.5])

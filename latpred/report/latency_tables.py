@@ -1,18 +1,19 @@
-"""Predictions, measurements and evaluations, for the terminal."""
+"""Predictions and measurements, for the terminal."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
 from latpred.predictors.load import Load, mean_load
 from latpred.predictors.statistic import STATISTIC_NAMES, Interval
-from latpred.profiler.evaluation import Comparison, Evaluation
+from latpred.profiler.evaluation import Comparison
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.what_if import what_if_label
 from latpred.report.terminal import megabytes, milliseconds, say, shortened, show_table
 
 _TYPES_SHOWN = 8
-_COLUMNS = {"best": "Best", "mean": "Mean", "p90": "p90"}
+STATISTIC_PHRASES = {"best": " at best", "mean": " on average", "p90": " at the 90th percentile"}
+STATISTIC_COLUMNS = {"best": "Best", "mean": "Mean", "p90": "p90"}
 
 
 def _interval(bounds: tuple[float, float]) -> str:
@@ -23,13 +24,7 @@ def interval_text(result: Prediction | Measurement | Comparison, bounds: Interva
     return "a lower bound" if getattr(result, "is_lower_bound", False) else _interval(bounds)
 
 
-def _kind(prediction: Prediction) -> str:
-    return {"best": " at best", "mean": " on average", "p90": " at the 90th percentile"}[
-        prediction.statistic
-    ]
-
-
-def _age(prediction: Prediction) -> str:
+def slowdown_age(prediction: Prediction) -> str:
     """A sentence, or nothing for a profile that knows only the best time."""
     if (seconds := prediction.refresh_age_s) is None:
         return ""
@@ -65,7 +60,11 @@ def _by_statistic(
     """Headers and rows, with one interval, since three would not fit 80 columns."""
     chosen = results[0].statistic
     others = [name for name in results[0].statistics_ms if name != chosen]
-    headers = [f">{_COLUMNS[chosen]}, ms", ">90% interval", *(f">{_COLUMNS[x]}" for x in others)]
+    headers = [
+        f">{STATISTIC_COLUMNS[chosen]}, ms",
+        ">90% interval",
+        *(f">{STATISTIC_COLUMNS[x]}" for x in others),
+    ]
     rows = [
         [
             result.model,
@@ -100,17 +99,22 @@ def kernels_by_type(prediction: Prediction) -> list[tuple[str, list[KernelTime]]
 
 def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
     time, doubt = f"{milliseconds(prediction.latency_ms)} ms", _interval(prediction.interval_ms)
-    figure = f"{time} (90% interval {doubt} ms){_kind(prediction)}"
+    figure = f"{time} (90% interval {doubt} ms){STATISTIC_PHRASES[prediction.statistic]}"
     if prediction.is_lower_bound:
         figure = f"at least {time}. This is a lower bound: some of its work cannot be counted."
     say(f"{model_title(prediction)}: {figure}", "bold")
     say(f"Predicted by the {prediction.method} method for {prediction.profile}.")
     if others := _other_statistics(prediction):
-        say(others + _age(prediction))
+        say(others + slowdown_age(prediction))
     if prediction.memory:
         say(memory_sentence(prediction))
     say()
+    show_kernels(prediction, every_kernel)
 
+
+def show_kernels(
+    prediction: Prediction, every_kernel: bool, most_types: int = _TYPES_SHOWN
+) -> None:
     def time_cells(kernels: Sequence[KernelTime]) -> list[str]:
         total = sum(kernel.latency_ms for kernel in kernels)
         return [milliseconds(total), f"{total / prediction.latency_ms:.1%}"]
@@ -127,9 +131,9 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
         show_table(["Kernel", ">ms", ">Share", "Layers"], rows)
         return
     ranked = kernels_by_type(prediction)
-    if len(ranked) > _TYPES_SHOWN + 1:
-        rest = [kernel for _, kernels in ranked[_TYPES_SHOWN:] for kernel in kernels]
-        ranked[_TYPES_SHOWN:] = [(f"{len(ranked) - _TYPES_SHOWN} other types", rest)]
+    if len(ranked) > most_types + 1:
+        rest = [kernel for _, kernels in ranked[most_types:] for kernel in kernels]
+        ranked[most_types:] = [(f"{len(ranked) - most_types} other types", rest)]
     rows = [[label, str(len(kernels)), *time_cells(kernels)] for label, kernels in ranked]
     show_table(["Kernel", ">Count", ">ms", ">Share"], rows)
 
@@ -137,7 +141,7 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
 def show_predictions(predictions: Sequence[Prediction]) -> None:
     for index, profile in enumerate(dict.fromkeys(p.profile for p in predictions)):
         own = [p for p in predictions if p.profile == profile]
-        heading = f"Predicted by the {own[0].method} method for {profile}.{_age(own[0])}"
+        heading = f"Predicted by the {own[0].method} method for {profile}.{slowdown_age(own[0])}"
         say("\n" * bool(index) + heading + "\n")
         show_table(*_by_statistic(own))
 
@@ -151,47 +155,3 @@ def show_measurements(measurements: Sequence[Measurement]) -> None:
             say(f"\n{_other_statistics(own[0])}")
         if loads := [Load(**m.load) for m in own if m.load]:
             say(f"\nThe load was {mean_load(loads)}.")
-
-
-def _show_drift(evaluation: Evaluation) -> None:
-    forms = {
-        "mape": ".1f",
-        "drift_percent": "+.1f",
-        "mape_without_drift": ".1f",
-        "in_interval": ".0f",
-    }
-    rows = [
-        [_COLUMNS[name], *(f"{score[key]:{form}}%" for key, form in forms.items())]
-        for name, score in evaluation.statistics.items()
-    ]
-    show_table(["Statistic", ">Mean error", ">Drift", ">Without drift", ">In the interval"], rows)
-    say("Drift is how much slower the reference networks ran than the profile expects.\n")
-
-
-def show_evaluation(evaluation: Evaluation) -> None:
-    what = STATISTIC_NAMES[evaluation.statistic]
-    say(f"The {what}, predicted by the {evaluation.method} method for {evaluation.profile}.\n")
-    rows = [
-        [
-            row.model,
-            milliseconds(row.predicted_ms),
-            interval_text(row, row.interval_ms),
-            milliseconds(row.measured_ms),
-            f"{row.error_percent:+.1f}%",
-        ]
-        for row in evaluation.models
-    ]
-    show_table(["Model", ">Predicted, ms", ">90% interval", ">Measured, ms", ">Error"], rows)
-    tau = "" if evaluation.kendall_tau is None else f" Kendall's tau {evaluation.kendall_tau:.2f}."
-    say(
-        f"\nMean error {evaluation.mape:.1f}%. {evaluation.within_5:.0f}% of the models are "
-        f"within 5%, and {evaluation.within_10:.0f}% within 10%.{tau}"
-    )
-    say()
-    if evaluation.drift_percent is not None:
-        _show_drift(evaluation)
-    rows = [
-        [method, f"{score['mape']:.1f}%", f"{score['within_5']:.0f}%", f"{score['within_10']:.0f}%"]
-        for method, score in evaluation.methods.items()
-    ]
-    show_table(["Method", ">Mean error", ">Within 5%", ">Within 10%"], rows)

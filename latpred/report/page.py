@@ -9,14 +9,16 @@ from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.ranking import RankedPrediction
 from latpred.report.charts import rendered
+from latpred.report.context_chart import context_figure
 from latpred.report.latency_tables import (
     interval_text,
     kernel_label,
     kernels_by_type,
     memory_sentence,
 )
-from latpred.report.ranking import ranking_figure
-from latpred.report.terminal import milliseconds, printable
+from latpred.report.ranking import MOST_CHARTS, ranking_figure
+from latpred.report.terminal import megabytes, milliseconds, printable
+from latpred.report.token_tables import memory_text, rate_interval, rate_text, token_sentences
 from latpred.version import __version__
 
 MOST_DETAILED = 50
@@ -38,6 +40,11 @@ def save_filled(template: str, path: Path, **values: object) -> None:
         ms=milliseconds,
         memory_sentence=memory_sentence,
         interval_text=interval_text,
+        mb=megabytes,
+        memory_text=memory_text,
+        rate_text=rate_text,
+        rate_interval=rate_interval,
+        token_sentences=token_sentences,
         label=kernel_label,
         by_type=kernels_by_type,
         statistic_name=STATISTIC_NAMES.get,
@@ -51,12 +58,14 @@ def save_page(predictions: Sequence[Prediction], path: Path) -> None:
     for number, prediction in enumerate(predictions):
         by_model.setdefault(prediction.model, []).append((number, prediction))
     ranked = [x for x in predictions if isinstance(x, RankedPrediction)]
+    curves = [x for x in predictions if x.by_context][:MOST_CHARTS]
     save_filled(
         "page.html.jinja",
         path,
         predictions=predictions,
         by_model=by_model,
         chart=b64encode(rendered(ranking_figure(ranked), "png")).decode() if ranked else "",
+        curves=b64encode(rendered(context_figure(curves), "png")).decode() if curves else "",
         longest_ms=max(min(x.interval_ms[1], _WIDEST_DRAWN * x.latency_ms) for x in predictions),
         most_detailed=MOST_DETAILED,
     )

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.profile import ESTIMATE_NOTICE
-from latpred.profiles.ranking import RankedPrediction
+from latpred.profiles.ranking import RankedPrediction, ranked_ms
 from latpred.report.charts import MOST_LABELS, literal, new_figure, save_chart
+from latpred.report.context_chart import context_figure
 from latpred.report.latency_tables import interval_text, model_title
 from latpred.report.terminal import milliseconds, say, show_table, warn_about
+from latpred.report.token_tables import memory_text, rate_interval, rate_text, sizes_sentence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,7 +26,7 @@ def _by_model(predictions: Sequence[Prediction]) -> list[list[Prediction]]:
     groups: dict[str, list[Prediction]] = {}
     for prediction in predictions:
         groups.setdefault(prediction.model, []).append(prediction)
-    return [sorted(group, key=float) for group in groups.values()]
+    return [sorted(group, key=ranked_ms) for group in groups.values()]
 
 
 def _time(prediction: Prediction) -> str:
@@ -37,22 +39,35 @@ def _set_up(prediction: RankedPrediction) -> str:
     return prediction.provider + (f" ×{prediction.threads}" if shown else "")
 
 
+def _names(prediction: RankedPrediction) -> list[str]:
+    return [prediction.device + " *" * (not prediction.measured), _set_up(prediction)]
+
+
+def _show_by_latency(group: Sequence[RankedPrediction]) -> None:
+    rows = [
+        [*_names(x), x.runtime, _time(x), interval_text(x, x.interval_ms), x.statistic]
+        for x in group
+    ]
+    show_table(["Device", "Runs on", "Runtime", ">ms", ">90% interval", "Statistic"], rows)
+
+
+def _show_by_tokens(group: Sequence[RankedPrediction]) -> None:
+    rows = [
+        [*_names(x), rate_text(x), rate_interval(x), _time(x), memory_text(x), x.statistic]
+        for x in group
+    ]
+    headers = [">Tokens/s", ">90% interval", ">First, ms", ">MB", "Statistic"]
+    show_table(["Device", "Runs on", *headers], rows)
+    say(f"\n{sizes_sentence(group)} MB is the peak memory.")
+    if small := [x.device for x in group if x.memory_fit and x.memory_fit.fits is False]:
+        say(f"It does not fit the memory of {', '.join(dict.fromkeys(small))}.")
+
+
 def show_rankings(predictions: Sequence[RankedPrediction]) -> None:
     for index, group in enumerate(_by_model(predictions)):
         say("\n" * bool(index) + f"{model_title(group[0])}: the fastest device first\n", "bold")
-        rows = [
-            [
-                x.device + " *" * (not x.measured),
-                _set_up(x),
-                x.runtime,
-                _time(x),
-                interval_text(x, x.interval_ms),
-                x.statistic,
-            ]
-            for x in group
-            if isinstance(x, RankedPrediction)
-        ]
-        show_table(["Device", "Runs on", "Runtime", ">ms", ">90% interval", "Statistic"], rows)
+        ranked = [x for x in group if isinstance(x, RankedPrediction)]
+        (_show_by_tokens if group[0].token_step else _show_by_latency)(ranked)
     say(f"\nPredicted by the {predictions[0].method} method. ×N is the number of threads.")
     if not all(x.measured for x in predictions):
         say(_ESTIMATES)
@@ -92,7 +107,8 @@ def ranking_figure(predictions: Sequence[Prediction]) -> "Figure":
 def _draw(axes: "Axes", group: Sequence[Prediction]) -> None:
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    for row, x in enumerate(group):
+    steps = [x.token_step or x for x in group]
+    for row, x in enumerate(steps):
         colour = _MEASURED_COLOUR if x.measured else _ESTIMATE_COLOUR
         label = "A measured profile" if x.measured else "An estimate: latpred did not time it"
         end = x.latency_ms if x.is_lower_bound else x.interval_ms[1]
@@ -106,15 +122,17 @@ def _draw(axes: "Axes", group: Sequence[Prediction]) -> None:
             markerfacecolor=colour if x.measured else "white",
             label=label + " (a lower bound)" * x.is_lower_bound,
         )
-        text = f"{_time(x)} ({x.statistic})"
+        figure = f"{rate_text(group[row])} tokens/s" if group[row].token_step else _time(x)
+        text = f"{figure} ({x.statistic})"
         axes.annotate(text, (end, row), (7, 0), textcoords="offset points", va="center", fontsize=8)
     names = [
         f"{x.device}, {_set_up(x)}" if isinstance(x, RankedPrediction) else x.profile for x in group
     ]
-    low, high = min(x.interval_ms[0] for x in group), max(x.interval_ms[1] for x in group)
+    low, high = min(x.interval_ms[0] for x in steps), max(x.interval_ms[1] for x in steps)
     axes.set_yticks(range(len(group)), [literal(name, 50) for name in names], fontsize=9)
     axes.set(xscale="log", xlim=(low / 1.2, 1.3 * high * (high / low) ** 0.22))
-    axes.set(ylim=(len(group) - 0.4, -0.6), xlabel="Predicted ms, with the 90% interval")
+    unit = "ms for a token" if group[0].token_step else "ms"
+    axes.set(ylim=(len(group) - 0.4, -0.6), xlabel=f"Predicted {unit}, with the 90% interval")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
@@ -122,5 +140,10 @@ def _draw(axes: "Axes", group: Sequence[Prediction]) -> None:
     axes.set_title(literal(model_title(group[0]), 70), fontsize=11)
 
 
-def plot_ranking(predictions: Sequence[Prediction], path: Path) -> None:
-    save_chart(ranking_figure(predictions), path, ())
+def plot_predictions(predictions: Sequence[Prediction], path: Path) -> None:
+    """Language models against their context. Any others, and rankings, by device."""
+    if all(x.by_context for x in predictions):
+        caveats = dict.fromkeys(text for x in predictions[:MOST_CHARTS] for text in x.warnings)
+        save_chart(context_figure(predictions[:MOST_CHARTS]), path, list(caveats))
+    else:
+        save_chart(ranking_figure(predictions), path, ())

@@ -23,6 +23,13 @@ COLUMNS = (
     "p90_ms",
     "peak_memory_bytes",
     "is_lower_bound",
+    "time_to_first_token_ms",
+    "tokens_per_s",
+    "low_tokens_per_s",
+    "high_tokens_per_s",
+    "kv_cache_bytes",
+    "prompt_tokens",
+    "context_tokens",
 )
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -42,6 +49,12 @@ def row_of(p: Prediction) -> tuple[object, ...]:
         p.p90_ms,
         p.peak_memory_bytes,
         p.is_lower_bound,
+        p.time_to_first_token_ms,
+        p.tokens_per_s,
+        *(p.tokens_per_s_interval or (None, None)),
+        p.kv_cache_bytes,
+        p.prompt_tokens,
+        p.context_tokens,
     )
 
 

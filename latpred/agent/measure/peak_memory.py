@@ -22,20 +22,23 @@ import json, os, pathlib, threading, numpy
 def resident(name):
     return int(pathlib.Path("/proc/self/status").read_text().split(name)[1].split()[0]) << 10
 
-hello, inputs, path, scratch = json.loads(sys.stdin.readline())
+hello, inputs, token_inputs, path, scratch = json.loads(sys.stdin.readline())
 replies = os.dup(1)
 os.dup2(2, 1)
 before = resident("VmRSS:")
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(1)), daemon=True).start()
-from latpred_agent.agent.measure.random_data import make_feeds
+from latpred_agent.agent.measure.random_data import make_feeds, shared_feeds
 from latpred_agent.agent.runtimes import open_runtime
 own = resident("VmRSS:") - before
 
 runtime = open_runtime(hello, pathlib.Path(scratch))
 session = runtime.load(pathlib.Path(path), make_feeds(inputs, uniform=True), False)
 loading = resident("VmHWM:")
-for _ in range(2):  # ONNX Runtime lays its tensors out anew for the second run
+session.run()
+for step in token_inputs:  # a run's results are held while the next are made, as a cache is
+    session.feed(shared_feeds(step))
     session.run()
+session.run()  # ONNX Runtime lays its tensors out anew for the second run
 peak = resident("VmHWM:")
 running = peak if peak > loading else resident("VmRSS:")
 os.write(replies, json.dumps([loading - own, running - own]).encode())
@@ -44,7 +47,11 @@ os._exit(0)
 
 
 def measure_memory(
-    hello: Hello, path: Path, inputs: list[InputSpec], scratch: Path
+    hello: Hello,
+    path: Path,
+    scratch: Path,
+    inputs: list[InputSpec],
+    token_inputs: list[list[InputSpec]],
 ) -> MemoryReply | None:
     """None on a system that does not show a process's peak."""
     if not _STATUS.exists() or b"VmHWM" not in _STATUS.read_bytes():
@@ -52,7 +59,8 @@ def measure_memory(
     command = [sys.executable, "-c", _PROGRAM, sys.argv[0]]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdin is not None and process.stdout is not None
-        process.stdin.write(json.dumps([hello, inputs, str(path), str(scratch)]).encode() + b"\n")
+        job = [hello, inputs, token_inputs, str(path), str(scratch)]
+        process.stdin.write(json.dumps(job).encode() + b"\n")
         process.stdin.flush()
         printed = process.stdout.read()
     if not printed:

@@ -82,3 +82,15 @@ def make_feeds(inputs: Sequence[InputSpec], uniform: bool = False) -> Feeds:
             values = np.ones(spec["shape"], spec["dtype"])
         feeds[spec["name"]] = values.astype(spec["dtype"], copy=False)
     return feeds
+
+
+def shared_feeds(inputs: Sequence[InputSpec]) -> Feeds:
+    """Inputs that are alike share one array, so that a language model's past takes no memory."""
+    made: dict[str, Any] = {}
+    feeds = {}
+    for spec in inputs:
+        kind = repr((spec["shape"], spec["dtype"], spec["value"]))
+        if kind not in made:
+            made[kind] = make_feeds([spec], uniform=True)[spec["name"]]
+        feeds[spec["name"]] = made[kind]
+    return feeds

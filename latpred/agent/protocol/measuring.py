@@ -222,6 +222,13 @@ class ReadLoadRequest(TypedDict):
     seconds: float
 
 
+class StepSpec(TypedDict):
+    """The inputs of one step of a language model, in place of those that it was loaded with."""
+
+    inputs: list[InputSpec]
+    warms_up: bool
+
+
 class TimeLoopRequest(TypedDict):
     """A neighbour that the agent no longer holds is left out."""
 
@@ -231,6 +238,7 @@ class TimeLoopRequest(TypedDict):
     background: LoadSpec | None
     reads_load: bool
     neighbours: list[int]  # the keys of cached models, which run on other cores meanwhile
+    step: StepSpec | None
 
 
 class TimeLoopReply(TimeReply):
@@ -245,6 +253,7 @@ class MemoryRequest(TypedDict):
     action: Literal["memory"]
     model: ModelSpec
     embedded: list[EmbeddedWeight]
+    token_inputs: list[list[InputSpec]]  # of a language model's steps after its prompt
 
 
 class MemoryReply(TypedDict):

@@ -16,13 +16,14 @@ from latpred.predictors.statistic import (
 )
 from latpred.profiler.timing.cooling import health_warnings
 from latpred.profiler.timing.loops import loop_intervals, loop_statistics
+from latpred.profiles.token_figures import TokenFigures
 
 _UNSTEADY = 0.05
 _NOTABLE_GAP = 0.15
 
 
 @dataclass(frozen=True)
-class Measurement:
+class Measurement(TokenFigures):
     """A model's measured times. `latency_ms` is its `statistic`; `median_ms` is a typical run."""
 
     model: str
@@ -58,7 +59,7 @@ class Measurement:
     def to_dict(self) -> dict[str, object]:
         intervals = {name: list(bounds) for name, bounds in self.intervals_ms.items()}
         return {
-            **vars(self),
+            **super().to_dict(),
             "warnings": list(self.warnings),
             "intervals_ms": intervals,
             "interval_ms": intervals.get(self.statistic),

@@ -16,6 +16,7 @@ from latpred.predictors.load import Load
 from latpred.predictors.statistic import Statistic
 from latpred.profiler.timing.budget import Clock
 from latpred.profiler.timing.cooling import Cooling
+from latpred.profiler.timing.decoders import DecoderTimer
 from latpred.profiler.timing.measurement import Measurement, summarise
 from latpred.profiler.timing.store import Role, Store
 
@@ -65,6 +66,8 @@ def measure_models(
     failures: dict[int, MeasurementError] = {}
     start, number = clock(), 0
     models = [model.in_format(runner.target.format) for model in models]
+    share_s = plan.seconds / len(models)
+    decoders = {i: DecoderTimer(runner, x, share_s) for i, x in enumerate(models) if x.graph.step}
     cooling, health = Cooling(runner, plan.seconds, clock), runner.health()
     while len(failures) < len(models) and (
         number < _LEAST_ROUNDS or clock() - start < plan.seconds
@@ -75,7 +78,12 @@ def measure_models(
             if plan.load is None:  # under load, heat is part of what is measured
                 cooling.wait(health, start + plan.seconds - clock(), on_wait)
             try:
-                rounds[index].append(visits := _one_round(runner, model, plan.load, number))
+                if index in decoders:
+                    effort = LOOP_EFFORT if plan.load is None else LOADED_EFFORT
+                    visits = decoders[index].one_round(_setting(plan.load, number), effort)
+                else:
+                    visits = _one_round(runner, model, plan.load, number)
+                rounds[index].append(visits)
             except MeasurementError as error:
                 store.record(Role.MODEL, model.name, str(error))
                 failures[index] = _cannot_run(model, error)
@@ -85,28 +93,29 @@ def measure_models(
                     store.record(Role.MODEL, model.name, visit)
             after_visit(number + 1)
         number += 1
-    return [
-        failures.get(i)
-        or _with_cautions(
-            summarise(x, str(runner.target), rounds[i], plan.statistic, plan.load),
-            x.cautions_after_run(runner.target.runtime),
-        )
-        for i, x in enumerate(models)
-    ]
+
+    def result(index: int, model: Model) -> Measurement:
+        if index in decoders:
+            found = decoders[index].summary(plan.statistic, plan.load)
+        else:
+            found = summarise(model, str(runner.target), rounds[index], plan.statistic, plan.load)
+        cautions = model.cautions_after_run(runner.target.runtime)
+        return replace(found, warnings=(*cautions, *found.warnings))
+
+    return [failures.get(index) or result(index, model) for index, model in enumerate(models)]
 
 
-def _with_cautions(measurement: Measurement, cautions: Sequence[str]) -> Measurement:
-    return replace(measurement, warnings=(*cautions, *measurement.warnings))
+def _setting(load: Load | Literal["live"] | None, number: int) -> LoopSetting:
+    kind = KINDS[number % len(KINDS)]
+    background = BackgroundLoad(load.cpu, kind) if isinstance(load, Load) else None
+    return LoopSetting(background, reads_load=load is not None)
 
 
 def _one_round(
     runner: Runner, model: Model, load: Load | Literal["live"] | None, number: int
 ) -> list[Visit]:
     if load is not None:
-        kind = KINDS[number % len(KINDS)]
-        background = BackgroundLoad(load.cpu, kind) if isinstance(load, Load) else None
-        setting = LoopSetting(background, reads_load=True)
-        return [runner.time_loop(model, setting, LOADED_EFFORT, MODEL_TIMEOUT_S)]
+        return [runner.time_loop(model, _setting(load, number), LOADED_EFFORT, MODEL_TIMEOUT_S)]
     loop = runner.time_loop(model, LoopSetting(), LOOP_EFFORT, MODEL_TIMEOUT_S)
     if loop.summarised:  # a phone cannot wait for calm
         return [loop]
@@ -114,9 +123,10 @@ def _one_round(
 
 
 def _cannot_run(model: Model, error: MeasurementError) -> MeasurementError:
+    remedy = "Try fewer tokens" if model.graph.step else "Check its --shape and --value"
     return MeasurementError(
         quoting(
-            f"{model.name}: The runtime cannot run this model. Check its --shape and --value. "
+            f"{model.name}: The runtime cannot run this model. {remedy}. "
             "`latpred predict` can still estimate it.",
             "The runtime",
             error,
