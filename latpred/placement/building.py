@@ -108,9 +108,9 @@ def build_problem(
     own_warnings = [*graph.cautions, *graph.warnings, *graph.assumptions]
     own_warnings += raw_warnings(graph, raw)
     if graph.step:
-        prompt = PricedStep(model, problem, times)
+        prompt = PricedStep(graph, problem, times)
         problem, times = _priced(token := token_step(model), cluster, *settings)
-        problem, conversation = conversation_of(prompt, PricedStep(token, problem, times))
+        problem, conversation = conversation_of(prompt, PricedStep(token.graph, problem, times))
         host_warnings = {x: (*own.warnings, *host_warnings[x]) for x, own in times.items()}
         own_warnings += decoder_warnings(problem, cluster)
         raw = frozenset(x for unit in problem.units for x in unit.inputs if raw)

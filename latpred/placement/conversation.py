@@ -6,7 +6,7 @@ from math import inf
 from pathlib import Path
 
 from latpred.errors import ClusterError, UsageError
-from latpred.loading.models import Model
+from latpred.graph.structure import Graph
 from latpred.placement.blocks import cache_of, held_by, in_blocks
 from latpred.placement.cluster import Cluster
 from latpred.placement.conversation_memory import DecoderMemory, overflows, within_decoder_peaks
@@ -14,7 +14,6 @@ from latpred.placement.host_times import HostTimes
 from latpred.placement.problem import Problem
 from latpred.placement.restrictions import Constraints
 from latpred.placement.stages import Stage
-from latpred.profiles.peak_memory import has_embedded_weights
 from latpred.tensor_encodings import RAW
 
 _WHOLE = (
@@ -71,34 +70,31 @@ class Conversation:
 
 @dataclass(frozen=True)
 class PricedStep:
-    model: Model
+    graph: Graph
     problem: Problem  # of its kernels, as if its caches were inputs and outputs
     times: Mapping[str, HostTimes]
 
 
 def conversation_of(prompt: PricedStep, token: PricedStep) -> tuple[Problem, Conversation]:
     """The token's problem within the limits on memory, and the rest."""
-    first, step = prompt.model.graph.step, token.model.graph.step
+    first, step = prompt.graph.step, token.graph.step
     assert first and step
     for is_whole in (False, True):
-        reading = in_blocks(prompt.problem, prompt.model.graph, first, is_whole)
-        problem = in_blocks(token.problem, token.model.graph, step, is_whole)
+        reading = in_blocks(prompt.problem, prompt.graph, first, is_whole)
+        problem = in_blocks(token.problem, token.graph, step, is_whole)
         if len(reading.units) == len(problem.units):
             break
     layers, memories = {unit.name: unit.layers for unit in reading.units}, {}
-    is_embedded = has_embedded_weights(prompt.model)
     for host, own in token.times.items():
         if own.memory and (in_prompt := prompt.times[host].memory):
-            memories[host] = DecoderMemory(
-                in_prompt, own.memory, layers, prompt.model.graph, is_embedded
-            )
+            memories[host] = DecoderMemory(in_prompt, own.memory, layers, prompt.graph)
     conversation = Conversation(
         reading,
         first.new_tokens,
         step.context_tokens,
         memories,
         problem.memory_bytes,
-        any(layer.attrs.get("bits") == 4 for layer in token.model.graph.layers),
+        any(layer.attrs.get("bits") == 4 for layer in token.graph.layers),
     )
     problem = replace(problem, shared_slowdown={})  # one stage works at a time
     return within_decoder_peaks(problem, memories, problem.memory_bytes), conversation

@@ -12,6 +12,7 @@ from latpred.placement.problem import Placement, Problem, Unit
 from latpred.predictors.decoder_memory import decoder_memory
 
 NEARLY_FULL = 0.9  # of a limit; a predicted peak may be wrong by the rest
+WORKER_BYTES = 30_000_000  # its sockets, and what the speed check leaves behind
 
 
 @dataclass(frozen=True)
@@ -22,20 +23,19 @@ class DecoderMemory:
     token: HostMemory
     prompt_layers: Mapping[str, Sequence[str]]  # by unit
     prompt_graph: Graph
-    is_embedded: bool  # whether the weights are inside the model's file
 
     @property
     def limit_bytes(self) -> float:
         return self.token.limit_bytes
 
     def peak_bytes(self, units: Sequence[Unit]) -> int:
-        """Of one process that reads the prompt and adds the tokens with these units."""
+        """Of a worker with these units. Its stages' weights are always in files of their own."""
         prompt = self.prompt.kernels_of(
             [x for unit in units for x in self.prompt_layers[unit.name]]
         )
         token = self.token.kernels_of([x for unit in units for x in unit.layers])
-        split = decoder_memory(prompt, token, self.prompt_graph, self.token.model, self.is_embedded)
-        return split.peak_bytes
+        split = decoder_memory(prompt, token, self.prompt_graph, self.token.model)
+        return split.peak_bytes + WORKER_BYTES
 
     def room_bytes(self, ends: Sequence[Unit], blocks: Sequence[Unit], share: float) -> int:
         """The weights and caches of the ends, and of as many blocks as fit a share of the limit."""
