@@ -9,13 +9,13 @@ import latpred
 from benchmarks.faults import counting_model
 from benchmarks.generating import unsplit_tokens
 from latpred.errors import ClusterError, DeviceError, ModelError, UsageError
+from latpred.formats.onnx import decoder_slicing
 from latpred.pipeline import speed_check
 from tests.command import latpred as command
 from tests.pipeline.tiny_decoders import HEADS, MOST_TOKENS, TEMPLATE, WIDTH, tiny_decoder
 
 PROMPT = "Hello"
-SPLIT = {"/embed/*": "one", "/layers.0/MatMul*": "one", "/layers.1/MatMul*": "two"}
-SPLIT |= {"/layers.2/MatMul*": "two", "/head/*": "two"}
+SPLIT = {"embedding": "one", "block 0": "one", "block 1": "two", "block 2": "two", "head": "two"}
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,8 @@ def split_plan(model, cluster):
 
 
 @pytest.mark.parametrize("form", ["builder", "optimum"])
-def test_two_hosts_write_the_unsplit_tokens_and_only_activations_cross(form, tmp_path):
+def test_two_hosts_write_the_unsplit_tokens_and_only_activations_cross(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoder_slicing, "_PIECE_BYTES", 3000)  # so that each weight has many
     model, pieces = tiny_decoder(tmp_path / form, form), []
     result = latpred.generate(
         model, two_hosts(tmp_path), PROMPT, max_tokens=20, pin=SPLIT, on_text=pieces.append
