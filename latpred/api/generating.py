@@ -8,11 +8,12 @@ from functools import cache
 from latpred.api.arguments import HostRules, constraints_of
 from latpred.api.splitting import PlanLike, saved_plan
 from latpred.device.load_reading import read_live_load
-from latpred.errors import ModelError, UsageError
+from latpred.errors import ClusterError, ModelError, UsageError
 from latpred.files import FilePath, path_of
 from latpred.formats.options import MOST_TOKENS, InputOptions
+from latpred.graph.decoding import ONE_RUN, NoDecoderError
 from latpred.loading.decoders import at_step
-from latpred.loading.models import Model, ModelLike, load_model
+from latpred.loading.models import Model, ModelLike, load_model, no_decoder_among
 from latpred.pipeline.chat import Chat
 from latpred.pipeline.coordinator import Event
 from latpred.pipeline.generating import DecoderPipeline, NewToken
@@ -25,6 +26,7 @@ from latpred.placement.planner import Goal, make_plan
 from latpred.quantities import parse_duration, whole_number
 
 USUAL_TOKENS = 256
+_PLANNERS_FLAGS = "--context-tokens or --prompt-tokens"  # which this command lacks
 _EXPORT = "`python -m onnxruntime_genai.models.builder -m NAME -o FOLDER -p int4 -e cpu`"
 
 
@@ -95,8 +97,13 @@ def generate(
     goal = Goal(max_cuts=constraints.max_cuts)
     if saved:
         check_same_model(saved, loaded.sha256())
-    built = built_at(len(tokens) + most - 1)  # the last token is never read
-    built, first = as_planned(built, saved) if saved else (built, make_plan(built, goal))
+    try:
+        built = built_at(len(tokens) + most - 1)  # the last token is never read
+        built, first = as_planned(built, saved) if saved else (built, make_plan(built, goal))
+    except ClusterError as error:
+        if _PLANNERS_FLAGS not in str(error):
+            raise
+        raise ClusterError(str(error).replace(_PLANNERS_FLAGS, "--max-tokens or prompt")) from None
     with DecoderPipeline(
         built,
         first,
@@ -138,12 +145,17 @@ def _write(
 
 
 def _runnable_decoder(model: "ModelLike") -> Model:
-    loaded = load_model(model, InputOptions(must_apply=False, prompt_tokens=1, context_tokens=2))
-    if loaded.graph.step is None:
-        raise ModelError(
-            f"{loaded.name} is no language model with a key-value cache, so it cannot generate "
-            f"text. Export one with {_EXPORT}, or run this one with `latpred run`."
+    try:
+        loaded = load_model(model, options := InputOptions(prompt_tokens=1, context_tokens=2))
+    except ModelError as error:
+        if not isinstance(error.__cause__ or error, NoDecoderError):
+            raise
+        plain = (
+            "It is no language model with a key-value cache, so it cannot generate text. Export "
+            f"one with {_EXPORT}, or run this one with `latpred run`."
         )
+        text = str(error).replace(no_decoder_among(options), plain)
+        raise ModelError(text.removesuffix(f" {ONE_RUN}")) from None
     if loaded.original is None:
         raise ModelError(
             f"{loaded.name} describes a model but has no weights, so it cannot generate text. "

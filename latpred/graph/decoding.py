@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from latpred.errors import ModelError
 
 PROMPT, TOKEN = PHASES = "prompt", "token"
+ONE_RUN = "To predict one run of it, give --shape and no token flag."  # of what is no decoder
 
 
 class NoDecoderError(ModelError):

@@ -146,7 +146,7 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
         if loaded.steps is not None:
             return loaded
         if options.token_flags and options.must_apply:
-            raise ModelError(f"{loaded.name}: {no_decoder_among(options)}")
+            raise NoDecoderError(f"{loaded.name}: {no_decoder_among(options)}")
         return replace(loaded, options=replace(options, prompt_tokens=None, context_tokens=None))
     loaded = _load(made_by(str(model)) if is_factory(model) else model, options)
     name = str(model) if is_factory(model) else loaded.name
@@ -213,7 +213,7 @@ def _from_onnx(name: str, proto: "ModelProto", path: Path | None, options: Input
         decoder, why_not = find_decoder(proto, own_name, settings), ""
     except NoDecoderError as error:
         if options.token_flags and options.must_apply:
-            raise ModelError(str(error) or no_decoder_among(options)) from None
+            raise NoDecoderError(str(error) or no_decoder_among(options)) from None
         decoder, why_not = None, "" if options.shapes else str(error)
     is_shaped = decoder and not options.shapes.keys().isdisjoint(decoder.free_names)
     if decoder is None or options.training_batch or (is_shaped and not options.token_flags):

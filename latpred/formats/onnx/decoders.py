@@ -13,7 +13,7 @@ from latpred.formats.onnx.inference import declared_shape
 from latpred.formats.onnx.order import bodies_of
 from latpred.formats.onnx.reader import read_onnx
 from latpred.formats.options import Declared, InputOptions, dimension_names
-from latpred.graph.decoding import Cache, DecoderStep, NoDecoderError
+from latpred.graph.decoding import ONE_RUN, Cache, DecoderStep, NoDecoderError
 from latpred.graph.operators.contrib_attention import ROTARY_TABLE_INPUTS
 from latpred.graph.structure import Graph
 
@@ -21,7 +21,6 @@ _WITH_PAST = (
     "Export it with `optimum-cli export onnx --task text-generation-with-past`, or with "
     "onnxruntime-genai's builder."
 )
-_ONE_RUN = "To predict one run of it, give --shape and no token flag."
 _NAME_PATTERNS = ("key_names", "value_names", "names")  # after `past_` and `present_`
 
 
@@ -116,7 +115,7 @@ def find_decoder(model: onnx.ModelProto, name: str, settings: ExportSettings) ->
     if tokens is None or len(declared[tokens] or "??") < 2:
         raise NoDecoderError
     if any("encoder" in own or "cross" in own for own in declared) or role("decoder_input_ids"):
-        raise NoDecoderError(f"It is part of an encoder-decoder, not a decoder alone. {_ONE_RUN}")
+        raise NoDecoderError(f"It is part of an encoder-decoder, not a decoder alone. {ONE_RUN}")
     pairs = {x: _present_of(x, settings.inputs, settings.outputs) for x in declared}
     caches = tuple(
         Cache(past, present, _growing_axis(past, declared[past]))
@@ -130,12 +129,12 @@ def find_decoder(model: onnx.ModelProto, name: str, settings: ExportSettings) ->
             raise NoDecoderError
         raise NoDecoderError(
             "It has no key-value cache among its inputs, so it is no decoder, or one that reads "
-            f"the whole text again for each token. {_WITH_PAST} {_ONE_RUN}"
+            f"the whole text again for each token. {_WITH_PAST} {ONE_RUN}"
         )
     if isinstance(length := (declared[tokens] or ("", ""))[1], int):
         raise NoDecoderError(
             f"Its input '{tokens}' is fixed at {length} token(s), so it cannot both read a prompt "
-            f"and add to it. Name decoder_model_merged.onnx if you have it. {_ONE_RUN}"
+            f"and add to it. Name decoder_model_merged.onnx if you have it. {ONE_RUN}"
         )
     limits = filter(None, (settings.most_tokens, _rotary_rows(model.graph)))
     step = DecoderStep(
@@ -168,7 +167,7 @@ def _growing_axis(name: str, shape: Declared) -> int:
     if not named and len(sizes) - 2 not in free:
         raise NoDecoderError(
             f"Its state '{name}' has a fixed size, and only a cache that grows is understood. "
-            f"{_ONE_RUN}"
+            f"{ONE_RUN}"
         )
     return named[0] if named else len(sizes) - 2
 
