@@ -55,6 +55,7 @@ def measure_many(
     signature: str | None = None,
     prompt_tokens: int | None = None,
     context_tokens: int | None = None,
+    precision: str | None = None,
 ) -> list[Measurement | LatpredError]:
     """Run several models on a device and time them, in turns so that they share its noise.
 
@@ -75,6 +76,7 @@ def measure_many(
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         prompt_tokens: The length of a language model's prompt. The default is 128.
         context_tokens: The context at which it adds a token. The default is one after the prompt.
+        precision: `float32`, `int8` or `int4`, for a language model's config.json or zoo name.
         on_error: `raise`, or `return` to put a bad model's error in its place in the list.
         progress: Whether to show progress on stderr.
     """
@@ -89,8 +91,10 @@ def measure_many(
         signature,
         prompt_tokens=prompt_tokens,
         context_tokens=context_tokens,
+        precision=precision,
     )
     loaded = load_each(models, inputs, on_error)
+    _check_precision(loaded, precision)
     return measure_on_device(loaded, query, options)
 
 
@@ -117,6 +121,7 @@ def evaluate(
     signature: str | None = None,
     prompt_tokens: int | None = None,
     context_tokens: int | None = None,
+    precision: str | None = None,
 ) -> Evaluation:
     """Predict and measure models, and compare the two.
 
@@ -139,6 +144,7 @@ def evaluate(
         signature: The signature of a TFLite file. The default is `serving_default`, or its first.
         prompt_tokens: The length of a language model's prompt. The default is 128.
         context_tokens: The context at which it adds a token. The default is one after the prompt.
+        precision: `float32`, `int8` or `int4`, for a language model's config.json or zoo name.
         plot: A `.png`, `.svg` or `.pdf` file for a chart of predicted against measured times.
         nn_meter_budget: Also score nn-Meter's recipe, after measuring for it this long.
         on_error: `raise`, or `return` to list bad models in the result's `errors`.
@@ -166,8 +172,10 @@ def evaluate(
         signature,
         prompt_tokens=prompt_tokens,
         context_tokens=context_tokens,
+        precision=precision,
     )
     loaded = load_each(models, inputs, on_error)
+    _check_precision(loaded, precision)
     if not loaded:
         raise UsageError("There is nothing to evaluate. Give at least one model.")
     formats = filter(None, (preferred_format(x) for x in loaded if isinstance(x, Model)))
@@ -176,3 +184,12 @@ def evaluate(
     if chart_path:
         plot_evaluation(evaluation, chart_path)
     return evaluation
+
+
+def _check_precision(loaded: Iterable[Model | LatpredError], precision: str | None) -> None:
+    for model in loaded if precision is not None else ():
+        if not isinstance(model, LatpredError) and (model.format or not model.steps):
+            raise UsageError(
+                f"{model.name} runs as it is. Leave out --precision, which is for a language "
+                "model's config.json or zoo name."
+            )

@@ -29,6 +29,7 @@ def evaluate(
     signature: flags.Signature = None,
     prompt_tokens: flags.PromptTokens = None,
     context_tokens: flags.ContextTokens = None,
+    precision: flags.BuiltPrecision = None,
     plot: flags.Plot = None,
     nn_meter_budget: Annotated[
         str | None,
@@ -55,6 +56,7 @@ def evaluate(
         signature=signature,
         prompt_tokens=prompt_tokens,
         context_tokens=context_tokens,
+        precision=precision,
         plot=plot,
         nn_meter_budget=nn_meter_budget,
         on_error="return",

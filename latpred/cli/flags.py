@@ -71,6 +71,10 @@ ContextTokens = Annotated[
         metavar="N", help="The context at which it generates. Default: the prompt and one token."
     ),
 ]
+BuiltPrecision = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="For a config.json: float32 (the default), int8 or int4."),
+]
 Plot = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save a chart as .png, .svg or .pdf.")
 ]

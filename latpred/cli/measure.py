@@ -23,6 +23,7 @@ def measure(
     signature: flags.Signature = None,
     prompt_tokens: flags.PromptTokens = None,
     context_tokens: flags.ContextTokens = None,
+    precision: flags.BuiltPrecision = None,
     as_json: flags.Json = False,
 ) -> None:
     """Run models on a device and time them."""
@@ -42,6 +43,7 @@ def measure(
         signature=signature,
         prompt_tokens=prompt_tokens,
         context_tokens=context_tokens,
+        precision=precision,
         on_error="return",
         progress=True,
     )

@@ -9,7 +9,7 @@ import numpy as np
 from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiles.prediction import Prediction
 from latpred.report.charts import literal, new_figure
-from latpred.report.token_tables import memory_text, rate_text
+from latpred.report.token_tables import is_rough, memory_text, rate_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,6 +50,7 @@ def _draw(speed: "Axes", memory: "Axes", asked: Prediction, colour: str, is_alon
     contexts = np.array([x.context_tokens for x in points])
     own = [x.context_tokens for x in points].index(asked.context_tokens)
     name = f"{literal(Path(asked.model).name)} on {literal(asked.profile, 80)}"
+    name += ", a rough estimate" * (asked.measured and is_rough(asked))
     rates = np.array([x.tokens_per_s for x in points])
     speed.plot(contexts, rates, "o-", color=colour, markevery=[own], label=name)
     if not asked.is_lower_bound:
@@ -68,10 +69,14 @@ def _draw(speed: "Axes", memory: "Axes", asked: Prediction, colour: str, is_alon
 
 
 def _draw_limits(axes: "Axes", predictions: Sequence[Prediction]) -> None:
-    limits = {x.memory_fit.device_bytes for x in predictions if x.memory_fit} - {None}
+    limits = {
+        x.profile.partition(" (")[0]: x.memory_fit.device_bytes / 1e6
+        for x in predictions
+        if x.memory_fit and x.memory_fit.device_bytes
+    }
     highest_mb = axes.get_ylim()[1]
-    for limit_mb in sorted(size / 1e6 for size in limits if size):
-        label = f"The device's memory, {limit_mb:,.0f} MB"
+    for device, limit_mb in limits.items():
+        label = f"The memory of {literal(device)}, {limit_mb:,.0f} MB"
         if limit_mb <= _FARTHEST_LIMIT * highest_mb:
             axes.axhline(limit_mb, color="#b00020", linestyle="--", label=label)
             axes.set_ylim(0, max(axes.get_ylim()[1], 1.08 * limit_mb))

@@ -25,7 +25,7 @@ def rate(tokens_per_s: float | None) -> str:
 
 
 def rate_text(result: Prediction | Measurement) -> str:
-    return "≤ " * _is_bound(result) + rate(result.tokens_per_s)
+    return "≤ " * _is_bound(result) + "≈ " * is_rough(result) + rate(result.tokens_per_s)
 
 
 def rate_interval(result: Prediction | Measurement) -> str:
@@ -44,9 +44,11 @@ def _is_bound(result: Prediction | Measurement) -> bool:
     return isinstance(result, Prediction) and result.is_lower_bound
 
 
-def _is_rough(prediction: Prediction) -> bool:
-    is_estimate = not prediction.measured or any(x.by_roofline for x in prediction.kernels)
-    return is_estimate and not prediction.is_lower_bound
+def is_rough(result: Prediction | Measurement) -> bool:
+    """Whether its times are an estimate."""
+    if isinstance(result, Measurement) or result.is_lower_bound:
+        return False
+    return not result.measured or any(kernel.by_roofline for kernel in result.kernels)
 
 
 def token_sentences(result: Prediction | Measurement) -> list[str]:
@@ -59,10 +61,9 @@ def token_sentences(result: Prediction | Measurement) -> list[str]:
     else:
         speed = f"{speed} tokens/s (90% interval {rate_interval(result)})"
         first = f"{first} ({doubt})"
-    is_rough = isinstance(result, Prediction) and _is_rough(result)
     return [
-        f"{'roughly ' * is_rough}{speed}{STATISTIC_PHRASES[result.statistic]}, at a context of "
-        f"{result.context_tokens:,} tokens",
+        f"{'roughly ' * is_rough(result)}{speed}{STATISTIC_PHRASES[result.statistic]}, "
+        f"at a context of {result.context_tokens:,} tokens",
         f"The first token comes after {first}, for a prompt of {result.prompt_tokens:,}.",
         _memory_sentence(result),
     ]

@@ -115,7 +115,9 @@ def test_the_measured_peak_holds_two_caches(runner):
 
 def test_evaluate_compares_both_figures_of_a_config(frozen_profile):
     qwen = LLAMA | {"architectures": ["Qwen3ForCausalLM"], "model_type": "qwen3", "head_dim": 16}
-    result = latpred.evaluate([qwen], "local", prompt_tokens=8, context_tokens=20, duration=0.1)
+    result = latpred.evaluate(
+        [qwen], "local", prompt_tokens=8, context_tokens=20, duration=0.1, precision="int4"
+    )
     (row,) = json.loads(json.dumps(result.to_dict()))["models"]
     assert row["kv_cache_bytes"] == 20 * TOKEN_BYTES
     assert row["time_to_first_token_ms"] == row["measured_ms"] != row["token_step"]["measured_ms"]

@@ -123,10 +123,10 @@ def _one_round(
 
 
 def _cannot_run(model: Model, error: MeasurementError) -> MeasurementError:
-    remedy = "Try fewer tokens" if model.graph.step else "Check its --shape and --value"
+    what = "that its weights are beside it" if model.graph.step else "its --shape and --value"
     return MeasurementError(
         quoting(
-            f"{model.name}: The runtime cannot run this model. {remedy}. "
+            f"{model.name}: The runtime cannot run this model. Check {what}. "
             "`latpred predict` can still estimate it.",
             "The runtime",
             error,
