@@ -1,17 +1,19 @@
 """A language model, ready to be cut into stages that keep their caches."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from latpred.agent.protocol.pipeline import CacheSpec, CountedSpec, DecodingSpec
 from latpred.errors import ClusterError, ModelError
-from latpred.formats.onnx.decoder_slicing import DecoderFile
 from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import Part
 from latpred.graph.decoding import DecoderStep
 from latpred.loading.decoders import token_step
 from latpred.loading.models import Model
 from latpred.pipeline.splitting import Splitter, StagePart
+
+if TYPE_CHECKING:
+    from latpred.formats.onnx.decoder_slicing import DecoderFile
 
 _RUNTIME = "onnxruntime"
 _Kind = Literal["mask", "positions", "has_past", "sizes"]
@@ -20,7 +22,7 @@ _Kind = Literal["mask", "positions", "has_past", "sizes"]
 class DecoderSplitter(Splitter):
     """A frame is a step: tokens go in, and the likeliest next one comes out as `step.logits`."""
 
-    file: DecoderFile
+    file: "DecoderFile"
     step: DecoderStep
 
     def __init__(self, model: Model, runtimes: Mapping[str, str], output: str | None) -> None:
@@ -44,7 +46,9 @@ class DecoderSplitter(Splitter):
         """The weights that a stage's file only names, each in pieces that are read on demand."""
         return self.file.weight_files(part)
 
-    def _sliced(self, options: InputOptions) -> DecoderFile:
+    def _sliced(self, options: InputOptions) -> "DecoderFile":
+        from latpred.formats.onnx.decoder_slicing import DecoderFile
+
         return DecoderFile(self._source, options, self.step)
 
     def _divided(self, numbers: Sequence[int], hosts: Sequence[str]) -> list[StagePart]:

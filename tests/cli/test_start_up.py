@@ -68,3 +68,9 @@ def test_ctrl_c_ends_it_quietly(tmp_path, program, module, reaction):
 def test_a_background_job_still_ignores_ctrl_c(tmp_path):
     result = pressed(tmp_path, "module", "typer", "raise", signal.SIG_IGN)
     assert result.returncode == 1 and "m.onnx" in result.stderr
+
+
+def test_no_format_or_tokenizer_is_imported_before_it_is_needed():
+    program = "import sys, latpred.api.public, latpred.cli.app; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"onnx", "tokenizers"}.isdisjoint(imported)
