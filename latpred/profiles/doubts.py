@@ -40,6 +40,8 @@ def uncertainty_of(kernel: KernelTime) -> float:
 def bounds_ms_of(kernel: KernelTime, profile: Profile) -> Interval:
     """A kernel that was not measured may run in the device's slowest code."""
     ms, factor = kernel.latency_ms, uncertainty_of(kernel)
+    if kernel.by_roofline:  # whose one factor covers the whole model
+        return ms, ms
     if kernel.estimated:
         return ms / factor, max(ms * _ESTIMATE_FACTOR, kernel.macs * profile.slowest_ms_per_mac)
     return ms / factor, ms * factor

@@ -33,6 +33,12 @@ from latpred.profiles.peak_memory import predict_memory
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import Profile
 from latpred.profiles.rating import carried_over, rated
+from latpred.profiles.roofline import (
+    ROOFLINE_FACTOR,
+    needs_roofline,
+    roofline_times,
+    roofline_warning,
+)
 from latpred.profiles.statistics import Scaling, combined, scalings
 
 
@@ -127,7 +133,8 @@ def _undisturbed(
         factor = combined(factor, unseen)
     else:
         kernels, factor = by_kernel, factor_for(spread, factor, record.drift_factor)
-    if lacks_decoder_kernels(grouping, described, by_kernel):
+    by_roofline = method == "kernel" and needs_roofline(grouping.graph, profile)
+    if not by_roofline and lacks_decoder_kernels(grouping, described, by_kernel):
         factor = combined(factor, UNMEASURED_DECODER_FACTOR)
         warnings.append(unmeasured_decoder_warning(profile))
     if calibration is not None:
@@ -136,6 +143,13 @@ def _undisturbed(
             kernels = rated(kernels, described, calibration.rates)[0]
         else:
             kernels = [k.lasting(k.latency_ms * scales[group_of(k.type)]) for k in kernels]
+    if by_roofline:
+
+        def probe_ms(probe: Grouping) -> float:
+            return sum(x.latency_ms for x in _undisturbed(probe, profile, method, None)[0][:-1])
+
+        kernels = roofline_times(grouping, kernels, profile, probe_ms)
+        factor, warnings = ROOFLINE_FACTOR, [roofline_warning(profile)]
     weighing = kernels if needs_kernels and method in ("kernel", "lookup") else by_kernel
     times_ms = np.array([kernel.latency_ms for kernel in weighing[:-1]])
     scaled = scalings(profile, described, times_ms, load)
