@@ -44,7 +44,6 @@ def step_options(
     shapes: Shapes,
     values: Values,
     signature: str | None = None,
-    *,
     prompt_tokens: int | None = None,
     context_tokens: int | None = None,
     precision: str | None = None,

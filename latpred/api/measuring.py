@@ -84,14 +84,7 @@ def measure_many(
     known_address(query.device)  # before the models are read
     options = measuring_options(duration, progress, load, on_error, statistic)
     inputs = step_options(
-        query,
-        batch,
-        shapes,
-        values,
-        signature,
-        prompt_tokens=prompt_tokens,
-        context_tokens=context_tokens,
-        precision=precision,
+        query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
     loaded = load_each(models, inputs, on_error)
     _check_precision(loaded, precision)
@@ -165,14 +158,7 @@ def evaluate(
         raise UsageError("nn-Meter's recipe knows no training. Leave out --nn-meter-budget.")
     candidates = library.matching_entries(query)
     inputs = step_options(
-        query,
-        batch,
-        shapes,
-        values,
-        signature,
-        prompt_tokens=prompt_tokens,
-        context_tokens=context_tokens,
-        precision=precision,
+        query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
     loaded = load_each(models, inputs, on_error)
     _check_precision(loaded, precision)

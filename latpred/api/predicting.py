@@ -80,14 +80,7 @@ def predict(
         query, method, statistic, calibrated, load, read_live_load, False, precision, bool(path)
     )
     options = step_options(
-        query,
-        batch,
-        shapes,
-        values,
-        signature,
-        prompt_tokens=prompt_tokens,
-        context_tokens=context_tokens,
-        precision=precision,
+        query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
     result = predictor(load_model(model, options))
     if path is not None:
@@ -205,14 +198,7 @@ def predict_each(
     )
     given: Any = [models] if is_folder(models) else models
     options = step_options(
-        query,
-        batch,
-        shapes,
-        values,
-        signature,
-        prompt_tokens=prompt_tokens,
-        context_tokens=context_tokens,
-        precision=precision,
+        query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
     results = stream(with_folders_opened(several(given)), options, action, on_error, jobs)
     return (x for result in results for x in (result if isinstance(result, list) else [result]))

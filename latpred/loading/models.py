@@ -39,6 +39,11 @@ from latpred.zoo.names import PREFIX, build_zoo_model, zoo_decoder
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+_USE_TOKEN_FLAGS = (
+    "With --shape, a language model is one plain run. For its tokens a second and its cache, give "
+    "--prompt-tokens and --context-tokens in place of --shape."
+)
+
 
 class TorchModule(Protocol):
     def named_parameters(self) -> Any: ...
@@ -217,12 +222,16 @@ def _from_onnx(name: str, proto: "ModelProto", path: Path | None, options: Input
         decoder, why_not = None, "" if options.shapes else str(error)
     is_shaped = decoder and not options.shapes.keys().isdisjoint(decoder.free_names)
     if decoder is None or options.training_batch or (is_shaped and not options.token_flags):
+        hint = [_USE_TOKEN_FLAGS] if decoder and not options.training_batch else []
         try:
-            return Model(name, read_onnx(proto, own_name, options), path or proto, "onnx")
+            graph = read_onnx(proto, own_name, options)
         except ModelError as error:
-            if why_not:
-                raise ModelError(f"{why_not} {error}") from error
+            if why_not or hint:
+                raise ModelError(" ".join([why_not, str(error), *hint]).strip()) from error
             raise
+        if hint:
+            graph = replace(graph, assumptions=(*graph.assumptions, *hint))
+        return Model(name, graph, path or proto, "onnx")
     model = _at_prompt(name, partial(decoder.read, options), decoder.step.most_tokens, options)
     return replace(model, original=path or proto, format="onnx", folder=folder)
 

@@ -31,6 +31,7 @@ class Comparison:
     kv_cache_bytes: int | None = None
     peak_memory_bytes: int | None = None  # as measured
     predicted_peak_memory_bytes: int | None = None
+    peak_interval_bytes: tuple[int, int] | None = None
 
     @property
     def time_to_first_token_ms(self) -> float | None:
@@ -179,6 +180,7 @@ def _compared(predicted: Prediction, measured: Measurement) -> Comparison:
         kv_cache_bytes=measured.kv_cache_bytes,
         peak_memory_bytes=measured.peak_memory_bytes,
         predicted_peak_memory_bytes=predicted.peak_memory_bytes,
+        peak_interval_bytes=fit.interval_bytes if (fit := predicted.memory_fit) else None,
     )
 
 

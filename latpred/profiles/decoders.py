@@ -40,10 +40,8 @@ def predict_model(
     prompt = predict_graph(model, profile, method, load, statistic)
     if (step := model.graph.step) is None:
         return prompt
-    prompt, prompt_kernels = (
-        replace(prompt, prompt_tokens=step.new_tokens),
-        _grouping(model, profile),
-    )
+    prompt = replace(prompt, prompt_tokens=step.new_tokens)
+    prompt_kernels = _grouping(model, profile)
 
     def with_token(next_step: Model, first: Prediction, kernels: Grouping) -> Prediction:
         token = predict_graph(next_step, profile, method, load, statistic)
@@ -80,13 +78,16 @@ def _joined(
     memory, doubts = predict_decoder_memory(
         kernels, _grouping(next_step, profile), record, has_embedded_weights(next_step)
     )
-    assert memory is not None
     factor = _DOUBTFUL_MEMORY_FACTOR if doubts else _MEMORY_FACTOR
     # The conditions of a profile that ships, or that was fitted to times, are another machine's.
     is_own = record.measured and not profile.is_shipped and profile.stands_for is None
+    baseline = [
+        f"The {prompt.method} method was made for other networks, and may be many times off for a "
+        "language model, beyond its interval. Leave out --method."
+    ] * (prompt.method != "kernel")
     return replace(
         prompt,
-        warnings=(*_each_once(prompt.warnings, token.warnings), *doubts),
+        warnings=(*baseline, *_each_once(prompt.warnings, token.warnings), *doubts),
         is_lower_bound=prompt.is_lower_bound or token.is_lower_bound,
         memory=memory,
         context_tokens=graph.step.context_tokens,

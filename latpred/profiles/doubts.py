@@ -25,6 +25,7 @@ _EXCESS_POWER = 0.1  # beyond the profiled sizes, a kernel is uncertain by 26% f
 _NOTABLE_ODD_SHARE, _NOTABLE_EXCESS_SHARE, _NOTABLE_ROUGH_SHARE = 0.01, 0.05, 0.2
 _MOST_NAMED = 8
 UNMEASURED_DECODER_FACTOR = 2.0
+UNMEASURED_DECODER = "This profile has not measured the kernels of language models"
 
 
 def uncertainty_of(kernel: KernelTime) -> float:
@@ -123,9 +124,9 @@ def lacks_decoder_kernels(
 def unmeasured_decoder_warning(profile: Profile) -> str:
     target = replace(profile.record.target, runtime="onnxruntime")
     return (
-        "This profile has not measured the kernels of language models, whose weights are far "
-        "larger than the caches. The times are a rough estimate, and the interval is wider. On "
-        f"your own device, measure them with: {target.profile_command}"
+        f"{UNMEASURED_DECODER}, whose weights are far larger than the caches. The times are a "
+        "rough estimate, and the interval is wider. On your own device, measure them with: "
+        f"{target.profile_command}"
     )
 
 

@@ -62,7 +62,7 @@ def has_embedded_weights(model: Model) -> bool:
 
 def predict_decoder_memory(
     prompt: Grouping, token: Grouping, record: ProfileRecord, is_embedded: bool = False
-) -> tuple[MemorySplit | None, list[str]]:
+) -> tuple[MemorySplit, list[str]]:
     """The peak of a conversation, and a warning if it is in doubt."""
     model, target = record.memory or USUAL_PROCESS, record.target
     split = decoder_memory(prompt.kernels, token.kernels, prompt.graph, model, is_embedded)

@@ -18,6 +18,7 @@ from latpred.graph.structure import Graph
 from latpred.graph.traits import Category
 from latpred.loading.models import Model
 from latpred.predictors.decoder_kernels import attention_scores
+from latpred.profiles.doubts import UNMEASURED_DECODER
 from latpred.profiles.prediction import KernelTime
 from latpred.profiles.profile import Profile
 from latpred.profiles.target import Target
@@ -66,9 +67,10 @@ def roofline_warning(profile: Profile) -> str:
     is_phone = profile.is_shipped and profile.record.fit and profile.record.target.threads
     remedy = f" On your own device, measure them with: {target.profile_command}"
     return (
-        "This profile has not measured the kernels of language models. The times are a rough "
-        "estimate from the device's speed at arithmetic and at reading memory alone, and may be "
-        f"{ROOFLINE_FACTOR:g} times off." + remedy * (not is_phone)
+        f"{UNMEASURED_DECODER}. The times are a rough estimate from the device's speed at "
+        f"arithmetic and at reading memory alone, and may be {ROOFLINE_FACTOR:g} times off."
+        + remedy
+        * (not is_phone)
     )
 
 

@@ -26,7 +26,8 @@ def _show_token_errors(evaluation: Evaluation) -> None:
         ]
         if (predicted := x.predicted_peak_memory_bytes) and (peak := x.peak_memory_bytes):
             error = 100 * (predicted / peak - 1)
-            figures.append(("Peak, MB", "", megabytes(predicted), megabytes(peak), error))
+            bounds = " to ".join(map(megabytes, x.peak_interval_bytes or ()))
+            figures.append(("Peak, MB", bounds, megabytes(predicted), megabytes(peak), error))
         rows += [
             [x.model * (not index), name, guess, bounds, truth, f"{percent:+.1f}%"]
             for index, (name, bounds, guess, truth, percent) in enumerate(figures)

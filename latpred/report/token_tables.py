@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from latpred.predictors.load import Load, mean_load
 from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiler.timing.measurement import Measurement
+from latpred.profiles.doubts import UNMEASURED_DECODER
 from latpred.profiles.prediction import Prediction
 from latpred.report.latency_tables import (
     STATISTIC_PHRASES,
@@ -48,7 +49,8 @@ def is_rough(result: Prediction | Measurement) -> bool:
     """Whether its times are an estimate."""
     if isinstance(result, Measurement) or result.is_lower_bound:
         return False
-    return not result.measured or any(kernel.by_roofline for kernel in result.kernels)
+    is_unmeasured = any(text.startswith(UNMEASURED_DECODER) for text in result.warnings)
+    return not result.measured or is_unmeasured or result.method != "kernel"
 
 
 def token_sentences(result: Prediction | Measurement) -> list[str]:

@@ -16,8 +16,10 @@ from latpred.loading.models import load_model
 from latpred.profiler.timing.decoders import refusal_of
 from latpred.profiler.timing.protocol import TimingPlan, measure_models
 from latpred.profiler.timing.store import open_store
+from latpred.profiles.prediction import without_kernels
 from latpred.profiles.target import Target
 from latpred.report.context_chart import context_figure
+from latpred.report.token_tables import rate_text
 from tests.command import latpred as command
 from tests.loading.test_decoders import LLAMA, decoder, merged
 from tests.simulated_device import SimulatedDevice
@@ -53,6 +55,12 @@ def test_the_figures_follow_the_tokens_and_the_statistic(memory_profile):
         True,
         False,
     )
+
+
+def test_rough_figures_are_marked_even_without_their_kernels(frozen_profile):
+    result = latpred.predict(WIDE, "local")
+    assert result.measured and rate_text(without_kernels(result)).startswith("≈")
+    assert "Leave out --method" in latpred.predict(WIDE, "local", method="flops").warnings[0]
 
 
 def test_other_models_have_null_figures_and_no_int4(frozen_profile):
@@ -121,6 +129,8 @@ def test_evaluate_compares_both_figures_of_a_config(frozen_profile):
     (row,) = json.loads(json.dumps(result.to_dict()))["models"]
     assert row["kv_cache_bytes"] == 20 * TOKEN_BYTES
     assert row["time_to_first_token_ms"] == row["measured_ms"] != row["token_step"]["measured_ms"]
+    low, high = row["peak_interval_bytes"]
+    assert low < row["predicted_peak_memory_bytes"] < high
     error = 100 * (row["predicted_tokens_per_s"] / row["tokens_per_s"] - 1)
     assert result.tokens_per_s_mape == pytest.approx(abs(error))
 

@@ -206,7 +206,10 @@ def test_a_folder_holds_the_folders_of_language_models(tmp_path):
 
 def test_a_decoder_with_shapes_is_one_plain_run():
     shapes = {"new": 2, "total": 5, "past_length": 3}
-    assert load_model(decoder(), input_options(shapes, None)).graph.step is None
+    graph = load_model(decoder(), input_options(shapes, None)).graph
+    assert graph.step is None and "--prompt-tokens" in graph.assumptions[-1]
+    with pytest.raises(ModelError, match=r"free dimensions.*--prompt-tokens"):
+        load_model(decoder(), input_options({"new": 2}, None))
     with pytest.raises(ModelError, match="Leave out --shape for 'batch'"):
         load_model(decoder(), input_options({"batch": 2}, None, prompt_tokens=4))
 
