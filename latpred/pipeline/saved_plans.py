@@ -4,6 +4,7 @@ import hashlib
 import os
 from contextlib import suppress
 from dataclasses import replace
+from math import inf
 
 from latpred.errors import ClusterError, ModelError, UsageError
 from latpred.files import path_of
@@ -98,6 +99,13 @@ def as_planned(built: BuiltProblem, saved: SavedPlan) -> tuple[BuiltProblem, Pla
                 "allow. Make a plan with `latpred partition`."
             )
     if fault := cost_of(problem, placement).fault:
+        unlimited = replace(problem, memory_bytes=dict.fromkeys(problem.hosts, inf), end_rooms={})
+        if (talk := built.conversation) and not cost_of(unlimited, placement).fault:
+            raise ClusterError(
+                f"The plan passes a host's limit on memory with a prompt of {talk.prompt_tokens:,} "
+                f"tokens and a context of {talk.context_tokens:,}. Leave out --plan to plan for "
+                "those, or lower --max-tokens."
+            )
         raise ClusterError(f"The plan does not suit this cluster: {fault}. Plan again with it.")
     built = replace(built, problem=problem, warnings=tuple(dict.fromkeys(warnings)))
     known = {"exit": saved.exit, "constraints": saved.constraints, "frame_rate": saved.frame_rate}

@@ -59,6 +59,8 @@ class Conversation:
                 )
         ways = ["4-bit weights (a 4-bit export, or --precision int4 for a config)"]
         ways = [] if self.has_four_bits else ways
+        if any(len(unit.ms) < len(problem.hosts) for unit in units):
+            ways.insert(0, "lifting a pin, a ban or --keep-input")
         ways += ["a shorter --context-tokens or --prompt-tokens", "higher limits"]
         return (
             f"No placement fits the {(held_by(units) - cache_of(units)) / 1e6:,.4g} MB of weights "

@@ -83,8 +83,13 @@ def overflows(
         text, memory = f"'{host}' needs a peak of {peak / 1e6:,.0f} MB", memories[host]
         if peak > (total := memory.token.total_bytes or inf):
             yield (
-                f"{text}, past the device's memory of {total / 1e6:,.0f} MB. Set a lower "
-                "peak_memory_mb."
+                f"{text}, past the device's memory of {total / 1e6:,.0f} MB. Give it a "
+                "peak_memory_mb below that."
+            )
+        elif memory.limit_bytes == inf and peak > (held := problem.memory_bytes[host]):
+            yield (
+                f"{text}. Its memory_mb of {held / 1e6:,g} limits only its weights and KV cache. "
+                "To limit the whole process, give it peak_memory_mb instead."
             )
         elif peak > NEARLY_FULL * memory.limit_bytes:
             yield (

@@ -15,8 +15,8 @@ from latpred.placement.stages import Stage
 from latpred.placement.upload_order import Piece
 from latpred.predictors.statistic import Statistic
 
-# An older reader would run an encoded plan raw, and take a language model's step for a frame.
-FORMAT, ENCODED_FORMAT, DECODER_FORMAT = 1, 2, 3
+# A reader of format 1 would run an encoded plan raw, and take a language model's step for a frame.
+FORMAT, NEWEST_FORMAT = 1, 2
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,8 @@ class Plan:
 
     def __post_init__(self) -> None:
         """Each plan has the oldest format that can hold it."""
-        needed = ENCODED_FORMAT if self.encodings else FORMAT
-        object.__setattr__(self, "format", DECODER_FORMAT if self.context_tokens else needed)
+        needed = NEWEST_FORMAT if self.encodings or self.context_tokens else FORMAT
+        object.__setattr__(self, "format", needed)
 
     @property
     def throughput_per_s(self) -> float:

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from latpred.pipeline.coordinator import Event
 from latpred.pipeline.generation import Generation
-from latpred.report.plan_text import statistic_lines
-from latpred.report.terminal import milliseconds, note, say, show_table
+from latpred.report.beside_measured import show_basis, show_comparison
+from latpred.report.terminal import note, say
 
 # Control codes but for tabs and line feeds, and what reverses the direction of writing.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -54,22 +54,13 @@ def show_generation(result: Generation) -> None:
         predicted, measured = (size and size / 1e6 for size in sizes)
         pairs[f"Peak memory of {host}, MB"] = predicted, measured
     say()
-    show_table(["", ">Predicted", ">Measured", ">Error"], (_row(x, *pairs[x]) for x in pairs))
+    show_comparison(pairs)
     route = " -> ".join(x.host for x in result.plan.stages if x.units)
     links = ", over emulated links" * result.emulated
     counts = f"{len(result.tokens)} token(s) after a prompt of {result.prompt_tokens}"
     say(f"\n{counts}, on {route}{links}.", "bold")
     if not result.is_finished:
         say("The text was cut short. --max-tokens allows more, up to the model's context.")
-    for line in statistic_lines(result.plan):
-        say(line)
-    if result.slowdowns:
-        factors = ", ".join(f"{host} ×{x:.2f}" for host, x in result.slowdowns.items())
-        say(f"They allow for the hosts' present times on reference networks: {factors}.")
+    show_basis(result.plan, result.slowdowns)
     if any(event.kind == "switched" for event in result.events):
         say("The cache was rebuilt on the way. The rates are the last plan's, without that pause.")
-
-
-def _row(what: str, predicted: float | None, measured: float | None) -> list[str]:
-    error = f"{predicted / measured - 1:+z.1%}" if predicted and measured else ""
-    return [what, *(milliseconds(x) if x else "" for x in (predicted, measured)), error]

@@ -6,7 +6,7 @@ from latpred.pipeline.checking import Verification
 from latpred.pipeline.manifest import MANIFEST, Split
 from latpred.pipeline.reports import RunReport
 from latpred.placement.io.link_file import MeasuredLink
-from latpred.report.plan_text import statistic_lines
+from latpred.report.beside_measured import show_basis, show_comparison
 from latpred.report.terminal import milliseconds, say, shortened, show_table
 
 _FAR_SHORT, _NOTABLE_SHARE = 1.2, 0.15
@@ -55,18 +55,11 @@ def show_run(report: RunReport) -> None:
         "Frames a second": (report.predicted_throughput_per_s, report.throughput_per_s),
         "Latency, ms": (report.predicted_latency_ms, report.latency_ms),
     }
-    show_table(
-        ["", ">Predicted", ">Measured", ">Error"],
-        ([what, *map(milliseconds, x), f"{x[0] / x[1] - 1:+z.1%}"] for what, x in pairs.items()),
-    )
+    show_comparison(pairs)
     replayed = f", {report.replayed} of them replayed" * bool(report.replayed)
     links = ", over emulated links" * report.emulated
     say(f"\n{report.frames} frames in {report.seconds:.3g} s{links}{replayed}.", "bold")
-    for line in statistic_lines(report.plan):
-        say(line)
-    if report.slowdowns:
-        factors = ", ".join(f"{host} ×{x:.2f}" for host, x in report.slowdowns.items())
-        say(f"They allow for the hosts' present times on reference networks: {factors}.")
+    show_basis(report.plan, report.slowdowns)
     if any(event.kind == "switched" for event in report.events):
         say("The plan changed on the way. The predictions are for the last one.")
     if report.predicted_throughput_per_s > _FAR_SHORT * report.throughput_per_s:

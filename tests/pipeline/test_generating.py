@@ -121,6 +121,7 @@ def test_what_cannot_be_generated_is_refused_with_the_way_out(tmp_path):
     plan = split_plan(model, cluster)
     two_hosts(tmp_path, one="memory_mb = 0.01", two="memory_mb = 0.01")
     assert "a shorter --max-tokens or prompt" in refusal(ClusterError)
+    assert "Leave out --plan" in refusal(ClusterError, plan=plan)
     two_hosts(tmp_path)
     assert "its own constraints" in refusal(UsageError, plan=plan, keep_input=True)
     assert "another model" in refusal(ClusterError, plan=plan | {"model_sha256": "0"})

@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 import latpred
+from latpred.api.arguments import constraints_of
 from latpred.errors import ClusterError, UsageError
 from latpred.formats.options import InputOptions
 from latpred.loading.models import Model
@@ -18,6 +19,7 @@ from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.io.plan_file import read_plan
 from latpred.placement.io.problem_file import problem_from_data, problem_to_data
 from latpred.placement.planner import Goal, make_plan
+from latpred.placement.restrictions import Constraints
 from latpred.report import plan_text
 from latpred.report.plan_page import save_plan_page
 from latpred.zoo.decoders import DecoderBlock, DecoderConfig, decoder_graph
@@ -132,6 +134,32 @@ def test_the_cache_counts_towards_memory_mb(cluster):
     assert "b" in planned(cluster(tight)).placement.values()
 
 
+def test_memory_mb_is_told_from_a_limit_on_the_peak(memory_profile, cluster):
+    local = 'device = "local"\nmemory_mb = 48'
+    warned = [x for x in planned(cluster(local, local)).warnings if "memory_mb of 48" in x]
+    assert len(warned) == 2 and "give it peak_memory_mb" in warned[0]
+    both = f"{local}\npeak_memory_mb = 4000"
+    assert not any("memory_mb" in x for x in planned(cluster(both, both)).warnings)
+
+
+def test_a_profile_without_memory_can_have_a_limit_on_the_peak(frozen_profile, cluster):
+    model, local = decoder(12), 'device = "local"'
+    (whole,) = planned(cluster(local, local), model).stages
+    host = f"{local}\npeak_memory_mb = {(limit := whole.peak_memory_bytes - 1) / 1e6}"
+    plan = planned(cluster(host, host), model)
+    assert plan.cuts and max(stage.peak_memory_bytes or 0 for stage in plan.stages) <= limit
+    assert any("The peak memory is an estimate" in text for text in plan.warnings)
+
+
+@pytest.mark.parametrize(
+    "rule", [constraints_of({"*": "a"}, None, False), Constraints(keep_input=True)]
+)
+def test_a_constraint_that_leaves_no_room_is_named(cluster, rule):
+    path = cluster("gflops = 1\nmemory_mb = 48")
+    with pytest.raises(ClusterError, match="Try lifting a pin"):
+        make_plan(build_problem(decoder(), read_cluster(path), rule), Goal())
+
+
 def test_a_model_that_fits_nowhere_is_told_the_sizes_and_the_way_out(cluster):
     limited = "gflops = 1\nmemory_mb = 30"
     with pytest.raises(ClusterError, match=r"5\.12 MB of KV cache.* of 30.*4-bit.*--context-tok"):
@@ -174,7 +202,7 @@ def test_like_hosts_keep_away_from_their_limits(memory_profile, cluster):
 def test_the_commands_take_token_counts_and_a_saved_plan_keeps_them(config, cluster, tmp_path):
     flags = "--prompt-tokens", "8", "--context-tokens", "100", "--precision", "int4"
     data = json_from("partition", config, "--cluster", cluster(), *flags)
-    assert data["kv_cache_bytes"] == 2 * 2 * 64 * 100 * 4 and data["format"] == 3
+    assert data["kv_cache_bytes"] == 2 * 2 * 64 * 100 * 4 and data["format"] == 2
     (path := tmp_path / "plan.json").write_text(json.dumps(data))
     saved = read_plan(path)
     assert (saved.prompt_tokens, saved.context_tokens, saved.precision) == (8, 100, "int4")

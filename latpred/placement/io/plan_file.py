@@ -12,7 +12,7 @@ from latpred.errors import ClusterError, cause_of
 from latpred.files import read_versioned_json
 from latpred.formats.options import MOST_TOKENS
 from latpred.graph.structure import Graph
-from latpred.placement.plan import DECODER_FORMAT
+from latpred.placement.plan import NEWEST_FORMAT
 from latpred.placement.problem import LOSS, Objective
 from latpred.placement.restrictions import Constraints
 from latpred.predictors.statistic import Statistic
@@ -61,7 +61,7 @@ class SavedPlan:
 
 def read_plan(path: Path) -> SavedPlan:
     try:
-        data = read_versioned_json(path, DECODER_FORMAT, _MOST_BYTES, ClusterError)
+        data = read_versioned_json(path, NEWEST_FORMAT, _MOST_BYTES, ClusterError)
         return plan_from_data(data, path)
     except OSError as error:
         raise ClusterError(f"Cannot open the plan {path}: {error.strerror}. {_REMEDY}") from None
