@@ -138,8 +138,9 @@ def test_memory_mb_is_told_from_a_limit_on_the_peak(memory_profile, cluster):
     local = 'device = "local"\nmemory_mb = 48'
     warned = [x for x in planned(cluster(local, local)).warnings if "memory_mb of 48" in x]
     assert len(warned) == 2 and "give it peak_memory_mb" in warned[0]
-    both = f"{local}\npeak_memory_mb = 4000"
-    assert not any("memory_mb" in x for x in planned(cluster(both, both)).warnings)
+    both = 'device = "local"\nmemory_mb = 150\npeak_memory_mb = 4000'
+    warnings = planned(cluster(both, both), decoder(30, precision="int4")).warnings
+    assert not any("memory_mb" in x or "peak memory" in x for x in warnings)
 
 
 def test_a_profile_without_memory_can_have_a_limit_on_the_peak(frozen_profile, cluster):
