@@ -104,7 +104,7 @@ def fit_profile(
     elif target.is_black_box:
         traced = with_cache_misses([n.grouping for n in training], traced, wholes_ms, overheads)
     supplements = [x for role in _ADDED_ROLES for x in _networks(store, role, rules)]
-    added = [network.kernel_times(drift) for network in supplements]
+    added = [_added_times(network, drift) for network in supplements]
     if supplements and target.provider != "cpu":
         added, _ = without_transfers(added, [n.best_ms for n in supplements], overheads)
     samples = _supplemented(_samples(training, traced), _samples(supplements, added))
@@ -187,6 +187,17 @@ def fit_profile(
         )
     record = replace(record, accuracy=accuracy, warnings=warnings, slowdown=slowdown)
     return replace(profile, record=record)
+
+
+def _added_times(network: _Network, drift: Drift) -> dict[Kernel, float]:
+    """A language model's run is too long for all of its kernels to meet their calmest moment."""
+    times = network.kernel_times(drift)
+    if network.grouping.graph.step is None:
+        return times
+    runs_ms = (np.sum([x.samples_ms for x in visit.kernels], axis=0) for visit in network.visits)
+    unscaled = kernel_times(network.grouping, network.visits, [1] * len(network.visits))
+    factor = min(network.best_ms, *map(min, runs_ms)) / sum(unscaled.values())
+    return {kernel: ms * max(factor, 1) for kernel, ms in times.items()}
 
 
 def _best_times(validation: Sequence[_Network], bias: MinimumBias) -> Array:

@@ -17,7 +17,6 @@ from latpred.profiles.prediction import MemoryFit, Prediction, without_kernels
 from latpred.profiles.profile import Profile
 
 _MEMORY_FACTOR, _DOUBTFUL_MEMORY_FACTOR = 1.15, 1.5
-_MEMORY_WARNING = "The peak memory"
 _SHORTEST_CHARTED, _USUAL_LONGEST, _CHARTED = 32, 8192, 9
 _PLAIN_WORD = re.compile(r"(?<!\S)(?!and\b|more\b)[a-z]+(?=[.,:;]?(?!\S))")
 _SHARE = re.compile(r"(\d+(?:\.\d+)?)%")
@@ -106,7 +105,7 @@ def _each_once(of_prompt: Sequence[str], of_token: Sequence[str]) -> list[str]:
     kinds: dict[tuple[str, ...], dict[str, str]] = {}
     shared = {*of_prompt} & {*of_token}
     for subject, texts in (("For the prompt: ", of_prompt), ("For a token: ", of_token)):
-        for text in (x for x in texts if not x.startswith(_MEMORY_WARNING)):
+        for text in texts:
             kind = (text,) if text in shared else tuple(_PLAIN_WORD.findall(text))
             is_own = text not in shared and _SHARE.search(text)
             kinds.setdefault(kind, {})[text] = subject + text if is_own else text

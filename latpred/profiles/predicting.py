@@ -1,7 +1,7 @@
 """Predicts a model from a profile: its statistics, their intervals, and the warnings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,8 @@ from latpred.profiles.roofline import (
 )
 from latpred.profiles.statistics import Scaling, combined, scalings
 
+_NEVER_CALM_MS = 300  # on a shared device, even the fastest of such long runs is disturbed
+
 
 def predict_graph(
     model: Model,
@@ -65,6 +67,9 @@ def predict_graph(
         name: _scaled_times(kernels, bounds_ms, factor, scaling, by_kernel)
         for name, scaling in scaled.items()
     }
+    if graph.step and "mean" in timed and sum(timed["best"].kernels_ms) > _NEVER_CALM_MS:
+        reach_ms = timed["best"].interval_ms[0], timed["mean"].interval_ms[1]
+        timed["best"] = replace(timed["best"], interval_ms=reach_ms)
     given = next(x for x in STATISTICS[STATISTICS.index(wanted) :: -1] if x in timed)
     if scaled[given].whole != 1:
         kernels = list(map(KernelTime.lasting, kernels, timed[given].kernels_ms))
@@ -94,7 +99,7 @@ def predict_graph(
             *record.slowdown_warnings(),
             *([_unknown_statistic(profile, wanted, given, load)] if given != wanted else ()),
             *(profile.required_load_model().warnings(load) if load and uses_load_model else ()),
-            *memory_doubts,
+            *(() if graph.step else memory_doubts),  # a conversation has a peak of its own
             *graph.assumptions,
         ),
         load=load.to_dict() if load else None,
