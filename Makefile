@@ -44,6 +44,8 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.under_load
 	$(BIN)/python -m benchmarks.random_cuts
 	$(BIN)/python -m benchmarks.pipelines
+	$(BIN)/python -m benchmarks.promises
+	$(BIN)/python -m benchmarks.frame_cost
 	$(BIN)/python -m benchmarks.faults
 	$(BIN)/python -m benchmarks.training_steps
 	$(BIN)/python -m benchmarks.cases

@@ -24,7 +24,7 @@ from latpred.formats.options import InputOptions
 from latpred.formats.stage_parts import Part
 from latpred.graph.structure import Array
 from latpred.loading.models import load_model
-from latpred.pipeline.splitting import Splitter
+from latpred.pipeline.stages.splitting import Splitter
 from latpred.tensor_encodings import Encoding, typical_bytes
 
 Tensors = dict[str, Array]

@@ -17,7 +17,7 @@ import onnxruntime
 
 import latpred
 from benchmarks.setting import report
-from latpred.pipeline.chat import Chat
+from latpred.pipeline.text.chat import Chat
 
 PROMPT = "Tell me a long story about a lighthouse keeper and the sea."
 ROUNDS, SHARE_OF_PEAK = 3, 0.8

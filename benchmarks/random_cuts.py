@@ -19,7 +19,7 @@ from benchmarks.setting import SHARED_MODELS, clean_setting, report
 from latpred.agent.protocol.pipeline import TensorSpec
 from latpred.agent.worker.tensors import random_inputs
 from latpred.graph.structure import Array
-from latpred.pipeline.checking import difference_of
+from latpred.pipeline.stages.checking import difference_of
 
 OPTIONS: dict[str, dict[str, Any]] = {
     "bert_mini.dynamic.onnx": {"shapes": {"input_ids": (2, 128)}},

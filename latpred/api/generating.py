@@ -14,12 +14,12 @@ from latpred.formats.options import MOST_TOKENS, InputOptions
 from latpred.graph.decoding import ONE_RUN, NoDecoderError
 from latpred.loading.decoders import at_step
 from latpred.loading.models import Model, ModelLike, load_model, no_decoder_among
-from latpred.pipeline.chat import Chat
 from latpred.pipeline.coordinator import Event
-from latpred.pipeline.generating import DecoderPipeline, NewToken
-from latpred.pipeline.generation import Generation, generation_of
-from latpred.pipeline.inputs import FrameReader
+from latpred.pipeline.frames.inputs import FrameReader
 from latpred.pipeline.saved_plans import as_planned, check_same_model
+from latpred.pipeline.text.chat import Chat
+from latpred.pipeline.text.generating import DecoderPipeline, NewToken
+from latpred.pipeline.text.generation import Generation, generation_of
 from latpred.placement.building import BuiltProblem, build_problem
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.planner import Goal, make_plan

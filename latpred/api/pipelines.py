@@ -14,7 +14,7 @@ from latpred.files import FilePath, path_of
 from latpred.formats.options import Shapes, Values, input_options
 from latpred.loading.models import ModelLike, load_model
 from latpred.pipeline.coordinator import Event
-from latpred.pipeline.inputs import FrameReader
+from latpred.pipeline.frames.inputs import FrameReader
 from latpred.pipeline.running_pipeline import RunningPipeline
 from latpred.pipeline.sample_sizes import sample_sizes
 from latpred.pipeline.saved_plans import as_planned, check_encodings, planned_model

@@ -28,9 +28,9 @@ from latpred.errors import (
 )
 from latpred.fusion.listing import Rule
 from latpred.graph.builder import GraphBuilder
-from latpred.pipeline.generation import Generation
-from latpred.pipeline.manifest import Split
 from latpred.pipeline.reports import RunReport
+from latpred.pipeline.stages.manifest import Split
+from latpred.pipeline.text.generation import Generation
 from latpred.placement.io.link_file import MeasuredLink
 from latpred.placement.plan import Plan
 from latpred.placement.sweep import Sweep

@@ -13,8 +13,8 @@ from latpred.errors import UsageError
 from latpred.files import FilePath, check_output_path, path_of
 from latpred.loading.models import ModelLike
 from latpred.pipeline.benchmark import STDOUT, RunSettings, benchmark
-from latpred.pipeline.inputs import FrameReader
-from latpred.pipeline.json_lines import TopClasses, read_labels
+from latpred.pipeline.frames.inputs import FrameReader
+from latpred.pipeline.frames.json_lines import TopClasses, read_labels
 from latpred.pipeline.reports import RunReport
 from latpred.placement.restrictions import Constraints
 from latpred.quantities import whole_number

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 from latpred.files import FilePath, path_of
 from latpred.formats.options import Shapes, Values, input_options
 from latpred.loading.models import ModelLike
-from latpred.pipeline.manifest import Split, split_model
 from latpred.pipeline.saved_plans import planned_model
+from latpred.pipeline.stages.manifest import Split, split_model
 from latpred.placement.conversation import only_generate
 from latpred.placement.io.plan_file import SavedPlan, plan_from_data, read_plan
 from latpred.placement.plan import Plan

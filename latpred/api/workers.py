@@ -31,7 +31,7 @@ def measure_links(
     Raises:
         DeviceError: A worker cannot be started, or cannot reach another.
     """
-    from latpred.pipeline.link_measuring import measure_cluster_links
+    from latpred.pipeline.workers.link_measuring import measure_cluster_links
     from latpred.report.terminal import note
 
     hosts = read_cluster(path_of(cluster, "cluster"), unmeasured=True)

@@ -10,16 +10,16 @@ from pathlib import Path
 from latpred.agent.worker.host_stages import RANDOM_FRAMES
 from latpred.errors import UsageError
 from latpred.formats.stage_parts import can_cross
-from latpred.pipeline import checking
-from latpred.pipeline.arrays import random_frame
-from latpred.pipeline.checking import Verification
 from latpred.pipeline.flow import Context, Frame, Inputs
-from latpred.pipeline.inputs import paced
-from latpred.pipeline.json_lines import JsonLines, TopClasses
-from latpred.pipeline.outputs import OutputFile
+from latpred.pipeline.frames.arrays import random_frame
+from latpred.pipeline.frames.inputs import paced
+from latpred.pipeline.frames.json_lines import JsonLines, TopClasses
+from latpred.pipeline.frames.outputs import OutputFile
 from latpred.pipeline.reports import RunReport
 from latpred.pipeline.running_pipeline import RunningPipeline
 from latpred.pipeline.sample_sizes import encodings_of
+from latpred.pipeline.stages import checking
+from latpred.pipeline.stages.checking import Verification
 from latpred.pipeline.trial import run_trial
 
 _USUAL_FRAMES, _VERIFIED_FRAMES = 100, 16

@@ -9,7 +9,7 @@ from statistics import median
 from latpred.agent.protocol.pipeline import LinkStats, StageStats, WorkerStats
 from latpred.pipeline.flow import Flow
 from latpred.pipeline.loads import link_growth, mbps_of, stage_growth
-from latpred.pipeline.worker_pool import WorkerPool
+from latpred.pipeline.workers.worker_pool import WorkerPool
 from latpred.placement.cost import cost_of
 from latpred.placement.problem import Placement, Problem
 

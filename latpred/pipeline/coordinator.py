@@ -12,12 +12,12 @@ from latpred.pipeline.conditions import ObservedConditions
 from latpred.pipeline.deployment import Deployment, window_of
 from latpred.pipeline.flow import Flow
 from latpred.pipeline.progress import check_progress
-from latpred.pipeline.rejoining import Rejoiner, retry_s
 from latpred.pipeline.replanning import Replanner, among, steps_towards, weights_by_host
 from latpred.pipeline.sample_sizes import encodings_of
-from latpred.pipeline.splitting import Splitter
+from latpred.pipeline.stages.splitting import Splitter
 from latpred.pipeline.stopping import Stopper
-from latpred.pipeline.worker_pool import HostLostError, WorkerPool
+from latpred.pipeline.workers.rejoining import Rejoiner, retry_s
+from latpred.pipeline.workers.worker_pool import HostLostError, WorkerPool
 from latpred.placement.cluster import Cluster
 from latpred.placement.cost import cost_of
 from latpred.placement.planner import Goal

@@ -17,9 +17,9 @@ from latpred.errors import ClusterError, ModelError
 from latpred.formats.stage_parts import has_sure_shapes
 from latpred.graph.structure import Tensor
 from latpred.pipeline.flow import MOST_BYTES_UNDER_WAY
-from latpred.pipeline.remote import Remote
-from latpred.pipeline.splitting import Splitter, StagePart
-from latpred.pipeline.worker_pool import HostLostError, WorkerPool
+from latpred.pipeline.stages.splitting import Splitter, StagePart
+from latpred.pipeline.workers.remote import Remote
+from latpred.pipeline.workers.worker_pool import HostLostError, WorkerPool
 from latpred.placement.cost import Cost
 from latpred.placement.problem import Link
 from latpred.profiles.target import Target

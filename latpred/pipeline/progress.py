@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from latpred.pipeline.worker_pool import HostLostError, WorkerPool
+from latpred.pipeline.workers.worker_pool import HostLostError, WorkerPool
 
 _HUNG_FACTOR = 20  # times a stage's predicted time, on top of the patience
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from latpred.agent.protocol.pipeline import WorkerStats
-from latpred.pipeline.checking import Verification
 from latpred.pipeline.coordinator import Coordinator, Event
 from latpred.pipeline.loads import LinkLoad, StageLoad, link_loads, stage_loads
+from latpred.pipeline.stages.checking import Verification
 from latpred.placement.plan import Plan, as_data
 
 

@@ -11,11 +11,11 @@ from latpred.errors import ClusterError, UsageError
 from latpred.files import FilePath
 from latpred.graph.structure import Array
 from latpred.pipeline.coordinator import Coordinator, Event, PipelineConfig
-from latpred.pipeline.inputs import FrameReader
-from latpred.pipeline.launching import runs_here
+from latpred.pipeline.frames.inputs import FrameReader
 from latpred.pipeline.reports import Status, status_of
-from latpred.pipeline.speed_check import SpeedCheck
-from latpred.pipeline.splitting import Splitter
+from latpred.pipeline.stages.splitting import Splitter
+from latpred.pipeline.workers.launching import runs_here
+from latpred.pipeline.workers.speed_check import SpeedCheck
 from latpred.placement.building import BuiltProblem
 from latpred.placement.cluster import Cluster
 from latpred.placement.overheads import with_frame_costs

@@ -13,9 +13,9 @@ from latpred.errors import UsageError
 from latpred.formats.stage_parts import Part
 from latpred.graph.structure import Array, Dialect, Graph
 from latpred.loading.models import Model
-from latpred.pipeline.checking import local_runtime
-from latpred.pipeline.inputs import read_frames
-from latpred.pipeline.splitting import Splitter
+from latpred.pipeline.frames.inputs import read_frames
+from latpred.pipeline.stages.checking import local_runtime
+from latpred.pipeline.stages.splitting import Splitter
 from latpred.placement.preprocessing import Preprocessing
 from latpred.scratch import ScratchFolder
 from latpred.tensor_encodings import (

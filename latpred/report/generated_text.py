@@ -6,7 +6,7 @@ import threading
 from contextlib import suppress
 
 from latpred.pipeline.coordinator import Event
-from latpred.pipeline.generation import Generation
+from latpred.pipeline.text.generation import Generation
 from latpred.report.beside_measured import show_basis, show_comparison
 from latpred.report.terminal import note, say
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from latpred.pipeline.checking import Verification
-from latpred.pipeline.manifest import MANIFEST, Split
 from latpred.pipeline.reports import RunReport
+from latpred.pipeline.stages.checking import Verification
+from latpred.pipeline.stages.manifest import MANIFEST, Split
 from latpred.placement.io.link_file import MeasuredLink
 from latpred.report.beside_measured import show_basis, show_comparison
 from latpred.report.terminal import milliseconds, say, shortened, show_table

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from benchmarks.faults import counting_model
-from latpred.pipeline import speed_check
+from latpred.pipeline.workers import speed_check
 from tests.command import command_line
 
 

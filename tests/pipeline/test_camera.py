@@ -12,7 +12,7 @@ import latpred
 from latpred.errors import UsageError
 from latpred.graph.structure import Tensor
 from latpred.pipeline import running_pipeline
-from latpred.pipeline.json_lines import JsonLines, TopClasses, read_labels
+from latpred.pipeline.frames.json_lines import JsonLines, TopClasses, read_labels
 from tests.command import command_line
 
 COLOURS = ["red", "lime", "blue"]

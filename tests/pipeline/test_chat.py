@@ -3,7 +3,7 @@
 import pytest
 
 from latpred.errors import ModelError
-from latpred.pipeline.chat import Chat
+from latpred.pipeline.text.chat import Chat
 from latpred.report.generated_text import LiveText
 from tests.pipeline.tiny_decoders import END, save_tokenizer
 

@@ -12,8 +12,8 @@ from benchmarks.random_cuts import run_file
 from latpred.agent.worker.encodings import decode, encode
 from latpred.formats.options import InputOptions
 from latpred.loading.models import load_model
-from latpred.pipeline.checking import agreement_warnings, difference_of, verify
-from latpred.pipeline.splitting import Splitter
+from latpred.pipeline.stages.checking import agreement_warnings, difference_of, verify
+from latpred.pipeline.stages.splitting import Splitter
 from tests.onnx_models import parsed
 from tests.tflite_models import TfliteModel
 

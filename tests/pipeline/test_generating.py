@@ -10,7 +10,7 @@ from benchmarks.faults import counting_model
 from benchmarks.generating import unsplit_tokens
 from latpred.errors import ClusterError, DeviceError, ModelError, UsageError
 from latpred.formats.onnx import decoder_slicing
-from latpred.pipeline import speed_check
+from latpred.pipeline.workers import speed_check
 from tests.command import latpred as command
 from tests.pipeline.tiny_decoders import HEADS, MOST_TOKENS, TEMPLATE, WIDTH, tiny_decoder
 

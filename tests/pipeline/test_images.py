@@ -14,7 +14,7 @@ from PIL import Image
 from latpred.agent.worker.encodings import decode, encode
 from latpred.errors import ClusterError, UsageError
 from latpred.graph.structure import Tensor
-from latpred.pipeline.inputs import FrameReader
+from latpred.pipeline.frames.inputs import FrameReader
 from latpred.placement.io.cluster_file import read_cluster
 from latpred.placement.preprocessing import preprocessing_of
 from latpred.tensor_encodings import typical_bytes

@@ -10,14 +10,14 @@ from latpred.addresses import split_address
 from latpred.agent.worker.keys import new_key
 from latpred.agent.worker.sockets import Sockets
 from latpred.errors import DeviceError
-from latpred.pipeline import launching
+from latpred.pipeline.workers import launching
 
 LINK = "ip link set lo up && for x in 1 2; do ip address add fe80::$x/64 dev lo nodad; done"
 # Each side is given the other's address with a scope that it does not have.
 SCRIPT = """
 from latpred.agent.worker.keys import new_key
 from latpred.agent.worker.sockets import Sockets
-from latpred.pipeline.launching import own_address, reached_from_here
+from latpred.pipeline.workers.launching import own_address, reached_from_here
 
 key = new_key()
 device, here = Sockets(key), Sockets(key)

@@ -1,6 +1,6 @@
 from latpred.agent.worker.keys import new_key
 from latpred.agent.worker.sockets import Sockets
-from latpred.pipeline.remote import Remote
+from latpred.pipeline.workers.remote import Remote
 
 
 def test_a_frame_sent_after_its_host_was_dismissed_does_not_end_the_sockets_thread():

@@ -9,7 +9,7 @@ from latpred.agent.worker.encodings import decode, encode
 from latpred.formats.options import InputOptions
 from latpred.loading.models import load_model
 from latpred.pipeline import sample_sizes as sampling
-from latpred.pipeline.inputs import read_frames
+from latpred.pipeline.frames.inputs import read_frames
 from latpred.placement.preprocessing import Preprocessing
 from tests.onnx_models import parsed
 

@@ -21,8 +21,8 @@ from benchmarks.loopback_ssh import ALIAS, free_port, make_key
 from latpred.agent.worker.keys import create_key
 from latpred.device import registry
 from latpred.errors import ClusterError
-from latpred.pipeline import rejoining
 from latpred.pipeline.conditions import ObservedConditions
+from latpred.pipeline.workers import rejoining
 from latpred.profiles.target import Target
 from tests.command import command_line, wait_until
 from tests.conftest import require

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import latpred
-from latpred.pipeline import speed_check
+from latpred.pipeline.workers import speed_check
 from latpred.profiles.target import Target
 
 

@@ -14,7 +14,7 @@ from latpred.agent.worker.objects import decode, encode
 from latpred.errors import ModelError, UsageError
 from latpred.formats.onnx.slicing import OnnxFile
 from latpred.loading.models import load_model
-from latpred.pipeline.checking import difference_of, tolerance_of
+from latpred.pipeline.stages.checking import difference_of, tolerance_of
 from tests.onnx_models import parsed
 
 MIXED = """g (float[2, 3] x, float[2, 0] past, string[2] words, seq(float[3]) rows)
@@ -87,7 +87,7 @@ def test_a_map_is_an_input_and_a_list_of_maps_an_output(tmp_path, cluster):
 
 def test_a_file_of_frames_may_hold_empty_tensors_and_strings(tmp_path):
     from latpred.graph.structure import STRING, Tensor
-    from latpred.pipeline.arrays import InputFile
+    from latpred.pipeline.frames.arrays import InputFile
 
     inputs = [Tensor("past", (1, 0)), Tensor("words", (2,), STRING)]
     past, words = np.ones((3, 1, 0), np.float32), np.full((3, 2), "a")

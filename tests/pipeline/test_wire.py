@@ -25,7 +25,7 @@ from latpred.errors import DeviceError
 from latpred.graph.structure import Tensor
 from latpred.pipeline.deployment import window_of
 from latpred.pipeline.flow import Flow
-from latpred.pipeline.speed_probe import ProbeModel, time_models
+from latpred.pipeline.workers.speed_probe import ProbeModel, time_models
 
 INT8 = {"shape": [8, 8], "dtype": "float32", "is_exact": False, "encoding": {"name": "int8"}}
 

@@ -17,7 +17,7 @@ from latpred.agent.worker.sockets import MOST_MESSAGE_BYTES
 from latpred.agent.worker.tensors import check_tensor
 from latpred.agent.worker.transfer import Inbox, Outbox
 from latpred.errors import ClusterError, DeviceError
-from latpred.pipeline.link_measuring import SIZES_BYTES, fitted_link
+from latpred.pipeline.workers.link_measuring import SIZES_BYTES, fitted_link
 from latpred.placement.io.cluster_file import read_cluster
 from tests.command import error_from, json_from
 from tests.conftest import FROZEN

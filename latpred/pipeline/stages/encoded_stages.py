@@ -7,9 +7,9 @@ from pathlib import Path
 
 from latpred.agent.worker.encodings import encode
 from latpred.formats.boundaries import EncodedBoundary, boundary_of
-from latpred.pipeline.arrays import random_frame
-from latpred.pipeline.checking import local_runtime
-from latpred.pipeline.splitting import Splitter, StagePart
+from latpred.pipeline.frames.arrays import random_frame
+from latpred.pipeline.stages.checking import local_runtime
+from latpred.pipeline.stages.splitting import Splitter, StagePart
 from latpred.scratch import ScratchFolder
 from latpred.tensor_encodings import ENCODINGS, Encoding, can_encode
 

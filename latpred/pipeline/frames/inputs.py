@@ -16,8 +16,8 @@ from latpred.agent.worker.host_stages import RANDOM_FRAMES
 from latpred.errors import UsageError, cause_of
 from latpred.files import path_of
 from latpred.graph.structure import STRING, Array, Tensor
-from latpred.pipeline.arrays import InputFile, checked_frame, matched, random_frame
-from latpred.pipeline.images import (
+from latpred.pipeline.frames.arrays import InputFile, checked_frame, matched, random_frame
+from latpred.pipeline.frames.images import (
     IMAGE_SUFFIXES,
     BadFrameError,
     ImageInput,
@@ -236,6 +236,6 @@ def _decoded(paths: list[Path], wanted: ImageInput) -> Iterator[tuple[str, Array
 
 
 def _video(path: Path, wanted: ImageInput) -> Iterator[tuple[str, Array | BadFrameError]]:
-    from latpred.pipeline.videos import video_frames  # FFmpeg is slow to load
+    from latpred.pipeline.frames.videos import video_frames  # FFmpeg is slow to load
 
     return video_frames(path, wanted)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from latpred.errors import UsageError, cause_of
 from latpred.graph.structure import Array
-from latpred.pipeline.images import BadFrameError, ImageInput, check_pixels
+from latpred.pipeline.frames.images import BadFrameError, ImageInput, check_pixels
 
 _MOST_PIXELS = 36_000_000  # 8K. A decoder holds a dozen frames or more
 _MOST_AWAITED = 64

@@ -14,9 +14,9 @@ from latpred.device.load_reading import read_live_load
 from latpred.device.references import names_at_size, reference_models
 from latpred.device.writing import written
 from latpred.loading.models import Model
-from latpred.pipeline.launching import runs_here
-from latpred.pipeline.speed_probe import ProbeModel, time_models
-from latpred.pipeline.worker_pool import WorkerPool
+from latpred.pipeline.workers.launching import runs_here
+from latpred.pipeline.workers.speed_probe import ProbeModel, time_models
+from latpred.pipeline.workers.worker_pool import WorkerPool
 from latpred.placement.cluster import Cluster, Host
 from latpred.placement.host_times import times_on
 from latpred.placement.overheads import crowding_of

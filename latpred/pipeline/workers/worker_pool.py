@@ -11,8 +11,8 @@ from latpred.agent.protocol.pipeline import Message, PingMessage
 from latpred.agent.worker.keys import new_key, read_key
 from latpred.agent.worker.sockets import Sockets
 from latpred.errors import ClusterError, DeviceError
-from latpred.pipeline.launching import Launch, own_address, starts_here
-from latpred.pipeline.remote import Receiver, Remote
+from latpred.pipeline.workers.launching import Launch, own_address, starts_here
+from latpred.pipeline.workers.remote import Receiver, Remote
 from latpred.placement.cluster import Cluster
 from latpred.profiles.target import Target
 

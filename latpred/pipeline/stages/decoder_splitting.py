@@ -10,7 +10,7 @@ from latpred.formats.stage_parts import Part
 from latpred.graph.decoding import DecoderStep
 from latpred.loading.decoders import token_step
 from latpred.loading.models import Model
-from latpred.pipeline.splitting import Splitter, StagePart
+from latpred.pipeline.stages.splitting import Splitter, StagePart
 
 if TYPE_CHECKING:
     from latpred.formats.onnx.decoder_slicing import DecoderFile

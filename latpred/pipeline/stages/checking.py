@@ -16,7 +16,7 @@ from latpred.device.agent_process import hello_for
 from latpred.errors import DeviceError, ModelError, quoting
 from latpred.formats.stage_parts import Part, can_cross
 from latpred.graph.structure import STRING, Graph, Tensor
-from latpred.pipeline.splitting import Splitter
+from latpred.pipeline.stages.splitting import Splitter
 from latpred.profiles.target import RUNTIMES, Target
 from latpred.scratch import ScratchFolder
 from latpred.tensor_encodings import Encoding

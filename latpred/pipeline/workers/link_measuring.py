@@ -10,9 +10,9 @@ import numpy as np
 from latpred.device.registry import Address, stored_address
 from latpred.device.target_choice import target_to_run
 from latpred.errors import ClusterError, DeviceError
-from latpred.pipeline.launching import starts_here
-from latpred.pipeline.remote import LinkProbe
-from latpred.pipeline.worker_pool import WorkerPool
+from latpred.pipeline.workers.launching import starts_here
+from latpred.pipeline.workers.remote import LinkProbe
+from latpred.pipeline.workers.worker_pool import WorkerPool
 from latpred.placement.cluster import Cluster, Host
 from latpred.placement.io.link_file import MeasuredLink
 from latpred.placement.problem import HANDLING_KEYS

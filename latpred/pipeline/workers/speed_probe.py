@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from latpred.agent.protocol.measuring import InputSpec
 from latpred.agent.protocol.pipeline import TimedModel, TimeMessage
 from latpred.device.agent_process import hello_for
-from latpred.pipeline.worker_pool import WorkerPool
+from latpred.pipeline.workers.worker_pool import WorkerPool
 from latpred.profiles.target import Target
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from latpred.errors import DeviceError
-from latpred.pipeline.remote import Remote
-from latpred.pipeline.worker_pool import WorkerPool
+from latpred.pipeline.workers.remote import Remote
+from latpred.pipeline.workers.worker_pool import WorkerPool
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 1.0, 30.0
 _HOLD_DOWN_S = (1, 10, 60, 300, 900)  # after a host's first loss, its second, and so on

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from latpred.pipeline.coordinator import Event
-from latpred.pipeline.generating import DecoderPipeline, NewToken
+from latpred.pipeline.text.generating import DecoderPipeline, NewToken
 from latpred.placement.building import BuiltProblem
 from latpred.placement.conversation_memory import peaks_of
 from latpred.placement.plan import Plan, as_data

@@ -13,10 +13,10 @@ from latpred.errors import UsageError
 from latpred.files import read_versioned_json, write_atomically
 from latpred.graph.structure import Tensor
 from latpred.loading.models import Model
-from latpred.pipeline.checking import check_stages
-from latpred.pipeline.encoded_stages import boundaries_of, with_boundaries
 from latpred.pipeline.sample_sizes import encodings_of
-from latpred.pipeline.splitting import Splitter, StagePart
+from latpred.pipeline.stages.checking import check_stages
+from latpred.pipeline.stages.encoded_stages import boundaries_of, with_boundaries
+from latpred.pipeline.stages.splitting import Splitter, StagePart
 from latpred.placement.io.plan_file import SavedPlan
 from latpred.placement.plan import as_data
 from latpred.placement.preprocessing import Preprocessing

@@ -11,10 +11,10 @@ import numpy as np
 from latpred.agent.protocol.pipeline import WorkerStats
 from latpred.errors import RunError
 from latpred.pipeline.conditions import ObservedConditions
-from latpred.pipeline.decoder_splitting import DecoderSplitter
 from latpred.pipeline.flow import Context
 from latpred.pipeline.reports import latest_stats
 from latpred.pipeline.running_pipeline import RunningPipeline
+from latpred.pipeline.stages.decoder_splitting import DecoderSplitter
 from latpred.placement.building import BuiltProblem
 from latpred.placement.overheads import with_frame_costs
 from latpred.placement.plan import Plan

@@ -1,0 +1,1 @@
+"""Generating text with a split language model."""
