@@ -91,9 +91,7 @@ def _predicted(
     prediction = predict_graph(model, profile, method, load=load, statistic=statistic or usual)
     notes = list(prediction.warnings)
     notes += [_LOAD_IGNORED] if load is not None and prediction.statistic == "best" else []
-    if model.graph.step:  # its peak is a conversation's, so doubts about one run's do not apply
-        notes = [text for text in notes if not text.startswith("The peak memory")]
-        notes += [] if profile.record.memory else [_MEMORY_ESTIMATED]
+    notes += [_MEMORY_ESTIMATED] if model.graph.step and not profile.record.memory else []
     # One more stage is one more call, and a tensor that leaves and enters the runtime's layout.
     cut_ms = sum(
         median([k.latency_ms for k in prediction.kernels if k.type == kind] or [0])
