@@ -31,6 +31,9 @@ class KernelTime:
     depends_on_data: bool = False
     oddness: float = 1.0  # how many times off its shape or its algorithm may make it
     by_roofline: bool = False  # it rests on the device's arithmetic and bandwidth alone
+    module: str | None = None  # of the user's network, where its file names one
+    moved_bytes: int = 0  # the activations and weights that it reads and writes; 0 if not known
+    live_bytes: int = 0  # all activations in memory while it runs; 0 if not known
 
     @property
     def is_doubtful(self) -> bool:
@@ -130,6 +133,7 @@ class Prediction(TokenFigures):
                 "excess": k.excess,
                 "macs": k.macs,
                 "output_shapes": list(map(list, k.output_shapes)),
+                "module": k.module,
             }
             for k in self.kernels
         ]
