@@ -1,4 +1,4 @@
-"""Durations, numbers and choices as users type them."""
+"""Durations, sizes, numbers and choices as users type them."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ MAX_SECONDS = 7 * 24 * 3600
 _NUMBER = r"\d+\.?\d*|\.\d+"
 _PART = rf"({_NUMBER})\s*(?:(ms)|(h)(?:ours?|rs?)?|(m)(?:in(?:ute)?s?)?|(s)(?:ec(?:ond)?s?)?)\s*"
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3}
+_SIZE = rf"({_NUMBER})\s*(?:([kmgt])(i?))?b?"
 
 
 def parse_duration(
@@ -32,6 +33,29 @@ def parse_duration(
     if not seconds:
         raise UsageError(f"{flag} cannot be {given}. Give a positive time, such as 50ms or 10s.")
     return seconds
+
+
+def parse_size(given: str | float, flag: str) -> int:
+    """Read a size, in bytes. A GB is 10⁹ of them, and a GiB 2³⁰."""
+    text = f"{given:f}" if type(given) is float else str(given).strip().lower()
+    found = re.fullmatch(_SIZE, text) if len(text) <= 50 else None
+    size = 0
+    if found:
+        power = "kmgt".index(found[2]) + 1 if found[2] else 0
+        size = round(float(found[1]) * (1024 if found[3] else 1000) ** power)
+    # So few bytes are surely megabytes without their unit.
+    if size < (1 if found and text[-1].isalpha() else 100_000):
+        raise UsageError(f"{flag} cannot be '{given}'. Give a size such as 512mb or 1gb.")
+    return size
+
+
+def parse_percent(given: str | float, flag: str) -> float:
+    """Read `10%` or the fraction 0.1, in percent. A bare 10 could be either, and is refused."""
+    text = f"{given:.12f}" if type(given) is float else str(given).strip()
+    found = re.fullmatch(rf"\+?({_NUMBER})\s*(%?)", text) if len(text) <= 50 else None
+    if not found or (not found[2] and float(found[1]) >= 1):
+        raise UsageError(f"{flag} cannot be '{given}'. Give a percentage such as 10%.")
+    return float(found[1]) if found[2] else round(100 * float(found[1]), 10)
 
 
 Choice = TypeVar("Choice", bound=str)
