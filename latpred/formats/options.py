@@ -35,6 +35,7 @@ class InputOptions:
     prompt_tokens: int | None = None  # of a decoder. Its `Model.options` have both counts
     context_tokens: int | None = None
     precision: str | None = None  # of a model that is built from a config.json. Files ignore it
+    needs_weights: bool = True  # False for a prediction, which spares a PyTorch module its export
 
     @property
     def token_flags(self) -> str:
