@@ -43,7 +43,7 @@ class _Mover:
         dialect = Dialect.LITERT if self._to_last else Dialect.ONNX
         layers = tuple(  # `replace` would take twice as long
             [
-                Layer(x.name, x.op, x.inputs, x.outputs, x.attrs, x.origins, dialect)
+                Layer(x.name, x.op, x.inputs, x.outputs, x.attrs, x.origins, dialect, x.scope)
                 for x in self._out.layers
             ]
         )

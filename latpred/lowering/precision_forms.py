@@ -9,7 +9,7 @@ from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.lowering.conversion import with_plain_integers
 from latpred.lowering.integer_decomposition import decompose_integers
-from latpred.lowering.quantising import quantised
+from latpred.lowering.quantising import quantised, with_dynamic_weights
 from latpred.lowering.rewriting import Rewriter, only_reader, origins_of
 
 _NARROW_INTEGERS = (*EIGHT_BIT, "int4", "uint4", "int2", "uint2")
@@ -34,12 +34,17 @@ def _is_narrow_weight(tensor: Tensor) -> bool:
     return tensor.dtype in _NARROW_INTEGERS and tensor.elements >= _LEAST_WEIGHTS
 
 
-def int8_form(graph: Graph) -> Graph:
-    """As LiteRT's converter leaves it, or else ONNX Runtime's `quantize_static` by default."""
+def int8_form(graph: Graph, dtype: str = "int8") -> Graph:
+    """As LiteRT's converter leaves it, or else ONNX Runtime's `quantize_static` with that type."""
     if graph.dialect is Dialect.LITERT:
         return quantised(graph, "int8")
     folded = _with_batch_norms_folded(with_plain_integers(graph))
-    return decompose_integers(quantised(folded, "int8"), by_channel=False)
+    return decompose_integers(quantised(folded, dtype), by_channel=False)
+
+
+def dynamic_form(graph: Graph) -> Graph:
+    """As ONNX Runtime's `quantize_dynamic` leaves it, when it takes only the matrix products."""
+    return decompose_integers(with_dynamic_weights(with_plain_integers(graph), convolutions=False))
 
 
 def _with_batch_norms_folded(graph: Graph) -> Graph:

@@ -16,11 +16,14 @@ def quantised(graph: Graph, dtype: str, chosen: Collection[Layer] | None = None)
     return _Quantiser(graph, dtype).run(chosen)
 
 
-def with_dynamic_weights(graph: Graph) -> Graph:
+def with_dynamic_weights(graph: Graph, convolutions: bool = True) -> Graph:
     """Only the weights of convolutions and matrix products become integers."""
 
     def changed(layer: Layer) -> Layer:
-        is_product = operator_of(layer.op).affine and layer.op != "ConvTranspose"
+        operator = operator_of(layer.op)
+        is_product = operator.affine and (
+            not operator.windowed or (convolutions and layer.op == "Conv")
+        )
         if not is_product or layer.activations != layer.inputs[:1]:
             return layer
         if layer.input(1).elements < _LEAST_DYNAMIC_WEIGHTS:

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from latpred.graph.operators import OPERATORS
+from latpred.graph.modules import module_of
+from latpred.graph.operators import OPERATORS, operator_of
 from latpred.graph.structure import Array, Dialect, Graph, Layer, Shape, Tensor
+from latpred.graph.traits import Category
 
 _MOST_COMPUTED_ELEMENTS = 2**16
+_POINTWISE = (Category.ACTIVATION, Category.ARITHMETIC, Category.ELEMENTWISE)
 
 
 class Rewriter:
@@ -88,7 +91,8 @@ class Rewriter:
 
     def name_last_after(self, layer: Layer) -> None:
         """The layer that was just added does this one's work."""
-        self.layers[-1] = replace(self.layers[-1], name=layer.name, origins=layer.origins)
+        last, scope = self.layers[-1], module_of(layer) or ""
+        self.layers[-1] = replace(last, name=layer.name, origins=layer.origins, scope=scope)
 
     def end_as(self, layer: Layer) -> None:
         """The layer that was just added takes over this one's name and outputs."""
@@ -101,7 +105,8 @@ class Rewriter:
 
     def become(self, layer: Layer, op: str, *inputs: Tensor | None, **attrs: Any) -> None:
         """Add a layer that takes over this one's name and outputs."""
-        self.keep(replace(layer, op=op, inputs=inputs, attrs=attrs))
+        scope = module_of(layer) or ""  # which its old weights' names may be alone in telling
+        self.keep(replace(layer, op=op, inputs=inputs, attrs=attrs, scope=scope))
 
     def keep(self, layer: Layer) -> None:
         """Add a layer as it is."""
@@ -133,6 +138,12 @@ def keeps_element_order(tensor: Tensor, order: Sequence[int]) -> bool:
     """Whether a transposition moves only axes of size 1."""
     long_axes = [axis for axis in order if tensor.shape[axis] > 1]
     return long_axes == sorted(long_axes)
+
+
+def is_pointwise(layer: Layer) -> bool:
+    """Whether each element of its one output comes from the same place in its inputs."""
+    has_its_shape = any(x.shape == layer.output.shape for x in layer.activations)
+    return operator_of(layer.op).category in _POINTWISE and has_its_shape and not layer.outputs[1:]
 
 
 def origins_of(layers: Sequence[Layer]) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+"""What would make a model faster, each change priced by a second prediction."""
