@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias, overload
 
 from latpred.api.batches import step_options
@@ -13,6 +14,7 @@ from latpred.loading.batches import OnError, several, stream
 from latpred.loading.folders import is_folder, with_folders_opened
 from latpred.loading.models import Model, ModelLike, load_model
 from latpred.predictors.load import LoadLike
+from latpred.profiles.limits import Limits
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.predictor import predictor_for
 from latpred.profiles.ranking import Predictor, means_all_devices, ranker_for
@@ -43,6 +45,8 @@ def predict(
     prompt_tokens: int | None = None,
     context_tokens: int | None = None,
     plot: FilePath | None = None,
+    max_latency: str | float | None = None,
+    max_memory: str | float | None = None,
 ) -> Prediction:
     """Predict how long one inference of a model takes on a profiled device.
 
@@ -69,8 +73,11 @@ def predict(
         prompt_tokens: The length of a language model's prompt. The default is 128.
         context_tokens: The context at which it adds a token. The default is one after the prompt.
         plot: A `.png`, `.svg` or `.pdf` file, for a language model's speed and memory by context.
+        max_latency: A limit such as `100ms`, or a number of ms. `within_limits` has the verdict.
+        max_memory: A limit on the peak memory, such as `1gb`, or a number of bytes.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
+    limits = Limits.parse(max_latency, max_memory)
     if means_all_devices(query):
         raise UsageError(
             "Name one device, or rank them all with latpred.predict_many([model], 'all')."
@@ -82,7 +89,7 @@ def predict(
     options = step_options(
         query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
-    result = predictor(load_model(model, options))
+    result = _checked(predictor(load_model(model, options)), limits)
     if path is not None:
         plot_predictions([result], path)
     return result
@@ -144,6 +151,8 @@ def predict_each(
     prompt_tokens: int | None = None,
     context_tokens: int | None = None,
     by_context: bool = False,
+    max_latency: str | float | None = None,
+    max_memory: str | float | None = None,
 ) -> Iterator[Any]:
     """Predict each model, in order and as the results are asked for.
 
@@ -172,8 +181,11 @@ def predict_each(
         by_context: Whether a language model on a named device gets `by_context`, for a chart.
         on_error: `raise`, or `return` to give a bad model's error in place of its prediction.
         jobs: The number of processes, or -1 for one on each core.
+        max_latency: A limit such as `100ms`, or a number of ms. `within_limits` has the verdict.
+        max_memory: A limit on the peak memory, such as `1gb`, or a number of bytes.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
+    limits = Limits.parse(max_latency, max_memory)
 
     ranks = means_all_devices(query)
     curves = by_context and not ranks
@@ -201,4 +213,10 @@ def predict_each(
         query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
     results = stream(with_folders_opened(several(given)), options, action, on_error, jobs)
-    return (x for result in results for x in (result if isinstance(result, list) else [result]))
+    each = (x for result in results for x in (result if isinstance(result, list) else [result]))
+    return (_checked(x, limits) if isinstance(x, Prediction) else x for x in each)
+
+
+def _checked(prediction: Prediction, limits: Limits) -> Prediction:
+    checks = limits.check(prediction)
+    return replace(prediction, limits=checks) if checks else prediction

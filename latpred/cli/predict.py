@@ -8,6 +8,8 @@ import typer
 from latpred.api.predicting import predict_each
 from latpred.api.reporting import write_csv, write_report
 from latpred.cli import flags
+from latpred.cli.gates import MaxLatency, MaxMemory, enforce
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import print_json, show_by_kind, show_problems
 from latpred.errors import LatpredError
 from latpred.files import check_output_path
@@ -21,6 +23,16 @@ from latpred.report.ranking import MOST_CHARTS, plot_predictions, show_rankings,
 from latpred.report.step_tables import show_steps
 from latpred.report.terminal import note, say
 from latpred.report.token_tables import show_decoder, show_decoders
+
+COMMAND = grouped(
+    {
+        "device": "Target",
+        "training": "Prediction",
+        "shape": "Model",
+        "max_latency": "Limits",
+        "kernels": "Output",
+    }
+)
 
 Devices = Annotated[
     list[str],
@@ -49,14 +61,16 @@ def predict(
     uncalibrated: flags.Uncalibrated = False,
     statistic: flags.Statistic = None,
     load: flags.Load = None,
+    jobs: Jobs = 1,
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
     prompt_tokens: flags.PromptTokens = None,
     context_tokens: flags.ContextTokens = None,
     precision: Precision = None,
+    max_latency: MaxLatency = None,
+    max_memory: MaxMemory = None,
     kernels: Annotated[bool, typer.Option("--kernels", help="List every kernel.")] = False,
-    jobs: Jobs = 1,
     csv: Annotated[str | None, typer.Option(metavar="FILE", help="Save a table.")] = None,
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Save an HTML page.")] = None,
     plot: flags.Plot = None,
@@ -89,6 +103,8 @@ def predict(
             by_context=bool(plot or report),
             on_error="return",
             jobs=jobs,
+            max_latency=max_latency,
+            max_memory=max_memory,
         )
         for name in dict.fromkeys(device)
     ]
@@ -122,6 +138,11 @@ def predict(
     warn_of_rankings(ranked)
     results: list[Prediction | LatpredError] = [*others, *errors.values()]
     show_problems(results)
+    enforce((_subject(x, good), check) for x in good for check in x.limits)
+
+
+def _subject(prediction: Prediction, among: list[Prediction]) -> str:
+    return f"{prediction.model} on {prediction.profile}" * (len(among) > 1)
 
 
 def _show(predictions: list[Prediction], every_kernel: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from latpred.graph.structure import Shape
 from latpred.predictors.memory import MemorySplit
 from latpred.predictors.statistic import Interval, Statistic, known_statistics
+from latpred.profiles.limits import LimitCheck, all_met
 from latpred.profiles.token_figures import TokenFigures
 
 SAFE_EXCESS = 2.0
@@ -94,6 +95,12 @@ class Prediction(TokenFigures):
     outputs: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
     memory_fit: MemoryFit | None = None  # of a language model
     by_context: tuple["Prediction", ...] = ()  # its figures at several contexts, if asked for
+    limits: tuple[LimitCheck, ...] = ()  # one for each of `max_latency` and `max_memory`, if given
+
+    @property
+    def within_limits(self) -> bool:
+        """False if a limit is missed, or cannot be judged."""
+        return all_met(self.limits)
 
     @property
     def peak_memory_bytes(self) -> int | None:
@@ -144,6 +151,8 @@ class Prediction(TokenFigures):
             **super().to_dict(),
             **lists,
             "kernels": kernels,
+            "limits": [check.to_dict() for check in self.limits],
+            "within_limits": self.within_limits,
             "intervals_ms": intervals,
             "memory": dict(vars(self.memory)) if self.memory else None,
             "peak_memory_bytes": self.peak_memory_bytes,

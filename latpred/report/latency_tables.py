@@ -1,17 +1,16 @@
 """Predictions and measurements, for the terminal."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from latpred.predictors.load import Load, mean_load
 from latpred.predictors.statistic import STATISTIC_NAMES, Interval
 from latpred.profiler.evaluation import Comparison
 from latpred.profiler.timing.measurement import Measurement
-from latpred.profiles.prediction import KernelTime, Prediction
+from latpred.profiles.prediction import Prediction
 from latpred.profiles.what_if import what_if_label
-from latpred.report.terminal import megabytes, milliseconds, say, shortened, show_table
+from latpred.report.kernel_tables import show_kernels
+from latpred.report.terminal import megabytes, milliseconds, say, show_table
 
-_TYPES_SHOWN = 8
 STATISTIC_PHRASES = {"best": " at best", "mean": " on average", "p90": " at the 90th percentile"}
 STATISTIC_COLUMNS = {"best": "Best", "mean": "Mean", "p90": "p90"}
 
@@ -85,18 +84,6 @@ def model_title(prediction: Prediction) -> str:
     return ", ".join(filter(None, (prediction.model, what_if_label(prediction))))
 
 
-def kernel_label(kernel: KernelTime) -> str:
-    return f"{kernel.type} (estimate)" if kernel.estimated else kernel.type
-
-
-def kernels_by_type(prediction: Prediction) -> list[tuple[str, list[KernelTime]]]:
-    """The type with the most time comes first."""
-    by_type = defaultdict(list)
-    for kernel in prediction.kernels:
-        by_type[kernel_label(kernel)].append(kernel)
-    return sorted(by_type.items(), key=lambda item: -sum(k.latency_ms for k in item[1]))
-
-
 def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
     time, doubt = f"{milliseconds(prediction.latency_ms)} ms", _interval(prediction.interval_ms)
     figure = f"{time} (90% interval {doubt} ms){STATISTIC_PHRASES[prediction.statistic]}"
@@ -110,32 +97,6 @@ def show_prediction(prediction: Prediction, every_kernel: bool) -> None:
         say(memory_sentence(prediction))
     say()
     show_kernels(prediction, every_kernel)
-
-
-def show_kernels(
-    prediction: Prediction, every_kernel: bool, most_types: int = _TYPES_SHOWN
-) -> None:
-    def time_cells(kernels: Sequence[KernelTime]) -> list[str]:
-        total = sum(kernel.latency_ms for kernel in kernels)
-        return [milliseconds(total), f"{total / prediction.latency_ms:.1%}"]
-
-    if every_kernel:
-        rows = [
-            [
-                kernel_label(kernel),
-                *time_cells([kernel]),
-                ", ".join(shortened(n, 60) for n in kernel.layers),
-            ]
-            for kernel in prediction.kernels
-        ]
-        show_table(["Kernel", ">ms", ">Share", "Layers"], rows)
-        return
-    ranked = kernels_by_type(prediction)
-    if len(ranked) > most_types + 1:
-        rest = [kernel for _, kernels in ranked[most_types:] for kernel in kernels]
-        ranked[most_types:] = [(f"{len(ranked) - most_types} other types", rest)]
-    rows = [[label, str(len(kernels)), *time_cells(kernels)] for label, kernels in ranked]
-    show_table(["Kernel", ">Count", ">ms", ">Share"], rows)
 
 
 def show_predictions(predictions: Sequence[Prediction]) -> None:

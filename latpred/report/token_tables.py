@@ -7,11 +7,11 @@ from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.doubts import UNMEASURED_DECODER
 from latpred.profiles.prediction import Prediction
+from latpred.report.kernel_tables import show_kernels
 from latpred.report.latency_tables import (
     STATISTIC_PHRASES,
     interval_text,
     model_title,
-    show_kernels,
     slowdown_age,
 )
 from latpred.report.terminal import megabytes, milliseconds, say, show_table
@@ -112,7 +112,7 @@ def show_decoder(prediction: Prediction, every_kernel: bool) -> None:
     say(_heading(prediction))
     for title, step in (("The prompt", prediction), ("One token", prediction.token_step)):
         say(f"\n{title}, {milliseconds(step.latency_ms)} ms:\n")
-        show_kernels(step, every_kernel, most_types=4)
+        show_kernels(step, every_kernel, most_layers=0 if step is prediction else 3, most_groups=5)
 
 
 def _heading(x: Prediction) -> str:
