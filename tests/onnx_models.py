@@ -54,3 +54,14 @@ def assert_shapes_are_the_runtimes(model, graph):
     inferred = {t.name: t.shape for t in graph.producers if t.name in computed}
     assert inferred == {name: value.shape for name, value in computed.items()}
     return computed
+
+
+def with_modules(*modules):
+    """A chain of equal convolutions, named as PyTorch's exporter names those of these modules."""
+    last = len(modules)
+    lines = " ".join(f"x{n + 1} = Conv(x{n}, w)" for n in range(last))
+    text = f"g (float[1, 32, 56, 56] x0) => (float[1, 32, 56, 56] x{last}) {{ {lines} }}"
+    model = parsed(text, w=(32, 32, 1, 1))
+    for node, module in zip(model.graph.node, modules, strict=True):
+        node.name = f"/{module}/Conv"
+    return model

@@ -36,7 +36,7 @@ def place_of(kernel: KernelTime) -> str:
 
 def shape_text(kernel: KernelTime) -> str:
     """Of its first output."""
-    return "".join("\u00d7".join(map(str, shape)) or "scalar" for shape in kernel.output_shapes[:1])
+    return "".join("×".join(map(str, shape)) or "scalar" for shape in kernel.output_shapes[:1])
 
 
 def count_text(count: float) -> str:
