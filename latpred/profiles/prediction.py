@@ -9,6 +9,7 @@ from typing import Any
 from latpred.graph.structure import Shape
 from latpred.predictors.memory import MemorySplit
 from latpred.predictors.statistic import Interval, Statistic, known_statistics
+from latpred.profiles.advice.item import Advice
 from latpred.profiles.limits import LimitCheck, all_met
 from latpred.profiles.token_figures import TokenFigures
 
@@ -95,6 +96,7 @@ class Prediction(TokenFigures):
     outputs: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
     memory_fit: MemoryFit | None = None  # of a language model
     by_context: tuple["Prediction", ...] = ()  # its figures at several contexts, if asked for
+    advice: tuple[Advice, ...] | None = None  # if asked for
     limits: tuple[LimitCheck, ...] = ()  # one for each of `max_latency` and `max_memory`, if given
 
     @property
@@ -151,6 +153,7 @@ class Prediction(TokenFigures):
             **super().to_dict(),
             **lists,
             "kernels": kernels,
+            "advice": None if self.advice is None else [x.to_dict() for x in self.advice],
             "limits": [check.to_dict() for check in self.limits],
             "within_limits": self.within_limits,
             "intervals_ms": intervals,
