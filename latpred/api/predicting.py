@@ -89,6 +89,7 @@ def predict(
     options = step_options(
         query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
+    options = replace(options, needs_weights=False)
     result = _checked(predictor(load_model(model, options)), limits)
     if path is not None:
         plot_predictions([result], path)
@@ -212,6 +213,7 @@ def predict_each(
     options = step_options(
         query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
+    options = replace(options, needs_weights=False)
     results = stream(with_folders_opened(several(given)), options, action, on_error, jobs)
     each = (x for result in results for x in (result if isinstance(result, list) else [result]))
     return (_checked(x, limits) if isinstance(x, Prediction) else x for x in each)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from heapq import nlargest
+from os.path import commonprefix
 
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.report.breakdown import (
@@ -93,4 +94,13 @@ def _show_fitted(headers: list[str], rows: list[list[str]]) -> None:
     _, *others = zip([x.removeprefix(">") for x in headers], *rows, strict=True)
     room = console().width - sum(max(map(len, column)) + 2 for column in others) - 1
     most = min(max(room, _SHORTEST_NAME), _LONGEST_NAME)
-    show_table(headers, ([shortened(name, most), *cells] for name, *cells in rows))
+    # Long names tend to begin alike, and to differ soon after.
+    shared = commonprefix([name for name, *_ in rows if len(name) > most])
+    start = max(shared.rfind("."), shared.rfind("/")) + 1
+
+    def fitted(name: str) -> str:
+        if len(name) > most and start:
+            name = "…" + name[min(start, len(name) + 1 - most) :]
+        return shortened(name, most)
+
+    show_table(headers, ([fitted(name), *cells] for name, *cells in rows))
