@@ -1,8 +1,10 @@
 """The geometry of a page's charts of kernels. The page draws them as SVG, with tooltips."""
 
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from heapq import nlargest
 from itertools import groupby
 from math import ceil, floor, log10, sqrt
 
@@ -16,12 +18,13 @@ from latpred.report.breakdown import (
     shape_text,
     total_ms,
 )
-from latpred.report.terminal import megabytes, milliseconds, shortened
+from latpred.report.terminal import megabytes, milliseconds
 
 _COLOURS = 5  # and grey for the rest
 _MOST_MARKS = 600
-_LEAST_PLOTTED_SHARE = 1e-3
+_LEAST_PLOTTED_SHARE, _LEAST_COLOURED_SHARE = 1e-3, 1e-2
 _LETTERS_ACROSS = 140
+_STEP_START = re.compile(r"^|(?<=[./])")
 
 
 @dataclass(frozen=True)
@@ -88,15 +91,19 @@ def _kind(kernel: KernelTime) -> str:
 class KernelCharts:
     def __init__(self, kernels: Sequence[KernelTime]) -> None:
         self._kernels = kernels
-        by_kind: Counter[str] = Counter()
+        by_kind = defaultdict[str, float](float)
         for kernel in kernels:
-            by_kind[_kind(kernel)] += round(1e6 * kernel.latency_ms)
-        self._kinds = [kind for kind, _ in by_kind.most_common(_COLOURS)]
-        self.legend = self._kinds + ["other"] * (len(by_kind) > _COLOURS)
+            by_kind[_kind(kernel)] += kernel.latency_ms
+        least_ms = _LEAST_COLOURED_SHARE * total_ms(kernels)
+        largest = nlargest(_COLOURS, by_kind, key=by_kind.__getitem__)
+        self._colours = {kind: n for n, kind in enumerate(largest) if by_kind[kind] >= least_ms}
+        self.legend = {colour: kind for kind, colour in self._colours.items()}
+        if len(by_kind) > len(self._colours):
+            self.legend[_COLOURS] = "other"
 
     def _mark(self, kernel: KernelTime, x: float, y: float, size: float, figure: str) -> Mark:
         kind, what = _kind(kernel), f"{kernel_label(kernel)} {shape_text(kernel)}".strip()
-        colour = self._kinds.index(kind) if kind in self._kinds else _COLOURS
+        colour = self._colours.get(kind, _COLOURS)
         return Mark(x, y, size, f"{place_of(kernel)}: {what}, {figure}", colour)
 
     def _bars(self, values: Sequence[float], unit: str) -> Bars:
@@ -119,7 +126,7 @@ class KernelCharts:
         return self._bars(sizes_mb, "MB") if any(sizes_mb) else None
 
     def module_bands(self) -> list[Mark]:
-        """Stretches of kernels in one module. Those too short for a label are left out."""
+        """Stretches of kernels in one module. Each has as much of its name's end as fits."""
         if (tree := module_tree(self._kernels)) is None:
             return []
         names = {id(x): part.name for part in outline(tree) for x in part.kernels if x.module}
@@ -128,9 +135,10 @@ class KernelCharts:
         for name, run in groupby(named, key=lambda pair: pair[1]):
             indices = [index for index, _ in run]
             width = (indices[-1] + 1 - indices[0]) / count
-            if (letters := int(width * _LETTERS_ACROSS)) >= min(len(name), 4):
-                label = name if len(name) <= letters else "…" + name[1 - letters :]
-                bands.append(Mark(indices[0] / count, 0, width, shortened(label, 60)))
+            endings = (name[found.start() :] for found in _STEP_START.finditer(name))
+            label = next((x for x in endings if len(x) <= width * _LETTERS_ACROSS), "")
+            if len(named) <= _MOST_MARKS or label:
+                bands.append(Mark(indices[0] / count, 0, width, label))
         return bands
 
     def roofline(self) -> RooflinePlot | None:

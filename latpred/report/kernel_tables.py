@@ -1,5 +1,6 @@
 """Why a model is slow, for the terminal: its slowest layers, and time by module or by type."""
 
+import re
 from collections.abc import Sequence
 from heapq import nlargest
 from os.path import commonprefix
@@ -17,7 +18,7 @@ from latpred.report.breakdown import (
 )
 from latpred.report.terminal import console, milliseconds, say, shortened, show_table
 
-_SHORTEST_NAME, _LONGEST_NAME = 20, 60
+_SHORTEST_NAME, _LONGEST_NAME = 16, 60
 _LEAST_SHARE = 0.01
 _TYPES_IN_A_LINE = 3
 
@@ -47,7 +48,7 @@ def show_kernels(
     modules = outline(tree, merge_repeats=True)
     _show_groups("Time by module", [(x.name, x.kernels) for x in modules], prediction, most_groups)
     shares = (
-        f"{label} {total_ms(own) / prediction.latency_ms:.0%}"
+        f"{_brief(label)} {total_ms(own) / prediction.latency_ms:.0%}"
         for label, own in by_type[:_TYPES_IN_A_LINE]
     )
     say(f"\nBy kernel type: {', '.join(shares)}.")
@@ -58,18 +59,27 @@ def _time_cells(kernels: Sequence[KernelTime], prediction: Prediction) -> list[s
     return [milliseconds(time_ms), f"{time_ms / prediction.latency_ms:.1%}"]
 
 
+def _brief(label: str) -> str:
+    """Without an operator's domain, such as `com.microsoft:`."""
+    return re.sub(r"(?<![^+])[\w.]+:", "", label)
+
+
 def _show_slowest(prediction: Prediction, most: int) -> None:
+    headers = ["Slowest layers", "Kernel", "Output", ">MACs", ">ms", ">Share"]
     rows = [
         [
             place_of(x),
-            kernel_label(x),
+            _brief(kernel_label(x)),
             shape_text(x),
             count_text(x.macs),
             *_time_cells([x], prediction),
         ]
         for x in nlargest(most, prediction.kernels, key=lambda x: x.latency_ms)
     ]
-    _show_fitted(["Slowest layers", "Kernel", "Output", ">MACs", ">ms", ">Share"], rows)
+    if _room(headers, rows) < max(len(name) for name, *_ in rows):
+        for row in rows:  # the name matters more than what is fused in
+            row[1] = re.sub(r"\+\S+", "+…", row[1])
+    _show_fitted(headers, rows)
 
 
 def _show_groups(
@@ -89,11 +99,15 @@ def _show_groups(
     _show_fitted([title, ">Kernels", ">MACs", ">ms", ">Share"], rows)
 
 
+def _room(headers: list[str], rows: list[list[str]]) -> int:
+    """The width that the other columns leave for the first."""
+    _, *others = zip([x.removeprefix(">") for x in headers], *rows, strict=True)
+    return console().width - sum(max(map(len, column)) + 2 for column in others)
+
+
 def _show_fitted(headers: list[str], rows: list[list[str]]) -> None:
     """The names in the first column are shortened, so that each row takes one line."""
-    _, *others = zip([x.removeprefix(">") for x in headers], *rows, strict=True)
-    room = console().width - sum(max(map(len, column)) + 2 for column in others) - 1
-    most = min(max(room, _SHORTEST_NAME), _LONGEST_NAME)
+    most = min(max(_room(headers, rows), _SHORTEST_NAME), _LONGEST_NAME)
     # Long names tend to begin alike, and to differ soon after.
     shared = commonprefix([name for name, *_ in rows if len(name) > most])
     start = max(shared.rfind("."), shared.rfind("/")) + 1

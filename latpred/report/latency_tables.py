@@ -47,10 +47,10 @@ def memory_sentence(prediction: Prediction) -> str:
     if (memory := prediction.memory) is None:
         return ""
     runtime, weights, activations = map(megabytes, vars(memory).values())
-    return (
-        f"Peak memory {megabytes(memory.peak_bytes)} MB: {runtime} for the runtime, {weights} for "
-        f"weights and {activations} for activations."
-    )
+    text = f"Peak memory {megabytes(memory.peak_bytes)} MB: {runtime} for the runtime"
+    if not memory.activation_bytes:  # the peak comes while the model loads
+        return f"{text} and {weights} for weights."
+    return f"{text}, {weights} for weights and {activations} for activations."
 
 
 def _by_statistic(

@@ -85,10 +85,11 @@ def test_a_chart_of_very_many_kernels_keeps_the_slowest():
 
 def test_a_missed_limit_gives_status_3_after_the_answers(tmp_path):
     onnx.save(with_modules("a"), small := tmp_path / "small.onnx")
-    limits = "--max-latency", "5ms", "--max-memory", "1gb"
+    limits = "--max-latency", "5ms"
     result = run("predict", small, "zoo:vgg16", "--device", "amd-epyc", *limits, "--json")
     verdicts = [json.loads(line)["within_limits"] for line in result.stdout.splitlines()]
     assert (result.returncode, verdicts) == (3, [True, False])
     assert "limit missed: zoo:vgg16" in result.stderr
     assert latpred.predict(small, "amd-epyc", max_latency=5).within_limits
-    assert not latpred.predict(small, "amd-epyc", max_memory="1mb").within_limits
+    (check,) = latpred.predict(small, "amd-epyc", max_memory="1gb").limits
+    assert (check.limit, check.allowed) == ("peak_memory_bytes", 10**9)

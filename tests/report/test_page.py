@@ -47,7 +47,7 @@ def test_the_page_compares_devices_and_shows_what_fused(frozen_profile, browser,
     shares = [float(cell.text[:-1]) for cell in found(browser, "#p0 .types td:nth-child(4)")]
     assert sum(shares) == pytest.approx(100, abs=1)
     found(browser, "#p0 .kernels th")[0].click()
-    fused = found(browser, "#p0 .kernels .layers")[0].text.split()
+    fused = found(browser, "#p0 .kernels .layers")[0].text.split(", ")
     assert fused == list(here.kernels[0].layers) and len(fused) == 2
     assert not found(browser, ".modules") and found(browser, "#p0 .roofline circle")
 
@@ -67,7 +67,7 @@ def test_two_models_are_compared_with_each_other_and_sort_by_number(browser, tmp
     (heading,) = (x for x in found(browser, "#p0 .kernels th") if x.text == "MACs")
     for is_falling in (True, False):
         heading.find_element("tag name", "button").send_keys("\n")
-        cells = found(browser, "#p0 .kernels td:nth-child(5)")
+        cells = found(browser, "#p0 .kernels td:nth-child(4)")
         shown = [int(cell.get_attribute("data-value")) for cell in cells]
         assert shown == sorted((x.macs for x in slow.kernels), reverse=is_falling)
 
