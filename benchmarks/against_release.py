@@ -3,6 +3,8 @@
 Each version runs in a process of its own, and the two take turns. Every value that the release
 gave must be the same, to the last bit. New keys are allowed, and new warnings are listed apart.
 An interval's top may be higher where a kernel was not measured.
+
+It also compares their rates on the candidates of examples/search.py, building included.
 """
 
 import argparse
@@ -10,6 +12,7 @@ import gc
 import json
 import lzma
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -18,6 +21,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +30,10 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 SHARED_MODELS = CHECKOUT.parent / "shared" / "models"
 METHODS = ("kernel", "layer", "lookup", "flops-bytes", "flops")
 MAX_RATIO = 1.05  # of CPU time: two copies of one version differed by 4% on a busy machine
+LEAST_SEARCH_RATIO = 5
+_SEARCHES = [(x, "pi4") for x in ("predict_each", "predict_many", "predict")]
+_SEARCHES.append(("predict_each", "amd-epyc"))
+_TURN = 250  # candidates
 
 _TOKENS = {"sequence_length": 16, "past_sequence_length": 16, "total_sequence_length": 32}
 _LANGUAGE = {"shapes": {**_TOKENS, "kv_cache_dim": 64}}
@@ -106,8 +114,23 @@ class Findings:
             yield f"{path} {old!r} -> {new!r}"
 
 
+def search(function: str, device: str, first: int, end: int) -> float:
+    """Builds and predicts the candidates with these seeds, and adds up their times."""
+    import latpred
+
+    graphs = map(_example()["build"], range(first, end))
+    if function == "predict":
+        return sum(latpred.predict(graph, device).latency_ms for graph in graphs)
+    return float(sum(x.latency_ms for x in getattr(latpred, function)(graphs, device)))
+
+
+@cache
+def _example() -> dict[str, Any]:
+    return runpy.run_path(str(CHECKOUT / "examples" / "search.py"))
+
+
 def serve(root: Path) -> None:
-    """Answers each line of stdin: a prediction's arguments, or null for the shipped targets."""
+    """Answers each line of stdin: a prediction, a search, or null for the shipped targets."""
     import latpred
 
     if Path(latpred.__file__).resolve().parents[1] != root.resolve():
@@ -128,7 +151,8 @@ def serve(root: Path) -> None:
         gc.collect()  # or one prediction would pay for the garbage of another
         start = time.process_time()
         try:
-            result = latpred.predict(**request).to_dict()
+            is_search = "function" in request
+            result = search(**request) if is_search else latpred.predict(**request).to_dict()
         except Exception as error:  # a crash is a difference too, and must not hide the others
             result = {"error": type(error).__name__, "message": str(error)}
         print(json.dumps({"result": result, "cpu_s": time.process_time() - start}), flush=True)
@@ -228,14 +252,43 @@ def compare(patterns: list[str], methods: tuple[str, ...], rounds: int) -> bool:
     return is_no_slower(cpu_s) and not findings.differences
 
 
+def compare_searches(count: int) -> bool:
+    """Each search starts in new processes, so it pays for filling its caches."""
+    ratios = []
+    with tempfile.TemporaryDirectory() as name:
+        roots = unpack_release(Path(name) / "release"), CHECKOUT
+        for function, device in _SEARCHES:
+            with started(roots[0], Path(name)) as old, started(roots[1], Path(name)) as new:
+                request = {"function": function, "device": device}
+                in_turns([old, new], request | {"first": -1, "end": 0}, 1)  # loads the profile
+                turns = [
+                    in_turns([old, new], request | {"first": x, "end": min(x + _TURN, count)}, 1)
+                    for x in range(0, count, _TURN)
+                ]
+            if failed := [x["result"] for turn in turns for x in turn if type(x["result"]) is dict]:
+                sys.exit(f"A search failed: {failed[0]}")
+            before, now = (count / sum(turn[side]["cpu_s"] for turn in turns) for side in (0, 1))
+            last = turns[-1][0]["cpu_s"] / turns[-1][1]["cpu_s"]
+            ratios.append(now / before)
+            print(
+                f"{function} on {device}: {now:.0f} candidates a second against {before:.0f}, "
+                f"{ratios[-1]:.1f} times, and {last:.1f} in the last turn (target: at least "
+                f"{LEAST_SEARCH_RATIO}) {'met' if ratios[-1] >= LEAST_SEARCH_RATIO else 'MISSED'}"
+            )
+    return min(ratios) >= LEAST_SEARCH_RATIO
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", help="only files with one of these in their name")
     parser.add_argument("--quick", action="store_true", help="the default method, in two rounds")
+    parser.add_argument("--candidates", type=int, metavar="N", help="only searches, each of N")
     parser.add_argument("--serve", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.serve:
         serve(arguments.serve)
+    elif arguments.candidates:
+        sys.exit(not compare_searches(arguments.candidates))
     elif not SHARED_MODELS.is_dir():
         sys.exit(f"This needs the evaluation models in {SHARED_MODELS}.")
     elif not compare(arguments.patterns, *((METHODS[:1], 2) if arguments.quick else (METHODS, 4))):

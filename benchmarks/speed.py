@@ -21,7 +21,7 @@ from benchmarks.setting import SHARED_MODELS, clean_setting, report
 
 _DEVICE = "amd-epyc"
 _TURNS = 7
-_TARGET_RATIO = 20
+_TARGET_RATIO, _TARGET_MEDIAN = 20, 40
 # nn-Meter imports pkg_resources, which later versions of setuptools lack.
 _PACKAGES = ("nn-meter==2.0", "onnx", "setuptools<81")
 
@@ -103,13 +103,12 @@ def _print_ratios(results: list[list[Answer]]) -> None:
         f"Median over the {len(both)} files that both answer: latpred "
         f"{median(ours) * 1000:.1f} ms, nn-Meter {median(theirs) * 1000:.1f} ms"
     )
-    figures = {
-        "Median speed ratio": median(ratios),
-        "Ratio of total times": sum(theirs) / sum(ours),
-        "Lowest speed ratio": min(ratios),
-    }
-    for what, ratio in figures.items():
-        report(what, f"{ratio:.1f}", f"at least {_TARGET_RATIO}", ratio >= _TARGET_RATIO)
+    for what, ratio, target in (
+        ("Median speed ratio", median(ratios), _TARGET_MEDIAN),
+        ("Ratio of total times", sum(theirs) / sum(ours), _TARGET_RATIO),
+        ("Lowest speed ratio", min(ratios), _TARGET_RATIO),
+    ):
+        report(what, f"{ratio:.1f}", f"at least {target}", ratio >= target)
 
 
 def main() -> None:

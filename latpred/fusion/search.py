@@ -1,6 +1,6 @@
 """Applies fusion rules to a graph: one pass, in which each step joins a kernel or starts one."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from latpred.fusion.conditions import facts_of
@@ -44,8 +44,11 @@ class _Growing:
     shared_outputs: list[Tensor] = field(default_factory=list)
 
 
-def find_kernels(graph: Graph, rules: Rules) -> Grouping:
-    """Group a graph's layers into the kernels that the runtime would execute."""
+def find_kernels(graph: Graph, rules: Rules, blocked: Sequence[Tensor] = ()) -> Grouping:
+    """Group a graph's layers into the kernels that the runtime would execute.
+
+    A piece of a network may be given some of its inputs `blocked`.
+    """
     if rules.training:
         return Grouping(graph, tuple(step_kernels(graph)), origins_of(graph.folded))
     removable = {rule.kind for rule in rules.removals}
@@ -57,7 +60,7 @@ def find_kernels(graph: Graph, rules: Rules) -> Grouping:
     whole = with_integer_layers(unfused(graph), abilities)
     kinds = {layer: kind_of(layer) for layer in whole.layers}
     lean, removed = _without(whole, kinds, removable)
-    kernels = tuple(_with_conversions(_Search(lean, kinds, rules).run(), lean))
+    kernels = tuple(_with_conversions(_Search(lean, kinds, rules).run(blocked), lean, blocked))
     return Grouping(graph, kernels, origins_of((*whole.folded, *removed)))
 
 
@@ -104,7 +107,8 @@ class _Search:
         self._kernels: list[_Growing] = []
         self._position = 0
 
-    def run(self) -> list[Kernel]:
+    def run(self, blocked: Sequence[Tensor]) -> list[Kernel]:
+        self._maker |= dict.fromkeys(blocked, _Growing([], None, True, True, 0, []))
         # Patterns and fusions were probed in floating point, and say nothing of other layers.
         kinds = {x: label_of(self._kinds[x], found) for x, found in self._precisions.items()}
         useful = [x for x in self._rules.patterns if x.collapses or x.name in self._followers]
@@ -259,9 +263,12 @@ def _finish(kernel: _Growing, precisions: Mapping[Layer, str]) -> Kernel:
     )
 
 
-def _with_conversions(kernels: list[Kernel], graph: Graph) -> Iterator[Kernel]:
+def _with_conversions(
+    kernels: list[Kernel], graph: Graph, given_blocked: Sequence[Tensor]
+) -> Iterator[Kernel]:
     """A tensor is converted once, before the first kernel that needs its other layout."""
     made_blocked = {t for kernel in kernels if kernel.writes_blocked for t in kernel.outputs}
+    made_blocked.update(given_blocked)
     converted: set[Tensor] = set()
 
     def lacks(tensor: Tensor, blocked: bool) -> bool:

@@ -140,6 +140,21 @@ class Assembler:
         (self.folded if constant else self.layers).append(layer)
         return layer.outputs
 
+    def add_like(
+        self,
+        known: Layer,
+        name: str,
+        inputs: tuple[Tensor | None, ...],
+        outputs: tuple[Tensor, ...],
+        scope: str = "",
+    ) -> None:
+        """Add a running layer that differs only in its names from one that has been checked."""
+        if len(self.layers) + len(self.folded) >= MAX_LAYERS:
+            raise too_many_layers()
+        layer = Layer(name, known.op, inputs, outputs, known.attrs, None, self._dialect, scope)
+        layer.signature = known.signature
+        self.layers.append(layer)
+
     def add_block(self, first: int) -> None:
         """The layers from this one on are one operator in the file. Blocks inside it go."""
         while self._blocks and self._blocks[-1].start >= first:

@@ -1,15 +1,17 @@
 """Describes a network in Python, by shapes alone."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from latpred.errors import ModelError, suggest
 from latpred.graph.assembler import Assembler, check_shape
+from latpred.graph.memo import Memo
 from latpred.graph.operators import OPERATORS
-from latpred.graph.structure import Graph, Tensor
+from latpred.graph.segments import signature_of
+from latpred.graph.structure import Graph, Layer, Tensor
 
 Pair = int | tuple[int, int]
 
@@ -23,6 +25,8 @@ _SIMPLE_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "hard_swish": ("HardSwish", {}),
 }
 _GATES = {"LSTM": 4, "GRU": 3}
+# A search makes the same layers again and again. By signature, or by the call that made them.
+_KNOWN: Memo[Hashable, Layer] = Memo(16384)
 
 
 def _pair(value: Pair) -> list[int]:
@@ -40,20 +44,21 @@ class GraphBuilder:
         """
         self._name = name
         self._assembler = Assembler()
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
         self._own: set[Tensor] = set()
 
     def _next_name(self, stem: str) -> str:
-        self._counts[stem] += 1
-        return f"{stem}{self._counts[stem]}"
+        self._counts[stem] = count = self._counts.get(stem, 0) + 1
+        return f"{stem}{count}"
 
     def _keep(self, tensor: Tensor) -> Tensor:
         self._own.add(tensor)
         return tensor
 
     def _check_own(self, tensors: Sequence[Tensor | None]) -> None:
-        if any(t is not None and not (isinstance(t, Tensor) and t in self._own) for t in tensors):
-            raise ModelError("A tensor is not from this builder. Use what its methods return.")
+        for tensor in tensors:
+            if tensor is not None and not (isinstance(tensor, Tensor) and tensor in self._own):
+                raise ModelError("A tensor is not from this builder. Use what its methods return.")
 
     def input(self, shape: Sequence[int], dtype: str = "float32") -> Tensor:
         """The first is named `input`, the next `input2`. Indices have the `dtype` int64.
@@ -109,9 +114,49 @@ class GraphBuilder:
         if op not in OPERATORS or OPERATORS[op].is_opaque:
             raise ModelError(f"Unknown operator '{op}'. {suggest(op, OPERATORS)}")
         self._check_own(inputs)
+        signature = signature_of(op, inputs, outputs, attrs)
+        if known := _KNOWN.get(signature):
+            return (self._add_like(known, tuple(inputs)),)
         name = self._next_name(op.lower())
         names = [f"{name}.out{index or ''}" for index in range(outputs)]
-        return tuple(map(self._keep, self._assembler.add_layer(name, op, inputs, names, attrs)))
+        # Other graphs will share them, so the caller must not be able to change them.
+        attrs = {key: x[:] if isinstance(x, list) else x for key, x in attrs.items()}
+        made = self._assembler.add_layer(name, op, inputs, names, attrs)
+        if signature and not made[0].constant:
+            self._assembler.layers[-1].signature = signature
+            if outputs == 1:
+                _KNOWN.keep(signature, self._assembler.layers[-1])
+        return tuple(map(self._keep, made))
+
+    def _add_like(self, known: Layer, inputs: tuple[Tensor | None, ...]) -> Tensor:
+        name, like = self._next_name(known.op.lower()), known.outputs[0]
+        output = Tensor(name + ".out", like.shape, like.dtype)
+        self._assembler.add_like(known, name, inputs, (output,))
+        self._own.add(output)
+        return output
+
+    def _repeat(self, call: Hashable, x: Tensor) -> Tensor | None:
+        """Add the layer that this call once made of such an input, with constants of its own."""
+        try:
+            if x not in self._own or x.constant:
+                return None
+            known = _KNOWN.get((call, x.shape, x.dtype))
+        except TypeError:  # a list among the arguments
+            return None
+        if known is None:
+            return None
+        inputs = [x]
+        for like in known.weights:
+            name = self._next_name("weight" if like.value is None else "constant")
+            inputs.append(Tensor(name, like.shape, like.dtype, True, like.value))
+        return self._add_like(known, tuple(inputs))
+
+    def _note(self, call: Hashable, x: Tensor, y: Tensor) -> Tensor:
+        """The call has just made `y`, in one layer, from `x` and new constants."""
+        if not y.constant:
+            with suppress(TypeError):
+                _KNOWN.keep((call, x.shape, x.dtype), self._assembler.layers[-1])
+        return y
 
     def conv(
         self,
@@ -139,18 +184,21 @@ class GraphBuilder:
             bias: Whether a bias is added.
             activation: The name of an activation to follow it, as `activation` takes it.
         """
+        call = channels, kernel, stride, groups, dilation, padding, bias
+        if y := self._repeat(call, x):
+            return self.activation(y, activation)
         if groups < 1 or x.channels % groups or channels % groups:
             raise ModelError(
                 f"{groups} groups do not divide {x.channels} input and {channels} output "
                 "channels. Choose a common divisor."
             )
         size = _pair(kernel)
-        pads = [(k - 1) // 2 * dilation for k in size] if padding is None else _pair(padding)
+        pads = [(k - 1) // 2 * int(dilation) for k in size] if padding is None else _pair(padding)
         weights = [self.weight(channels, x.channels // groups, *size)]
         weights += [self.weight(channels)] if bias else []
         window = {"kernel_shape": size, "strides": _pair(stride), "pads": pads * 2}
         y = self.layer("Conv", x, *weights, group=int(groups), dilations=_pair(dilation), **window)
-        return self.activation(y, activation)
+        return self.activation(self._note(call, x, y), activation)
 
     def depthwise(
         self, x: Tensor, kernel: Pair = 3, stride: Pair = 1, *, activation: str | None = None
@@ -211,11 +259,14 @@ class GraphBuilder:
         """
         if name is None:
             return x
+        if y := self._repeat(name, x):
+            return y
         if name in _SIMPLE_ACTIVATIONS:
             op, attrs = _SIMPLE_ACTIVATIONS[name]
-            return self.layer(op, x, **attrs)
+            return self._note(name, x, self.layer(op, x, **attrs))
         if name == "relu6":
-            return self.layer("Clip", x, self.constant(0.0), self.constant(6.0))
+            y = self.layer("Clip", x, self.constant(0.0), self.constant(6.0))
+            return self._note(name, x, y)
         if name == "prelu":
             return self.layer("PRelu", x, self.weight(x.channels, *[1] * (len(x.shape) - 2)))
         if name == "swish":
@@ -233,7 +284,10 @@ class GraphBuilder:
         Args:
             x: The input.
         """
-        return self.layer("BatchNormalization", x, *(self.weight(x.channels) for _ in range(4)))
+        if y := self._repeat(call := ("batch_norm",), x):
+            return y
+        weights = [self.weight(x.channels) for _ in range(4)]
+        return self._note(call, x, self.layer("BatchNormalization", x, *weights))
 
     def max_pool(self, x: Tensor, kernel: int = 2, stride: int = 2, padding: int = 0) -> Tensor:
         """Max pooling.

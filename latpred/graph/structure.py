@@ -98,6 +98,8 @@ class Layer:
     # The inputs that change from one inference to the next, and those that do not.
     activations: tuple[Tensor, ...] = field(init=False, repr=False)
     weights: tuple[Tensor, ...] = field(init=False, repr=False)
+    # Of a layer as `GraphBuilder` made it, and of no changed copy. See `signature_of`.
+    signature: str = field(default="", init=False, repr=False)
 
     def __post_init__(self) -> None:
         activations: list[Tensor] = []

@@ -3,7 +3,7 @@
 from collections.abc import Container, Hashable
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import gcd, log2
+from math import gcd
 from operator import attrgetter
 from zlib import crc32
 
@@ -14,9 +14,11 @@ from latpred.fusion.rules import layout_name
 from latpred.fusion.search import Grouping
 from latpred.graph import parameters
 from latpred.graph.learning import learned
-from latpred.graph.operators import OPERATORS, UNKNOWN, operator_of
+from latpred.graph.memo import Memo
+from latpred.graph.operators import MOVERS, UNKNOWN, operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.graph.traits import ActivationCost, Category, Operator
+from latpred.predictors.cache_context import LAST_CACHE_BYTES, CacheContext, cache_context
 from latpred.predictors.columns import Features, Terms
 from latpred.predictors.decoder_kernels import decoder_columns, has_own_predictor
 from latpred.predictors.geometry import Geometry, geometry_of, run_length, window_terms
@@ -27,47 +29,25 @@ _COSTS = tuple(ActivationCost)
 _NO_COSTS = (0,) * len(_COSTS)
 _DEPTHWISE_TILES = (9, 25)  # kernel sizes for which LiteRT has code of their own
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
-_CORE_CACHE_BYTES, _LAST_CACHE_BYTES = 1 << 20, 16 << 20
-_WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, _LAST_CACHE_BYTES)
+_WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, LAST_CACHE_BYTES)
 _NO_WINDOW_TERMS = (0,) * 11
-_MOVERS = frozenset(
-    op for op, row in OPERATORS.items() if row.category in (Category.VIEW, Category.MOVEMENT)
-)
 _SIZE = attrgetter("size_bytes")
 _NO_NEIGHBOURS = ("", "")
-_STAYS_WARM_MACS = 20_000_000
+_LONGEST_LIKENESS = 2000  # some attributes hold a whole model
 _LARGEST_REUSED_BYTES = 32 << 20  # glibc maps a larger block anew each time
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)  # so that what follows from one is quick to look up
 class Description:
     """All that a predictor sees of a kernel."""
 
     type: KernelType
     terms: Terms
     features: Features
+    likeness: str = ""  # of one that is described alone. Kernels that are alike have the same.
 
 
-@dataclass(slots=True)
-class _CacheContext:
-    """In a large or slow network, data has left the caches by the time that it is needed again."""
-
-    graph: Graph
-    features: tuple[int, int, int]
-    coldness: float
-    cold_start: float
-    evicted: float
-
-
-def _context_of(graph: Graph, macs: int) -> _CacheContext:
-    working_bytes = graph.weight_bytes + 2 * graph.largest_activation_bytes
-    return _CacheContext(
-        graph,
-        (macs, graph.weight_bytes, working_bytes),
-        coldness=min(graph.weight_bytes / _LAST_CACHE_BYTES, 2),
-        cold_start=min(log2(max(macs / _STAYS_WARM_MACS, 1)) / 5, 1),
-        evicted=min(log2(max(working_bytes / _CORE_CACHE_BYTES, 1)) / 2, 1),
-    )
+_ALONE: Memo[Hashable, Description] = Memo(4096)
 
 
 def _transposition(layer: Layer) -> str:
@@ -115,32 +95,55 @@ def describe_kernels(
     Predictors that never look at a kernel's neighbours do not tell kernels apart `by_neighbours`.
     A language model's kernel is described for its phase, unless that type is not among the `known`.
     """
+    if any(kernel.phase for kernel in grouping.kernels):
+        firsts, alike = _alike(grouping, by_neighbours)
+        phases = {x: _describe_phase(x, x.macs) for x in firsts.values()}
+        return [phases[kernel] for kernel in alike]
+    alone, macs = describe_alone(grouping, by_neighbours)
+    network, step = context_of(grouping.graph, macs), grouping.graph.step
+    described: dict[Description, Description] = {}
+    for own, kernel in zip(alone, grouping.kernels, strict=True):
+        if own in described:
+            continue
+        kernel_type, columns = own.type, network.applied(own.terms, own.features)
+        if step and has_own_predictor(kernel, step):
+            in_phase = replace(kernel_type, form=step.phase)
+            if known is None or in_phase in known:
+                kernel_type, columns = in_phase, decoder_columns(kernel, step, *columns)
+        described[own] = Description(kernel_type, *columns)
+    return [described[own] for own in alone]
+
+
+def describe_alone(grouping: Grouping, by_neighbours: bool) -> tuple[list[Description], int]:
+    """Without their `CacheContext`, so that graphs share descriptions too. Also all their MACs."""
+    firsts, alike = _alike(grouping, by_neighbours)
+    described, counts = {}, {}
+    for likeness, kernel in firsts.items():
+        counts[kernel] = macs = kernel.macs
+        neighbours = _neighbours(kernel, grouping.graph)
+        key = likeness, macs, neighbours, kernel.main and kernel.main.dialect is Dialect.LITERT
+        if (own := _ALONE.get(key)) is None:
+            own = _describe(kernel, macs, neighbours, repr(likeness))
+            if len(own.likeness) <= _LONGEST_LIKENESS:
+                _ALONE.keep(key, own)
+        described[kernel] = own
+    return [described[x] for x in alike], sum([counts[x] for x in alike if x.layers])
+
+
+def context_of(graph: Graph, macs: int) -> CacheContext:
+    return cache_context(macs, graph.weight_bytes, graph.largest_activation_bytes)
+
+
+def _alike(grouping: Grouping, by_neighbours: bool) -> tuple[dict[Hashable, Kernel], list[Kernel]]:
+    """The first kernel of each likeness, and that one for every kernel."""
     firsts: dict[Hashable, Kernel] = {}
-    graph = grouping.graph
-    alike = [
-        firsts.setdefault(_likeness(kernel, graph if by_neighbours else None), kernel)
-        for kernel in grouping.kernels
-    ]
-    counts = {kernel: kernel.macs for kernel in firsts.values()}
-    if any(kernel.phase for kernel in counts):
-        described = {x: _describe_phase(x, macs) for x, macs in counts.items()}
-        return [described[kernel] for kernel in alike]
-    graph_macs = sum([counts[kernel] for kernel in alike if kernel.layers])
-    network = _context_of(graph, graph_macs)
-    described = {x: _describe(x, macs, network) for x, macs in counts.items()}
-    if step := graph.step:
-        for kernel in filter(lambda x: has_own_predictor(x, step), counts):
-            usual = described[kernel]
-            own = replace(usual.type, form=step.phase)
-            if known is None or own in known:
-                columns = decoder_columns(kernel, step, usual.terms, usual.features)
-                described[kernel] = Description(own, *columns)
-    return [described[kernel] for kernel in alike]
+    graph = grouping.graph if by_neighbours else None
+    return firsts, [firsts.setdefault(_likeness(x, graph), x) for x in grouping.kernels]
 
 
 def _neighbours(kernel: Kernel, graph: Graph) -> tuple[str, str]:
     """For a kernel that only moves data, the operators that write and first read that data."""
-    if kernel.main is not None and kernel.main.op not in _MOVERS:
+    if kernel.main is not None and kernel.main.op not in MOVERS:
         return _NO_NEIGHBOURS
     producer, consumers = graph.producers.get(kernel.source), graph.consumers.get(kernel.outputs[0])
     return producer.op if producer else "", consumers[0].op if consumers else ""
@@ -164,13 +167,16 @@ def _likeness(kernel: Kernel, graph: Graph | None) -> Hashable:
         kernel.phase,
         kernel.reads_blocked,
         kernel.writes_blocked,
-        graph and (main is None or main.op in _MOVERS) and _neighbours(kernel, graph),
+        graph and (main is None or main.op in MOVERS) and _neighbours(kernel, graph),
         main and (main.op, main.channels_last, repr(main.attrs)),
         *[t and (t.shape, t.dtype, t.constant) for t in tensors],
     )
 
 
-def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
+def _describe(
+    kernel: Kernel, macs: int, neighbours: tuple[str, str], likeness: str = ""
+) -> Description:
+    """The columns that a `CacheContext` fills are zero."""
     operator = operator_of(kernel.main.op) if kernel.main else UNKNOWN
     shape, run = geometry_of(kernel, operator), max(run_length(kernel, operator), 1)
     input_bytes = _bytes_of(kernel.inputs)
@@ -179,7 +185,7 @@ def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
     moved_bytes = input_bytes + output_bytes
     activations, activation_bits = _fused_costs(kernel.followers)
     slides = operator.windowed or operator.affine
-    producer, consumer = _neighbours(kernel, network.graph)
+    producer, consumer = neighbours
     is_cubic = kernel.main is not None and kernel.main.attrs.get("mode") == "cubic"
     terms = (
         1,
@@ -187,8 +193,7 @@ def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
         moved_bytes,
         weight_bytes,
         output_bytes,
-        weight_bytes * network.coldness,
-        network.cold_start,
+        *(0, 0),
         len(kernel.inputs),
         max(input_bytes, output_bytes) / run,
         *[moved_bytes - size if moved_bytes > size else 0 for size in _CACHE_BYTES],
@@ -202,10 +207,7 @@ def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
         *_recurrence(kernel.main, operator),
         output_bytes if producer == "Split" and operator.category is Category.VIEW else 0,
         kernel.outputs[0].elements if is_cubic else 0,
-        weight_bytes * network.evicted,
-        moved_bytes * network.evicted,
-        network.evicted,
-        min(weight_bytes, _CORE_CACHE_BYTES) * min(network.coldness, 1),
+        *(0, 0, 0, 0),
     )
     features = (
         macs,
@@ -213,7 +215,7 @@ def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
         output_bytes,
         moved_bytes,
         weight_bytes,
-        *network.features,
+        *(0, 0, 0),
         macs / max(moved_bytes + weight_bytes, 1),
         shape.channels // shape.groups,
         shape.out_channels // shape.groups,
@@ -235,7 +237,9 @@ def _describe(kernel: Kernel, macs: int, network: _CacheContext) -> Description:
         _number_of(producer),
         _number_of(consumer),
     )
-    return Description(_type_of(kernel, shape), Terms._make(terms), Features._make(features))
+    return Description(
+        _type_of(kernel, shape), Terms._make(terms), Features._make(features), likeness
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -251,7 +255,7 @@ def _describe_phase(kernel: Kernel, macs: int) -> Description:
     assert kernel.main is not None
     if kernel.phase == OPTIMISER:
         return _describe_update([tensor.size_bytes for tensor in learned(kernel.main)])
-    usual = _describe(kernel, macs, _context_of(Graph("", (), (), ()), 0))
+    usual = _describe(kernel, macs, _NO_NEIGHBOURS)
     read, written = ([t.size_bytes for t in x] for x in (kernel.inputs, kernel.outputs))
     (batch,) = kernel.source.shape[:1] or (1,)
     # These take the places of the terms and features about the whole graph.

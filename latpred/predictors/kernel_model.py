@@ -4,10 +4,11 @@ The linear part extrapolates to sizes that were not measured, which a forest alo
 """
 
 import warnings
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from math import hypot
 from typing import Any
@@ -18,6 +19,7 @@ from latpred.fusion.kernel_type import KernelType
 from latpred.graph.decoding import PHASES
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array
+from latpred.predictors.cache_context import CacheContext
 from latpred.predictors.columns import (
     BASIC_TERMS,
     DOMINANT_TERMS,
@@ -109,13 +111,25 @@ class KernelModel:
         """Each kernel's traced milliseconds, and whether that is a mere estimate."""
         return self.predict_with_spread(kernels)[:2]
 
-    def predict_with_spread(self, kernels: Sequence[Description]) -> tuple[Array, Array, float]:
-        """Like `predict`, and their sum's uncertainty relative to a typical network's."""
+    def knows(self, kernel_type: KernelType) -> bool:
+        """If not, such a kernel's time is a mere estimate."""
+        return self._row_of(kernel_type) < len(self.types)
+
+    def predict_with_spread(
+        self, kernels: Sequence[Description], network: CacheContext | None = None
+    ) -> tuple[Array, Array, float]:
+        """Like `predict`, and their sum's uncertainty relative to a typical network's.
+
+        Kernels that were described alone need their `network`.
+        """
         if not kernels:
             return np.zeros(0), np.zeros(0, dtype=bool), 1.0
         kernels, places = _distinct(kernels)
         rows = np.array([self._row_of(kernel.type) for kernel in kernels])
-        terms = as_matrix([kernel.terms for kernel in kernels])
+        columns = np.frombuffer(bytearray().join(map(_packed, kernels))).reshape(len(kernels), -1)
+        terms, features = columns[:, :TERMS], columns[:, TERMS:]
+        if network is not None:
+            network.fill(terms, features)
         known = rows < len(self.types)
         shaped = known.copy()  # by a forest, which holds for a new element type or name too
         for index in np.flatnonzero(~known).tolist():
@@ -125,7 +139,6 @@ class KernelModel:
             is_renamed = wanted.former_kind != wanted.kind
             shaped[index] = row >= 0 and (is_retyped or is_renamed)
         times_ms = (terms * self.coefficients[rows]).sum(axis=1)
-        features = as_matrix([kernel.features for kernel in kernels])
         leaves = self.forests.leaves(rows[shaped], features[shaped])
         times_ms[shaped] *= np.exp(leaves.mean(axis=1, dtype=np.float64))
         spread = 1.0
@@ -161,10 +174,16 @@ class KernelModel:
 
 def _distinct(kernels: Sequence[Description]) -> tuple[list[Description], Array]:
     """Each shared description once, and the place of every kernel's among them."""
-    keys = list(map(id, kernels))
+    keys = [kernel.likeness or kernel for kernel in kernels]
     distinct = dict(zip(keys, kernels, strict=True))
     places = dict(zip(distinct, count()))
     return list(distinct.values()), np.fromiter(map(places.__getitem__, keys), int, len(keys))
+
+
+@lru_cache(maxsize=4096)
+def _packed(kernel: Description) -> bytes:
+    """Its terms and features, in a form that joins into a matrix at once."""
+    return array("d", kernel.terms + kernel.features).tobytes()
 
 
 def _sizes(kernels: Sequence[Description]) -> Array:

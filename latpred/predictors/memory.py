@@ -13,7 +13,6 @@ import numpy as np
 from pydantic import Field
 
 from latpred.fusion.kernel import Kernel
-from latpred.graph.structure import Tensor
 from latpred.predictors.linear import fit_non_negative
 
 _Coefficient = Annotated[float, Field(ge=0, le=1e12)]
@@ -60,19 +59,19 @@ class MemoryTerms:
         return MemorySplit(*(round(sum(x)) for x in (parts[:2], parts[2:5], parts[5:])))
 
 
-def _most_live_bytes(kernels: Sequence[Kernel]) -> int:
-    """A tensor lives from its kernel to its last reader. Inputs and results live throughout."""
-    born: dict[Tensor, int] = {}
-    last_read: dict[Tensor, int] = {}
-    for index, kernel in enumerate(kernels):
-        last_read.update((x, index) for x in kernel.inputs if not x.constant)
-        born.update((x, index) for x in kernel.outputs if kernel.layers)
+def live_bytes(kernels: Sequence[Kernel]) -> list[int]:
+    """By kernel. A tensor lives until its last reader, and inputs and results to the end."""
+    born = {x: index for index, k in enumerate(kernels) if k.layers for x in k.outputs}
+    last_read = {x: index for index, k in enumerate(kernels) for x in k.inputs if not x.constant}
     changes = [0] * (len(kernels) + 1)
-    for tensor in born.keys() | last_read.keys():
-        changes[born.get(tensor, 0)] += tensor.size_bytes
-        if tensor in born and tensor in last_read:
-            changes[last_read[tensor] + 1] -= tensor.size_bytes
-    return max(accumulate(changes))
+    for tensor, index in born.items():
+        changes[index] += tensor.size_bytes
+    for tensor, index in last_read.items():
+        if tensor in born:
+            changes[index + 1] -= tensor.size_bytes
+        else:
+            changes[0] += tensor.size_bytes
+    return list(accumulate(changes[:-1]))
 
 
 def memory_terms(kernels: Sequence[Kernel]) -> MemoryTerms:
@@ -86,7 +85,7 @@ def memory_terms(kernels: Sequence[Kernel]) -> MemoryTerms:
         filter_bytes=filter_bytes,
         other_weight_bytes=sum(x.size_bytes for x in weights) - filter_bytes,
         largest_weight_bytes=max((x.size_bytes for x in weights), default=0),
-        live_bytes=_most_live_bytes(kernels),
+        live_bytes=max(live_bytes(kernels), default=0),
     )
 
 

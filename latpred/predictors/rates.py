@@ -4,6 +4,7 @@ Such times support few numbers. So kernels are sorted into groups, and a kernel'
 weighted sum of its time on a measured device and of a few of its sizes.
 """
 
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -101,6 +102,7 @@ def _group_of_type(kernel_type: KernelType) -> str:
     return _BY_CATEGORY.get(operator.category, "function")
 
 
+@lru_cache(maxsize=4096)
 def _group_of(kernel: Description) -> str:
     group, x = _group_of_type(kernel.type), kernel.features
     taps = x.kernel_height * x.kernel_width
@@ -132,7 +134,8 @@ class KernelSizes:
     ) -> "KernelSizes":
         """`times_ms` are those on the measured device, and end with that of the call."""
         groups = [*map(_group_of, kernels), "call"]
-        sizes = np.array([*map(_sizes, kernels), (0, 0, 0, 0, 0, _CALL_MACS, 0, 0)], float)
+        sizes = np.frombuffer(b"".join([*map(_sizes, kernels), _CALL_SIZES]))
+        sizes = sizes.reshape(len(groups), -1)
         terms = np.column_stack([times_ms, ms_per_mac * sizes])
         return KernelSizes(np.array([_PLACES[group] for group in groups]), terms)
 
@@ -147,10 +150,15 @@ class KernelSizes:
 _PLACES = {group: place for place, group in enumerate(RATE_GROUPS)}
 
 
-def _sizes(kernel: Description) -> tuple[float, ...]:
+_CALL_SIZES = array("d", (0, 0, 0, 0, 0, _CALL_MACS, 0, 0)).tobytes()
+
+
+@lru_cache(maxsize=4096)
+def _sizes(kernel: Description) -> bytes:
+    """In a form that joins into a matrix at once."""
     terms, x = kernel.terms, kernel.features
     outputs = max(x.rows * x.columns * x.out_channels_per_group * x.groups, 1)
-    return (
+    sizes = (
         terms.macs,
         terms.macs_8x8,
         _BYTE_MACS * terms.activation_bytes,
@@ -160,6 +168,7 @@ def _sizes(kernel: Description) -> tuple[float, ...]:
         _SERIAL_MACS * terms.macs / outputs,  # what a GPU cannot spread over its threads
         _BYTE_MACS * terms.gathered_elements,  # of windows that are copied into a matrix
     )
+    return array("d", sizes).tobytes()
 
 
 def _positive(factors: ByGroup) -> ByGroup:
@@ -178,6 +187,10 @@ class Rates:
     @cached_property
     def table(self) -> Array:
         return as_table(self.factors)
+
+    @cached_property
+    def seen_shares(self) -> Array:
+        return np.array([self.seen.get(group, 0) for group in RATE_GROUPS])
 
     def times_ms(self, sizes: KernelSizes) -> Array:
         times_ms: Array = (sizes.terms * self.table[sizes.groups]).sum(axis=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import exp, hypot, log
 from statistics import median
 from typing import Annotated, Any, Literal, get_args
@@ -31,6 +32,7 @@ Factor = Annotated[float, Field(gt=1e-4, lt=1e4)]
 Milliseconds = Annotated[float, Field(gt=0, lt=1e9)]
 
 
+@lru_cache(maxsize=4096)
 def bottleneck_of(kernel: Description) -> Bottleneck:
     sizes = kernel.features
     if sizes.macs < _SMALL_MACS and sizes.activation_bytes + sizes.weight_bytes < _SMALL_BYTES:
@@ -100,7 +102,7 @@ class Slowdown:
     def movement(self, statistic: Statistic) -> tuple[float, float]:
         """The factors by which the device's state may lie below and above the present one."""
         present = self.best if statistic == "best" else self.overall(statistic)
-        low, high = np.quantile(self.history.get(statistic) or [present], (0.05, 0.95)).tolist()
+        low, high = _usual_range(tuple(self.history.get(statistic) or (present,)))
         if statistic == "best":
             # In a spell with no calm moment, a loop's fastest run is slow too. To a refresh, such
             # a spell looks like a slower clock.
@@ -117,6 +119,11 @@ class Slowdown:
             "p90": self.overall("p90") if self.tails else None,
             "neighbours": self.neighbours,
         }
+
+
+@lru_cache(maxsize=64)
+def _usual_range(factors: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(np.quantile(factors, (0.05, 0.95)).tolist())
 
 
 def overall_factor(references: Mapping[str, ReferenceTimes], statistic: Statistic) -> float:

@@ -38,9 +38,20 @@ def uncertainty_of(kernel: KernelTime) -> float:
     )
 
 
-def bounds_ms_of(kernel: KernelTime, profile: Profile) -> Interval:
+def bounds_ms_of(
+    kernels: Sequence[KernelTime], times_ms: Sequence[float], profile: Profile
+) -> tuple[list[float], list[float]]:
+    """The least and the most that each may take, given these times."""
+    lows, highs = list(times_ms), list(times_ms)
+    for index, x in enumerate(kernels):
+        if x.estimated or x.depends_on_data or x.excess > SAFE_EXCESS or x.oddness != 1:
+            lows[index], highs[index] = _bounds_ms(x, times_ms[index], profile)
+    return lows, highs
+
+
+def _bounds_ms(kernel: KernelTime, ms: float, profile: Profile) -> Interval:
     """A kernel that was not measured may run in the device's slowest code."""
-    ms, factor = kernel.latency_ms, uncertainty_of(kernel)
+    factor = uncertainty_of(kernel)
     if kernel.by_roofline:  # whose one factor covers the whole model
         return ms, ms
     if kernel.estimated:
@@ -76,7 +87,8 @@ def kernel_warnings(
         return sum(kernel.latency_ms for kernel in some) / total_ms
 
     def names(some: Sequence[KernelTime]) -> str:
-        return _listed(x.type for x in sorted(some, key=lambda x: -bounds_ms_of(x, profile)[1]))
+        worst_first = sorted(some, key=lambda x: -_bounds_ms(x, x.latency_ms, profile)[1])
+        return _listed(x.type for x in worst_first)
 
     if unknown := [kernel for kernel in doubtful if kernel.estimated]:
         found.append(
@@ -108,17 +120,17 @@ def kernel_warnings(
 
 
 def lacks_decoder_kernels(
-    grouping: Grouping, described: Sequence[Description], times: Sequence[KernelTime]
+    grouping: Grouping, described: Sequence[Description], times_ms: Sequence[float]
 ) -> bool:
     """Whether much of a language model's time rests on the kernels of other networks."""
     if (step := grouping.graph.step) is None:
         return False
     borrowed_ms = sum(
-        time.latency_ms
-        for kernel, own, time in zip(grouping.kernels, described, times, strict=False)
+        ms
+        for kernel, own, ms in zip(grouping.kernels, described, times_ms, strict=False)
         if own.type.form != step.phase and has_own_predictor(kernel, step)
     )
-    return borrowed_ms >= _NOTABLE_ROUGH_SHARE * sum(time.latency_ms for time in times)
+    return borrowed_ms >= _NOTABLE_ROUGH_SHARE * sum(times_ms)
 
 
 def unmeasured_decoder_warning(profile: Profile) -> str:
@@ -132,7 +144,7 @@ def unmeasured_decoder_warning(profile: Profile) -> str:
 
 def type_warnings(graph: Graph, profile: Profile, by_kernel: bool) -> list[str]:
     """Kernels name their own types. But without 8-bit ones, even their grouping is in doubt."""
-    used = {tensor.dtype for tensor in graph.producers}
+    used = {tensor.dtype for layer in graph.layers for tensor in layer.outputs}
     unknown = set() if by_kernel else used - ORDINARY_TYPES
     if (eight_bit := used & {*EIGHT_BIT}) and not profile.kernel_model.knows_8_bits:
         unknown |= eight_bit

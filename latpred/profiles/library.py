@@ -1,8 +1,9 @@
 """The user's profiles and those that ship, and which of them a command means."""
 
+import os
 import re
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from latpred.errors import DeviceError, ProfileError, suggest
@@ -40,13 +41,29 @@ class Entry:
     folder: Path
     stands_for: Target | None = None  # what was asked for, where this is only the nearest
 
-    @property
+    @cached_property
     def is_estimate(self) -> bool:
-        return self.target.threads is None or holds_estimate(self.folder)
+        if self.target.threads is None:
+            return True
+        return _holds_estimate(self.folder, _version(self.folder, RECORD_FILE))
 
     @property
     def is_shipped(self) -> bool:
         return self.folder != self.target.folder
+
+
+def _version(folder: Path, name: str) -> tuple[int, ...] | None:
+    """It changes with the file. None if there is none."""
+    try:
+        found = os.stat(f"{folder}/{name}")  # noqa: PTH116  (pathlib takes several times as long)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+@lru_cache(maxsize=256)
+def _holds_estimate(folder: Path, file_version: object) -> bool:
+    return holds_estimate(folder)
 
 
 def target_of(folder: Path) -> Target | None:
@@ -57,12 +74,20 @@ def target_of(folder: Path) -> Target | None:
 
 
 def _entries_in(root: Path, device: str | None) -> list[Entry]:
+    folders = root.glob("*/*") if device is None else _inside(root, device)
     return [
         Entry(target, folder)
-        for folder in (root.glob("*/*") if device is None else (root / device).glob("*"))
+        for folder in folders
         if (target := target_of(folder))
-        and any((folder / file).exists() for file in (RECORD_FILE, PREDICTORS_FILE))
+        and (_version(folder, RECORD_FILE) or _version(folder, PREDICTORS_FILE))
     ]
+
+
+def _inside(root: Path, device: str) -> list[Path]:
+    try:
+        return list((root / device).iterdir())
+    except OSError:
+        return []
 
 
 def entries(device: str | None = None) -> list[Entry]:
@@ -119,7 +144,9 @@ def matching_entries(query: TargetQuery) -> list[Entry]:
 def nearest_entries(query: TargetQuery) -> list[Entry]:
     """The matching ones. Of a device that has only estimates, else the nearest, marked as such."""
     found = entries(query.device)
-    if query.trains or any(query.selects(x.target) or not x.is_estimate for x in found):
+    if matching := [entry for entry in found if query.selects(entry.target)]:
+        return matching
+    if query.trains or not all(x.is_estimate for x in found):
         return matching_entries(query)
     alike = [x for x in found if query.provider in (None, x.target.provider)]
     if not alike:
@@ -134,6 +161,8 @@ def nearest_entries(query: TargetQuery) -> list[Entry]:
 
 def best_entry(candidates: list[Entry], model_format: Format | None) -> Entry:
     """The profile that suits a model best."""
+    if len(candidates) == 1:
+        return candidates[0]
     return min(candidates, key=lambda entry: _rank(entry, model_format))
 
 
@@ -146,9 +175,8 @@ def choose_profile(
 
 def open_profile(entry: Entry, calibrated: bool = True) -> Profile:
     """Loaded once for as long as its files stay the same."""
-    paths = [entry.folder / RECORD_FILE, entry.folder / PREDICTORS_FILE, entry.folder / LOAD_FILE]
-    stats = [p.stat() for p in (*paths, entry.target.folder / CALIBRATION_FILE) if p.exists()]
-    return _load(entry, calibrated, tuple((s.st_ino, s.st_size, s.st_mtime_ns) for s in stats))
+    own = [_version(entry.folder, name) for name in (RECORD_FILE, PREDICTORS_FILE, LOAD_FILE)]
+    return _load(entry, calibrated, (*own, _version(entry.target.folder, CALIBRATION_FILE)))
 
 
 def folder_in_use(entry: Entry) -> Path:

@@ -4,61 +4,67 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from latpred.errors import ProfileError, UsageError, suggest
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.search import Grouping
+from latpred.graph.modules import module_of
 from latpred.graph.operators import kind_of, macs_of, operator_of
 from latpred.graph.structure import Array, Layer
 from latpred.graph.traits import Category
-from latpred.lowering.rewriting import origins_of
 from latpred.predictors.features import Description, describe_kernels
 from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.lookup_table import LookupTable
-from latpred.predictors.odd_shapes import oddness_of
 from latpred.predictors.timed_kernels import estimate_from, key_of
+from latpred.profiles.outline import Outline, outline_of, rows_of, untimed
 from latpred.profiles.prediction import KernelTime
 from latpred.profiles.profile import METHODS, FlopsLine, Profile
+from latpred.profiles.rows import KernelRows
 
 CALL_OVERHEAD = "Call"
+_CALL = KernelTime(CALL_OVERHEAD, (), 0.0)
 _LEAST_MS = 1e-5  # no layer that runs is free
 _TIMED_SPREAD = 1.5  # a few seconds of timing are less sure than a typical network's prediction
+_UNDOUBTED: dict[str, Any] = {
+    "estimated": False,
+    "excess": 1.0,
+    "is_rough": False,
+    "is_measured": True,
+    "oddness": 1.0,
+}
 
 
 def times_by_kernel(
     grouping: Grouping, described: Sequence[Description], profile: Profile
 ) -> tuple[list[KernelTime], float]:
     """Also the spread of their sum."""
-    model, record = profile.kernel_model, profile.record
-    traced_ms, estimated, spread = model.predict_with_spread(described)
-    columns = record.correction.apply(traced_ms), estimated, model.excess(described)
-    rows = zip(
-        grouping.kernels,
-        described,
-        *(x.tolist() for x in columns),
-        model.is_rough(described),
-        strict=True,
-    )
-    times = list(starmap(_kernel_time, rows))
-    if not model.is_format_1:  # which predicts what it always did
-        times = list(map(partial(_reviewed, profile), times, grouping.kernels, described))
+    rows, times_ms, spread = timed_rows(outline_of(grouping, described, profile), profile)
+    return rows.lasting(times_ms), spread
+
+
+def timed_rows(outline: Outline, profile: Profile) -> tuple[KernelRows, list[float], float]:
+    """The kernels and the call, their times, and the spread of their sum."""
+    model, record, rows = profile.kernel_model, profile.record, outline.rows
+    traced_ms, estimated, spread = model.predict_with_spread(outline.described, outline.network)
+    times_ms = np.maximum(record.correction.apply(traced_ms), _LEAST_MS).tolist()
+    if estimated.any() and not model.is_format_1:  # which predicts what it always did
+        reviewed = map(
+            partial(_reviewed, profile), rows.lasting(times_ms), outline.grouping.kernels
+        )
+        rows, times_ms = KernelRows.of(list(reviewed))
     if record.timed_kernels:
-        times, spread = _with_timed_kernels(times, grouping, described, profile)
-    return [*times, KernelTime(CALL_OVERHEAD, (), record.correction.call_ms)], spread
+        times, spread = _with_timed_kernels(rows.lasting(times_ms), outline, profile)
+        rows, times_ms = KernelRows.of(times)
+    return rows.followed_by(_CALL), [*times_ms, record.correction.call_ms], spread
 
 
-def _reviewed(
-    profile: Profile, time: KernelTime, kernel: Kernel, described: Description
-) -> KernelTime:
-    """An odd shape is marked, and an unmeasured algorithm is not priced as vector code."""
-    if kernel.main is None or kernel.phase:
+def _reviewed(profile: Profile, time: KernelTime, kernel: Kernel) -> KernelTime:
+    """An unmeasured algorithm is not priced as vector code."""
+    if kernel.main is None or kernel.phase or not time.estimated:
         return time
-    if not time.estimated:
-        oddness = oddness_of(kernel.main, described)
-        return replace(time, oddness=oddness) if oddness > 1 else time
     operator = operator_of(kernel.main.op)
     if operator.is_counted and operator.category in (Category.OTHER, Category.RANDOM):
         ms = max(time.latency_ms, time.macs * profile.scalar_ms_per_mac)
@@ -66,51 +72,31 @@ def _reviewed(
     return time
 
 
-def _kernel_time(
-    kernel: Kernel,
-    described: Description,
-    ms: float,
-    estimated: bool,
-    excess: float = 1.0,
-    is_rough: bool = False,
-) -> KernelTime:
-    main = kernel.main
-    return KernelTime(
-        kernel.label,
-        origins_of(kernel.layers),
-        max(ms, _LEAST_MS),
-        estimated,
-        excess,
-        int(described.terms.macs) if main else 0,
-        tuple([tensor.shape for tensor in kernel.outputs]),
-        is_rough,
-        not estimated,
-        main is not None and operator_of(main.op).depends_on_data,
-    )
-
-
 def _layer_time(layer: Layer, ms: float, estimated: bool = False) -> KernelTime:
     shapes = tuple(tensor.shape for tensor in layer.outputs)
     ms = max(ms, _LEAST_MS)
-    return KernelTime(kind_of(layer), layer.stands_for, ms, estimated, 1.0, macs_of(layer), shapes)
+    kind, macs, module = kind_of(layer), macs_of(layer), module_of(layer)
+    return KernelTime(kind, layer.stands_for, ms, estimated, 1.0, macs, shapes, module=module)
 
 
 def _with_timed_kernels(
-    times: list[KernelTime], grouping: Grouping, described: Sequence[Description], profile: Profile
+    times: list[KernelTime], outline: Outline, profile: Profile
 ) -> tuple[list[KernelTime], float]:
     """Doubtful kernels that were timed by themselves get those times, which narrows the spread."""
     timed, found, others = profile.record.timed_kernels, [], []
     others_ms = timed_ms = 0.0
-    for kernel, description, time in zip(grouping.kernels, described, times, strict=True):
+    for kernel, description, time in zip(
+        outline.grouping.kernels, outline.described, times, strict=True
+    ):
         if time.is_doubtful and (own := timed.get(key_of(kernel))):
-            found.append(_kernel_time(kernel, description, own.ms, estimated=False))
+            found.append(replace(time, latency_ms=max(own.ms, _LEAST_MS), **_UNDOUBTED))
             timed_ms += found[-1].latency_ms
             continue
         near_ms = estimate_from(timed, time.type, time.macs) if time.estimated else None
         found.append(time.lasting(near_ms) if near_ms else time)
         others.append(description)
         others_ms += found[-1].latency_ms
-    spread = profile.kernel_model.predict_with_spread(others)[2]
+    spread = profile.kernel_model.predict_with_spread(others, outline.network)[2]
     total_ms = others_ms + timed_ms
     return found, (spread * others_ms + _TIMED_SPREAD * timed_ms) / total_ms if timed_ms else spread
 
@@ -133,9 +119,11 @@ def _by_layer(grouping: Grouping, profile: Profile) -> list[KernelTime]:
 def _by_lookup(grouping: Grouping, profile: Profile) -> list[KernelTime]:
     correction, described = profile.record.correction, describe_kernels(grouping)
     traced_ms, missed = cast(LookupTable, profile.lookup_table).predict(described)
-    times_ms = correction.apply(traced_ms).tolist()
-    rows = zip(grouping.kernels, described, times_ms, missed.tolist(), strict=True)
-    return [*starmap(_kernel_time, rows), KernelTime(CALL_OVERHEAD, (), correction.call_ms)]
+    times_ms = np.maximum(correction.apply(traced_ms), _LEAST_MS).tolist()
+    alike = list(map(untimed, grouping.kernels, described, missed.tolist()))
+    return (
+        rows_of(grouping.kernels, alike).followed_by(_CALL).lasting([*times_ms, correction.call_ms])
+    )
 
 
 def _line_terms(layer: Layer) -> tuple[int, int]:

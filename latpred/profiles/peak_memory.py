@@ -6,7 +6,7 @@ from latpred.fusion.search import Grouping
 from latpred.graph.structure import Dialect, Graph
 from latpred.loading.models import Model
 from latpred.predictors.decoder_memory import USUAL_PROCESS, decoder_memory
-from latpred.predictors.memory import MemoryModel, MemorySplit, memory_terms
+from latpred.predictors.memory import MemoryModel, MemorySplit, MemoryTerms, memory_terms
 from latpred.profiles.profile import ProfileRecord
 from latpred.profiles.target import RUNTIMES, Target
 
@@ -16,7 +16,7 @@ _ENOUGH_NETWORKS = 14  # two of each kind
 
 def _intermediate_bytes(graph: Graph) -> dict[str, int]:
     """By layer, the results of constant folding that no running layer reads."""
-    if graph.dialect is not Dialect.ONNX:  # a converter has folded them
+    if not graph.folded or graph.dialect is not Dialect.ONNX:  # a converter has folded them
         return {}
     weights = {tensor for layer in graph.layers for tensor in layer.weights}
     return {
@@ -32,16 +32,21 @@ def folded_bytes(graph: Graph, target: Target) -> dict[str, int]:
 
 
 def predict_memory(
-    grouping: Grouping, model: MemoryModel | None, target: Target
+    grouping: Grouping, model: MemoryModel | None, target: Target, sizes: MemoryTerms | None = None
 ) -> tuple[MemorySplit | None, list[str]]:
     """The peak, and a warning if it rests on more than the profile measured."""
     if model is None:
         return None, []
     graph = grouping.graph
-    split = model.predict(memory_terms(grouping.kernels), sum(folded_bytes(graph, target).values()))
+    split = model.predict(
+        sizes or memory_terms(grouping.kernels), sum(folded_bytes(graph, target).values())
+    )
     folded = sum(_intermediate_bytes(graph).values())
-    weights = {tensor for layer in graph.layers for tensor in layer.weights}
-    unusual = sum(x.size_bytes for x in weights if x.dtype != "float32" or x in graph.dequantisers)
+    stored = graph.dequantisers
+    unusual = sum(
+        x.size_bytes
+        for x in {x for y in graph.layers for x in y.weights if x.dtype != "float32" or x in stored}
+    )
     notable = _NOTABLE_SHARE * split.peak_bytes
     doubts = {
         f"the runtime computes {folded / 1e6:,.0f} MB from constants as it loads": folded > notable,

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import mul
 
 import numpy as np
 
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.loading.models import Model
 from latpred.predictors.accuracy import factor_for
-from latpred.predictors.features import describe_kernels
+from latpred.predictors.features import context_of, describe_alone, describe_kernels
 from latpred.predictors.load import Load
 from latpred.predictors.statistic import (
     STATISTIC_NAMES,
@@ -28,9 +29,11 @@ from latpred.profiles.doubts import (
     uncounted_work,
     unmeasured_decoder_warning,
 )
-from latpred.profiles.methods import PREDICTORS, check_available, times_by_kernel
+from latpred.profiles.methods import PREDICTORS, check_available, timed_rows
+from latpred.profiles.outline import Outline, outline_of, rows_of
+from latpred.profiles.parts import outline_by_parts
 from latpred.profiles.peak_memory import predict_memory
-from latpred.profiles.prediction import KernelTime, Prediction
+from latpred.profiles.prediction import Prediction
 from latpred.profiles.profile import Profile
 from latpred.profiles.rating import carried_over, rated
 from latpred.profiles.roofline import (
@@ -39,6 +42,7 @@ from latpred.profiles.roofline import (
     roofline_times,
     roofline_warning,
 )
+from latpred.profiles.rows import KernelRows
 from latpred.profiles.statistics import Scaling, combined, scalings
 
 _NEVER_CALM_MS = 300  # on a shared device, even the fastest of such long runs is disturbed
@@ -57,26 +61,29 @@ def predict_graph(
     """
     check_available(method, profile)
     record, wanted = profile.record, parse_statistic(statistic, under_load=load is not None)
-    graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
-    grouping = find_kernels(graph, record.rules)
+    is_usual = method == "kernel" and load is None
+    outline = outline_by_parts(model.graph, profile) if is_usual else None
+    if outline is None:
+        graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
+        outline = _outline(find_kernels(graph, record.rules), profile, method, load)
+    grouping, graph = outline.grouping, outline.grouping.graph
     wanted = record.fit.statistic if record.fit else wanted  # which its caveat says
-    kernels, factor, scaled, unseen = _undisturbed(grouping, profile, method, load)
-    bounds_ms = [bounds_ms_of(kernel, profile) for kernel in kernels]
+    rows, times_ms, factor, scaled, unseen = _undisturbed(outline, profile, method, load)
+    bounds_ms = bounds_ms_of(rows.alike, times_ms, profile)
     by_kernel = method in ("kernel", "lookup")
     timed = {
-        name: _scaled_times(kernels, bounds_ms, factor, scaling, by_kernel)
+        name: _scaled_times(times_ms, bounds_ms, factor, scaling, by_kernel)
         for name, scaling in scaled.items()
     }
     if graph.step and "mean" in timed and sum(timed["best"].kernels_ms) > _NEVER_CALM_MS:
         reach_ms = timed["best"].interval_ms[0], timed["mean"].interval_ms[1]
         timed["best"] = replace(timed["best"], interval_ms=reach_ms)
     given = next(x for x in STATISTICS[STATISTICS.index(wanted) :: -1] if x in timed)
-    if scaled[given].whole != 1:
-        kernels = list(map(KernelTime.lasting, kernels, timed[given].kernels_ms))
+    kernels = rows.lasting(times_ms if scaled[given].whole == 1 else timed[given].kernels_ms)
     totals_ms = {name: sum(times.kernels_ms) for name, times in timed.items()}
     uncounted = uncounted_work(graph, grouping, kernels)
     uses_load_model = load is not None and profile.needs_load_model(load)
-    memory, memory_doubts = predict_memory(grouping, record.memory, record.target)
+    memory, memory_doubts = predict_memory(grouping, record.memory, record.target, outline.memory)
     return Prediction(
         model=model.name,
         profile=f"{profile.label}, under load {load}" if load else profile.label,
@@ -115,50 +122,68 @@ def predict_graph(
     )
 
 
+def _needs_kernels(profile: Profile, method: str, load: Load | None) -> bool:
+    return method == "kernel" or load is not None or profile.record.slowdown is not None
+
+
+def _outline(grouping: Grouping, profile: Profile, method: str, load: Load | None) -> Outline:
+    graph, model = grouping.graph, profile.kernel_model
+    if not _needs_kernels(profile, method, load):
+        return Outline(grouping, (), None, rows_of((), ()))
+    if graph.step or load is not None or profile.record.rules.training:
+        described = describe_kernels(grouping, not model.is_format_1, model.types)
+        return outline_of(grouping, described, profile)
+    described, macs = describe_alone(grouping, not model.is_format_1)
+    return outline_of(grouping, described, profile, context_of(graph, macs))
+
+
 def _undisturbed(
-    grouping: Grouping, profile: Profile, method: str, load: Load | None
-) -> tuple[list[KernelTime], float, dict[Statistic, Scaling], list[str]]:
-    """The rows' times, their interval's factor, what makes each statistic of them, and warnings."""
+    outline: Outline, profile: Profile, method: str, load: Load | None
+) -> tuple[KernelRows, list[float], float, dict[Statistic, Scaling], list[str]]:
+    """The rows, their times and interval's factor, what makes each statistic, and warnings."""
     record, fit, warnings = profile.record, profile.record.fit, list[str]()
+    grouping, described = outline.grouping, outline.described
     factor = record.accuracy[method].interval_factor
     calibration = profile.current_calibration
-    needs_kernels = method == "kernel" or load is not None or record.slowdown is not None
-    by_neighbours = not profile.kernel_model.is_format_1
-    known = profile.kernel_model.types
-    described = describe_kernels(grouping, by_neighbours, known) if needs_kernels else []
-    by_kernel, spread = (
-        times_by_kernel(grouping, described, profile) if needs_kernels else ([], 1.0)
+    needs_kernels = _needs_kernels(profile, method, load)
+    rows, by_kernel_ms, spread = (
+        timed_rows(outline, profile) if needs_kernels else (outline.rows, [], 1.0)
     )
     if method != "kernel":
-        kernels = PREDICTORS[method](grouping, profile)
+        rows, times_ms = KernelRows.of(PREDICTORS[method](grouping, profile))
         if fit is not None and method in fit.scales:
-            kernels = [k.lasting(k.latency_ms * fit.scales[method]) for k in kernels]
+            times_ms = [ms * fit.scales[method] for ms in times_ms]
     elif fit is not None:
-        kernels, unseen, warnings = carried_over(by_kernel, described, fit.rates)
+        times_ms, unseen, warnings = carried_over(by_kernel_ms, described, fit.rates)
         factor = combined(factor, unseen)
+        # How well the measured device's predictor fits says little of this one.
+        alike = [replace(x, is_rough=False) if x.is_rough else x for x in rows.alike]
+        rows = replace(rows, alike=alike)
     else:
-        kernels, factor = by_kernel, factor_for(spread, factor, record.drift_factor)
+        times_ms, factor = by_kernel_ms, factor_for(spread, factor, record.drift_factor)
     by_roofline = method == "kernel" and needs_roofline(grouping.graph, profile)
-    if not by_roofline and lacks_decoder_kernels(grouping, described, by_kernel):
+    if not by_roofline and lacks_decoder_kernels(grouping, described, by_kernel_ms):
         factor = combined(factor, UNMEASURED_DECODER_FACTOR)
         warnings.append(unmeasured_decoder_warning(profile))
     if calibration is not None:
         scales, factor = calibration.scales, max(factor, calibration.interval_factor)
         if method == "kernel" and calibration.rates is not None:
-            kernels = rated(kernels, described, calibration.rates)[0]
+            times_ms = rated(times_ms, described, calibration.rates)[0].tolist()
         else:
-            kernels = [k.lasting(k.latency_ms * scales[group_of(k.type)]) for k in kernels]
+            pairs = zip(rows.alike, times_ms, strict=True)
+            times_ms = [ms * scales[group_of(row.type)] for row, ms in pairs]
     if by_roofline:
 
         def probe_ms(probe: Grouping) -> float:
-            return sum(x.latency_ms for x in _undisturbed(probe, profile, method, None)[0][:-1])
+            own = _outline(probe, profile, method, None)
+            return sum(_undisturbed(own, profile, method, None)[1][:-1])
 
-        kernels = roofline_times(grouping, kernels, profile, probe_ms)
+        kernels = roofline_times(grouping, rows.lasting(times_ms), profile, probe_ms)
+        rows, times_ms = KernelRows.of(kernels)
         factor, warnings = ROOFLINE_FACTOR, [roofline_warning(profile)]
-    weighing = kernels if needs_kernels and method in ("kernel", "lookup") else by_kernel
-    times_ms = np.array([kernel.latency_ms for kernel in weighing[:-1]])
-    scaled = scalings(profile, described, times_ms, load)
-    return kernels, factor, {fit.statistic: scaled["best"]} if fit else scaled, warnings
+    weights_ms = times_ms if needs_kernels and method in ("kernel", "lookup") else by_kernel_ms
+    scaled = scalings(profile, described, np.array(weights_ms[:-1]), load)
+    return rows, times_ms, factor, {fit.statistic: scaled["best"]} if fit else scaled, warnings
 
 
 @dataclass(frozen=True)
@@ -168,20 +193,18 @@ class _ScaledTimes:
 
 
 def _scaled_times(
-    kernels: Sequence[KernelTime],
-    bounds_ms: Sequence[Interval],
+    times_ms: Sequence[float],
+    bounds_ms: tuple[Sequence[float], Sequence[float]],
     factor: float,
     scaling: Scaling,
     by_kernel: bool,
 ) -> _ScaledTimes:
     """The call, and the rows of a method that knows no kernels, slow as the whole model does."""
     own = scaling.kernels.tolist() if by_kernel else []
-    factors = own + [scaling.whole] * (len(kernels) - len(own))
-    times_ms = [kernel.latency_ms * x for kernel, x in zip(kernels, factors, strict=True)]
-    pairs = list(zip(bounds_ms, factors, strict=True))
-    low = sum([bounds[0] * x for bounds, x in pairs]) / combined(factor, scaling.below)
-    high = sum([bounds[1] * x for bounds, x in pairs]) * combined(factor, scaling.above)
-    return _ScaledTimes(times_ms, (low, high))
+    factors = own + [scaling.whole] * (len(times_ms) - len(own))
+    low, high = (sum(map(mul, bounds, factors)) for bounds in bounds_ms)
+    interval_ms = low / combined(factor, scaling.below), high * combined(factor, scaling.above)
+    return _ScaledTimes(list(map(mul, times_ms, factors)), interval_ms)
 
 
 def _unknown_statistic(

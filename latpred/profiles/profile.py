@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from secrets import token_hex
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, with_config
@@ -135,6 +136,8 @@ class Profile:
     load_model: LoadModel | None = None
     is_shipped: bool = False
     stands_for: Target | None = None  # what was asked for, where this is only the nearest
+    # A key for caches. A changed copy gets its own, and one sent to another process keeps it.
+    identity: str = field(default_factory=token_hex, init=False, repr=False, compare=False)
 
     @cached_property
     def checksum(self) -> str:

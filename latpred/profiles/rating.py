@@ -1,16 +1,16 @@
 """Applies rates to a model's kernels, and tells how much of it the timed models said nothing of."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
+from latpred.graph.structure import Array
 from latpred.predictors.features import Description
 from latpred.predictors.rates import RATE_GROUPS, KernelSizes, Rates
 from latpred.predictors.statistic import Statistic
-from latpred.profiles.prediction import KernelTime
 
 # A group is new to the rates where its share passes that in any timed model by this much.
 _SAFE_RATIO, _SAFE_SHARE = 1.5, 0.02
@@ -31,27 +31,23 @@ class WholeModelFit:
 
 
 def rated(
-    kernels: Sequence[KernelTime], described: Sequence[Description], rates: Rates
-) -> tuple[list[KernelTime], KernelSizes]:
-    """`kernels` end with the call."""
-    sizes = KernelSizes.of(described, [x.latency_ms for x in kernels], rates.ms_per_mac)
-    return list(map(KernelTime.lasting, kernels, rates.times_ms(sizes).tolist())), sizes
+    times_ms: Sequence[float], described: Sequence[Description], rates: Rates
+) -> tuple[Array, KernelSizes]:
+    """The times end with that of the call."""
+    sizes = KernelSizes.of(described, times_ms, rates.ms_per_mac)
+    return rates.times_ms(sizes), sizes
 
 
 def carried_over(
-    kernels: Sequence[KernelTime], described: Sequence[Description], rates: Rates
-) -> tuple[list[KernelTime], float, list[str]]:
+    measured_ms: Sequence[float], described: Sequence[Description], rates: Rates
+) -> tuple[list[float], float, list[str]]:
     """Also the factor by which the interval widens, and a warning if that is much."""
-    kernels, sizes = rated(kernels, described, rates)
-    # How well the measured device's predictor fits says little of this one.
-    kernels = [replace(x, is_rough=False) if x.is_rough else x for x in kernels]
-    times_ms = np.array([x.latency_ms for x in kernels])
+    times_ms, sizes = rated(measured_ms, described, rates)
     shares = np.bincount(sizes.groups, times_ms, len(RATE_GROUPS)) / times_ms.sum()
-    seen = np.array([rates.seen.get(group, 0) for group in RATE_GROUPS])
-    unseen = (shares - _SAFE_RATIO * seen - _SAFE_SHARE).clip(0)
+    unseen = (shares - _SAFE_RATIO * rates.seen_shares - _SAFE_SHARE).clip(0)
     factor = float(_UNSEEN_FACTOR ** unseen.sum())
     if unseen.sum() < _NOTABLE_SHARE:
-        return kernels, factor, []
+        return times_ms.tolist(), factor, []
     worst = RATE_GROUPS[int(unseen.argmax())]
     cause = f"The profile's models had few kernels of the group '{worst}', unlike this one."
     if worst.startswith(_TRANSFORMER_GROUPS) and not any(
@@ -59,4 +55,4 @@ def carried_over(
     ):
         cause = "The profile saw only CNNs, and this model is like a transformer."
     warning = f"{cause} So {unseen.sum():.0%} of its time is a guess, and the interval is wider."
-    return kernels, factor, [warning]
+    return times_ms.tolist(), factor, [warning]

@@ -7,6 +7,7 @@ from typing import Any
 from latpred.fusion.kernel_type import BACKWARD, FORWARD, OPTIMISER
 from latpred.fusion.search import find_kernels
 from latpred.graph.learning import learned, memory_of
+from latpred.graph.modules import module_of
 from latpred.graph.operators import kind_of, macs_of, operator_of
 from latpred.graph.structure import Layer
 from latpred.graph.traits import Category
@@ -66,9 +67,8 @@ def predict_step(
         estimated = any(x.estimated for x in phases.values())
         excess = max(x.excess for x in phases.values())
         sizes = macs_of(layer), tuple(tensor.shape for tensor in layer.outputs)
-        kernels.append(
-            KernelTime(kind_of(layer), layer.stands_for, sum(ms), estimated, excess, *sizes)
-        )
+        time = KernelTime(kind_of(layer), layer.stands_for, sum(ms), estimated, excess, *sizes)
+        kernels.append(replace(time, module=module_of(layer)))
     memory, ops = memory_of(graph), [layer.op for layer in graph.layers]
     normalises = any(operator_of(x).category is Category.NORMALISATION for x in set(ops) - {"LRN"})
     is_folded = ops.count("Conv") >= _MANY_CONVOLUTIONS and not normalises

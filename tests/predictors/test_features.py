@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import pytest
 
 from latpred.fusion.rules import Rules
@@ -18,10 +20,10 @@ def test_sharing_descriptions_changes_nothing(name, runtime, monkeypatch):
     graph = load_model(f"zoo:{name}").in_format(profile.record.target.format).graph
     grouping = find_kernels(graph, profile.record.rules)
     shared = features.describe_kernels(grouping)
-    monkeypatch.setattr(features, "_likeness", lambda kernel, graph: id(kernel))
+    monkeypatch.setattr(features, "_likeness", lambda kernel, graph: object())
     separate = features.describe_kernels(grouping)
     assert len(set(map(id, shared))) < len(set(map(id, separate)))
-    assert shared == separate
+    assert list(map(astuple, shared)) == list(map(astuple, separate))
     model = profile.kernel_model
     assert model.predict(shared)[0].tolist() == model.predict(separate)[0].tolist()
     assert model.excess(shared).tolist() == model.excess(separate).tolist()

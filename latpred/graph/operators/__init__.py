@@ -24,6 +24,9 @@ OPERATORS: dict[str, Operator] = {
     op: row for family in (*_ONNX_FAMILIES, contrib, litert) for op, row in family.ROWS.items()
 }
 UNKNOWN = opaque(Category.OTHER)
+MOVERS = frozenset(
+    op for op, row in OPERATORS.items() if row.category in (Category.VIEW, Category.MOVEMENT)
+)
 # What a quantiser, or a conversion to float16, puts between a float model's layers.
 PRECISION_CHANGES = ("QuantizeLinear", "DequantizeLinear", "Cast")
 # Kinds that older profiles did not tell from another, under whose name they hold their samples.

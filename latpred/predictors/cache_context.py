@@ -1,0 +1,59 @@
+"""The columns of a kernel's description that depend on the rest of its network."""
+
+from dataclasses import dataclass
+from math import log2
+from typing import Any
+
+import numpy as np
+
+from latpred.graph.structure import Array
+from latpred.predictors.columns import Features, Terms, term_column
+
+LAST_CACHE_BYTES = 16 << 20
+_CORE_CACHE_BYTES = 1 << 20
+_STAYS_WARM_MACS = 20_000_000
+_WEIGHTS, _ACTIVATIONS = map(term_column, ("weight_bytes", "activation_bytes"))
+
+
+@dataclass(frozen=True)
+class CacheContext:
+    """In a large or slow network, data has left the caches by the time that it is needed again."""
+
+    features: dict[str, float]
+    coldness: float
+    cold_start: float
+    evicted: float
+
+    def applied(self, terms: Terms, features: Features) -> tuple[Terms, Features]:
+        """Those of one kernel in this network."""
+        own = self._terms(terms.weight_bytes, terms.activation_bytes)
+        return terms._replace(**own), features._replace(**self.features)
+
+    def fill(self, terms: Array, features: Array) -> None:
+        """Like `applied`, in matrices with a row for each kernel."""
+        for name, column in self._terms(terms[:, _WEIGHTS], terms[:, _ACTIVATIONS]).items():
+            terms[:, term_column(name)] = column
+        for name, value in self.features.items():
+            features[:, Features._fields.index(name)] = value
+
+    def _terms(self, weight_bytes: Any, moved_bytes: Any) -> dict[str, Any]:
+        held_bytes = np.minimum(weight_bytes, _CORE_CACHE_BYTES)
+        return {
+            "cold_weight_bytes": weight_bytes * self.coldness,
+            "cold_start": self.cold_start,
+            "evicted_weight_bytes": weight_bytes * self.evicted,
+            "evicted_activation_bytes": moved_bytes * self.evicted,
+            "evicted_start": self.evicted,
+            "displaced_weight_bytes": held_bytes * min(self.coldness, 1),
+        }
+
+
+def cache_context(macs: int, weight_bytes: int, largest_activation_bytes: int) -> CacheContext:
+    """That of a network of these sizes."""
+    working = weight_bytes + 2 * largest_activation_bytes
+    return CacheContext(
+        {"graph_macs": macs, "graph_weight_bytes": weight_bytes, "graph_working_bytes": working},
+        coldness=min(weight_bytes / LAST_CACHE_BYTES, 2),
+        cold_start=min(log2(max(macs / _STAYS_WARM_MACS, 1)) / 5, 1),
+        evicted=min(log2(max(working / _CORE_CACHE_BYTES, 1)) / 2, 1),
+    )
