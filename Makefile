@@ -34,6 +34,7 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.baselines
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.comparing
 	$(BIN)/python -m benchmarks.over_ssh
 	$(BIN)/python -m benchmarks.fusion
 	$(BIN)/python -m benchmarks.repeatability

@@ -1,6 +1,7 @@
 """The public names, which `latpred` loads on first use."""
 
 from latpred.api.calibrating import calibrate, reset_calibration
+from latpred.api.comparing import compare
 from latpred.api.generating import generate
 from latpred.api.managing import devices, export_profile, import_profile, remove_device, rules
 from latpred.api.measuring import evaluate, measure, measure_many
@@ -40,6 +41,9 @@ from latpred.profiler.evaluation import Evaluation
 from latpred.profiler.times_folder import Suggestion
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles.calibration_fit import CalibrationSummary
+from latpred.profiles.changes import LayerChange
+from latpred.profiles.comparison import ModelComparison
+from latpred.profiles.limits import LimitCheck
 from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import ProfileSummary
 from latpred.profiles.training_step import TrainingPrediction
@@ -57,8 +61,11 @@ __all__ = [
     "GraphBuilder",
     "KernelTime",
     "LatpredError",
+    "LayerChange",
+    "LimitCheck",
     "MeasuredLink",
     "Measurement",
+    "ModelComparison",
     "ModelError",
     "Pipeline",
     "Plan",
@@ -79,6 +86,7 @@ __all__ = [
     "WorkloadPlan",
     "__version__",
     "calibrate",
+    "compare",
     "devices",
     "doctor",
     "evaluate",

@@ -8,6 +8,7 @@ import typer
 
 from latpred.cli import (
     calibrate,
+    compare,
     devices,
     doctor,
     evaluate,
@@ -27,24 +28,39 @@ from latpred.cli import (
     worker,
     zoo,
 )
+from latpred.cli.grouped_help import grouped_commands
 from latpred.version import __version__
 
+_HEADINGS = {
+    "predict": "Predict (needs no device)",
+    "profile": "Measure a device",
+    "partition": "Plan a split",
+    "split": "Run a split",
+    "plan-training": "Train across clients",
+    "zoo": "List and share",
+}
+_MODULES = (
+    *(predict, compare),
+    *(profile, measure, evaluate, calibrate, suggest, doctor),
+    *(partition, sweep, place),
+    *(split, run, generate, links, worker),
+    *(plan_training, train),
+    zoo,
+)
+
 app = typer.Typer(
+    cls=grouped_commands(_HEADINGS),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (profile.profile, predict.predict, measure.measure, evaluate.evaluate):
-    app.command()(command)
-for other in (calibrate.calibrate, suggest.suggest, partition.partition, sweep.sweep, place.place):
-    app.command()(other)
-for running in (split.split, run.run, generate.generate, links.links, worker.worker):
-    app.command(cls=run.COMMAND if running is run.run else None)(running)
-for last in (plan_training.plan_training, train.train, doctor.doctor, zoo.zoo):
-    app.command()(last)
-app.add_typer(devices.app, name="devices")
+# A module's command has its name. One with many flags groups them with a class of its own.
+for module in _MODULES:
+    command = getattr(module, module.__name__.rpartition(".")[2])
+    app.command(cls=getattr(module, "COMMAND", None))(command)
+app.add_typer(devices.app, name="devices", cls=grouped_commands({}))
 
 
 def _show_version(wanted: bool) -> None:
@@ -61,7 +77,9 @@ def _root(
 ) -> None:
     """Predict how long a neural network takes on a device, and where to split it.
 
-    Start with: latpred profile --device local
+    \b
+    Start with:            latpred predict zoo:mobilenet_v2 --device all
+    For your own machine:  latpred profile --device local
     """
 
 

@@ -1,8 +1,11 @@
-"""Help that lists a command's flags under headings, for one that has many."""
+"""Help that lists flags or commands under headings, where there are many."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperGroup
+
+_Records = list[tuple[str, str]]
 
 
 def grouped(headings: dict[str, str]) -> type[TyperCommand]:
@@ -10,17 +13,38 @@ def grouped(headings: dict[str, str]) -> type[TyperCommand]:
 
     class GroupedCommand(TyperCommand):
         def format_options(self, ctx: Any, formatter: Any) -> None:
-            heading, sections = "Arguments", dict[str, list[tuple[str, str]]]()
+            heading, sections = "Arguments", dict[str, _Records]()
             for parameter in self.get_params(ctx):
                 heading = headings.get(parameter.name or "", heading)
                 if record := parameter.get_help_record(ctx):
                     sections.setdefault(heading, []).append(record)
-            with formatter.section("Arguments"):
-                formatter.write_dl(sections.pop("Arguments"))
-            # One block with no empty line, as in every other command, for scripts that read it.
-            with formatter.section("Options"):
-                for index, (heading, records) in enumerate(sections.items()):
-                    formatter.write(" \n" * bool(index) + f" {heading}\n")
-                    formatter.write_dl(records)
+            if arguments := sections.pop("Arguments", None):
+                with formatter.section("Arguments"):
+                    formatter.write_dl(arguments)
+            _write_block(formatter, "Options", sections)
 
     return GroupedCommand
+
+
+def grouped_commands(headings: dict[str, str]) -> type[TyperGroup]:
+    """Likewise for commands. A long summary is wrapped, where typer would cut it short."""
+
+    class GroupedCommands(TyperGroup):
+        def format_commands(self, ctx: Any, formatter: Any) -> None:
+            heading, sections = "", dict[str, _Records]()
+            width = max(map(len, self.commands))
+            for name, command in self.commands.items():
+                heading = headings.get(name, heading)
+                summary = (command.help or "").partition("\n\n")[0]
+                sections.setdefault(heading, []).append((name.ljust(width), summary))
+            _write_block(formatter, "Commands", sections)
+
+    return GroupedCommands
+
+
+def _write_block(formatter: Any, title: str, sections: Mapping[str, _Records]) -> None:
+    """One block with no empty line, as in every other command, for scripts that read it."""
+    with formatter.section(title):
+        for index, (heading, records) in enumerate(sections.items()):
+            formatter.write(" \n" * bool(index) + f" {heading}\n" * bool(heading))
+            formatter.write_dl(records)

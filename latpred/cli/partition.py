@@ -10,9 +10,22 @@ from latpred.api import partitioning
 from latpred.cli import flags
 from latpred.cli import image_flags as images
 from latpred.cli import placing_flags as placing
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import show_result
 from latpred.errors import UsageError
 from latpred.report.plan_table import show_plan
+
+COMMAND = grouped(
+    {
+        "cluster": "Hosts",
+        "objective": "Goal and constraints",
+        "encoding": "Encodings and samples",
+        "power": "Hosts' power and profiles",
+        "shape": "Model",
+        "frame_rate": "Further requirements",
+        "save_problem": "Results",
+    }
+)
 
 
 def partition(

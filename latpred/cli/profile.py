@@ -6,12 +6,24 @@ import typer
 
 from latpred.api import profiling
 from latpred.cli import flags
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import ask, can_ask, print_json
 from latpred.errors import UsageError
 from latpred.report.profile_tables import show_profile, show_refresh
 from latpred.report.terminal import note, say, warn
 
 _INTERRUPTED = 130
+COMMAND = grouped(
+    {
+        "device": "Target",
+        "host": "Reaching the device",
+        "budget": "Measuring",
+        "first_models": "For your own models",
+        "from_times": "From times alone",
+        "shape": "Models",
+        "as_json": "Results",
+    }
+)
 
 
 def profile(

@@ -10,6 +10,7 @@ from latpred.api import partitioning
 from latpred.cli import flags
 from latpred.cli import image_flags as images
 from latpred.cli import placing_flags as placing
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import show_result
 from latpred.errors import UsageError
 from latpred.placement.cluster import parse_rate
@@ -17,6 +18,17 @@ from latpred.placement.sweep import WHOLE
 from latpred.report.plan_table import show_sweep
 
 _STEPS, _MOST_WHOLE = 13, 1000
+COMMAND = grouped(
+    {
+        "cluster": "Hosts",
+        "vary": "Sweep",
+        "objective": "Goal and constraints",
+        "encoding": "Encodings and samples",
+        "power": "Hosts' power and profiles",
+        "shape": "Model",
+        "plot": "Results",
+    }
+)
 
 
 def sweep(

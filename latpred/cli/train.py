@@ -8,12 +8,23 @@ from latpred.api import training
 from latpred.api.batches import USUAL_BATCH
 from latpred.cli import flags
 from latpred.cli.flags import described
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import show_result
 from latpred.report.terminal import note
 from latpred.report.training_tables import show_training
 from latpred.training.schemes import SCHEMES
 
 _INTERRUPTED = 130
+COMMAND = grouped(
+    {
+        "scheme": "Scheme and data",
+        "epochs": "Training",
+        "threads": "Hosts",
+        "out": "Checkpoint",
+        "timeout": "Network",
+        "as_json": "Results",
+    }
+)
 
 
 def train(

@@ -34,7 +34,7 @@ def all_met(checks: Iterable[LimitCheck]) -> bool:
 
 
 @dataclass(frozen=True)
-class Limits:
+class GateLimits:
     latency_ms: float | None = None
     memory_bytes: int | None = None
     slowdown_percent: float | None = None
@@ -44,10 +44,10 @@ class Limits:
         latency: str | float | None = None,
         memory: str | float | None = None,
         slowdown: str | float | None = None,
-    ) -> "Limits":
+    ) -> "GateLimits":
         """A bare latency is in ms, a bare size in bytes, and a bare slowdown a fraction."""
         flag = "--max-latency"
-        return Limits(
+        return GateLimits(
             None if latency is None else 1000 * parse_duration(latency, flag, bare_unit_s=1e-3),
             None if memory is None else parse_size(memory, "--max-memory"),
             None if slowdown is None else parse_percent(slowdown, "--max-slowdown"),
@@ -139,3 +139,6 @@ def _judged(
 
 def _unknown(limit: str, allowed: float, flag: str, why: str) -> LimitCheck:
     return LimitCheck(limit, allowed, None, "unknown", f"{flag} cannot be judged: {why}.")
+
+
+Limits = GateLimits
