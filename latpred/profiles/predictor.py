@@ -1,10 +1,12 @@
 """Chooses the profile for each model, and predicts with it."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from latpred.errors import UsageError
+from latpred.errors import ProfileError, UsageError
 from latpred.formats.table import RUNNABLE_FORMATS, Format
 from latpred.loading.models import Model
 from latpred.predictors.load import Load, LoadLike, parse_load
@@ -29,11 +31,17 @@ def predictor_for(
     travels: bool = False,
     precision: str | None = None,
     by_context: bool = False,
+    advice: bool = False,
 ) -> Callable[[Model], Prediction]:
     """`read_load` is for a load that is `live`. One that `travels` is sent to other processes."""
     check_method(method)
     load, what_if = parse_load(load), parse_asked_precision(precision)
     wanted = parse_statistic(statistic, under_load=load is not None)
+    if advice and (query.trains or method != "kernel"):
+        flag = "--training" if query.trains else "--method"
+        raise UsageError(
+            f"Leave out {flag} or --advice: advice is for inference, by the kernel method."
+        )
     candidates = library.nearest_entries(query)
     profiles: dict[Format | None, Profile] = {}
     opened: dict[library.Entry, Profile] = {}
@@ -58,21 +66,44 @@ def predictor_for(
     formats = (None, *RUNNABLE_FORMATS)
     loads = {} if load is None else _loads(load, read_load, {x: profile_for(x) for x in formats})
 
-    def predict(model: Model) -> Prediction:
-        profile, under = profile_for(preferred_format(model)), loads.get(preferred_format(model))
+    def predict_with(
+        model: Model, profile: Profile, is_final: bool, curves: bool = False
+    ) -> Prediction:
         as_it_is = partial(
             predict_model,
             profile=profile,
             method=method,
-            load=under,
+            load=loads.get(preferred_format(model)),
             statistic=wanted,
-            by_context=by_context,
+            by_context=curves,
         )
-        if what_if is None:
+        if what_if is None or is_final:
             return as_it_is(model)
         return predict_what_if(model, what_if, profile.record.target.format, as_it_is)
 
-    return predict
+    def predict(model: Model) -> Prediction:
+        return predict_with(model, profile_for(preferred_format(model)), False, by_context)
+
+    if not advice:
+        return predict
+    from latpred.profiles.advice.pricing import advice_for
+
+    others = _inference_profiles(query.device, calibrated)
+
+    def advise(model: Model) -> Prediction:
+        result, profile = predict(model), profile_for(preferred_format(model))
+        return replace(result, advice=advice_for(model, result, profile, others, predict_with))
+
+    return advise
+
+
+def _inference_profiles(device: str, calibrated: bool) -> list[Profile]:
+    """A damaged one is reported when it is asked for, and by `latpred devices`."""
+    found = []
+    for entry in library.entries(device):
+        with suppress(ProfileError):
+            found += [] if entry.target.trains else [library.open_profile(entry, calibrated)]
+    return found
 
 
 def _loads(
