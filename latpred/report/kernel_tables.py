@@ -110,7 +110,7 @@ def _show_fitted(headers: list[str], rows: list[list[str]]) -> None:
     most = min(max(_room(headers, rows), _SHORTEST_NAME), _LONGEST_NAME)
     # Long names tend to begin alike, and to differ soon after.
     shared = commonprefix([name for name, *_ in rows if len(name) > most])  # noqa: RUF071
-    start = max(shared.rfind("."), shared.rfind("/")) + 1
+    start = max(map(shared.rfind, "./_")) + 1
 
     def fitted(name: str) -> str:
         if len(name) > most and start:
