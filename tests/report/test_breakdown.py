@@ -3,11 +3,13 @@
 import json
 
 import onnx
+import pytest
 
 import latpred
 from latpred.profiles.prediction import KernelTime
 from latpred.report.breakdown import count_text, module_tree, outline
 from latpred.report.kernel_charts import KernelCharts
+from latpred.report.kernel_tables import show_kernels
 from tests.command import latpred as run
 from tests.onnx_models import with_modules
 
@@ -48,6 +50,38 @@ def test_a_few_stray_names_make_no_tree_and_a_deep_name_no_deep_one():
 def test_counts_have_three_digits():
     counts = 0, 999, 999_900, 12_340_000, 1.816e9
     assert list(map(count_text, counts)) == ["0", "999", "1.00M", "12.3M", "1.82G"]
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "layer"}, {"precision": "int8"}])
+@pytest.mark.parametrize("device", ["amd-epyc", "pixel4"])
+def test_each_kernel_has_its_module(device, options):
+    result = latpred.predict(with_modules("stem", "body/body.0"), device, **options)
+    convolutions = [x for x in result.to_dict()["kernels"] if x["type"].startswith("Conv")]
+    assert [x["module"] for x in convolutions] == ["stem", "body.0"]
+    assert result.kernels[-1].module is None
+
+
+def test_the_terminal_shows_the_slowest_layers_and_then_modules_or_types(frozen_profile, capsys):
+    show_kernels(latpred.predict(with_modules(*"abcdefghi"), "local"), False)
+    layers, modules, types = capsys.readouterr().out.split("\n\n")
+    assert layers.count("1×32×56×56") == 5 and "3.21M" in layers
+    shares = [float(row.split()[-1][:-1]) for row in modules.splitlines()[2:]]
+    assert sum(shares) == pytest.approx(100, abs=0.5) and len(shares) == 7
+    assert modules.startswith("Time by module") and types.startswith("By kernel type: Conv")
+
+    result = latpred.predict("zoo:lenet", "local")
+    show_kernels(result, False)
+    layers, types = capsys.readouterr().out.split("\n\n")
+    slowest = max(result.kernels, key=lambda x: x.latency_ms)
+    assert layers.splitlines()[2].split()[:2] == [slowest.layers[0], slowest.type]
+    assert types.startswith("Time by kernel type")
+
+
+def test_long_names_keep_what_tells_them_apart(capsys):
+    names = [f"{'wrapper.' * 9}block_{n}.depthwise_convolution" for n in range(3)]
+    show_kernels(latpred.predict(with_modules(*names), "pi4"), False)
+    layers = capsys.readouterr().out.split("\n\n")[0]
+    assert all(f"block_{n}.depthwise" in layers for n in range(3)) and names[0] not in layers
 
 
 def test_a_chart_of_very_many_kernels_keeps_the_slowest():

@@ -10,7 +10,7 @@ from selenium import webdriver
 import latpred
 from tests.command import latpred as run
 from tests.conftest import FROZEN, require
-from tests.onnx_models import parsed
+from tests.onnx_models import parsed, with_modules
 
 MARKUP = "<img src=x onerror=alert(1)>\"'{{7*7}}"
 
@@ -49,7 +49,7 @@ def test_the_page_compares_devices_and_shows_what_fused(frozen_profile, browser,
     found(browser, "#p0 .kernels th")[0].click()
     fused = found(browser, "#p0 .kernels .layers")[0].text.split(", ")
     assert fused == list(here.kernels[0].layers) and len(fused) == 2
-    assert not found(browser, ".modules")
+    assert not found(browser, ".modules") and found(browser, "#p0 .roofline circle")
 
 
 def texts(browser, selector):
@@ -67,9 +67,31 @@ def test_two_models_are_compared_with_each_other_and_sort_by_number(browser, tmp
     (heading,) = (x for x in found(browser, "#p0 .kernels th") if x.text == "MACs")
     for is_falling in (True, False):
         heading.find_element("tag name", "button").send_keys("\n")
-        cells = found(browser, "#p0 .kernels td:nth-child(4)")
+        cells = found(browser, "#p0 .kernels td:nth-child(6)")
         shown = [int(cell.get_attribute("data-value")) for cell in cells]
         assert shown == sorted((x.macs for x in slow.kernels), reverse=is_falling)
+
+
+def test_modules_open_level_by_level_and_the_charts_show_each_kernel(browser, tmp_path):
+    model = with_modules("a/x/one", "a/x/two", "a/y", "b", "c", "d", "e")
+    result = latpred.predict(model, "amd-epyc")
+    latpred.write_report(result, tmp_path / "r.html")
+    browser.get((tmp_path / "r.html").as_uri())
+    for names in (["a"], ["a", "a.x", "a.y"], ["a", "a.x", "a.x.one", "a.x.two", "a.y"]):
+        shown = [text.split()[0] for text in texts(browser, ".modules .name")]
+        assert shown[: shown.index("b")] == names
+        found(browser, ".modules summary")[len(names) > 1].click()
+    inside_ms = sum(x.latency_ms for x in result.kernels[:-1] if (x.module or "").startswith("a."))
+    assert float(texts(browser, ".modules .time")[0]) == pytest.approx(inside_ms, rel=0.01)
+    for selector, field in ((".times", "latency_ms"), (".sizes", "live_bytes")):
+        heights = [float(x.get_dom_attribute("height")) for x in found(browser, f"{selector} rect")]
+        values = [getattr(kernel, field) for kernel in result.kernels]
+        assert heights == pytest.approx([x * max(heights) / max(values) for x in values], abs=0.2)
+    # The input lives throughout, beside one convolution's input and output.
+    assert max(values) == 3 * 4 * 32 * 56 * 56
+    roof = found(browser, ".roof")[0].get_dom_attribute("points").split()[-1]
+    tops = [float(dot.get_dom_attribute("cy")) for dot in found(browser, ".roofline circle")]
+    assert len(tops) == 7 and min(tops) == float(roof.split(",")[1])
 
 
 def test_names_stay_text_and_nothing_else_is_loaded(frozen_profile, browser, tmp_path):
@@ -81,7 +103,7 @@ def test_names_stay_text_and_nothing_else_is_loaded(frozen_profile, browser, tmp
     browser.get((tmp_path / "r.html").as_uri())
     assert not found(browser, "img, link, [onerror], [src]") and len(found(browser, "script")) == 1
     assert not browser.execute_script("return performance.getEntriesByType('resource')")
-    for selector in ("h2", ".warnings", ".types .name", ".layers", ".legend"):
+    for selector in ("h2", ".warnings", ".types .name", ".layers", ".modules", ".legend", "svg"):
         assert any(MARKUP in element.text for element in found(browser, selector))
     assert MARKUP in browser.title
 
