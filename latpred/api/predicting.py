@@ -14,7 +14,7 @@ from latpred.loading.batches import OnError, several, stream
 from latpred.loading.folders import is_folder, with_folders_opened
 from latpred.loading.models import Model, ModelLike, load_model
 from latpred.predictors.load import LoadLike
-from latpred.profiles.limits import Limits
+from latpred.profiles.limits import GateLimits
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.predictor import predictor_for
 from latpred.profiles.ranking import Predictor, means_all_devices, ranker_for
@@ -47,6 +47,7 @@ def predict(
     plot: FilePath | None = None,
     max_latency: str | float | None = None,
     max_memory: str | float | None = None,
+    advice: bool = False,
 ) -> Prediction:
     """Predict how long one inference of a model takes on a profiled device.
 
@@ -75,16 +76,26 @@ def predict(
         plot: A `.png`, `.svg` or `.pdf` file, for a language model's speed and memory by context.
         max_latency: A limit such as `100ms`, or a number of ms. `within_limits` has the verdict.
         max_memory: A limit on the peak memory, such as `1gb`, or a number of bytes.
+        advice: Whether to price changes that would make it faster, in the result's `advice`.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
-    limits = Limits.parse(max_latency, max_memory)
+    limits = GateLimits.parse(max_latency, max_memory)
     if means_all_devices(query):
         raise UsageError(
             "Name one device, or rank them all with latpred.predict_many([model], 'all')."
         )
     path = None if plot is None else check_plot_path(plot)
     predictor = predictor_for(
-        query, method, statistic, calibrated, load, read_live_load, False, precision, bool(path)
+        query,
+        method,
+        statistic,
+        calibrated,
+        load,
+        read_live_load,
+        False,
+        precision,
+        bool(path),
+        advice,
     )
     options = step_options(
         query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
@@ -154,6 +165,7 @@ def predict_each(
     by_context: bool = False,
     max_latency: str | float | None = None,
     max_memory: str | float | None = None,
+    advice: bool = False,
 ) -> Iterator[Any]:
     """Predict each model, in order and as the results are asked for.
 
@@ -184,9 +196,10 @@ def predict_each(
         jobs: The number of processes, or -1 for one on each core.
         max_latency: A limit such as `100ms`, or a number of ms. `within_limits` has the verdict.
         max_memory: A limit on the peak memory, such as `1gb`, or a number of bytes.
+        advice: Whether to price changes that would make it faster, in the result's `advice`.
     """
     query = TargetQuery.parse(device, runtime, provider, threads, training)
-    limits = Limits.parse(max_latency, max_memory)
+    limits = GateLimits.parse(max_latency, max_memory)
 
     ranks = means_all_devices(query)
     curves = by_context and not ranks
@@ -202,10 +215,13 @@ def predict_each(
             jobs != 1,
             precision,
             curves,
+            advice,
         )
 
     if ranks and (query.trains or load is not None):
         raise UsageError("Name a device for --training and --load. `all` ranks idle inference.")
+    if ranks and advice:
+        raise UsageError("Name a device for --advice. `all` only ranks them.")
     action: Callable[[Model], Any] = (
         ranker_for(query, predictor_of) if ranks else predictor_of(query)
     )
@@ -219,6 +235,6 @@ def predict_each(
     return (_checked(x, limits) if isinstance(x, Prediction) else x for x in each)
 
 
-def _checked(prediction: Prediction, limits: Limits) -> Prediction:
+def _checked(prediction: Prediction, limits: GateLimits) -> Prediction:
     checks = limits.check(prediction)
     return replace(prediction, limits=checks) if checks else prediction

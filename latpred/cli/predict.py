@@ -16,6 +16,7 @@ from latpred.files import check_output_path
 from latpred.profiles.prediction import Prediction, without_kernels
 from latpred.profiles.ranking import RankedPrediction
 from latpred.profiles.training_step import TrainingPrediction
+from latpred.report.advice import show_advice
 from latpred.report.charts import check_plot_path
 from latpred.report.latency_tables import show_prediction, show_predictions
 from latpred.report.page import MOST_DETAILED
@@ -71,6 +72,9 @@ def predict(
     max_latency: MaxLatency = None,
     max_memory: MaxMemory = None,
     kernels: Annotated[bool, typer.Option("--kernels", help="List every kernel.")] = False,
+    advice: Annotated[
+        bool, typer.Option("--advice", help="Price changes that would make it faster.")
+    ] = False,
     csv: Annotated[str | None, typer.Option(metavar="FILE", help="Save a table.")] = None,
     report: Annotated[str | None, typer.Option(metavar="FILE", help="Save an HTML page.")] = None,
     plot: flags.Plot = None,
@@ -105,6 +109,7 @@ def predict(
             jobs=jobs,
             max_latency=max_latency,
             max_memory=max_memory,
+            advice=advice,
         )
         for name in dict.fromkeys(device)
     ]
@@ -131,6 +136,9 @@ def predict(
     others = [x for x in good if not isinstance(x, RankedPrediction)]
     if not as_json and not (csv and len(good) > MOST_DETAILED):
         _show(good if kernels else others, kernels)
+        show_advice(others)
+        if len(good) == len(others) == 1 and method == "kernel" and not (advice or training):
+            say("\n--advice prices changes that would make it faster.", "dim")
         if ranked:
             if kernels or others:
                 say()

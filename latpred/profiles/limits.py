@@ -139,6 +139,3 @@ def _judged(
 
 def _unknown(limit: str, allowed: float, flag: str, why: str) -> LimitCheck:
     return LimitCheck(limit, allowed, None, "unknown", f"{flag} cannot be judged: {why}.")
-
-
-Limits = GateLimits

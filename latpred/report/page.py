@@ -10,6 +10,7 @@ from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.ranking import RankedPrediction
 from latpred.report import breakdown
+from latpred.report.advice import advice_details, advice_notes
 from latpred.report.charts import rendered
 from latpred.report.context_chart import context_figure
 from latpred.report.kernel_charts import KernelCharts
@@ -44,6 +45,8 @@ def save_filled(template: str, path: Path, **values: object) -> None:
         rate_text=rate_text,
         rate_interval=rate_interval,
         token_sentences=token_sentences,
+        advice_details=advice_details,
+        advice_notes=advice_notes,
         label=breakdown.kernel_label,
         by_type=breakdown.kernels_by_type,
         shape=breakdown.shape_text,

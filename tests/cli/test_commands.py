@@ -45,7 +45,7 @@ def test_profile_shows_progress_and_ends_with_held_out_accuracy(profiling_run):
 def test_predict_gives_the_total_its_interval_and_a_short_table(profiled):
     lines = latpred("predict", "zoo:mobilenet_v3", *LOCAL).stdout.splitlines()
     assert "ms (90% interval" in lines[0] and "local (onnxruntime, cpu, 1 thread)" in lines[1]
-    assert any("Conv+" in line for line in lines) and len(lines) <= 22
+    assert any("Conv+" in line for line in lines) and len(lines) <= 24
     data = json_from("predict", "zoo:lenet", *LOCAL, "--method", "layer")
     assert data.keys() >= {
         "model",
