@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from math import hypot, log
+from math import hypot
 
 from latpred.errors import LatpredError, some_of
 from latpred.fusion.kernel import TO_BLOCKED, TO_PLAIN
@@ -101,7 +101,9 @@ def _doubts(old: Prediction, new: Prediction, shares_profile: bool) -> Iterator[
     if shares_profile:
         gone, added = _only_in(old, new), _only_in(new, old)
     gain_ms = old.latency_ms - new.latency_ms
-    if gain_ms < hypot(_total_ms(gone) * _error(old), _total_ms(added) * _error(new)):
+    if gain_ms < hypot(
+        _total_ms(gone) * (1 - 1 / _factor(old)), _total_ms(added) * (_factor(new) - 1)
+    ):
         yield _WITHIN_UNCERTAINTY
     unmeasured = [kernel for kernel in (*gone, *added) if kernel.estimated or kernel.by_roofline]
     if _total_ms(unmeasured) > _NOTABLE_SHARE * gain_ms and unmeasured:
@@ -129,7 +131,12 @@ def _total_ms(kernels: Sequence[KernelTime]) -> float:
     return sum(kernel.latency_ms for kernel in kernels)
 
 
-def _error(prediction: Prediction) -> float:
-    """Half its interval, as a share of its time."""
-    low, high = prediction.interval_ms
-    return log(high / low) / 2
+def _factor(prediction: Prediction) -> float:
+    """How far off its measured kernels may be, either way.
+
+    That is the narrower side of the best time's interval, because a busy device slows both models,
+    and unmeasured kernels are a doubt of their own.
+    """
+    time_ms = prediction.best_ms or prediction.latency_ms
+    low, high = prediction.intervals_ms.get("best", prediction.interval_ms)
+    return min(time_ms / low, high / time_ms)
