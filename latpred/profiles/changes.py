@@ -47,7 +47,7 @@ class LayerChange:
 
 
 @dataclass
-class _Part:
+class _Unit:
     """The least that can be compared: whole kernels on each side, and each layer's counterpart."""
 
     layers: tuple[list[Layer], list[Layer]] = field(default_factory=lambda: ([], []))
@@ -99,7 +99,7 @@ def changes_between(
     return tuple(sorted(changes, key=lambda change: -abs(change.change_ms)))
 
 
-def _parts(graphs: tuple[Graph, Graph], predictions: tuple[Prediction, Prediction]) -> list[_Part]:
+def _parts(graphs: tuple[Graph, Graph], predictions: tuple[Prediction, Prediction]) -> list[_Unit]:
     pairs, sets = match_layers(*graphs), _Sets()
     paired = set(pairs), set(pairs.values())
     for old, new in pairs.items():
@@ -115,7 +115,7 @@ def _parts(graphs: tuple[Graph, Graph], predictions: tuple[Prediction, Predictio
         for layer in alone:
             for source in alone.intersection(_sources(graph, [layer])):
                 sets.unite((side, source), (side, layer))
-    parts: dict[tuple[int, Layer], _Part] = defaultdict(_Part)
+    parts: dict[tuple[int, Layer], _Unit] = defaultdict(_Unit)
     for side, graph in enumerate(graphs):
         for layer in graph.layers:
             part = parts[sets.root(side, layer)]
@@ -124,7 +124,7 @@ def _parts(graphs: tuple[Graph, Graph], predictions: tuple[Prediction, Predictio
                 (part.added if side else part.removed).append(layer)
             elif not side and signature_of(layer) != signature_of(pairs[layer]):
                 part.changed.append((layer, pairs[layer]))
-    overhead = _Part()
+    overhead = _Unit()
     for side, graph in enumerate(graphs):
         for kernel, layers in _with_neighbours(kernels[side], graph):
             near = [parts[sets.root(side, layer)] for layer in layers] or [overhead]
@@ -164,7 +164,7 @@ def _with_neighbours(
     yield from placed([], [graph.producers[x] for x in graph.outputs if x in graph.producers])
 
 
-def _change(part: _Part, old_ms: float, new_ms: float) -> LayerChange:
+def _change(part: _Unit, old_ms: float, new_ms: float) -> LayerChange:
     olds, news = [x for x, _ in part.changed], [x for _, x in part.changed]
     layers = [*news, *part.added, *part.removed] or part.layers[1]
     if all(part.layers) and any(x.op in PRECISION_CHANGES for x in layers):
@@ -179,7 +179,7 @@ def _importance(layer: Layer) -> tuple[bool, int]:
     return layer.op not in PRECISION_CHANGES, macs_of(layer)
 
 
-def _kind(part: _Part) -> ChangeKind:
+def _kind(part: _Unit) -> ChangeKind:
     if not part.is_edited:
         return "shifted"
     is_requantised = all(x.op in PRECISION_CHANGES for x in (*part.added, *part.removed))
@@ -196,7 +196,7 @@ def _common_module(layers: Iterable[Layer]) -> str | None:
     return "".join(shared) or next(iter(modules), None)
 
 
-def _described(part: _Part) -> str:
+def _described(part: _Unit) -> str:
     """Such as `Conv+Relu: kernel 3×3 → 5×5`."""
     old, new = map(_types, part.kernels)
     types = f"{old} → {new}" if old and new and old != new else old or new
