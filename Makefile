@@ -33,6 +33,7 @@ benchmarks: .venv/.installed-dev
 		$(BIN)/python -m benchmarks.coverage --runtime $$runtime || exit; done
 	$(BIN)/python -m benchmarks.against_release
 	$(BIN)/python -m benchmarks.baselines
+	$(BIN)/python -m benchmarks.advice
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.comparing
 	$(BIN)/python -m benchmarks.over_ssh

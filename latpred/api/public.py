@@ -40,6 +40,7 @@ from latpred.profiler.diagnosis import Check
 from latpred.profiler.evaluation import Evaluation
 from latpred.profiler.times_folder import Suggestion
 from latpred.profiler.timing.measurement import Measurement
+from latpred.profiles.advice.item import Advice
 from latpred.profiles.calibration_fit import CalibrationSummary
 from latpred.profiles.changes import LayerChange
 from latpred.profiles.comparison import ModelComparison
@@ -52,6 +53,7 @@ from latpred.training.planning.planner import TrainingPlans
 from latpred.version import __version__
 
 __all__ = [
+    "Advice",
     "CalibrationSummary",
     "Check",
     "ClusterError",
