@@ -58,7 +58,7 @@ def test_work_that_cannot_be_counted_gives_a_lower_bound_everywhere(tmp_path):
     result = run(*arguments, "--csv", table, "--report", page)
     assert "lower bound" in result.stdout.splitlines()[0] and "interval" not in result.stdout
     assert "example:Secret cannot be counted" in result.stderr.split("warning")[1]
-    assert table.read_text().rstrip().endswith("True") and "a lower bound" in page.read_text()
+    assert table.read_text().rstrip(",\n").endswith("True") and "a lower bound" in page.read_text()
     data = json_from(*arguments)
     assert data["is_lower_bound"] and data["interval_ms"][0] < data["interval_ms"][1]
     assert data["outputs"] == {"y": {"shape": [1, 64, 256], "dtype": "float32"}}
