@@ -294,8 +294,12 @@ def _in_memory(model: object, options: InputOptions) -> Model:
 
     if is_torch(model):
         from latpred.formats.torch.export import export_module
+        from latpred.formats.torch.recording import record_module
 
-        exported, name = export_module(model, options), type(model).__name__
+        name = type(model).__name__
+        if not options.needs_weights and (recorded := record_module(model, options)):
+            return Model(name, recorded, None, "onnx")
+        exported = export_module(model, options)
         # Its shapes are fixed by now, unless it came as a program with free dimensions.
         shapes = {} if hasattr(model, "forward") else options.shapes
         values = {} if options.training_batch else options.values

@@ -1,1 +1,1 @@
-"""Exporting PyTorch modules, and writing graphs for PyTorch to train."""
+"""Recording and exporting PyTorch modules, and writing graphs for PyTorch to train."""

@@ -1,7 +1,7 @@
 """The arguments with which a PyTorch module runs, from shapes or from example inputs."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice, pairwise, product
 from typing import Any
@@ -50,6 +50,29 @@ class _Layout:
 
 def working_call(module: Any, options: InputOptions) -> Call:
     """The first call that the module accepts. Shapes leave the types and the nesting open."""
+    failures = []
+    try:
+        for call in possible_calls(module, options, torch.ones):
+            try:
+                with torch.no_grad():
+                    module(*call.args, **call.kwargs)
+                return call
+            except Exception as error:  # the module's own code may raise anything
+                failures.append(error)
+    except (RuntimeError, TypeError) as error:  # the inputs are too large to make
+        failures.append(error)
+    takes = f"{type(module).__name__}({', '.join(_parameters(module))})"
+    remedy = f"{takes} does not run on these inputs. {_GIVE_EXAMPLES}"
+    raise ModelError(quoting(remedy, "The module", first_sentence(failures[0]))) from failures[0]
+
+
+def possible_calls(
+    module: Any,
+    options: InputOptions,
+    make: Callable[..., torch.Tensor],
+    first_layout_only: bool = False,
+) -> Iterator[Call]:
+    """The likeliest first. `make` takes a shape, a `dtype` and a `device`."""
     parameters = _parameters(module)
     shapes = {name: x for name, x in options.shapes.items() if name not in options.examples}
     if not options.shapes or any(min(x, default=1) < 0 for x in shapes.values()):
@@ -63,27 +86,18 @@ def working_call(module: Any, options: InputOptions) -> Call:
         if name in parameters and name not in options.shapes
     }
     weight = next((x for x in module.parameters() if x.is_floating_point()), torch.ones(()))
-    failures = []
     by_keyword = [name for name in _keyword_only(module) if name in options.shapes]
     others = {name: needed for name, needed in parameters.items() if name not in by_keyword}
     in_order = [name for name in options.shapes if name not in by_keyword]
     layouts = list(_layouts(in_order, [*numbers, *by_keyword], others))
-    for dtypes, layout in product(_typings(len(shapes), weight.dtype), layouts):
-        try:
-            given = numbers | pytree.tree_map_only(
-                torch.Tensor, lambda x: x.detach().clone(), dict(options.examples)
-            )
-            for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True):
-                given[name] = torch.ones(shape, dtype=dtype, device=weight.device)
-            call = layout.call(given)
-            with torch.no_grad():
-                module(*call.args, **call.kwargs)
-            return call
-        except Exception as error:  # the module's own code may raise anything
-            failures.append(error)
-    takes = f"{type(module).__name__}({', '.join(parameters)})"
-    remedy = f"{takes} does not run on these inputs. {_GIVE_EXAMPLES}"
-    raise ModelError(quoting(remedy, "The module", first_sentence(failures[0]))) from failures[0]
+    typings = _typings(len(shapes), weight.dtype)
+    for dtypes, layout in product(typings, layouts[: 1 if first_layout_only else None]):
+        given = numbers | pytree.tree_map_only(
+            torch.Tensor, lambda x: x.detach().clone(), dict(options.examples)
+        )
+        for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True):
+            given[name] = make(shape, dtype=dtype, device=weight.device)
+        yield layout.call(given)
 
 
 def first_sentence(error: BaseException) -> str:

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
@@ -16,6 +16,7 @@ import torch
 from latpred.errors import ModelError, UsageError, quoting
 from latpred.formats.options import InputOptions
 from latpred.formats.torch.arguments import Call, first_sentence, working_call
+from latpred.formats.torch.borrowing import borrowed, is_lazy
 
 _OPSET = 17
 
@@ -29,8 +30,15 @@ def export_module(module: Any, options: InputOptions) -> onnx.ModelProto:
             return _through_torch_export(module, None)
     trains = options.training_batch is not None
     # Training changes its statistics, and a lazy module becomes another on its first run.
-    if trains or any(map(torch.nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+    if trains or is_lazy(module):
         module = deepcopy(module)
+    if any(x.is_meta for x in module.parameters()):
+        if options.needs_weights:
+            raise ModelError(
+                f"The {type(module).__name__} is on the meta device, so it has no weights and can "
+                "only be predicted. Build it on the CPU."
+            )
+        module = _with_made_up_weights(module)
     if trains:  # batch normalisation needs two samples
         shapes = {name: (2, *shape[1:]) for name, shape in options.shapes.items()}
         options = replace(options, shapes=shapes, examples={})
@@ -82,28 +90,25 @@ def _through_torch_export(model: Any, call: Call | None) -> onnx.ModelProto:
 
 @contextmanager
 def _borrowed(module: Any, trains: bool) -> Iterator[None]:
-    """Whatever running it does to its modes, buffers and attributes is undone."""
-    modes = {part: part.training for part in module.modules()}
-    states = {part: vars(part).copy() for part in modes}
+    """A true run may write to its buffers too."""
     buffers = [(x, x.clone()) for x in module.buffers() if not torch.nn.parameter.is_lazy(x)]
     try:
-        for part, state in states.items():
-            vars(part).update({k: copy(x) for k, x in state.items() if type(x) in (list, dict)})
-        _set_mode(module, trains)
-        yield
+        with borrowed(module, trains):
+            yield
     finally:
-        _set_mode(module, modes[module])  # its own `train` may do more, such as merge weights
-        for part, state in states.items():
-            vars(part).clear()
-            vars(part).update(state)
-            part.training = modes[part]
         for buffer, values in buffers:
             buffer.data.copy_(values)
 
 
-def _set_mode(module: Any, trains: bool) -> None:
-    with suppress(NotImplementedError):  # the module of an exported program has one mode
-        module.train(trains)
+def _with_made_up_weights(module: Any) -> Any:
+    """A copy of a module on the meta device. No two weights are equal, so none are merged."""
+    filled, random = deepcopy(module).to_empty(device="cpu"), torch.Generator()
+    for x in (*filled.parameters(), *filled.buffers()):
+        if x.is_floating_point():
+            x.data.uniform_(0.01, 0.02, generator=random)
+        else:
+            x.data.zero_()
+    return filled
 
 
 @contextmanager

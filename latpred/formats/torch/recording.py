@@ -1,0 +1,265 @@
+"""Reads a module by running it on tensors that have no storage, and recording its calls.
+
+It gives the graph of the file that the tracing exporter would write, or else nothing.
+"""
+
+import inspect
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch.utils._pytree as pytree
+from torch.overrides import TorchFunctionMode
+
+from latpred.formats.options import InputOptions
+from latpred.formats.torch.arguments import Call, possible_calls
+from latpred.formats.torch.borrowing import borrowed, is_lazy
+from latpred.formats.torch.functions import (
+    COMPOSITES,
+    FOLDABLE,
+    IN_PLACE,
+    LIKES,
+    PASSING,
+    QUESTIONS,
+    RULES,
+    SIZES,
+    Function,
+)
+from latpred.formats.torch.tape import Tape, UnsureError, WrongTypeError, require
+from latpred.formats.torch.tensor_rules import DTYPES
+from latpred.graph.assembler import MAX_VALUE_ELEMENTS
+from latpred.graph.structure import Graph, Tensor
+
+_TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
+_MODULE_CALL = torch.nn.Module.__call__.__code__
+_CUSTOM_CALL = torch.autograd.Function.apply.__code__  # which may bring its own way to export
+_OWN_NAME = re.compile(r"[^.]*(\.\d+)*$")  # a numbered child keeps its container's name
+_WRITING_KEYWORDS = ("inplace", "training", "max_norm", "use_input_stats")
+_SAMPLE_VALUES, _TINY = 64, 1e-18  # the product of two such weights may be a denormal
+_ONE_AT_A_TIME = threading.RLock()
+
+
+def record_module(module: Any, options: InputOptions) -> Graph | None:
+    """The module's graph, or None if only an export can tell, or can say what is wrong."""
+    if not isinstance(module, torch.nn.Module) or options.training_batch is not None:
+        return None
+    paths = {part: path for path, part in module.named_modules()}
+    if any(map(_is_compiled, paths)) or is_lazy(module):
+        return None
+    try:
+        with _ONE_AT_A_TIME, borrowed(module, trains=False), _as_if_exporting(), torch.no_grad():
+            for call in possible_calls(module, options, _unfilled, first_layout_only=True):
+                require(call.is_flat)
+                try:
+                    return _Recorder(paths).graph_of(module, call)
+                except WrongTypeError:
+                    continue
+    except Exception:  # the module's own code may raise anything
+        return None
+    return None
+
+
+def _is_compiled(part: Any) -> bool:
+    is_wrapped = "_orig_mod" in part._modules or part._compiled_call_impl is not None
+    return is_wrapped or isinstance(part, torch.jit.ScriptModule)
+
+
+def _defaults(module: Any, given: int) -> list[Any]:
+    """Tracing passes them in order, which some modules refuse, and numbers as further inputs.
+
+    That does for a switch, unless attention gets it.
+    """
+    parameters = list(inspect.signature(module.forward).parameters.values())[given:]
+    for x in parameters:
+        require(type(x.default) not in (int, float, *([bool] if "causal" in x.name else ())))
+    return [x.default for x in parameters if x.default is not x.empty]
+
+
+def _unfilled(shape: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.empty((), dtype=dtype, device=device).expand(tuple(shape))
+
+
+@contextmanager
+def _as_if_exporting() -> Iterator[None]:
+    """Some modules ask, and then take another path. Other threads get the true answer."""
+    thread = threading.get_ident()
+
+    def here_or(ask: Callable[[], bool]) -> Callable[[], bool]:
+        return lambda: threading.get_ident() == thread or ask()
+
+    with ExitStack() as stack:
+        for owner, name in ((torch._C, "_is_tracing"), (torch.onnx, "is_in_onnx_export")):
+            stack.enter_context(patch.object(owner, name, here_or(getattr(owner, name))))
+        yield
+
+
+class _StandIn(torch.Tensor):
+    """An activation, with a shape and a type but no storage."""
+
+    recorded: Tensor
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        raise UnsureError  # compiled code has got past the recorder
+
+
+class _Recorder(TorchFunctionMode):
+    def __init__(self, paths: Mapping[Any, str]) -> None:
+        self._paths, self._tape = paths, Tape()
+        self._device = torch.device("cpu")
+        self._names = {
+            id(tensor): f"{path}.{name}" if path else name
+            for part, path in paths.items()
+            for name, tensor in (part._parameters | part._buffers).items()
+        }
+        self._constants: dict[torch.Tensor, Tensor] = {}
+        self._scratch: set[torch.Tensor] = set()  # constants that this run made, and may change
+        self._places: dict[FrameType, tuple[str, str]] = {}
+        self._failure: Exception | None = None
+
+    def graph_of(self, module: Any, call: Call) -> Graph:
+        self._device = call.args[0].device
+        inputs = [
+            self._stand_in(self._tape.assembler.add_input(name, tuple(x.shape), DTYPES[x.dtype]))
+            for name, x in zip(call.names, call.args, strict=True)
+        ]
+        inputs += _defaults(module, len(inputs))
+        try:
+            with self:
+                result = module(*inputs)
+        finally:
+            self._places.clear()
+        if self._failure is not None:  # the module has caught it
+            raise self._failure
+        require(not self._has_tiny_weights())
+        outputs = [x.recorded for x in pytree.tree_leaves(result) if x is not None]
+        return self._tape.finish(type(module).__name__, outputs)
+
+    def __torch_function__(
+        self, func: Function, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in QUESTIONS:
+            self._tape.gave_sizes |= func in SIZES
+            return func(*args, **kwargs)
+        try:
+            if func in COMPOSITES:
+                with self:
+                    return COMPOSITES[func](*args, **kwargs)
+            require("out" not in kwargs and not torch.is_autocast_enabled("cpu"))
+            if func in LIKES and isinstance(args[-1] if args[1:] else None, _StandIn):
+                args = (*args[:-1], self._like(args[-1]))
+            if not _has_stand_in((*args, *kwargs.values())):
+                return self._fold(func, args, kwargs)
+            if func in LIKES and func not in RULES:
+                return self._fold(func, (self._like(args[0]), *args[1:]), kwargs)
+            return self._record(func, args, kwargs)
+        except Exception as error:
+            self._failure = self._failure or error
+            raise
+
+    def _record(self, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+        tape, rule = self._tape, RULES[func]
+        tape.prefix, tape.scope = self._place(inspect.currentframe())
+        given = self._read(args)
+        named = {name: self._read(value) for name, value in kwargs.items()}
+        if func in IN_PLACE or kwargs.get("inplace"):
+            result = rule(tape, *given, **named)
+            require(result.shape == given[0].shape)
+            tape.overwritten.update((given[0], result))
+            if not isinstance(args[0], _StandIn):  # as in `zeros.masked_fill_(mask, 1)`
+                self._scratch.remove(args[0])
+                self._constants[args[0]] = result
+                return self._stand_in(result)
+            args[0].recorded = result
+            return args[0]
+        result = tape.once(rule, *given, **named)
+        if isinstance(result, tuple):
+            return tuple(map(self._stand_in, result))
+        return args[0] if result is given[0] and func in PASSING else self._stand_in(result)
+
+    def _fold(self, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Run a call on constants, unless it could change one that is not this run's own."""
+        given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        require(all(self._constants[x].constant for x in given if x in self._constants))
+        if func in IN_PLACE:
+            base = args[0] if args[0]._base is None else args[0]._base
+            require(base in self._scratch and base not in self._constants)
+            return func(*args, **kwargs)
+        require(func in FOLDABLE and not any(map(kwargs.get, _WRITING_KEYWORDS)))
+        result = func(*args, **kwargs)
+        if isinstance(result, torch.Tensor) and all(
+            x.untyped_storage() is not result.untyped_storage() for x in given
+        ):
+            self._scratch.add(result)
+        return result
+
+    def _read(self, value: Any) -> Any:
+        """An argument, with the graph's tensors in place of PyTorch's."""
+        if type(value) is _StandIn:
+            return value.recorded
+        if isinstance(value, (tuple, list)):
+            return (list if isinstance(value, list) else tuple)([self._read(x) for x in value])
+        if not isinstance(value, torch.Tensor):
+            return value
+        if (found := self._constants.get(value)) is None:
+            found = self._constants[value] = self._constant(value)
+        return found
+
+    def _constant(self, real: torch.Tensor) -> Tensor:
+        require(type(real) in (torch.Tensor, torch.nn.Parameter) and real.layout is torch.strided)
+        # Single numbers and indices can decide how a layer runs.
+        matters = real.numel() <= (1 if real.is_floating_point() else MAX_VALUE_ELEMENTS)
+        value = real.numpy(force=True).copy() if matters and not real.is_meta else None
+        name = self._names.get(id(real)) or self._tape.unique("constant")
+        tensor = Tensor(name, tuple(real.shape), DTYPES[real.dtype], True, value)
+        if id(real) in self._names:
+            self._tape.stored.add(tensor)
+        return tensor
+
+    def _stand_in(self, tensor: Tensor) -> Any:
+        require(tensor.elements)
+        made: Any = torch.Tensor._make_wrapper_subclass(
+            _StandIn, tensor.shape, dtype=_TORCH_DTYPES[tensor.dtype], device=self._device
+        )
+        made.recorded = tensor
+        return made
+
+    def _like(self, x: torch.Tensor) -> torch.Tensor:
+        return _unfilled(x.shape, x.dtype, self._device)
+
+    def _place(self, frame: FrameType | None) -> tuple[str, str]:
+        """The running module's prefix for layer names, and its path. Hooks would be slower."""
+        while frame is not None and frame.f_code is not _MODULE_CALL:
+            require(frame.f_code is not _CUSTOM_CALL)
+            frame = frame.f_back
+        assert frame is not None
+        if frame not in self._places:
+            path = self._paths.get(frame.f_locals["self"])
+            prefix, outer = ("", "") if path == "" else self._place(frame.f_back)
+            if path and (own := _OWN_NAME.search(path)):
+                prefix = self._tape.unique(f"{prefix}/{own[0]}")
+            self._places[frame] = prefix, path or outer
+        return self._places[frame]
+
+    def _has_tiny_weights(self) -> bool:
+        """By the first values of each. The export then shows whether to warn of denormals."""
+        samples = [
+            real.as_strided((min(tensor.elements, _SAMPLE_VALUES),), (1,))
+            for real, tensor in self._constants.items()
+            if isinstance(real, torch.nn.Parameter) and not real.is_meta
+        ]
+        sizes = torch.cat(samples or [torch.zeros(1)]).abs()
+        return bool(((sizes > 0) & (sizes < _TINY)).any())
+
+
+def _has_stand_in(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return any(map(_has_stand_in, value))
+    return type(value) is _StandIn
