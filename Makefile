@@ -35,6 +35,7 @@ benchmarks: .venv/.installed-dev
 	$(BIN)/python -m benchmarks.baselines
 	$(BIN)/python -m benchmarks.advice
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.torch_speed
 	$(BIN)/python -m benchmarks.comparing
 	$(BIN)/python -m benchmarks.over_ssh
 	$(BIN)/python -m benchmarks.fusion

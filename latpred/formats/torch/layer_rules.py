@@ -285,17 +285,18 @@ def _attention(
     return matmul(tape, weights, value)
 
 
+_BY_RANK: dict[str, Rule] = {
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "max_pool": _max_pool,
+    "avg_pool": _average_pool,
+    "adaptive_avg_pool": _adaptive_pool,
+}
 # By name, as `TENSOR_RULES`. `F.` leaves out namesakes in `torch` that have other parameters.
 LAYER_RULES: dict[str, Rule] = {
     **{
         f"F.{name}{rank}d": partial(rule, rank)
-        for name, rule in {
-            "conv": _conv,
-            "conv_transpose": _conv_transpose,
-            "max_pool": _max_pool,
-            "avg_pool": _average_pool,
-            "adaptive_avg_pool": _adaptive_pool,
-        }.items()
+        for name, rule in _BY_RANK.items()
         for rank in (1, 2, 3)
     },
     "F.linear": _linear,

@@ -56,7 +56,7 @@ def record_module(module: Any, options: InputOptions) -> Graph | None:
             for call in possible_calls(module, options, _unfilled, first_layout_only=True):
                 require(call.is_flat)
                 try:
-                    return _Recorder(paths).graph_of(module, call)
+                    return _CallRecorder(paths).graph_of(module, call)
                 except WrongTypeError:
                     continue
     except Exception:  # the module's own code may raise anything
@@ -105,11 +105,11 @@ class _StandIn(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *args: Any, **kwargs: Any) -> Any:
         raise UnsureError  # compiled code has got past the recorder
 
 
-class _Recorder(TorchFunctionMode):
+class _CallRecorder(TorchFunctionMode):
     def __init__(self, paths: Mapping[Any, str]) -> None:
         self._paths, self._tape = paths, Tape()
         self._device = torch.device("cpu")

@@ -90,9 +90,13 @@ def inputs_of(module, shapes):
 
 
 def test_the_shared_modules_are_predicted_in_silence(shared, capfd):
-    runpy.run_path(str(shared / "cases" / "torch_cases.py"))
+    cases = runpy.run_path(str(shared / "cases" / "torch_cases.py"))
     printed, errors = capfd.readouterr()
     assert len(printed.splitlines()) == 5 and "REFUSED" not in printed and not errors
+    # The first is recorded, and the others are exported.
+    shapes = input_options({"image": cases["image"], "tokens": (1, 16)}, None)
+    exported = latpred.predict(load_model(cases["Captioner"](), shapes).original, "amd-epyc")
+    assert float(printed.split()[2]) == pytest.approx(float(exported), rel=1e-4)
 
 
 @pytest.mark.parametrize(
