@@ -24,7 +24,7 @@ def advice_notes(prediction: Prediction) -> list[str]:
         notes = ["Each gain is a second prediction, with that change alone. Gains do not add up."]
         notes += ["latpred predicts no accuracy: that is yours to check after a change."]
     else:
-        notes = [f"No change that latpred tried is predicted to gain {LEAST_GAIN_PERCENT}%."]
+        notes = [f"No change that latpred tried clearly saves {LEAST_GAIN_PERCENT}% or more."]
     if prediction.token_step and all(x.kind != "precision" for x in prediction.advice or ()):
         notes += ["Other precisions are priced for a language model's config.json or zoo name."]
     return notes
