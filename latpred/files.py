@@ -7,6 +7,7 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,6 +34,7 @@ def make_state_folder(folder: Path) -> None:
         ) from error
 
 
+@lru_cache(maxsize=64)
 def shipped(relative: str) -> Path:
     """Data of latpred's: inside the wheel, or beside the package in a checkout."""
     package = Path(__file__).parent

@@ -75,15 +75,16 @@ class KernelType:
         return tuple(replace(self, kind=k) for k in kinds) if kinds and not self.phase else (self,)
 
     @cached_property
-    def _text(self) -> str:
+    def text(self) -> str:
+        """Its `str`, without a call."""
         phase = self.phase and f"{self.phase}{'-first' * self.is_first}:"
         return f"{phase}{label_of(self.kind, self.precision)}/{self.form}/{self.layout}"
 
     def __hash__(self) -> int:
-        return hash(self._text)  # each prediction looks up every kernel's type
+        return hash(self.text)  # each prediction looks up every kernel's type
 
     def __str__(self) -> str:
-        return self._text
+        return self.text
 
 
 def label_of(kind: str, precision: str = "", followers: tuple[str, ...] = ()) -> str:

@@ -1,6 +1,7 @@
 """A platform's fusion rules, as data. Each carries the evidence that it rests on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -134,3 +135,28 @@ class Rules:
     training: bool = False  # each layer then runs once in each phase of a step
     timed_probes: int = 0
     undecided_probes: int = 0  # of those, how many stayed too close to call
+
+    @cached_property
+    def index(self) -> "RuleIndex":
+        followers = {rule.link.kind for rule in self.fusions}
+        return RuleIndex(
+            {
+                (r.layout, r.chain, r.link.kind, r.link.position, r.link.other): r.becomes
+                for r in self.fusions
+            },
+            followers,
+            {(rule.kind, rule.given): rule for rule in self.layouts},
+            {(rule.leader, rule.kind) for rule in self.leaders},
+            [x for x in self.patterns if x.collapses or x.name in followers],
+        )
+
+
+@dataclass(frozen=True)
+class RuleIndex:
+    """Rules as the search looks them up."""
+
+    fusions: dict[tuple[Layout, tuple[str, ...], str, int, Layout | None], tuple[str, ...]]
+    followers: set[str]
+    layouts: dict[tuple[str, Given], LayoutRule]
+    leaders: set[tuple[str, str]]
+    useful_patterns: list[PatternRule]

@@ -96,13 +96,8 @@ class _Search:
         self._graph, self._kinds, self._rules = graph, kinds, rules
         self._precisions = {x: found for x in graph.layers if (found := precision_of(x))}
         self._exposed = set(graph.outputs)
-        self._fusions = {
-            (r.layout, r.chain, r.link.kind, r.link.position, r.link.other): r.becomes
-            for r in rules.fusions
-        }
-        self._followers = {rule.link.kind for rule in rules.fusions}
-        self._layouts = {(rule.kind, rule.given): rule for rule in rules.layouts}
-        self._leaders = {(rule.leader, rule.kind) for rule in rules.leaders}
+        self._fusions, self._followers = rules.index.fusions, rules.index.followers
+        self._layouts, self._leaders = rules.index.layouts, rules.index.leaders
         self._maker: dict[Tensor, _Growing] = {}
         self._kernels: list[_Growing] = []
         self._position = 0
@@ -111,7 +106,7 @@ class _Search:
         self._maker |= dict.fromkeys(blocked, _Growing([], None, True, True, 0, []))
         # Patterns and fusions were probed in floating point, and say nothing of other layers.
         kinds = {x: label_of(self._kinds[x], found) for x, found in self._precisions.items()}
-        useful = [x for x in self._rules.patterns if x.collapses or x.name in self._followers]
+        useful = self._rules.index.useful_patterns
         matches = find_patterns(self._graph, self._kinds | kinds, useful)
         steps = [
             _Step(match.rule.name, match.layers, match.sources)
@@ -165,6 +160,8 @@ class _Search:
         return tensor in self._maker and self._maker[tensor].writes_blocked
 
     def _given(self, inputs: tuple[Tensor, ...]) -> Given:
+        if len(inputs) == 1:
+            return layout_name(self._is_blocked(inputs[0]))
         if all(map(self._is_blocked, inputs)):
             return "blocked"
         if not any(map(self._is_blocked, inputs)):
@@ -193,6 +190,8 @@ class _Search:
         count = len(step.inputs)
         if step.kind not in self._followers or count > 2 or len(set(step.inputs)) != count:
             return False
+        if count == 1:
+            return self._join_at(step, 0)
         positions = range(count)
         last_first = self._rules.several_inputs.choice == "last"
         return any(self._join_at(step, i) for i in (positions[::-1] if last_first else positions))

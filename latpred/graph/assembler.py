@@ -1,6 +1,6 @@
 """Puts a graph together layer by layer, inferring shapes and folding constants on the way."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import prod
@@ -9,9 +9,18 @@ from typing import Any
 import numpy as np
 
 from latpred.errors import ModelError
+from latpred.graph.memo import Memo
 from latpred.graph.operators import OPERATORS, kind_of, macs_of, operator_of
 from latpred.graph.parameters import UnknownShapeError
-from latpred.graph.structure import Dialect, Graph, Layer, MalformedLayerError, Shape, Tensor
+from latpred.graph.structure import (
+    STRING,
+    Dialect,
+    Graph,
+    Layer,
+    MalformedLayerError,
+    Shape,
+    Tensor,
+)
 from latpred.graph.traits import Category
 
 MAX_LAYERS = 200_000
@@ -30,6 +39,10 @@ MALFORMED_MODEL_ERRORS = (
     ArithmeticError,
 )
 _UNSUITABLE = "they do not suit its attributes, or one of them holds an impossible value"
+_MOST_SETTINGS, _LONGEST_ATTRIBUTES = 2 * MAX_RANK, 500
+_LITERT = Dialect.LITERT
+# Networks repeat their layers, and so do the candidates of a search. The output of each kind.
+_INFERRED: Memo[Hashable, Tensor] = Memo(8192)
 
 Typed = tuple[Shape, str]
 # An output that has more than a shape and a type, such as a container, is given as a tensor.
@@ -106,11 +119,19 @@ class Assembler:
         """
         if len(self.layers) + len(self.folded) >= MAX_LAYERS:
             raise too_many_layers()
+        is_usual = len(output_names) == 1 and output_names[0] and not inputs_guessed
+        key = _likeness(op, inputs, attrs, self._dialect) if is_usual else None
+        if like := _INFERRED.get(key):
+            result = (like.renamed(output_names[0] or ""),)
+            self.layers.append(
+                Layer(name, op, tuple(inputs), result, attrs, None, self._dialect, scope)
+            )
+            return result
         # Operators read the layer to find its outputs, so at first these have only names.
         named = tuple([Tensor(output or "", ()) for output in output_names])
         layer = Layer(name, op, tuple(inputs), named, attrs, None, self._dialect, scope)
         try:
-            op, typed = _infer(layer, other_shapes, inputs_guessed)
+            op, typed, by_table = _infer(layer, other_shapes, inputs_guessed)
             if len(typed) < len(named):
                 raise MalformedLayerError(f"it has {len(named)} outputs, and can give {len(typed)}")
             constant = _is_constant(layer)
@@ -138,21 +159,14 @@ class Assembler:
                 "Check the model and the size of its input."
             ) from error
         (self.folded if constant else self.layers).append(layer)
+        if key and by_table and not constant:
+            _INFERRED.keep(key, layer.output)
         return layer.outputs
 
-    def add_like(
-        self,
-        known: Layer,
-        name: str,
-        inputs: tuple[Tensor | None, ...],
-        outputs: tuple[Tensor, ...],
-        scope: str = "",
-    ) -> None:
-        """Add a running layer that differs only in its names from one that has been checked."""
+    def add_checked(self, layer: Layer) -> None:
+        """Add a running layer that differs only in its names from one that `add_layer` made."""
         if len(self.layers) + len(self.folded) >= MAX_LAYERS:
             raise too_many_layers()
-        layer = Layer(name, known.op, inputs, outputs, known.attrs, None, self._dialect, scope)
-        layer.signature = known.signature
         self.layers.append(layer)
 
     def add_block(self, first: int) -> None:
@@ -210,14 +224,39 @@ def _by_kind(doubts: Sequence[Doubt]) -> Iterator[Doubt]:
         yield first
 
 
+def _likeness(
+    op: str, inputs: Sequence[Tensor | None], attrs: Mapping[str, Any], dialect: Dialect
+) -> Hashable:
+    """All that a layer's output depends on, which no weight's values are. None if it is much."""
+    text = repr(attrs) if attrs else ""
+    if len(text) > _LONGEST_ATTRIBUTES or "array(" in text or len(inputs) > MAX_RANK:
+        return None
+    key: list[Hashable] = [op, text, dialect is _LITERT]
+    for x in inputs:
+        if x is None:
+            key.append(None)
+        elif x.container:
+            return None
+        elif x.value is None or (x.elements > _MOST_SETTINGS and x.dtype == "float32"):
+            key.append((x.shape, x.dtype, x.constant, x.value is None))
+        elif x.elements > _MOST_SETTINGS or x.dtype == STRING:
+            return None
+        else:
+            key.append((x.shape, x.dtype, x.constant, x.value.tobytes()))
+    return tuple(key)
+
+
 def _infer(
     draft: Layer, other_shapes: ShapeSource | None, inputs_guessed: bool
-) -> tuple[str, Sequence[Typed | Tensor]]:
-    """An operator that contradicts its guessed inputs gets a `?`, and so counts as unknown."""
+) -> tuple[str, Sequence[Typed | Tensor], bool]:
+    """Also whether the table could answer.
+
+    An operator that contradicts its guessed inputs gets a `?`, and so counts as unknown.
+    """
     op, operator = draft.op, OPERATORS.get(draft.op)
     if operator is not None and not operator.is_opaque:
         try:
-            return op, operator.outputs(draft)
+            return op, operator.outputs(draft), True
         except UnknownShapeError:
             pass
         except MALFORMED_MODEL_ERRORS:
@@ -226,7 +265,7 @@ def _infer(
             op += "?"
     if other_shapes is None:
         raise MalformedLayerError("its output shape is not known")
-    return op, other_shapes(draft)
+    return op, other_shapes(draft), False
 
 
 def _try_counting(layer: Layer, inputs_guessed: bool) -> None:

@@ -25,8 +25,8 @@ _SIMPLE_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
     "hard_swish": ("HardSwish", {}),
 }
 _GATES = {"LSTM": 4, "GRU": 3}
-# A search makes the same layers again and again. By signature, or by the call that made them.
-_KNOWN: Memo[Hashable, Layer] = Memo(16384)
+# A search makes the same layers again and again. These go by the call that made them.
+_KNOWN: Memo[Hashable, Layer] = Memo(8192)
 
 
 def _pair(value: Pair) -> list[int]:
@@ -114,26 +114,15 @@ class GraphBuilder:
         if op not in OPERATORS or OPERATORS[op].is_opaque:
             raise ModelError(f"Unknown operator '{op}'. {suggest(op, OPERATORS)}")
         self._check_own(inputs)
-        signature = signature_of(op, inputs, outputs, attrs)
-        if known := _KNOWN.get(signature):
-            return (self._add_like(known, tuple(inputs)),)
         name = self._next_name(op.lower())
         names = [f"{name}.out{index or ''}" for index in range(outputs)]
         # Other graphs will share them, so the caller must not be able to change them.
         attrs = {key: x[:] if isinstance(x, list) else x for key, x in attrs.items()}
         made = self._assembler.add_layer(name, op, inputs, names, attrs)
-        if signature and not made[0].constant:
-            self._assembler.layers[-1].signature = signature
-            if outputs == 1:
-                _KNOWN.keep(signature, self._assembler.layers[-1])
-        return tuple(map(self._keep, made))
-
-    def _add_like(self, known: Layer, inputs: tuple[Tensor | None, ...]) -> Tensor:
-        name, like = self._next_name(known.op.lower()), known.outputs[0]
-        output = Tensor(name + ".out", like.shape, like.dtype)
-        self._assembler.add_like(known, name, inputs, (output,))
-        self._own.add(output)
-        return output
+        if not made[0].constant:
+            self._assembler.layers[-1].signature = signature_of(op, inputs, outputs, attrs)
+        self._own.update(made)
+        return made
 
     def _repeat(self, call: Hashable, x: Tensor) -> Tensor | None:
         """Add the layer that this call once made of such an input, with constants of its own."""
@@ -145,11 +134,15 @@ class GraphBuilder:
             return None
         if known is None:
             return None
-        inputs = [x]
+        weights, counts = [], self._counts
         for like in known.weights:
-            name = self._next_name("weight" if like.value is None else "constant")
-            inputs.append(Tensor(name, like.shape, like.dtype, True, like.value))
-        return self._add_like(known, tuple(inputs))
+            stem = "weight" if like.value is None else "constant"
+            counts[stem] = count = counts.get(stem, 0) + 1
+            weights.append(like.renamed(f"{stem}{count}"))
+        name = self._next_name(known.op.lower())
+        self._own.add(y := known.outputs[0].renamed(name + ".out"))
+        self._assembler.add_checked(known.repeated(name, x, tuple(weights), y))
+        return y
 
     def _note(self, call: Hashable, x: Tensor, y: Tensor) -> Tensor:
         """The call has just made `y`, in one layer, from `x` and new constants."""

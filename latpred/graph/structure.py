@@ -76,6 +76,14 @@ class Tensor:
         self.elements = prod(self.shape)
         self.size_bytes = (self.elements * _BITS.get(self.dtype, 8) + 7) >> 3
 
+    def renamed(self, name: str) -> "Tensor":
+        """A copy, in a third of the time that it takes to work one out."""
+        copy = object.__new__(Tensor)
+        copy.name, copy.shape, copy.dtype = name, self.shape, self.dtype
+        copy.constant, copy.value, copy.container = self.constant, self.value, self.container
+        copy.elements, copy.size_bytes = self.elements, self.size_bytes
+        return copy
+
     @property
     def channels(self) -> int:
         return self.shape[1] if len(self.shape) > 1 else self.elements
@@ -109,6 +117,16 @@ class Layer:
                 (weights if tensor.constant else activations).append(tensor)
         self.activations, self.weights = tuple(activations), tuple(weights)
         self.channels_last = self.dialect is _LITERT or self.attrs.get("channels_last") == 1
+
+    def repeated(self, name: str, x: Tensor, weights: tuple[Tensor, ...], y: Tensor) -> "Layer":
+        """A copy on tensors that differ only in name, where all but its first input are weights."""
+        copy = object.__new__(Layer)
+        copy.name, copy.op, copy.attrs = name, self.op, self.attrs
+        copy.inputs, copy.outputs = (x, *weights), (y,)
+        copy.activations, copy.weights = (x,), weights
+        copy.origins, copy.dialect, copy.scope = self.origins, self.dialect, self.scope
+        copy.channels_last, copy.signature = self.channels_last, self.signature
+        return copy
 
     @property
     def stands_for(self) -> tuple[str, ...]:

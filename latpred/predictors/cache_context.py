@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from latpred.graph.structure import Array
-from latpred.predictors.columns import Features, Terms, term_column
+from latpred.predictors.columns import Features, Terms
 
 LAST_CACHE_BYTES = 16 << 20
 _CORE_CACHE_BYTES = 1 << 20
 _STAYS_WARM_MACS = 20_000_000
-_WEIGHTS, _ACTIVATIONS = map(term_column, ("weight_bytes", "activation_bytes"))
+_TERM_COLUMNS = {name: column for column, name in enumerate(Terms._fields)}
+_FEATURE_COLUMNS = {name: column for column, name in enumerate(Features._fields)}
+_WEIGHTS, _ACTIVATIONS = _TERM_COLUMNS["weight_bytes"], _TERM_COLUMNS["activation_bytes"]
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ class CacheContext:
     def fill(self, terms: Array, features: Array) -> None:
         """Like `applied`, in matrices with a row for each kernel."""
         for name, column in self._terms(terms[:, _WEIGHTS], terms[:, _ACTIVATIONS]).items():
-            terms[:, term_column(name)] = column
+            terms[:, _TERM_COLUMNS[name]] = column
         for name, value in self.features.items():
-            features[:, Features._fields.index(name)] = value
+            features[:, _FEATURE_COLUMNS[name]] = value
 
     def _terms(self, weight_bytes: Any, moved_bytes: Any) -> dict[str, Any]:
         held_bytes = np.minimum(weight_bytes, _CORE_CACHE_BYTES)

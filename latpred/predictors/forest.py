@@ -11,7 +11,7 @@ import numpy as np
 from latpred.graph.structure import Array
 
 _MOST_TREES, _MOST_NODES, _LARGEST_LOG = 500, 4096, 50
-_STEPS_AT_ONCE = 4  # between two looks at which walks have reached a leaf
+_FIRST_STEPS, _STEPS_AT_ONCE = 8, 4  # between two looks at which walks have reached a leaf
 
 
 def _coarse(log_factors: Array) -> Array:
@@ -63,7 +63,7 @@ class Forests:
     @cached_property
     def _children(self) -> Array:
         """Each node's right child and then its left one, so that one lookup takes a step."""
-        return np.column_stack([self.right, self.left]).astype(np.int32).ravel()
+        return np.column_stack([self.right, self.left]).astype(np.intp).ravel()
 
     def evaluate(self, forest_of_row: Array, features: Array) -> Array:
         means: Array = self.leaves(forest_of_row, features).mean(axis=1, dtype=np.float64)
@@ -74,14 +74,15 @@ class Forests:
         roots, values = self.roots[forest_of_row], features.astype(np.float32).ravel()
         ends = roots.astype(np.intp).ravel()
         nodes, walks = ends, np.arange(len(ends))
-        row_starts = walks // roots.shape[1] * features.shape[1]
+        row_starts = np.arange(0, features.size, features.shape[1]).repeat(roots.shape[1])
+        feature, number, children, steps = self.feature, self.number, self._children, _FIRST_STEPS
         while len(walks):
-            for _ in range(_STEPS_AT_ONCE):
-                before, given = nodes, values.take(row_starts + self.feature.take(nodes))
-                goes_left = given <= self.number.take(nodes)
-                nodes = self._children.take(2 * nodes + goes_left).astype(np.intp)
+            for _ in range(steps):
+                before, goes_left = nodes, values[row_starts + feature[nodes]] <= number[nodes]
+                nodes = children[nodes + nodes + goes_left]
+            steps = _STEPS_AT_ONCE
             ends[walks] = nodes
-            going = np.flatnonzero(nodes != before)
+            going = (nodes != before).nonzero()[0]
             nodes, walks, row_starts = nodes[going], walks[going], row_starts[going]
         return self.number.take(ends).reshape(roots.shape)
 

@@ -76,7 +76,7 @@ class KernelModel:
         return {}
 
     def _row_of(self, wanted: KernelType) -> int:
-        row = self._rows.get(text := str(wanted))
+        row = self._rows.get(text := wanted.text)
         return self._rows.setdefault(text, self._borrowed_row(wanted)) if row is None else row
 
     def _borrowed_row(self, wanted: KernelType) -> int:
@@ -107,16 +107,19 @@ class KernelModel:
             self._stand_ins[wanted] = next((row for row in rows if row < len(self.types)), -1)
         return self._stand_ins[wanted]
 
-    def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
-        """Each kernel's traced milliseconds, and whether that is a mere estimate."""
-        return self.predict_with_spread(kernels)[:2]
-
     def knows(self, kernel_type: KernelType) -> bool:
         """If not, such a kernel's time is a mere estimate."""
         return self._row_of(kernel_type) < len(self.types)
 
+    def predict(self, kernels: Sequence[Description]) -> tuple[Array, Array]:
+        """Each kernel's traced milliseconds, and whether that is a mere estimate."""
+        return self.predict_with_spread(kernels, wants_spread=False)[:2]
+
     def predict_with_spread(
-        self, kernels: Sequence[Description], network: CacheContext | None = None
+        self,
+        kernels: Sequence[Description],
+        network: CacheContext | None = None,
+        wants_spread: bool = True,
     ) -> tuple[Array, Array, float]:
         """Like `predict`, and their sum's uncertainty relative to a typical network's.
 
@@ -130,19 +133,21 @@ class KernelModel:
         terms, features = columns[:, :TERMS], columns[:, TERMS:]
         if network is not None:
             network.fill(terms, features)
-        known = rows < len(self.types)
-        shaped = known.copy()  # by a forest, which holds for a new element type or name too
-        for index in np.flatnonzero(~known).tolist():
-            wanted = kernels[index].type
-            rows[index] = row = self._stand_in_for(wanted)
-            is_retyped = bool(wanted.precision) and not wanted.is_quantised
-            is_renamed = wanted.former_kind != wanted.kind
-            shaped[index] = row >= 0 and (is_retyped or is_renamed)
+        unknown = rows >= len(self.types)
+        shaped: Array | slice = slice(None)  # by a forest
+        if indices := unknown.nonzero()[0].tolist():
+            shaped = ~unknown
+            for index in indices:  # a forest holds for a new element type or name too
+                wanted = kernels[index].type
+                rows[index] = row = self._stand_in_for(wanted)
+                is_retyped = bool(wanted.precision) and not wanted.is_quantised
+                is_renamed = wanted.former_kind != wanted.kind
+                shaped[index] = row >= 0 and (is_retyped or is_renamed)
         times_ms = (terms * self.coefficients[rows]).sum(axis=1)
         leaves = self.forests.leaves(rows[shaped], features[shaped])
-        times_ms[shaped] *= np.exp(leaves.mean(axis=1, dtype=np.float64))
+        times_ms[shaped] *= np.exp(leaves.sum(axis=1, dtype=np.float64) / leaves.shape[1])
         spread = 1.0
-        if self.errors is not None and (total_ms := times_ms[places].sum()):
+        if wants_spread and self.errors is not None and (total_ms := times_ms[places].sum()):
             # Trees disagree where samples are few. Errors of different kernels partly cancel.
             shares = (times_ms * np.bincount(places) / total_ms)[shaped]
             errors = float(np.linalg.norm(shares * self.errors[rows[shaped]]))
@@ -150,7 +155,7 @@ class KernelModel:
                 hypot(_LEAST_UNCERTAINTY, shares @ leaves.std(axis=1), errors)
                 / _TYPICAL_UNCERTAINTY
             )
-        return times_ms[places], ~known[places], spread
+        return times_ms[places], unknown[places], spread
 
     def is_rough(self, kernels: Sequence[Description]) -> list[bool]:
         """Whether each kernel's type has few samples, or ones that its predictor fits badly."""
@@ -165,11 +170,20 @@ class KernelModel:
         """How many times larger each kernel is than any measured one of its type; at least 1."""
         if self.largest is None or not kernels:
             return np.ones(len(kernels))
-        kernels, places = _distinct(kernels)
-        largest = np.vstack([self.largest.clip(1), [np.inf, np.inf]])
-        ratios: Array = _sizes(kernels) / largest[[self._row_of(kernel.type) for kernel in kernels]]
-        ratios[[x.type.form in PHASES for x in kernels]] = 1  # they are beyond the caches already
-        return np.asarray(ratios.max(axis=1).clip(1)[places])
+        return np.array([self._excess_of(kernel) for kernel in kernels])
+
+    def _excess_of(self, kernel: Description) -> float:
+        if kernel.type.form in PHASES:  # they are beyond the caches already
+            return 1.0
+        terms, (macs, size_bytes) = kernel.terms, self._limits[self._row_of(kernel.type)]
+        return max(
+            terms.macs / macs, (terms.activation_bytes + terms.weight_bytes) / size_bytes, 1.0
+        )
+
+    @cached_property
+    def _limits(self) -> list[list[float]]:
+        assert self.largest is not None
+        return [*self.largest.clip(1).astype(float).tolist(), [np.inf, np.inf]]
 
 
 def _distinct(kernels: Sequence[Description]) -> tuple[list[Description], Array]:

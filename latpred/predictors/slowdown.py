@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import exp, hypot, log
 from statistics import median
 from typing import Annotated, Any, Literal, get_args
@@ -12,7 +12,7 @@ from pydantic import AwareDatetime, Field
 
 from latpred.graph.structure import Array
 from latpred.predictors.features import Description
-from latpred.predictors.statistic import Statistic
+from latpred.predictors.statistic import STATISTICS, Statistic
 
 # Other tenants take execution units, caches and memory bandwidth, each from other kernels.
 Bottleneck = Literal["dispatch", "arithmetic", "activations", "weights"]
@@ -73,7 +73,7 @@ class Slowdown:
     def measured_at_text(self) -> str:
         return self.measured_at.isoformat(timespec="seconds")
 
-    @property
+    @cached_property
     def ratio(self) -> float:
         """The reference networks' present mean over their present best."""
         return self.overall("mean") / self.best
@@ -86,7 +86,11 @@ class Slowdown:
 
     def overall(self, statistic: Statistic) -> float:
         """The factor of the reference networks together."""
-        return overall_factor(self.references, statistic)
+        return self._overall[statistic]
+
+    @cached_property
+    def _overall(self) -> dict[Statistic, float]:
+        return {name: overall_factor(self.references, name) for name in STATISTICS}
 
     def mean_factors(self, kernels: Sequence[Description]) -> Array:
         factors = np.array([self.mean[bottleneck_of(kernel)] for kernel in kernels])

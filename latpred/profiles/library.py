@@ -74,20 +74,24 @@ def target_of(folder: Path) -> Target | None:
 
 
 def _entries_in(root: Path, device: str | None) -> list[Entry]:
-    folders = root.glob("*/*") if device is None else _inside(root, device)
+    found = [x.parts[-2:] for x in root.glob("*/*")] if device is None else _inside(root, device)
     return [
         Entry(target, folder)
-        for folder in folders
-        if (target := target_of(folder))
-        and (_version(folder, RECORD_FILE) or _version(folder, PREDICTORS_FILE))
+        for folder, target in (_located(root, *names) for names in found)
+        if target and (_version(folder, RECORD_FILE) or _version(folder, PREDICTORS_FILE))
     ]
 
 
-def _inside(root: Path, device: str) -> list[Path]:
+def _inside(root: Path, device: str) -> list[tuple[str, ...]]:
     try:
-        return list((root / device).iterdir())
+        return [(device, name) for name in os.listdir(f"{root}/{device}")]  # noqa: PTH208
     except OSError:
         return []
+
+
+@lru_cache(maxsize=256)  # every prediction looks for its profile, and paths are slow to join
+def _located(root: Path, device: str, name: str) -> tuple[Path, Target | None]:
+    return (folder := root / device / name), target_of(folder)
 
 
 def entries(device: str | None = None) -> list[Entry]:
@@ -97,6 +101,8 @@ def entries(device: str | None = None) -> list[Entry]:
         replace(x.target, threads=threads) for x in own for threads in (x.target.threads, None)
     }
     found = own + [x for x in _entries_in(shipped("profiles"), device) if x.target not in taken]
+    if len(found) == 1:
+        return found
     return sorted(found, key=lambda entry: (entry.target.device, _rank(entry, None)))
 
 

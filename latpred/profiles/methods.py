@@ -45,10 +45,14 @@ def times_by_kernel(
     return rows.lasting(times_ms), spread
 
 
-def timed_rows(outline: Outline, profile: Profile) -> tuple[KernelRows, list[float], float]:
+def timed_rows(
+    outline: Outline, profile: Profile, wants_spread: bool = True
+) -> tuple[KernelRows, list[float], float]:
     """The kernels and the call, their times, and the spread of their sum."""
     model, record, rows = profile.kernel_model, profile.record, outline.rows
-    traced_ms, estimated, spread = model.predict_with_spread(outline.described, outline.network)
+    traced_ms, estimated, spread = model.predict_with_spread(
+        outline.described, outline.network, wants_spread
+    )
     times_ms = np.maximum(record.correction.apply(traced_ms), _LEAST_MS).tolist()
     if estimated.any() and not model.is_format_1:  # which predicts what it always did
         reviewed = map(

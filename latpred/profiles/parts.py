@@ -161,8 +161,7 @@ def _is_plain(grouping: Grouping) -> bool:
 
 def _starts_alone(graph: Graph, rules: Rules) -> bool:
     """No layer joins an earlier kernel. One with two inputs never joins at a shared tensor."""
-    joining = {rule.link.kind for rule in rules.fusions}
-    joining.update(layer.kind for rule in rules.patterns for layer in rule.layers)
+    joining = rules.index.followers | {x.kind for rule in rules.patterns for x in rule.layers}
     first, *others = graph.consumers[graph.inputs[0]]
     alone = [first, *(layer for layer in others if len(set(layer.activations)) == 1)]
     return joining.isdisjoint(map(kind_of, alone))

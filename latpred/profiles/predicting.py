@@ -147,7 +147,7 @@ def _undisturbed(
     calibration = profile.current_calibration
     needs_kernels = _needs_kernels(profile, method, load)
     rows, by_kernel_ms, spread = (
-        timed_rows(outline, profile) if needs_kernels else (outline.rows, [], 1.0)
+        timed_rows(outline, profile, fit is None) if needs_kernels else (outline.rows, [], 1.0)
     )
     if method != "kernel":
         rows, times_ms = KernelRows.of(PREDICTORS[method](grouping, profile))

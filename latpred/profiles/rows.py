@@ -1,9 +1,12 @@
 """A prediction's rows while their times are worked out, before each becomes a `KernelTime`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 
 from latpred.profiles.prediction import KernelTime
+
+# A frozen dataclass takes five times as long to create, so a row is made as this and then recast.
+_Draft = make_dataclass("_Draft", KernelTime.__slots__, slots=True)
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class KernelRows:
 
     def lasting(self, times_ms: Sequence[float]) -> list[KernelTime]:
         columns = self.alike, self.layers, times_ms, self.modules, self.live_bytes
-        return [
-            KernelTime(
+        kernels = [
+            _Draft(
                 x.type,
                 layers,
                 ms,
@@ -50,3 +53,6 @@ class KernelRows:
             )
             for x, layers, ms, module, live in zip(*columns, strict=True)
         ]
+        for kernel in kernels:
+            kernel.__class__ = KernelTime
+        return kernels

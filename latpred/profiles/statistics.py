@@ -38,10 +38,10 @@ def scalings(
     usual = slowdown.overall("mean") if slowdown else 1.0  # for a model that is only a call
 
     def scaling(factors: Array, below: float = 1.0, above: float = 1.0) -> Scaling:
-        whole = float(np.average(factors, weights=times_ms)) if len(factors) else usual
+        whole = float((factors * times_ms).sum() / times_ms.sum()) if len(factors) else usual
         return Scaling(factors, whole, below, above)
 
-    found: dict[Statistic, Scaling] = {"best": scaling(np.ones(len(kernels)))}
+    found: dict[Statistic, Scaling] = {"best": Scaling(np.ones(len(kernels)), 1.0)}
     if slowdown is not None:
         best = np.full(len(kernels), slowdown.best)
         found["best"] = Scaling(best, slowdown.best, *slowdown.movement("best"))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from latpred.errors import UsageError, suggest
@@ -105,7 +106,7 @@ class Target:
 
     @property
     def folder(self) -> Path:
-        return profiles_folder() / self.relative_folder
+        return _folder_in(profiles_folder(), self)
 
     @property
     def profile_command(self) -> str:
@@ -122,7 +123,18 @@ class Target:
 
 
 def profiles_folder() -> Path:
-    return home() / "profiles"
+    return _profiles_in(home())
+
+
+# Every prediction looks for its profile, and paths are slow to join.
+@lru_cache(maxsize=8)
+def _profiles_in(folder: Path) -> Path:
+    return folder / "profiles"
+
+
+@lru_cache(maxsize=256)
+def _folder_in(profiles: Path, target: Target) -> Path:
+    return profiles / target.relative_folder
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from latpred import GraphBuilder
-from latpred.graph import builder
+from latpred.graph import assembler, builder
 from latpred.graph.memo import Memo
 from latpred.graph.serial import graph_to_data
 from latpred.loading.models import Model
@@ -20,7 +20,7 @@ from latpred.profiles.target import TargetQuery
 
 TARGETS = [("pi4", None), *(("amd-epyc", x) for x in ("onnxruntime", "litert", "openvino"))]
 ACTIVATIONS = (None, "relu", "relu6", "swish", "hard_swish", "gelu", "prelu", "sigmoid")
-CACHES = ((builder, "_KNOWN"), (features, "_ALONE"), (parts, "_PARTS"))
+CACHES = ((builder, "_KNOWN"), (assembler, "_INFERRED"), (features, "_ALONE"), (parts, "_PARTS"))
 
 
 def block(b, x, random):
@@ -70,7 +70,7 @@ def predicted(graph, profile):
 
 def fresh(seed, profile):
     """A copy of a layer has no signature, so its graph is lowered and fused as a whole."""
-    for module, name in CACHES[:2]:
+    for module, name in CACHES[:-1]:
         getattr(module, name).clear()
     graph = candidate(seed)
     return predicted(replace(graph, layers=tuple(map(replace, graph.layers))), profile)
