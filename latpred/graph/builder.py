@@ -124,7 +124,7 @@ class GraphBuilder:
         self._own.update(made)
         return made
 
-    def _repeat(self, call: Hashable, x: Tensor) -> Tensor | None:
+    def _repeat(self, call: Hashable, x: Tensor, *others: Tensor) -> Tensor | None:
         """Add the layer that this call once made of such an input, with constants of its own."""
         try:
             if x not in self._own or x.constant:
@@ -139,14 +139,15 @@ class GraphBuilder:
             stem = "weight" if like.value is None else "constant"
             counts[stem] = count = counts.get(stem, 0) + 1
             weights.append(like.renamed(f"{stem}{count}"))
-        name = self._next_name(known.op.lower())
+        counts[stem] = count = counts.get(stem := known.op.lower(), 0) + 1
+        name = f"{stem}{count}"
         self._own.add(y := known.outputs[0].renamed(name + ".out"))
-        self._assembler.add_checked(known.repeated(name, x, tuple(weights), y))
+        self._assembler.add_checked(known.repeated(name, (x, *others), tuple(weights), y))
         return y
 
     def _note(self, call: Hashable, x: Tensor, y: Tensor) -> Tensor:
-        """The call has just made `y`, in one layer, from `x` and new constants."""
-        if not y.constant:
+        """The call has just made `y`, in one layer, from `x`, others and new constants."""
+        if isinstance(x, Tensor) and not x.constant:
             with suppress(TypeError):
                 _KNOWN.keep((call, x.shape, x.dtype), self._assembler.layers[-1])
         return y
@@ -215,9 +216,9 @@ class GraphBuilder:
             activation: The name of an activation to follow it, as `activation` takes it.
         """
         x = x if len(x.shape) == 2 else self.layer("Flatten", x)
-        y = self.layer(
-            "Gemm", x, self.weight(features, x.shape[1]), self.weight(features), transB=1
-        )
+        if not (y := self._repeat(call := ("Gemm", features), x)):
+            weights = self.weight(features, x.shape[1]), self.weight(features)
+            y = self._note(call, x, self.layer("Gemm", x, *weights, transB=1))
         return self.activation(y, activation)
 
     def recurrent(
@@ -305,8 +306,10 @@ class GraphBuilder:
         return self._pool("AveragePool", x, kernel, stride, padding)
 
     def _pool(self, op: str, x: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
-        pads = _pair(padding) * 2
-        return self.layer(op, x, kernel_shape=_pair(kernel), strides=_pair(stride), pads=pads)
+        if y := self._repeat(call := (op, kernel, stride, padding), x):
+            return y
+        window = {"kernel_shape": _pair(kernel), "strides": _pair(stride)}
+        return self._note(call, x, self.layer(op, x, **window, pads=_pair(padding) * 2))
 
     def global_average_pool(self, x: Tensor) -> Tensor:
         """The mean of each channel, as a 1×1 image.
@@ -314,7 +317,8 @@ class GraphBuilder:
         Args:
             x: The input.
         """
-        return self.layer("GlobalAveragePool", x)
+        op = "GlobalAveragePool"
+        return self._repeat((op,), x) or self._note((op,), x, self.layer(op, x))
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         """The element-wise sum, with broadcasting.
@@ -323,7 +327,7 @@ class GraphBuilder:
             x: The input.
             y: The second input.
         """
-        return self.layer("Add", x, y)
+        return self._binary("Add", x, y)
 
     def multiply(self, x: Tensor, y: Tensor) -> Tensor:
         """The element-wise product, with broadcasting.
@@ -332,7 +336,13 @@ class GraphBuilder:
             x: The input.
             y: The second input.
         """
-        return self.layer("Mul", x, y)
+        return self._binary("Mul", x, y)
+
+    def _binary(self, op: str, x: Tensor, y: Tensor) -> Tensor:
+        if not isinstance(y, Tensor) or y.constant or y not in self._own:
+            return self.layer(op, x, y)
+        call = op, y.shape, y.dtype
+        return self._repeat(call, x, y) or self._note(call, x, self.layer(op, x, y))
 
     def concat(self, *parts: Tensor) -> Tensor:
         """Join along the channels.

@@ -118,12 +118,14 @@ class Layer:
         self.activations, self.weights = tuple(activations), tuple(weights)
         self.channels_last = self.dialect is _LITERT or self.attrs.get("channels_last") == 1
 
-    def repeated(self, name: str, x: Tensor, weights: tuple[Tensor, ...], y: Tensor) -> "Layer":
-        """A copy on tensors that differ only in name, where all but its first input are weights."""
+    def repeated(
+        self, name: str, activations: tuple[Tensor, ...], weights: tuple[Tensor, ...], y: Tensor
+    ) -> "Layer":
+        """A copy on tensors that differ only in name, of a layer whose weights come last."""
         copy = object.__new__(Layer)
         copy.name, copy.op, copy.attrs = name, self.op, self.attrs
-        copy.inputs, copy.outputs = (x, *weights), (y,)
-        copy.activations, copy.weights = (x,), weights
+        copy.inputs, copy.outputs = activations + weights, (y,)
+        copy.activations, copy.weights = activations, weights
         copy.origins, copy.dialect, copy.scope = self.origins, self.dialect, self.scope
         copy.channels_last, copy.signature = self.channels_last, self.signature
         return copy

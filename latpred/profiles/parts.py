@@ -30,7 +30,7 @@ _MOST_LAYERS = 100  # of a segment, which bounds the cache's memory
 
 
 @dataclass(frozen=True, slots=True)
-class _Part:
+class _SegmentPart:
     """A segment's share of an outline."""
 
     kernels: Sequence[Kernel]  # of the first graph that had it
@@ -49,7 +49,7 @@ class _Part:
 
 
 # False for a segment that does not stand alone.
-_PARTS: Memo[Hashable, _Part | bool] = Memo(4096)
+_PARTS: Memo[Hashable, _SegmentPart | bool] = Memo(4096)
 
 
 def outline_by_parts(graph: Graph, profile: Profile) -> Outline | None:
@@ -57,7 +57,7 @@ def outline_by_parts(graph: Graph, profile: Profile) -> Outline | None:
     segments = [] if profile.record.rules.training else segments_of(graph)
     if not segments or any(len(layers) > _MOST_LAYERS for _, layers in segments):
         return None
-    parts: list[_Part] = []
+    parts: list[_SegmentPart] = []
     names: list[tuple[str, ...]] = []
     producer, is_blocked = "", False
     for segment, layers in segments:
@@ -75,7 +75,7 @@ def outline_by_parts(graph: Graph, profile: Profile) -> Outline | None:
     return _joined(graph, parts, names)
 
 
-def _joined(graph: Graph, parts: Sequence[_Part], names: list[tuple[str, ...]]) -> Outline:
+def _joined(graph: Graph, parts: Sequence[_SegmentPart], names: list[tuple[str, ...]]) -> Outline:
     kernels: list[Kernel] = []
     described: list[Description] = []
     alike: list[KernelTime] = []
@@ -106,7 +106,7 @@ def _joined(graph: Graph, parts: Sequence[_Part], names: list[tuple[str, ...]]) 
 
 def _part(
     layers: tuple[Layer, ...], producer: str, is_blocked: bool, is_last: bool, profile: Profile
-) -> _Part | None:
+) -> _SegmentPart | None:
     rules, given = (
         profile.record.rules,
         Graph("", layers[0].activations, layers[-1].outputs, layers),
@@ -130,7 +130,7 @@ def _part(
     place_of = {layer.name: place for place, layer in enumerate(layers)}
     # Only the graph's own input lives on after its last reader.
     last_read = max(i for i, kernel in enumerate(kernels) if source in kernel.inputs)
-    return _Part(
+    return _SegmentPart(
         kernels,
         described,
         rows.alike,
