@@ -21,20 +21,20 @@ def collapse_activations(graph: Graph) -> Graph:
     out, merged, inner = Rewriter(graph), {}, set[Layer]()
     for layer in graph.layers:
         for op, steps in _DECOMPOSITIONS if layer not in inner else ():
-            if found := _matched(graph, layer, steps):
+            if layer.op == steps[0][0] and (found := _matched(graph, layer, steps)):
                 inner.update(found)
                 merged[found[-1]] = replace(
                     found[-1], op=op, inputs=layer.activations, attrs={}, origins=origins_of(found)
                 )
         if layer in merged or layer not in inner:
             out.keep(merged.get(layer, layer))
-    return out.finish()
+    return out.finish() if merged else graph
 
 
 def _matched(
     graph: Graph, first: Layer, steps: list[tuple[str, float | str | None]]
 ) -> list[Layer]:
-    if first.op != steps[0][0] or first.input().constant:
+    if first.input().constant:
         return []
     found: list[Layer] = []
     layer: Layer | None = first

@@ -13,6 +13,10 @@ from latpred.lowering.layout import change_layout
 from latpred.lowering.merging import merge_followers, separate_followers
 from latpred.lowering.unfusing import unfused
 
+_INTEGER_OPS = frozenset(
+    op for op, x in OPERATORS.items() if x.quantised is not Quantised.NEVER or x.dynamic_form_of
+)
+
 
 def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
     """The graph in this dialect. One that already has it is returned as it is.
@@ -29,9 +33,7 @@ def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
 
 def with_plain_integers(graph: Graph) -> Graph:
     """An ONNX graph whose quantised layers are the ordinary operators, on 8-bit tensors."""
-    never = Quantised.NEVER
-    ops = {op for op, x in OPERATORS.items() if x.quantised is not never or x.dynamic_form_of}
-    return with_integer_layers(unfused(graph), Abilities(ops))
+    return with_integer_layers(unfused(graph), Abilities(_INTEGER_OPS))
 
 
 def survives_lowering(graph: Graph) -> bool:

@@ -12,7 +12,7 @@ from latpred.graph import parameters as read
 from latpred.graph.operators import operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.graph.traits import Category, LayoutUse
-from latpred.lowering.rewriting import Rewriter, keeps_element_order, without
+from latpred.lowering.rewriting import Rewriter, keeps_element_order, rewired, without
 
 _TO_LAST, _TO_FIRST, _UNMOVED = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
 
@@ -60,13 +60,14 @@ class _Mover:
         return images
 
     def _reordered(self, sizes: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(sizes[axis] for axis in self._order)
+        return tuple([sizes[axis] for axis in self._order])
 
     def _note(self, tensor: Tensor, moved: bool) -> Tensor:
         if not moved:
             return self._unmoved.setdefault(tensor, tensor)
         value = None if tensor.value is None else tensor.value.transpose(self._order)
-        twin = replace(tensor, shape=self._reordered(tensor.shape), value=value)
+        shape = self._reordered(tensor.shape)
+        twin = Tensor(tensor.name, shape, tensor.dtype, tensor.constant, value, tensor.container)
         return self._moved.setdefault(tensor, twin)
 
     def _as_it_lies(self, tensor: Tensor) -> Tensor:
@@ -116,7 +117,7 @@ class _Mover:
         return self._emit(layer, moved=False)
 
     def _emit(self, layer: Layer, moved: bool) -> None:
-        layer = replace(layer, outputs=tuple(self._note(t, moved) for t in layer.outputs))
+        layer = rewired(layer, layer.inputs, tuple([self._note(t, moved) for t in layer.outputs]))
         rank = len(layer.output.shape)
         if self._to_last and operator_of(layer.op).category is Category.SOFTMAX and rank:
             axis = layer.attrs.get("axis", -1) % rank
@@ -144,7 +145,8 @@ class _Mover:
             sizes = self._out.constant(self._reordered(layer.output.shape), "int64")
             rest, attrs = (None, None, sizes), without(attrs, "axes", "scales")
         others = (tensor and self._old(tensor) for tensor in rest)
-        return replace(layer, inputs=(self._new(layer.input()), *others), attrs=attrs)
+        twin = rewired(layer, (self._new(layer.input()), *others), layer.outputs)
+        return twin if attrs is layer.attrs else replace(twin, attrs=attrs)
 
     def _transpose(self, layer: Layer) -> None:
         """One that only undoes or makes the change of layout disappears."""

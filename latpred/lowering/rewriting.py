@@ -25,12 +25,16 @@ class Rewriter:
         self._dropped: list[Layer] = []
         self._stand_ins: dict[Tensor | None, Tensor] = {}
         self._numbers = count()
-        layers = (*graph.layers, *graph.folded)
-        self._taken = {t.name for x in layers for t in (*x.inputs, *x.outputs) if t}
-        self._taken.update(layer.name for layer in layers)
+        self._taken: set[str] = set()
 
     def fresh_name(self) -> str:
-        return next(name for n in self._numbers if (name := f"lowered{n}") not in self._taken)
+        if not self._taken:  # many passes need none
+            layers = (*self.graph.layers, *self.graph.folded)
+            self._taken = {t.name for x in layers for t in (*x.inputs, *x.outputs) if t}
+            self._taken.update([layer.name for layer in layers])
+        while (name := f"lowered{next(self._numbers)}") in self._taken:
+            pass
+        return name
 
     def constant(self, value: Any, dtype: str = "float32") -> Tensor:
         """A new constant."""
@@ -106,7 +110,8 @@ class Rewriter:
     def become(self, layer: Layer, op: str, *inputs: Tensor | None, **attrs: Any) -> None:
         """Add a layer that takes over this one's name and outputs."""
         scope = module_of(layer) or ""  # which its old weights' names may be alone in telling
-        self.keep(replace(layer, op=op, inputs=inputs, attrs=attrs, scope=scope))
+        x = layer
+        self.keep(Layer(x.name, op, inputs, x.outputs, attrs, x.origins, x.dialect, scope))
 
     def keep(self, layer: Layer) -> None:
         """Add a layer as it is."""
@@ -132,6 +137,11 @@ class Rewriter:
             self.graph,
             **{"layers": tuple(self.layers), "outputs": outputs, "folded": folded, **changes},
         )
+
+
+def rewired(x: Layer, inputs: tuple[Tensor | None, ...], outputs: tuple[Tensor, ...]) -> Layer:
+    """The layer on other tensors. `replace` takes several times as long."""
+    return Layer(x.name, x.op, inputs, outputs, x.attrs, x.origins, x.dialect, x.scope)
 
 
 def keeps_element_order(tensor: Tensor, order: Sequence[int]) -> bool:

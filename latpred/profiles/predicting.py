@@ -75,7 +75,8 @@ def predict_graph(
         name: _scaled_times(times_ms, bounds_ms, factor, scaling, by_kernel)
         for name, scaling in scaled.items()
     }
-    if graph.step and "mean" in timed and sum(timed["best"].kernels_ms) > _NEVER_CALM_MS:
+    knows_both = "best" in timed and "mean" in timed
+    if graph.step and knows_both and sum(timed["best"].kernels_ms) > _NEVER_CALM_MS:
         reach_ms = timed["best"].interval_ms[0], timed["mean"].interval_ms[1]
         timed["best"] = replace(timed["best"], interval_ms=reach_ms)
     given = next(x for x in STATISTICS[STATISTICS.index(wanted) :: -1] if x in timed)
