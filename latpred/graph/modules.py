@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from latpred.graph.structure import Layer
 
@@ -33,6 +34,7 @@ def module_of_fused(main: Layer | None, layers: Sequence[Layer]) -> str | None:
     return None
 
 
+@lru_cache(maxsize=4096)  # exports of one family repeat their names
 def _from_name(whole: str) -> str:
     # TFLite names a fused layer after all its parts, the last one first.
     name, is_fused, _ = whole.partition(";")

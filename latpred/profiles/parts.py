@@ -3,8 +3,9 @@
 That is exact where nothing reaches across a segment's ends. Any other graph is outlined whole.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from latpred.errors import ModelError
 from latpred.formats.table import FORMATS
@@ -27,6 +28,7 @@ from latpred.profiles.profile import Profile
 from latpred.profiles.rows import KernelRows
 
 _MOST_LAYERS = 100  # of a segment, which bounds the cache's memory
+_Picker = Callable[[tuple[str, ...]], tuple[str, ...]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +38,7 @@ class _SegmentPart:
     kernels: Sequence[Kernel]  # of the first graph that had it
     described: Sequence[Description]
     alike: Sequence[KernelTime]
-    places: Sequence[Sequence[int]]  # of each kernel's layers in the segment
+    pickers: Sequence[_Picker]  # of each kernel's names, from those of the segment's layers
     live_bytes: Sequence[int]  # but for the graph's input
     memory: MemoryTerms
     macs: int
@@ -69,8 +71,8 @@ def outline_by_parts(graph: Graph, profile: Profile) -> Outline | None:
         if isinstance(part, bool):
             return None
         parts.append(part)
-        name_at = [layer.name for layer in layers].__getitem__
-        names += [tuple(map(name_at, places)) for places in part.places]
+        own = tuple([layer.name for layer in layers])
+        names += [pick(own) for pick in part.pickers]
         producer, is_blocked = part.producer, part.is_blocked
     return _joined(graph, parts, names)
 
@@ -134,7 +136,7 @@ def _part(
         kernels,
         described,
         rows.alike,
-        [[place_of[name] for name in names] for names in rows.layers],
+        [_picker([place_of[name] for name in names]) for names in rows.layers],
         [
             size - source.size_bytes * (not producer or index > last_read)
             for index, size in enumerate(rows.live_bytes)
@@ -147,6 +149,13 @@ def _part(
         graph.layers[-1].op,
         ends_blocked,
     )
+
+
+def _picker(places: Sequence[int]) -> _Picker:
+    """A getter of a single index would give no tuple."""
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 def _is_plain(grouping: Grouping) -> bool:

@@ -63,6 +63,7 @@ def predict_graph(
     record, wanted = profile.record, parse_statistic(statistic, under_load=load is not None)
     is_usual = method == "kernel" and load is None
     outline = outline_by_parts(model.graph, profile) if is_usual else None
+    is_plain = outline is not None  # its layers are all counted, and in float32
     if outline is None:
         graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
         outline = _outline(find_kernels(graph, record.rules), profile, method, load)
@@ -82,7 +83,7 @@ def predict_graph(
     given = next(x for x in STATISTICS[STATISTICS.index(wanted) :: -1] if x in timed)
     kernels = rows.lasting(times_ms if scaled[given].whole == 1 else timed[given].kernels_ms)
     totals_ms = {name: sum(times.kernels_ms) for name, times in timed.items()}
-    uncounted = uncounted_work(graph, grouping, kernels)
+    uncounted = graph.uncounted if is_plain else uncounted_work(graph, grouping, kernels)
     uses_load_model = load is not None and profile.needs_load_model(load)
     memory, memory_doubts = predict_memory(grouping, record.memory, record.target, outline.memory)
     return Prediction(
@@ -102,7 +103,7 @@ def predict_graph(
             *kernel_warnings(
                 kernels, model, profile, can_measure=method == "kernel" and not graph.step
             ),
-            *type_warnings(graph, profile, by_kernel),
+            *(() if is_plain else type_warnings(graph, profile, by_kernel)),
             *profile.caveats(),
             *record.slowdown_warnings(),
             *([_unknown_statistic(profile, wanted, given, load)] if given != wanted else ()),
