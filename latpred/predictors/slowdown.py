@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import exp, hypot, log
+from math import exp, hypot, log, sqrt
 from statistics import median
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from pydantic import AwareDatetime, Field
 
+from latpred.graph.decoding import TOKEN
 from latpred.graph.structure import Array
 from latpred.predictors.features import Description
 from latpred.predictors.statistic import Statistic
@@ -26,6 +27,7 @@ _LATEST_WINDOWS = 20
 # A few minutes show little of an hour. A busy host may get busier by this power of its slowdown,
 # or calm down altogether: on a shared Xeon, 1.56 became 1.1 within 45 minutes.
 _UNSEEN_POWER = 0.5
+_MOST_FROM_NEIGHBOURS = 1.5  # beyond this, other work takes the core's time itself
 
 Factor = Annotated[float, Field(gt=1e-4, lt=1e4)]
 Milliseconds = Annotated[float, Field(gt=0, lt=1e9)]
@@ -38,6 +40,11 @@ def bottleneck_of(kernel: Description) -> Bottleneck:
     if sizes.macs_per_byte >= _MACS_PER_BYTE:
         return "arithmetic"
     return "weights" if sizes.weight_bytes > sizes.activation_bytes else "activations"
+
+
+def slowdown_of_a_token(usual: float) -> float:
+    """A token's step mostly waits for memory, so it loses about half as much of a shared core."""
+    return usual / sqrt(min(max(usual, 1 / _MOST_FROM_NEIGHBOURS), _MOST_FROM_NEIGHBOURS))
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,8 @@ class Slowdown:
         # The scale may be the busy spell's doing, so it fades as the device calms down.
         excess, then = (log(max(x, _CALM)) for x in (self.ratio, self.scaled_slowdown))
         scaled: Array = np.maximum(self.mean_scale ** min(excess / then, 1) * factors, self.best)
+        for index in (i for i, kernel in enumerate(kernels) if kernel.type.form == TOKEN):
+            scaled[index] = self.best * slowdown_of_a_token(scaled[index] / self.best)
         return scaled
 
     def tail(self, mean_ms: float) -> float:

@@ -84,3 +84,12 @@ def test_memory_is_near_that_of_real_processes(
     record = choose_profile(TargetQuery("local"), None).record
     split, _ = predict_decoder_memory(*(find_kernels(x, Rules()) for x in steps), record)
     assert split.peak_bytes / 1e6 == pytest.approx(measured_mb, rel=0.08)
+
+
+def test_a_busy_host_slows_a_token_less_than_a_prompt(memory_profile):
+    profile = choose_profile(TargetQuery("local"), None)
+    steps = (Model("smol", smol(*tokens)) for tokens in ((1, 99), (512, 0)))
+    token, prompt = (predict_graph(x, profile, "kernel") for x in steps)
+    usual = prompt.mean_ms / prompt.best_ms
+    assert usual > 1.05 and token.mean_ms / token.best_ms == pytest.approx(usual**0.5, rel=0.04)
+    assert prompt.interval_ms[1] == prompt.intervals_ms["mean"][1]

@@ -20,6 +20,7 @@ from latpred.placement.overheads import with_frame_costs
 from latpred.placement.plan import Plan
 from latpred.placement.planner import describe
 from latpred.placement.problem import Placement, Problem
+from latpred.predictors.slowdown import slowdown_of_a_token
 
 _REPORTS_S = 2
 
@@ -86,14 +87,16 @@ class DecoderPipeline(RunningPipeline):
     def plan_of(self, built: BuiltProblem, placement: Placement) -> Plan:
         """With the workers' own costs, and at the hosts' present speed."""
 
-        def now(problem: Problem) -> Problem:
+        def now(problem: Problem, slowdowns: Mapping[str, float]) -> Problem:
             priced = with_frame_costs(problem, built.profiles)
-            slowed = ObservedConditions(priced, None, self.coordinator.slowdowns).problem()
+            slowed = ObservedConditions(priced, None, slowdowns).problem()
             return self._speed.with_overheads(slowed)
 
         assert built.conversation is not None
-        conversation = replace(built.conversation, prompt=now(built.conversation.prompt))
-        built = replace(built, problem=now(built.problem), conversation=conversation)
+        checked = self.coordinator.slowdowns
+        conversation = replace(built.conversation, prompt=now(built.conversation.prompt, checked))
+        token = now(built.problem, {host: slowdown_of_a_token(x) for host, x in checked.items()})
+        built = replace(built, problem=token, conversation=conversation)
         return describe(built, placement, "latency", constraints=built.constraints)
 
     def final_stats(self) -> Mapping[str, WorkerStats]:
