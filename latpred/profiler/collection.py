@@ -38,8 +38,8 @@ _VALIDATION_EFFORT = Effort(runs=2, seconds=0.04, patience_s=0)
 _REFERENCE_SHARE = 0.11
 _VALIDATION_SHARE, _OWN_SHARE = 0.22, 0.5  # of the rest
 _SUPPLEMENT_SHARE = 0.125  # of the time for training and validation networks, on top of it
-_DECODER_SHARE, _SHORT_DECODER_SHARE = 0.12, 0.2  # likewise. The second lasts for a first few.
-_FIRST_DECODERS = 6
+# Language models get as much, and more until a short profile has seen each type of their kernels.
+_FIRST_DECODERS, _EARLY_FACTOR = 6, 1.6
 _LEAST_LEFT_S = 1.0  # to start on one more of them
 _OWN_ROUNDS = 12
 _SECONDS_PER_VALIDATION_NETWORK = 5
@@ -203,7 +203,7 @@ class Collector:
                 self.references.keep_share(_REFERENCE_SHARE)
             self._keep_share(self._supplements, _SUPPLEMENT_SHARE, seconds_left)
             is_early = self._decoders.visits < _FIRST_DECODERS
-            share = _SHORT_DECODER_SHARE if is_early else _DECODER_SHARE
+            share = _SUPPLEMENT_SHARE * (_EARLY_FACTOR if is_early else 1)
             self._keep_share(self._decoders, share, seconds_left)
 
     def _keep_share(self, extras: _Extras, share: float, seconds_left: Callable[[], float]) -> None:

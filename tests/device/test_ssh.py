@@ -54,7 +54,7 @@ def test_one_command_profiles_a_hot_pi_through_noise_and_leaves_nothing(sshd):
     )
     route = ("--host", "me", "--ssh-config", sshd.config, "--port", sshd.port)
     result = subprocess.run(
-        command_line("profile", "--device", "pi4", *route, "--budget", "25s", "--json"),
+        command_line("profile", "--device", "pi4", *route, "--budget", "30s", "--json"),
         capture_output=True,
         text=True,
     )

@@ -5,4 +5,3 @@ import pytest
 def supplements(monkeypatch):
     """They would double the time of a simulated profile, so only their own tests have them."""
     monkeypatch.setattr("latpred.profiler.collection._SUPPLEMENT_SHARE", 0)
-    monkeypatch.setattr("latpred.profiler.collection._SHORT_DECODER_SHARE", 0)
