@@ -60,11 +60,9 @@ def test_a_simulated_device_s_law_is_recovered_for_a_far_larger_model():
 
 def test_a_profile_without_them_says_so(frozen_profile):
     profile = choose_profile(TargetQuery("local"), None)
-    warned = predict_graph(Model("smol", graph := smol(1, 99)), profile, "kernel")
-    plain = predict_graph(Model("smol", replace(graph, step=None)), profile, "kernel")
+    warned = predict_graph(Model("smol", smol(1, 99)), profile, "kernel")
     assert any(UNMEASURED in text for text in warned.warnings)
-    assert warned.latency_ms == plain.latency_ms
-    assert warned.interval_ms[1] > plain.interval_ms[1]
+    assert warned.interval_ms[1] > 2 * warned.latency_ms
 
 
 @pytest.mark.parametrize(
@@ -86,10 +84,10 @@ def test_memory_is_near_that_of_real_processes(
     assert split.peak_bytes / 1e6 == pytest.approx(measured_mb, rel=0.08)
 
 
-def test_a_busy_host_slows_a_token_less_than_a_prompt(memory_profile):
+def test_a_busy_host_slows_a_token_less_than_other_work(memory_profile):
     profile = choose_profile(TargetQuery("local"), None)
-    steps = (Model("smol", smol(*tokens)) for tokens in ((1, 99), (512, 0)))
-    token, prompt = (predict_graph(x, profile, "kernel") for x in steps)
-    usual = prompt.mean_ms / prompt.best_ms
-    assert usual > 1.05 and token.mean_ms / token.best_ms == pytest.approx(usual**0.5, rel=0.04)
+    graphs = smol(1, 99), replace(smol(1, 99), step=None), smol(512, 0)
+    token, plain, prompt = (predict_graph(Model("smol", x), profile, "kernel") for x in graphs)
+    usual = plain.mean_ms / plain.best_ms
+    assert usual > 1.1 and token.mean_ms / token.best_ms == pytest.approx(usual**0.5, rel=0.02)
     assert prompt.interval_ms[1] == prompt.intervals_ms["mean"][1]

@@ -45,7 +45,7 @@ def store():
 class OldDevice(SimulatedDevice):
     def __init__(self, lacks):
         super().__init__()
-        self._lacks, self.supplement_s = lacks, 0.0
+        self._lacks, self.supplement_s, self.decoder_s = lacks, 0.0, 0.0
 
     def trace(self, model, effort, timeout_s):
         start = self.now
@@ -53,7 +53,10 @@ class OldDevice(SimulatedDevice):
             self.now += 0.01
             raise MeasurementError("no such operator")
         visit = super().trace(model, effort, timeout_s)
-        self.supplement_s += (self.now - start) * ("#" in model.name)
+        if model.graph.step:
+            self.decoder_s += self.now - start
+        elif "#" in model.name:
+            self.supplement_s += self.now - start
         return visit
 
 
@@ -113,6 +116,7 @@ def test_they_take_a_tenth_of_the_time(store):
     device = OldDevice(lacks=lambda model: False)
     collect(device, store, 15)
     assert 0.06 < device.supplement_s / device.now < 0.11
+    assert 0.06 < device.decoder_s / device.now < 0.13
 
 
 def test_a_refused_operator_costs_no_other_and_gives_no_warning(store):
