@@ -1,5 +1,7 @@
 """Comparing two versions of a model, which needs a profile and no device."""
 
+from dataclasses import replace
+
 from latpred.api.batches import step_options
 from latpred.device.load_reading import read_live_load
 from latpred.errors import UsageError
@@ -78,7 +80,7 @@ def compare(
     options = step_options(
         query, None, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
-    first, second = load_all([old, new], options)
+    first, second = load_all([old, new], replace(options, needs_weights=False))
     result = compare_models((first, second), (predictor(first), predictor(second)), limits)
     if path is not None:
         write_atomically(path, markdown_of(result).encode())

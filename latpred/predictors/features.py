@@ -123,8 +123,9 @@ def describe_alone(grouping: Grouping, by_neighbours: bool) -> tuple[list[Descri
         neighbours = _neighbours(kernel, grouping.graph)
         key = likeness, macs, neighbours, kernel.main and kernel.main.dialect is Dialect.LITERT
         if (own := _ALONE.get(key)) is None:
-            own = _describe(kernel, macs, neighbours, repr(likeness))
-            if len(own.likeness) <= _LONGEST_LIKENESS:
+            text = repr(likeness)  # a long one would stay alive in the caches of descriptions
+            own = _describe(kernel, macs, neighbours, text * (len(text) <= _LONGEST_LIKENESS))
+            if own.likeness:
                 _ALONE.keep(key, own)
         described[kernel] = own
     return [described[x] for x in alike], sum([counts[x] for x in alike if x.layers])

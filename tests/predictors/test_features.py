@@ -42,3 +42,10 @@ def test_each_column_holds_what_its_name_says():
     assert (named.channels, named.channels_per_group, named.out_channels_per_group) == (6, 3, 5)
     assert (named.rows, named.columns, named.stride, named.dilation) == (10, 14, 2, 1)
     assert (named.kernel_height, named.kernel_width) == (3, 5)
+
+
+def test_a_description_keeps_no_long_attribute_alive():
+    b = GraphBuilder()
+    graph = b.build(b.layer("Relu", b.input((1, 8)), table="x" * 10_000))
+    (kernel,), _ = features.describe_alone(find_kernels(graph, Rules()), True)
+    assert "xxx" not in repr(kernel)

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import latpred
-from latpred.profiles.prediction import KernelTime
+from latpred.profiles.prediction import KernelTime, without_kernels
 from latpred.report.breakdown import count_text, module_tree, outline
 from latpred.report.kernel_charts import KernelCharts
 from latpred.report.kernel_tables import show_kernels
@@ -100,3 +100,9 @@ def test_a_missed_limit_gives_status_3_after_the_answers(tmp_path):
     assert latpred.predict(small, "amd-epyc", max_latency=5).within_limits
     (check,) = latpred.predict(small, "amd-epyc", max_memory="1gb").limits
     assert (check.limit, check.allowed) == ("peak_memory_bytes", 10**9)
+
+
+def test_a_prediction_without_kernels_has_a_page(tmp_path):
+    prediction = without_kernels(latpred.predict("zoo:resnet18", "amd-epyc"))
+    latpred.write_report([prediction], path := tmp_path / "page.html")
+    assert "zoo:resnet18" in path.read_text()

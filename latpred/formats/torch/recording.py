@@ -46,7 +46,7 @@ _ONE_AT_A_TIME = threading.RLock()
 
 def record_module(module: Any, options: InputOptions) -> Graph | None:
     """The module's graph, or None if only an export can tell, or can say what is wrong."""
-    if not isinstance(module, torch.nn.Module) or options.training_batch is not None:
+    if not isinstance(module, torch.nn.Module) or options.training_batch or options.values:
         return None
     paths = {part: path for path, part in module.named_modules()}
     if any(map(_is_compiled, paths)) or is_lazy(module):

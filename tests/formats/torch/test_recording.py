@@ -321,6 +321,19 @@ def test_a_module_on_the_meta_device_is_predicted_but_not_measured(last):
         latpred.measure(module, "local", shapes=shapes_of(IMAGE))
 
 
+def test_an_input_with_a_given_value_is_left_to_the_exporter():
+    module, options = of(lambda x: x.relu()), options_of((1,))
+    assert record_module(module, options)
+    assert record_module(module, replace(options, values={"x0": 2})) is None
+
+
+def test_modules_on_the_meta_device_are_compared():
+    with torch.device("meta"):
+        old, new = chain(conv()), chain(conv(), conv())
+    result = latpred.compare(old, new, "amd-epyc", shapes=shapes_of(IMAGE))
+    assert result.changes[0].kind == "added"
+
+
 def test_denormal_weights_are_still_noticed():
     nn.init.constant_((module := conv()).weight, 1e-40)
     assert "denormal" in latpred.predict(module, "amd-epyc", shapes=shapes_of(IMAGE)).warnings[0]
