@@ -39,6 +39,10 @@ IN_PLACE = {
 }
 # In evaluation mode they may return the very tensor that they were given.
 PASSING = set(_named("contiguous type_as F.dropout F.dropout1d F.dropout2d"))
+# The exporter carries a write to their result over to their argument.
+INDEXING = set(_named("__getitem__"))
+# To the type that it has, they return their argument, so a write to either changes both.
+CASTS = set(_named("to Tensor.float Tensor.long"))
 # They are followed call by call.
 COMPOSITES = {f: _opened(f) for f in _named("F.multi_head_attention_forward")}
 # They need no values, so a stand-in answers for itself.

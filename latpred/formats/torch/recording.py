@@ -20,9 +20,11 @@ from latpred.formats.options import InputOptions
 from latpred.formats.torch.arguments import Call, possible_calls
 from latpred.formats.torch.borrowing import borrowed, is_lazy
 from latpred.formats.torch.functions import (
+    CASTS,
     COMPOSITES,
     FOLDABLE,
     IN_PLACE,
+    INDEXING,
     LIKES,
     PASSING,
     QUESTIONS,
@@ -120,6 +122,7 @@ class _CallRecorder(TorchFunctionMode):
         }
         self._constants: dict[torch.Tensor, Tensor] = {}
         self._scratch: set[torch.Tensor] = set()  # constants that this run made, and may change
+        self._aliased: set[Tensor] = set()  # a write to one of these would change another
         self._places: dict[FrameType, tuple[str, str]] = {}
         self._failure: Exception | None = None
 
@@ -171,7 +174,7 @@ class _CallRecorder(TorchFunctionMode):
         named = {name: self._read(value) for name, value in kwargs.items()}
         if func in IN_PLACE or kwargs.get("inplace"):
             result = rule(tape, *given, **named)
-            require(result.shape == given[0].shape)
+            require(result.shape == given[0].shape and given[0] not in self._aliased)
             tape.overwritten.update((given[0], result))
             if not isinstance(args[0], _StandIn):  # as in `zeros.masked_fill_(mask, 1)`
                 self._scratch.remove(args[0])
@@ -180,6 +183,10 @@ class _CallRecorder(TorchFunctionMode):
             args[0].recorded = result
             return args[0]
         result = tape.once(rule, *given, **named)
+        if func in INDEXING:
+            self._aliased.add(result)
+        elif func in CASTS and result.dtype == given[0].dtype:
+            self._aliased.update((given[0], result))
         if isinstance(result, tuple):
             return tuple(map(self._stand_in, result))
         return args[0] if result is given[0] and func in PASSING else self._stand_in(result)

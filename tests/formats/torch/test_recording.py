@@ -321,6 +321,12 @@ def test_a_module_on_the_meta_device_is_predicted_but_not_measured(last):
         latpred.measure(module, "local", shapes=shapes_of(IMAGE))
 
 
+@pytest.mark.parametrize("alias", [lambda y: y[:, :4], lambda y: y.float()])
+def test_a_write_through_an_alias_is_left_to_the_exporter(alias):
+    module = of(lambda x: [alias(y := x.exp()).sigmoid_(), y.tanh()][1])
+    assert record_module(module, options_of(IMAGE)) is None
+
+
 def test_an_input_with_a_given_value_is_left_to_the_exporter():
     module, options = of(lambda x: x.relu()), options_of((1,))
     assert record_module(module, options)
