@@ -44,6 +44,11 @@ def bottleneck_of(kernel: Description) -> Bottleneck:
     return "weights" if sizes.weight_bytes > sizes.activation_bytes else "activations"
 
 
+def _streams_floats(kernel: Description) -> bool:
+    """Unpacking integer weights keeps the core busy, and so does attention."""
+    return kernel.type.form == TOKEN and kernel.features.weight_bytes >= 2 * kernel.features.macs
+
+
 def slowdown_of_a_token(usual: float) -> float:
     """A token's step mostly waits for memory, so it loses about half as much of a shared core."""
     return usual / sqrt(min(max(usual, 1 / _MOST_FROM_NEIGHBOURS), _MOST_FROM_NEIGHBOURS))
@@ -104,7 +109,7 @@ class Slowdown:
         # The scale may be the busy spell's doing, so it fades as the device calms down.
         excess, then = (log(max(x, _CALM)) for x in (self.ratio, self.scaled_slowdown))
         scaled: Array = np.maximum(self.mean_scale ** min(excess / then, 1) * factors, self.best)
-        for index in (i for i, kernel in enumerate(kernels) if kernel.type.form == TOKEN):
+        for index in (i for i, kernel in enumerate(kernels) if _streams_floats(kernel)):
             scaled[index] = self.best * slowdown_of_a_token(scaled[index] / self.best)
         return scaled
 

@@ -137,6 +137,8 @@ def test_a_wrong_belief_about_a_link_is_corrected_while_frames_flow(
     """The link is typed in as far slower than loopback is, so the first plan leaves it idle."""
     # Other work on this machine must not change what is believed of the hosts.
     monkeypatch.setattr(ObservedConditions, "_watch_host", lambda *_: [])
+    monkeypatch.setattr("latpred.pipeline.replanning._LASTING_S", 1)
+    monkeypatch.setattr("latpred.pipeline.replanning._HOLD_S", 1)
     cluster = tmp_path / "lab.toml"
     hosts = '[hosts.a]\ndevice = "local"\n[hosts.b]\ndevice = "local"\n'
     cluster.write_text(f'source = "a"\n{hosts}[[links]]\nbetween = ["a", "b"]\nmbps = 0.01')
