@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import chain
 from statistics import fmean
 
 import numpy as np
@@ -127,6 +126,7 @@ def fit_profile(
         for role in (Role.PROBE, Role.TRAINING, Role.VALIDATION, Role.REFERENCE)
         for tally in store.tallies(role)
     ]
+    others = [x for role in (*_ADDED_ROLES, Role.HANDLING) for x in store.tallies(role)]
     readings = [visit.health for network in (*training, *validation) for visit in network.visits]
     record = ProfileRecord(
         latpred_version=__version__,
@@ -135,7 +135,7 @@ def fit_profile(
         platform=platform,
         measured=True,
         reference_ms=_expected_reference_ms(validation, drift),
-        measurements=sum(x.visits for x in (*tallies, *chain(*map(store.tallies, _ADDED_ROLES)))),
+        measurements=sum(x.visits for x in (*tallies, *others)),
         networks=len(training),
         held_out=len(validation),
         accuracy={},
