@@ -22,39 +22,25 @@ check: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# One profile for each runtime serves most benchmarks. It stays in .benchmarks, with their downloads.
+KEPT := $(CURDIR)/.benchmarks
+BENCHMARK := $(BIN)/python -m benchmarks
 benchmarks: .venv/.installed-dev
-	$(BIN)/python -m benchmarks.accuracy --budget 10m
-	$(BIN)/python -m benchmarks.accuracy --budget 1m
-	$(BIN)/python -m benchmarks.accuracy --threads 2
-	$(BIN)/python -m benchmarks.accuracy --runtime openvino
-	$(BIN)/python -m benchmarks.accuracy --runtime litert
+	$(BIN)/python -m pip install --quiet --editable ".[example]" onnxruntime-genai scikit-image
 	for runtime in onnxruntime openvino litert; do \
-		$(BIN)/python -m benchmarks.loop_accuracy --runtime $$runtime || exit; \
-		$(BIN)/python -m benchmarks.coverage --runtime $$runtime || exit; done
-	$(BIN)/python -m benchmarks.against_release
-	$(BIN)/python -m benchmarks.baselines
-	$(BIN)/python -m benchmarks.advice
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.torch_speed
-	$(BIN)/python -m benchmarks.comparing
-	$(BIN)/python -m benchmarks.over_ssh
-	$(BIN)/python -m benchmarks.fusion
-	$(BIN)/python -m benchmarks.repeatability
-	$(BIN)/python -m benchmarks.startup
-	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/python -m benchmarks.partitioning
-	$(BIN)/python -m benchmarks.workloads
-	$(BIN)/python -m benchmarks.under_load
-	$(BIN)/python -m benchmarks.random_cuts
-	$(BIN)/python -m benchmarks.pipelines
-	$(BIN)/python -m benchmarks.promises
-	$(BIN)/python -m benchmarks.frame_cost
-	$(BIN)/python -m benchmarks.faults
-	$(BIN)/python -m benchmarks.training_steps
-	$(BIN)/python -m benchmarks.cases
-	$(BIN)/python -m benchmarks.published
-	$(BIN)/python -m benchmarks.training_accuracy
-	$(BIN)/python -m benchmarks.training_epochs
+		LATPRED_HOME=$(KEPT) $(BIN)/latpred profile --device local --runtime $$runtime --fresh || exit; \
+		for name in accuracy coverage loop_accuracy; do \
+			$(BENCHMARK).$$name --runtime $$runtime --home $(KEPT) || exit; done; done
+	for name in advice cases pipelines; do $(BENCHMARK).$$name --home $(KEPT) || exit; done
+	$(BENCHMARK).decoders $(KEPT)/models --home $(KEPT)
+	$(BENCHMARK).generating $(KEPT)/models/smollm2-float32 --home $(KEPT)
+	$(BENCHMARK).accuracy --budget 1m
+	$(BENCHMARK).accuracy --threads 2
+	$(BENCHMARK).against_release --candidates 2000
+	for name in baselines over_ssh fusion repeatability under_load published \
+		speed torch_speed comparing startup scaling partitioning workloads \
+		promises adapting agreement random_cuts frame_cost faults \
+		training_steps training_epochs training_accuracy against_release; do $(BENCHMARK).$$name || exit; done
 
 # The estimates rest on the bases, so they come last.
 profiles: .venv/.installed-dev

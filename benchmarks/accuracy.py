@@ -1,7 +1,6 @@
-"""Profile from nothing, then predict and measure real networks: each method side by side."""
+"""Predict and measure real networks on this machine, with each method side by side."""
 
 import argparse
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
@@ -14,12 +13,12 @@ from benchmarks.setting import (
     MODERN,
     SHARED_MODELS,
     ZOO_CNNS,
+    add_profile_flags,
     clean_setting,
+    profile_local,
     report,
-    run_latpred,
 )
 from benchmarks.variants import judge_variants
-from recipes.this_cpu import ship
 
 # By runtime, threads and budget: the most mean error, and the fewest models within 10%.
 _TARGETS = {
@@ -52,26 +51,17 @@ def _intervals(files: Sequence[Row], variants: Sequence[Row]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", default="10m")
+    add_profile_flags(parser)
     parser.add_argument("--runtime", default="onnxruntime")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--also", type=Path, help="a folder of other ONNX files to report on")
-    parser.add_argument("--ship", action="store_true", help="put the profile in profiles/")
     parser.add_argument("--first-variant", type=int, default=0, help="another seed, for tuning")
     arguments = parser.parse_args()
-    case = runtime, threads, budget = arguments.runtime, arguments.threads, arguments.budget
+    runtime, threads = arguments.runtime, arguments.threads
+    case = runtime, threads, arguments.budget
     with clean_setting((*CNNS, *MODERN, *INT8)) as paths:
         floats, int8 = paths[: -len(INT8)], paths[-len(INT8) :]
-        start = time.monotonic()
-        flags = ("--runtime", runtime, "--threads", threads, "--budget", budget)
-        (profile,) = run_latpred("profile", "--device", "local", *flags)
-        print(
-            f"{profile['cpu']}, {runtime} {profile['runtime_version']}: profiled in "
-            f"{time.monotonic() - start:.0f} s, held-out error "
-            f"{profile['accuracy']['kernel']['mape']:.1f}% on {profile['held_out']} networks"
-        )
-        if arguments.ship:
-            ship(Path(profile["path"]))
+        profile_local(arguments, runtime, threads)
         if runtime == "litert":
             judge("CNNs", compare([*ZOO_CNNS, *FLOAT_TFLITE_CNNS]), *_TARGETS.get(case, ()))
             _other_files(".tflite", [])

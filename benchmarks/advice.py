@@ -8,12 +8,12 @@ import argparse
 import json
 import logging
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
-from benchmarks.setting import clean_setting, report, run_latpred
+from benchmarks.setting import add_profile_flags, clean_setting, profile_local, report, run_latpred
 
 _MODELS = ("resnet18", "efficientnet_b0", "regnety_004", "convnext_atto", "bert_mini")
 _MOST_ERROR = 0.25
@@ -25,7 +25,7 @@ def _best_ms(paths: list[Path], seconds: float) -> list[float]:
     return list(map(min, json.loads(output)))
 
 
-def _judged(prediction: dict, seconds: float) -> list[bool]:  # type: ignore[type-arg]
+def _judged(prediction: dict[str, Any], seconds: float) -> list[bool]:
     from benchmarks.advice_edits import follow
 
     source = Path(prediction["model"])
@@ -48,18 +48,14 @@ def _judged(prediction: dict, seconds: float) -> list[bool]:  # type: ignore[typ
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--home", type=Path, help="a LATPRED_HOME with a profile of local")
-    parser.add_argument("--budget", default="80s", help="for a new profile, without --home")
+    add_profile_flags(parser)
     parser.add_argument("--seconds", type=float, default=3, help="of timing for each file")
     parser.add_argument("--models", nargs="+", default=_MODELS)
     options = parser.parse_args()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     logging.disable(logging.WARNING)  # the quantiser's hints
     with clean_setting(tuple(options.models)) as paths:
-        if options.home:
-            shutil.copytree(options.home / "profiles", Path(os.environ["LATPRED_HOME"], "profiles"))
-        else:
-            run_latpred("profile", "--device", "local", "--budget", options.budget)
+        profile_local(options)
         target = "--device", "local", "--runtime", "onnxruntime", "--threads", 1
         predictions = run_latpred("predict", *paths, *target, "--advice")
         by_model = [_judged(prediction, options.seconds) for prediction in predictions]

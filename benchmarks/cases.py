@@ -4,16 +4,19 @@ The truth is the best time from `latpred measure`, since these models need shape
 """
 
 import argparse
-import os
 import shlex
-import shutil
-import tempfile
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from benchmarks.setting import SHARED_MODELS, report, run_latpred
+from benchmarks.setting import (
+    SHARED_MODELS,
+    add_profile_flags,
+    clean_setting,
+    profile_local,
+    report,
+    run_latpred,
+)
 from latpred.predictors.accuracy import error_percent
 
 _CASES = (
@@ -56,14 +59,11 @@ def _judge(case: str) -> tuple[bool, float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--home", type=Path, help="a LATPRED_HOME whose profiles are copied")
-    home = parser.parse_args().home
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["LATPRED_HOME"] = scratch
-        if home:
-            shutil.copytree(home / "profiles", Path(scratch) / "profiles")
-        for runtime in () if home else ("onnxruntime", "litert"):
-            run_latpred("profile", "--device", "local", "--runtime", runtime)
+    add_profile_flags(parser)
+    given = parser.parse_args()
+    with clean_setting(()):
+        for runtime in ("onnxruntime", "litert"):
+            profile_local(given, runtime)
         held, errors, seconds = zip(*map(_judge, _CASES), strict=True)
     count, close = len(_CASES), sum(abs(error) <= 20 for error in errors)
     report("In the interval, or a lower bound", f"{sum(held)} of {count}", "all", all(held))

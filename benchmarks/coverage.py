@@ -6,7 +6,6 @@ The published skeletons are only predicted here, never timed.
 import argparse
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,14 @@ from pathlib import Path
 from statistics import fmean
 
 import latpred
-from benchmarks.setting import SHARED_MODELS, inflate, report, run_latpred
+from benchmarks.setting import (
+    SHARED_MODELS,
+    add_profile_flags,
+    inflate,
+    profile_local,
+    report,
+    run_latpred,
+)
 from latpred.agent.measure.random_data import write_with_weights
 from latpred.device.embedding import without_pools
 from latpred.formats.onnx.writer import write_onnx
@@ -155,22 +161,17 @@ def _judge_errors(runtime: str, paths: list[Path]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runtime", default="onnxruntime")
-    parser.add_argument("--budget", default="10m")
-    parser.add_argument("--home", type=Path, help="a LATPRED_HOME whose profiles are copied")
+    add_profile_flags(parser)
     arguments = parser.parse_args()
     runtime = arguments.runtime
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["LATPRED_HOME"] = scratch
-        profile = "profile", "--device", "local", "--runtime", runtime
-        if arguments.home:
-            shutil.copytree(arguments.home / "profiles", folder / "profiles")
-        else:
-            run_latpred(*profile, "--budget", arguments.budget)
+        profile_local(arguments, runtime)
         if runtime != "litert":  # which cannot open these files
             paths = _optimised_files(folder) if runtime == "onnxruntime" else []
             detector = _saved(_detector_with_suppression(), folder / "detector.onnx")
-            run_latpred(*profile, "--refresh")
+            run_latpred("profile", "--device", "local", "--runtime", runtime, "--refresh")
             _judge_errors(runtime, [*paths, detector])
         _judge_coverage(runtime)
 

@@ -5,7 +5,6 @@ It needs `transformers` and `onnxruntime-genai`, to download and export the mode
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -17,7 +16,7 @@ from typing import Any
 
 import latpred
 from benchmarks import decoder_loop
-from benchmarks.setting import report, run_latpred
+from benchmarks.setting import add_profile_flags, clean_setting, profile_local, report, run_latpred
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _KEYS = (
@@ -90,19 +89,18 @@ def predicted(model: Path, statistic: str, options: dict[str, Any]) -> dict[str,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where to keep the models, about 5 GB")
-    parser.add_argument("--home", help="one with a profile of `local`, in place of a new profile")
+    add_profile_flags(parser)
     given = parser.parse_args()
-    models = list(exports(given.folder))
-    os.environ["LATPRED_HOME"] = given.home or str(given.folder / "home")
-    if not given.home:
-        run_latpred("profile", "--device", "local", "--fresh")
-    errors = defaultdict(list)
-    for config, model, precision in models:
-        own = defaultdict(list)
-        for what, error in errors_of(config, model, precision):
-            errors[what].append(abs(error))
-            own[what].append(f"{error:+.0%}")
-        print(model.name, *(f"\n  {what}: {' '.join(x)}" for what, x in own.items()), flush=True)
+    models, errors = list(exports(given.folder)), defaultdict(list)
+    with clean_setting(()):
+        profile_local(given)
+        run_latpred("profile", "--device", "local", "--refresh")
+        for config, model, precision in models:
+            own = defaultdict(list)
+            for what, error in errors_of(config, model, precision):
+                errors[what].append(abs(error))
+                own[what].append(f"{error:+.0%}")
+            print(model.name, *(f"\n  {x}: {' '.join(own[x])}" for x in own), flush=True)
     for what, sizes in errors.items():
         target = {"Peak memory": 0.15, "From the config": 0.05}.get(what, 0.1)
         is_met = (max(sizes) if what == "From the config" else fmean(sizes)) <= target

@@ -1,12 +1,6 @@
-"""`generate` on two hosts: the same tokens, what crosses, the predicted rate, and memory limits.
+"""`generate` on two hosts: the same tokens, what crosses, the predicted rate, and memory limits."""
 
-Usage: python -m benchmarks.generating FOLDER [TOKENS]
-
-FOLDER is SmolLM2-135M-Instruct in float32, from onnxruntime-genai's builder. It uses the profile
-of `local` in LATPRED_HOME.
-"""
-
-import sys
+import argparse
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 import latpred
-from benchmarks.setting import report
+from benchmarks.setting import add_profile_flags, clean_setting, profile_local, report
 from latpred.pipeline.text.chat import Chat
 
 PROMPT = "Tell me a long story about a lighthouse keeper and the sea."
@@ -53,8 +47,14 @@ def two_hosts(path: Path, peak_mb: float) -> Path:
 
 
 def main() -> None:
-    folder, count = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 128
-    with tempfile.TemporaryDirectory() as scratch:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="the float32 SmolLM2 of benchmarks.decoders")
+    parser.add_argument("--tokens", type=int, default=64)
+    add_profile_flags(parser)
+    given = parser.parse_args()
+    folder, count = given.folder, given.tokens
+    with clean_setting(()), tempfile.TemporaryDirectory() as scratch:
+        profile_local(given)
         path = Path(scratch, "lab.toml")
 
         def generate(peak_mb: float, pin: dict[str, str] | None = None) -> latpred.Generation:

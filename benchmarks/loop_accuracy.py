@@ -22,7 +22,14 @@ import numpy as np
 import latpred
 from benchmarks.held_out import test_and_tuning_sets
 from benchmarks.memory import true_peak_bytes
-from benchmarks.setting import SHARED_MODELS, ZOO_CNNS, report, run_latpred
+from benchmarks.setting import (
+    SHARED_MODELS,
+    ZOO_CNNS,
+    add_profile_flags,
+    profile_local,
+    report,
+    run_latpred,
+)
 from latpred.agent.measure.random_data import with_appended_weights
 from latpred.device.writing import written
 from latpred.loading.models import load_model
@@ -159,16 +166,15 @@ def _run(folder: Path, arguments: argparse.Namespace) -> None:
     paths = model_files(runtime, folder / "models", arguments.tuning)
     os.sync()  # or the disk would still be writing them during the timing
     unrefreshed, refreshed = (folder / f"{runtime}-{name}" for name in ("profiled", "refreshed"))
-    profile = ("profile", "--device", "local", "--runtime", runtime)
+    refresh = "profile", "--device", "local", "--runtime", runtime, "--refresh"
     os.environ["LATPRED_HOME"] = str(unrefreshed)
     if "profile" in arguments.steps:
-        (made,) = run_latpred(*profile, "--budget", arguments.budget, "--fresh")
-        print(f"{made['cpu']}, {runtime} {made['runtime_version']}: {made['slowdown']}")
+        profile_local(arguments, runtime)
     if "refreshed" in arguments.steps:
         os.environ["LATPRED_HOME"] = str(
             shutil.copytree(unrefreshed, refreshed, dirs_exist_ok=True)
         )
-        outcomes = _outcomes(runtime, paths, _LOOP_S, lambda: run_latpred(*profile, "--refresh"))
+        outcomes = _outcomes(runtime, paths, _LOOP_S, lambda: run_latpred(*refresh))
         for x in outcomes if arguments.tuning or runtime == "litert" else ():
             errors = "".join(f"{x.error(statistic):+8.1f}%" for statistic in STATISTICS)
             print(f"{Path(x.predicted.model).stem:36}{x.truth('best'):8.1f} ms{errors}")
@@ -191,7 +197,7 @@ def _run(folder: Path, arguments: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runtime", default="onnxruntime")
-    parser.add_argument("--budget", default="10m")
+    add_profile_flags(parser)
     parser.add_argument("--tuning", action="store_true", help="models of the tuning set, listed")
     parser.add_argument("--steps", nargs="+", choices=_STEPS, default=_STEPS)
     parser.add_argument("--wait-minutes", type=float, default=60, help="before the last step")

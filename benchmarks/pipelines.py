@@ -1,7 +1,6 @@
 """Running pipelines against their predictions, on two emulated hosts with one core each."""
 
 import argparse
-import os
 import subprocess
 import sys
 import time
@@ -15,7 +14,7 @@ from statistics import fmean
 from typing import Any
 
 import latpred
-from benchmarks.setting import clean_setting, report, run_latpred
+from benchmarks.setting import add_profile_flags, clean_setting, profile_local, report
 from benchmarks.shaped_hosts import ShapedHosts, enter_private_network, shaped_hosts
 from latpred.agent.protocol.pipeline import TensorSpec
 from latpred.agent.worker.host_stages import RANDOM_FRAMES
@@ -181,17 +180,13 @@ def drop(lab: Lab, model: Path, before: float, after: float) -> None:
 def main() -> None:
     enter_private_network()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", default="10m")
-    parser.add_argument("--home", help="one with a profile of `local`, in place of a new profile")
+    add_profile_flags(parser)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--half", action="store_true", help="every other combination")
     given = parser.parse_args()
     with clean_setting(tuple(given.models)) as models, two_hosts(models[0].parent) as lab:
-        if given.home:
-            os.environ["LATPRED_HOME"] = given.home
-        else:
-            run_latpred("profile", "--device", "local", "--budget", given.budget)
+        profile_local(given)
         for mbps in BANDWIDTHS_MBPS if "transfers" in given.only else ():
             lab.cluster(mbps)
         if "predictions" in given.only:

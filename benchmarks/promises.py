@@ -14,7 +14,14 @@ from statistics import fmean, median
 
 import latpred
 from benchmarks import plain_loop
-from benchmarks.setting import SHARED_MODELS, clean_setting, report, run_latpred
+from benchmarks.setting import (
+    SHARED_MODELS,
+    add_profile_flags,
+    clean_setting,
+    profile_local,
+    report,
+    run_latpred,
+)
 from latpred.agent.worker.host_stages import RANDOM_FRAMES
 from latpred.pipeline.trial import run_trial
 
@@ -134,14 +141,11 @@ def lte(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--home", help="one with a profile of `local`, in place of a new profile")
+    add_profile_flags(parser, "1m")  # as the demo does
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     given = parser.parse_args()
     with clean_setting(("resnet50",)) as (resnet,):
-        if given.home:
-            os.environ["LATPRED_HOME"] = given.home
-        else:
-            run_latpred("profile", "--device", "local", "--budget", "1m")  # as the demo does
+        profile_local(given)
         parts: list[Callable[[], None]] = [
             demo,
             small,

@@ -1,7 +1,9 @@
-"""What the benchmarks share: the model files, an empty home, and the way results are printed."""
+"""What the benchmarks share: the model files, a profiled home, and the way results are printed."""
 
+import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -47,8 +49,9 @@ FLOAT_TFLITE_CNNS = tuple(
 
 def inflate(names: tuple[str, ...], folder: Path) -> list[Path]:
     """Runnable files, from the weightless skeletons beside the checkout."""
-    skeletons = [SHARED_MODELS / "skeletons" / f"{name}.onnx.xz" for name in names]
-    subprocess.run([sys.executable, SHARED_MODELS / "inflate.py", folder, *skeletons], check=True)
+    if skeletons := [SHARED_MODELS / "skeletons" / f"{name}.onnx.xz" for name in names]:
+        command = [sys.executable, SHARED_MODELS / "inflate.py", folder, *skeletons]
+        subprocess.run(list(map(str, command)), check=True)
     return [folder / f"{name}.onnx" for name in names]
 
 
@@ -69,6 +72,27 @@ def run_latpred(*arguments: object) -> list[dict[str, Any]]:
     command = [sys.executable, "-m", "latpred", *map(str, arguments), "--json"]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     return [json.loads(line) for line in output.splitlines()]
+
+
+def add_profile_flags(parser: argparse.ArgumentParser, budget: str = "10m") -> None:
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--budget", default=budget, help="for a new profile of this machine")
+    source.add_argument("--home", type=Path, help="a LATPRED_HOME whose profile is copied instead")
+
+
+def profile_local(
+    given: argparse.Namespace, runtime: str = "onnxruntime", threads: int = 1
+) -> None:
+    """Puts a profile of this machine in `LATPRED_HOME`, as `add_profile_flags` lets one choose."""
+    if given.home:
+        relative = f"profiles/local/{runtime}-cpu-{threads}"
+        copy = Path(os.environ["LATPRED_HOME"], relative)
+        shutil.copytree(given.home / relative, copy, dirs_exist_ok=True)
+        return
+    flags = "--runtime", runtime, "--threads", threads, "--budget", given.budget, "--fresh"
+    (made,) = run_latpred("profile", "--device", "local", *flags)
+    error = made["accuracy"]["kernel"]["mape"]
+    print(f"{made['cpu']}, {runtime} {made['runtime_version']}: held-out error {error:.1f}%")
 
 
 def report(what: str, figure: str, target: str, met: bool) -> None:

@@ -1,7 +1,4 @@
-"""Seeded variants of the zoo's CNNs, after those of nn-Meter's evaluation (Zhang et al., 2021).
-
-As a program, it judges the profile of `local` that is already in `$LATPRED_HOME`.
-"""
+"""Seeded variants of the zoo's CNNs, after those of nn-Meter's evaluation (Zhang et al., 2021)."""
 
 from collections.abc import Iterator
 from itertools import cycle, islice
@@ -74,7 +71,3 @@ def judge_variants(first_seed: int = 0) -> list[Row]:
         figure = f"{share:.1%} without drift, {with_drift:.1%} with it"
         report(f"Variants within {percent}%", figure, f"{goal:.0%}", share >= goal)
     return rows
-
-
-if __name__ == "__main__":
-    judge_variants()
