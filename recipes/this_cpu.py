@@ -1,5 +1,6 @@
 """Profile this machine from nothing, and ship the result under the name of its CPU.
 
+First copy a released profile that it replaces to profiles/earlier, for users' calibrations of it.
 With --base, ship it as the predictors that the profiles from published times share.
 """
 
@@ -41,8 +42,8 @@ def ship(made: Path) -> Path:
 def ship_as_base(made: Path) -> Path:
     """With fewer trees, since rates cannot use their full accuracy."""
     profile = load_profile(made, "Profile this machine again.")
-    record = replace(profile.record, slowdown=None, memory=None, timed_kernels={}, warnings=())
-    record = replace(record, target=replace(record.target, device="base"))
+    record = replace(profile.record, slowdown=None, memory=None, handling=None, timed_kernels={})
+    record = replace(record, target=replace(record.target, device="base"), warnings=())
     kernels = replace(profile.kernel_model, forests=_thinned(profile.kernel_model.forests))
     folder = shipped("profiles/bases") / record.target.runtime
     folder.mkdir(parents=True, exist_ok=True)
