@@ -24,10 +24,10 @@ from latpred.files import read_versioned_json, read_within, shipped, write_atomi
 from latpred.fusion.kernel_type import KernelType
 from latpred.graph.structure import Array
 from latpred.predictors.columns import FEATURES, TERMS
-from latpred.predictors.forest import Forests
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LAYER_TERMS, LayerModel
 from latpred.predictors.lookup_table import LookupTable
+from latpred.profiles import forest_arrays
 from latpred.profiles.profile import FIRST_METHODS, Profile, ProfileRecord
 
 FORMAT = 2
@@ -58,7 +58,7 @@ def save_profile(profile: Profile, folder: Path) -> None:
         kernel_coefficients=kernels.coefficients,
         layer_types=np.array(layers.types),
         layer_coefficients=layers.coefficients,
-        **vars(kernels.forests),
+        **forest_arrays.to_arrays(kernels.forests),
         **optional,
     )
     checksum = hashlib.sha256(packed.getvalue()).hexdigest()
@@ -211,7 +211,7 @@ def _predictors(packed: bytes) -> tuple[KernelModel, LayerModel, LookupTable | N
         return tuple(map(str, types)), coefficients
 
     types, coefficients = table("kernel", TERMS)
-    forests = Forests(**{field.name: arrays[field.name] for field in fields(Forests)})
+    forests = forest_arrays.from_arrays(arrays)
     if not forests.is_sound(len(types), FEATURES):
         raise ValueError("the forests are not valid")
     largest = arrays.get("kernel_largest")

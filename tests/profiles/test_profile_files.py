@@ -1,12 +1,15 @@
+import hashlib
 import json
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import latpred
 from latpred.errors import DeviceError, ProfileError
+from latpred.predictors.columns import FEATURES
 from latpred.profiles import profile_files
 from latpred.profiles.profile_files import load_profile, save_profile
 
@@ -60,10 +63,29 @@ def test_a_profile_saved_by_a_windows_editor_still_opens(frozen_profile):
     assert latpred.predict("zoo:lenet", "local") == before
 
 
-def test_a_forest_with_a_loop_is_refused(frozen_profile):
-    profile = deepcopy(load_profile(frozen_profile, ""))
-    profile.kernel_model.forests.left[1] = 0
+def test_saved_forests_reach_the_same_leaves(frozen_profile):
+    profile = load_profile(frozen_profile, "")
     save_profile(profile, frozen_profile)
+    before, after = (x.kernel_model.forests for x in (profile, load_profile(frozen_profile, "")))
+    random = np.random.default_rng(0)
+    rows = (
+        random.integers(len(before.roots), size=500),
+        random.choice(before.number, (500, FEATURES)),
+    )
+    assert (before.leaves(*rows) == after.leaves(*rows)).all()
+
+
+@pytest.mark.parametrize("name", ["left", "splits"])
+def test_a_forest_with_a_loop_or_a_branch_out_of_its_tree_is_refused(frozen_profile, name):
+    if name == "splits":
+        save_profile(load_profile(frozen_profile, ""), frozen_profile)
+    path = frozen_profile / "predictors.npz"
+    with np.load(path) as stored:
+        arrays = dict(stored)
+    arrays[name][-1] = 1
+    np.savez(path, **arrays)
+    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
+    edit_record(frozen_profile, lambda data: data.update(predictors_sha256=checksum))
     with pytest.raises(ProfileError, match="forests are not valid"):
         load_profile(frozen_profile, "")
 
