@@ -8,14 +8,12 @@ from latpred.api.batches import measuring_options
 from latpred.errors import UsageError
 from latpred.files import path_of
 from latpred.formats.options import Shapes, Values, input_options
-from latpred.loading.batches import load_all
+from latpred.loading.batches import load_all, several
 from latpred.loading.models import ModelLike
 from latpred.profiler.calibrating import calibrate_profile
 from latpred.profiles import library
 from latpred.profiles.calibration import CALIBRATION_FILE
-from latpred.profiles.calibration_fit import (
-    CalibrationSummary,
-)
+from latpred.profiles.calibration_fit import CalibrationSummary
 from latpred.profiles.known_latencies import read_known_latencies
 from latpred.profiles.target import TargetQuery
 
@@ -51,7 +49,7 @@ def calibrate(
     """
     candidates = library.matching_entries(TargetQuery.parse(device, runtime, provider, threads))
     rows = [] if csv is None else read_known_latencies(path_of(csv, "CSV"))
-    given = [models] if isinstance(models, str | os.PathLike) else list(models)
+    given = [models] if isinstance(models, str | os.PathLike) else list(several(models))
     loaded = load_all(
         [*given, *(model for model, _ in rows)], input_options(shapes, values, signature)
     )

@@ -61,6 +61,7 @@ def generate(
         timeout: How long a worker may be silent before it counts as lost.
         on_text: Called with each piece of the text as it comes, in whole characters.
         on_event: Called, from another thread, with each loss, restart and switch of plan.
+            Before the workers start, it also gets each warning about a host's memory.
 
     Returns:
         The text and its tokens, and the predicted figures beside the measured ones.

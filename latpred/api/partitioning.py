@@ -104,21 +104,21 @@ def partition(
         objective: What to optimise: `latency`, `throughput` or `energy`.
         max_cuts: The most changes of host along the model. Default: any number.
         time_limit: How long to search, such as `10s`. A bare number is in seconds.
-        solver: `auto` takes fewer cuts where more gain less than the predictions' doubt. The others
-            do not: `exact`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
-            `dynamic-programming`, `local-search` or `highs`.
+        solver: `auto` prefers fewer cuts if more would gain less than the predictions' uncertainty.
+            These do not: `exact`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
+            `dynamic-programming`, `local-search` and `highs`.
         frame_rate: The frames a second to keep up with. If the objective's plan cannot, the plan
             is for throughput.
         exits: The accuracy of each early exit, by output. The most accurate one that meets
             `deadline` is chosen.
-        deadline: The most latency, such as `50ms`. A bare number is in milliseconds.
+        deadline: The longest latency allowed, such as `50ms`. A bare number is in milliseconds.
         upload_order: Also plan the order in which to send the weights to the servers.
         save_problem: Where to save the problem, as .json.
         plot: Where to save a chart, as .png, .svg or .pdf.
         report: Where to save an HTML page.
-        encoding: The most loss for tensors between stages: `raw`, `float16` or `int8`. Default:
-            `raw`, or what a problem file lists.
-        input_encoding: The most loss for the input: `raw`, `uint8` or `jpeg`, with that default.
+        encoding: The lossiest encoding allowed between stages: `raw`, `float16` or `int8`.
+            Default: `raw`, or what a problem file lists.
+        input_encoding: Likewise for the input: `raw`, `uint8` or `jpeg`.
         inputs: Samples to take encoded sizes from: images, folders, videos or files of arrays.
         resize: How an image gets the input's size, as in `Pipeline`.
         channels: The model's order of colours: `rgb` or `bgr`.
@@ -215,9 +215,9 @@ def sweep(
         objective: What to optimise: `latency`, `throughput` or `energy`.
         max_cuts: The most changes of host along the model. Default: any number.
         time_limit: How long to search at each value. A bare number is in seconds.
-        solver: `auto` takes fewer cuts where more gain less than the predictions' doubt. The others
-            do not: `exact`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
-            `dynamic-programming`, `local-search` or `highs`.
+        solver: `auto` prefers fewer cuts if more would gain less than the predictions' uncertainty.
+            These do not: `exact`, `single-cut`, `min-cut`, `shortest-path`, `branch-and-bound`,
+            `dynamic-programming`, `local-search` and `highs`.
         plot: Where to save a chart, as .png, .svg or .pdf.
         report: Where to save an HTML page.
         pin: The host that layers must run on, by a pattern of their names in which `*` is any text.
@@ -225,9 +225,9 @@ def sweep(
         keep_input: Keep on the source every tensor that the input could be copied back from.
         statistic: Which predicted time to plan with: `best`, `mean` or `p90`. Default: `mean`, or
             `best` where a profile knows no other.
-        encoding: The most loss for tensors between stages: `raw`, `float16` or `int8`. Default:
-            `raw`, or what a problem file lists.
-        input_encoding: The most loss for the input: `raw`, `uint8` or `jpeg`, with that default.
+        encoding: The lossiest encoding allowed between stages: `raw`, `float16` or `int8`.
+            Default: `raw`, or what a problem file lists.
+        input_encoding: Likewise for the input: `raw`, `uint8` or `jpeg`.
         inputs: Samples to take encoded sizes from: images, folders, videos or files of arrays.
         resize: How an image gets the input's size, as in `Pipeline`.
         channels: The model's order of colours: `rgb` or `bgr`.

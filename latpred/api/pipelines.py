@@ -52,8 +52,8 @@ class Pipeline(RunningPipeline):
         timeout: How long a worker may be silent before it counts as lost.
         on_event: Called, from another thread, with each loss, restart and switch of plan, and
             each frame that is skipped.
-        encoding: The most loss for tensors between stages: `raw` (default), `float16` or `int8`.
-        input_encoding: The most loss for the input: `raw` (default), `uint8` or `jpeg`.
+        encoding: The lossiest encoding between stages: `raw` (default), `float16` or `int8`.
+        input_encoding: Likewise for the input: `raw` (default), `uint8` or `jpeg`.
         inputs: A path, or a list of what `map` takes, as samples. Encoded sizes are taken from
             the first few, and paths are checked before any worker starts.
         resize: How an image gets the input's size: `crop` (default), `pad`, `stretch`, or the

@@ -105,7 +105,8 @@ def run(
                 settings,
                 lambda total: live.show_status(pipeline.status, total) if shows_status else None,
             )
-            live.log(f"Ended after {report.frames} frames.")
+            if endless:  # any other run's report says the same
+                live.log(f"Ended after {report.frames} frames.")
             warnings = tuple(dict.fromkeys((*pipeline.warnings, *report.warnings)))
             return replace(report, warnings=warnings)
 

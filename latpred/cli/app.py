@@ -28,7 +28,7 @@ from latpred.cli import (
     worker,
     zoo,
 )
-from latpred.cli.grouped_help import grouped_commands
+from latpred.cli.grouped_help import grouped, grouped_commands
 from latpred.version import __version__
 
 _HEADINGS = {
@@ -59,7 +59,7 @@ app = typer.Typer(
 # A module's command has its name. One with many flags groups them with a class of its own.
 for module in _MODULES:
     command = getattr(module, module.__name__.rpartition(".")[2])
-    app.command(cls=getattr(module, "COMMAND", None))(command)
+    app.command(cls=getattr(module, "COMMAND", grouped({})))(command)
 app.add_typer(devices.app, name="devices", cls=grouped_commands({}))
 
 
@@ -80,6 +80,7 @@ def _root(
     \b
     Start with:            latpred predict zoo:mobilenet_v2 --device all
     For your own machine:  latpred profile --device local
+    For a command's flags: latpred predict --help
     """
 
 

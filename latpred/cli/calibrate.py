@@ -6,10 +6,15 @@ import typer
 
 from latpred.api import calibrating
 from latpred.cli import flags
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import print_json, show_removed
 from latpred.errors import UsageError
 from latpred.report.profile_tables import show_calibration
 from latpred.report.terminal import warn
+
+COMMAND = grouped(
+    {"device": "Target", "csv": "Calibration", "shape": "Models", "as_json": "Results"}
+)
 
 
 def calibrate(
@@ -17,13 +22,13 @@ def calibrate(
     models: Annotated[
         list[str] | None, typer.Argument(metavar="[MODEL]...", help="Models to measure.")
     ] = None,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    threads: flags.Threads = None,
     csv: Annotated[
         str | None, typer.Option(metavar="FILE", help="Known times: columns model and latency_ms.")
     ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Delete the calibration.")] = False,
-    runtime: flags.Runtime = None,
-    provider: flags.Provider = None,
-    threads: flags.Threads = None,
     duration: flags.Duration = None,
     shape: flags.Shape = None,
     value: flags.Value = None,

@@ -24,10 +24,6 @@ Old = Annotated[
     str, typer.Argument(metavar="OLD", help="The model before the change: a file or a zoo name.")
 ]
 New = Annotated[str, typer.Argument(metavar="NEW", help="The model after it.")]
-Precision = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="What if both were int8 or float32, or config.json int4?"),
-]
 Markdown = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save a summary for a pull request, as .md.")
 ]
@@ -52,7 +48,7 @@ def compare(
     signature: flags.Signature = None,
     prompt_tokens: flags.PromptTokens = None,
     context_tokens: flags.ContextTokens = None,
-    precision: Precision = None,
+    precision: flags.WhatIfPrecision = None,
     markdown: Markdown = None,
     as_json: flags.Json = False,
 ) -> None:

@@ -76,6 +76,8 @@ def export(
     as_json: flags.Json = False,
 ) -> None:
     """Write a profile as one file."""
+    if file is not None and out is not None:
+        raise UsageError("The file is named twice. Leave out either FILE or --out.")
     if device is not None and file is None and out is None:
         name, file = None, name
     chosen, target = _one_device(name, device, context), {"runtime": runtime, "provider": provider}

@@ -4,8 +4,11 @@ import typer
 
 from latpred.api import profiling
 from latpred.cli import flags
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import print_json
 from latpred.report.profile_tables import show_checks
+
+COMMAND = grouped({"device": "Target", "host": "Reaching the device", "as_json": "Results"})
 
 
 def doctor(
@@ -22,7 +25,7 @@ def doctor(
     benchmark_model: flags.BenchmarkModel = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Say what works on a device, what does not, and how to fix it."""
+    """Check a device, and say how to fix each fault."""
     checks = profiling.doctor(
         device,
         runtime=runtime,

@@ -6,9 +6,19 @@ import typer
 
 from latpred.api import measuring
 from latpred.cli import flags
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import fail_on, print_json
 from latpred.report.evaluation_tables import show_evaluation
 from latpred.report.terminal import warn
+
+COMMAND = grouped(
+    {
+        "device": "Target",
+        "training": "Predicting and measuring",
+        "shape": "Models",
+        "plot": "Results",
+    }
+)
 
 
 def evaluate(

@@ -25,18 +25,23 @@ Provider = Annotated[
 ]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Threads for one inference.")]
 Method = Annotated[
-    str, typer.Option(metavar="NAME", help="kernel, layer, lookup, flops-bytes or flops.")
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="How to predict: kernel, or a baseline: layer, lookup, flops-bytes or flops.",
+    ),
 ]
 Statistic = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="best (undisturbed), or a plain loop's mean or p90. Default: best; under load, mean.",
+        help="Which time: best (undisturbed), or the mean or p90 of a plain loop. "
+        "Default: best, or mean under --load.",
     ),
 ]
 Duration = Annotated[
     str | None,
-    typer.Option(metavar="TIME", help="How long to measure. Default: 6s, and 3s for each model."),
+    typer.Option(metavar="TIME", help="How long to measure. Default: 6s plus 3s for each model."),
 ]
 Load = Annotated[
     str | None,
@@ -73,11 +78,20 @@ ContextTokens = Annotated[
 ]
 BuiltPrecision = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="For a config.json: float32 (the default), int8 or int4."),
+    typer.Option(
+        metavar="NAME", help="The weights of a config.json: float32 (default), int8 or int4."
+    ),
+]
+WhatIfPrecision = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Predict as if in int8 or float32. A config.json also takes int4."
+    ),
 ]
 Plot = Annotated[
     str | None, typer.Option(metavar="FILE", help="Save a chart as .png, .svg or .pdf.")
 ]
+Report = Annotated[str | None, typer.Option(metavar="FILE", help="Save an HTML page.")]
 Uncalibrated = Annotated[
     bool, typer.Option("--uncalibrated", help="Leave out the profile's calibration.")
 ]

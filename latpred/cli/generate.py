@@ -9,33 +9,32 @@ from latpred.api import generating
 from latpred.cli import flags
 from latpred.cli import placing_flags as placing
 from latpred.cli.flags import described
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import show_result
 from latpred.report.generated_text import LiveText, show_generation
 
 _MODEL_HELP = "A language model's folder or ONNX file, with its weights and tokenizer.json."
 
+COMMAND = grouped({"prompt": "Text", "cluster": "Hosts", "plan": "Plan", "as_json": "Results"})
+
 
 def generate(
     model: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
-    cluster: placing.RequiredCluster,
     prompt: Annotated[str, described("TEXT", "Your message, or the text to continue.")],
+    *,
     max_tokens: Annotated[
         int | None, described("N", f"The most new tokens. Default: {generating.USUAL_TOKENS}.")
     ] = None,
-    plan: Annotated[str | None, described("FILE", "What `partition --json` printed.")] = None,
+    cluster: placing.RequiredCluster,
+    emulate_links: placing.EmulateLinks = False,
+    timeout: placing.Timeout = "10s",
+    plan: placing.PlanFile = None,
     pin: placing.Pin = None,
     forbid: placing.Forbid = None,
     keep_input: placing.KeepInput = False,
-    emulate_links: Annotated[
-        bool,
-        typer.Option(
-            "--emulate-links", help="Hold local workers to the file's bandwidths and delays."
-        ),
-    ] = False,
-    timeout: placing.Timeout = "10s",
     as_json: flags.Json = False,
 ) -> None:
-    """Stream a split language model's text, and show predicted beside measured."""
+    """Generate text with a language model split across hosts."""
     with closing(LiveText()) as live:
         generation = generating.generate(
             model,

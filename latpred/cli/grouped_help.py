@@ -1,11 +1,13 @@
 """Help that lists flags or commands under headings, where there are many."""
 
 from collections.abc import Mapping
+from textwrap import fill
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
 _Records = list[tuple[str, str]]
+_WIDEST_NAME = 30
 
 
 def grouped(headings: dict[str, str]) -> type[TyperCommand]:
@@ -13,14 +15,17 @@ def grouped(headings: dict[str, str]) -> type[TyperCommand]:
 
     class GroupedCommand(TyperCommand):
         def format_options(self, ctx: Any, formatter: Any) -> None:
-            heading, sections = "Arguments", dict[str, _Records]()
+            heading, arguments, sections = "", _Records(), dict[str, _Records]()
             for parameter in self.get_params(ctx):
                 heading = headings.get(parameter.name or "", heading)
-                if record := parameter.get_help_record(ctx):
+                if not (record := parameter.get_help_record(ctx)):
+                    continue
+                if parameter.param_type_name == "argument":
+                    arguments.append((record[0].removesuffix(" <str>"), record[1]))
+                else:
                     sections.setdefault(heading, []).append(record)
-            if arguments := sections.pop("Arguments", None):
-                with formatter.section("Arguments"):
-                    formatter.write_dl(arguments)
+            if arguments:
+                _write_block(formatter, "Arguments", {"": arguments})
             _write_block(formatter, "Options", sections)
 
     return GroupedCommand
@@ -47,4 +52,8 @@ def _write_block(formatter: Any, title: str, sections: Mapping[str, _Records]) -
     with formatter.section(title):
         for index, (heading, records) in enumerate(sections.items()):
             formatter.write(" \n" * bool(index) + f" {heading}\n" * bool(heading))
-            formatter.write_dl(records)
+            width = min(max(len(name) for name, _ in records), _WIDEST_NAME)
+            room = max(formatter.width - width - 4, 10)
+            # typer would break a flag at its hyphens. It keeps the lines that follow `\b`.
+            rows = [(x, "\b\n" + fill(text, room, break_on_hyphens=False)) for x, text in records]
+            formatter.write_dl(rows, _WIDEST_NAME)

@@ -21,7 +21,7 @@ def links(
     timeout: placing.Timeout = "10s",
     as_json: flags.Json = False,
 ) -> None:
-    """Measure the delay and bandwidth of each direction of a cluster's links."""
+    """Measure the delay and bandwidth of a cluster's links."""
     measured = measure_links(cluster, out=out, timeout=timeout, progress=True)
     if as_json:
         print_json(links_to_data(measured))

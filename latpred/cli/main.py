@@ -3,14 +3,14 @@
 import os
 import sys
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 
 def main() -> None:
     try:
         _run()
     except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
+        sys.exit(INTERRUPTED)
 
 
 def _run() -> None:
@@ -26,7 +26,7 @@ def _run() -> None:
     is_ignored = usual == signal.SIG_IGN  # as in a shell's background job
     try:
         # There is nothing to clean up yet, and a library that is loading may swallow an exception.
-        signal.signal(signal.SIGINT, usual if is_ignored else lambda *_: os._exit(_INTERRUPTED))
+        signal.signal(signal.SIGINT, usual if is_ignored else lambda *_: os._exit(INTERRUPTED))
         from latpred.cli.app import run_command
         from latpred.cli.output import show_error
 
@@ -41,7 +41,7 @@ def _run() -> None:
                 show_error(error)
             sys.exit(1)
     except SystemExit as end:
-        sys.exit(_INTERRUPTED if pressed and end.code else end.code)
+        sys.exit(INTERRUPTED if pressed and end.code else end.code)
     finally:
         signal.signal(signal.SIGINT, usual)
         sys.unraisablehook = usual_hook

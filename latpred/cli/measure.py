@@ -2,9 +2,14 @@
 
 from latpred.api.measuring import measure_many
 from latpred.cli import flags
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import show_by_kind, show_results
 from latpred.report.latency_tables import show_measurements
 from latpred.report.token_tables import show_measured_decoders
+
+COMMAND = grouped(
+    {"device": "Target", "training": "Measuring", "shape": "Models", "as_json": "Results"}
+)
 
 
 def measure(

@@ -62,16 +62,20 @@ def partition(
     signature: flags.Signature = None,
     prompt_tokens: flags.PromptTokens = None,
     context_tokens: flags.ContextTokens = None,
-    precision: placing.Precision = None,
+    precision: flags.BuiltPrecision = None,
     frame_rate: Annotated[
         float | None, typer.Option(metavar="N", help="Frames a second that it must keep up with.")
     ] = None,
     exits: Annotated[
         list[str] | None,
-        typer.Option("--exit", metavar="OUTPUT=ACCURACY", help="An exit to choose from."),
+        typer.Option(
+            "--exit",
+            metavar="OUTPUT=ACCURACY",
+            help="An early exit to choose from, with its accuracy. Repeatable.",
+        ),
     ] = None,
     deadline: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The most latency, as in 50ms.")
+        str | None, typer.Option(metavar="TIME", help="The longest latency allowed, such as 50ms.")
     ] = None,
     upload_order: Annotated[
         bool, typer.Option("--upload-order", help="Plan how to send the weights to the servers.")
@@ -83,7 +87,7 @@ def partition(
         bool, typer.Option("--all-cuts", help="List every single cut, and not only the best few.")
     ] = False,
     plot: flags.Plot = None,
-    report: placing.Report = None,
+    report: flags.Report = None,
     as_json: flags.Json = False,
 ) -> None:
     """Choose which host runs each part of a model."""

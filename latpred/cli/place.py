@@ -12,9 +12,9 @@ from latpred.report.plan_table import show_workload_plan
 
 def place(
     workload: Annotated[str, typer.Argument(help="A file of models, rates and deadlines.")],
-    cluster: Annotated[str, typer.Option(metavar="FILE", help="A cluster file.")],
+    cluster: placing_flags.RequiredCluster,
     objective: Annotated[
-        str, typer.Option(metavar="GOAL", help="delay, energy or cost.")
+        str, typer.Option(metavar="GOAL", help="What to minimise: delay, energy or cost.")
     ] = "delay",
     time_limit: placing_flags.TimeLimit = "10s",
     statistic: placing_flags.Statistic = None,

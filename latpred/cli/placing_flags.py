@@ -17,6 +17,13 @@ RequiredCluster = Annotated[str, described("FILE", "A cluster file.")]
 Timeout = Annotated[
     str, described("TIME", "How long a worker may be silent before it counts as gone.")
 ]
+EmulateLinks = Annotated[
+    bool,
+    typer.Option(
+        "--emulate-links", help="Slow local workers to the cluster file's bandwidths and delays."
+    ),
+]
+PlanFile = Annotated[str | None, described("FILE", "A plan, as `partition --json` printed it.")]
 Problem = Annotated[str | None, described("FILE", "A problem file, in place of a model and hosts.")]
 Device = Annotated[str | None, described("HOST", f"Where inputs appear: {_HOST}")]
 Server = Annotated[str | None, described("HOST", f"The other host: {_HOST}")]
@@ -37,32 +44,31 @@ KeepInput = Annotated[
     bool, typer.Option("--keep-input", help="The raw input must not leave its host.")
 ]
 Encoding = Annotated[
-    str | None, described("NAME", "The most loss between stages: raw (default), float16 or int8.")
+    str | None,
+    described(
+        "NAME", "The lossiest encoding allowed between stages: raw (default), float16 or int8."
+    ),
 ]
 InputEncoding = Annotated[
-    str | None, described("NAME", "The most loss for the input: raw (default), uint8 or jpeg.")
+    str | None,
+    described("NAME", "The lossiest encoding allowed for the input: raw (default), uint8 or jpeg."),
 ]
 Samples = Annotated[
     list[str] | None,
     described("PATH", "Images, a folder, a video or arrays, to take encoded sizes from."),
 ]
-Objective = Annotated[str, described("GOAL", "latency, throughput or energy.")]
-MaxCuts = Annotated[int | None, described("S", "The most changes of host along the model.")]
+Objective = Annotated[str, described("GOAL", "What to optimise: latency, throughput or energy.")]
+MaxCuts = Annotated[int | None, described("N", "Change host at most this often along the model.")]
 TimeLimit = Annotated[str, described("TIME", "How long to search for a plan.")]
 Solver = Annotated[
     str,
     described(
         "NAME",
-        "auto takes fewer cuts where more gain too little to be sure. The others do not: exact, "
-        "single-cut, min-cut, shortest-path, branch-and-bound, dynamic-programming, local-search "
-        "or highs.",
+        "auto prefers fewer cuts if more would gain less than the predictions' uncertainty. These "
+        "do not: exact, single-cut, min-cut, shortest-path, branch-and-bound, dynamic-programming, "
+        "local-search and highs.",
     ),
 ]
-Precision = Annotated[
-    str | None,
-    described("NAME", "The weights of a config.json: float32, int8 or int4."),
-]
-Report = Annotated[str | None, described("FILE", "Save an HTML page.")]
 
 
 def parse_rules(settings: list[str] | None, flag: str) -> dict[str, list[str]]:

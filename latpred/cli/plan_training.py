@@ -8,9 +8,14 @@ import typer
 from latpred.api import training_plans
 from latpred.api.batches import USUAL_BATCH
 from latpred.cli import flags
+from latpred.cli.grouped_help import grouped
 from latpred.cli.output import show_result
 from latpred.cli.placing_flags import RequiredCluster
 from latpred.report.training_tables import show_training_plans
+
+COMMAND = grouped(
+    {"cluster": "Hosts and data", "min_depth": "Plans", "shape": "Model", "every_cut": "Results"}
+)
 
 
 def plan_training(
@@ -29,14 +34,14 @@ def plan_training(
     scheme: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Rank only this scheme. Repeatable.")
     ] = None,
-    every_cut: Annotated[bool, typer.Option("--all", help="List every cut.")] = False,
-    plot: flags.Plot = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
+    every_cut: Annotated[bool, typer.Option("--all", help="List every cut.")] = False,
+    plot: flags.Plot = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Predict an epoch for every scheme of split training, at every cut."""
+    """Predict an epoch of each training scheme, at every cut."""
     plans = training_plans.plan_training(
         model,
         cluster,

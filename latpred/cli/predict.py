@@ -31,7 +31,7 @@ COMMAND = grouped(
         "training": "Prediction",
         "shape": "Model",
         "max_latency": "Limits",
-        "kernels": "Output",
+        "kernels": "Results",
     }
 )
 
@@ -39,12 +39,6 @@ Devices = Annotated[
     list[str],
     typer.Option(
         metavar="NAME", help="`local` is this machine, and `all` ranks the devices. Repeatable."
-    ),
-]
-Precision = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="What if the model were int8 or float32, or a config.json int4?"
     ),
 ]
 Jobs = Annotated[int, typer.Option(metavar="N", help="Processes to use; -1 is one for each core.")]
@@ -68,19 +62,26 @@ def predict(
     signature: flags.Signature = None,
     prompt_tokens: flags.PromptTokens = None,
     context_tokens: flags.ContextTokens = None,
-    precision: Precision = None,
+    precision: flags.WhatIfPrecision = None,
     max_latency: MaxLatency = None,
     max_memory: MaxMemory = None,
     kernels: Annotated[bool, typer.Option("--kernels", help="List every kernel.")] = False,
     advice: Annotated[
-        bool, typer.Option("--advice", help="Price changes that would make it faster.")
+        bool,
+        typer.Option(
+            "--advice", help="List changes that would make it faster, with each one's gain."
+        ),
     ] = False,
     csv: Annotated[str | None, typer.Option(metavar="FILE", help="Save a table.")] = None,
-    report: Annotated[str | None, typer.Option(metavar="FILE", help="Save an HTML page.")] = None,
+    report: flags.Report = None,
     plot: flags.Plot = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Predict how long models, or all in a folder, take on a profiled device."""
+    """Predict how long models take on a profiled device.
+
+    A folder stands for all the models in it. `latpred devices` lists the devices, and
+    `latpred zoo` the built-in models.
+    """
     for path, *suffixes in ((csv, ".csv"), (report, ".html", ".htm")):
         if path is not None:
             check_output_path(path, *suffixes)
@@ -138,7 +139,7 @@ def predict(
         _show(good if kernels else others, kernels)
         show_advice(others)
         if len(good) == len(others) == 1 and method == "kernel" and not (advice or training):
-            say("\n--advice prices changes that would make it faster.", "dim")
+            say("\n--advice lists changes that would make it faster.", "dim")
         if ranked:
             if kernels or others:
                 say()

@@ -7,12 +7,12 @@ import typer
 from latpred.api import profiling
 from latpred.cli import flags
 from latpred.cli.grouped_help import grouped
+from latpred.cli.main import INTERRUPTED
 from latpred.cli.output import ask, can_ask, print_json
 from latpred.errors import UsageError
 from latpred.report.profile_tables import show_profile, show_refresh
 from latpred.report.terminal import note, say, warn
 
-_INTERRUPTED = 130
 COMMAND = grouped(
     {
         "device": "Target",
@@ -39,9 +39,12 @@ def profile(
     install: flags.Install = False,
     adb: flags.Adb = None,
     benchmark_model: flags.BenchmarkModel = None,
-    budget: Annotated[str, typer.Option(metavar="TIME", help="This command's wall time.")] = "10m",
+    budget: Annotated[
+        str, typer.Option(metavar="TIME", help="How long the whole command takes.")
+    ] = "10m",
     refresh: Annotated[
-        bool, typer.Option("--refresh", help="Learn only the present speed again, in 30s.")
+        bool,
+        typer.Option("--refresh", help="Only measure the device's present speed again, in 30s."),
     ] = False,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Start a new series. The old measurements are kept.")
@@ -65,23 +68,25 @@ def profile(
         typer.Option("--missing", help="With --for: time only their unknown kernels, quickly."),
     ] = False,
     from_times: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Fit it to this CSV file's times instead.")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Fit a profile to the times in this CSV file, and measure nothing."
+        ),
     ] = None,
     like: Annotated[
-        str | None, typer.Option(metavar="DEVICE", help="With --from-times: where to start from.")
+        str | None,
+        typer.Option(metavar="DEVICE", help="A profiled device that resembles this one."),
     ] = None,
     statistic: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME", help="With --from-times: they are best, mean (default) or p90."
-        ),
+        typer.Option(metavar="NAME", help="What those times are: best, mean (default) or p90."),
     ] = None,
     shape: flags.Shape = None,
     value: flags.Value = None,
     signature: flags.Signature = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Measure a device once, so that models can be predicted for it."""
+    """Measure a device once, to predict any model for it."""
     if more_models and not first_models:
         raise UsageError(f"Unexpected argument '{more_models[0]}'. Put --for before a model.")
     try:
@@ -116,7 +121,7 @@ def profile(
     except KeyboardInterrupt:
         kept = "The measurements so far are kept: run the same command to resume."
         note(f"Interrupted. {'The profile is as it was.' if refresh or from_times else kept}")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     if as_json:
         print_json(summary.to_dict())
     elif missing:

@@ -31,14 +31,9 @@ COMMAND = grouped(
 def run(
     model: flags.OneModel,
     cluster: placing.RequiredCluster,
-    emulate_links: Annotated[
-        bool,
-        typer.Option(
-            "--emulate-links", help="Hold local workers to the file's bandwidths and delays."
-        ),
-    ] = False,
+    emulate_links: placing.EmulateLinks = False,
     timeout: placing.Timeout = "10s",
-    plan: Annotated[str | None, described("FILE", "What `partition --json` printed.")] = None,
+    plan: placing.PlanFile = None,
     objective: Annotated[
         str | None, described("GOAL", "Without a plan: latency (default), throughput or energy.")
     ] = None,
@@ -63,7 +58,7 @@ def run(
         ),
     ] = None,
     frames: Annotated[
-        int | None, described("N", "Default: all the inputs, or 100 random ones.")
+        int | None, described("N", "How many frames. Default: all the inputs, or 100 random ones.")
     ] = None,
     endless: Annotated[
         bool, typer.Option("--endless", help="Run until stopped, and wait for lost hosts.")
@@ -94,7 +89,7 @@ def run(
     ] = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Stream frames through a split model, and show predicted beside measured."""
+    """Stream frames through a split model, and time it."""
     if out is None and (top is not None or labels is not None):
         out = "-"
     with stop_on_signals(endless) as stop:

@@ -12,7 +12,9 @@ from latpred.report.run_tables import show_split
 
 def split(
     model: flags.OneModel,
-    plan: Annotated[str, typer.Option(metavar="FILE", help="What `partition --json` printed.")],
+    plan: Annotated[
+        str, typer.Option(metavar="FILE", help="A plan, as `partition --json` printed it.")
+    ],
     out: Annotated[str, typer.Option(metavar="FOLDER", help="Where to put the stages.")],
     shape: flags.Shape = None,
     value: flags.Value = None,

@@ -32,7 +32,10 @@ def suggest(
     value: flags.Value = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Write the few models to time by hand, for `profile --from-times`."""
+    """Write a few models for you to time on a device by hand.
+
+    Then `latpred profile --from-times` makes a profile of their times.
+    """
     if more and not among:
         raise UsageError(f"Put --among before the models to choose from, such as {more[0]}.")
     result = suggesting.suggest(

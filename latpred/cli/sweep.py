@@ -39,10 +39,13 @@ def sweep(
     server: placing.Server = None,
     link: placing.Link = None,
     vary: Annotated[
-        str, typer.Option(metavar="WHAT", help="bandwidth, speed, hosts or cuts.")
+        str, typer.Option(metavar="WHAT", help="What to vary: bandwidth, speed, hosts or cuts.")
     ] = "bandwidth",
     over: Annotated[
-        str | None, typer.Option(metavar="VALUES", help="As in 1mbps..1gbps, 1..6 or 0.5,1,2.")
+        str | None,
+        typer.Option(
+            metavar="VALUES", help="The values to try, as in 1mbps..1gbps, 1..6 or 0.5,1,2."
+        ),
     ] = None,
     host: Annotated[
         str | None,
@@ -75,12 +78,12 @@ def sweep(
     signature: flags.Signature = None,
     prompt_tokens: flags.PromptTokens = None,
     context_tokens: flags.ContextTokens = None,
-    precision: placing.Precision = None,
+    precision: flags.BuiltPrecision = None,
     plot: flags.Plot = None,
-    report: placing.Report = None,
+    report: flags.Report = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Vary the bandwidth, a host's speed, the hosts or the cuts, and see the best plan change."""
+    """Show how the best plan changes with the links or hosts."""
     points = None if over is None else _parse_values(over, vary.strip().lower())
     result = partitioning.sweep(
         model,

@@ -9,12 +9,12 @@ from latpred.api.batches import USUAL_BATCH
 from latpred.cli import flags
 from latpred.cli.flags import described
 from latpred.cli.grouped_help import grouped
+from latpred.cli.main import INTERRUPTED
 from latpred.cli.output import show_result
 from latpred.report.terminal import note
 from latpred.report.training_tables import show_training
 from latpred.training.schemes import SCHEMES
 
-_INTERRUPTED = 130
 COMMAND = grouped(
     {
         "scheme": "Scheme and data",
@@ -109,6 +109,6 @@ def train(
         )
     except KeyboardInterrupt:
         note("Interrupted. To continue, add --resume, and give the run's folder as --out.")
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     if result is not None:
         show_result(result, as_json, show_training)

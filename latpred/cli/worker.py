@@ -21,7 +21,10 @@ def worker(
         str | None, typer.Option(metavar="FILE", help="Only write the worker as one .pyz file.")
     ] = None,
 ) -> None:
-    """Run the stages that `latpred run` sends, on a host where latpred cannot start a worker."""
+    """Start a worker by hand, where latpred cannot start one.
+
+    The worker runs the stages that it is sent, for one run after another, until it is stopped.
+    """
     if save is not None:
         name = save_worker(save).name
         say(f"Copy it to the host, and run there: python3 {name} --key-file FILE --listen 0.0.0.0")

@@ -1,4 +1,4 @@
-"""A running plan's predicted figures beside the measured ones, in the terminal."""
+"""A run's predicted figures beside the measured ones, in the terminal."""
 
 from collections.abc import Mapping
 
@@ -7,9 +7,10 @@ from latpred.report.plan_text import statistic_lines
 from latpred.report.terminal import milliseconds, say, show_table
 
 
-def show_comparison(pairs: Mapping[str, tuple[float | None, float | None]]) -> None:
-    """Each figure is predicted and then measured. An unknown one is left blank."""
-    show_table(["", ">Predicted", ">Measured", ">Error"], (_row(x, *pairs[x]) for x in pairs))
+def show_pairs(pairs: Mapping[str, tuple[float | None, float | None]]) -> None:
+    """Each figure is predicted and then measured."""
+    rows = ([name, *pair_cells(*pair)] for name, pair in pairs.items())
+    show_table(["", ">Predicted", ">Measured", ">Error"], rows)
 
 
 def show_basis(plan: Plan, slowdowns: Mapping[str, float]) -> None:
@@ -21,6 +22,9 @@ def show_basis(plan: Plan, slowdowns: Mapping[str, float]) -> None:
         say(f"They allow for the hosts' present times on reference networks: {factors}.")
 
 
-def _row(what: str, predicted: float | None, measured: float | None) -> list[str]:
-    error = f"{predicted / measured - 1:+z.1%}" if predicted and measured else ""
-    return [what, *("" if x is None else milliseconds(x) for x in (predicted, measured)), error]
+def pair_cells(predicted: float | None, measured: float | None, unit: str = "") -> list[str]:
+    """The two figures and the error. An unknown one is left blank."""
+    figures = (
+        "" if x is None else f"{milliseconds(x)} {unit}".strip() for x in (predicted, measured)
+    )
+    return [*figures, f"{predicted / measured - 1:+z.1%}" if predicted and measured else ""]

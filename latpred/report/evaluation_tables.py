@@ -1,9 +1,11 @@
 """Predictions set against measurements, for the terminal."""
 
+from collections.abc import Mapping
+
 from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiler.evaluation import Evaluation
 from latpred.profiles.token_figures import rates_of
-from latpred.report.latency_tables import STATISTIC_COLUMNS, interval_text
+from latpred.report.latency_tables import interval_text
 from latpred.report.terminal import megabytes, milliseconds, say, show_table
 from latpred.report.token_tables import rate
 
@@ -39,19 +41,18 @@ def _show_token_errors(evaluation: Evaluation) -> None:
     )
 
 
-def _show_drift(evaluation: Evaluation) -> None:
-    forms = {
-        "mape": ".1f",
-        "drift_percent": "+.1f",
-        "mape_without_drift": ".1f",
-        "in_interval": ".0f",
-    }
-    rows = [
-        [STATISTIC_COLUMNS[name], *(f"{score[key]:{form}}%" for key, form in forms.items())]
-        for name, score in evaluation.statistics.items()
-    ]
-    show_table(["Statistic", ">Mean error", ">Drift", ">Without drift", ">In the interval"], rows)
-    say("Drift is how much slower the reference networks ran than the profile expects.\n")
+def _show_statistics(evaluation: Evaluation) -> None:
+    for name, score in evaluation.statistics.items():
+        text = f"{STATISTIC_NAMES[name].capitalize()}: {score['mape']:.1f}% off"
+        if (drift := score["drift_percent"]) is not None:
+            without = score["mape_without_drift"]
+            text += f", or {without:.1f}% without the device's drift of {drift:+z.1f}%"
+        say(f"{text}; {score['in_interval']:.0f}% in the interval.")
+
+
+def other_methods_lines(scores: Mapping[str, Mapping[str, float]], chosen: str) -> list[str]:
+    errors = [f"{name} {score['mape']:.1f}%" for name, score in scores.items() if name != chosen]
+    return [f"Other methods' mean errors: {', '.join(errors)}."] if errors else []
 
 
 def show_evaluation(evaluation: Evaluation) -> None:
@@ -79,11 +80,7 @@ def show_evaluation(evaluation: Evaluation) -> None:
         f"\nMean error {evaluation.mape:.1f}%. {evaluation.within_5:.0f}% of the models are "
         f"within 5%, and {evaluation.within_10:.0f}% within 10%.{tau}"
     )
-    say()
+    for line in other_methods_lines(evaluation.methods, evaluation.method):
+        say(line)
     if evaluation.drift_percent is not None:
-        _show_drift(evaluation)
-    rows = [
-        [method, f"{score['mape']:.1f}%", f"{score['within_5']:.0f}%", f"{score['within_10']:.0f}%"]
-        for method, score in evaluation.methods.items()
-    ]
-    show_table(["Method", ">Mean error", ">Within 5%", ">Within 10%"], rows)
+        _show_statistics(evaluation)

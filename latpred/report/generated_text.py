@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from latpred.pipeline.coordinator import Event
 from latpred.pipeline.text.generation import Generation
-from latpred.report.beside_measured import show_basis, show_comparison
-from latpred.report.terminal import note, say
+from latpred.report.beside_measured import show_basis, show_pairs
+from latpred.report.terminal import note, say, warn
 
 # Control codes but for tabs and line feeds, and what reverses the direction of writing.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -33,7 +33,10 @@ class LiveText:
             if self._is_mid_line and sys.stdout.isatty() and sys.stderr.isatty():
                 print(file=sys.stderr)
                 self._is_mid_line = False
-            note(event.text)
+            if event.kind == "warning":
+                warn([event.text])
+            else:
+                note(event.text)
 
     def close(self) -> None:
         if self._is_mid_line:
@@ -54,7 +57,7 @@ def show_generation(result: Generation) -> None:
         predicted, measured = (size and size / 1e6 for size in sizes)
         pairs[f"Peak memory of {host}, MB"] = predicted, measured
     say()
-    show_comparison(pairs)
+    show_pairs(pairs)
     route = " -> ".join(x.host for x in result.plan.stages if x.units)
     links = ", over emulated links" * result.emulated
     counts = f"{len(result.tokens)} token(s) after a prompt of {result.prompt_tokens}"

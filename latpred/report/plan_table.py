@@ -14,7 +14,7 @@ from latpred.report.terminal import console, milliseconds, printable, say, show_
 
 _PARTS = (("#", "blue"), ("~", "yellow"), ("=", "green"))  # device, transfer, server
 _MOST_ROWS = 60
-_MOST_WIDTH, _SHORTEST_NAME, _LONGEST_NAME = 130, 14, 50
+_WIDEST_WITH_BARS, _SHORTEST_NAME, _LONGEST_NAME = 100, 14, 50
 _FEWEST_CELLS, _MOST_CELLS = 8, 50
 _WORKLOAD_VALUES = {
     "delay": "a mean delay of {} ms",
@@ -41,9 +41,10 @@ def _widths(table: plan_text.Rows) -> list[int]:
 def _show_cuts(plan: Plan, cuts: Sequence[Cut]) -> None:
     table = plan_text.cuts_table(plan, cuts)
     longest, *widths = _widths(table)
-    room = max(min(console().width, _MOST_WIDTH) - sum(widths), _SHORTEST_NAME)
+    room = max(console().width - sum(widths), _SHORTEST_NAME)
     # Where the terminal is narrow, the names matter more than the bars.
-    cells = min(room - min(longest, _LONGEST_NAME) - 1, _MOST_CELLS)
+    spare = min(room, _WIDEST_WITH_BARS - sum(widths)) - min(longest, _LONGEST_NAME) - 1
+    cells = min(spare, _MOST_CELLS)
     cells *= cells >= _FEWEST_CELLS
     rows: list[list[str | Text]] = [
         [Text(printable(name, room - cells), "bold" * (mark == "best")), *figures, mark]
@@ -59,9 +60,10 @@ def _show_cuts(plan: Plan, cuts: Sequence[Cut]) -> None:
             row.insert(-1, bar)
         clipped = f", > clipped at {milliseconds(full_ms)} ms" * any(len(x) > cells for x in bars)
         notes.insert(0, f"Bars: # device, ~ transfer, = server{clipped}.")
-    say(f"{table.title}:\n")
+    say(f"\n{table.title}:")
     show_table([*table.headers, *[""] * bool(cells)], rows)
-    say(f"\n{' '.join(notes)}\n" if notes else "")
+    if notes:
+        say(" ".join(notes), "dim")
 
 
 def _show_rows(table: plan_text.Rows) -> None:
@@ -77,10 +79,7 @@ def _show_rows(table: plan_text.Rows) -> None:
 
 
 def _show_bases(result: Plan | Sweep) -> None:
-    hosts = result.hosts
-    for basis in dict.fromkeys(hosts.values()):
-        say(f"{', '.join(host for host in hosts if hosts[host] == basis)}: {basis}")
-    for line in plan_text.statistic_lines(result):
+    for line in (*plan_text.basis_lines(result.hosts), *plan_text.statistic_lines(result)):
         say(line)
 
 
@@ -90,12 +89,11 @@ def show_plan(plan: Plan, all_cuts: bool = False) -> None:
         _show_rows(table)
     for line in plan_text.findings(plan):
         say(line)
-    say()
+    _show_bases(plan)
     if plan.candidates:
         _show_cuts(plan, plan.candidates if all_cuts else plan_text.few_cuts(plan))
     elif all_cuts:
-        say("There are no single cuts to list: they need two hosts, and pins that allow one.\n")
-    _show_bases(plan)
+        say("\nThere are no single cuts to list: they need two hosts, and pins that allow one.")
 
 
 def show_sweep(sweep: Sweep) -> None:

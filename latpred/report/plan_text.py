@@ -19,7 +19,7 @@ MEASURES = {
     "throughput": ("period", "ms"),
     "energy": ("energy", "mJ"),
 }
-_MOST_HOSTS_IN_A_ROUTE, _FEW_CUTS = 8, 5
+_MOST_HOSTS_IN_A_ROUTE, _FEW_CUTS = 8, 3
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,14 @@ def _mark(plan: Plan, own: Cut | None, cut: Cut) -> str:
     if cut == plan.cut:
         return "best"
     return "chosen" if cut == own else "" if cut.fits_memory else "too big"
+
+
+def basis_lines(hosts: Mapping[str, str]) -> list[str]:
+    """Where each host's times come from. Hosts with one basis share a line."""
+    return [
+        f"{', '.join(host for host in hosts if hosts[host] == basis)}: {basis}"
+        for basis in dict.fromkeys(hosts.values())
+    ]
 
 
 def statistic_lines(result: Plan | Sweep) -> list[str]:
@@ -187,6 +195,8 @@ def findings(plan: Plan) -> list[str]:
             f"context of {plan.context_tokens:,}, a token takes {milliseconds(plan.latency_ms)} ms "
             f"and the KV cache {_size(plan.kv_cache_bytes or 0)}. The tables are for that token."
         ]
+    if plan.optimal:
+        lines[0] += " It is proven that no placement is better."
     if (gain := plan.gain) is None:
         lines.append("No single host can run it all.")
     elif plan.cuts:
@@ -203,13 +213,13 @@ def findings(plan: Plan) -> list[str]:
         else:
             line += " These times have no interval, so how sure that is cannot be said."
         lines.append(line)
-    return [*lines, *_proof(plan), *_encoding_lines(plan)]
+    return [*lines, *_distance_from_best(plan), *_encoding_lines(plan)]
 
 
-def _proof(plan: Plan) -> list[str]:
+def _distance_from_best(plan: Plan) -> list[str]:
     measure, unit = MEASURES[plan.objective]
     if plan.optimal:
-        return ["It is proven that no placement is better."]
+        return []
     bound = f"No placement has a {measure} below {milliseconds(plan.lower_bound)} {unit}"
     if not (other := plan.forgone):
         return [f"It is not proven best. {bound}: a gap of {plan.gap:.2%}."]
@@ -217,7 +227,7 @@ def _proof(plan: Plan) -> list[str]:
     lost = f"{other.gain:.1%}" if other.gain >= 0.001 else "under 0.1%"
     choice = (
         f"A plan with {cuts} has a {measure} of {milliseconds(other.value)} {unit}. This simpler "
-        f"one gives up {lost}, which is within the predictions' doubt of "
+        f"one gives up {lost}, which is within the predictions' uncertainty of "
         f"{other.doubt:.1%}. For that plan, use partition --solver exact."
     )
     return [choice] if plan.lower_bound == other.value else [choice, f"{bound}."]
@@ -287,8 +297,8 @@ def sweep_findings(sweep: Sweep) -> list[str]:
     ]
     if any(point.simplified for point in sweep.points):
         lines.append(
-            "Where a plan is marked simpler, more cuts gain less than the predictions' doubt. "
-            "--solver exact takes them."
+            "Where a plan is marked simpler, more cuts gain less than the predictions' "
+            "uncertainty. --solver exact takes them."
         )
     spans = ", and ".join(f"from {low:.4g} to {high:.4g}" for low, high in sweep.acceleration)
     region = f"a split beats every single host {spans} {unit}" if spans else "none in this range"

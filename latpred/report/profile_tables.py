@@ -9,6 +9,7 @@ from latpred.profiler.diagnosis import Check
 from latpred.profiles.calibration_fit import CalibrationSummary
 from latpred.profiles.profile import ProfileSummary
 from latpred.profiles.target import Target
+from latpred.report.evaluation_tables import other_methods_lines
 from latpred.report.terminal import milliseconds, say, show_table
 
 
@@ -17,17 +18,16 @@ def show_profile(summary: ProfileSummary) -> None:
     if summary.like:
         say(f"Estimated {target} from {summary.held_out} times.", "bold")
         say(f"It started from {summary.like}.")
-        say(f"Saved in {summary.path}\n")
-        say("Accuracy on models whose family was left out of the fit:")
+        held_out = "models whose family was left out of the fit"
     else:
         _show_measuring(target, summary)
-    rows = [
-        [method, f"{score['mape']:.1f}%", f"{score['within_10']:.0f}%"]
-        for method, score in summary.accuracy.items()
-    ]
-    show_table(["Method", ">Mean error", ">Within 10%"], rows)
+        held_out = f"{summary.held_out} generated networks that it held out"
+    say(f"Saved in {summary.path}")
+    score = summary.accuracy["kernel"]
+    say(f"Mean error {score['mape']:.1f}% on {held_out}; {score['within_10']:.0f}% are within 10%.")
+    for line in other_methods_lines(summary.accuracy, "kernel"):
+        say(line)
     if summary.slowdown:
-        say()
         _show_slowdown(summary.slowdown)
     if loaded := summary.under_load:
         ranges = (
@@ -51,8 +51,6 @@ def _show_measuring(target: Target, summary: ProfileSummary) -> None:
         "drawing ": facts.get("power_mw") and f"{facts['power_mw'] / 1000:.3g} W",
     }
     say(", ".join(f"{name}{value}" for name, value in known.items() if value))
-    say(f"Saved in {summary.path}\n")
-    say(f"Accuracy on {summary.held_out} generated networks that no predictor learned from:")
 
 
 def show_refresh(summary: ProfileSummary) -> None:

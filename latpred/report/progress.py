@@ -9,7 +9,7 @@ import rich.progress
 from latpred.profiler.progress import Progress, Report
 from latpred.report.terminal import console, note, printable
 
-_LINES_IN_A_LOG = 10
+_LINES_IN_A_LOG, _LEAST_LOG_INTERVAL_S = 10, 60
 
 
 class TerminalProgress(Progress):
@@ -38,7 +38,7 @@ def _timed_progress(total_s: float) -> Iterator[Report]:
         *columns, console=screen, auto_refresh=False, transient=True, disable=not live
     )
     task = bar.add_task("", total=total_s)
-    interval_s = 0.25 if live else total_s / _LINES_IN_A_LOG
+    interval_s = 0.25 if live else max(total_s / _LINES_IN_A_LOG, _LEAST_LOG_INTERVAL_S)
     last_phase, last_drawn = "", start
 
     def report(phase: str, detail: str) -> None:

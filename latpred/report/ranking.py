@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_CHARTS = 6
-_ESTIMATES = "* An estimate: latpred did not time this device. --device NAME says more."
+_ESTIMATES = "* An estimate: latpred did not time this device. --device NAME gives its basis."
+_FLATTERING = "A best time looks faster than a mean. To compare means, add --statistic mean."
 _MEASURED_COLOUR, _ESTIMATE_COLOUR = "#1f5f9f", "#c77700"
 
 
@@ -35,8 +36,10 @@ def _time(prediction: Prediction) -> str:
 
 def _set_up(prediction: RankedPrediction) -> str:
     """An accelerator's one thread only hands the work over."""
-    shown = prediction.threads and (prediction.provider == "cpu" or prediction.threads > 1)
-    return prediction.provider + (f" ×{prediction.threads}" if shown else "")
+    threads = prediction.threads
+    if not threads or (threads == 1 and prediction.provider != "cpu"):
+        return prediction.provider
+    return f"{prediction.provider}, {threads} thread{'s' * (threads > 1)}"
 
 
 def _names(prediction: RankedPrediction) -> list[str]:
@@ -56,7 +59,7 @@ def _show_by_tokens(group: Sequence[RankedPrediction]) -> None:
         [*_names(x), rate_text(x), rate_interval(x), _time(x), memory_text(x), x.statistic]
         for x in group
     ]
-    headers = [">Tokens/s", ">90% interval", ">First, ms", ">MB", "Statistic"]
+    headers = [">Tokens/s", ">90% interval", ">First, ms", ">MB", "Stat."]  # to fit 80 columns
     show_table(["Device", "Runs on", *headers], rows)
     say(f"\n{sizes_sentence(group)} MB is the peak memory.")
     if small := [x.device for x in group if x.memory_fit and x.memory_fit.fits is False]:
@@ -65,14 +68,19 @@ def _show_by_tokens(group: Sequence[RankedPrediction]) -> None:
 
 def show_rankings(predictions: Sequence[RankedPrediction]) -> None:
     for index, group in enumerate(_by_model(predictions)):
-        say("\n" * bool(index) + f"{model_title(group[0])}: the fastest device first\n", "bold")
+        what = "speed" if group[0].token_step else "latency"
+        title = f"{model_title(group[0])}: predicted {what}, fastest first"
+        say("\n" * bool(index) + f"{title}\n", "bold")
         ranked = [x for x in group if isinstance(x, RankedPrediction)]
         (_show_by_tokens if group[0].token_step else _show_by_latency)(ranked)
-    say(f"\nPredicted by the {predictions[0].method} method. ×N is the number of threads.")
-    if not all(x.measured for x in predictions):
-        say(_ESTIMATES)
-    if {x.statistic for x in predictions} >= {"best", "mean"}:
-        say("A best time flatters its device beside a mean. Try --statistic mean.")
+    method, statistics = predictions[0].method, {x.statistic for x in predictions}
+    notes = {
+        _ESTIMATES: not all(x.measured for x in predictions),
+        _FLATTERING: statistics >= {"best", "mean"},
+        f"Predicted by the {method} method, which is a baseline.": method != "kernel",
+    }
+    for index, text in enumerate(text for text, applies in notes.items() if applies):
+        say("\n" * (not index) + text)
 
 
 def warn_of_rankings(predictions: Sequence[RankedPrediction]) -> None:

@@ -6,7 +6,7 @@ from latpred.pipeline.reports import RunReport
 from latpred.pipeline.stages.checking import Verification
 from latpred.pipeline.stages.manifest import MANIFEST, Split
 from latpred.placement.io.link_file import MeasuredLink
-from latpred.report.beside_measured import show_basis, show_comparison
+from latpred.report.beside_measured import pair_cells, show_basis
 from latpred.report.terminal import milliseconds, say, shortened, show_table
 
 _FAR_SHORT, _NOTABLE_SHARE = 1.2, 0.15
@@ -36,26 +36,19 @@ def show_run(report: RunReport) -> None:
     """Print predicted beside measured."""
     planned = [stage for stage in report.plan.stages if stage.units]
     is_same = [x.host for x in planned] == [x.host for x in report.stages]
+    rates = report.predicted_throughput_per_s, report.throughput_per_s
     rows = [
-        [
-            f"stage {x.stage} on {x.host}",
-            f"{milliseconds(planned[x.stage - 1].compute_ms)} ms" if is_same else "",
-            "" if x.ms is None else f"{milliseconds(x.ms)} ms",
-            f"{x.load:.0%}",
-        ]
-        for x in report.stages
+        ["Frames a second", *pair_cells(*rates), ""],
+        ["Latency", *pair_cells(report.predicted_latency_ms, report.latency_ms, "ms"), ""],
     ]
-    for x in report.links:
-        rate = "" if x.mbps is None else f"{x.mbps:,.1f} Mbit/s"
-        expected = "" if x.planned_mbps is None else f"{x.planned_mbps:,.1f} Mbit/s"
-        rows.append([f"{x.sender} -> {x.receiver}", expected, rate, f"{x.load:.0%}"])
-    show_table(["Part", ">Predicted", ">Measured", ">Busy"], rows)
-    say()
-    pairs = {
-        "Frames a second": (report.predicted_throughput_per_s, report.throughput_per_s),
-        "Latency, ms": (report.predicted_latency_ms, report.latency_ms),
-    }
-    show_comparison(pairs)
+    for stage in report.stages:
+        cells = pair_cells(planned[stage.stage - 1].compute_ms if is_same else None, stage.ms, "ms")
+        rows.append([f"Stage {stage.stage} on {stage.host}", *cells, f"{stage.load:.0%}"])
+    for link in report.links:
+        # The planned bandwidth is the user's figure, and no prediction, so it has no error.
+        *cells, _ = pair_cells(link.planned_mbps, link.mbps, "Mbit/s")
+        rows.append([f"Link {link.sender} -> {link.receiver}", *cells, "", f"{link.load:.0%}"])
+    show_table(["", ">Predicted", ">Measured", ">Error", ">Busy"], rows)
     replayed = f", {report.replayed} of them replayed" * bool(report.replayed)
     links = ", over emulated links" * report.emulated
     say(f"\n{report.frames} frames in {report.seconds:.3g} s{links}{replayed}.", "bold")
@@ -64,10 +57,12 @@ def show_run(report: RunReport) -> None:
         say("The plan changed on the way. The predictions are for the last one.")
     if report.predicted_throughput_per_s > _FAR_SHORT * report.throughput_per_s:
         say(_why_short(report))
-    if (check := report.verification) and check.passed:
-        say(_how_close(check))
-    if check and check.top1_agreement is not None:
-        say(f"Top-1 agreement with the unsplit model: {check.top1_agreement:.1%}.")
+    if check := report.verification:
+        sentences = [_how_close(check)] if check.passed else []
+        if check.top1_agreement is not None:
+            sentences.append(f"Top-1 agreement with the unsplit model: {check.top1_agreement:.1%}.")
+        if sentences:
+            say(" ".join(sentences))
 
 
 def _how_close(check: Verification) -> str:
@@ -87,7 +82,7 @@ def _why_short(report: RunReport) -> str:
             "inputs and results, which the plan leaves out. Smaller images are quicker to read."
         )
     return (
-        "The first table shows which part fell short. Measure a slow link with `latpred links`, "
+        "The table shows which part fell short. Measure a slow link with `latpred links`, "
         "and check a slow stage's host with `latpred evaluate`."
     )
 

@@ -1,5 +1,7 @@
 """Plans for training, and a finished run, for the terminal."""
 
+from latpred.report.beside_measured import show_pairs
+from latpred.report.plan_text import basis_lines
 from latpred.report.terminal import megabytes, milliseconds, say, shortened, show_table
 from latpred.training.history import TrainingResult
 from latpred.training.planning.planner import TrainingPlans
@@ -9,8 +11,8 @@ _CUTS_SHOWN = 3
 
 def show_training_plans(found: TrainingPlans, every_cut: bool) -> None:
     """Print each scheme's best plans."""
-    for basis in dict.fromkeys(found.hosts.values()):
-        say(f"{', '.join(host for host, x in found.hosts.items() if x == basis)}: {basis}")
+    for line in basis_lines(found.hosts):
+        say(line)
     say(f"\nOne epoch of {sum(found.samples.values())} samples in batches of {found.batch}:\n")
     schemes = dict.fromkeys(plan.scheme for plan in found.plans)
     own = [[plan for plan in found.plans if plan.scheme == scheme] for scheme in schemes]
@@ -29,7 +31,7 @@ def show_training_plans(found: TrainingPlans, every_cut: bool) -> None:
     if hidden := len(found.plans) - len(shown):
         say(f"--all lists {hidden} more.")
     if found.too_large:
-        say(f"{len(found.too_large)} do not fit the memory.")
+        say(f"{len(found.too_large)} other plan(s) do not fit the hosts' memory.")
     central = milliseconds(found.central_epoch_seconds)
     say(f"With all the data on {found.server}, an epoch would take {central} s.")
     say("Schemes that average need more epochs than those that take turns.")
@@ -40,19 +42,10 @@ def show_training(result: TrainingResult) -> None:
     cut = f", cut after {result.cut}" * bool(result.cut)
     accuracy = "" if result.accuracy is None else f" Test accuracy {result.accuracy:.2%}."
     say(f"{result.model}: {result.epochs} epoch(s) of {result.scheme}{cut}.{accuracy}\n", "bold")
-    pairs = {
-        "Seconds": (result.predicted_seconds, result.seconds, 1),
-        "MB up": (result.predicted_bytes_up, result.bytes_up, 1e6),
-        "MB down": (result.predicted_bytes_down, result.bytes_down, 1e6),
+    sizes = {
+        "MB up": (result.predicted_bytes_up, result.bytes_up),
+        "MB down": (result.predicted_bytes_down, result.bytes_down),
     }
-    rows = (
-        [
-            what,
-            "" if predicted is None else milliseconds(predicted / unit),
-            milliseconds(measured / unit),
-            f"{predicted / measured - 1:+z.1%}" if predicted and measured else "",
-        ]
-        for what, (predicted, measured, unit) in pairs.items()
-    )
-    show_table(["", ">Predicted", ">Measured", ">Error"], rows)
+    traffic = {name: (x and x / 1e6, y / 1e6) for name, (x, y) in sizes.items()}
+    show_pairs({"Seconds": (result.predicted_seconds, result.seconds), **traffic})
     say(f"\nSaved {' and '.join(result.files)} in {result.path}")

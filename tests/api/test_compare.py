@@ -136,10 +136,3 @@ def test_names_stay_text_in_markdown_and_on_the_terminal(tmp_path):
     html = MarkdownIt().enable("table").render(page.read_text())
     assert "<td><code>`&lt;b&gt;|" in html and "[x](y)</code></td>" in html and "Missed" in html
     assert not any(tag in html for tag in ("<b>", "<i>", "<em>", "<a ", "<h1>"))
-
-
-def test_help_groups_the_commands_and_shows_each_whole_summary():
-    text = CliRunner().invoke(app, ["--help"], terminal_width=60).stdout
-    assert text.index("Plan a split") < text.index("partition") < text.index("Run a split")
-    words = " ".join(text.split())
-    assert all(x.callback.__doc__.partition("\n")[0] in words for x in app.registered_commands)

@@ -132,7 +132,7 @@ def test_zoo_lists_names_and_options():
 def test_partition_shows_every_cut_and_marks_the_best(frozen_profile, tmp_path):
     arguments = ("partition", "zoo:alexnet", "--cluster", FROZEN / "cluster-1.toml")
     text = latpred(*arguments, "--all-cuts", "--plot", tmp_path / "cuts.PNG").stdout
-    plan, table = json_from(*arguments), text.partition("Cut after")[2].partition("\n\n")[0]
+    plan, table = json_from(*arguments), text.partition("Cut after")[2].partition("Bars:")[0]
     rows = [line.strip() for line in table.splitlines()[2:]]
     assert len(rows) == len(plan["units"]) + 1
     assert [i for i, row in enumerate(rows) if row.endswith("best")] == [

@@ -25,10 +25,11 @@ def test_the_plan_comes_first_and_every_cut_on_request(capsys):
         lines = capsys.readouterr().out.splitlines()
         assert lines[0].startswith("Best: ")
         header = next(n for n, line in enumerate(lines) if line.startswith("Cut after"))
-        rows[all_cuts] = lines[header + 2 : lines.index("", header)]
-    assert 5 <= len(rows[False]) <= 7 and rows[False][0].endswith("best")
+        rows[all_cuts] = lines[header + 2 : -1]
+    assert 3 <= len(rows[False]) <= 5 and rows[False][0].endswith("best")
     assert len(rows[True]) == len(plan.candidates)
-    assert any(">" in row for row in rows[True]) and "> clipped at" in "".join(lines)
+    assert any(">" in row for row in rows[True]) and "> clipped at" in lines[-1]
+    assert max(map(len, rows[True])) <= 100
 
 
 def test_a_narrow_terminal_keeps_the_names_whole(capsys, monkeypatch):
