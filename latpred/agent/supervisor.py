@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ..scratch import claim
 
-# A network that vanishes closes no stream. This is longer than any one request may take.
+# A network that vanishes closes no stream. latpred breaks the silence of a longer request.
 _ABANDONED_S = 15 * 60
 
 

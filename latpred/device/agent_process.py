@@ -66,6 +66,8 @@ _SENT = (
 )
 _START_TIMEOUT_S = 120
 _EXIT_TIMEOUT_S = 5
+_KEEP_ALIVE_S = 600  # the agent takes 15 minutes of silence for a lost connection
+_KILLED = 137  # by SIGKILL, as when Linux runs out of memory
 _MAIN = """import sys
 if sys.argv[1:] == ["serve"]:
     from latpred_agent.agent.server import main
@@ -221,12 +223,18 @@ class AgentProcess:
     def _exchange(self, data: bytes, timeout_s: float) -> Reply:
         process = self.process
         assert process is not None and process.stdin is not None and process.stdout is not None
-        hung = threading.Event()
+        hung, is_over = threading.Event(), threading.Event()
 
         def give_up() -> None:
             hung.set()
             process.terminate()
 
+        def keep_waiting() -> None:
+            while not is_over.wait(_KEEP_ALIVE_S):
+                self.keep_alive()
+
+        if timeout_s > _KEEP_ALIVE_S:
+            threading.Thread(target=keep_waiting, daemon=True).start()
         watchdog = _after(timeout_s, give_up)
         try:
             process.stdin.write(data)
@@ -235,6 +243,7 @@ class AgentProcess:
         except (EOFError, OSError):
             raise self._why_it_ended(process, hung.is_set(), timeout_s) from None
         finally:
+            is_over.set()
             watchdog.cancel()
 
     def _why_it_ended(
@@ -255,7 +264,8 @@ class AgentProcess:
             return MissingRuntimeError(remedy)
         if "No module named 'numpy'" in last_words:
             return self._is_missing("No module named 'numpy'", "numpy")
-        crash = f"the runtime crashed (exit status {process.returncode}) {last_words}"
+        hint = ", which often means that memory ran out" if process.returncode == _KILLED else ""
+        crash = f"the runtime crashed (exit status {process.returncode}{hint}) {last_words}"
         return MeasurementError(crash.strip())
 
     def _is_missing(self, cause: str, package: str) -> DeviceError:

@@ -184,6 +184,3 @@ class Inbox:
             del self._unfinished[next(iter(self._unfinished))]
         self._unfinished[sender] = label, data, end
         return None
-
-    def clear(self) -> None:
-        self._unfinished.clear()
