@@ -11,6 +11,7 @@ from latpred.device.registry import Address
 from latpred.device.runner import Runner
 from latpred.device.transports.local import LocalTransport, local_python
 from latpred.errors import DeviceError, UsageError, suggest
+from latpred.profiles import library
 from latpred.profiles.target import LOCAL, Target, TargetQuery, registered_devices
 
 PathLike = str | os.PathLike[str]
@@ -71,13 +72,19 @@ def _existing_file(flag: str, given: PathLike | None) -> str | None:
 def known_address(device: str) -> Address:
     """A device's stored address, or an error that says how to add one."""
     address = registry.stored_address(device)
-    if address is None:
+    if address is not None:
+        return address
+    command = f"latpred doctor --device {device} --host USER@HOST (or --adb SERIAL)"
+    if library.entries(device):
         raise DeviceError(
-            f"Unknown device '{device}': latpred has no way to reach it. "
-            f"{suggest(device, registered_devices())} To add it, run: "
-            f"latpred doctor --device {device} --host USER@HOST (or --adb SERIAL)"
+            f"latpred can predict for '{device}', but has no way to reach it, so it cannot run "
+            "anything there. For this machine, use --device local. If you have such a device, "
+            f"add it with: {command}"
         )
-    return address
+    raise DeviceError(
+        f"Unknown device '{device}': latpred has no way to reach it. "
+        f"{suggest(device, registered_devices())} To add it, run: {command}"
+    )
 
 
 @contextmanager

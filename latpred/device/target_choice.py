@@ -19,5 +19,5 @@ def target_to_run(query: TargetQuery, address: Address, model_format: Format | N
     if readers and Target(query.device).runtime not in readers:
         usable = [name for name in readers if not address.adb or name == PHONE_RUNTIME]
         query = replace(query, runtime=query.runtime or next(iter(usable), None))
-    own = [x for x in library.entries() if query.selects(x.target) and x.target.threads]
+    own = [x for x in library.entries(query.device) if query.selects(x.target) and x.target.threads]
     return library.best_entry(own, model_format).target if own else usual_target(query, address)

@@ -1,6 +1,6 @@
 """Corrects a profile with the times of the user's own models, measured here or known."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -9,6 +9,7 @@ from latpred.device.registry import stored_address
 from latpred.errors import DeviceError, some_of
 from latpred.loading.models import Model
 from latpred.profiler.measuring import MeasuringOptions, measure_on_target
+from latpred.profiler.model_warnings import warnings_of
 from latpred.profiler.timing.measurement import Measurement
 from latpred.profiles import library
 from latpred.profiles.calibration import GROUPS, save_calibration
@@ -19,7 +20,6 @@ from latpred.profiles.calibration_fit import (
     mean_error,
 )
 from latpred.profiles.predicting import predict_graph
-from latpred.profiles.prediction import Prediction
 from latpred.profiles.target import Target
 
 
@@ -57,16 +57,13 @@ def calibrate_profile(
         for model in loaded
         if model.format and (usual := library.best_entry(candidates, model.format)) != entry
     )
-    eight_bit = [
-        model.name
-        for model in loaded
-        if {"int8", "uint8"} & {tensor.dtype for tensor in model.graph.producers}
-    ]
-    quantised = [
-        f"{some_of(eight_bit)}: A quantised model's correction applies to float models too. "
-        "Predict those with --uncalibrated."
-    ] * bool(eight_bit)
-    warnings = chain(strays, quantised, _with_models(predictions), _with_models(measured))
+    warnings = chain(
+        strays,
+        _quantised_warnings(loaded),
+        _earlier_profile_warnings(entry),
+        warnings_of(predictions),
+        warnings_of(measured),
+    )
     summary = CalibrationSummary(
         path=save_calibration(calibration, entry.target.folder),
         profile=profile.label,
@@ -81,11 +78,33 @@ def calibrate_profile(
     return summary
 
 
-def _with_models(results: Sequence[Prediction] | Sequence[Measurement]) -> Iterator[str]:
-    """A warning names its model, unless it holds for all."""
-    for result in results:
-        for text in result.warnings:
-            yield text if all(text in x.warnings for x in results) else f"{result.model}: {text}"
+def _quantised_warnings(models: Sequence[Model]) -> list[str]:
+    """With a float model among them, the fit tells the two precisions apart."""
+    if not all({"int8", "uint8"} & {x.dtype for x in model.graph.producers} for model in models):
+        return []
+    return [
+        f"{some_of([model.name for model in models])}: A quantised model's correction applies to "
+        "float models too. Unless the calibration has a float model already, add one, or predict "
+        "those with --uncalibrated."
+    ]
+
+
+def _earlier_profile_warnings(entry: library.Entry) -> list[str]:
+    if library.folder_in_use(entry) == entry.folder:
+        return []
+    return [
+        f"This calibration began with the profile of {entry.target} that an earlier release "
+        "shipped, so that profile stays in use. To move to the present one, calibrate with all "
+        f"your models again after: {_reset_command(entry.target)}"
+    ]
+
+
+def _reset_command(target: Target) -> str:
+    threads = f" --threads {target.threads}" if target.threads else ""
+    return (
+        f"latpred calibrate --reset --device {target.device} --runtime {target.runtime} "
+        f"--provider {target.provider}{threads}"
+    )
 
 
 def _worse(summary: CalibrationSummary, target: Target) -> str:
@@ -95,7 +114,5 @@ def _worse(summary: CalibrationSummary, target: Target) -> str:
         "This calibration makes predictions worse: the mean error of a model left out of the fit "
         f"rose from {summary.mape_before:.1f}% to {summary.mape_after:.1f}%. The known times are "
         f"from {ratios[low]:.3g} ({low}) to {ratios[high]:.3g} ({high}) times the predicted ones. "
-        "Check those, add more models, or delete the calibration with: latpred calibrate --reset "
-        f"--device {target.device} --runtime {target.runtime} --provider {target.provider}"
-        + (f" --threads {target.threads}" if target.threads else "")
+        f"Check those, add more models, or delete the calibration with: {_reset_command(target)}"
     )

@@ -1,5 +1,6 @@
 """What works on a device, what does not, and the command that fixes it."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ from latpred.loading.models import load_model
 from latpred.profiler.timing.cooling import describe_heat, health_warnings
 from latpred.profiles import library
 from latpred.profiles.platform import Platform
-from latpred.profiles.target import Target, TargetQuery
+from latpred.profiles.profile import ProfileRecord
+from latpred.profiles.target import Target
 
 _SMALL_MEMORY_BYTES, _SMALL_DISK_BYTES = 200 << 20, 100 << 20
+_KIND_OF_CORE = re.compile(r"\([^()]*\bcores?\b[^()]*\)$")  # as in "(fastest cores)"
 Status = Literal["ok", "warning", "failed"]
 
 
@@ -101,8 +104,7 @@ def _machine(runner: Runner) -> Iterator[Check]:
 
 
 def _profiles(device: str, platforms: dict[Target, Platform], first: Target) -> Iterator[Check]:
-    running = {target.runtime: platform for target, platform in platforms.items()}
-    found = [x for x in library.entries() if TargetQuery(device).matches(x.target)]
+    found = library.entries(device)
     if not found:
         command = next(iter(platforms), first).profile_command
         yield Check("profile", "warning", f"There is none yet. Run: {command}")
@@ -112,17 +114,24 @@ def _profiles(device: str, platforms: dict[Target, Platform], first: Target) -> 
         except LatpredError as error:
             yield Check("profile", "failed", str(error))
             continue
-        troubles, made_on = profile.caveats(), profile.record.platform
-        now = running.get(entry.target.runtime, made_on)
-        if profile.record.measured and now != made_on:
-            other = [
-                *([made_on.cpu] if now.cpu != made_on.cpu else []),
-                *(
-                    [f"version {made_on.runtime_version}"]
-                    if now.runtime_version != made_on.runtime_version
-                    else []
-                ),
-            ]
+        troubles = profile.caveats()
+        if other := _outdated_parts(profile.record, platforms):
             troubles.append(f"It is for {' and '.join(other)}. Run: {entry.target.profile_command}")
         detail = " ".join([f"{entry.target}.", *troubles])
         yield Check("profile", "warning" if troubles else "ok", detail)
+
+
+def _outdated_parts(record: ProfileRecord, platforms: dict[Target, Platform]) -> list[str]:
+    """The profile's CPU and runtime version, where the device is known to have others now."""
+    tried = next((x for x in platforms if x.build == record.target.build), None)
+    if tried is None or not record.measured:
+        return []
+    then, now = record.platform, platforms[tried]
+    # Another number of threads may run on another kind of core, which the CPU's name includes.
+    has_kinds = any(_KIND_OF_CORE.search(x.cpu) for x in (then, now))
+    cpus_compare = tried.threads == record.target.threads or not has_kinds
+    parts = {
+        then.cpu: cpus_compare and then.cpu != now.cpu,
+        f"version {then.runtime_version}": then.runtime_version != now.runtime_version,
+    }
+    return [text for text, differs in parts.items() if differs]

@@ -64,7 +64,7 @@ def evaluate_profile(
         )
     pairs = list(zip(chosen, (result for _, result in good), strict=True))
     drift = drift_of(slowdown, measured.reference_loops) if slowdown else {}
-    return evaluation_of(pairs, profile.record, measured.runtime_version, errors, by_method, drift)
+    return evaluation_of(pairs, profile, measured.platform, errors, by_method, drift)
 
 
 def _by_lone_kernels(

@@ -9,9 +9,11 @@ from typing import Any
 from latpred.errors import LatpredError
 from latpred.predictors.accuracy import error_percent, scores
 from latpred.predictors.statistic import Statistic
+from latpred.profiler.model_warnings import warnings_of
 from latpred.profiler.timing.measurement import Measurement
+from latpred.profiles.platform import Platform
 from latpred.profiles.prediction import Prediction
-from latpred.profiles.profile import ProfileRecord
+from latpred.profiles.profile import Profile
 
 _NOTABLE_DRIFT = 0.04
 
@@ -105,8 +107,8 @@ class Evaluation:
 
 def evaluation_of(
     pairs: Sequence[tuple[Prediction, Measurement]],
-    record: ProfileRecord,
-    runtime_version: str | None,
+    profile: Profile,
+    platform: Platform | None,
     errors: Sequence[LatpredError],
     by_method: Mapping[str, Sequence[float]],
     drift: Mapping[Statistic, float],
@@ -121,23 +123,18 @@ def evaluation_of(
     tau = float("nan")
     if len(rows) > 1:
         tau = float(kendalltau([r.predicted_ms for r in rows], [r.measured_ms for r in rows])[0])
-    shared = record.slowdown_warnings()
-    own = [
-        f"{p.model}: {text}"
-        for p, m in pairs
-        for text in dict.fromkeys(p.warnings + m.warnings)
-        if text not in shared
-    ]
+    predictions, measurements = [x for x, _ in pairs], [x for _, x in pairs]
+    warnings = (
+        *_changes_since(profile, platform, measurements, drift.get(statistic)),
+        *warnings_of(predictions),
+        *warnings_of(measurements),
+    )
     return Evaluation(
         profile=pairs[0][0].profile,
         method=pairs[0][0].method,
         models=rows,
         kendall_tau=None if isnan(tau) else tau,
-        warnings=(
-            *_changes_since(record, runtime_version, [m for _, m in pairs], drift.get(statistic)),
-            *shared,
-            *own,
-        ),
+        warnings=tuple(dict.fromkeys(warnings)),
         errors=tuple(errors),
         statistic=statistic,
         drift_percent=by_statistic[statistic]["drift_percent"],
@@ -199,17 +196,18 @@ def _scored(times: Sequence[dict[str, Any]], drift: float | None) -> dict[str, f
 
 
 def _changes_since(
-    record: ProfileRecord,
-    runtime_version: str | None,
+    profile: Profile,
+    platform: Platform | None,
     measurements: Sequence[Measurement],
     drift: float | None,
 ) -> list[str]:
     """What the errors include beside the predictors' own."""
-    changes, profiled = [], record.platform.runtime_version
-    if record.measured and runtime_version != profiled:
+    record, changes = profile.record, []
+    command = record.target.profile_command
+    if is_elsewhere := record.measured and platform != record.platform:
         changes.append(
-            f"The profile is for runtime version {profiled}, but {runtime_version} ran. "
-            "Profile the device again."
+            f"The profile is for {record.platform}, but the models ran with {platform}. The "
+            f"errors include that. Run: {command}"
         )
     if record.own_models:
         changes.append(
@@ -217,12 +215,14 @@ def _changes_since(
             "on those say little about other models."
         )
     readings = [m.reference_ms for m in measurements if m.reference_ms]
-    what, remedy = "The reference networks run", f" Run: {record.target.profile_command} --refresh"
+    # A shipped profile cannot be refreshed, but one of the user's own takes its place.
+    remedy = f" Run: {command}" if profile.is_shipped else f" Run: {command} --refresh"
+    what = "The reference networks run"
     if drift is None and readings and record.reference_ms:
         drift, what, remedy = median(readings) / record.reference_ms, "A fixed loop runs", ""
     if drift and abs(drift - 1) > _NOTABLE_DRIFT:
-        changes.append(
-            f"{what} {abs(drift - 1):.0%} {'slower' if drift > 1 else 'faster'} than the profile "
-            f"expects, so the device's clock or load has changed. The errors include that.{remedy}"
-        )
+        how = f"{abs(drift - 1):.0%} {'slower' if drift > 1 else 'faster'}"
+        cause = f", so the device's clock or load has changed. The errors include that.{remedy}"
+        # Another platform is the likelier cause, and a refresh is refused there.
+        changes.append(f"{what} {how} than the profile expects{'.' if is_elsewhere else cause}")
     return changes

@@ -195,6 +195,7 @@ def _added_times(network: _Network, drift: Drift) -> dict[Kernel, float]:
     if network.grouping.graph.step is None:
         return times
     runs_ms = (np.sum([x.samples_ms for x in visit.kernels], axis=0) for visit in network.visits)
+    # The whole runs are not corrected for drift, so they are set against kernels that are not.
     unscaled = kernel_times(network.grouping, network.visits, [1] * len(network.visits))
     factor = min(network.best_ms, *map(min, runs_ms)) / sum(unscaled.values())
     return {kernel: ms * max(factor, 1) for kernel, ms in times.items()}

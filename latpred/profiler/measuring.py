@@ -31,6 +31,7 @@ from latpred.profiler.timing.protocol import (
 )
 from latpred.profiler.timing.store import Role, open_store
 from latpred.profiles.decoders import preferred_format
+from latpred.profiles.platform import Platform
 from latpred.profiles.target import Target, TargetQuery
 
 _REFERENCE_SHARE, _LEAST_REFERENCE_ROUNDS = 0.25, 3
@@ -49,7 +50,7 @@ class MeasuringOptions:
 @dataclass(frozen=True)
 class Measured:
     results: list[Measurement | LatpredError]  # in the order of the models
-    runtime_version: str | None = None  # None if no model was fit to run
+    platform: Platform | None = None  # None if no model was fit to run
     reference_loops: Sequence[Loop] = ()
 
 
@@ -159,4 +160,4 @@ def measure_on_target(
         for x, peak in zip(timed, peaks, strict=True)
     )
     results = [next(remaining) if isinstance(model, Model) else model for model in loaded]
-    return Measured(results, runner.platform.runtime_version, loops)
+    return Measured(results, runner.platform, loops)

@@ -119,6 +119,9 @@ def test_a_quantised_model_is_said_to_move_float_predictions(shared, tmp_path):
     (tmp_path / "t.csv").write_text(f"model,latency_ms\n{model},1\n")
     warnings = latpred.calibrate([], "pi4", csv=tmp_path / "t.csv").warnings
     assert any("applies to float models too" in text for text in warnings)
+    (tmp_path / "t.csv").write_text(f"model,latency_ms\n{model},1\nzoo:lenet,1\n")
+    warnings = latpred.calibrate([], "pi4", csv=tmp_path / "t.csv").warnings
+    assert not any("applies to float models too" in text for text in warnings)
 
 
 def test_a_calibration_that_makes_things_worse_says_so_first(tmp_path):
