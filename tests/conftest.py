@@ -1,5 +1,7 @@
 """Fixtures for all tests. No test touches the user's own profiles."""
 
+import compileall
+import gc
 import os
 import shlex
 import shutil
@@ -15,10 +17,11 @@ from hypothesis import settings
 from benchmarks.loopback_ssh import SSHD, LoopbackSsh
 from latpred.device.agent_runner import AgentRunner
 from latpred.device.transports.local import LocalTransport
+from latpred.files import shipped
 from latpred.profiler.profiling import make_profile
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.store import open_store
-from latpred.profiles.target import Target
+from latpred.profiles.target import RUNTIMES, Target
 from tests.command import latpred
 from tests.simulated_device import DeviceWithMemory
 
@@ -27,6 +30,16 @@ FROZEN = Path(__file__).parent / "frozen"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """As pip does. Under PYTHONDONTWRITEBYTECODE, each new process would compile the package."""
+    compileall.compile_dir(Path(__file__).parents[1] / "latpred", quiet=1)
+
+
+def pytest_collection_finish():
+    """Every garbage collection would otherwise walk through all of PyTorch and the others."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -127,3 +140,11 @@ def _home_with_memory(tmp_path_factory):
 def memory_profile(_home_with_memory, home):
     """`local` is a simulated device with two cores, which is often busy and shows its memory."""
     shutil.copytree(_home_with_memory, home)
+
+
+@pytest.fixture
+def released_profiles(home):
+    """The release's profiles of `amd-epyc`, which have format 1, under the name `released`."""
+    for runtime in RUNTIMES:
+        earlier = shipped(f"profiles/earlier/amd-epyc-1-{runtime}")
+        shutil.copytree(earlier, Target("released", runtime).folder)

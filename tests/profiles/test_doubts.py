@@ -32,10 +32,10 @@ CUSTOM = [
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int32", "int64"])
-def test_another_element_type_does_not_pass_for_float32(tmp_path, dtype):
-    usual = latpred.predict(saved(tmp_path / "usual.onnx", PRODUCT), "amd-epyc")
-    other = latpred.predict(saved(tmp_path / "other.onnx", PRODUCT, dtype), "amd-epyc")
-    kernel, slowest = other.kernels[0], choose_profile(TargetQuery("amd-epyc")).slowest_ms_per_mac
+def test_another_element_type_does_not_pass_for_float32(released_profiles, tmp_path, dtype):
+    usual = latpred.predict(saved(tmp_path / "usual.onnx", PRODUCT), "released")
+    other = latpred.predict(saved(tmp_path / "other.onnx", PRODUCT, dtype), "released")
+    kernel, slowest = other.kernels[0], choose_profile(TargetQuery("released")).slowest_ms_per_mac
     assert not usual.warnings and not other.is_lower_bound
     assert (kernel.type, kernel.estimated, kernel.macs) == (
         f"MatMul.batched[{dtype}]",

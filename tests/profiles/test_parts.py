@@ -76,8 +76,8 @@ def fresh(seed, profile):
     return predicted(replace(graph, layers=tuple(map(replace, graph.layers))), profile)
 
 
-@pytest.mark.parametrize(("device", "runtime"), TARGETS)
-def test_a_candidate_is_predicted_from_its_parts_as_it_is_whole(device, runtime):
+@pytest.mark.parametrize(("device", "runtime"), [*TARGETS, ("released", "onnxruntime")])
+def test_a_candidate_is_predicted_from_its_parts_as_it_is_whole(released_profiles, device, runtime):
     profile, seeds = profile_of(device, runtime), range(40)
     graphs = list(map(candidate, seeds))
     assert 15 < sum(parts.outline_by_parts(x, profile) is not None for x in graphs) < len(graphs)

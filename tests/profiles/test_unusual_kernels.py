@@ -28,7 +28,7 @@ def one_layer(folder, op, shape, weights=(), **attrs):
 
 def predicted(path, monkeypatch, is_format_1):
     monkeypatch.setattr(KernelModel, "is_format_1", property(lambda _: is_format_1), raising=False)
-    return latpred.predict(path, "amd-epyc", runtime="onnxruntime")
+    return latpred.predict(path, "released", runtime="onnxruntime")
 
 
 IMAGE = (1, 8, 32, 32)
@@ -58,7 +58,7 @@ def test_odd_shapes_are_told_from_usual_ones(tmp_path, is_odd, op, shape, weight
     assert (oddness_of(graph.layers[0], described) > 1) == is_odd
 
 
-def test_an_odd_shape_is_named_and_widens_the_interval(tmp_path, monkeypatch):
+def test_an_odd_shape_is_named_and_widens_the_interval(released_profiles, tmp_path, monkeypatch):
     path = one_layer(tmp_path, "Softmax", (100_000, 2))
     released, present = (predicted(path, monkeypatch, x) for x in (True, False))
     assert present.interval_ms[1] > 5 * released.interval_ms[1]
@@ -66,7 +66,7 @@ def test_an_odd_shape_is_named_and_widens_the_interval(tmp_path, monkeypatch):
     assert "unusual shapes" not in " ".join(released.warnings)
 
 
-def test_an_unmeasured_algorithm_costs_what_a_plain_loop_does(tmp_path, monkeypatch):
+def test_an_unmeasured_algorithm_costs_a_plain_loop(released_profiles, tmp_path, monkeypatch):
     path = one_layer(tmp_path, "Det", (64, 64, 64))
     released, present = (predicted(path, monkeypatch, x) for x in (True, False))
     assert present.latency_ms > 10 * released.latency_ms
