@@ -1,5 +1,6 @@
 """Runs a pipeline on frames, and reports predicted beside measured."""
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -23,6 +24,7 @@ from latpred.pipeline.stages.checking import Verification
 from latpred.pipeline.trial import run_trial
 
 _USUAL_FRAMES, _VERIFIED_FRAMES = 100, 16
+_REREAD_S = 1
 STDOUT = Path("-")
 
 
@@ -148,11 +150,16 @@ def _frames(
             range(RANDOM_FRAMES) if is_seeded else reader.random(settings.is_photographic)
         )
         yield from ((None, frame) for frame in cycle(random))
-    while True:
+    has_read = False
+    while not pipeline.coordinator.pool.is_closing:
         sample = None
         for sample in reader.frames(settings.inputs):
+            has_read = True
             yield sample.source, sample.arrays
-        if sample is None:
-            raise UsageError("The inputs hold no frame that can be read. Check --inputs.")
+        if sample is None and settings.is_endless and has_read:
+            time.sleep(_REREAD_S)  # a camera may be rewriting its one file
+        elif sample is None:
+            why = ", so all were skipped" * bool(reader.skipped)
+            raise UsageError(f"The inputs hold no frame that can be read{why}. Check --inputs.")
         if not (settings.frames or settings.is_endless):
             return

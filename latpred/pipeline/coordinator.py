@@ -32,7 +32,7 @@ _EVENTS_KEPT = 1000
 @dataclass(frozen=True)
 class Event:
     seconds: float  # since the pipeline began
-    kind: str  # lost, away, waiting, restarted, back, switched, stopping or skipped
+    kind: str  # lost, away, waiting, restarted, back, switched, stopping, skipped or warning
     text: str
 
 

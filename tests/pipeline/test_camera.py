@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import threading
 
 import numpy as np
 import onnx
@@ -9,9 +10,10 @@ import pytest
 from PIL import Image
 
 import latpred
-from latpred.errors import UsageError
+from latpred.errors import RunError, UsageError
 from latpred.graph.structure import Tensor
-from latpred.pipeline import running_pipeline
+from latpred.pipeline import benchmark, running_pipeline
+from latpred.pipeline.frames.images import ImageInput
 from latpred.pipeline.frames.json_lines import JsonLines, TopClasses, read_labels
 from tests.command import command_line
 
@@ -50,6 +52,29 @@ def test_an_endless_command_streams_labels_until_its_reader_leaves(job, tmp_path
     assert process.returncode == 0
     assert "pixels from 0 to 1" in log and "1.png cannot be read" in log
     assert "error" not in log and "pipe" not in log
+
+
+def test_an_endless_run_stops_if_no_input_was_ever_good(job):
+    model, cluster, photos = job
+    settings = {"endless": True, "skip_damaged": True, "check_speed": False}
+    with pytest.raises(RunError, match="no frame that can be read, so all were skipped"):
+        latpred.run(model, cluster, inputs=photos / "1.png", **settings)
+
+
+def test_an_endless_run_outlasts_a_file_that_is_being_rewritten(job, monkeypatch):
+    model, cluster, photos = job
+    path, stop, read = photos / "0.png", threading.Event(), ImageInput.read
+    turns = iter([path, photos / "1.png", photos / "1.png", path])
+
+    def read_next(self, _):
+        if (now := next(turns, None)) is None:
+            stop.set()
+        return read(self, now or photos / "1.png")
+
+    monkeypatch.setattr(ImageInput, "read", read_next)
+    monkeypatch.setattr(benchmark, "_REREAD_S", 0.01)
+    settings = {"endless": True, "skip_damaged": True, "check_speed": False}
+    assert latpred.run(model, cluster, inputs=path, stop=stop, **settings).frames == 2
 
 
 def test_an_emulated_run_sends_jpegs_and_says_what_it_is(job, tmp_path):

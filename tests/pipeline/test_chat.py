@@ -52,3 +52,35 @@ def test_control_codes_do_not_reach_the_terminal(capsys):
     (live := LiveText()).show_text("a\x1b[2J\r\x9b\u202e\tb\n👩\u200d🔬")
     live.close()
     assert capsys.readouterr().out == "a\\x1b[2J\\r\\x9b\\u202e\tb\n👩\u200d🔬\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
+        (b"", "is empty"),
+        (b'{"eos_token": "</s>"}', "describes no tokenizer"),
+        (b'{"model": {"type": "BP', "breaks off .* line 1"),
+        (b"\x0a\x0e\xff\x8c", "it is not text"),
+        (b'{"model": {"type": "Newer"}}', "Upgrade that library"),
+    ],
+)
+def test_a_bad_tokenizer_gets_its_own_remedy(data, words, tmp_path):
+    (tmp_path / "tokenizer.json").write_bytes(data)
+    with pytest.raises(ModelError, match=words):
+        Chat(tmp_path, "model")
+
+
+def test_an_older_tokenizer_is_to_be_converted(tmp_path):
+    (tmp_path / "tokenizer.model").write_bytes(b"\x0a\x0e")
+    with pytest.raises(ModelError, match=r"only tokenizer\.model.*save_pretrained"):
+        Chat(tmp_path, "model")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_that_an_editor_saved_are_read(encoding, tmp_path):
+    save_tokenizer(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("own")
+    for path in tmp_path.glob("*.j*"):
+        path.write_text(path.read_text(), encoding)
+    assert Chat(tmp_path, "model").encode("x") == list(b"own")

@@ -48,6 +48,7 @@ class Splitter:
             self.close()
             raise ModelError(f"{model.name}: {error}") from error
         if output is not None and output not in self.file.outputs:
+            self.close()
             hint = suggest(output, self.file.outputs)
             raise ClusterError(f"The model has no output '{output}'. {hint}")
         self.outputs = list(dict.fromkeys(self.file.outputs)) if output is None else [output]

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,7 +12,9 @@ from latpred.errors import ModelError, UsageError, cause_of, quoting
 from latpred.files import read_within
 
 _TOKENIZER, _TEMPLATE = "tokenizer.json", "chat_template.jinja"
-_MOST_BYTES, _MOST_ADDED_CHARACTERS = 20_000_000, 1_000_000
+_MOST_BYTES, _MOST_ADDED_CHARACTERS = 200_000_000, 1_000_000
+_OLDER_TOKENIZERS = ("tokenizer.model", "spiece.model", "vocab.json", "vocab.txt")
+_SAVE_AGAIN = "`AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)` in transformers"
 _UNFINISHED = "\ufffd"  # what a tokenizer makes of a character's first bytes
 _LEAD_TOKENS = 4  # how a token is written may depend on those before it
 _GENERATION_TAG = re.compile(
@@ -24,17 +27,13 @@ class Chat:
         """Read the files beside a model. Some repositories keep the model in `onnx/`."""
         places = [folder, *[folder.parent] * (folder.name == "onnx")] if folder else []
         if (found := next((x for x in places if (x / _TOKENIZER).is_file()), None)) is None:
-            raise ModelError(
-                f"{model_name} has no tokenizer, so text cannot be turned into tokens. Copy "
-                f"{_TOKENIZER} and tokenizer_config.json from the model's repository into "
-                f"{folder or 'the folder of its file'}."
-            )
+            raise ModelError(f"{model_name} has no {_TOKENIZER}, {_how_to_get_one(places)}")
         self._folder = found
-        try:
-            self._tokenizer = _tokenizer_in(found / _TOKENIZER)
-        except Exception as error:  # the library has no type of its own
-            remedy = f"{found / _TOKENIZER} cannot be read. Download it again."
-            raise ModelError(quoting(remedy, "tokenizers", error)) from None
+        if not isinstance(self._settings(_TOKENIZER).get("model"), dict):
+            cause = "it is empty, or describes no tokenizer"
+            raise self._unreadable(_TOKENIZER, cause)
+        with self._tokenizing():
+            self._tokenizer = _tokenizer_of(self._read(_TOKENIZER))
         config = self._settings("tokenizer_config.json")
         named = self._settings("special_tokens_map.json") | config
         texts = {key: x.get("content") if isinstance(x, dict) else x for key, x in named.items()}
@@ -52,31 +51,48 @@ class Chat:
         except UnicodeError:
             raise UsageError("The prompt has bytes that are no text. Give it in UTF-8.") from None
         # A template writes the special tokens itself.
-        tokens = self._tokenizer.encode(text, add_special_tokens=not self._template).ids
+        with self._tokenizing():
+            tokens = self._tokenizer.encode(text, add_special_tokens=not self._template).ids
         if not tokens:
             raise UsageError("The prompt has no tokens. Give --prompt some text.")
         return list(tokens)
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Without special tokens."""
-        return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
+        with self._tokenizing():
+            return str(self._tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def text_after(self, prompt: Sequence[int]) -> "TextStream":
         """Plain text goes on from its prompt, and a reply begins anew."""
         return TextStream(self.decode, [] if self._template else prompt[-_LEAD_TOKENS:])
 
+    @contextmanager
+    def _tokenizing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the library has no type of its own
+            remedy = (
+                f"The library tokenizers cannot use {self._folder / _TOKENIZER}. Upgrade that "
+                f"library, or write the file again with {_SAVE_AGAIN}."
+            )
+            raise ModelError(quoting(remedy, "tokenizers", error)) from None
+
     def _read(self, name: str) -> str:
         path = self._folder / name
         try:
-            return read_within(path, _MOST_BYTES).decode() if path.is_file() else ""
+            data = read_within(path, _MOST_BYTES) if path.is_file() else b""
+            text = data.decode(json.detect_encoding(data))
         except (OSError, ValueError) as error:
-            raise self._unreadable(name, cause_of(error)) from None
+            raise self._unreadable(name, cause_of(error, "it is not text")) from None
+        if text.startswith("version https://git-lfs"):
+            raise ModelError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
+        return text
 
     def _settings(self, name: str) -> dict[str, Any]:
         try:
-            settings = json.loads(self._read(name).removeprefix("\ufeff") or "{}")
-        except (ValueError, RecursionError):
-            settings = None
+            settings = json.loads(self._read(name) or "{}")
+        except (ValueError, RecursionError) as error:
+            raise self._unreadable(name, cause_of(error)) from None
         if not isinstance(settings, dict):
             raise self._unreadable(name, "it is no JSON object")
         return settings
@@ -139,11 +155,21 @@ class TextStream:
         return self._decode([*self._lead, *self._held])[len(self._decode(self._lead)) :]
 
 
-def _tokenizer_in(path: Path) -> Any:
+def _how_to_get_one(places: Sequence[Path]) -> str:
+    older = (x for x in _OLDER_TOKENIZERS for place in places if (place / x).is_file())
+    if name := next(older, None):
+        return f"only {name}, which latpred cannot read. Convert it with {_SAVE_AGAIN}."
+    return (
+        f"so text cannot be turned into tokens. Copy {_TOKENIZER} and tokenizer_config.json from "
+        f"the model's repository into {places[0] if places else 'the folder of its file'}."
+    )
+
+
+def _tokenizer_of(described: str) -> Any:
     """One that neither pads nor truncates. Version 1 changed how, and transformers needs 0."""
     from tokenizers import Tokenizer
 
-    tokenizer: Any = Tokenizer.from_file(str(path))
+    tokenizer: Any = Tokenizer.from_str(described)
     if hasattr(tokenizer, "compile"):
         tokenizer.padding = tokenizer.truncation = None
         return tokenizer.compile()
