@@ -176,7 +176,7 @@ class RunningPipeline:
             self._built.problem,
         ):
             return first
-        built = replace(self._built, problem=self._speed.with_overheads(problem))
+        built = replace(self._built, problem=self._speed.with_side_effects(problem))
         objective = self.config.goal.objective
         now = describe(
             built,

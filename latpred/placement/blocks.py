@@ -86,7 +86,7 @@ def _projects(layer: Layer) -> bool:
 def _block_starts(
     problem: Problem, graph: Graph, step: DecoderStep, flowing: set[str]
 ) -> list[int]:
-    """The first unit of each block and of the head. None if the model cannot be cut so."""
+    """The first unit of each block and of the head. Empty if the model cannot be cut so."""
     units = problem.units
     unit_of = {name: index for index, unit in enumerate(units) for name in unit.layers}
     projecting = sorted({unit_of[layer.name] for layer in graph.layers if _projects(layer)})

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 
-from latpred.errors import ModelError, some_of
+from latpred.errors import ClusterError, ModelError, some_of
 from latpred.graph.operators import macs_of
 from latpred.loading.decoders import token_step
 from latpred.loading.models import Model
 from latpred.placement.cluster import Cluster
 from latpred.placement.conversation import (
+    UNCUTTABLE,
     Conversation,
     PricedStep,
     check_for_decoder,
@@ -116,7 +117,12 @@ def build_problem(
         raw = frozenset(x for unit in problem.units for x in unit.inputs if raw)
     pins = [(pattern, name) for name, host in hosts.items() for pattern in host.pinned]
     bans = [(pattern, name) for name, host in hosts.items() for pattern in host.forbidden]
-    problem = restricted(problem, [*pins, *constraints.pin], [*bans, *constraints.forbid], raw)
+    try:
+        problem = restricted(problem, [*pins, *constraints.pin], [*bans, *constraints.forbid], raw)
+    except ClusterError as error:
+        if conversation and len(problem.units) == 1:  # the rules may name blocks that it lacks
+            raise ClusterError(f"{error} {UNCUTTABLE}") from None
+        raise
     memories = {name: own.memory for name, own in times.items() if own.memory and not conversation}
     problem = within_peaks(problem, [memories])
     coding_ms = {name: own.coding_ms for name, own in times.items()}

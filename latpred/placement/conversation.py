@@ -16,9 +16,11 @@ from latpred.placement.restrictions import Constraints
 from latpred.placement.stages import Stage
 from latpred.tensor_encodings import RAW
 
-_WHOLE = (
-    "The model's blocks cannot be told apart, as in a merged export that holds them all in one "
-    "branch, so it stays on one host. To split it, export it with a past and unmerged."
+UNCUTTABLE = (
+    "The model cannot be split, because its blocks cannot be told apart. A merged export, such as "
+    "decoder_model_merged.onnx, holds them all in one branch. To split the model, export it again "
+    "with `python -m onnxruntime_genai.models.builder -m NAME -o FOLDER -p int4 -e cpu`, or with "
+    "`optimum-cli export onnx --task text-generation-with-past --no-post-process`."
 )
 
 
@@ -62,11 +64,12 @@ class Conversation:
         if any(len(unit.ms) < len(problem.hosts) for unit in units):
             ways.insert(0, "lifting a pin, a ban or --keep-input")
         ways += ["a shorter --context-tokens or --prompt-tokens", "higher limits"]
+        ways += ["another host"] * (len(units) > 1)
         return (
             f"No placement fits the {(held_by(units) - cache_of(units)) / 1e6:,.4g} MB of weights "
             f"and the {cache_of(units) / 1e6:,.4g} MB of KV cache for {self.context_tokens:,} "
-            f"tokens into the hosts' memory: {'; '.join(limits)}. Try {', '.join(ways)}, or "
-            f"another host.{f' {_WHOLE}' * (len(units) == 1)}"
+            f"tokens into the hosts' memory: {'; '.join(limits)}. Try {', '.join(ways[:-1])}, or "
+            f"{ways[-1]}.{f' {UNCUTTABLE}' * (len(units) == 1)}"
         )
 
 
@@ -98,7 +101,7 @@ def conversation_of(prompt: PricedStep, token: PricedStep) -> tuple[Problem, Con
         problem.memory_bytes,
         any(layer.attrs.get("bits") == 4 for layer in token.graph.layers),
     )
-    problem = replace(problem, shared_slowdown={})  # one stage works at a time
+    problem = replace(problem, machines={})  # one stage works at a time
     return within_decoder_peaks(problem, memories, problem.memory_bytes), conversation
 
 
@@ -118,7 +121,7 @@ def check_for_decoder(cluster: Cluster, constraints: Constraints) -> None:
 
 def decoder_warnings(problem: Problem, cluster: Cluster) -> Iterator[str]:
     if len(problem.units) == 1:
-        yield _WHOLE
+        yield UNCUTTABLE
     if any(isinstance(host.speed, float | int) for host in cluster.hosts.values()):
         yield (
             "A what-if speed counts only arithmetic, but a token's time depends on the speed of "

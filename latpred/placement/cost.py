@@ -86,7 +86,7 @@ def cost_of(
         if sum(weights.values()) > problem.room_bytes(host, host == ends[0], host == ends[1])
     ]
     computing = Cost(host_ms, {}, {}, 0.0, 0.0, stages - 1, next(iter(faults), None), {})
-    computing = replace(computing, slowdowns=problem.shared_slowdown if stages > 1 else {})
+    computing = replace(computing, slowdowns=problem.slowdowns(host_ms) if stages > 1 else {})
     transfers = transfers_of(problem, placement)
     return _with_transfers(problem, computing, transfers, objective, encodings)
 

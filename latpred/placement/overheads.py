@@ -2,44 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from latpred.placement.cluster import Cluster, Host
 from latpred.placement.host_times import HostTimes
+from latpred.placement.machines import Machines, MachineShare, busy_threads
 from latpred.placement.problem import Link, Problem
 from latpred.predictors.handling import SizedCost
 from latpred.profiles.profile import Profile
 
 
-@dataclass(frozen=True)
-class Crowding:
-    """Of the machine that a host is on."""
-
-    cores: float
-    threads: int  # of all its hosts
-    slowdown: float  # of this host, while all of them work
-
-
-def crowding_of(hosts: Mapping[str, Host], profiles: Mapping[str, Profile]) -> dict[str, Crowding]:
+def machines_of(hosts: Mapping[str, Host], profiles: Mapping[str, Profile]) -> Machines:
     """For the hosts whose machine's cores are known."""
     machines = defaultdict(list)
     for name in profiles:
         machines[hosts[name].machine_key(name)].append(name)
     found = {}
-    for names in machines.values():
+    for machine, names in machines.items():
         records = {name: profiles[name].record for name in names}
         known = [hosts[x].cores for x in names]
         known += [x.conditions.setup.cores for x in records.values() if x.conditions]
         if (cores := next(filter(None, known), None)) is None:
             continue
-        threads = sum(record.target.threads or 1 for record in records.values())
         for name, record in records.items():
-            own, slowdown = record.target.threads or 1, record.slowdown
-            busy = min((threads - own) / max(cores - own, 1), 1)
-            is_stated = "neighbours" in str(hosts[name].load).lower()
-            beside = slowdown.neighbours if slowdown and not is_stated else None
-            taking_turns = max(threads / max(cores, own), 1)
-            found[name] = Crowding(cores, threads, (1 + busy * ((beside or 1) - 1)) * taking_turns)
+            is_stated = "neighbours" in str(hosts[name].load).lower()  # so it is in the times
+            beside = record.slowdown.neighbours if record.slowdown and not is_stated else None
+            threads = record.target.threads or 1
+            found[name] = MachineShare(machine, cores, threads, max(beside or 1.0, 1.0))
     return found
 
 
@@ -50,8 +39,8 @@ def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostT
         for name, own in times.items()
         if own.profile and (own.profile.record.slowdown or own.profile.record.fit)
     }
-    crowding = crowding_of(cluster.hosts, profiles)
-
+    machines = machines_of(cluster.hosts, profiles)
+    threads = busy_threads(machines, machines)
     alone, streaming = (
         defaultdict[str, SizedCost](SizedCost),
         defaultdict[str, SizedCost](SizedCost),
@@ -60,7 +49,7 @@ def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostT
         handling, model_ms = times[name].handling, _model_ms(problem, name)
         alone[name], cost = handling.tensor(model_ms, is_alone=True), handling.tensor(model_ms)
         # Another core can encrypt, but only one thread of a worker runs Python at a time.
-        is_full = name in crowding and crowding[name].threads >= crowding[name].cores
+        is_full = name in machines and threads[machines[name].machine] >= machines[name].cores
         streaming[name] = cost if is_full else SizedCost(cost.each_ms)
 
     def priced(sender: str, receiver: str, link: Link) -> Link:
@@ -86,7 +75,7 @@ def with_overheads(problem: Problem, cluster: Cluster, times: Mapping[str, HostT
     return replace(
         problem,
         links={route: priced(*route, link) for route, link in problem.links.items()},
-        shared_slowdown={name: x.slowdown for name, x in crowding.items() if x.slowdown > 1},
+        machines={name: x for name, x in machines.items() if threads[x.machine] > x.threads},
     )
 
 

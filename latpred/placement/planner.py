@@ -136,9 +136,12 @@ def make_plan(built: BuiltProblem, goal: Goal) -> Plan:
         **extras,
     )
     if goal.deadline_ms and plan.latency_ms > goal.deadline_ms:
+        remedy = "use faster hosts or links"
+        if plan.objective != "latency":
+            remedy = f"plan for the least latency: this plan is for {plan.objective}"
         raise ClusterError(
             f"The plan takes {plan.latency_ms:.4g} ms, past the deadline of {goal.deadline_ms:g} "
-            "ms. Allow that, or use faster hosts or links."
+            f"ms. Allow that, or {remedy}."
         )
     return plan
 

@@ -1,15 +1,16 @@
 """A placement problem: only numbers, which is all that a solver sees."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from math import inf
 from typing import Literal
 
 import numpy as np
 
 from latpred.graph.structure import Array
+from latpred.placement.machines import Machines, crowding
 from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
 
 Placement = Mapping[str, str]  # the host of each unit
@@ -98,11 +99,12 @@ class Problem:
     power_mw: Mapping[str, float] = field(default_factory=dict)  # by host, while it computes
     cut_ms: Mapping[str, float] = field(default_factory=dict)  # for each stage beyond its first
     encodings: Encodings = field(default_factory=dict)  # allowed beside raw; none for an output
-    # By host: the factor on its load while hosts that share its machine work on other frames.
+    # By host: a factor on its load in any plan with a cut, on top of what `machines` gives.
     shared_slowdown: Mapping[str, float] = field(default_factory=dict)
     # By host, where the first and the last unit take more than their weights: its room with neither
     # of them, with the first, with the last, and with both. None is above its `memory_bytes`.
     end_rooms: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    machines: Machines = field(default_factory=dict)  # of the hosts that share one
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -116,9 +118,24 @@ class Problem:
         return np.fromiter(chain.from_iterable(rows), float).reshape(-1, len(hosts))
 
     @property
+    def able_hosts(self) -> tuple[str, ...]:
+        """Those that can run some unit."""
+        return tuple(compress(self.hosts, self.times_ms.min(axis=0) < inf))
+
+    @property
     def has_power(self) -> bool:
         ends = (end for link in self.links.values() for end in (link.send_mw, link.receive_mw))
         return bool(self.power_mw) or any(end is not None for end in ends)
+
+    def slowdowns(self, working: Collection[str]) -> dict[str, float]:
+        """The factor on each host's load, while these hosts work on a stream of frames."""
+        fixed, crowded = self.shared_slowdown, crowding(self.machines, working)
+        return {**fixed, **{host: x * fixed.get(host, 1) for host, x in crowded.items()}}
+
+    def only_on(self, hosts: Collection[str]) -> "Problem":
+        """The other hosts run nothing, but may still be the source or the sink."""
+        units = (replace(x, ms={h: ms for h, ms in x.ms.items() if h in hosts}) for x in self.units)
+        return replace(self, units=tuple(units))
 
     def room_bytes(self, host: str, has_first: bool, has_last: bool) -> float:
         rooms = self.end_rooms.get(host)

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from latpred.placement.building import BuiltProblem
 from latpred.placement.cost import Cost, cost_of
 from latpred.placement.doubt import HostErrors, errors_of, sampled_ratios
-from latpred.placement.problem import TOLERANCE, Problem
+from latpred.placement.problem import TOLERANCE
 from latpred.placement.solvers.choice import attempt
 from latpred.placement.solvers.search import Search
 
@@ -29,7 +29,7 @@ class Forgone:
 
 
 def errors_to_weigh(built: BuiltProblem, solver: str) -> HostErrors:
-    """None for a named solver, or for best times, with which format-1 profiles plan exactly."""
+    """Empty for a named solver, or for best times, with which format-1 profiles plan exactly."""
     return errors_of(built) if solver == "auto" and built.statistic != "best" else {}
 
 
@@ -72,7 +72,7 @@ def simplest(
         if (left_s := end - time.monotonic()) <= 0:
             break
         if host in (further := _further_hosts(chosen[0])) and len(further) > 1:
-            fewer = _only_on(problem, {*further, problem.source, problem.sink} - {host})
+            fewer = problem.only_on({*further, problem.source, problem.sink} - {host})
             search = attempt(fewer, objective, chosen[0].cuts, left_s / len(further), "auto")
             chosen = weighed(search) or chosen
     return chosen
@@ -84,8 +84,3 @@ def _further_hosts(search: Search) -> list[str]:
     host_ms = cost_of(problem, search.placement_of(search.best), search.objective).host_ms
     further = (x for x in host_ms if x not in (problem.source, problem.sink))
     return sorted(further, key=host_ms.__getitem__)
-
-
-def _only_on(problem: Problem, hosts: set[str]) -> Problem:
-    units = (replace(x, ms={h: ms for h, ms in x.ms.items() if h in hosts}) for x in problem.units)
-    return replace(problem, units=tuple(units))

@@ -207,7 +207,7 @@ def _with_speed(problem: Problem, factor: float, host: str | None) -> Problem:
 
 
 def _with_hosts(problem: Problem, count: float, host: str | None) -> Problem:
-    """The source and the sink, then the others in order, then copies of one."""
+    """The source and the sink, the others in order, then copies, each on a machine of its own."""
     names = list(dict.fromkeys((problem.source, problem.sink, *problem.hosts)))
     if count < len({problem.source, problem.sink}):
         raise ClusterError("The source and the sink are two hosts already. Start from 2.")

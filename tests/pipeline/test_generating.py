@@ -10,6 +10,7 @@ from benchmarks.faults import counting_model
 from benchmarks.generating import unsplit_tokens
 from latpred.errors import ClusterError, DeviceError, ModelError, UsageError
 from latpred.formats.onnx import decoder_slicing
+from latpred.pipeline import running_pipeline
 from latpred.pipeline.workers import speed_check
 from tests.command import latpred as command
 from tests.pipeline.tiny_decoders import HEADS, MOST_TOKENS, TEMPLATE, WIDTH, tiny_decoder
@@ -91,6 +92,35 @@ def test_a_merged_model_runs_on_one_host(tmp_path):
     model, cluster = tiny_decoder(tmp_path / "model", "merged"), two_hosts(tmp_path)
     result = latpred.generate(model, cluster, PROMPT, max_tokens=6, pin={"*": "two"})
     assert result.tokens == plain(model, 6)
+
+
+def test_what_would_split_a_merged_model_is_told_how_to_export_it(tmp_path):
+    model, small = tiny_decoder(tmp_path / "model", "merged"), "memory_mb = 0.2"
+    with pytest.raises(ClusterError, match=r"'embedding'.*cannot be split.*--no-post-process"):
+        latpred.generate(model, two_hosts(tmp_path), PROMPT, pin=SPLIT)
+    with pytest.raises(ClusterError, match=r"or higher limits\. .*--no-post-process"):
+        latpred.generate(model, two_hosts(tmp_path, one=small, two=small), PROMPT)
+
+
+def test_a_full_host_is_named_before_any_worker_starts(tmp_path, monkeypatch):
+    def start(*_):
+        raise InterruptedError
+
+    monkeypatch.setattr(running_pipeline, "Coordinator", start)
+    model, events = tiny_decoder(tmp_path / "model"), []
+    cluster = two_hosts(tmp_path, one="memory_mb = 5")
+    with pytest.raises(InterruptedError):
+        latpred.generate(model, cluster, PROMPT, pin={"*": "one"}, on_event=events.append)
+    assert [(x.kind, "'one' needs a peak" in x.text) for x in events] == [("warning", True)]
+
+
+def test_another_models_tokenizer_is_named(tmp_path):
+    model = tiny_decoder(tmp_path / "model")
+    described = json.loads((path := model.parent / "tokenizer.json").read_text())
+    described["model"]["vocab"]["o"] = 5000
+    path.write_text(json.dumps(described))
+    with pytest.raises(ModelError, match="token 5,000, but the model has only 258"):
+        latpred.generate(model, two_hosts(tmp_path), PROMPT, pin={"*": "one"})
 
 
 def test_an_older_worker_is_named(tmp_path, start_worker):

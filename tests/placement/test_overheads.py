@@ -5,6 +5,7 @@ import json
 import pytest
 
 import latpred
+from latpred.placement.io.problem_file import problem_from_data
 from latpred.profiles.target import Target
 
 MODEL = "zoo:resnet18"
@@ -23,8 +24,9 @@ def problem_of(tmp_path):
     return built
 
 
-def slowdowns(problem):
-    return [host.get("shared_slowdown", 1) for host in problem["hosts"]]
+def slowdowns(data, working=None):
+    problem = problem_from_data(data)
+    return [problem.slowdowns(working or problem.hosts).get(x, 1) for x in problem.hosts]
 
 
 @pytest.fixture
@@ -40,7 +42,9 @@ def test_hosts_on_one_machine_slow_each_other(neighbours_cost_a_half, problem_of
     assert slowdowns(problem_of('machine = "{}"')) == [1, 1]
     assert slowdowns(problem_of('load = "neighbours=1"')) == [1, 1]  # it is in their times
     assert slowdowns(problem_of("cores = 3")) == [1.25, 1.25]
-    assert slowdowns(problem_of(hosts="abcd")) == [3] * 4  # four take turns on two cores
+    four = problem_of(hosts="abcd")
+    assert slowdowns(four) == [3] * 4  # they take turns on two cores
+    assert slowdowns(four, "ac") == [1.5, 1, 1.5, 1]
 
 
 def test_a_typed_link_takes_time_from_its_ends(memory_profile, problem_of):

@@ -5,6 +5,7 @@ from math import inf
 
 import pytest
 
+from latpred.errors import ClusterError
 from latpred.placement.building import BuiltProblem
 from latpred.placement.doubt import HostError, sampled_ratios
 from latpred.placement.planner import Goal, make_plan
@@ -102,3 +103,10 @@ def test_an_error_that_both_plans_share_cancels():
         return sampled_ratios(problem, errors, "latency", first, second).std()
 
     assert doubt("a") < 0.001 and doubt("b") > 0.3
+
+
+def test_a_deadline_that_another_objective_misses_points_to_latency():
+    built = chain(a=[10], b=[1])
+    built = replace(built, problem=replace(built.problem, power_mw={"a": 1, "b": 1000}))
+    with pytest.raises(ClusterError, match="least latency: this plan is for energy"):
+        make_plan(built, Goal("energy", deadline_ms=5))

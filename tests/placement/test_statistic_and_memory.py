@@ -1,9 +1,15 @@
 """Which predicted time a plan uses, and its limit on peak memory."""
 
+from dataclasses import replace
+
 import pytest
 
 import latpred
 from latpred.errors import ClusterError, ProfileError, UsageError
+from latpred.formats.options import InputOptions
+from latpred.loading.models import load_model
+from latpred.placement.building import build_problem
+from latpred.placement.io.cluster_file import read_cluster
 from tests.command import json_from
 from tests.command import latpred as run
 from tests.profiles.test_peak_memory import folding_network
@@ -106,6 +112,13 @@ def test_a_stage_past_the_devices_memory_is_warned_of(memory_profile, cluster):
     for model, overflows in ((MODEL, False), ("zoo:alexnet", True)):
         warnings = " ".join(latpred.partition(model, cluster()).warnings)
         assert ("past the device's memory of 500 MB" in warnings) == overflows
+
+
+def test_a_shipped_profile_does_not_know_the_size_of_the_users_memory(cluster):
+    hosts = read_cluster(cluster(other='device = "amd-epyc"'))
+    hosts = replace(hosts, hosts=dict.fromkeys("ab", hosts.hosts["b"]))
+    memories = build_problem(load_model("zoo:lenet", InputOptions()), hosts).memories
+    assert [memory.total_bytes for memory in memories.values()] == [None, None]
 
 
 def test_models_that_overfill_a_device_only_together_are_warned_of(

@@ -1,21 +1,24 @@
 """A language model's plan, running: each step is a frame, and the workers keep the caches."""
 
 import time
-from collections.abc import Collection, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
 from latpred.agent.protocol.pipeline import WorkerStats
-from latpred.errors import RunError
+from latpred.errors import ModelError, RunError
 from latpred.pipeline.conditions import ObservedConditions
+from latpred.pipeline.coordinator import Event
 from latpred.pipeline.flow import Context
 from latpred.pipeline.reports import latest_stats
 from latpred.pipeline.running_pipeline import RunningPipeline
 from latpred.pipeline.stages.decoder_splitting import DecoderSplitter
 from latpred.placement.building import BuiltProblem
+from latpred.placement.conversation_memory import overflows
 from latpred.placement.overheads import with_frame_costs
 from latpred.placement.plan import Plan
 from latpred.placement.planner import describe
@@ -38,6 +41,20 @@ class NewToken:
 class DecoderPipeline(RunningPipeline):
     _splitter_type = DecoderSplitter
 
+    def __init__(
+        self,
+        built: BuiltProblem,
+        plan: Plan,
+        *arguments: Any,
+        on_event: Callable[[Event], None],
+        **settings: Any,
+    ) -> None:
+        """A host that is short of memory may never reach the report, so that is said first."""
+        assert built.conversation is not None
+        for text in overflows(built.problem, plan.placement, built.conversation.memories):
+            on_event(Event(0.0, "warning", text))
+        super().__init__(built, plan, *arguments, on_event=on_event, **settings)
+
     def warm_up(self, token: int) -> None:
         """A stage's first run reads its weights from the disk, which is part of loading it."""
         for _ in self.tokens_after([token], 1, ()):
@@ -49,6 +66,11 @@ class DecoderPipeline(RunningPipeline):
         """The likeliest one each time, up to and including an end token."""
         splitter, flow = self.config.splitter, self.coordinator.flow
         (given,), (output,) = splitter.inputs, splitter.outputs
+        if max(prompt) >= (vocabulary := splitter.file.tensors[output].shape[-1]):
+            raise ModelError(
+                f"The tokenizer gives the token {max(prompt):,}, but the model has only "
+                f"{vocabulary:,} tokens. Copy tokenizer.json from this model's own repository."
+            )
         tokens, contexts = list(prompt), SimpleQueue[Context | None]()
 
         def ask() -> None:
@@ -90,7 +112,7 @@ class DecoderPipeline(RunningPipeline):
         def now(problem: Problem, slowdowns: Mapping[str, float]) -> Problem:
             priced = with_frame_costs(problem, built.profiles)
             slowed = ObservedConditions(priced, None, slowdowns).problem()
-            return self._speed.with_overheads(slowed)
+            return self._speed.with_side_effects(slowed)
 
         assert built.conversation is not None
         checked = self.coordinator.slowdowns

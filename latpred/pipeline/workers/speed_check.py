@@ -19,7 +19,8 @@ from latpred.pipeline.workers.speed_probe import ProbeModel, time_models
 from latpred.pipeline.workers.worker_pool import WorkerPool
 from latpred.placement.cluster import Cluster, Host
 from latpred.placement.host_times import times_on
-from latpred.placement.overheads import crowding_of
+from latpred.placement.machines import crowding
+from latpred.placement.overheads import machines_of
 from latpred.placement.problem import HANDLING_KEYS, Problem
 from latpred.profiles.profile import Profile
 
@@ -55,7 +56,7 @@ class SpeedCheck:
             self._unevenness |= dict.fromkeys(group, float(slowest.mean()))
         return self._slowdowns
 
-    def with_overheads(self, problem: Problem) -> Problem:
+    def with_side_effects(self, problem: Problem) -> Problem:
         """A slow host is slow to send too, and a stream goes at the pace of its slowest core."""
         shared = problem.shared_slowdown
         raised = {x: shared.get(x, 1) * by for x, by in self._unevenness.items() if by > 1}
@@ -96,8 +97,7 @@ class SpeedCheck:
         turns = [{name: x} for name, x in files.items()] if self._in_turn else [files]
         for turn in turns:
             timed |= time_models(pool, targets, turn, CHECK_S / len(turns))
-        crowding = crowding_of(hosts, {x: profiles[x] for x in timed if not self._in_turn})
-        crowded = {name: x.slowdown for name, x in crowding.items()}
+        crowded = {} if self._in_turn else crowding(machines_of(hosts, profiles), timed)
         return {
             name: [
                 ms[x.name] / crowded.get(name, 1) / self._expected_ms(name, x)

@@ -32,6 +32,7 @@ from latpred.placement.io.tables import (
     expecting,
     readable_up_to,
 )
+from latpred.placement.machines import MachineShare
 from latpred.placement.problem import Encoded, Encodings, Link, Problem, Unit
 from latpred.tensor_encodings import ENCODINGS, INPUT_ENCODINGS
 
@@ -90,6 +91,10 @@ class _ProblemHostTable(Table):
     power_mw: _Size | None = None
     cut_ms: _Size | None = None
     shared_slowdown: _Factor | None = None
+    machine: Name | None = None
+    cores: Positive = 1
+    threads: Positive = 1
+    neighbours: _Factor = 1
     end_rooms_bytes: Annotated[
         list[_Size] | None, Field(min_length=4, max_length=4), expecting("Give four sizes.")
     ] = None
@@ -178,6 +183,11 @@ def problem_from_data(data: Any) -> Problem:
             x.name: tuple(min(room, x.memory_bytes) for room in x.end_rooms_bytes)
             for x in hosts
             if x.end_rooms_bytes
+        },
+        machines={
+            x.name: MachineShare(x.machine, x.cores, x.threads, x.neighbours)
+            for x in hosts
+            if x.machine
         },
     )
 
@@ -277,6 +287,7 @@ def problem_to_data(problem: Problem) -> dict[str, Any]:
                 cut_ms=problem.cut_ms.get(host),
                 shared_slowdown=problem.shared_slowdown.get(host),
                 end_rooms_bytes=list(problem.end_rooms.get(host, ())),
+                **(vars(problem.machines[host]) if host in problem.machines else {}),
             )
             for host, memory in problem.memory_bytes.items()
         ],

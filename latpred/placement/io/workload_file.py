@@ -83,8 +83,8 @@ def read_workload(
             if model.graph.step:
                 raise only_generate(model.name, "place")
             built = build_problem(model, own, read_load=read_load, statistic=statistic)
-            # It spares a model on one host, which the joint program cannot express.
-            built = replace(built, problem=replace(built.problem, shared_slowdown={}))
+            # Crowding depends on which hosts work, which the joint program cannot express.
+            built = replace(built, problem=replace(built.problem, machines={}))
             seen[name := table.name or table.model] += 1
             name += f" ({seen[name]})" * (seen[name] > 1)
             jobs.append(BuiltJob(Job(name, built.problem, table.rate, table.deadline_ms), built))

@@ -19,6 +19,8 @@ from latpred.placement.solvers import (
     single_cut,
 )
 from latpred.placement.solvers.bounds import host_prices, least_period, least_remaining
+from latpred.placement.solvers.idle_hosts import with_idle_hosts
+from latpred.placement.solvers.numbers import Numbers
 from latpred.placement.solvers.search import Search
 
 Step = tuple[str, Callable[[Search], None]]
@@ -66,6 +68,33 @@ def solve(
 
 
 def attempt(
+    problem: Problem, objective: Objective, max_cuts: int | None, seconds: float, solver: str
+) -> Search:
+    """It may find no placement. On a shared machine, half the time is for leaving hosts idle."""
+    may_crowd = objective == "throughput" and max_cuts != 0
+    parts, has_all = with_idle_hosts(problem) if may_crowd else ([], True)
+    if not parts and has_all:
+        return _attempt(problem, objective, max_cuts, seconds, solver)
+    end = time.monotonic() + seconds
+    search = _attempt(problem, objective, max_cuts, seconds / 2, solver)
+    bounds = [search.bound]
+    for index, part in enumerate(parts):
+        if (left_s := end - time.monotonic()) <= 0:
+            has_all = False
+            break
+        own = _attempt(part, objective, max_cuts, left_s / (len(parts) - index), solver)
+        bounds.append(own.bound)
+        if own.best:
+            search.running = own.found_by
+            search.offer(own.best)
+    if search.best and not has_all:  # a way that was not tried is no better than separate machines
+        apart = Numbers(replace(problem, machines={}), objective)
+        bounds.append(least_period(apart, search.max_cuts, host_prices(apart, False)))
+    search.bound = min(*bounds, search.value)
+    return search
+
+
+def _attempt(
     problem: Problem, objective: Objective, max_cuts: int | None, seconds: float, solver: str
 ) -> Search:
     """It starts from the plans with less loss, so that allowing more is never worse."""

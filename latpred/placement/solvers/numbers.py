@@ -35,7 +35,8 @@ class Numbers:
         is_energy = objective == "energy"
         rates = [problem.power_mw.get(host, 0) / 1000 if is_energy else 1 for host in hosts]
         if not self.adds_up:  # too much for a single host, which every search is offered first
-            rates = [problem.shared_slowdown.get(host, 1) for host in hosts]
+            slowdowns = problem.slowdowns(problem.able_hosts)
+            rates = [slowdowns.get(host, 1) for host in hosts]
         self._rates = rates
         times_ms = problem.times_ms  # a barred host stays so at a rate of zero
         self.matrix = np.multiply(times_ms, rates, out=times_ms.copy(), where=times_ms < inf)

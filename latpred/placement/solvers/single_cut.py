@@ -81,7 +81,7 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
     server_ms = [0.0, *accumulate(unit.ms.get(server, inf) for unit in reversed(units))][::-1]
     on_device, on_server = _held_bytes(units), _held_bytes(units[::-1])[::-1]
     routes = (device, server), (server, device)
-    has_power, cuts = problem.has_power, []
+    has_power, together, cuts = problem.has_power, problem.slowdowns((device, server)), []
     free: dict[str, list[Route]] = {}
     for k, traffic in enumerate(zip(up.by_cut(), down.by_cut(), strict=True)):
         free |= {tensor: [routes[0]] for tensor in begins.get(k, ())}
@@ -91,7 +91,7 @@ def candidate_cuts(problem: Problem, objective: Objective = "latency") -> list[C
         if k > count or sent.keys() - problem.links.keys() or inf in (device_ms[k], server_ms[k]):
             continue
         busy_ms, encodings = {device: device_ms[k], server: server_ms[k]}, dict[str, str]()
-        slowdowns = problem.shared_slowdown if 0 < k < count else {}
+        slowdowns = together if 0 < k < count else {}
         if free:
             some = dict(islice(free.items(), _MOST_ENCODED))
             loads = _loads(problem, busy_ms, sent, slowdowns)
