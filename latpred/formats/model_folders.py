@@ -42,7 +42,7 @@ def read_settings(path: Path) -> Settings:
 def settings_if_any(path: Path) -> Settings:
     """For a file that may be missing, or be another program's."""
     try:
-        return read_settings(path)
+        return read_settings(path) if _is_file(path) else {}
     except ModelError:
         return {}
 
@@ -78,6 +78,8 @@ def has_genai_config(folder: Path) -> bool:
 
 def model_file_in(folder: Path) -> Path | None:
     """The export in a model's folder, or else its config.json. None for any other path."""
+    if not os.path.isdir(folder):  # noqa: PTH112  (as in `_is_file`)
+        return None
     if has_genai_config(folder):
         decoder = section(read_settings(folder / GENAI_CONFIG), "model", "decoder")
         name = str(decoder.get("filename", "model.onnx"))

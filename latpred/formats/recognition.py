@@ -47,13 +47,8 @@ def recognise(path: Path) -> Format:
 
 def _head_of(path: Path) -> FileHead:
     try:
-        if (path / "saved_model.pb").is_file():
-            raise ModelError(_SAVED_MODEL)
-        if path.is_dir():
-            _refuse_foreign(path, b"")
-            raise ModelError("This is a folder. Name the model files in it, or use predict_many.")
-        if path.exists() and not path.is_file():
-            raise ModelError("This is not a regular file. Save the model as a file first.")
+        if not path.is_file():
+            _refuse_other_than_file(path)
         with path.open("rb") as file:
             head = file.read(256)
     except FileNotFoundError:
@@ -66,6 +61,16 @@ def _head_of(path: Path) -> FileHead:
     if not head:
         raise ModelError("The file is empty. Export or download the model again.")
     return FileHead(head, decode_head(head).lstrip().lower(), path.suffix.lower())
+
+
+def _refuse_other_than_file(path: Path) -> None:
+    if (path / "saved_model.pb").is_file():
+        raise ModelError(_SAVED_MODEL)
+    if path.is_dir():
+        _refuse_foreign(path, b"")
+        raise ModelError("This is a folder. Name the model files in it, or use predict_many.")
+    if path.exists():
+        raise ModelError("This is not a regular file. Save the model as a file first.")
 
 
 def _refuse_foreign(path: Path, head: bytes) -> None:

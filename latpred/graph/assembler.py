@@ -123,9 +123,8 @@ class Assembler:
         key = _likeness(op, inputs, attrs, self._dialect) if is_usual else None
         if like := _INFERRED.get(key):
             result = (like.renamed(output_names[0] or ""),)
-            self.layers.append(
-                Layer(name, op, tuple(inputs), result, attrs, None, self._dialect, scope)
-            )
+            layer = Layer(name, op, tuple(inputs), result, attrs, None, self._dialect, scope)
+            (self.folded if like.constant else self.layers).append(layer)
             return result
         # Operators read the layer to find its outputs, so at first these have only names.
         named = tuple([Tensor(output or "", ()) for output in output_names])
@@ -159,7 +158,8 @@ class Assembler:
                 "Check the model and the size of its input."
             ) from error
         (self.folded if constant else self.layers).append(layer)
-        if key and by_table and not constant:
+        # The key leaves out the values of weights, which a folded value may come from.
+        if key and by_table and (layer.output.value is None or not any(map(_is_weight, inputs))):
             _INFERRED.keep(key, layer.output)
         return layer.outputs
 
@@ -238,12 +238,16 @@ def _likeness(
         elif x.container:
             return None
         elif x.value is None or (x.elements > _MOST_SETTINGS and x.dtype == "float32"):
-            key.append((x.shape, x.dtype, x.constant, x.value is None))
+            key += x.shape, x.dtype, x.constant, x.value is None
         elif x.elements > _MOST_SETTINGS or x.dtype == STRING:
             return None
         else:
-            key.append((x.shape, x.dtype, x.constant, x.value.tobytes()))
+            key += x.shape, x.dtype, x.constant, x.value.tobytes()
     return tuple(key)
+
+
+def _is_weight(x: Tensor | None) -> bool:
+    return x is not None and x.value is not None and x.elements > _MOST_SETTINGS
 
 
 def _infer(

@@ -150,9 +150,11 @@ def load_model(model: ModelLike, options: InputOptions | None = None) -> Model:
             raise ModelError(f"{loaded.name}: Leave out --signature: only a TFLite file has one.")
         if loaded.steps is not None:
             return loaded
-        if options.token_flags and options.must_apply:
-            raise NoDecoderError(f"{loaded.name}: {no_decoder_among(options)}")
-        return replace(loaded, options=replace(options, prompt_tokens=None, context_tokens=None))
+        if options.token_flags:
+            if options.must_apply:
+                raise NoDecoderError(f"{loaded.name}: {no_decoder_among(options)}")
+            options = replace(options, prompt_tokens=None, context_tokens=None)
+        return loaded if loaded.options is options else replace(loaded, options=options)
     loaded = _load(made_by(str(model)) if is_factory(model) else model, options)
     name = str(model) if is_factory(model) else loaded.name
     try:
@@ -200,7 +202,8 @@ def _from_file(name: str, path: Path, options: InputOptions) -> Model:
         from latpred.formats.onnx.reader import skim_onnx_file, with_denormals_noted
 
         model = _from_onnx(name, skimmed := skim_onnx_file(path), path, options)
-        return replace(model, graph=with_denormals_noted(model.graph, skimmed))
+        graph = with_denormals_noted(model.graph, skimmed)
+        return model if graph is model.graph else replace(model, graph=graph)
     if file_format == "nn-meter" and (config := hub_config_in(path)) is not None:  # both are JSON
         return replace(_from_config(name, config, options), folder=folder_of(path))
     graph = row.read(path, options)
@@ -231,7 +234,7 @@ def _from_onnx(name: str, proto: "ModelProto", path: Path | None, options: Input
             raise
         if hint:
             graph = replace(graph, assumptions=(*graph.assumptions, *hint))
-        return Model(name, graph, path or proto, "onnx")
+        return Model(name, graph, path or proto, "onnx", options)
     model = _at_prompt(name, partial(decoder.read, options), decoder.step.most_tokens, options)
     return replace(model, original=path or proto, format="onnx", folder=folder)
 
@@ -278,7 +281,7 @@ def _built(graph: Graph, options: InputOptions) -> Model:
                 f"The input of a built model is fixed at {list(tensor.shape)}. "
                 "For a zoo model, use its options, as in zoo:resnet18,resolution=160,batch=2."
             )
-    return Model(graph.name, graph)
+    return Model(graph.name, graph, options=options)
 
 
 def is_torch(model: object) -> bool:

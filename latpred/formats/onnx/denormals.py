@@ -21,11 +21,15 @@ _MOST_VALUES = 1 << 24  # of one weight, to bound the memory
 def begins_denormal(weights: Sequence[onnx.TensorProto]) -> bool:
     """By the first values of each weight, which cost next to nothing to look at."""
     floats = [x for x in weights[:] if x.data_type == _FLOAT]  # a slice is quicker to go through
-    samples = [x.raw_data[:SAMPLE_BYTES] for x in floats]
+    samples = [x.raw_data[:SAMPLE_BYTES] or _typed_sample(x) for x in floats]
     return _share(_bits(b"".join(samples))) > 0 and any(
         len(weight.dims) > 1 and _share(_bits(sample)) >= _LEAST_SHARE
         for weight, sample in zip(floats, samples, strict=True)
     )
+
+
+def _typed_sample(weight: onnx.TensorProto) -> bytes:
+    return np.array(weight.float_data[: SAMPLE_BYTES // 4], "<f4").tobytes()
 
 
 def holds_denormals(weights: Iterable[onnx.TensorProto], files: Mapping[str, Path]) -> bool:

@@ -1,8 +1,8 @@
 """Turns ONNX nodes into layers."""
 
 import weakref
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -17,13 +17,14 @@ from latpred.formats.onnx.foreign_shapes import ForeignShapes
 from latpred.formats.onnx.inference import Opsets, dtype_name, unwrapped
 from latpred.formats.onnx.order import OnnxNode, in_running_order
 from latpred.formats.onnx.scope import Scope
-from latpred.formats.onnx.values import attribute_of, check_text, constant_of, literal_of
+from latpred.formats.onnx.values import attributes_of, check_text, constant_of, literal_of
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS, Assembler, check_shape
 from latpred.graph.operators.token_mixing import MODIFIERS
 from latpred.graph.structure import MalformedLayerError, Shape, Tensor
 
-_RENAMED = {"Upsample": "Resize"}
 _FLATTENED_UNTIL_13 = ("Softmax", "LogSoftmax", "Hardmax")
+_ADAPTED = frozenset(("Cast", "CastLike", "DFT", FLEX_ATTENTION, *_FLATTENED_UNTIL_13))
+_Inputs = tuple[Tensor | None, ...]
 
 
 class NodeReader:
@@ -35,7 +36,8 @@ class NodeReader:
         # A cycle would keep the whole model alive until the next full garbage collection.
         self._control_flow = ControlFlow(model, self._opsets, assembler, weakref.proxy(self))
         self._layer_names: set[str] = set()
-        self._constants: dict[tuple[str, str], Tensor] = {}
+        self._constants = defaultdict[str, dict[str, Tensor]](dict)  # by site, then by name
+        self._has_functions = bool(model.functions)
 
     def add_input(
         self, name: str, declared: onnx.TypeProto, shape: Shape, value: float | None
@@ -56,12 +58,12 @@ class NodeReader:
 
     def add_weights(self, graph: onnx.GraphProto, scope: Scope) -> None:
         """Add a graph's initializers to a scope."""
-        for proto in graph.initializer:
-            name = proto.name
-            if (key := (scope.site, name)) not in self._constants:
-                check_text(name)
-                self._constants[key] = constant_of(scope.full_name(name), proto)
-            scope.tensors[name] = self._constants[key]
+        protos, known = graph.initializer[:], self._constants[scope.site]
+        check_text(*(names := [proto.name for proto in protos]))
+        for name, proto in zip(names, protos, strict=True):
+            if name not in known:
+                known[name] = constant_of(scope.full_name(name) if scope.path else name, proto)
+            scope.tensors[name] = known[name]
         for sparse in graph.sparse_initializer:
             name, dtype = sparse.values.name, dtype_name(sparse.values.data_type)
             check_shape(tuple(sparse.dims), f"The constant '{name}'")
@@ -69,18 +71,14 @@ class NodeReader:
 
     def add_nodes(self, nodes: Sequence[onnx.NodeProto], scope: Scope) -> None:
         """Add the layers that nodes stand for."""
-        ordered = in_running_order(
-            [OnnxNode(scope.resolved(node)) for node in nodes], scope.tensors
-        )
-        counts = Counter([node.name for node in ordered])
-        unique = {name for name, count in counts.items() if name and count == 1}
+        protos = map(scope.resolved, nodes) if scope.depth else nodes[:]
+        ordered = in_running_order(list(map(OnnxNode, protos)), scope.tensors)
         # All are named first, so that no layer of a subgraph takes the name of a later one.
-        own_names = [_own_name(node, unique) for node in ordered]
-        names = [self.claim_name(own, scope) for own in own_names]
+        own_names = _own_names(ordered)
+        names = self._claim_names(own_names, scope)
         for node, own, name in zip(ordered, own_names, names, strict=True):
-            inputs = [scope.tensors[source] if source else None for source in node.reads]
             try:
-                self._add_node(node, Use(name, own, node.proto, inputs, scope))
+                self._add_node(node, name, own, scope)
             except ModelError as error:
                 if isinstance(error.__cause__, MALFORMED_MODEL_ERRORS):
                     self._blame(name, node, error.__cause__, None)
@@ -96,6 +94,13 @@ class NodeReader:
         self._layer_names.add(name)
         return name
 
+    def _claim_names(self, own_names: list[str], scope: Scope) -> list[str]:
+        free = set(own_names) - self._layer_names
+        if not scope.keeps_names or len(free) < len(own_names):
+            return [self.claim_name(own, scope) for own in own_names]
+        self._layer_names |= free
+        return own_names
+
     def _blame(self, name: str, node: OnnxNode, error: Exception, vaguely: str | None) -> None:
         """Raise an error that says what is wrong with a node, if that can be told."""
         if isinstance(error, MalformedLayerError):
@@ -107,82 +112,113 @@ class NodeReader:
                 f"Layer '{name}' ({node.op_type}) is damaged: {fault}. Export the model again."
             ) from None
 
-    def _add_node(self, node: OnnxNode, use: Use) -> None:
-        tensors = use.scope.tensors
-        outputs = list(filter(None, node.outputs)) or [use.own_name]
+    def _add_node(self, node: OnnxNode, name: str, own: str, scope: Scope) -> None:
+        tensors, op = scope.tensors, node.op
+        inputs = tuple([tensors[source] if source else None for source in node.reads])
+        outputs = made = node.outputs
+        if scope.path or not outputs or "" in outputs:
+            outputs, made = list(filter(None, outputs)) or [own], _full_names(outputs, own, scope)
         for output in outputs:
-            if output and output in tensors:
+            if output in tensors and output:
                 raise ModelError(f"The tensor '{output}' is made twice. Export the model again.")
-        op = _operator_of(node)
         if op == "Constant":
-            if (key := (use.scope.site, outputs[0])) not in self._constants:
-                self._constants[key] = literal_of(use.scope.full_name(outputs[0]), use.node)
-            (tensors[outputs[0]],) = self._assembler.add_constant(use.name, self._constants[key])
-        elif (results := self._control_flow.inline(op, use, bool(node.bodies))) is not None:
-            if len(results) < len(node.outputs):
-                raise MalformedLayerError(
-                    f"it has {len(node.outputs)} outputs, and its body gives {len(results)}"
-                )
-            tensors.update((name, results[i]) for i, name in enumerate(node.outputs) if name)
+            known, output = self._constants[scope.site], outputs[0]
+            if output not in known:
+                known[output] = literal_of(scope.full_name(output), node.attributes)
+            (tensors[output],) = self._assembler.add_constant(name, known[output])
+            return
+        may_hold_nodes = not node.is_plain or self._has_functions
+        if may_hold_nodes and self._inline(node, Use(name, own, node.proto, inputs, scope)):
+            return
+        results = self._add_layer(node, name, inputs, made)
+        if len(results) == len(outputs) == 1:
+            tensors[outputs[0]] = results[0]
         else:
-            tensors.update(zip(outputs, self._add_layer(op, node, use), strict=True))
+            tensors.update(zip(outputs, results, strict=True))
 
-    def _add_layer(self, op: str, node: OnnxNode, use: Use) -> tuple[Tensor, ...]:
-        attrs = {a.name: attribute_of(a) for a in node.attributes} if node.attributes else {}
-        self._adapt(op, attrs, use.inputs)
-        if op == "CastLike" and len(use.inputs) == 2:
-            given, like = use.inputs
-            if given and like and given.value is not None:  # a constant, whatever the other holds
-                op, attrs, use = "Cast", {"to": like.dtype}, replace(use, inputs=[given])
-        if op == FLEX_ATTENTION:
-            attrs[MODIFIERS] = sum(len(body.node) for body in node.bodies.values())
-        names = node.outputs if any(node.outputs) else [use.own_name]
-        made = [use.scope.full_name(name) if name else None for name in names]
-        while len(made) > 1 and made[-1] is None:
-            made.pop()
-        is_uncertain = self._foreign.propagate_uncertainty(use.inputs, made)
-        source = self._foreign.source_for(use.node)
+    def _inline(self, node: OnnxNode, use: Use) -> bool:
+        """Add the nodes that this one stands for, if it is a call, a branch or a loop."""
+        if (results := self._control_flow.inline(node.op, use, bool(node.bodies))) is None:
+            return False
+        if len(results) < len(node.outputs):
+            raise MalformedLayerError(
+                f"it has {len(node.outputs)} outputs, and its body gives {len(results)}"
+            )
+        use.scope.tensors.update((name, results[i]) for i, name in enumerate(node.outputs) if name)
+        return True
+
+    def _add_layer(
+        self, node: OnnxNode, name: str, inputs: _Inputs, made: Sequence[str | None]
+    ) -> tuple[Tensor, ...]:
+        op, attrs = node.op, attributes_of(node.attributes) if node.attributes else {}
+        if op in _ADAPTED:
+            op, attrs, inputs = self._adapted(node, attrs, inputs)
+        is_uncertain = self._foreign.propagate_uncertainty(inputs, made)
+        source = self._foreign.source_for(node.proto)
+        module = _module_noted(notes) if (notes := node.proto.metadata_props) else ""
         outputs = self._assembler.add_layer(
-            use.name, op, use.inputs, made, attrs, source, is_uncertain, _module_noted(use.node)
+            name, op, inputs, made, attrs, source, is_uncertain, module
         )
-        cap = use.inputs[2] if op == "NonMaxSuppression" and len(use.inputs) > 2 else None
+        cap = inputs[2] if op == "NonMaxSuppression" and len(inputs) > 2 else None
         if cap is not None and cap.value is not None and outputs[0].elements:
-            self._foreign.note_cap(use.name, op, outputs[0])
+            self._foreign.note_cap(name, op, outputs[0])
         return outputs
 
-    def _adapt(self, op: str, attrs: dict[str, Any], inputs: Sequence[Tensor | None]) -> None:
-        """Give the attributes the form that the table of operators reads, which is opset 17's."""
-        if op == "Cast":
+    def _adapted(
+        self, node: OnnxNode, attrs: Mapping[str, Any], inputs: _Inputs
+    ) -> tuple[str, Mapping[str, Any], _Inputs]:
+        """One of the `_ADAPTED` as the table of operators reads it, which is as in opset 17."""
+        op, changes = node.op, dict[str, Any]()
+        if op == "CastLike" and len(inputs) == 2:
+            given, like = inputs
+            if given and like and given.value is not None:  # a constant, whatever the other holds
+                return "Cast", {"to": like.dtype}, (given,)
+        elif op == "Cast":
             to = attrs["to"]
-            attrs["to"] = dtype_name(onnx.TensorProto.DataType.Value(to) if type(to) is str else to)
+            code = onnx.TensorProto.DataType.Value(to) if type(to) is str else to
+            changes["to"] = dtype_name(code)
+        elif op == FLEX_ATTENTION:
+            changes[MODIFIERS] = sum(len(body.node) for body in node.bodies.values())
         elif op == "DFT" and self._opsets.version() >= 20 and not any(inputs[2:]):
-            attrs["axis"] = -2
+            changes["axis"] = -2
         elif op in _FLATTENED_UNTIL_13 and self._opsets.version() < 13:
             # It works on all axes from that one on, whose elements are neighbours.
             shape = inputs[0].shape if inputs and inputs[0] else ()
             if prod(shape[attrs.get("axis", 1) :][1:]) > 1:
-                attrs["axis"] = -1
+                changes["axis"] = -1
+        return op, {**attrs, **changes} if changes else attrs, inputs
 
 
-def _own_name(node: OnnxNode, unique: set[str]) -> str:
-    check_text(node.name, node.op_type, node.domain, *node.outputs)
-    if node.name in unique:
-        return str(node.name)
+def _own_names(nodes: Sequence[OnnxNode]) -> list[str]:
+    """A node that has no name of its own takes that of its first output."""
+    names = [node.name for node in nodes]
+    check_text(*names, *[output for node in nodes for output in node.outputs])
+    unusual = [node.proto for node in nodes if not node.is_plain]
+    check_text(*[text for proto in unusual for text in (proto.op_type, proto.domain)])
+    if all(names) and len(set(names)) == len(names):
+        return names
+    unique = {name for name, count in Counter(names).items() if name and count == 1}
+    return [node.name if node.name in unique else _made_up_name(node, unique) for node in nodes]
+
+
+def _made_up_name(node: OnnxNode, taken: set[str]) -> str:
     name = str(next(filter(None, node.outputs), node.op_type))
-    while name in unique:
+    while name in taken:
         name += "'"
     return name
 
 
-def _module_noted(node: onnx.NodeProto) -> str:
+def _full_names(outputs: Sequence[str], own: str, scope: Scope) -> list[Any]:
+    """As the assembler takes a node's outputs: None for one that is left out before the last."""
+    made = [scope.full_name(x) if x else None for x in (outputs if any(outputs) else [own])]
+    while len(made) > 1 and made[-1] is None:
+        made.pop()
+    return made
+
+
+def _module_noted(notes: Sequence[onnx.StringStringEntryProto]) -> str:
     """PyTorch's dynamo exporter lists the modules around a node, and then the node itself."""
-    for entry in node.metadata_props:
+    for entry in notes[:]:
         if entry.key == "pkg.torch.onnx.name_scopes" and isinstance(entry.value, str):
             return "".join(entry.value.split("'")[1::2][-2:-1])
     return ""
-
-
-def _operator_of(node: OnnxNode) -> str:
-    if node.domain in ("", "ai.onnx"):
-        return str(_RENAMED.get(node.op_type, node.op_type))
-    return f"{node.domain}:{node.op_type}"

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
@@ -11,26 +11,43 @@ from latpred.graph.operators import OPERATORS
 from latpred.graph.traits import Category
 
 _GRAPH = onnx.AttributeProto.GRAPH
-# These have no subgraphs, and looking for one is slow.
-_PLAIN_OPS = frozenset(op for op, row in OPERATORS.items() if row.category is not Category.OTHER)
+_RENAMED = {"Upsample": "Resize"}
+# These have no subgraphs, and looking for one is slow. Each with its name in the table.
+_PLAIN_OPS = {
+    op: _RENAMED.get(op, op)
+    for op, row in OPERATORS.items()
+    if row.category is not Category.OTHER or op == "Constant"
+}
+_NO_BODIES: Mapping[str, onnx.GraphProto] = {}
 
 
 class OnnxNode:
     """A node's fields, fetched once: Protobuf makes new objects each time that it is asked."""
 
-    __slots__ = ("attributes", "bodies", "domain", "name", "op_type", "outputs", "proto", "reads")
+    __slots__ = ("attributes", "bodies", "is_plain", "name", "op", "outputs", "proto", "reads")
 
     def __init__(self, proto: onnx.NodeProto) -> None:
-        """Copy a node's fields once, since Protobuf is slow to read."""
-        self.proto = proto
-        self.name, self.op_type, self.domain = proto.name, proto.op_type, proto.domain
+        """Its `op` is its name in the table of operators."""
+        self.proto, self.name = proto, proto.name
         self.attributes, self.outputs = proto.attribute[:], proto.output[:]
-        is_plain = self.op_type in _PLAIN_OPS and not self.domain
-        self.bodies = {} if is_plain else {a.name: a.g for a in self.attributes if a.type == _GRAPH}
         self.reads = proto.input[:]  # then the outer tensors that its subgraphs use
-        if self.bodies:
-            captured = (name for body in self.bodies.values() for name in captured_by(body))
-            self.reads += dict.fromkeys(captured)
+        if (op := _PLAIN_OPS.get(proto.op_type)) and not proto.domain:
+            self.op, self.is_plain, self.bodies = op, True, _NO_BODIES
+            return
+        self.op, self.is_plain, self.bodies = _operator_of(proto), False, bodies_of(proto)
+        captured = (name for body in self.bodies.values() for name in captured_by(body))
+        self.reads += dict.fromkeys(captured)
+
+    @property
+    def op_type(self) -> str:
+        """As the file has it."""
+        return self.proto.op_type
+
+
+def _operator_of(node: onnx.NodeProto) -> str:
+    if node.domain in ("", "ai.onnx"):
+        return str(_RENAMED.get(node.op_type, node.op_type))
+    return f"{node.domain}:{node.op_type}"
 
 
 def bodies_of(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,28 +23,28 @@ _FIELDS: Mapping[str, Mapping[int, str]] = {
     "tensor": dict.fromkeys((4, 5, 7, 9, 10, 11), _VALUES),
 }
 _SMALL_BYTES = 16 * MAX_VALUE_ELEMENTS  # holds any constant whose value is kept
+_SMALL_FILE_BYTES = 1 << 18  # Protobuf parses this much sooner than Python could skim it
 _RAW_DATA, _FLOAT_DATA = 9, 4
 _SAMPLE_HEAD = field_head(_RAW_DATA, SAMPLE_BYTES)
 _MOST_FIELDS = 10 * MAX_LAYERS
 _MOST_DEPTH = 100  # Protobuf's own limit
 _HEAD_BYTES = 20  # two varints: a field's key, and its number or length
 _BLOCK_BYTES = 8192
-# Keys of one byte.
-_SHORT_DELIMITED_KEYS = frozenset(field << 3 | DELIMITED for field in range(1, 16))
-_SHORT_NUMBER_KEYS = {
-    kind: frozenset(field << 3 | VARINT for field in range(1, 16) if leads.get(field) != _VALUES)
-    for kind, leads in _FIELDS.items()
-}
+# Keys of one byte, which a varint follows.
+_USUAL_KEYS = frozenset(field << 3 | x for field in range(1, 16) for x in (VARINT, DELIMITED))
+_known_head = lru_cache(maxsize=1024)(field_head)  # skimmed tensors are of nearly one length
 
 
 def structure_of(path: Path) -> bytes:
-    """The model's bytes, with only the first values of its large tensors.
+    """The model's bytes. Unless the file is small, large tensors have only their first values.
 
     Raises:
         ValueError: The file is no Protobuf message.
     """
     with path.open("rb") as file:
-        return _Skimmer(file).message("model", 0, os.fstat(file.fileno()).st_size, 0)
+        if (size := os.fstat(file.fileno()).st_size) <= _SMALL_FILE_BYTES:
+            return file.read()
+        return _Skimmer(file).message("model", 0, size, 0)
 
 
 class _Skimmer:
@@ -55,83 +56,91 @@ class _Skimmer:
         self._block, self._block_start = b"", 0
 
     def message(self, kind: str, position: int, end: int, depth: int) -> bytes:
+        """This loop meets every node and weight, so it decodes the usual heads without a call."""
         if depth > _MOST_DEPTH:
             raise ValueError("it is nested too deeply")
-        leads, kept = _FIELDS[kind], []
+        leads, kept, fields = _FIELDS[kind], [], 0
         unchanged = position  # where the run of fields that stay as they are began
-        while (position := self._past_short_fields(position, end, kind)) < end:
-            key, start, length = self._head(position)
-            inner, following = leads.get(key >> 3), start + length
-            if following > end:
-                raise ValueError("it is truncated")
-            if inner == _VALUES and key & 7 != DELIMITED:
-                break  # one field for each element, which Protobuf reads faster
-            if inner is not None and length > _SMALL_BYTES:
-                kept.append(self._bytes(unchanged, position))
-                unchanged = following
-                if inner != _VALUES:
-                    body = self.message(inner, start, following, depth + 1)
-                    kept += (field_head(key >> 3, len(body)), body)
-                elif key >> 3 in (_RAW_DATA, _FLOAT_DATA):
-                    kept += (_SAMPLE_HEAD, self._bytes(start, start + SAMPLE_BYTES))
+        block, base = self._block, self._block_start
+        last_head = len(block) - _HEAD_BYTES
+        while position < end:
+            if (offset := position - base) > last_head:
+                # A field that stays may have run past the block, and then the next block has it.
+                if unchanged < (block_end := min(position, base + len(block))):
+                    kept.append(block[unchanged - base : block_end - base])
+                    unchanged = block_end
+                self._count(fields)
+                block, base, fields = self._load(unchanged, position), unchanged, 0
+                offset, last_head = position - base, len(block) - _HEAD_BYTES
+            key, number, start = block[offset], block[offset + 1], position + 2
+            if key not in _USUAL_KEYS:
+                key, number, start = _unusual_head(block, offset, base)
+            elif number > 127:
+                if (second := block[offset + 2]) < 128:
+                    number, start = number & 127 | second << 7, start + 1
+                else:
+                    number, start = read_varint(block, offset + 1)
+                    start += base
+            fields += 1
+            if key & 7 != DELIMITED:
+                if leads.get(key >> 3) == _VALUES:
+                    break  # one field for each element, which Protobuf reads faster
+                position = start
+                continue
+            following = start + number
+            if number > _SMALL_BYTES:
+                if following > end:
+                    raise ValueError("it is truncated")
+                if inner := leads.get(key >> 3):
+                    kept.append(block[unchanged - base : offset])
+                    unchanged = following
+                    if inner != _VALUES:
+                        body = self.message(inner, start, following, depth + 1)
+                        kept += (_known_head(key >> 3, len(body)), body)
+                        block, base = self._block, self._block_start
+                        last_head = len(block) - _HEAD_BYTES
+                    elif key >> 3 in (_RAW_DATA, _FLOAT_DATA):
+                        kept += (_SAMPLE_HEAD, self._bytes(start, start + SAMPLE_BYTES))
             position = following
-        kept.append(self._bytes(unchanged, end))
+        if position > end:
+            raise ValueError("it is truncated")
+        self._count(fields)
+        if unchanged < end:
+            kept.append(self._bytes(unchanged, end))
         return b"".join(kept)
 
-    def _past_short_fields(self, position: int, end: int, kind: str) -> int:
-        """Nearly all fields are short, and stay. It stops at any other, and at the block's end."""
-        block, base, count = self._block, self._block_start, 0
-        offset, stop = position - base, min(end - base, len(block) - 2)
-        short_numbers = _SHORT_NUMBER_KEYS[kind]
-        while offset < stop:
-            key, first = block[offset], block[offset + 1]
-            if first < 128:
-                following, length = offset + 2, first
-            elif (second := block[offset + 2]) < 128:
-                following, length = offset + 3, first & 127 | second << 7  # under _SMALL_BYTES
-            else:
-                break
-            if key in _SHORT_DELIMITED_KEYS:
-                following += length
-            elif key not in short_numbers:
-                break
-            if base + following > end:
-                break
-            offset, count = following, count + 1
-        self._count_fields(count)
-        return base + offset
-
-    def _count_fields(self, count: int) -> None:
-        self._fields += count
+    def _count(self, fields: int) -> None:
+        self._fields += fields
         if self._fields > _MOST_FIELDS:
             raise ModelError(
                 f"The model is past the limit of {_MOST_FIELDS} layers, weights and shapes. "
                 "Split it first."
             )
 
-    def _head(self, position: int) -> tuple[int, int, int]:
-        """A field's key, and the start and length of what follows its head."""
-        self._count_fields(1)
-        if position + _HEAD_BYTES > self._block_start + len(self._block):
-            self._block_start = self._file.seek(position)
-            self._block = self._file.read(_BLOCK_BYTES)
-        key, offset = read_varint(self._block, position - self._block_start)
-        if key < 8:
-            raise ValueError("it holds a field without a number")
-        encoding = key & 7
-        if encoding == DELIMITED:
-            length, offset = read_varint(self._block, offset)
-        elif encoding == VARINT:
-            length, offset = 0, read_varint(self._block, offset)[1]
-        elif encoding in FIXED_BYTES:
-            length = FIXED_BYTES[encoding]
-        else:
-            raise ValueError("it holds an unknown kind of field")
-        return key, self._block_start + offset, length
+    def _load(self, start: int, position: int) -> bytes:
+        """A block from `start` to well past `position`. At the file's end, a head still fits."""
+        self._block_start, size = self._file.seek(start), position - start + _BLOCK_BYTES
+        self._block = self._file.read(size)
+        if len(self._block) < size:
+            self._block = self._block.ljust(size, b"\0")
+        return self._block
 
     def _bytes(self, start: int, end: int) -> bytes:
         offset = start - self._block_start
-        if start == end or 0 <= offset <= len(self._block) - (end - start):
+        if 0 <= offset <= len(self._block) - (end - start):
             return self._block[offset : offset + end - start]
         self._file.seek(start)
         return self._file.read(end - start)
+
+
+def _unusual_head(block: bytes, offset: int, base: int) -> tuple[int, int, int]:
+    """A field's key, its length if it has one, and the position after its head or its number."""
+    key, offset = read_varint(block, offset)
+    if key < 8:
+        raise ValueError("it holds a field without a number")
+    if key & 7 in (VARINT, DELIMITED):
+        number, offset = read_varint(block, offset)
+        return key, number, base + offset
+    if key & 7 not in FIXED_BYTES:
+        raise ValueError("it holds an unknown kind of field")
+    return key, 0, base + offset + FIXED_BYTES[key & 7]

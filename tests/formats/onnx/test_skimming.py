@@ -47,7 +47,7 @@ def test_large_tensors_keep_only_their_first_values(tmp_path):
 
 
 def test_a_file_cut_anywhere_is_refused(tmp_path):
-    whole, path = with_weights_everywhere(8).SerializeToString(), tmp_path / "m.onnx"
+    whole, path = with_weights_everywhere(32).SerializeToString(), tmp_path / "m.onnx"
     for end in Random(0).sample(range(20, len(whole) - 50), 50):
         path.write_bytes(whole[:end])
         with pytest.raises(ModelError, match="truncated"):
@@ -58,3 +58,18 @@ def test_a_download_that_is_still_all_zeros_is_no_model(tmp_path):
     (tmp_path / "m.onnx").write_bytes(bytes(10_000_000))
     with pytest.raises(ModelError, match="not an ONNX model"):
         load_model(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_all_else_is_kept_wherever_the_blocks_end(tmp_path, seed):
+    model, random = parsed("g (float[1] x) => (float[1] y) { y = Relu(x) }"), Random(seed)
+    for index in range(100):
+        values = np.arange(random.choice([1, 30, 2000, 4096, 4097, 9000]), dtype=np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(values, f"w{index}"))
+        model.graph.initializer[-1].doc_string = "d" * random.choice([0, 1, 200, 20_000])
+        model.graph.node.add(op_type="Relu", name="n" * random.randrange(300))
+    onnx.save(model, tmp_path / "m.onnx")
+    for tensor in model.graph.initializer:
+        if tensor.dims[0] > 4096:
+            tensor.raw_data = tensor.raw_data[:256]
+    assert structure_of(tmp_path / "m.onnx") == model.SerializeToString()

@@ -57,7 +57,7 @@ def test_listed_weights_are_neither_fed_nor_sent_between_stages(shared, runner):
 
 
 @pytest.mark.parametrize("raw", [True, False])
-@pytest.mark.parametrize("rows", [40, 400])
+@pytest.mark.parametrize("rows", [40, 2000])
 def test_denormal_weights_get_a_caution(tmp_path, rows, raw):
     weight = np.ones((rows, 64), np.float32)
     weight[:, ::2] = [[0], [-0.0]] * (rows // 2)
@@ -65,9 +65,8 @@ def test_denormal_weights_get_a_caution(tmp_path, rows, raw):
     for usual in (weight, weight.astype(np.int32)):
         assert not load_model(saved(tmp_path / "m.onnx", usual, raw=raw)).graph.cautions
     weight[:, 1::16] = -1e-40
-    if raw or rows > 40:  # a small list of floats is not looked at
-        (caution,) = load_model(saved(tmp_path / "m.onnx", weight, raw=raw)).graph.cautions
-        assert "denormal" in caution
+    (caution,) = load_model(saved(tmp_path / "m.onnx", weight, raw=raw)).graph.cautions
+    assert "denormal" in caution
 
 
 @pytest.mark.parametrize("is_external", [False, True])
