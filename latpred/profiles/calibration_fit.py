@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from latpred.errors import UsageError
-from latpred.fusion.search import find_kernels
 from latpred.graph.structure import Array
 from latpred.loading.models import Model
 from latpred.predictors.accuracy import error_percent, scores
@@ -25,6 +24,7 @@ from latpred.predictors.rates import (
 )
 from latpred.predictors.rates_fit import Prior, evidence, fit_logs
 from latpred.profiles.calibration import GROUPS, MOST_SCALE, Calibration, Example, group_of
+from latpred.profiles.grouping import grouping_of
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.profile import Profile
 
@@ -72,10 +72,9 @@ def example_of(model: Model, uncorrected: Prediction, known_ms: float, profile: 
     for kernel in uncorrected.kernels:
         parts[group_of(kernel.type)] += kernel.latency_ms
     record, times_ms = profile.record, [kernel.latency_ms for kernel in uncorrected.kernels]
-    graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
     # A prediction applies the device's present speed after the rates, to the sizes' part too.
     speed = record.slowdown.best if record.slowdown else 1.0
-    described = describe_kernels(find_kernels(graph, record.rules))
+    described = describe_kernels(grouping_of(model, profile))
     sums = as_rows(KernelSizes.of(described, times_ms, speed * _ms_per_mac(profile)).sums)
     return Example(
         model.name, fingerprint_of(model), known_ms, (parts[0], parts[1], parts[2]), sums

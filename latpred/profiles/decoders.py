@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from latpred.formats.table import Format
-from latpred.fusion.search import Grouping, find_kernels
+from latpred.fusion.search import Grouping
 from latpred.graph.decoding import DecoderStep
 from latpred.loading.decoders import at_step, cache_bytes, token_step
 from latpred.loading.models import Model
 from latpred.predictors.load import Load
 from latpred.predictors.statistic import Statistic
+from latpred.profiles.grouping import grouping_of
 from latpred.profiles.peak_memory import has_embedded_weights, predict_decoder_memory
 from latpred.profiles.predicting import predict_graph
 from latpred.profiles.prediction import MemoryFit, Prediction, without_kernels
@@ -40,7 +41,7 @@ def predict_model(
     if (step := model.graph.step) is None:
         return prompt
     prompt = replace(prompt, prompt_tokens=step.new_tokens)
-    prompt_kernels = _grouping(model, profile)
+    prompt_kernels = grouping_of(model, profile)
 
     def with_token(next_step: Model, first: Prediction, kernels: Grouping) -> Prediction:
         token = predict_graph(next_step, profile, method, load, statistic)
@@ -51,7 +52,7 @@ def predict_model(
         if tokens < step.new_tokens:
             shorter = at_step(model, tokens, 0)
             first = predict_graph(shorter, profile, method, load, statistic)
-            first, kernels = replace(first, prompt_tokens=tokens), _grouping(shorter, profile)
+            first, kernels = replace(first, prompt_tokens=tokens), grouping_of(shorter, profile)
         return without_kernels(with_token(at_step(model, 1, tokens - 1), first, kernels))
 
     found = with_token(token_step(model), prompt, prompt_kernels)
@@ -63,19 +64,13 @@ def predict_model(
     return replace(found, by_context=tuple(points))
 
 
-def _grouping(model: Model, profile: Profile) -> Grouping:
-    target = profile.record.target
-    graph = model.in_format(target.format).for_runtime(target.runtime).graph
-    return find_kernels(graph, profile.record.rules)
-
-
 def _joined(
     prompt: Prediction, token: Prediction, kernels: Grouping, next_step: Model, profile: Profile
 ) -> Prediction:
     record, graph = profile.record, next_step.graph
     assert graph.step is not None
     memory, doubts = predict_decoder_memory(
-        kernels, _grouping(next_step, profile), record, has_embedded_weights(next_step)
+        kernels, grouping_of(next_step, profile), record, has_embedded_weights(next_step)
     )
     factor = _DOUBTFUL_MEMORY_FACTOR if doubts else _MEMORY_FACTOR
     # The conditions of a profile that ships, or that was fitted to times, are another machine's.

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from latpred.fusion.search import find_kernels
 from latpred.graph.structure import Array
 from latpred.loading.models import Model
 from latpred.predictors.accuracy import accuracy_of
@@ -17,6 +16,7 @@ from latpred.predictors.linear import fit_non_negative
 from latpred.predictors.rates import RATE_GROUPS, KernelSizes, Rates, as_rows
 from latpred.predictors.rates_fit import Prior, evidence, fit_logs, largest_shares
 from latpred.predictors.statistic import Statistic
+from latpred.profiles.grouping import grouping_of
 from latpred.profiles.methods import PREDICTORS, line_terms, times_by_kernel
 from latpred.profiles.platform import Platform
 from latpred.profiles.profile import FlopsLine, Profile
@@ -49,8 +49,7 @@ class Subject:
     def totals(self, profile: Profile) -> _Totals:
         record = profile.record
         if (key := (profile.predictors_sha256, bool(record.rules.layouts))) not in self._totals:
-            model = self.model.in_format(record.target.format).for_runtime(record.target.runtime)
-            grouping = find_kernels(model.graph, record.rules)
+            grouping = grouping_of(self.model, profile)
             described = describe_kernels(grouping)
             times_ms = [x.latency_ms for x in times_by_kernel(grouping, described, profile)[0]]
             self._totals[key] = _Totals(
@@ -176,6 +175,7 @@ def fit_to_times(
         slowdown=None,
         memory=None,
         timed_kernels={},
+        handling=None,
         fit=WholeModelFit(
             Rates(like.measured_ms_per_mac, factors, seen),
             source.statistic,

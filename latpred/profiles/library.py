@@ -213,7 +213,14 @@ def _load(entry: Entry, calibrated: bool, file_versions: object) -> Profile:
 
 def own_profile(query: TargetQuery, model_format: Format | None, purpose: str) -> Profile:
     """One that the user made or imported, uncalibrated. `purpose` is a phrase for the error."""
-    own = [x for x in entries(query.device) if query.selects(x.target) and not x.is_shipped]
+    matching = [x for x in entries(query.device) if query.selects(x.target)]
+    own = [x for x in matching if not x.is_shipped]
+    if matching and not own and query.device not in registered_devices():
+        raise ProfileError(
+            f"The profile of {best_entry(matching, model_format).target} ships with latpred, so "
+            f"there is no profile of yours {purpose}. Correct it with `latpred calibrate --csv`, "
+            "or measure a machine of yours with `latpred profile --device local`."
+        )
     if not own:
         target = query.with_defaults()
         raise ProfileError(

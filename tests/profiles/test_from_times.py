@@ -49,6 +49,7 @@ def test_times_alone_give_a_profile_that_starts_from_the_most_similar_device(tmp
     assert latpred.predict(UNSEEN, "copy").latency_ms == predicted.latency_ms
     other = latpred.profile("other", from_times=file, like="amd-epyc", runtime="openvino")
     assert other.like.startswith("amd-epyc (openvino") and other.statistic == "mean"
+    assert json.loads((other.path / "profile.json").read_text())["handling"] is None
 
 
 @pytest.mark.parametrize(

@@ -125,3 +125,8 @@ def test_the_profile_with_the_fewest_threads_is_chosen(frozen_profile):
         latpred.predict("zoo:lenet", "local", threads=2)
     with pytest.raises(DeviceError, match="Did you mean 'local'"):
         latpred.predict("zoo:lenet", "locl")
+
+
+def test_a_shipped_profile_cannot_be_refreshed_and_says_what_to_do_instead():
+    with pytest.raises(latpred.ProfileError, match=r"ships with latpred.*latpred calibrate"):
+        latpred.profile("amd-epyc", refresh=True)
