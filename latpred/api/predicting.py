@@ -1,9 +1,10 @@
 """Predicting, which needs a profile and no device."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import Any, Literal, TypeAlias, overload
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, TypeAlias, cast, overload
 
 from latpred.api.batches import step_options
 from latpred.device.load_reading import read_live_load
@@ -14,6 +15,8 @@ from latpred.loading.batches import OnError, several, stream
 from latpred.loading.folders import is_folder, with_folders_opened
 from latpred.loading.models import Model, ModelLike, load_model
 from latpred.predictors.load import LoadLike
+from latpred.profiles.ahead import timed_ahead
+from latpred.profiles.library import choose_profile
 from latpred.profiles.limits import GateLimits
 from latpred.profiles.prediction import Prediction
 from latpred.profiles.predictor import predictor_for
@@ -23,6 +26,16 @@ from latpred.report.charts import check_plot_path
 from latpred.report.ranking import plot_predictions
 
 Models: TypeAlias = Iterable[ModelLike] | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class _AllWanted:
+    """Models that may be read ahead, which a generator that waits for results may not."""
+
+    models: Iterable[ModelLike]
+
+    def __iter__(self) -> Iterator[ModelLike]:
+        return iter(self.models)
 
 
 def predict(
@@ -135,7 +148,8 @@ def predict_many(
     """
     path = None if plot is None else check_plot_path(plot)
     options = {"by_context": path is not None} | options
-    results = list(predict_each(models, device, on_error=on_error, **options))
+    wanted = models if is_folder(models) else _AllWanted(several(cast(Any, models)))
+    results = list(predict_each(wanted, device, on_error=on_error, **options))
     if path is not None and (good := [x for x in results if isinstance(x, Prediction)]):
         plot_predictions(good, path)
     return results
@@ -230,7 +244,11 @@ def predict_each(
         query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
     options = replace(options, needs_weights=False)
-    results = stream(with_folders_opened(several(given)), options, action, on_error, jobs)
+    given = with_folders_opened(several(given))
+    is_usual = method == "kernel" and jobs == 1 and not (ranks or load is not None or precision)
+    if is_usual and isinstance(models, Sequence | _AllWanted):
+        given = timed_ahead(given, partial(choose_profile, query, None, calibrated))
+    results = stream(given, options, action, on_error, jobs)
     each = (x for result in results for x in (result if isinstance(result, list) else [result]))
     return (_checked(x, limits) if isinstance(x, Prediction) else x for x in each)
 

@@ -18,15 +18,15 @@ class Match:
 
 
 def find_patterns(
-    graph: Graph, kinds: Mapping[Layer, str], rules: Sequence[PatternRule]
+    graph: Graph, kinds: Mapping[Layer, str], rules: Sequence[tuple[PatternRule, frozenset[str]]]
 ) -> dict[Layer, Match]:
-    """The match that each layer is part of, if any."""
+    """The match that each layer is part of, if any. Each rule comes with its layers' kinds."""
     matches: dict[Layer, Match] = {}
     exposed = set(graph.outputs)
     present = set(kinds.values())
     ending_in = defaultdict(list)
-    for rule in rules:
-        if all(wanted.kind in present for wanted in rule.layers):
+    for rule, needed in rules:
+        if needed <= present:
             ending_in[rule.layers[-1].kind].append(rule)
     for layer in graph.layers if ending_in else ():
         for rule in ending_in.get(kinds[layer], ()):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from latpred.fusion.conditions import Condition
-from latpred.lowering.integer_layers import Obstacle
+from latpred.lowering.integer_layers import Abilities, Obstacle
 
 Layout = Literal["plain", "blocked"]
 # "mixed": the largest input is blocked, and another is plain.
@@ -147,7 +147,18 @@ class Rules:
             followers,
             {(rule.kind, rule.given): rule for rule in self.layouts},
             {(rule.leader, rule.kind) for rule in self.leaders},
-            [x for x in self.patterns if x.collapses or x.name in followers],
+            [
+                (x, frozenset(layer.kind for layer in x.layers))
+                for x in self.patterns
+                if x.collapses or x.name in followers
+            ],
+            {rule.kind for rule in self.removals},
+            Abilities(
+                {rule.op for rule in self.integers},
+                {rule.obstacle for rule in self.obstacles},
+                converts_weights=bool(self.integers),
+            ),
+            followers | {x.kind for rule in self.patterns for x in rule.layers},
         )
 
 
@@ -159,4 +170,7 @@ class RuleIndex:
     followers: set[str]
     layouts: dict[tuple[str, Given], LayoutRule]
     leaders: set[tuple[str, str]]
-    useful_patterns: list[PatternRule]
+    useful_patterns: list[tuple[PatternRule, frozenset[str]]]  # each with the kinds of its layers
+    removable: set[str]
+    abilities: Abilities
+    joining: set[str]  # the kinds that may become part of a kernel that began before them

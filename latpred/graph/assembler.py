@@ -163,12 +163,6 @@ class Assembler:
             _INFERRED.keep(key, layer.output)
         return layer.outputs
 
-    def add_checked(self, layer: Layer) -> None:
-        """Add a running layer that differs only in its names from one that `add_layer` made."""
-        if len(self.layers) + len(self.folded) >= MAX_LAYERS:
-            raise too_many_layers()
-        self.layers.append(layer)
-
     def add_block(self, first: int) -> None:
         """The layers from this one on are one operator in the file. Blocks inside it go."""
         while self._blocks and self._blocks[-1].start >= first:

@@ -1,36 +1,20 @@
 """Describes a network in Python, by shapes alone."""
 
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from latpred.errors import ModelError, suggest
+from latpred.graph import forms
 from latpred.graph.assembler import Assembler, check_shape
-from latpred.graph.memo import Memo
+from latpred.graph.forms import Form, LayerForm, Pair
 from latpred.graph.operators import OPERATORS
-from latpred.graph.segments import signature_of
-from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.graph.recipe import BuiltGraph, Recipe
+from latpred.graph.structure import Graph, Tensor
 
-Pair = int | tuple[int, int]
-
-_SIMPLE_ACTIVATIONS: dict[str, tuple[str, dict[str, float]]] = {
-    "relu": ("Relu", {}),
-    "leaky_relu": ("LeakyRelu", {"alpha": 0.1}),
-    "elu": ("Elu", {}),
-    "sigmoid": ("Sigmoid", {}),
-    "tanh": ("Tanh", {}),
-    "hard_sigmoid": ("HardSigmoid", {"alpha": 1 / 6}),
-    "hard_swish": ("HardSwish", {}),
-}
 _GATES = {"LSTM": 4, "GRU": 3}
-# A search makes the same layers again and again. These go by the call that made them.
-_KNOWN: Memo[Hashable, Layer] = Memo(8192)
-
-
-def _pair(value: Pair) -> list[int]:
-    return [int(n) for n in value] if isinstance(value, Sequence) else [int(value)] * 2
+_BYPASSED = ("weight", "constant", "layer", "activation")  # by a call that is noted as a form
 
 
 class GraphBuilder:
@@ -42,22 +26,19 @@ class GraphBuilder:
         Args:
             name: The model's name in predictions and reports.
         """
-        self._name = name
-        self._assembler = Assembler()
-        self._counts: dict[str, int] = {}
-        self._own: set[Tensor] = set()
-
-    def _next_name(self, stem: str) -> str:
-        self._counts[stem] = count = self._counts.get(stem, 0) + 1
-        return f"{stem}{count}"
+        self._name, self._assembler, self._recipe = name, Assembler(), Recipe()
+        self._next_name, self._places = self._recipe.next_name, self._recipe.places
+        self._own: set[Tensor] = set()  # but for the results of forms
+        self._notes_forms = all(getattr(type(self), x) is vars(GraphBuilder)[x] for x in _BYPASSED)
 
     def _keep(self, tensor: Tensor) -> Tensor:
         self._own.add(tensor)
         return tensor
 
     def _check_own(self, tensors: Sequence[Tensor | None]) -> None:
-        for tensor in tensors:
-            if tensor is not None and not (isinstance(tensor, Tensor) and tensor in self._own):
+        for x in tensors:
+            is_own = isinstance(x, Tensor) and (x in self._places or x in self._own)
+            if x is not None and not is_own:
                 raise ModelError("A tensor is not from this builder. Use what its methods return.")
 
     def input(self, shape: Sequence[int], dtype: str = "float32") -> Tensor:
@@ -71,9 +52,9 @@ class GraphBuilder:
             raise ModelError(f"An input cannot be of type {dtype!r}. Choose float32 or int64.")
         name = self._next_name("input")
         sizes = tuple(int(size) for size in shape)
-        return self._keep(
-            self._assembler.add_input("input" if name == "input1" else name, sizes, dtype)
-        )
+        x = self._assembler.add_input("input" if name == "input1" else name, sizes, dtype)
+        self._recipe.add_input(x, self._notes_forms)
+        return self._keep(x)
 
     def weight(self, *shape: int) -> Tensor:
         """A learned tensor. It gets random values if the graph is measured.
@@ -120,37 +101,30 @@ class GraphBuilder:
         attrs = {key: x[:] if isinstance(x, list) else x for key, x in attrs.items()}
         made = self._assembler.add_layer(name, op, inputs, names, attrs)
         if not made[0].constant:
-            self._assembler.layers[-1].signature = signature_of(op, inputs, outputs, attrs)
+            self._recipe.add_layer(self._assembler.layers[-1], self._notes_forms)
         self._own.update(made)
         return made
 
-    def _repeat(self, call: Hashable, x: Tensor, *others: Tensor) -> Tensor | None:
-        """Add the layer that this call once made of such an input, with constants of its own."""
-        try:
-            if x not in self._own or x.constant:
-                return None
-            known = _KNOWN.get((call, x.shape, x.dtype))
-        except TypeError:  # a list among the arguments
-            return None
-        if known is None:
-            return None
-        weights, counts = [], self._counts
-        for like in known.weights:
-            stem = "weight" if like.value is None else "constant"
-            counts[stem] = count = counts.get(stem, 0) + 1
-            weights.append(like.renamed(f"{stem}{count}"))
-        counts[stem] = count = counts.get(stem := known.op.lower(), 0) + 1
-        name = f"{stem}{count}"
-        self._own.add(y := known.outputs[0].renamed(name + ".out"))
-        self._assembler.add_checked(known.repeated(name, (x, *others), tuple(weights), y))
-        return y
+    def _call(self, form: Form, *inputs: Tensor) -> Tensor:
+        """Note a form that is sure to suit its inputs. Otherwise the assembler judges it."""
+        shapes = [x.shape for x in inputs if isinstance(x, Tensor) and x in self._places]
+        if shapes and len(shapes) == len(inputs):
+            is_kept = form.keeps_shape and shapes[0] == shapes[-1]
+            if shape := shapes[0] if is_kept else forms.inferred(form, *shapes):
+                return self._recipe.add_form(form, shape, *inputs)
+        return self._spell_out(form.layers, inputs)
 
-    def _note(self, call: Hashable, x: Tensor, y: Tensor) -> Tensor:
-        """The call has just made `y`, in one layer, from `x`, others and new constants."""
-        if isinstance(x, Tensor) and not x.constant:
-            with suppress(TypeError):
-                _KNOWN.keep((call, x.shape, x.dtype), self._assembler.layers[-1])
-        return y
+    def _spell_out(
+        self, layers: Sequence[LayerForm], inputs: Sequence[Tensor], channels: int = 0
+    ) -> Tensor:
+        self._check_own(inputs)
+        flowing = list(inputs)
+        for form in layers:
+            read = [flowing[back] for back in form.reads] or inputs
+            weights = [self.weight(*x(form.attrs, read[0], channels)) for x in form.weights]
+            literals = [self.constant(x.value.item()) for x in form.literals if x.value is not None]
+            flowing.append(self.layer(form.op, *read, *weights, *literals, **form.attrs))
+        return flowing[-1]
 
     def conv(
         self,
@@ -178,21 +152,17 @@ class GraphBuilder:
             bias: Whether a bias is added.
             activation: The name of an activation to follow it, as `activation` takes it.
         """
-        call = channels, kernel, stride, groups, dilation, padding, bias
-        if y := self._repeat(call, x):
-            return self.activation(y, activation)
         if groups < 1 or x.channels % groups or channels % groups:
             raise ModelError(
                 f"{groups} groups do not divide {x.channels} input and {channels} output "
                 "channels. Choose a common divisor."
             )
-        size = _pair(kernel)
-        pads = [(k - 1) // 2 * int(dilation) for k in size] if padding is None else _pair(padding)
-        weights = [self.weight(channels, x.channels // groups, *size)]
-        weights += [self.weight(channels)] if bias else []
-        window = {"kernel_shape": size, "strides": _pair(stride), "pads": pads * 2}
-        y = self.layer("Conv", x, *weights, group=int(groups), dilations=_pair(dilation), **window)
-        return self.activation(self._note(call, x, y), activation)
+        if not (type(kernel) is type(stride) is int and padding is None):
+            kernel, stride, padding = map(forms.hashable, (kernel, stride, padding))
+        form = forms.convolution(kernel, stride, groups, dilation, padding, bias, activation)
+        if x in self._places and (shape := forms.convolved(form, x.shape, int(channels))):
+            return self._recipe.add_form(form, shape, x)
+        return self.activation(self._spell_out(form.layers[:1], [x], channels), activation)
 
     def depthwise(
         self, x: Tensor, kernel: Pair = 3, stride: Pair = 1, *, activation: str | None = None
@@ -205,7 +175,8 @@ class GraphBuilder:
             stride: The stride.
             activation: The name of an activation to follow it, as `activation` takes it.
         """
-        return self.conv(x, x.channels, kernel, stride, groups=x.channels, activation=activation)
+        channels = x.channels
+        return self.conv(x, channels, kernel, stride, groups=channels, activation=activation)
 
     def dense(self, x: Tensor, features: int, *, activation: str | None = None) -> Tensor:
         """A fully connected layer. An image is flattened first.
@@ -215,11 +186,10 @@ class GraphBuilder:
             features: The number of output features.
             activation: The name of an activation to follow it, as `activation` takes it.
         """
-        x = x if len(x.shape) == 2 else self.layer("Flatten", x)
-        if not (y := self._repeat(call := ("Gemm", features), x)):
-            weights = self.weight(features, x.shape[1]), self.weight(features)
-            y = self._note(call, x, self.layer("Gemm", x, *weights, transB=1))
-        return self.activation(y, activation)
+        x, form = x if len(x.shape) == 2 else self._call(forms.FLATTEN, x), forms.dense(activation)
+        if x in self._places and (shape := forms.multiplied(x.shape, int(features))):
+            return self._recipe.add_form(form, shape, x)
+        return self.activation(self._spell_out(form.layers[:1], [x], features), activation)
 
     def recurrent(
         self, x: Tensor, hidden: int, cell: str = "LSTM", *, bidirectional: bool = False
@@ -251,26 +221,7 @@ class GraphBuilder:
             name: `relu`, `relu6`, `leaky_relu`, `prelu`, `elu`, `sigmoid`, `tanh`, `hard_sigmoid`,
                 `hard_swish`, `swish`, `gelu` or None.
         """
-        if name is None:
-            return x
-        if y := self._repeat(name, x):
-            return y
-        if name in _SIMPLE_ACTIVATIONS:
-            op, attrs = _SIMPLE_ACTIVATIONS[name]
-            return self._note(name, x, self.layer(op, x, **attrs))
-        if name == "relu6":
-            y = self.layer("Clip", x, self.constant(0.0), self.constant(6.0))
-            return self._note(name, x, y)
-        if name == "prelu":
-            return self.layer("PRelu", x, self.weight(x.channels, *[1] * (len(x.shape) - 2)))
-        if name == "swish":
-            return self.multiply(x, self.layer("Sigmoid", x))
-        if name == "gelu":
-            erf = self.layer("Erf", self.layer("Div", x, self.constant(2**0.5)))
-            scaled = self.multiply(x, self.add(erf, self.constant(1.0)))
-            return self.multiply(scaled, self.constant(0.5))
-        known = [*_SIMPLE_ACTIVATIONS, "relu6", "prelu", "swish", "gelu"]
-        raise ModelError(f"Unknown activation '{name}'. {suggest(name, known)}")
+        return x if name is None else self._call(forms.activation(name), x)
 
     def batch_norm(self, x: Tensor) -> Tensor:
         """Batch normalisation over the channels.
@@ -278,10 +229,7 @@ class GraphBuilder:
         Args:
             x: The input.
         """
-        if y := self._repeat(call := ("batch_norm",), x):
-            return y
-        weights = [self.weight(x.channels) for _ in range(4)]
-        return self._note(call, x, self.layer("BatchNormalization", x, *weights))
+        return self._call(forms.BATCH_NORM, x)
 
     def max_pool(self, x: Tensor, kernel: int = 2, stride: int = 2, padding: int = 0) -> Tensor:
         """Max pooling.
@@ -305,11 +253,8 @@ class GraphBuilder:
         """
         return self._pool("AveragePool", x, kernel, stride, padding)
 
-    def _pool(self, op: str, x: Tensor, kernel: int, stride: int, padding: int) -> Tensor:
-        if y := self._repeat(call := (op, kernel, stride, padding), x):
-            return y
-        window = {"kernel_shape": _pair(kernel), "strides": _pair(stride)}
-        return self._note(call, x, self.layer(op, x, **window, pads=_pair(padding) * 2))
+    def _pool(self, op: str, x: Tensor, *window: int) -> Tensor:
+        return self._call(forms.pool(op, *map(forms.hashable, window)), x)
 
     def global_average_pool(self, x: Tensor) -> Tensor:
         """The mean of each channel, as a 1×1 image.
@@ -317,8 +262,7 @@ class GraphBuilder:
         Args:
             x: The input.
         """
-        op = "GlobalAveragePool"
-        return self._repeat((op,), x) or self._note((op,), x, self.layer(op, x))
+        return self._call(forms.GLOBAL_AVERAGE_POOL, x)
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         """The element-wise sum, with broadcasting.
@@ -327,7 +271,7 @@ class GraphBuilder:
             x: The input.
             y: The second input.
         """
-        return self._binary("Add", x, y)
+        return self._call(forms.ADD, x, y)
 
     def multiply(self, x: Tensor, y: Tensor) -> Tensor:
         """The element-wise product, with broadcasting.
@@ -336,13 +280,7 @@ class GraphBuilder:
             x: The input.
             y: The second input.
         """
-        return self._binary("Mul", x, y)
-
-    def _binary(self, op: str, x: Tensor, y: Tensor) -> Tensor:
-        if not isinstance(y, Tensor) or y.constant or y not in self._own:
-            return self.layer(op, x, y)
-        call = op, y.shape, y.dtype
-        return self._repeat(call, x, y) or self._note(call, x, self.layer(op, x, y))
+        return self._call(forms.MULTIPLY, x, y)
 
     def concat(self, *parts: Tensor) -> Tensor:
         """Join along the channels.
@@ -350,7 +288,7 @@ class GraphBuilder:
         Args:
             *parts: The tensors to join.
         """
-        return self.layer("Concat", *parts, axis=1)
+        return self._call(forms.CONCAT, *parts)
 
     def split(self, x: Tensor, sizes: Sequence[int], axis: int = 1) -> tuple[Tensor, ...]:
         """Cut a tensor into parts.
@@ -402,4 +340,7 @@ class GraphBuilder:
         if not outputs:
             raise ModelError("A graph needs an output. Pass the last tensor to build().")
         self._check_own(outputs)
-        return self._assembler.finish(self._name, outputs)
+        inputs, folded = tuple(self._assembler.inputs), tuple(self._assembler.folded)
+        return BuiltGraph.of(
+            self._recipe, name=self._name, inputs=inputs, outputs=outputs, folded=folded
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import isfinite
 from typing import Any
 
@@ -163,7 +164,7 @@ def slices(layer: Layer) -> list[range]:
     return kept
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)  # layers share one, and caches key on it
 class Window:
     """The sliding window of a convolution or a pooling layer."""
 
@@ -191,20 +192,40 @@ class Window:
 
 def window(layer: Layer, weight_index: int = 1) -> Window:
     """The kernel size, strides, dilations and padding of a convolution or pooling."""
-    extent = layer.image_shape(layer.input())[2:]
-    rank, attrs = len(extent), layer.attrs
-    size = tuple(attrs.get("kernel_shape") or layer.input(weight_index).shape[2:])
-    strides = tuple(attrs.get("strides") or (1,) * rank)
-    dilations = tuple(attrs.get("dilations") or (1,) * rank)
-    pads = tuple(attrs.get("pads") or (0,) * (2 * rank))
+    extent, given = layer.image_shape(layer.input())[2:], layer.attrs.get
+    auto_pad = given("auto_pad")
+    return _window(
+        len(extent),
+        tuple(given("kernel_shape") or layer.input(weight_index).shape[2:]),
+        tuple(given("strides") or ()),
+        tuple(given("dilations") or ()),
+        tuple(given("pads") or ()),
+        (extent, auto_pad) if auto_pad in ("SAME_UPPER", "SAME_LOWER") else None,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _window(
+    rank: int,
+    size: Shape,
+    strides: Shape,
+    dilations: Shape,
+    pads: Shape,
+    same: tuple[Shape, str] | None,
+) -> Window:
+    # The cache takes 3.0 for 3, so one model's floats must not reach another.
+    size, strides, dilations, pads = (
+        tuple([int(n) if n == int(n) else n for n in sizes])
+        for sizes in (size, strides or (1,) * rank, dilations or (1,) * rank, pads or (0, 0) * rank)
+    )
     if not (0 < rank == len(size) == len(strides) == len(dilations) == len(pads) / 2):
         raise MalformedLayerError(
             f"a window of {list(size)} does not suit {rank} spatial dimensions"
         )
     if min(size + strides + dilations) < 1:
         raise MalformedLayerError("window sizes, strides and dilations must be positive")
-    auto_pad = attrs.get("auto_pad", "NOTSET")
-    if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+    if same is not None:
+        extent, auto_pad = same
         pads = Window(size, strides, dilations, pads).same_pads(extent)
         pads = pads if auto_pad == "SAME_UPPER" else pads[rank:] + pads[:rank]
     return Window(size, strides, dilations, pads)

@@ -59,25 +59,35 @@ class Container:
     key_dtype: str = ""  # of a map
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, init=False)
 class Tensor:
     name: str
     shape: Shape
-    dtype: str = "float32"
-    constant: bool = False
+    dtype: str
+    constant: bool
     # Kept only for small constants, which may determine shapes. Weights have none.
-    value: Array | None = None
+    value: Array | None
     # If it has one, the shape only counts the elements inside, and the type is theirs.
-    container: Container | None = None
+    container: Container | None
     elements: int = field(init=False, repr=False)
     size_bytes: int = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
-        self.elements = prod(self.shape)
-        self.size_bytes = (self.elements * _BITS.get(self.dtype, 8) + 7) >> 3
+    def __init__(
+        self,
+        name: str,
+        shape: Shape,
+        dtype: str = "float32",
+        constant: bool = False,
+        value: Array | None = None,
+        container: Container | None = None,
+    ) -> None:
+        self.name, self.shape, self.dtype = name, shape, dtype
+        self.constant, self.value, self.container = constant, value, container
+        self.elements = elements = prod(shape)
+        self.size_bytes = (elements * _BITS.get(dtype, 8) + 7) >> 3
 
     def renamed(self, name: str) -> "Tensor":
-        """A copy, in a third of the time that it takes to work one out."""
+        """A copy, which is quicker to make than a new one."""
         copy = object.__new__(Tensor)
         copy.name, copy.shape, copy.dtype = name, self.shape, self.dtype
         copy.constant, copy.value, copy.container = self.constant, self.value, self.container
@@ -106,8 +116,6 @@ class Layer:
     # The inputs that change from one inference to the next, and those that do not.
     activations: tuple[Tensor, ...] = field(init=False, repr=False)
     weights: tuple[Tensor, ...] = field(init=False, repr=False)
-    # Of a layer as `GraphBuilder` made it, and of no changed copy. See `signature_of`.
-    signature: str = field(default="", init=False, repr=False)
 
     def __post_init__(self) -> None:
         activations: list[Tensor] = []
@@ -117,18 +125,6 @@ class Layer:
                 (weights if tensor.constant else activations).append(tensor)
         self.activations, self.weights = tuple(activations), tuple(weights)
         self.channels_last = self.dialect is _LITERT or self.attrs.get("channels_last") == 1
-
-    def repeated(
-        self, name: str, activations: tuple[Tensor, ...], weights: tuple[Tensor, ...], y: Tensor
-    ) -> "Layer":
-        """A copy on tensors that differ only in name, of a layer whose weights come last."""
-        copy = object.__new__(Layer)
-        copy.name, copy.op, copy.attrs = name, self.op, self.attrs
-        copy.inputs, copy.outputs = activations + weights, (y,)
-        copy.activations, copy.weights = activations, weights
-        copy.origins, copy.dialect, copy.scope = self.origins, self.dialect, self.scope
-        copy.channels_last, copy.signature = self.channels_last, self.signature
-        return copy
 
     @property
     def stands_for(self) -> tuple[str, ...]:

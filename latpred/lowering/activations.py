@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import isclose
 
 from latpred.graph.structure import Graph, Layer, Tensor
-from latpred.lowering.rewriting import Rewriter, only_reader, origins_of, scalar_of
+from latpred.lowering.rewriting import only_reader, origins_of, scalar_of
 
 # Each step is an operator and its other operand: a number, the pattern's input "x", or none.
 _DECOMPOSITIONS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
@@ -14,21 +14,24 @@ _DECOMPOSITIONS: list[tuple[str, list[tuple[str, float | str | None]]]] = [
     ("Gelu", [("Div", 2**0.5), ("Erf", None), ("Add", 1.0), ("Mul", "x"), ("Mul", 0.5)]),
     ("Gelu", [("Div", 2**0.5), ("Erf", None), ("Add", 1.0), ("Mul", 0.5), ("Mul", "x")]),
 ]
+_FIRST_OPS = {steps[0][0] for _, steps in _DECOMPOSITIONS}
 
 
 def collapse_activations(graph: Graph) -> Graph:
     """The graph with each decomposed HardSwish and Gelu as one layer."""
-    out, merged, inner = Rewriter(graph), {}, set[Layer]()
-    for layer in graph.layers:
+    merged, inner = {}, set[Layer]()
+    # Each decomposition begins with a layer of one activation.
+    for layer in [x for x in graph.layers if x.op in _FIRST_OPS and len(set(x.activations)) == 1]:
         for op, steps in _DECOMPOSITIONS if layer not in inner else ():
             if layer.op == steps[0][0] and (found := _matched(graph, layer, steps)):
                 inner.update(found)
                 merged[found[-1]] = replace(
                     found[-1], op=op, inputs=layer.activations, attrs={}, origins=origins_of(found)
                 )
-        if layer in merged or layer not in inner:
-            out.keep(merged.get(layer, layer))
-    return out.finish() if merged else graph
+    if not merged:
+        return graph
+    kept = [merged.get(x, x) for x in graph.layers if x in merged or x not in inner]
+    return replace(graph, layers=tuple(kept))
 
 
 def _matched(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from math import inf, isclose
 
 import numpy as np
@@ -27,7 +28,7 @@ def with_builtin_operators(graph: Graph) -> Graph:
     for layer in graph.layers:
         kind = kind_of(layer)
         others = () if layer.op == "TopK" else layer.outputs[1:]
-        if any(graph.consumers[tensor] or tensor in exposed for tensor in others):
+        if others and any(graph.consumers[tensor] or tensor in exposed for tensor in others):
             out.keep(layer)
         elif kind in _NO_OPS and layer.output not in exposed:
             out.bypass(layer)
@@ -135,15 +136,9 @@ def _normalisation(out: Rewriter, layer: Layer) -> None:
 def _windowed(out: Rewriter, layer: Layer) -> None:
     """LiteRT pads either not at all or in its one way. Other padding is a layer of its own."""
     x, window = layer.input(), read.window(layer)
-    extent, before = x.shape[2:], window.pads[:2]
-    after = tuple(
-        max((count - 1) * window.strides[i] + window.span(i) - extent[i] - before[i], 0)
-        for i, count in enumerate(layer.output.shape[2:])
-    )
+    before, after, is_same = _padding(window, x.shape[2:], layer.output.shape[2:])
     attrs = without(layer.attrs, "auto_pad", "ceil_mode", "count_include_pad", "pads")
-    counts_padding = bool(layer.attrs.get("count_include_pad"))
-    is_same = before + after == window.same_pads(extent) and not counts_padding
-    if is_same or not any(before + after):
+    if (is_same and not layer.attrs.get("count_include_pad")) or not any(before + after):
         return out.become(layer, layer.op, *layer.inputs, **attrs, pads=list(before + after))
     filling = [out.constant(_LOWEST)] if layer.op == "MaxPool" else []
     x = out.insert("Pad", x, out.constant([0, 0, *before, 0, 0, *after], "int64"), *filling)
@@ -153,6 +148,17 @@ def _windowed(out: Rewriter, layer: Layer) -> None:
             pooled = out.insert(layer.op, x, **attrs)
             return out.become(layer, "Mul", pooled, out.constant(1 / shares.clip(1e-6)))
     return out.become(layer, layer.op, x, *layer.inputs[1:], **attrs)
+
+
+@lru_cache(maxsize=4096)
+def _padding(window: read.Window, extent: Shape, sizes: Shape) -> tuple[Shape, Shape, bool]:
+    """What the window reads before and after the input, and whether that is LiteRT's way."""
+    before = window.pads[:2]
+    after = tuple(
+        max((count - 1) * window.strides[i] + window.span(i) - extent[i] - before[i], 0)
+        for i, count in enumerate(sizes)
+    )
+    return before, after, before + after == window.same_pads(extent)
 
 
 def _as_one_row(out: Rewriter, layer: Layer) -> None:
@@ -304,6 +310,7 @@ _BY_OPERATOR: dict[str, Decomposition] = {
 }
 
 
+@lru_cache(maxsize=1024)
 def _decomposition(kind: str, op: str) -> Decomposition:
     if operator_of(op).category is Category.VIEW:
         return _reshape

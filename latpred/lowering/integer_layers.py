@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from latpred.graph.operators import operator_of
+from latpred.graph.operators import OPERATORS, operator_of
 from latpred.graph.precision import EIGHT_BIT, WEIGHTS_ONLY
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.lowering.rewriting import only_reader, origins_of, without
@@ -24,6 +24,9 @@ SHARED: dict[str, Obstacle] = {
 }
 ODD_BIAS: Obstacle = "a bias with a scale of its own"
 ACTIVATION: Obstacle = "an activation before the quantiser"
+_SHOWING_INTEGERS = {"DequantizeLinear"} | {
+    op for op, row in OPERATORS.items() if row.float_form or row.dynamic_form_of
+}
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class _Group:
 
 def with_integer_layers(graph: Graph, abilities: Abilities) -> Graph:
     """A conversion that only integer layers read goes to the first of them."""
-    if not graph.dequantisers and not any(map(_shows_integers, {x.op for x in graph.layers})):
+    if _SHOWING_INTEGERS.isdisjoint([x.op for x in graph.layers]) and not graph.dequantisers:
         return graph
     groups, taken = {}, set[Layer]()
     for layer in graph.layers:
@@ -67,11 +70,6 @@ def with_integer_layers(graph: Graph, abilities: Abilities) -> Graph:
         elif layer not in taken:
             layers.append(_alone(graph, layer, abilities))
     return replace(graph, layers=tuple(layers))
-
-
-def _shows_integers(op: str) -> bool:
-    operator = operator_of(op)
-    return bool(operator.float_form or operator.dynamic_form_of) or op == "DequantizeLinear"
 
 
 def _alone(graph: Graph, layer: Layer, abilities: Abilities) -> Layer:

@@ -4,8 +4,8 @@ Convolutions and pooling need the new layout. Layers that work in either follow 
 all others get their inputs back as they were.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from latpred.graph import parameters as read
@@ -15,6 +15,7 @@ from latpred.graph.traits import Category, LayoutUse
 from latpred.lowering.rewriting import Rewriter, keeps_element_order, rewired, without
 
 _TO_LAST, _TO_FIRST, _UNMOVED = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
+_NEEDS_NEW = LayoutUse.NEEDS_NEW
 
 
 def change_layout(graph: Graph, naive: bool = False) -> Graph:
@@ -28,6 +29,7 @@ class _Mover:
         self._to_last = graph.dialect is Dialect.ONNX
         self._order = _TO_LAST if self._to_last else _TO_FIRST
         self._back = _TO_FIRST if self._to_last else _TO_LAST
+        self._reordered: Callable[[Sequence[Any]], tuple[Any, ...]] = itemgetter(*self._order)
         # What holds each of the old tensors, as it was and in the new layout.
         self._unmoved: dict[Tensor, Tensor] = {}
         self._moved: dict[Tensor, Tensor] = {}
@@ -41,16 +43,17 @@ class _Mover:
             self._place(layer)
         outputs = tuple(map(self._as_it_lies, self._graph.outputs))
         dialect = Dialect.LITERT if self._to_last else Dialect.ONNX
-        layers = tuple(  # `replace` would take twice as long
-            [
-                Layer(x.name, x.op, x.inputs, x.outputs, x.attrs, x.origins, dialect, x.scope)
-                for x in self._out.layers
-            ]
-        )
-        return self._out.finish(inputs=inputs, outputs=outputs, layers=layers, dialect=dialect)
+        for layer in self._out.layers:  # all of which were made here
+            layer.dialect = dialect
+            layer.channels_last = self._to_last or layer.attrs.get("channels_last") == 1
+        return self._out.finish(inputs=inputs, outputs=outputs, dialect=dialect)
 
     def _images(self) -> set[Tensor]:
-        """The tensors that reach a convolution or pooling without being rearranged."""
+        """At least the inputs that reach a convolution or pooling without being rearranged."""
+        for first in self._graph.layers[:1]:
+            needs_new = operator_of(first.op).layout is _NEEDS_NEW
+            if needs_new and first.activations == self._graph.inputs:
+                return {t for t in first.activations if len(t.shape) == 4}
         images: set[Tensor] = set()
         for layer in reversed(self._graph.layers):
             use = operator_of(layer.op).layout
@@ -58,9 +61,6 @@ class _Mover:
             if use is LayoutUse.NEEDS_NEW or passes_on:
                 images.update(t for t in layer.activations if len(t.shape) == 4)
         return images
-
-    def _reordered(self, sizes: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple([sizes[axis] for axis in self._order])
 
     def _note(self, tensor: Tensor, moved: bool) -> Tensor:
         if not moved:
@@ -86,6 +86,8 @@ class _Mover:
 
     def _new(self, tensor: Tensor) -> Tensor:
         """Also for an operand of lower rank, which broadcasting pads in front."""
+        if not tensor.constant and tensor in self._moved:
+            return self._moved[tensor]
         shape = (1,) * (4 - len(tensor.shape)) + tensor.shape
         if tensor.constant and tensor.elements == 1:
             return tensor
@@ -97,15 +99,14 @@ class _Mover:
             sizes = self._out.constant(shape, "int64")
             whole = self._out.insert("Reshape", self._old(tensor), sizes)
             return self._transposed(whole, self._order)
-        if tensor not in self._moved:
-            self._moved[tensor] = self._transposed(self._unmoved[tensor], self._order)
+        self._moved[tensor] = self._transposed(self._unmoved[tensor], self._order)
         return self._moved[tensor]
 
     def _place(self, layer: Layer) -> None:
         on_image = bool(layer.activations) and len(layer.activations[0].shape) == 4
-        follows = not self._naive and any(tensor in self._moved for tensor in layer.activations)
+        follows = not (self._naive or self._moved.keys().isdisjoint(layer.activations))
         try:
-            if on_image and operator_of(layer.op).layout is LayoutUse.NEEDS_NEW:
+            if on_image and operator_of(layer.op).layout is _NEEDS_NEW:
                 return self._emit(self._on_image(layer), moved=True)
             if on_image and layer.op == "Transpose" and not self._naive:
                 return self._transpose(layer)
@@ -113,11 +114,12 @@ class _Mover:
                 return self._emit(twin, moved=len(layer.output.shape) == 4 and twin.op != "Reshape")
         except read.UnknownShapeError:
             pass
-        layer = replace(layer, inputs=tuple(t and self._old(t) for t in layer.inputs))
+        layer = rewired(layer, tuple(t and self._old(t) for t in layer.inputs))
         return self._emit(layer, moved=False)
 
     def _emit(self, layer: Layer, moved: bool) -> None:
-        layer = rewired(layer, layer.inputs, tuple([self._note(t, moved) for t in layer.outputs]))
+        """The layer must be a new one, since its outputs are changed."""
+        layer.outputs = tuple([self._note(t, moved) for t in layer.outputs])
         rank = len(layer.output.shape)
         if self._to_last and operator_of(layer.op).category is Category.SOFTMAX and rank:
             axis = layer.attrs.get("axis", -1) % rank
@@ -144,9 +146,10 @@ class _Mover:
         if layer.op == "Resize":
             sizes = self._out.constant(self._reordered(layer.output.shape), "int64")
             rest, attrs = (None, None, sizes), without(attrs, "axes", "scales")
-        others = (tensor and self._old(tensor) for tensor in rest)
-        twin = rewired(layer, (self._new(layer.input()), *others), layer.outputs)
-        return twin if attrs is layer.attrs else replace(twin, attrs=attrs)
+        x = self._new(layer.input())
+        return rewired(
+            layer, (x, *[t if not t or t.constant else self._old(t) for t in rest]), attrs
+        )
 
     def _transpose(self, layer: Layer) -> None:
         """One that only undoes or makes the change of layout disappears."""
@@ -167,7 +170,7 @@ class _Mover:
         """The same layer on moved inputs, if its operator works in either layout."""
         x, out, operator = layer.activations[0], self._out, operator_of(layer.op)
         if layer.op == "Reshape" and keeps_element_order(x, self._order):
-            return replace(layer, inputs=(self._new(x), *layer.inputs[1:]))
+            return rewired(layer, (self._new(x), *layer.inputs[1:]))
         if operator.category is Category.REDUCTION:
             axes = read.axes(layer, 4) or list(_UNMOVED)
             kept = [axis for axis in self._order if axis not in axes]
@@ -176,26 +179,22 @@ class _Mover:
             moved = sorted(self._back[axis] for axis in axes)
             if layer.op == "ReduceSum":  # the only one whose axes are an input in opset 17
                 operands = (self._new(x), out.constant(moved, "int64"))
-                return replace(layer, inputs=operands, attrs=without(layer.attrs, "axes"))
-            return replace(layer, inputs=(self._new(x),), attrs={**layer.attrs, "axes": moved})
+                return rewired(layer, operands, without(layer.attrs, "axes"))
+            return rewired(layer, (self._new(x),), {**layer.attrs, "axes": moved})
         if layer.op in ("ArgMax", "ArgMin") and not layer.attrs.get("keepdims", 1):
             axis = layer.attrs.get("axis", 0) % 4
             kept = [other for other in self._order if other != axis]
             attrs = {**layer.attrs, "axis": self._back[axis]}
-            return (
-                replace(layer, inputs=(self._new(x),), attrs=attrs)
-                if kept == sorted(kept)
-                else None
-            )
+            return rewired(layer, (self._new(x),), attrs) if kept == sorted(kept) else None
         if len(layer.output.shape) != 4:
             return None
         if operator.layout is LayoutUse.EITHER:
-            return replace(layer, inputs=tuple(t and self._new(t) for t in layer.inputs))
+            return rewired(layer, tuple(t and self._new(t) for t in layer.inputs))
         if operator.layout is LayoutUse.ALONG_AXIS:
             axis = self._back[layer.attrs.get("axis", operator.default_axis)]
             data = layer.inputs if layer.op == "Concat" else layer.inputs[:1]
             inputs = (*(t and self._new(t) for t in data), *layer.inputs[len(data) :])
-            return replace(layer, inputs=inputs, attrs={**layer.attrs, "axis": axis})
+            return rewired(layer, inputs, {**layer.attrs, "axis": axis})
         numbers: list[Sequence[int]]
         if layer.op == "Slice" and all(kept.step > 0 for kept in read.slices(layer)):
             ranges = self._reordered(read.slices(layer))
@@ -212,4 +211,4 @@ class _Mover:
         given = [out.constant(each, "int64") for each in numbers]
         given += filter(None, layer.inputs[2:3] if layer.op == "Pad" else ())
         attrs = without(layer.attrs, "starts", "ends", "axes", "pads")
-        return replace(layer, inputs=(self._new(x), *given), attrs=attrs)
+        return rewired(layer, (self._new(x), *given), attrs)

@@ -7,7 +7,14 @@ import numpy as np
 from latpred.graph.operators import operator_of
 from latpred.graph.precision import EIGHT_BIT
 from latpred.graph.structure import Array, Graph, Layer, Tensor
-from latpred.lowering.rewriting import Rewriter, only_reader, origins_of, scalar_of, without
+from latpred.lowering.rewriting import (
+    Rewriter,
+    only_reader,
+    origins_of,
+    rewired,
+    scalar_of,
+    without,
+)
 
 
 def merge_followers(graph: Graph) -> Graph:
@@ -20,19 +27,21 @@ def merge_followers(graph: Graph) -> Graph:
             merged := _merged(out, layer, follower)
         ):
             absorbed.add(follower)
-            layer = replace(merged, outputs=follower.outputs, origins=origins_of((layer, follower)))
+            merged.outputs, merged.origins = follower.outputs, origins_of((layer, follower))
+            layer = merged
         out.keep(layer)
-    return out.finish()
+    return out.finish() if absorbed else graph
 
 
 def _merged(out: Rewriter, layer: Layer, follower: Layer) -> Layer | None:
+    """A new layer that does the work of both, but still has the outputs of the first."""
     operator = operator_of(layer.op)
     if not operator.takes_activation or "activation" in layer.attrs:
         return None
     if operator.affine and not _has_fixed_weights(layer):
         return None
     if follower.op == "Relu" or (follower.op == "Clip" and scalar_of(follower.optional(2)) == 6):
-        return replace(layer, attrs={**layer.attrs, "activation": follower.op})
+        return rewired(layer, layer.inputs, {**layer.attrs, "activation": follower.op})
     is_float = operator.affine and layer.input(1).dtype not in EIGHT_BIT
     if is_float and follower.op in ("Add", "Mul") and _is_per_feature(layer, follower):
         return _folded(out, layer, follower.op, follower.weights[0].value)
@@ -68,7 +77,7 @@ def _folded(out: Rewriter, layer: Layer, op: str, operand: Array | None) -> Laye
             factors = operand.ravel()
             new_weight = (weight.value.T * factors).T if features_first else weight.value * factors
         weight = out.weight(weight.shape, new_weight)
-    return replace(layer, inputs=(layer.input(), weight, out.weight((features,), new_bias)))
+    return rewired(layer, (layer.input(), weight, out.weight((features,), new_bias)))
 
 
 def separate_followers(graph: Graph) -> Graph:

@@ -39,7 +39,7 @@ class Rewriter:
     def constant(self, value: Any, dtype: str = "float32") -> Tensor:
         """A new constant."""
         array = np.asarray(value, dtype)
-        return self.weight(array.shape, array, dtype)
+        return Tensor(self.fresh_name(), array.shape, dtype, True, array)
 
     def weight(self, shape: Shape, value: Array | None, dtype: str = "float32") -> Tensor:
         """A new weight."""
@@ -83,7 +83,8 @@ class Rewriter:
             attrs["allowzero"] = 1  # or else a size of 0 would stand for the input's
         draft = Layer(name, op, inputs, (Tensor(name, ()),), attrs, (), self._dialect)
         output = Tensor(self.fresh_name(), *operator.outputs(draft)[0])
-        self.keep(replace(draft, outputs=(output,)))
+        draft.outputs = (output,)
+        self.keep(draft)
         return output
 
     def make(
@@ -115,7 +116,7 @@ class Rewriter:
 
     def keep(self, layer: Layer) -> None:
         """Add a layer as it is."""
-        if not self._stand_ins.keys().isdisjoint(layer.inputs):
+        if self._stand_ins and not self._stand_ins.keys().isdisjoint(layer.inputs):
             layer = replace(layer, inputs=tuple(self._stand_ins.get(t, t) for t in layer.inputs))
         self.layers.append(layer)
 
@@ -139,9 +140,12 @@ class Rewriter:
         )
 
 
-def rewired(x: Layer, inputs: tuple[Tensor | None, ...], outputs: tuple[Tensor, ...]) -> Layer:
-    """The layer on other tensors. `replace` takes several times as long."""
-    return Layer(x.name, x.op, inputs, outputs, x.attrs, x.origins, x.dialect, x.scope)
+def rewired(
+    x: Layer, inputs: tuple[Tensor | None, ...], attrs: Mapping[str, Any] | None = None
+) -> Layer:
+    """A new layer on other inputs, or with other attributes. `replace` takes far longer."""
+    attrs = x.attrs if attrs is None else attrs
+    return Layer(x.name, x.op, inputs, x.outputs, attrs, x.origins, x.dialect, x.scope)
 
 
 def keeps_element_order(tensor: Tensor, order: Sequence[int]) -> bool:
@@ -158,7 +162,10 @@ def is_pointwise(layer: Layer) -> bool:
 
 def origins_of(layers: Sequence[Layer]) -> tuple[str, ...]:
     """The names that these layers have in the user's model."""
-    return tuple(name for layer in layers for name in layer.stands_for)
+    names: list[str] = []
+    for layer in layers:
+        names += (layer.name,) if layer.origins is None else layer.origins
+    return tuple(names)
 
 
 def without(attrs: Mapping[str, Any], *names: str) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The columns of a kernel's description that depend on the rest of its network."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from math import log2
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,26 +17,44 @@ _FEATURE_COLUMNS = {name: column for column, name in enumerate(Features._fields)
 _WEIGHTS, _ACTIVATIONS = _TERM_COLUMNS["weight_bytes"], _TERM_COLUMNS["activation_bytes"]
 
 
-@dataclass(frozen=True)
-class CacheContext:
-    """In a large or slow network, data has left the caches by the time that it is needed again."""
+class CacheContext(NamedTuple):
+    """In a large or slow network, data has left the caches by the time that it is needed again.
 
-    features: dict[str, float]
-    coldness: float
-    cold_start: float
-    evicted: float
+    For the kernels of several networks, each field is an array with a number for each kernel.
+    """
+
+    graph_macs: Any
+    graph_weight_bytes: Any
+    graph_working_bytes: Any
+    coldness: Any
+    cold_start: Any
+    evicted: Any
+
+    @staticmethod
+    def by_kernel(contexts: Sequence["CacheContext"], counts: Sequence[int]) -> "CacheContext":
+        """That of networks with these numbers of kernels, one after another."""
+        if len(contexts) == 1:
+            return contexts[0]
+        return CacheContext(*np.array(contexts, float).T.repeat(counts, axis=1))
 
     def applied(self, terms: Terms, features: Features) -> tuple[Terms, Features]:
         """Those of one kernel in this network."""
         own = self._terms(terms.weight_bytes, terms.activation_bytes)
-        return terms._replace(**own), features._replace(**self.features)
+        return terms._replace(**own), features._replace(**self._features())
 
     def fill(self, terms: Array, features: Array) -> None:
         """Like `applied`, in matrices with a row for each kernel."""
         for name, column in self._terms(terms[:, _WEIGHTS], terms[:, _ACTIVATIONS]).items():
             terms[:, _TERM_COLUMNS[name]] = column
-        for name, value in self.features.items():
+        for name, value in self._features().items():
             features[:, _FEATURE_COLUMNS[name]] = value
+
+    def _features(self) -> dict[str, Any]:
+        return {
+            "graph_macs": self.graph_macs,
+            "graph_weight_bytes": self.graph_weight_bytes,
+            "graph_working_bytes": self.graph_working_bytes,
+        }
 
     def _terms(self, weight_bytes: Any, moved_bytes: Any) -> dict[str, Any]:
         held_bytes = np.minimum(weight_bytes, _CORE_CACHE_BYTES)
@@ -46,7 +64,7 @@ class CacheContext:
             "evicted_weight_bytes": weight_bytes * self.evicted,
             "evicted_activation_bytes": moved_bytes * self.evicted,
             "evicted_start": self.evicted,
-            "displaced_weight_bytes": held_bytes * min(self.coldness, 1),
+            "displaced_weight_bytes": held_bytes * np.minimum(self.coldness, 1.0),
         }
 
 
@@ -54,7 +72,9 @@ def cache_context(macs: int, weight_bytes: int, largest_activation_bytes: int) -
     """That of a network of these sizes."""
     working = weight_bytes + 2 * largest_activation_bytes
     return CacheContext(
-        {"graph_macs": macs, "graph_weight_bytes": weight_bytes, "graph_working_bytes": working},
+        macs,
+        weight_bytes,
+        working,
         coldness=min(weight_bytes / LAST_CACHE_BYTES, 2),
         cold_start=min(log2(max(macs / _STAYS_WARM_MACS, 1)) / 5, 1),
         evicted=min(log2(max(working / _CORE_CACHE_BYTES, 1)) / 2, 1),

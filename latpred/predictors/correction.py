@@ -29,7 +29,9 @@ class Correction:
     def parts(self, traced_ms: Array) -> Array:
         """For each kernel, its first microseconds and the rest."""
         own = np.maximum(traced_ms - self.tracing_ms, traced_ms * _LEAST_SHARE)
-        return np.column_stack([np.minimum(own, _SHORT_MS), np.maximum(own - _SHORT_MS, 0)])
+        parts = np.empty((len(own), 2))
+        parts[:, 0], parts[:, 1] = np.minimum(own, _SHORT_MS), np.maximum(own - _SHORT_MS, 0.0)
+        return parts
 
     def apply(self, traced_ms: Array) -> Array:
         times_ms: Array = self.parts(traced_ms) @ np.array([self.short_scale, self.long_scale])

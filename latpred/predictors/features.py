@@ -1,10 +1,11 @@
 """Describes a kernel in numbers: its type, its linear terms, and its forest's features."""
 
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import gcd
-from operator import attrgetter
+from struct import Struct
+from typing import Any
 from zlib import crc32
 
 from latpred.fusion.kernel import Kernel
@@ -19,7 +20,7 @@ from latpred.graph.operators import MOVERS, UNKNOWN, operator_of
 from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.graph.traits import ActivationCost, Category, Operator
 from latpred.predictors.cache_context import LAST_CACHE_BYTES, CacheContext, cache_context
-from latpred.predictors.columns import Features, Terms
+from latpred.predictors.columns import FEATURES, TERMS, Features, Terms, term_column
 from latpred.predictors.decoder_kernels import decoder_columns, has_own_predictor
 from latpred.predictors.geometry import Geometry, geometry_of, run_length, window_terms
 
@@ -31,23 +32,49 @@ _DEPTHWISE_TILES = (9, 25)  # kernel sizes for which LiteRT has code of their ow
 _CACHE_BYTES = (1 << 18, 1 << 20, 1 << 22)
 _WEIGHT_CACHE_BYTES = (*_CACHE_BYTES, LAST_CACHE_BYTES)
 _NO_WINDOW_TERMS = (0,) * 11
-_SIZE = attrgetter("size_bytes")
 _NO_NEIGHBOURS = ("", "")
-_LONGEST_LIKENESS = 2000  # some attributes hold a whole model
+_LITERT = Dialect.LITERT
+_LONGEST_ATTRIBUTES = 2000  # some attributes hold a whole model
 _LARGEST_REUSED_BYTES = 32 << 20  # glibc maps a larger block anew each time
 
 
-@dataclass(frozen=True, slots=True, eq=False)  # so that what follows from one is quick to look up
+MOST_DESCRIPTIONS = 8192  # in any one cache
+_TERMS, _FEATURES = Struct(f"{TERMS}d"), Struct(f"{FEATURES}d")
+_MACS, _MOVED, _WEIGHTS = map(term_column, ("macs", "activation_bytes", "weight_bytes"))
+
+
+@dataclass(slots=True, eq=False, init=False)
 class Description:
-    """All that a predictor sees of a kernel."""
+    """All that a predictor sees of a kernel. Caches key on its identity, so it is never changed."""
 
     type: KernelType
-    terms: Terms
-    features: Features
-    likeness: str = ""  # of one that is described alone. Kernels that are alike have the same.
+    # Its terms and features. Bytes join into a matrix at once, and cost the collector nothing.
+    packed: bytes
+    macs: int
+    moved_bytes: int  # of activations and weights
+    likeness: int  # of one that is described alone, or else 0. Alike kernels have the same
+
+    def __init__(
+        self,
+        kernel_type: KernelType,
+        terms: Sequence[float],
+        features: Sequence[float],
+        likeness: int = 0,
+    ) -> None:
+        self.type, self.likeness = kernel_type, likeness
+        self.packed = _TERMS.pack(*terms) + _FEATURES.pack(*features)
+        self.macs, self.moved_bytes = int(terms[_MACS]), int(terms[_MOVED] + terms[_WEIGHTS])
+
+    @property
+    def terms(self) -> Terms:
+        return tuple.__new__(Terms, _TERMS.unpack_from(self.packed))
+
+    @property
+    def features(self) -> Features:
+        return tuple.__new__(Features, _FEATURES.unpack_from(self.packed, _TERMS.size))
 
 
-_ALONE: Memo[Hashable, Description] = Memo(4096)
+_ALONE: Memo[Hashable, Description] = Memo(MOST_DESCRIPTIONS)
 
 
 def _transposition(layer: Layer) -> str:
@@ -96,7 +123,11 @@ def describe_kernels(
     A language model's kernel is described for its phase, unless that type is not among the `known`.
     """
     if any(kernel.phase for kernel in grouping.kernels):
-        firsts, alike = _alike(grouping, by_neighbours)
+        firsts, graph = dict[Hashable, Kernel](), grouping.graph
+        alike = [
+            firsts.setdefault(_likeness(x, by_neighbours and _neighbours(x, graph)), x)
+            for x in grouping.kernels
+        ]
         phases = {x: _describe_phase(x, x.macs) for x in firsts.values()}
         return [phases[kernel] for kernel in alike]
     alone, macs = describe_alone(grouping, by_neighbours)
@@ -116,30 +147,25 @@ def describe_kernels(
 
 def describe_alone(grouping: Grouping, by_neighbours: bool) -> tuple[list[Description], int]:
     """Without their `CacheContext`, so that graphs share descriptions too. Also all their MACs."""
-    firsts, alike = _alike(grouping, by_neighbours)
-    described, counts = {}, {}
-    for likeness, kernel in firsts.items():
-        counts[kernel] = macs = kernel.macs
-        neighbours = _neighbours(kernel, grouping.graph)
-        key = likeness, macs, neighbours, kernel.main and kernel.main.dialect is Dialect.LITERT
+    graph, firsts, described, total = grouping.graph, dict[int, Description](), [], 0
+    for kernel in grouping.kernels:
+        main, macs = kernel.main, kernel.macs
+        moves = main is None or main.op in MOVERS
+        neighbours = _neighbours(kernel, graph) if moves else _NO_NEIGHBOURS
+        likeness = _likeness(kernel, by_neighbours and neighbours)
+        key = likeness, macs, neighbours, main and main.dialect is _LITERT
         if (own := _ALONE.get(key)) is None:
-            text = repr(likeness)  # a long one would stay alive in the caches of descriptions
-            own = _describe(kernel, macs, neighbours, text * (len(text) <= _LONGEST_LIKENESS))
-            if own.likeness:
+            own = _describe(kernel, macs, neighbours, hash(likeness))
+            if len(likeness[0]) <= _LONGEST_ATTRIBUTES:
                 _ALONE.keep(key, own)
-        described[kernel] = own
-    return [described[x] for x in alike], sum([counts[x] for x in alike if x.layers])
+        described.append(own := firsts.setdefault(own.likeness, own))
+        if kernel.layers:
+            total += own.macs
+    return described, total
 
 
 def context_of(graph: Graph, macs: int) -> CacheContext:
     return cache_context(macs, graph.weight_bytes, graph.largest_activation_bytes)
-
-
-def _alike(grouping: Grouping, by_neighbours: bool) -> tuple[dict[Hashable, Kernel], list[Kernel]]:
-    """The first kernel of each likeness, and that one for every kernel."""
-    firsts: dict[Hashable, Kernel] = {}
-    graph = grouping.graph if by_neighbours else None
-    return firsts, [firsts.setdefault(_likeness(x, graph), x) for x in grouping.kernels]
 
 
 def _neighbours(kernel: Kernel, graph: Graph) -> tuple[str, str]:
@@ -156,75 +182,79 @@ def _number_of(op: str) -> int:
     return 1000 * operator_of(op).category.value + crc32(ascii(op).encode()) % 1000 if op else 0
 
 
-def _likeness(kernel: Kernel, graph: Graph | None) -> Hashable:
-    """All that a description may depend on. That leaves out names, and the values of constants."""
-    main, tensors = kernel.main, [*kernel.inputs, None, *kernel.outputs]
-    if main is not None:
-        tensors += (None, *main.outputs, None, *main.inputs)
-    return (
+def _likeness(kernel: Kernel, neighbours: tuple[str, str] | bool) -> tuple[Any, ...]:
+    """All that a description may depend on, but for the values of constants. Attributes first."""
+    main = kernel.main
+    found: list[Any] = [
+        repr(main.attrs) if main else "",
         kernel.kind,
         kernel.precision,
         kernel.followers,
         kernel.phase,
         kernel.reads_blocked,
         kernel.writes_blocked,
-        graph and (main is None or main.op in MOVERS) and _neighbours(kernel, graph),
-        main and (main.op, main.channels_last, repr(main.attrs)),
-        *[t and (t.shape, t.dtype, t.constant) for t in tensors],
-    )
+        neighbours,
+        len(kernel.inputs),
+        len(kernel.outputs),
+    ]
+    tensors: tuple[Tensor | None, ...] = kernel.inputs + kernel.outputs
+    if main is not None:
+        found += main.op, main.channels_last, len(main.outputs)
+        tensors += main.outputs + main.inputs
+    for x in tensors:
+        found += (None,) if x is None else (x.shape, x.dtype, x.constant)
+    return tuple(found)
 
 
 def _describe(
-    kernel: Kernel, macs: int, neighbours: tuple[str, str], likeness: str = ""
+    kernel: Kernel, macs: int, neighbours: tuple[str, str], likeness: int = 0
 ) -> Description:
     """The columns that a `CacheContext` fills are zero."""
-    operator = operator_of(kernel.main.op) if kernel.main else UNKNOWN
-    shape, run = geometry_of(kernel, operator), max(run_length(kernel, operator), 1)
-    input_bytes = _bytes_of(kernel.inputs)
-    output_bytes = _bytes_of(kernel.outputs)
-    weight_bytes = _weight_bytes(kernel.main, operator)
-    moved_bytes = input_bytes + output_bytes
+    main, inputs = kernel.main, len(kernel.inputs)
+    operator = operator_of(main.op) if main else UNKNOWN
+    shape, run = geometry_of(kernel, operator), run_length(kernel, operator) or 1
+    input_bytes, output_bytes = _bytes_of(kernel.inputs), _bytes_of(kernel.outputs)
+    weight_bytes, moved_bytes = _weight_bytes(main, operator), input_bytes + output_bytes
     activations, activation_bits = _fused_costs(kernel.followers)
     slides = operator.windowed or operator.affine
     producer, consumer = neighbours
-    is_cubic = kernel.main is not None and kernel.main.attrs.get("mode") == "cubic"
-    terms = (
-        1,
-        macs,
-        moved_bytes,
-        weight_bytes,
-        output_bytes,
-        *(0, 0),
-        len(kernel.inputs),
-        max(input_bytes, output_bytes) / run,
-        *[moved_bytes - size if moved_bytes > size else 0 for size in _CACHE_BYTES],
-        *([output_bytes * present for present in activations] if activation_bits else _NO_COSTS),
-        *(window_terms(kernel, shape) if slides else _NO_WINDOW_TERMS),
-        # Weights that do not fit a cache are fetched again for every few outputs.
-        *[
-            macs * (1 - size / weight_bytes) if weight_bytes > size else 0
-            for size in _WEIGHT_CACHE_BYTES
-        ],
-        *_recurrence(kernel.main, operator),
+    is_cubic = main is not None and main.attrs.get("mode") == "cubic"
+    terms: list[float] = [1, macs, moved_bytes, weight_bytes, output_bytes, 0, 0, inputs]
+    terms.append((input_bytes if input_bytes > output_bytes else output_bytes) / run)
+    for size in _CACHE_BYTES:
+        terms.append(moved_bytes - size if moved_bytes > size else 0)
+    terms += [output_bytes * present for present in activations] if activation_bits else _NO_COSTS
+    terms += window_terms(kernel, shape) if slides else _NO_WINDOW_TERMS
+    # Weights that do not fit a cache are fetched again for every few outputs.
+    for size in _WEIGHT_CACHE_BYTES:
+        terms.append(macs * (1 - size / weight_bytes) if weight_bytes > size else 0)
+    terms += _recurrence(main, operator)
+    terms += (
         output_bytes if producer == "Split" and operator.category is Category.VIEW else 0,
         kernel.outputs[0].elements if is_cubic else 0,
-        *(0, 0, 0, 0),
+        0,
+        0,
+        0,
+        0,
     )
+    channels, out_channels, groups = shape.channels, shape.out_channels, shape.groups
     features = (
         macs,
         input_bytes,
         output_bytes,
         moved_bytes,
         weight_bytes,
-        *(0, 0, 0),
-        macs / max(moved_bytes + weight_bytes, 1),
-        shape.channels // shape.groups,
-        shape.out_channels // shape.groups,
-        shape.channels,
-        shape.groups,
-        gcd(shape.channels, 64),
-        gcd(shape.out_channels, 64),
-        (shape.out_channels - 1) % 64,
+        0,
+        0,
+        0,
+        macs / (moved_bytes + weight_bytes or 1),
+        channels // groups,
+        out_channels // groups,
+        channels,
+        groups,
+        gcd(channels, 64),
+        gcd(out_channels, 64),
+        (out_channels - 1) % 64,
         shape.rows,
         shape.columns,
         shape.window_rows,
@@ -233,14 +263,12 @@ def _describe(
         shape.dilation,
         shape.border_columns,
         activation_bits,
-        len(kernel.inputs),
+        inputs,
         run,
         _number_of(producer),
         _number_of(consumer),
     )
-    return Description(
-        _type_of(kernel, shape), Terms._make(terms), Features._make(features), likeness
-    )
+    return Description(_type_of(kernel, shape), terms, features, likeness)
 
 
 @lru_cache(maxsize=1024)
@@ -295,7 +323,10 @@ def _recurrence(layer: Layer | None, operator: Operator) -> tuple[int, int]:
 
 
 def _bytes_of(tensors: tuple[Tensor, ...]) -> int:
-    return sum(map(_SIZE, tensors))
+    total = 0
+    for tensor in tensors:  # faster than `sum` for so few
+        total += tensor.size_bytes
+    return total
 
 
 def _weight_bytes(layer: Layer | None, operator: Operator) -> int:

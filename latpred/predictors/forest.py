@@ -11,13 +11,24 @@ import numpy as np
 from latpred.graph.structure import Array
 
 _MOST_TREES, _MOST_NODES, _LARGEST_LOG = 500, 4096, 50
-_FIRST_STEPS, _STEPS_AT_ONCE = 8, 4  # between two looks at which walks have reached a leaf
+_FIRST_STEPS, _STEPS_AT_ONCE = 10, 4  # between two looks at which walks have reached a leaf
+# A node is walked as one integer: its left child, then its threshold, then its feature.
+_FEATURE_BITS, _THRESHOLD_BITS, _NODE_BITS = 6, 32, 25
+_FEATURE_MASK = np.array((1 << _FEATURE_BITS) - 1)  # NumPy takes an array faster than a number
+_NODE_SHIFT = np.array(_FEATURE_BITS + _THRESHOLD_BITS)
 
 
 def _coarse(log_factors: Array) -> Array:
     """Steps of 0.2% cost no accuracy, and compress far better."""
     rounded: Array = np.round(log_factors * 512) / 512
     return rounded
+
+
+def _in_order(numbers: Array) -> Array:
+    """Integers of 32 bits that compare as these numbers do in float32."""
+    bits = numbers.astype(np.float32).view(np.int32)
+    ordered: Array = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    return ordered.astype(np.int64)
 
 
 def leaf_of(value: float) -> Any:
@@ -61,9 +72,23 @@ class Forests:
         )
 
     @cached_property
-    def _children(self) -> Array:
-        """Each node's right child and then its left one, so that one lookup takes a step."""
-        return np.column_stack([self.right, self.left]).astype(np.intp).ravel()
+    def _walkable(self) -> tuple[Array, Array, Array]:
+        """The roots, each node as one integer, and its number, with siblings side by side.
+
+        The threshold is subtracted from its field's largest value. So adding a feature's value
+        carries into the child's field just when it passes the threshold, and gives the right child.
+        """
+        own = np.arange(len(self.number))
+        splits = (self.left != own) & (self.right != own)
+        children = np.column_stack([self.left[splits], self.right[splits]])
+        order = np.concatenate([self.roots.ravel(), children.ravel()]).astype(np.intp)
+        left = self.roots.size + 2 * (np.cumsum(splits) - 1)
+        splits, number = splits[order], self.number[order]
+        left = np.where(splits, left[order], np.arange(len(order))).astype(np.int64)
+        threshold = np.where(splits, _in_order(number + 0), 2**31 - 1)  # adding 0 turns -0 into 0
+        codes = ((left + 1) << _THRESHOLD_BITS) - 1 - threshold
+        codes = (codes << _FEATURE_BITS) + self.feature[order].astype(np.int64)
+        return np.arange(self.roots.size).reshape(self.roots.shape), codes, number
 
     def evaluate(self, forest_of_row: Array, features: Array) -> Array:
         means: Array = self.leaves(forest_of_row, features).mean(axis=1, dtype=np.float64)
@@ -71,20 +96,24 @@ class Forests:
 
     def leaves(self, forest_of_row: Array, features: Array) -> Array:
         """Walk every row down every tree of its forest at once."""
-        roots, values = self.roots[forest_of_row], features.astype(np.float32).ravel()
-        ends = roots.astype(np.intp).ravel()
-        nodes, walks = ends, np.arange(len(ends))
+        roots, codes, number = self._walkable
+        roots, values = roots[forest_of_row], _in_order(features).ravel() << _FEATURE_BITS
+        nodes = ends = roots.ravel()
         row_starts = np.arange(0, features.size, features.shape[1]).repeat(roots.shape[1])
-        feature, number, children, steps = self.feature, self.number, self._children, _FIRST_STEPS
+        walks, steps = np.arange(len(ends)), _FIRST_STEPS
         while len(walks):
             for _ in range(steps):
-                before, goes_left = nodes, values[row_starts + feature[nodes]] <= number[nodes]
-                nodes = children[nodes + nodes + goes_left]
+                before, nodes = nodes, codes.take(nodes, mode="wrap")  # the quickest mode
+                columns = nodes & _FEATURE_MASK
+                columns += row_starts
+                nodes += values.take(columns, mode="wrap")
+                nodes >>= _NODE_SHIFT
             steps = _STEPS_AT_ONCE
             ends[walks] = nodes
             going = (nodes != before).nonzero()[0]
             nodes, walks, row_starts = nodes[going], walks[going], row_starts[going]
-        return self.number.take(ends).reshape(roots.shape)
+        found: Array = number.take(ends).reshape(roots.shape)
+        return found
 
     def is_sound(self, forests: int, features: int) -> bool:
         """Whether every walk stays inside its own tree, and soon ends at a leaf."""
@@ -92,6 +121,7 @@ class Forests:
         if not (
             all(array.dtype.kind in "iu" for array in indices)
             and all(array.shape == (count,) for array in (*indices[1:], self.number))
+            and 2 * count < 1 << _NODE_BITS
             and self.roots.ndim == 2
             and len(self.roots) == forests
             and 0 < self.roots.size <= forests * _MOST_TREES
@@ -104,7 +134,7 @@ class Forests:
             return False
         ends = np.repeat(bounds[1:], sizes)
         return bool(
-            0 <= self.feature.min() <= self.feature.max() < features
+            0 <= self.feature.min() <= self.feature.max() < min(features, 1 << _FEATURE_BITS)
             and all(((child >= own) & (child < ends)).all() for child in (self.left, self.right))
             and np.isfinite(self.number).all()
             and (abs(self.number[(self.left == own) | (self.right == own)]) < _LARGEST_LOG).all()

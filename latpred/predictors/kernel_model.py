@@ -4,13 +4,12 @@ The linear part extrapolates to sizes that were not measured, which a forest alo
 """
 
 import warnings
-from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from itertools import count
-from math import hypot
+from functools import cached_property
+from itertools import accumulate, count, pairwise
+from math import hypot, sqrt
 from typing import Any
 
 import numpy as np
@@ -46,6 +45,10 @@ _LEAST_MS = 1e-6
 _ABSENT_SHARE = 0.1  # of its usual time, for a kernel that did not run: a logarithm needs some
 _LEAST_UNCERTAINTY, _TYPICAL_UNCERTAINTY = 0.03, 0.07
 _ROUGH = 0.25  # the expected error of one kernel
+
+# Each kernel's traced milliseconds, whether that is a mere estimate, and the uncertainty of their
+# sum relative to a typical network's.
+Traced = tuple[Array, Array, float]
 
 
 @dataclass(frozen=True)
@@ -120,65 +123,80 @@ class KernelModel:
         kernels: Sequence[Description],
         network: CacheContext | None = None,
         wants_spread: bool = True,
-    ) -> tuple[Array, Array, float]:
-        """Like `predict`, and their sum's uncertainty relative to a typical network's.
-
-        Kernels that were described alone need their `network`.
-        """
+    ) -> Traced:
+        """Kernels that were described alone need their `network`."""
         if not kernels:
             return np.zeros(0), np.zeros(0, dtype=bool), 1.0
-        kernels, places = _distinct(kernels)
-        rows = np.array([self._row_of(kernel.type) for kernel in kernels])
-        columns = np.frombuffer(bytearray().join(map(_packed, kernels))).reshape(len(kernels), -1)
-        terms, features = columns[:, :TERMS], columns[:, TERMS:]
-        if network is not None:
-            network.fill(terms, features)
-        unknown = rows >= len(self.types)
-        shaped: Array | slice = slice(None)  # by a forest
-        if indices := unknown.nonzero()[0].tolist():
-            shaped = ~unknown
-            for index in indices:  # a forest holds for a new element type or name too
-                wanted = kernels[index].type
-                rows[index] = row = self._stand_in_for(wanted)
-                is_retyped = bool(wanted.precision) and not wanted.is_quantised
-                is_renamed = wanted.former_kind != wanted.kind
-                shaped[index] = row >= 0 and (is_retyped or is_renamed)
-        times_ms = (terms * self.coefficients[rows]).sum(axis=1)
-        leaves = self.forests.leaves(rows[shaped], features[shaped])
-        times_ms[shaped] *= np.exp(leaves.sum(axis=1, dtype=np.float64) / leaves.shape[1])
-        spread = 1.0
-        if wants_spread and self.errors is not None and (total_ms := times_ms[places].sum()):
-            # Trees disagree where samples are few. Errors of different kernels partly cancel.
-            shares = (times_ms * np.bincount(places) / total_ms)[shaped]
-            errors = float(np.linalg.norm(shares * self.errors[rows[shaped]]))
-            spread = (
-                hypot(_LEAST_UNCERTAINTY, shares @ leaves.std(axis=1), errors)
-                / _TYPICAL_UNCERTAINTY
-            )
-        return times_ms[places], unknown[places], spread
+        return self.predict_together([kernels], [network] if network else [], wants_spread)[0]
 
-    def is_rough(self, kernels: Sequence[Description]) -> list[bool]:
-        """Whether each kernel's type has few samples, or ones that its predictor fits badly."""
-        rough = self._rough_rows
-        return [self._row_of(x.type) in rough for x in kernels] if rough else [False] * len(kernels)
+    def predict_together(
+        self,
+        networks: Sequence[Sequence[Description]],
+        contexts: Sequence[CacheContext],
+        wants_spread: bool,
+    ) -> list[Traced]:
+        """Those of several networks, with a context for each or for none, in one pass."""
+        if not networks:
+            return []
+        distinct, all_places = zip(*map(_distinct, networks), strict=True)
+        kernels, counts = [x for own in distinct for x in own], list(map(len, distinct))
+        columns = np.frombuffer(bytearray().join([x.packed for x in kernels]))
+        columns = columns.reshape(len(kernels), -1)
+        terms, features = columns[:, :TERMS], columns[:, TERMS:]
+        if contexts:
+            CacheContext.by_kernel(contexts, counts).fill(terms, features)
+        rows, unknown, shaped = self._rows_of(kernels)
+        leaves = self.forests.leaves(rows, features)
+        factors = np.exp(leaves.sum(axis=1, dtype=np.float64) / leaves.shape[1])
+        all_ms = (terms * self.coefficients[rows]).sum(axis=1)
+        all_ms *= factors if shaped is None else np.where(shaped, factors, 1)
+        # Trees disagree where samples are few.
+        doubts = None
+        if wants_spread and self.errors is not None:
+            doubts = _deviations(leaves), self.errors[rows]
+        found = []
+        for places, bounds in zip(all_places, pairwise([0, *accumulate(counts)]), strict=True):
+            own = slice(*bounds)
+            times_ms, spread = all_ms[own][places], 1.0
+            if doubts and (total_ms := times_ms.sum()):
+                shares = all_ms[own] * np.bincount(places) / total_ms
+                some = shares, doubts[0][own], doubts[1][own]
+                spread = _spread(*(some if shaped is None else [x[shaped[own]] for x in some]))
+            found.append((times_ms, unknown[own][places], spread))
+        return found
+
+    def _rows_of(self, kernels: Sequence[Description]) -> tuple[Array, Array, Array | None]:
+        """Each one's predictor, and whether it is borrowed. If any is, whose forest holds."""
+        known = self._rows
+        rows = np.array([known.get(x.type.text) or self._row_of(x.type) for x in kernels])
+        unknown = rows >= len(self.types)
+        if not (indices := unknown.nonzero()[0].tolist()):
+            return rows, unknown, None
+        shaped = ~unknown
+        for index in indices:  # a forest holds for a new element type or name too
+            wanted = kernels[index].type
+            rows[index] = row = self._stand_in_for(wanted)
+            is_retyped = bool(wanted.precision) and not wanted.is_quantised
+            is_renamed = wanted.former_kind != wanted.kind
+            shaped[index] = row >= 0 and (is_retyped or is_renamed)
+        return rows, unknown, shaped
+
+    def standing(self, kernel: Description) -> tuple[bool, bool, float]:
+        """Whether its type is known, whether only roughly, and its excess.
+
+        A rough type has few samples, or ones that its predictor fits badly. The excess says how
+        many times larger the kernel is than any measured one of its type, and is at least 1.
+        """
+        row, excess = self._row_of(kernel.type), 1.0
+        # A language model's kernels are beyond the caches already.
+        if self.largest is not None and kernel.type.form not in PHASES:
+            macs, size_bytes = self._limits[row]
+            excess = max(kernel.macs / macs, kernel.moved_bytes / size_bytes, 1.0)
+        return row < len(self.types), row in self._rough_rows, excess
 
     @cached_property
     def _rough_rows(self) -> set[int]:
         return set() if self.errors is None else set(np.flatnonzero(self.errors > _ROUGH).tolist())
-
-    def excess(self, kernels: Sequence[Description]) -> Array:
-        """How many times larger each kernel is than any measured one of its type; at least 1."""
-        if self.largest is None or not kernels:
-            return np.ones(len(kernels))
-        return np.array([self._excess_of(kernel) for kernel in kernels])
-
-    def _excess_of(self, kernel: Description) -> float:
-        if kernel.type.form in PHASES:  # they are beyond the caches already
-            return 1.0
-        terms, (macs, size_bytes) = kernel.terms, self._limits[self._row_of(kernel.type)]
-        return max(
-            terms.macs / macs, (terms.activation_bytes + terms.weight_bytes) / size_bytes, 1.0
-        )
 
     @cached_property
     def _limits(self) -> list[list[float]]:
@@ -194,16 +212,22 @@ def _distinct(kernels: Sequence[Description]) -> tuple[list[Description], Array]
     return list(distinct.values()), np.fromiter(map(places.__getitem__, keys), int, len(keys))
 
 
-@lru_cache(maxsize=4096)
-def _packed(kernel: Description) -> bytes:
-    """Its terms and features, in a form that joins into a matrix at once."""
-    return array("d", kernel.terms + kernel.features).tobytes()
+def _deviations(leaves: Array) -> Array:
+    """The standard deviation of each row, in a third of the time that `std` takes."""
+    centred = leaves - leaves.sum(axis=1, keepdims=True) / leaves.shape[1]
+    deviations: Array = np.sqrt((centred * centred).sum(axis=1) / leaves.shape[1])
+    return deviations
+
+
+def _spread(shares: Array, deviations: Array, errors: Array) -> float:
+    """The errors of different kernels partly cancel."""
+    errors = shares * errors
+    typical = hypot(_LEAST_UNCERTAINTY, shares @ deviations, sqrt(errors.dot(errors)))
+    return typical / _TYPICAL_UNCERTAINTY
 
 
 def _sizes(kernels: Sequence[Description]) -> Array:
-    terms = [kernel.terms for kernel in kernels]
-    columns = [x.macs for x in terms], [x.activation_bytes + x.weight_bytes for x in terms]
-    return np.array(columns, dtype=float).T
+    return np.array([(x.macs, x.moved_bytes) for x in kernels], dtype=float)
 
 
 def fit_linear_part(terms: Array, times_ms: Array) -> Array:

@@ -5,14 +5,16 @@ and the peak is the larger of the two.
 """
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from itertools import accumulate
+from operator import mul
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
 from latpred.fusion.kernel import Kernel
+from latpred.graph.structure import Layer
 from latpred.predictors.linear import fit_non_negative
 
 _Coefficient = Annotated[float, Field(ge=0, le=1e12)]
@@ -55,8 +57,12 @@ class MemoryTerms:
     live_bytes: _Coefficient
 
     def split(self, sizes: "MemoryTerms") -> MemorySplit:
-        parts = [a * b for a, b in zip(vars(self).values(), vars(sizes).values(), strict=True)]
-        return MemorySplit(*(round(sum(x)) for x in (parts[:2], parts[2:5], parts[5:])))
+        return MemorySplit(*self.parts(sizes))
+
+    def parts(self, sizes: "MemoryTerms") -> tuple[int, int, int]:
+        """The fields of its `split`."""
+        parts = list(map(mul, vars(self).values(), vars(sizes).values()))
+        return round(sum(parts[:2])), round(sum(parts[2:5])), round(parts[5])
 
 
 def live_bytes(kernels: Sequence[Kernel]) -> list[int]:
@@ -74,19 +80,23 @@ def live_bytes(kernels: Sequence[Kernel]) -> list[int]:
     return list(accumulate(changes[:-1]))
 
 
+def weight_sizes(layers: Sequence[Layer]) -> tuple[int, int, int]:
+    """The bytes of their filters, of their other weights, and of the largest weight."""
+    filter_bytes = other_bytes = largest = 0
+    for weight in {x for layer in layers for x in layer.weights}:
+        if len(weight.shape) == 4:
+            filter_bytes += weight.size_bytes
+        else:
+            other_bytes += weight.size_bytes
+        if weight.size_bytes > largest:
+            largest = weight.size_bytes
+    return filter_bytes, other_bytes, largest
+
+
 def memory_terms(kernels: Sequence[Kernel]) -> MemoryTerms:
     """Those of a network's kernels, or of a stage's, in running order."""
     layers = [layer for kernel in kernels for layer in kernel.layers]
-    weights = {tensor for layer in layers for tensor in layer.weights}
-    filter_bytes = sum(x.size_bytes for x in weights if len(x.shape) == 4)
-    return MemoryTerms(
-        process=1,
-        layers=len(layers),
-        filter_bytes=filter_bytes,
-        other_weight_bytes=sum(x.size_bytes for x in weights) - filter_bytes,
-        largest_weight_bytes=max((x.size_bytes for x in weights), default=0),
-        live_bytes=max(live_bytes(kernels), default=0),
-    )
+    return MemoryTerms(1, len(layers), *weight_sizes(layers), max(live_bytes(kernels), default=0))
 
 
 @dataclass(frozen=True)
@@ -97,9 +107,9 @@ class MemoryModel:
 
     def predict(self, sizes: MemoryTerms, folded_bytes: int = 0) -> MemorySplit:
         """`folded_bytes` are held once, and only while the model loads."""
-        loading = self.loading.split(sizes)
-        loading = replace(loading, weight_bytes=loading.weight_bytes + folded_bytes)
-        return max(self.running.split(sizes), loading, key=lambda x: x.peak_bytes)
+        runtime, weights, activations = self.loading.parts(sizes)
+        loading = runtime, weights + folded_bytes, activations
+        return MemorySplit(*max(self.running.parts(sizes), loading, key=sum))
 
 
 def fit_memory_model(sizes: Sequence[MemoryTerms], uses: Sequence[MemoryUse]) -> MemoryModel:

@@ -40,7 +40,8 @@ def _pooling(layer: Layer, described: Description) -> bool:
 
 def _convolution(layer: Layer, described: Description) -> bool:
     x = described.features
-    before, after = (prod(layer.image_shape(t)[-1:]) for t in (layer.input(), layer.output))
+    before = prod(layer.image_shape(layer.input())[-1:])
+    after = prod(layer.image_shape(layer.output)[-1:])
     if after > _WIDEST_UPSAMPLING * (before + 1):
         return True
     is_mostly_padding = x.dilation > 1 and x.dilation * (x.kernel_width - 1) > x.columns

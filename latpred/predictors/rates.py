@@ -4,10 +4,10 @@ Such times support few numbers. So kernels are sorted into groups, and a kernel'
 weighted sum of its time on a measured device and of a few of its sizes.
 """
 
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from struct import Struct
 from typing import Annotated
 
 import numpy as np
@@ -18,7 +18,7 @@ from latpred.fusion.kernel_type import KernelType
 from latpred.graph.operators import operator_of
 from latpred.graph.structure import Array
 from latpred.graph.traits import Category
-from latpred.predictors.features import Description
+from latpred.predictors.features import MOST_DESCRIPTIONS, Description
 
 # Stored rates go by these names, and by the order of the terms. The groups of a class are
 # expected to change alike from one device to another.
@@ -102,7 +102,6 @@ def _group_of_type(kernel_type: KernelType) -> str:
     return _BY_CATEGORY.get(operator.category, "function")
 
 
-@lru_cache(maxsize=4096)
 def _group_of(kernel: Description) -> str:
     group, x = _group_of_type(kernel.type), kernel.features
     taps = x.kernel_height * x.kernel_width
@@ -133,11 +132,11 @@ class KernelSizes:
         kernels: Sequence[Description], times_ms: Sequence[float], ms_per_mac: float
     ) -> "KernelSizes":
         """`times_ms` are those on the measured device, and end with that of the call."""
-        groups = [*map(_group_of, kernels), "call"]
-        sizes = np.frombuffer(b"".join([*map(_sizes, kernels), _CALL_SIZES]))
-        sizes = sizes.reshape(len(groups), -1)
-        terms = np.column_stack([times_ms, ms_per_mac * sizes])
-        return KernelSizes(np.array([_PLACES[group] for group in groups]), terms)
+        rows = np.frombuffer(b"".join([*map(_row_of, kernels), _CALL_ROW]))
+        rows = rows.reshape(-1, len(RATE_TERMS))
+        terms = ms_per_mac * rows
+        terms[:, 0] = times_ms
+        return KernelSizes(rows[:, 0].astype(np.intp), terms)
 
     @cached_property
     def sums(self) -> Array:
@@ -150,15 +149,17 @@ class KernelSizes:
 _PLACES = {group: place for place, group in enumerate(RATE_GROUPS)}
 
 
-_CALL_SIZES = array("d", (0, 0, 0, 0, 0, _CALL_MACS, 0, 0)).tobytes()
+_pack = Struct(f"{len(RATE_TERMS)}d").pack
+_CALL_ROW = _pack(_PLACES["call"], 0, 0, 0, 0, 0, _CALL_MACS, 0, 0)
 
 
-@lru_cache(maxsize=4096)
-def _sizes(kernel: Description) -> bytes:
-    """In a form that joins into a matrix at once."""
+@lru_cache(maxsize=MOST_DESCRIPTIONS)
+def _row_of(kernel: Description) -> bytes:
+    """The place of its group and then its sizes, in a form that joins into a matrix at once."""
     terms, x = kernel.terms, kernel.features
     outputs = max(x.rows * x.columns * x.out_channels_per_group * x.groups, 1)
-    sizes = (
+    return _pack(
+        _PLACES[_group_of(kernel)],
         terms.macs,
         terms.macs_8x8,
         _BYTE_MACS * terms.activation_bytes,
@@ -168,7 +169,6 @@ def _sizes(kernel: Description) -> bytes:
         _SERIAL_MACS * terms.macs / outputs,  # what a GPU cannot spread over its threads
         _BYTE_MACS * terms.gathered_elements,  # of windows that are copied into a matrix
     )
-    return array("d", sizes).tobytes()
 
 
 def _positive(factors: ByGroup) -> ByGroup:

@@ -12,7 +12,7 @@ from pydantic import AwareDatetime, Field
 
 from latpred.graph.decoding import TOKEN
 from latpred.graph.structure import Array
-from latpred.predictors.features import Description
+from latpred.predictors.features import MOST_DESCRIPTIONS, Description
 from latpred.predictors.statistic import STATISTICS, Statistic
 
 # Other tenants take execution units, caches and memory bandwidth, each from other kernels.
@@ -20,6 +20,7 @@ Bottleneck = Literal["dispatch", "arithmetic", "activations", "weights"]
 BOTTLENECKS: tuple[Bottleneck, ...] = get_args(Bottleneck)
 TAIL_RUNS_MS = (0.3, 2.0, 10.0, 40.0, 160.0)
 MOST_HISTORY = 500
+_LOG_RUNS = np.log(TAIL_RUNS_MS)
 
 _SMALL_MACS, _SMALL_BYTES = 1_000_000, 100_000
 _MACS_PER_BYTE = 8
@@ -34,7 +35,7 @@ Factor = Annotated[float, Field(gt=1e-4, lt=1e4)]
 Milliseconds = Annotated[float, Field(gt=0, lt=1e9)]
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=MOST_DESCRIPTIONS)
 def bottleneck_of(kernel: Description) -> Bottleneck:
     sizes = kernel.features
     if sizes.macs < _SMALL_MACS and sizes.activation_bytes + sizes.weight_bytes < _SMALL_BYTES:
@@ -45,8 +46,8 @@ def bottleneck_of(kernel: Description) -> Bottleneck:
 
 
 def _streams_floats(kernel: Description) -> bool:
-    """Unpacking integer weights keeps the core busy, and so does attention."""
-    return kernel.type.form == TOKEN and kernel.features.weight_bytes >= 2 * kernel.features.macs
+    """Of a token's kernel. Unpacking integer weights keeps the core busy, and so does attention."""
+    return kernel.features.weight_bytes >= 2 * kernel.features.macs
 
 
 def slowdown_of_a_token(usual: float) -> float:
@@ -105,22 +106,35 @@ class Slowdown:
         return {name: overall_factor(self.references, name) for name in STATISTICS}
 
     def mean_factors(self, kernels: Sequence[Description]) -> Array:
-        factors = np.array([self.mean[bottleneck_of(kernel)] for kernel in kernels])
-        # The scale may be the busy spell's doing, so it fades as the device calms down.
-        excess, then = (log(max(x, _CALM)) for x in (self.ratio, self.scaled_slowdown))
-        scaled: Array = np.maximum(self.mean_scale ** min(excess / then, 1) * factors, self.best)
-        for index in (i for i, kernel in enumerate(kernels) if _streams_floats(kernel)):
-            scaled[index] = self.best * slowdown_of_a_token(scaled[index] / self.best)
+        factors = self._scaled_means
+        scaled = np.array([factors[bottleneck] for bottleneck in map(bottleneck_of, kernels)])
+        for index in [i for i, kernel in enumerate(kernels) if kernel.type.form == TOKEN]:
+            if _streams_floats(kernels[index]):
+                scaled[index] = self.best * slowdown_of_a_token(scaled[index] / self.best)
         return scaled
+
+    @cached_property
+    def _scaled_means(self) -> dict[Bottleneck, float]:
+        """The scale may be the busy spell's doing, so it fades as the device calms down."""
+        excess, then = (log(max(x, _CALM)) for x in (self.ratio, self.scaled_slowdown))
+        scale = self.mean_scale ** min(excess / then, 1)
+        return {name: float(max(scale * factor, self.best)) for name, factor in self.mean.items()}
 
     def tail(self, mean_ms: float) -> float:
         assert self.tails is not None
-        return float(np.interp(log(mean_ms), np.log(TAIL_RUNS_MS), self.tails))
+        return float(np.interp(log(mean_ms), _LOG_RUNS, self.tails))
 
     def movement(self, statistic: Statistic) -> tuple[float, float]:
         """The factors by which the device's state may lie below and above the present one."""
+        return self._movements[statistic]
+
+    @cached_property
+    def _movements(self) -> dict[Statistic, tuple[float, float]]:
+        return {name: self._movement(name) for name in STATISTICS}
+
+    def _movement(self, statistic: Statistic) -> tuple[float, float]:
         present = self.best if statistic == "best" else self.overall(statistic)
-        low, high = _usual_range(tuple(self.history.get(statistic) or (present,)))
+        low, high = np.quantile(self.history.get(statistic) or (present,), (0.05, 0.95)).tolist()
         if statistic == "best":
             # In a spell with no calm moment, a loop's fastest run is slow too. To a refresh, such
             # a spell looks like a slower clock.
@@ -137,11 +151,6 @@ class Slowdown:
             "p90": self.overall("p90") if self.tails else None,
             "neighbours": self.neighbours,
         }
-
-
-@lru_cache(maxsize=64)
-def _usual_range(factors: tuple[float, ...]) -> tuple[float, ...]:
-    return tuple(np.quantile(factors, (0.05, 0.95)).tolist())
 
 
 def overall_factor(references: Mapping[str, ReferenceTimes], statistic: Statistic) -> float:

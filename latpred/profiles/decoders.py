@@ -74,7 +74,7 @@ def _joined(
     )
     factor = _DOUBTFUL_MEMORY_FACTOR if doubts else _MEMORY_FACTOR
     # The conditions of a profile that ships, or that was fitted to times, are another machine's.
-    is_own = record.measured and not profile.is_shipped and profile.stands_for is None
+    conditions = record.conditions if profile.is_own else None
     baseline = [
         f"The {prompt.method} method was made for other networks, and may be many times off for a "
         "language model, beyond its interval. Leave out --method."
@@ -90,7 +90,7 @@ def _joined(
         memory_fit=MemoryFit(
             (round(memory.peak_bytes / factor), round(memory.peak_bytes * factor)),
             bool(doubts),
-            record.conditions.setup.total_memory_bytes if record.conditions and is_own else None,
+            conditions.setup.total_memory_bytes if conditions else None,
         ),
     )
 

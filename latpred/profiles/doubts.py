@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from latpred.errors import some_of
 from latpred.fusion.search import Grouping
 from latpred.graph.operators import operator_of
 from latpred.graph.precision import EIGHT_BIT, ORDINARY_TYPES
@@ -40,12 +41,18 @@ def uncertainty_of(kernel: KernelTime) -> float:
 
 def bounds_ms_of(
     kernels: Sequence[KernelTime], times_ms: Sequence[float], profile: Profile
-) -> tuple[list[float], list[float]]:
-    """The least and the most that each may take, given these times."""
+) -> tuple[list[float], list[float]] | None:
+    """The least and the most that each may take, given these times. None if those are the times."""
+    unsure = [
+        (index, x)
+        for index, x in enumerate(kernels)
+        if x.estimated or x.depends_on_data or x.excess > SAFE_EXCESS or x.oddness != 1.0
+    ]
+    if not unsure:
+        return None
     lows, highs = list(times_ms), list(times_ms)
-    for index, x in enumerate(kernels):
-        if x.estimated or x.depends_on_data or x.excess > SAFE_EXCESS or x.oddness != 1:
-            lows[index], highs[index] = _bounds_ms(x, times_ms[index], profile)
+    for index, x in unsure:
+        lows[index], highs[index] = _bounds_ms(x, times_ms[index], profile)
     return lows, highs
 
 
@@ -59,7 +66,7 @@ def _bounds_ms(kernel: KernelTime, ms: float, profile: Profile) -> Interval:
     return ms / factor, ms * factor
 
 
-def uncounted_work(graph: Graph, grouping: Grouping, kernels: Sequence[KernelTime]) -> list[str]:
+def uncounted_work(graph: Graph, grouping: Grouping, kernels: Iterable[KernelTime]) -> list[str]:
     """Why a prediction is only a lower bound, if it is."""
     unknown = [x for x in grouping.kernels if x.main and not operator_of(x.main.op).is_counted]
     if not unknown:
@@ -75,13 +82,17 @@ def lower_bound_warnings(causes: Sequence[str]) -> list[str]:
 
 
 def kernel_warnings(
-    kernels: Sequence[KernelTime], model: Model, profile: Profile, can_measure: bool
+    kernels: Sequence[KernelTime],
+    times_ms: Sequence[float],
+    model: Model,
+    profile: Profile,
+    can_measure: bool,
 ) -> list[str]:
     """The worst first. The last ends in the command that measures all of these kernels."""
-    doubtful = [kernel for kernel in kernels if kernel.is_doubtful]
+    doubtful = [x.lasting(ms) for x, ms in zip(kernels, times_ms, strict=True) if x.is_doubtful]
     if not doubtful:
         return []
-    total_ms, found = sum(kernel.latency_ms for kernel in kernels), []
+    total_ms, found = sum(times_ms), []
 
     def share(some: Sequence[KernelTime]) -> float:
         return sum(kernel.latency_ms for kernel in some) / total_ms
@@ -113,8 +124,7 @@ def kernel_warnings(
             f"The profile knows {names(rough)} only roughly, which is {share(rough):.0%} of the "
             "total, so the interval is wider."
         )
-    is_own = profile.record.measured and not (profile.is_shipped or profile.record.target.trains)
-    if found and can_measure and is_own:
+    if found and can_measure and profile.is_own and not profile.record.target.trains:
         found[-1] += f" Measure them with: {_measuring_command(model, profile.record.target)}"
     return found
 
@@ -156,8 +166,7 @@ def type_warnings(graph: Graph, profile: Profile, by_kernel: bool) -> list[str]:
 
 
 def _listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:most]) + f" and {len(distinct) - most} more" * (len(distinct) > most)
+    return some_of(list(dict.fromkeys(names)), most)
 
 
 def _measuring_command(model: Model, target: Target) -> str:

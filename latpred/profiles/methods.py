@@ -50,14 +50,12 @@ def timed_rows(
 ) -> tuple[KernelRows, list[float], float]:
     """The kernels and the call, their times, and the spread of their sum."""
     model, record, rows = profile.kernel_model, profile.record, outline.rows
-    traced_ms, estimated, spread = model.predict_with_spread(
+    traced_ms, estimated, spread = outline.traced or model.predict_with_spread(
         outline.described, outline.network, wants_spread
     )
     times_ms = np.maximum(record.correction.apply(traced_ms), _LEAST_MS).tolist()
-    if estimated.any() and not model.is_format_1:  # which predicts what it always did
-        reviewed = map(
-            partial(_reviewed, profile), rows.lasting(times_ms), outline.grouping.kernels
-        )
+    if not model.is_format_1 and estimated.any():  # which predicts what it always did
+        reviewed = map(partial(_reviewed, profile), rows.lasting(times_ms), outline.kernels)
         rows, times_ms = KernelRows.of(list(reviewed))
     if record.timed_kernels:
         times, spread = _with_timed_kernels(rows.lasting(times_ms), outline, profile)
@@ -65,9 +63,9 @@ def timed_rows(
     return rows.followed_by(_CALL), [*times_ms, record.correction.call_ms], spread
 
 
-def _reviewed(profile: Profile, time: KernelTime, kernel: Kernel) -> KernelTime:
+def _reviewed(profile: Profile, time: KernelTime, kernel: Kernel | None) -> KernelTime:
     """An unmeasured algorithm is not priced as vector code."""
-    if kernel.main is None or kernel.phase or not time.estimated:
+    if not time.estimated or kernel is None or kernel.main is None or kernel.phase:
         return time
     operator = operator_of(kernel.main.op)
     if operator.is_counted and operator.category in (Category.OTHER, Category.RANDOM):
@@ -89,10 +87,8 @@ def _with_timed_kernels(
     """Doubtful kernels that were timed by themselves get those times, which narrows the spread."""
     timed, found, others = profile.record.timed_kernels, [], []
     others_ms = timed_ms = 0.0
-    for kernel, description, time in zip(
-        outline.grouping.kernels, outline.described, times, strict=True
-    ):
-        if time.is_doubtful and (own := timed.get(key_of(kernel))):
+    for kernel, description, time in zip(outline.kernels, outline.described, times, strict=True):
+        if time.is_doubtful and kernel and (own := timed.get(key_of(kernel))):
             found.append(replace(time, latency_ms=max(own.ms, _LEAST_MS), **_UNDOUBTED))
             timed_ms += found[-1].latency_ms
             continue
@@ -175,10 +171,11 @@ def fit_lines(groupings: Sequence[Grouping], totals_ms: Array) -> tuple[FlopsLin
 def check_available(method: str, profile: Profile) -> None:
     """Raise `ProfileError` if the profile is older than the method."""
     if method not in profile.methods:
-        raise ProfileError(
-            f"The profile of {profile.record.target} was made before the {method} method. "
-            f"Fit it again with: {profile.record.target.profile_command} --budget 2m"
-        )
+        target = profile.record.target
+        remedy = f"Fit it again with: {target.profile_command} --budget 2m"
+        if profile.is_shipped and profile.calibration:  # which keeps an earlier profile in use
+            remedy = f"Get the present one with: latpred calibrate --reset --device {target.device}"
+        raise ProfileError(f"The profile of {target} was made before the {method} method. {remedy}")
 
 
 def check_method(method: str) -> None:

@@ -3,12 +3,11 @@
 That is exact where nothing reaches across a segment's ends. Any other graph is outlined whole.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
-from operator import itemgetter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 from latpred.errors import ModelError
-from latpred.formats.table import FORMATS
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.kernel_type import KernelType
 from latpred.fusion.rules import Rules
@@ -16,174 +15,257 @@ from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.memo import Memo
 from latpred.graph.operators import MOVERS, kind_of, operator_of
-from latpred.graph.segments import segments_of
-from latpred.graph.structure import Graph, Layer
+from latpred.graph.recipe import BuiltGraph, Recipe
+from latpred.graph.structure import Dialect, Graph, Layer, Tensor
 from latpred.lowering.conversion import lower
+from latpred.lowering.rewriting import origins_of
 from latpred.predictors.cache_context import cache_context
 from latpred.predictors.features import Description, describe_alone
-from latpred.predictors.memory import MemoryTerms, memory_terms
-from latpred.profiles.outline import Outline, outline_of
+from latpred.predictors.memory import MemoryTerms, live_bytes, weight_sizes
+from latpred.profiles.outline import Outline, alike_of
 from latpred.profiles.prediction import KernelTime
 from latpred.profiles.profile import Profile
-from latpred.profiles.rows import KernelRows
+from latpred.profiles.rows import KernelRows, Place
 
-_MOST_LAYERS = 100  # of a segment, which bounds the cache's memory
-_Picker = Callable[[tuple[str, ...]], tuple[str, ...]]
+_MOST_STEPS = 100  # of a segment, which bounds the cache's memory
+# All that a segment depends on in the one before it: whether that writes the blocked layout, and
+# its last operator.
+_Edge = tuple[bool, str]
+_FIRST_EDGE: _Edge = False, ""
+_NO_GROUPING = Grouping(Graph("", (), (), ()), (), ())
 
 
-@dataclass(frozen=True, slots=True)
-class _SegmentPart:
+# The names of a segment's layers as it was first seen, those in each kernel, and the bytes that
+# are live during each, but for the graph's input. The collector soon stops visiting plain tuples.
+_Naming = tuple[tuple[str, ...], tuple[tuple[str, ...], ...], tuple[int, ...]]
+
+
+@dataclass(slots=True)
+class _Part:
     """A segment's share of an outline."""
 
-    kernels: Sequence[Kernel]  # of the first graph that had it
+    kernels: Sequence[Kernel | None]
     described: Sequence[Description]
     alike: Sequence[KernelTime]
-    pickers: Sequence[_Picker]  # of each kernel's names, from those of the segment's layers
-    live_bytes: Sequence[int]  # but for the graph's input
-    memory: MemoryTerms
-    macs: int
-    weight_bytes: int
-    largest_activation_bytes: int
+    naming: _Naming
+    sums: tuple[int, int, int, int]  # its MACs, its layers, and its bytes of filters and of others
+    peaks: tuple[int, int, int]  # the bytes of its largest weight and activation, and most live
     is_general: bool  # the same after any operator
-    # All that the next segment depends on: the last operator, and the layout that it writes.
-    producer: str
-    is_blocked: bool
+    edge: _Edge
 
 
-# False for a segment that does not stand alone.
-_PARTS: Memo[Hashable, _SegmentPart | bool] = Memo(4096)
+@dataclass(slots=True)
+class _Places:
+    """Those of a graph's kernels, worked out only when they are read."""
+
+    names: Sequence[str]
+    namings: Sequence[_Naming]
+    input_bytes: int
+
+    def __iter__(self) -> Iterator[Place]:
+        names = iter(self.names)
+        for first_names, kernels, sizes in self.namings:
+            own = dict(zip(first_names, names, strict=False))
+            for origins, live in zip(kernels, sizes, strict=True):
+                # A builder knows no modules.
+                yield tuple([own[name] for name in origins]), None, live + self.input_bytes
+
+
+# For each segment, its part after each edge or layout. False where it does not stand alone.
+_PARTS: Memo[Hashable, dict[_Edge | bool, _Part | bool]] = Memo(8192)
 
 
 def outline_by_parts(graph: Graph, profile: Profile) -> Outline | None:
     """None unless it is a built graph whose segments all stand alone."""
-    segments = [] if profile.record.rules.training else segments_of(graph)
-    if not segments or any(len(layers) > _MOST_LAYERS for _, layers in segments):
+    if not (isinstance(graph, BuiltGraph) and graph.bounds) or profile.record.rules.training:
         return None
-    parts: list[_SegmentPart] = []
-    names: list[tuple[str, ...]] = []
-    producer, is_blocked = "", False
-    for segment, layers in segments:
-        is_last = layers is segments[-1][1]
-        key = profile.identity, bool(producer), is_blocked, is_last, segment
-        if (part := _PARTS.get(key) or _PARTS.get((key, producer))) is None:
-            made = _part(layers, producer, is_blocked, is_last, profile)
-            part = _PARTS.keep(key if made and made.is_general else (key, producer), made or False)
-        if isinstance(part, bool):
+    recipe, bounds, identity = graph.recipe, graph.bounds, profile.identity
+    keys, last = recipe.keys, bounds[-1]
+    segments = [
+        (identity, start == 1, end == last, keys[start - 1][1], *keys[start:end])
+        for start, end in pairwise(bounds)
+    ]
+    parts, edge, in_runs = list[_Part](), _FIRST_EDGE, True
+    while (index := len(parts)) < len(segments):
+        known = _PARTS.get(segments[index])
+        part = (known.get(edge[0]) or known.get(edge)) if known else None
+        if isinstance(part, _Part):
+            parts.append(part)
+            edge = part.edge
+            continue
+        if part is False or max(end - start for start, end in pairwise(bounds)) > _MOST_STEPS:
             return None
-        parts.append(part)
-        own = tuple([layer.name for layer in layers])
-        names += [pick(own) for pick in part.pickers]
-        producer, is_blocked = part.producer, part.is_blocked
-    return _joined(graph, parts, names)
+        run = _new_run(segments[index:]) if in_runs else segments[index : index + 1]
+        made = _parts_of(recipe, bounds[index : index + len(run) + 1], last, edge, profile)
+        if made is None and len(run) > 1:
+            in_runs = False  # to find the one at fault
+            continue
+        if made is None:
+            _remember(run[0], edge, False)
+            return None
+        for segment, part in zip(run, made, strict=True):
+            _remember(segment, edge[0] if part.is_general else edge, part)
+            edge = part.edge
+        parts += made
+    return _joined(graph, parts)
 
 
-def _joined(graph: Graph, parts: Sequence[_SegmentPart], names: list[tuple[str, ...]]) -> Outline:
-    kernels: list[Kernel] = []
+def _new_run(segments: Sequence[Hashable]) -> list[Hashable]:
+    """The first, and the new ones right after it. Together they cost less than one at a time."""
+    run = dict.fromkeys(segments[:1])
+    for segment in segments[1:]:
+        if segment in _PARTS or segment in run:
+            break
+        run[segment] = None
+    return list(run)
+
+
+def _remember(segment: Hashable, after: _Edge | bool, part: _Part | bool) -> None:
+    _PARTS.keep(segment, {**(_PARTS.get(segment) or {}), after: part})
+
+
+def _joined(graph: BuiltGraph, parts: Sequence[_Part]) -> Outline:
+    kernels: list[Kernel | None] = []
     described: list[Description] = []
     alike: list[KernelTime] = []
-    live: list[int] = []
-    macs = weight_bytes = 0
-    filter_bytes = other_bytes = layers = 0.0
     for part in parts:
         kernels += part.kernels
         described += part.described
         alike += part.alike
-        live += part.live_bytes
-        macs += part.macs
-        weight_bytes += part.weight_bytes
-        layers += part.memory.layers
-        filter_bytes += part.memory.filter_bytes
-        other_bytes += part.memory.other_weight_bytes
+    macs, layers, filters, others = map(sum, zip(*[x.sums for x in parts], strict=True))
+    weight, activation, live = map(max, zip(*[x.peaks for x in parts], strict=True))
     input_bytes = graph.inputs[0].size_bytes
-    live = [size + input_bytes for size in live]
-    largest_weight = max([part.memory.largest_weight_bytes for part in parts])
     return Outline(
-        Grouping(graph, tuple(kernels), ()),
+        _NO_GROUPING,
+        kernels,
         described,
-        cache_context(macs, weight_bytes, max([x.largest_activation_bytes for x in parts])),
-        KernelRows(alike, names, [None] * len(names), live),  # a builder knows no modules
-        MemoryTerms(1, layers, filter_bytes, other_bytes, largest_weight, max(live)),
+        cache_context(macs, filters + others, activation),
+        KernelRows(alike, _Places(graph.recipe.names, [x.naming for x in parts], input_bytes)),
+        MemoryTerms(1, layers, filters, others, weight, live + input_bytes),
     )
 
 
-def _part(
-    layers: tuple[Layer, ...], producer: str, is_blocked: bool, is_last: bool, profile: Profile
-) -> _SegmentPart | None:
-    rules, given = (
-        profile.record.rules,
-        Graph("", layers[0].activations, layers[-1].outputs, layers),
-    )
+def _parts_of(
+    recipe: Recipe, bounds: Sequence[int], last: int, edge: _Edge, profile: Profile
+) -> list[_Part] | None:
+    """Those of the segments with these bounds, if each stands alone. The graph ends at `last`."""
+    rules, (is_blocked, producer) = profile.record.rules, edge
     try:
-        graph = lower(given, FORMATS[profile.record.target.format].dialect)
+        graph = lower(recipe.piece(bounds[0], bounds[-1]), profile.record.target.dialect)
     except (ModelError, *MALFORMED_MODEL_ERRORS):
         return None  # the whole graph's error says why
     grouping = find_kernels(graph, rules, graph.inputs if is_blocked else ())
-    kernels, source = list(grouping.kernels), graph.inputs[0]
-    if not kernels or not _is_plain(grouping) or (producer and not _starts_alone(graph, rules)):
+    kernels, source = grouping.kernels, graph.inputs[0]
+    if not kernels or not _is_plain(grouping):
         return None
-    if ends_blocked := not is_last and kernels[-1].main is None:
-        kernels.pop()  # the conversion of a result, which this is not
-    if not is_last and not _ends_alone(given, graph, kernels[-1], rules):
-        return None
-    before = (Layer("", producer, (), (source,)),) if producer else ()
-    grouping = Grouping(replace(graph, layers=before + graph.layers), tuple(kernels), ())
-    described, macs = describe_alone(grouping, not profile.kernel_model.is_format_1)
-    rows = outline_of(grouping, described, profile).rows
-    place_of = {layer.name: place for place, layer in enumerate(layers)}
-    # Only the graph's own input lives on after its last reader.
-    last_read = max(i for i, kernel in enumerate(kernels) if source in kernel.inputs)
-    return _SegmentPart(
-        kernels,
-        described,
-        rows.alike,
-        [_picker([place_of[name] for name in names]) for names in rows.layers],
-        [
-            size - source.size_bytes * (not producer or index > last_read)
-            for index, size in enumerate(rows.live_bytes)
-        ],
-        memory_terms(kernels),
-        macs,
-        graph.weight_bytes,
-        graph.largest_activation_bytes,
-        not any(x.source is source and (not x.main or x.main.op in MOVERS) for x in kernels),
-        graph.layers[-1].op,
-        ends_blocked,
+    if bounds[-1] != last and kernels[-1].main is None:
+        kernels = kernels[:-1]  # the conversion of a result, which this is not
+    if producer:
+        graph.producers[source] = Layer("", producer, (), (source,))
+    described, _ = describe_alone(
+        Grouping(graph, kernels, ()), not profile.kernel_model.is_format_1
     )
+    alike, parts, first = alike_of(kernels, described, profile), [], 0
+    for start, end in pairwise(bounds):
+        if start > 1 and not _starts_alone(graph, source, rules):
+            return None
+        result = recipe.steps[end - 1][2]
+        count = len(kernels) if end == last else _end_of(graph, kernels, first, result, rules)
+        if count is None:
+            return None
+        own = slice(first, count)
+        names = recipe.names_of(start, end)
+        parts.append(
+            _part(graph, source, start == 1, names, kernels[own], described[own], alike[own])
+        )
+        first, source = count, kernels[count - 1].outputs[0]
+    return parts if first == len(kernels) else None
 
 
-def _picker(places: Sequence[int]) -> _Picker:
-    """A getter of a single index would give no tuple."""
-    if len(places) > 1:
-        return itemgetter(*places)
-    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+def _part(
+    graph: Graph,
+    source: Tensor,
+    is_first: bool,
+    names: Sequence[str],
+    kernels: Sequence[Kernel],
+    described: Sequence[Description],
+    alike: Sequence[KernelTime],
+) -> _Part:
+    layers: list[Layer] = []
+    origins: list[tuple[str, ...]] = []
+    macs, last_read, is_general = 0, 0, True
+    for index, kernel in enumerate(kernels):
+        layers += kernel.layers
+        origins.append(origins_of(kernel.layers))
+        macs += alike[index].macs
+        if source in kernel.inputs:
+            last_read = index
+            if kernel.source is source and (not kernel.main or kernel.main.op in MOVERS):
+                is_general = False
+    # `live_bytes` takes the source for the graph's input, which lives on after its last reader.
+    live = live_bytes(kernels)
+    for index in range(0 if is_first else last_read + 1, len(live)):
+        live[index] -= source.size_bytes
+    filters, others, largest_weight = weight_sizes(layers)
+    largest = max([source.size_bytes] + [y.size_bytes for layer in layers for y in layer.outputs])
+    return _Part(
+        tuple(
+            [
+                kernel if row.is_doubtful else None
+                for kernel, row in zip(kernels, alike, strict=True)
+            ]
+        ),
+        described,
+        alike,
+        (tuple(names), tuple(origins), tuple(live)),
+        (macs, len(layers), filters, others),
+        (largest_weight, largest, max(live)),
+        is_general,
+        (kernels[-1].writes_blocked, layers[-1].op),
+    )
 
 
 def _is_plain(grouping: Grouping) -> bool:
-    """Whether it has none of what the rest of a prediction looks for in the lowered graph."""
+    """Whether it has none of what the rest of a prediction looks for in the lowered graph.
+
+    Nor may it have a result that nothing reads, which would live on through later segments.
+    """
     graph = grouping.graph
     return (
         not (grouping.eliminated or graph.folded)
-        and all(tensor.dtype == "float32" for tensor in graph.consumers)
-        and all(operator_of(x.op).is_counted and ":" not in x.op for x in graph.layers)
+        and {tensor.dtype for tensor in graph.consumers} == {"float32"}
+        and list(graph.consumers.values()).count([]) == 1
+        and all(operator_of(op).is_counted and ":" not in op for op in {x.op for x in graph.layers})
     )
 
 
-def _starts_alone(graph: Graph, rules: Rules) -> bool:
+def _starts_alone(graph: Graph, source: Tensor, rules: Rules) -> bool:
     """No layer joins an earlier kernel. One with two inputs never joins at a shared tensor."""
-    joining = rules.index.followers | {x.kind for rule in rules.patterns for x in rule.layers}
-    first, *others = graph.consumers[graph.inputs[0]]
-    alone = [first, *(layer for layer in others if len(set(layer.activations)) == 1)]
-    return joining.isdisjoint(map(kind_of, alone))
+    first, *others = graph.consumers[source]
+    alone = [first, *[layer for layer in others if len(set(layer.activations)) == 1]]
+    return rules.index.joining.isdisjoint(map(kind_of, alone))
 
 
-def _ends_alone(given: Graph, lowered: Graph, last: Kernel, rules: Rules) -> bool:
-    """Its result is in the runtime's layout, and its last kernel is the same whatever follows."""
-    layer, is_lowered = lowered.layers[-1], lowered is not given
+def _end_of(
+    graph: Graph, kernels: Sequence[Kernel], first: int, result: Tensor, rules: Rules
+) -> int | None:
+    """The end of the segment's kernels, if its last one is the same whatever follows.
+
+    Its result must also be in the runtime's layout. Lowering keeps that tensor's name.
+    """
+    for index in range(first, len(kernels)):
+        last = kernels[index]
+        if last.main is not None and last.outputs[0].name == result.name:
+            break
+    else:
+        return None
+    layer, is_unmoved = last.layers[-1], graph.dialect is Dialect.LITERT and result in last.outputs
+    if is_unmoved or len(last.outputs) > 1 or last.main.op in MOVERS or layer.op in MOVERS:
+        return None
     # A segment starts with a convolution, or with the padding that lowering took out of it.
-    led = [KernelType(rule.kind).op for rule in rules.leaders if rule.leader == kind_of(layer)]
-    return (
-        layer.outputs == lowered.outputs == last.outputs
-        and not (is_lowered and lowered.outputs == given.outputs)
-        and MOVERS.isdisjoint([x.op for x in (layer, last.main) if x])
-        and not any(op in MOVERS or operator_of(op).windowed for op in led)
-    )
+    for rule in rules.leaders:
+        if rule.leader.startswith(layer.op) and rule.leader == kind_of(layer):
+            led = KernelType(rule.kind).op
+            if led in MOVERS or operator_of(led).windowed:
+                return None
+    return index + 1

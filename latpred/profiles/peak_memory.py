@@ -38,16 +38,16 @@ def predict_memory(
     if model is None:
         return None, []
     graph = grouping.graph
-    split = model.predict(
-        sizes or memory_terms(grouping.kernels), sum(folded_bytes(graph, target).values())
-    )
-    folded = sum(_intermediate_bytes(graph).values())
-    stored = graph.dequantisers
+    folded, stored = sum(_intermediate_bytes(graph).values()), graph.dequantisers
+    kept = folded if RUNTIMES[target.runtime].keeps_folded else 0
+    split = model.predict(sizes or memory_terms(grouping.kernels), kept)
     unusual = sum(
         x.size_bytes
         for x in {x for y in graph.layers for x in y.weights if x.dtype != "float32" or x in stored}
     )
     notable = _NOTABLE_SHARE * split.peak_bytes
+    if max(folded, unusual) <= notable and model.networks >= _ENOUGH_NETWORKS:
+        return split, []
     doubts = {
         f"the runtime computes {folded / 1e6:,.0f} MB from constants as it loads": folded > notable,
         "only float32 weights were profiled": unusual > notable,
@@ -55,7 +55,7 @@ def predict_memory(
     }
     reasons = ", and ".join(reason for reason, holds in doubts.items() if holds)
     text = f"The peak memory is uncertain, because {reasons}. `latpred measure` gives the true one."
-    return split, [text] if reasons else []
+    return split, [text]
 
 
 def has_embedded_weights(model: Model) -> bool:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import mul
-
-import numpy as np
+from typing import cast
 
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.loading.models import Model
@@ -18,6 +17,7 @@ from latpred.predictors.statistic import (
     Statistic,
     parse_statistic,
 )
+from latpred.profiles.ahead import built_outline
 from latpred.profiles.calibration import group_of
 from latpred.profiles.doubts import (
     UNMEASURED_DECODER_FACTOR,
@@ -31,9 +31,8 @@ from latpred.profiles.doubts import (
 )
 from latpred.profiles.methods import PREDICTORS, check_available, timed_rows
 from latpred.profiles.outline import Outline, outline_of, rows_of
-from latpred.profiles.parts import outline_by_parts
 from latpred.profiles.peak_memory import predict_memory
-from latpred.profiles.prediction import Prediction
+from latpred.profiles.prediction import KernelTime, Prediction
 from latpred.profiles.profile import Profile
 from latpred.profiles.rating import carried_over, rated
 from latpred.profiles.roofline import (
@@ -42,7 +41,7 @@ from latpred.profiles.roofline import (
     roofline_times,
     roofline_warning,
 )
-from latpred.profiles.rows import KernelRows
+from latpred.profiles.rows import KernelRows, TimedRows
 from latpred.profiles.statistics import Scaling, combined, scalings
 
 _NEVER_CALM_MS = 300  # on a shared device, even the fastest of such long runs is disturbed
@@ -62,7 +61,7 @@ def predict_graph(
     check_available(method, profile)
     record, wanted = profile.record, parse_statistic(statistic, under_load=load is not None)
     is_usual = method == "kernel" and load is None
-    outline = outline_by_parts(model.graph, profile) if is_usual else None
+    outline = built_outline(model.graph, profile) if is_usual else None
     is_plain = outline is not None  # its layers are all counted, and in float32
     if outline is None:
         graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
@@ -77,12 +76,13 @@ def predict_graph(
         for name, scaling in scaled.items()
     }
     knows_both = "best" in timed and "mean" in timed
-    if graph.step and knows_both and sum(timed["best"].kernels_ms) > _NEVER_CALM_MS:
+    if graph.step and knows_both and timed["best"].total_ms > _NEVER_CALM_MS:
         reach_ms = timed["best"].interval_ms[0], timed["mean"].interval_ms[1]
         timed["best"] = replace(timed["best"], interval_ms=reach_ms)
     given = next(x for x in STATISTICS[STATISTICS.index(wanted) :: -1] if x in timed)
-    kernels = rows.lasting(times_ms if scaled[given].whole == 1 else timed[given].kernels_ms)
-    totals_ms = {name: sum(times.kernels_ms) for name, times in timed.items()}
+    kernels = TimedRows(rows, times_ms if scaled[given].whole == 1 else timed[given].kernels_ms)
+    totals_ms = {name: times.total_ms for name, times in timed.items()}
+    slowdown = record.slowdown if profile.is_own else None  # no other can be measured again
     uncounted = graph.uncounted if is_plain else uncounted_work(graph, grouping, kernels)
     uses_load_model = load is not None and profile.needs_load_model(load)
     memory, memory_doubts = predict_memory(grouping, record.memory, record.target, outline.memory)
@@ -93,7 +93,7 @@ def predict_graph(
         method=method,
         latency_ms=totals_ms[given],
         interval_ms=timed[given].interval_ms,
-        kernels=tuple(kernels),
+        kernels=cast("tuple[KernelTime, ...]", kernels),
         eliminated=grouping.eliminated,
         warnings=(
             *lower_bound_warnings(uncounted),
@@ -101,11 +101,14 @@ def predict_graph(
             *graph.warnings,
             *unseen,
             *kernel_warnings(
-                kernels, model, profile, can_measure=method == "kernel" and not graph.step
+                rows.alike,
+                kernels.times_ms,
+                model,
+                profile,
+                can_measure=method == "kernel" and not graph.step,
             ),
             *(() if is_plain else type_warnings(graph, profile, by_kernel)),
-            *profile.caveats(),
-            *record.slowdown_warnings(),
+            *profile.notices,
             *([_unknown_statistic(profile, wanted, given, load)] if given != wanted else ()),
             *(profile.required_load_model().warnings(load) if load and uses_load_model else ()),
             *(() if graph.step else memory_doubts),  # a conversation has a peak of its own
@@ -117,7 +120,7 @@ def predict_graph(
         mean_ms=totals_ms.get("mean"),
         p90_ms=totals_ms.get("p90"),
         intervals_ms={name: times.interval_ms for name, times in timed.items()},
-        refreshed_at=record.slowdown.measured_at_text if record.slowdown else None,
+        refreshed_at=slowdown.measured_at_text if slowdown else None,
         memory=memory,
         is_lower_bound=bool(uncounted),
         outputs={x.name: {"shape": list(x.shape), "dtype": x.dtype} for x in model.graph.outputs},
@@ -131,7 +134,7 @@ def _needs_kernels(profile: Profile, method: str, load: Load | None) -> bool:
 def _outline(grouping: Grouping, profile: Profile, method: str, load: Load | None) -> Outline:
     graph, model = grouping.graph, profile.kernel_model
     if not _needs_kernels(profile, method, load):
-        return Outline(grouping, (), None, rows_of((), ()))
+        return Outline(grouping, (), (), None, rows_of((), ()))
     if graph.step or load is not None or profile.record.rules.training:
         described = describe_kernels(grouping, not model.is_format_1, model.types)
         return outline_of(grouping, described, profile)
@@ -158,9 +161,6 @@ def _undisturbed(
     elif fit is not None:
         times_ms, unseen, warnings = carried_over(by_kernel_ms, described, fit.rates)
         factor = combined(factor, unseen)
-        # How well the measured device's predictor fits says little of this one.
-        alike = [replace(x, is_rough=False) if x.is_rough else x for x in rows.alike]
-        rows = replace(rows, alike=alike)
     else:
         times_ms, factor = by_kernel_ms, factor_for(spread, factor, record.drift_factor)
     by_roofline = method == "kernel" and needs_roofline(grouping.graph, profile)
@@ -184,29 +184,32 @@ def _undisturbed(
         rows, times_ms = KernelRows.of(kernels)
         factor, warnings = ROOFLINE_FACTOR, [roofline_warning(profile)]
     weights_ms = times_ms if needs_kernels and method in ("kernel", "lookup") else by_kernel_ms
-    scaled = scalings(profile, described, np.array(weights_ms[:-1]), load)
+    scaled = scalings(profile, described, weights_ms[:-1], load)
     return rows, times_ms, factor, {fit.statistic: scaled["best"]} if fit else scaled, warnings
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _ScaledTimes:
     kernels_ms: list[float]
+    total_ms: float
     interval_ms: Interval
 
 
 def _scaled_times(
     times_ms: Sequence[float],
-    bounds_ms: tuple[Sequence[float], Sequence[float]],
+    bounds_ms: tuple[Sequence[float], Sequence[float]] | None,
     factor: float,
     scaling: Scaling,
     by_kernel: bool,
 ) -> _ScaledTimes:
     """The call, and the rows of a method that knows no kernels, slow as the whole model does."""
-    own = scaling.kernels.tolist() if by_kernel else []
-    factors = own + [scaling.whole] * (len(times_ms) - len(own))
-    low, high = (sum(map(mul, bounds, factors)) for bounds in bounds_ms)
+    factors = scaling.kernels.tolist() if by_kernel else []
+    factors += [scaling.whole] * (len(times_ms) - len(factors))
+    low = high = total_ms = sum(kernels_ms := list(map(mul, times_ms, factors)))
+    if bounds_ms is not None:
+        low, high = (sum(map(mul, bounds, factors)) for bounds in bounds_ms)
     interval_ms = low / combined(factor, scaling.below), high * combined(factor, scaling.above)
-    return _ScaledTimes(list(map(mul, times_ms, factors)), interval_ms)
+    return _ScaledTimes(kernels_ms, total_ms, interval_ms)
 
 
 def _unknown_statistic(
@@ -217,6 +220,6 @@ def _unknown_statistic(
         f"This is the {STATISTIC_NAMES[given]}, because the profile has no "
         f"{STATISTIC_NAMES[wanted]}{' under load' if load else ''}."
     )
-    if record.slowdown is None and record.measured and not target.trains:
+    if record.slowdown is None and profile.is_own and not target.trains:
         return f"{text} If the device is yours, run: {target.profile_command} --refresh"
     return text

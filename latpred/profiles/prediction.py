@@ -1,6 +1,7 @@
 """What a prediction says."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
 from operator import attrgetter
@@ -162,6 +163,19 @@ class Prediction(TokenFigures):
             "memory_fit": fit and {**vars(fit), "fits": fit.fits},
             "by_context": [{key: x.to_dict()[key] for key in _BY_CONTEXT} for x in self.by_context],
         }
+
+
+def _read_kernels(prediction: Prediction) -> tuple[KernelTime, ...]:
+    kernels = vars(prediction)["kernels"] = tuple(vars(prediction)["kernels"])
+    return kernels
+
+
+def _set_kernels(prediction: Prediction, kernels: Iterable[KernelTime]) -> None:
+    vars(prediction)["kernels"] = kernels
+
+
+# The field may be given any iterable, which is gone through when the field is first read.
+Prediction.kernels = property(_read_kernels, _set_kernels)  # type: ignore[assignment, misc]
 
 
 def without_kernels(prediction: Prediction) -> Prediction:

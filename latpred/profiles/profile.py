@@ -139,6 +139,11 @@ class Profile:
     # A key for caches. A changed copy gets its own, and one sent to another process keeps it.
     identity: str = field(default_factory=token_hex, init=False, repr=False, compare=False)
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it was measured on a device of the user's, so that they can add to it."""
+        return self.record.measured and not self.is_shipped
+
     @cached_property
     def checksum(self) -> str:
         """Of all that its kernels' times rest on."""
@@ -173,7 +178,7 @@ class Profile:
         measured = record.handling.costs if record.handling else {}
         return Handling(estimated_handling(one_core).costs | measured)
 
-    @property
+    @cached_property
     def methods(self) -> tuple[str, ...]:
         lacks = {"lookup": not self.lookup_table, "flops-bytes": not self.record.flops_bytes_line}
         return tuple(
@@ -209,7 +214,7 @@ class Profile:
             raise ProfileError(
                 f"The profile of {target} has not been measured beside busy cores. That needs a "
                 "CPU with twice as many cores as threads, and no phone. Leave out `neighbours`, "
-                f"or run: {target.profile_command} --refresh"
+                f"or run: {target.profile_command}{' --refresh' * self.is_own}"
             )
         return slowdown.neighbours
 
@@ -223,11 +228,16 @@ class Profile:
             )
         return self.current_load_model
 
-    @property
+    @cached_property
     def label(self) -> str:
         notes = {"an estimate": not self.record.measured, "calibrated": self.current_calibration}
         notes[f"the nearest to {self.stands_for}"] = self.stands_for is not None
         return ", ".join([str(self.record.target), *(note for note, on in notes.items() if on)])
+
+    @cached_property
+    def notices(self) -> tuple[str, ...]:
+        """What each of its predictions says. How busy another's device was is no news to a user."""
+        return *self.caveats(), *(self.record.slowdown_warnings() if self.is_own else ())
 
     def caveats(self) -> list[str]:
         outdated = self.calibration is not None and self.current_calibration is None
@@ -300,7 +310,7 @@ def summary_of(profile: Profile, path: Path) -> ProfileSummary:
         held_out=record.held_out,
         accuracy={method: asdict(accuracy) for method, accuracy in record.accuracy.items()},
         conditions=conditions.pop("setup", {}) | conditions,
-        warnings=(*profile.caveats(), *record.slowdown_warnings(), *record.warnings),
+        warnings=(*profile.notices, *record.warnings),
         under_load=load_model.summary() if (load_model := profile.current_load_model) else None,
         slowdown=record.slowdown.summary() if record.slowdown else None,
         timed_kernels=len(record.timed_kernels),

@@ -44,9 +44,9 @@ def carried_over(
     """Also the factor by which the interval widens, and a warning if that is much."""
     times_ms, sizes = rated(measured_ms, described, rates)
     shares = np.bincount(sizes.groups, times_ms, len(RATE_GROUPS)) / times_ms.sum()
-    unseen = (shares - _SAFE_RATIO * rates.seen_shares - _SAFE_SHARE).clip(0)
-    factor = float(_UNSEEN_FACTOR ** unseen.sum())
-    if unseen.sum() < _NOTABLE_SHARE:
+    unseen = np.maximum(shares - _SAFE_RATIO * rates.seen_shares - _SAFE_SHARE, 0.0)
+    factor = float(_UNSEEN_FACTOR ** (guessed := unseen.sum()))
+    if guessed < _NOTABLE_SHARE:
         return times_ms.tolist(), factor, []
     worst = RATE_GROUPS[int(unseen.argmax())]
     cause = f"The profile's models had few kernels of the group '{worst}', unlike this one."
@@ -54,5 +54,5 @@ def carried_over(
         share > _NOTABLE_SHARE for x, share in rates.seen.items() if x.startswith("tokens")
     ):
         cause = "The profile saw only CNNs, and this model is like a transformer."
-    warning = f"{cause} So {unseen.sum():.0%} of its time is a guess, and the interval is wider."
+    warning = f"{cause} So {guessed:.0%} of its time is a guess, and the interval is wider."
     return times_ms.tolist(), factor, [warning]

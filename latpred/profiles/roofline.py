@@ -33,8 +33,7 @@ def needs_roofline(graph: Graph, profile: Profile) -> bool:
     record, model = profile.record, profile.kernel_model
     if graph.step is None or any(kernel_type.form in PHASES for kernel_type in model.types):
         return False
-    is_own = record.measured and not profile.is_shipped and not model.is_format_1
-    return record.target.runtime != "onnxruntime" or not is_own
+    return record.target.runtime != "onnxruntime" or not profile.is_own or model.is_format_1
 
 
 def roofline_times(
@@ -66,6 +65,9 @@ def roofline_warning(profile: Profile) -> str:
     # A phone is not profiled with ONNX Runtime. The boards that ship have unknown threads.
     is_phone = profile.is_shipped and profile.record.fit and profile.record.target.threads
     remedy = f" On your own device, measure them with: {target.profile_command}"
+    record = profile.record
+    if profile.is_shipped and record.measured and record.target.runtime != "onnxruntime":
+        remedy = " For a closer prediction, use --runtime onnxruntime."
     return (
         f"{UNMEASURED_DECODER}. The times are a rough estimate from the device's speed at "
         f"arithmetic and at reading memory alone, and may be {ROOFLINE_FACTOR:g} times off."

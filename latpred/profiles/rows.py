@@ -1,38 +1,46 @@
 """A prediction's rows while their times are worked out, before each becomes a `KernelTime`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, make_dataclass
+from itertools import chain, repeat
+from typing import Any
 
 from latpred.profiles.prediction import KernelTime
+
+# What sets a kernel apart from those that are alike: its layers, its module and its live bytes.
+Place = tuple[tuple[str, ...], str | None, int]
+_NOWHERE: Place = (), None, 0
 
 # A frozen dataclass takes five times as long to create, so a row is made as this and then recast.
 _Draft = make_dataclass("_Draft", KernelTime.__slots__, slots=True)
 
 
-@dataclass(frozen=True)
+def kernel_time(*fields: Any) -> KernelTime:
+    """Like `KernelTime`, given every field in order."""
+    made: KernelTime = _Draft(*fields)
+    made.__class__ = KernelTime
+    return made
+
+
+@dataclass(slots=True)
 class KernelRows:
-    """Kernels that are alike share one of `alike`. The other columns hold what sets them apart."""
+    """Kernels that are alike share one of `alike`. Rows beyond the `places` have no layers."""
 
     alike: Sequence[KernelTime]
-    layers: Sequence[tuple[str, ...]]
-    modules: Sequence[str | None]
-    live_bytes: Sequence[int]
+    places: Iterable[Place]  # it can be gone through more than once
 
     @staticmethod
     def of(kernels: Sequence[KernelTime]) -> tuple["KernelRows", list[float]]:
         """Also their times."""
-        layers, modules = [x.layers for x in kernels], [x.module for x in kernels]
-        rows = KernelRows(kernels, layers, modules, [x.live_bytes for x in kernels])
-        return rows, [x.latency_ms for x in kernels]
+        places = [(x.layers, x.module, x.live_bytes) for x in kernels]
+        return KernelRows(kernels, places), [x.latency_ms for x in kernels]
 
     def followed_by(self, row: KernelTime) -> "KernelRows":
         """With one more row, which has no layers."""
-        return KernelRows(
-            [*self.alike, row], [*self.layers, ()], [*self.modules, None], [*self.live_bytes, 0]
-        )
+        return KernelRows([*self.alike, row], self.places)
 
     def lasting(self, times_ms: Sequence[float]) -> list[KernelTime]:
-        columns = self.alike, self.layers, times_ms, self.modules, self.live_bytes
+        rows = zip(self.alike, times_ms, strict=True)
         kernels = [
             _Draft(
                 x.type,
@@ -51,8 +59,22 @@ class KernelRows:
                 x.moved_bytes,
                 live,
             )
-            for x, layers, ms, module, live in zip(*columns, strict=True)
+            for (x, ms), (layers, module, live) in zip(rows, chain(self.places, repeat(_NOWHERE)))  # noqa: B905
         ]
         for kernel in kernels:
             kernel.__class__ = KernelTime
         return kernels
+
+
+@dataclass(slots=True)
+class TimedRows:
+    """A prediction's kernels until they are first read, which a search seldom does."""
+
+    rows: KernelRows
+    times_ms: Sequence[float]
+
+    def __iter__(self) -> Iterator[KernelTime]:
+        return iter(self.rows.lasting(self.times_ms))
+
+    def __len__(self) -> int:
+        return len(self.times_ms)

@@ -13,7 +13,7 @@ from latpred.predictors.statistic import Statistic
 from latpred.profiles.profile import Profile
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Scaling:
     """What turns undisturbed times into one statistic."""
 
@@ -29,21 +29,24 @@ def combined(first: float, second: float) -> float:
 
 
 def scalings(
-    profile: Profile, kernels: Sequence[Description], times_ms: Array, load: Load | None
+    profile: Profile, kernels: Sequence[Description], times_ms: Sequence[float], load: Load | None
 ) -> dict[Statistic, Scaling]:
     """For each statistic that the profile knows."""
     slowdown = profile.record.slowdown
     profile.check_load(load)
 
+    found: dict[Statistic, Scaling] = {"best": Scaling(np.ones(len(kernels)), 1.0)}
+    if slowdown is None and load is None:
+        return found
     usual = slowdown.overall("mean") if slowdown else 1.0  # for a model that is only a call
+    total_ms = (weights_ms := np.array(times_ms)).sum()
 
     def scaling(factors: Array, below: float = 1.0, above: float = 1.0) -> Scaling:
-        whole = float((factors * times_ms).sum() / times_ms.sum()) if len(factors) else usual
+        whole = float((factors * weights_ms).sum() / total_ms) if len(factors) else usual
         return Scaling(factors, whole, below, above)
 
-    found: dict[Statistic, Scaling] = {"best": Scaling(np.ones(len(kernels)), 1.0)}
     if slowdown is not None:
-        best = np.full(len(kernels), slowdown.best)
+        best = found["best"].kernels * slowdown.best
         found["best"] = Scaling(best, slowdown.best, *slowdown.movement("best"))
         mean = slowdown.mean_factors(kernels)
         if load is not None and load.neighbours:
@@ -58,7 +61,7 @@ def scalings(
         below, above = (idle.below, idle.above) if idle else (1.0, 1.0)
         found["mean"] = scaling(factors, combined(error, below), combined(error, above))
     elif slowdown is not None and slowdown.tails:
-        tail = slowdown.tail(max(float(times_ms.sum()), 1e-6) * found["mean"].whole)
-        factors = (found["mean"].kernels * tail).clip(slowdown.best)
+        tail = slowdown.tail(max(float(total_ms), 1e-6) * found["mean"].whole)
+        factors = np.maximum(found["mean"].kernels * tail, slowdown.best)
         found["p90"] = scaling(factors, *slowdown.movement("p90"))
     return found

@@ -39,3 +39,19 @@ def test_a_graph_survives_json():
         restored = graph_from_data(json.loads(text))
         assert json.dumps(graph_to_data(restored)) == text
         assert restored.weight_bytes == random_network(seed).weight_bytes
+
+
+def test_a_builder_goes_on_after_it_has_built():
+    b = GraphBuilder()
+    x = b.conv(b.input((1, 3, 8, 8)), 4, activation="relu6")
+    short = b.build(x)
+    long = b.build(b.conv(b.multiply(x, b.weight(4, 1, 1)), 4))
+    assert [layer.name for layer in short.layers] == ["conv1", "clip1"]
+    weights = [tensor.name for layer in long.layers for tensor in layer.weights]
+    assert weights == [
+        "weight1",
+        "weight2",
+        "constant1",
+        "constant2",
+        *(f"weight{n}" for n in "345"),
+    ]

@@ -20,13 +20,13 @@ def test_sharing_descriptions_changes_nothing(name, runtime, monkeypatch):
     graph = load_model(f"zoo:{name}").in_format(profile.record.target.format).graph
     grouping = find_kernels(graph, profile.record.rules)
     shared = features.describe_kernels(grouping)
-    monkeypatch.setattr(features, "_likeness", lambda kernel, graph: object())
+    monkeypatch.setattr(features, "_likeness", lambda kernel, neighbours: ("", object()))
     separate = features.describe_kernels(grouping)
     assert len(set(map(id, shared))) < len(set(map(id, separate)))
     assert list(map(astuple, shared)) == list(map(astuple, separate))
     model = profile.kernel_model
     assert model.predict(shared)[0].tolist() == model.predict(separate)[0].tolist()
-    assert model.excess(shared).tolist() == model.excess(separate).tolist()
+    assert list(map(model.standing, shared)) == list(map(model.standing, separate))
 
 
 def test_each_column_holds_what_its_name_says():
@@ -48,4 +48,4 @@ def test_a_description_keeps_no_long_attribute_alive():
     b = GraphBuilder()
     graph = b.build(b.layer("Relu", b.input((1, 8)), table="x" * 10_000))
     (kernel,), _ = features.describe_alone(find_kernels(graph, Rules()), True)
-    assert "xxx" not in repr(kernel)
+    assert "xxx" not in repr(kernel) + repr(list(features._ALONE))

@@ -27,6 +27,16 @@ def test_stored_forests_predict_what_scikit_learn_does():
     assert not forests.is_sound(2, 1)
 
 
+@pytest.mark.parametrize("threshold", [-3e38, -2.5, -0.0, 0.0, 1.0, 3e38])
+def test_a_value_goes_left_up_to_the_threshold_itself(threshold):
+    number, own = np.float32([threshold, -1, 1]), np.float32(threshold)
+    forests = Forests(*map(np.array, ([[0]], [1, 0, 0], [2, 1, 2], [1, 1, 2])), number)
+    beside = [np.nextafter(own, np.float32(x)) for x in (-np.inf, np.inf)]
+    values = np.array([-np.inf, -7, -0.0, 0.0, 7, np.inf, own, *beside])
+    found = forests.evaluate(np.zeros(len(values), int), np.column_stack([-values, values]))
+    assert found.tolist() == np.where(values <= own, 1, -1).tolist()
+
+
 def test_a_linear_law_is_recovered_across_scales_with_no_negative_part():
     terms = np.random.default_rng(0).lognormal(0, 2, (200, 4)) * [1, 1e9, 1e3, 0]
     law = np.array([0.5, 2e-9, 0, 0])

@@ -1,26 +1,37 @@
 """What is remembered from one candidate changes nothing for the next."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from copy import deepcopy
+from dataclasses import asdict, replace
 from random import Random
 
 import pytest
 
+import latpred
 from latpred import GraphBuilder
-from latpred.graph import assembler, builder
+from latpred.graph import assembler
 from latpred.graph.memo import Memo
 from latpred.graph.serial import graph_to_data
 from latpred.loading.models import Model
 from latpred.predictors import features
+from latpred.predictors.forest import Forests
 from latpred.predictors.memory import MemoryModel, MemoryTerms
-from latpred.profiles import parts
+from latpred.profiles import outline, parts
 from latpred.profiles.library import choose_profile
 from latpred.profiles.predicting import predict_graph
 from latpred.profiles.target import TargetQuery
 
 TARGETS = [("pi4", None), *(("amd-epyc", x) for x in ("onnxruntime", "litert", "openvino"))]
 ACTIVATIONS = (None, "relu", "relu6", "swish", "hard_swish", "gelu", "prelu", "sigmoid")
-CACHES = ((builder, "_KNOWN"), (assembler, "_INFERRED"), (features, "_ALONE"), (parts, "_PARTS"))
+CACHES = ((assembler, "_INFERRED"), (features, "_ALONE"), (outline, "_ALIKE"), (parts, "_PARTS"))
+CHAIN = 1  # the seed of a candidate whose segments all stand alone
+
+
+class SpelledOut(GraphBuilder):
+    """With a `layer` of its own, each of its layers is made and inferred at once."""
+
+    def layer(self, op, *inputs, **attrs):
+        return super().layer(op, *inputs, **attrs)
 
 
 def block(b, x, random):
@@ -47,12 +58,16 @@ def block(b, x, random):
             lambda: b.activation(b.transpose(x, 0, 1, 3, 2), activation),
             lambda: b.activation(b.reshape(x, *x.shape), activation),
             lambda: b.layer("Conv", b.layer("Conv", x, w := b.weight(*x.shape[1:2] * 2, 1, 1)), w),
-        ][: random.choice((4, 9, 14))]
+            lambda: b.concat(*map(conv, b.split(x, (4, x.channels - 4))[::-1])),
+            lambda: conv(b.split(x, (4, x.channels - 4))[random.choice((0, 1))]),
+            lambda: (conv(x), conv(x, size=3))[random.choice((0, 1))],
+            lambda: b.multiply(b.average_pool(x, 3, 1, 1), b.weight(x.channels, 1, 1)),
+        ][: random.choice((4, 9, 18))]
     )()
 
 
-def candidate(seed):
-    random, b = Random(seed), GraphBuilder(str(seed))
+def candidate(seed, builder=GraphBuilder):
+    random, b = Random(seed), builder(str(seed))
     x = b.conv(b.input((1, 3, 16, 16)), 32, 3, random.choice((1, 2)))
     for _ in range(random.randint(2, 6)):
         x = block(b, x, random)
@@ -69,11 +84,10 @@ def predicted(graph, profile):
 
 
 def fresh(seed, profile):
-    """A copy of a layer has no signature, so its graph is lowered and fused as a whole."""
+    """A copy of a graph has no recipe, so it is lowered and fused as a whole."""
     for module, name in CACHES[:-1]:
         getattr(module, name).clear()
-    graph = candidate(seed)
-    return predicted(replace(graph, layers=tuple(map(replace, graph.layers))), profile)
+    return predicted(replace(candidate(seed, SpelledOut)), profile)
 
 
 @pytest.mark.parametrize(("device", "runtime"), [*TARGETS, ("released", "onnxruntime")])
@@ -84,10 +98,49 @@ def test_a_candidate_is_predicted_from_its_parts_as_it_is_whole(released_profile
     assert [predicted(x, profile) for x in graphs] == [fresh(seed, profile) for seed in seeds]
 
 
-def test_a_remembered_layer_is_the_one_that_would_be_inferred(monkeypatch):
-    remembered = [graph_to_data(candidate(seed % 20)) for seed in range(40)][20:]
+def test_layers_that_are_made_later_are_those_that_would_be_inferred_at_once(monkeypatch):
+    later = [graph_to_data(candidate(seed)) for seed in range(60)]
     monkeypatch.setattr(Memo, "get", lambda self, key: None)
-    assert remembered == [graph_to_data(candidate(seed)) for seed in range(20)]
+    assert later == [graph_to_data(candidate(seed, SpelledOut)) for seed in range(60)]
+
+
+def test_a_candidate_of_known_segments_makes_no_layers():
+    first, again = candidate(CHAIN), candidate(CHAIN)
+    assert latpred.predict(first, "pi4") == latpred.predict(again, "pi4")
+    assert "layers" not in vars(again)
+
+
+@pytest.mark.parametrize(("device", "runtime"), TARGETS)
+def test_many_candidates_share_passes_through_the_forests(device, runtime, monkeypatch):
+    models = [*map(candidate, range(35)), "zoo:lenet", candidate(1)]
+    alone = [latpred.predict(x, device, runtime=runtime) for x in models]
+    passes, walk = [], Forests.leaves
+    monkeypatch.setattr(Forests, "leaves", lambda *x: passes.append(1) or walk(*x))
+    assert latpred.predict_many(iter(models), device, runtime=runtime) == alone
+    assert len(passes) < len(models) - 10
+
+
+def test_a_search_may_choose_its_next_candidate_from_the_last_result():
+    queue, seen = [0, 1], []
+
+    def candidates():
+        while queue:
+            yield candidate(queue.pop(0))
+
+    for prediction in latpred.predict_each(candidates(), "pi4"):
+        seen.append(int(prediction.model))
+        queue += [seen[-1] + 2] * (seen[-1] < 4)
+    assert seen == [0, 1, 2, 3, 4, 5]
+
+
+def test_kernels_are_a_tuple_however_they_are_first_read():
+    def prediction():
+        return latpred.predict(candidate(CHAIN), "pi4")
+
+    kernels = prediction().kernels
+    assert type(kernels) is tuple and sum(x.latency_ms for x in kernels) == float(prediction())
+    assert deepcopy(prediction()).kernels == replace(prediction(), model="x").kernels == kernels
+    assert len(asdict(prediction())["kernels"]) == len(prediction().to_dict()["kernels"])
 
 
 def test_threads_and_profiles_share_caches_that_keep_filling_up(monkeypatch):

@@ -74,8 +74,7 @@ class SpeedCheck:
         for name, factor in self._slowdowns.items():
             if max(factor, 1 / factor) >= _NOTABLE:
                 profile = self._profiles[name]
-                is_own = profile.record.measured and not profile.is_shipped
-                command = profile.record.target.profile_command + " --refresh" * is_own
+                command = profile.record.target.profile_command + " --refresh" * profile.is_own
                 found[command, f"{factor:.2f}"].append(f"'{name}'")
         return [
             f"As the run began, {' and '.join(hosts)} took {factor} times as long as the profile "

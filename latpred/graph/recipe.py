@@ -1,0 +1,194 @@
+"""A built graph as a list of its builder's calls, from which layers are made when they are needed.
+
+A search's candidates share runs of calls, and a prediction needs no layers for a run that it knows.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+from latpred.graph.assembler import MAX_LAYERS, too_many_layers
+from latpred.graph.forms import Form
+from latpred.graph.operators import MOVERS
+from latpred.graph.structure import Graph, Layer, Shape, Tensor
+
+_MOST_VALUES, _LONGEST_SIGNATURE = 64, 2000
+_CONSTANT_STEMS = ("weight", "constant")
+
+
+class Recipe:
+    """It has a step for each tensor that a call returned, and only ever grows.
+
+    Its steps fall into segments, such as residual blocks. A segment starts with a convolution of
+    the step before it, which is all that it and later segments read of earlier ones.
+    """
+
+    def __init__(self) -> None:
+        """Start with no step."""
+        self.names: list[str] = []  # of all its layers
+        # What made the tensor (None for an input or a further output), and its first in `names`.
+        self.steps: list[tuple[Form | Layer | None, int, Tensor]] = []
+        # All of a step but its names: what it does, its shape, and how far back its inputs are.
+        self.keys: list[tuple[Hashable, Shape, tuple[int, ...]]] = []
+        self.places: dict[Tensor, int] = {}  # of the steps that a form may read
+        self._starts: list[int] = []
+        self._is_divisible = self._may_start = True
+        self._counts: dict[str, int] = {}
+        # The constants that were made at once, and those of them that a layer has read.
+        self._constant_names: set[str] = set()
+        self._read_constants: set[Tensor] = set()
+        self._counted_steps = 0
+
+    def next_name(self, stem: str) -> str:
+        """For what is made at once. It leaves numbers free for the constants of earlier forms."""
+        counts = self._counts
+        if is_constant := stem in _CONSTANT_STEMS:
+            for maker, _, _ in self.steps[self._counted_steps :]:
+                for layer in maker.layers if isinstance(maker, Form) else ():
+                    counts["weight"] = counts.get("weight", 0) + len(layer.weights)
+                    counts["constant"] = counts.get("constant", 0) + len(layer.literals)
+            self._counted_steps = len(self.steps)
+        counts[stem] = number = counts.get(stem, 0) + 1
+        if is_constant:
+            self._constant_names.add(f"{stem}{number}")
+        return f"{stem}{number}"
+
+    def add_form(self, form: Form, shape: Shape, *inputs: Tensor) -> Tensor:
+        """Its inputs must be among `places`."""
+        names, counts, places, place = self.names, self._counts, self.places, len(self.steps)
+        if len(inputs) == 1 and places[inputs[0]] == place - 1:
+            backs: tuple[int, ...] = (1,)
+            if form.slide and self._may_start:
+                self._starts.append(place)
+        else:
+            backs = self._reach_back([places[x] for x in inputs])
+        if (first := len(names)) + len(form.stems) > MAX_LAYERS:
+            raise too_many_layers()
+        for stem in form.stems:
+            counts[stem] = number = counts.get(stem, 0) + 1
+            names.append(f"{stem}{number}")
+        places[y := Tensor(names[-1] + ".out", shape)] = place
+        self.steps.append((form, first, y))
+        self.keys.append((form.text, shape, backs))
+        # What a layer that only moves data costs depends on the layer after it.
+        self._may_start = not form.ends_in_mover
+        return y
+
+    def add_layer(self, layer: Layer, is_open: bool) -> None:
+        """One that is made already. Forms may read its outputs only if it `is_open`."""
+        if len(self.names) >= MAX_LAYERS:
+            raise too_many_layers()
+        read = [self.places[x] for x in layer.activations if x in self.places]
+        signature, backs = _signature(layer), self._reach_back(read)
+        known = len(self._read_constants) + len(layer.weights)
+        self._read_constants.update(layer.weights)
+        self._is_divisible &= bool(signature) and len(self._read_constants) == known
+        for y in layer.outputs:
+            self._add_tensor(layer if y is layer.output else None, y, signature, backs, is_open)
+        self.names.append(layer.name)
+        self._may_start = len(layer.outputs) == 1 and layer.op not in MOVERS
+
+    def add_input(self, x: Tensor, is_open: bool) -> None:
+        self._is_divisible &= not self.steps
+        self._add_tensor(None, x, "", (), is_open)
+
+    def _add_tensor(
+        self, maker: Layer | None, y: Tensor, text: str, backs: tuple[int, ...], is_open: bool
+    ) -> None:
+        if is_open and y.dtype == "float32" and y.elements and len(y.shape) > 1:
+            self.places[y] = len(self.steps)
+        else:
+            self._is_divisible = False
+        self.steps.append((maker, len(self.names), y))
+        self.keys.append((text, y.shape, backs))
+
+    def _reach_back(self, read: Sequence[int]) -> tuple[int, ...]:
+        """The next step reads these, so no segment starts after the one that follows them."""
+        starts, place = self._starts, len(self.steps)
+        earliest = min(read, default=place)
+        while starts and starts[-1] > earliest + 1:
+            starts.pop()
+        return tuple([place - source for source in read])
+
+    def bounds(self, outputs: Sequence[Tensor]) -> tuple[int, ...]:
+        """The first step of each segment, and then the end. Empty if it cannot be divided."""
+        is_whole = self._starts[:1] == [1] and tuple(outputs) == (self.steps[-1][2],)
+        return (*self._starts, len(self.steps)) if self._is_divisible and is_whole else ()
+
+    def names_of(self, start: int, end: int) -> list[str]:
+        """Those of these steps' layers."""
+        return self.names[
+            self.steps[start][1] : self.steps[end][1] if end < len(self.steps) else None
+        ]
+
+    def piece(self, start: int, end: int) -> Graph:
+        """The graph of some whole segments. Its constants have no names of their own."""
+        (_, _, x), (_, _, y) = self.steps[start - 1], self.steps[end - 1]
+        return Graph("", (x,), (y,), self._layers(start, end, str))
+
+    def layers(self, end: int) -> tuple[Layer, ...]:
+        """Those of the first steps."""
+        free = {stem: self._free_names(stem) for stem in _CONSTANT_STEMS}
+        return self._layers(0, end, lambda stem: next(free[stem]))
+
+    def _free_names(self, stem: str) -> Iterator[str]:
+        names = (f"{stem}{number}" for number in count(1))
+        return (name for name in names if name not in self._constant_names)
+
+    def _layers(self, start: int, end: int, name_for: Callable[[str], str]) -> tuple[Layer, ...]:
+        steps, names, made = self.steps, self.names, list[Layer]()
+        for place in range(start, end):
+            maker, index, y = steps[place]
+            if not isinstance(maker, Form):
+                made += [maker] if maker else []
+                continue
+            flowing = [steps[place - back][2] for back in self.keys[place][2]]
+            last = index + len(maker.layers) - 1
+            for form in maker.layers:
+                inputs = [flowing[back] for back in form.reads] if form.reads else flowing[:]
+                for shape_of in form.weights:
+                    shape = shape_of(form.attrs, inputs[0], y.shape[1])
+                    inputs.append(Tensor(name_for("weight"), shape, "float32", True))
+                for literal in form.literals:
+                    inputs.append(literal.renamed(name_for("constant")))
+                output = y if index == last else y.renamed(names[index] + ".out")
+                made.append(Layer(names[index], form.op, tuple(inputs), (output,), form.attrs))
+                flowing.append(output)
+                index += 1
+        return tuple(made)
+
+
+def _signature(layer: Layer) -> str:
+    """All of a layer but its names. It is empty where a short text cannot hold that exactly."""
+    text = f"{layer.op} {len(layer.outputs)} {layer.attrs}"
+    for x in layer.inputs:
+        if x is None:
+            text += " -"
+        elif x.value is None:
+            text += f" {x.shape}{x.dtype}{x.constant}"
+        elif x.elements <= _MOST_VALUES:
+            text += f" {x.shape}{x.dtype}{x.value.tolist()}"
+        else:
+            return ""
+    return "" if len(text) > _LONGEST_SIGNATURE or "array(" in text or "<" in text else text
+
+
+class BuiltGraph(Graph):
+    """It makes its layers when they are first read. A changed copy has no recipe and no bounds."""
+
+    recipe: Recipe
+    bounds: tuple[int, ...] = ()  # see `Recipe.bounds`
+    _steps: int
+
+    @staticmethod
+    def of(recipe: Recipe, **fields: Any) -> "BuiltGraph":
+        """The graph of the steps so far. `fields` are those of a `Graph`, but for its layers."""
+        graph = object.__new__(BuiltGraph)
+        bounds = () if fields["folded"] else recipe.bounds(fields["outputs"])
+        vars(graph).update(fields, recipe=recipe, bounds=bounds, _steps=len(recipe.steps))
+        return graph
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:  # type: ignore[override]
+        return self.recipe.layers(self._steps)
