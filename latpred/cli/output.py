@@ -111,10 +111,15 @@ def show_by_kind(
 
 def show_problems(results: Sequence[Result | LatpredError]) -> None:
     good = [result for result in results if not isinstance(result, LatpredError)]
-    by_model: dict[str, list[str]] = {}
-    for result in good:
-        by_model.setdefault(result.model, []).extend(result.warnings)
-    warn_about(by_model, everyone=len(by_model) + len(results) - len(good))
+    # "This profile" could mean any of several, so a warning then names its device.
+    devices = [x.profile.partition(" ")[0] if isinstance(x, Prediction) else "" for x in good]
+    names_device = len(set(devices)) > 1
+    names_model = not names_device or len({x.model for x in good}) > 1
+    by_subject: dict[str, list[str]] = {}
+    for result, device in zip(good, devices, strict=True):
+        subject = " on ".join([result.model] * names_model + [device] * names_device)
+        by_subject.setdefault(subject, []).extend(result.warnings)
+    warn_about(by_subject, everyone=len(by_subject) + len(results) - len(good))
     fail_on([result for result in results if isinstance(result, LatpredError)])
 
 

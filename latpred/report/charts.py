@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from textwrap import wrap
+from textwrap import fill
 from typing import TYPE_CHECKING
 
 from latpred.files import check_output_path, write_atomically
@@ -28,6 +28,11 @@ def literal(text: str, most: int = 40) -> str:
     return shortened(printable(text), most).replace("$", r"\$")
 
 
+def wrapped(text: str, width: int) -> str:
+    """For a profile's label, which would lose its caveats if it were shortened."""
+    return fill(literal(text, 600), width, break_on_hyphens=False)
+
+
 def new_figure(width: float, height: float) -> "Figure":
     from matplotlib.figure import Figure
 
@@ -36,10 +41,9 @@ def new_figure(width: float, height: float) -> "Figure":
 
 def save_chart(figure: "Figure", path: Path, caveats: Sequence[str]) -> None:
     """A chart travels without the terminal's warnings, so an estimate's basis goes on it."""
-    notes = [literal(text, 600) for text in caveats if ESTIMATE_NOTICE in text]
-    lines = [line for text in notes for line in wrap(text, int(17 * figure.get_figwidth()))]
-    if lines:
-        figure.suptitle("\n".join(lines), fontsize=7, color="0.3")
+    width = int(17 * figure.get_figwidth())
+    if notes := [wrapped(text, width) for text in caveats if ESTIMATE_NOTICE in text]:
+        figure.suptitle("\n".join(notes), fontsize=7, color="0.3")
     write_atomically(path, rendered(figure, path.suffix.lower()[1:]))
 
 

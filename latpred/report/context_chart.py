@@ -8,7 +8,7 @@ import numpy as np
 
 from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiles.prediction import Prediction
-from latpred.report.charts import literal, new_figure
+from latpred.report.charts import literal, new_figure, wrapped
 from latpred.report.token_tables import is_rough, memory_text, rate_text
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def _draw(speed: "Axes", memory: "Axes", asked: Prediction, colour: str, is_alon
     points = asked.by_context
     contexts = np.array([x.context_tokens for x in points])
     own = [x.context_tokens for x in points].index(asked.context_tokens)
-    name = f"{literal(Path(asked.model).name)} on {literal(asked.profile, 80)}"
+    name = f"{literal(Path(asked.model).name)} on {wrapped(asked.profile, 80)}"
     name += ", a rough estimate" * (asked.measured and is_rough(asked))
     rates = np.array([x.tokens_per_s for x in points])
     speed.plot(contexts, rates, "o-", color=colour, markevery=[own], label=name)

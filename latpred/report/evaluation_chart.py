@@ -7,7 +7,7 @@ import numpy as np
 
 from latpred.predictors.statistic import STATISTIC_NAMES
 from latpred.profiler.evaluation import Evaluation
-from latpred.report.charts import MOST_LABELS, literal, new_figure, save_chart
+from latpred.report.charts import MOST_LABELS, literal, new_figure, save_chart, wrapped
 
 
 def plot_evaluation(evaluation: Evaluation, path: Path) -> None:
@@ -27,6 +27,6 @@ def plot_evaluation(evaluation: Evaluation, path: Path) -> None:
     what = STATISTIC_NAMES[evaluation.statistic]
     axes.set(xscale="log", yscale="log", xlim=span, ylim=span)
     axes.set(xlabel=f"Measured {what}, ms", ylabel=f"Predicted {what}, ms")
-    axes.set_title(f"{evaluation.profile}: mean error {evaluation.mape:.1f}%")
+    axes.set_title(wrapped(f"{evaluation.profile}: mean error {evaluation.mape:.1f}%", 65))
     axes.legend(loc="upper left")
     save_chart(figure, path, evaluation.warnings)

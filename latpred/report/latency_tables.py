@@ -13,6 +13,7 @@ from latpred.report.terminal import megabytes, milliseconds, say, show_table
 
 STATISTIC_PHRASES = {"best": " at best", "mean": " on average", "p90": " at the 90th percentile"}
 STATISTIC_COLUMNS = {"best": "Best", "mean": "Mean", "p90": "p90"}
+_LEAST_MEMORY_SHARE = 0.005
 
 
 def _interval(bounds: tuple[float, float]) -> str:
@@ -48,9 +49,10 @@ def memory_sentence(prediction: Prediction) -> str:
         return ""
     runtime, weights, activations = map(megabytes, vars(memory).values())
     text = f"Peak memory {megabytes(memory.peak_bytes)} MB: {runtime} for the runtime"
-    if not memory.activation_bytes:  # the peak comes while the model loads
-        return f"{text} and {weights} for weights."
-    return f"{text}, {weights} for weights and {activations} for activations."
+    # Where the peak comes while the model loads, the fit leaves only noise for the activations.
+    if memory.activation_bytes < _LEAST_MEMORY_SHARE * memory.peak_bytes:
+        return f"{text} and {weights} for weights and their copies."
+    return f"{text}, {weights} for weights and their copies, {activations} for activations."
 
 
 def _by_statistic(

@@ -14,7 +14,7 @@ from latpred.report.advice import advice_details, advice_notes
 from latpred.report.charts import rendered
 from latpred.report.context_chart import context_figure
 from latpred.report.kernel_charts import KernelCharts
-from latpred.report.latency_tables import interval_text, memory_sentence
+from latpred.report.latency_tables import STATISTIC_PHRASES, interval_text, memory_sentence
 from latpred.report.ranking import MOST_CHARTS, ranking_figure
 from latpred.report.terminal import megabytes, milliseconds, printable
 from latpred.report.token_tables import memory_text, rate_interval, rate_text, token_sentences
@@ -55,6 +55,7 @@ def save_filled(template: str, path: Path, **values: object) -> None:
         is_dominant=breakdown.is_dominant,
         charts=KernelCharts,
         numbered=lambda items: enumerate(items, 1),
+        statistic_phrase=STATISTIC_PHRASES.get,
         statistic_name=STATISTIC_NAMES.get,
     )
     page = environment.get_template(template).render(version=__version__, **values)

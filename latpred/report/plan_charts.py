@@ -8,9 +8,9 @@ import numpy as np
 from latpred.placement.plan import Plan
 from latpred.placement.solvers.single_cut import Cut
 from latpred.placement.sweep import WHOLE, Sweep
-from latpred.report.charts import MOST_LABELS, literal, new_figure
+from latpred.report.charts import MOST_LABELS, literal, new_figure, wrapped
 from latpred.report.plan_text import cut_names, measured, uncut, varied
-from latpred.report.terminal import milliseconds
+from latpred.report.terminal import milliseconds, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,20 +36,20 @@ def _candidates(plan: Plan, best: Cut) -> "Figure":
     cuts = [x for i, x in enumerate(plan.candidates) if not i % every or x in (best, *ends)]
     (device, device_basis), (server, server_basis) = plan.hosts.items()
     parts = {
-        f"Compute on {device} ({device_basis})": [cut.device_ms for cut in cuts],
+        f"Compute on {shortened(device, 40)}: {device_basis}": [cut.device_ms for cut in cuts],
         "Transfer": [cut.transfer_ms for cut in cuts],
-        f"Compute on {server} ({server_basis})": [cut.server_ms for cut in cuts],
+        f"Compute on {shortened(server, 40)}: {server_basis}": [cut.server_ms for cut in cuts],
     }
     axes, base = panels[0], np.zeros(len(cuts))
     for label, times in parts.items():
-        axes.bar(range(len(cuts)), times, bottom=base, label=literal(label, 100))
+        axes.bar(range(len(cuts)), times, bottom=base, label=wrapped(label, 110))
         base += times
     if too_big := [index for index, cut in enumerate(cuts) if not cut.fits_memory]:
         veil = {"color": "white", "alpha": 0.7, "hatch": "//", "edgecolor": "0.5", "linewidth": 0}
         axes.bar(too_big, base[too_big], label="Does not fit the memory", **veil)
     names, rivals = cut_names(plan), (best, *uncut(plan))
     alone = zip(uncut(plan), "gb", strict=False)
-    lines = [(names[x], x.latency_ms, colour) for x, colour in alone if x.fits_memory]
+    lines = [(names[x], x.latency_ms, colour) for x, colour in alone if x.fits_memory and x != best]
     lines.append((f"Best single cut: {names[best]}", best.latency_ms, "r"))
     lines += [(f"The plan, with {plan.cuts} cuts", plan.latency_ms, "k")] * (plan.cuts > 1)
     for name, ms, colour in lines:

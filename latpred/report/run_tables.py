@@ -60,7 +60,7 @@ def show_run(report: RunReport) -> None:
     if check := report.verification:
         sentences = [_how_close(check)] if check.passed else []
         if check.top1_agreement is not None:
-            sentences.append(f"Top-1 agreement with the unsplit model: {check.top1_agreement:.1%}.")
+            sentences.append(f"Top-1 agreement: {check.top1_agreement:.1%}.")
         if sentences:
             say(" ".join(sentences))
 

@@ -86,7 +86,14 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> 
         table.add_row(
             *(x if isinstance(x, Text) else Text(printable(x, _LONGEST_CELL)) for x in row)
         )
-    console().print(table)
+    screen = console()
+    lines = [
+        Text.assemble(*((x.text, x.style or "") for x in line))
+        for line in screen.render_lines(table, pad=False)
+    ]
+    for line in lines:  # rich pads the last column too
+        line.rstrip()
+    screen.print(Text("\n").join(lines), soft_wrap=True)
 
 
 def milliseconds(value: float) -> str:

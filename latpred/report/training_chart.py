@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import nan
 from typing import TYPE_CHECKING
 
-from latpred.report.charts import MOST_LABELS, literal, new_figure
+from latpred.report.charts import MOST_LABELS, literal, new_figure, wrapped
 from latpred.training.planning.costs import TrainingPlan
 from latpred.training.planning.planner import TrainingPlans
 
@@ -36,7 +36,7 @@ def training_chart(found: TrainingPlans) -> "Figure":
     place = cuts.index(best.cut) if best.cut else 0
     panels[0].plot(place, best.epoch_seconds, "r*", markersize=16, label=name)
     bases = "; ".join(dict.fromkeys(found.hosts.values()))
-    panels[0].set_title(f"{literal(found.model, 80)}\n{literal(bases, 140)}", fontsize=9)
+    panels[0].set_title(f"{literal(found.model, 80)}\n{wrapped(bases, 140)}", fontsize=9)
     ticks = range(0, len(cuts), len(cuts) // MOST_LABELS + 1)
     panels[-1].set_xticks(ticks, [literal(cuts[x], 32) for x in ticks], rotation=90, fontsize=7)
     panels[-1].set(xlabel="Cut after")

@@ -48,6 +48,13 @@ def test_the_chart_marks_the_bars_that_it_clips():
     assert list(marks.get_xdata()) == over
 
 
+def test_the_charts_legend_keeps_a_profiles_label_whole():
+    plan = latpred.partition("zoo:lenet", **PAIR)
+    (legend,) = plan_chart(plan).legends
+    words = " ".join(x.get_text().replace("\n", " ") for x in legend.get_texts())
+    assert plan.hosts["device"] in words
+
+
 def test_cuts_are_named_by_the_dynamo_exporters_modules(capsys):
     nodes = [helper.make_node("Tanh", [f"t{n}"], [f"t{n + 1}"], f"node_{n}") for n in range(3)]
     for node, module in zip(nodes, ("body.0", "body.1", "body.1"), strict=True):

@@ -1,9 +1,14 @@
 """No name can forge a line or flood the terminal, and warnings of one kind are one line."""
 
+from dataclasses import replace
+
 import pytest
 
-from latpred.cli.output import show_error
+import latpred
+from latpred.cli.output import show_error, show_problems
 from latpred.errors import DeviceError, Lines, ModelError
+from latpred.predictors.memory import MemorySplit
+from latpred.report.latency_tables import memory_sentence
 from latpred.report.merging import merged
 from latpred.report.progress import TerminalProgress
 from latpred.report.terminal import note, say, show_table, warn, warn_about
@@ -55,6 +60,30 @@ def test_an_unexpected_error_gives_a_remedy_and_none_of_pythons_words(capsys):
     show_error(ValueError("zip() argument 2 is shorter"))
     printed = capsys.readouterr().err
     assert "LATPRED_TRACEBACK=1" in printed and "zip" not in printed and "Value" not in printed
+
+
+def test_no_line_of_a_table_ends_in_spaces(capsys):
+    show_table([">ms", "Name", ""], [["1", "a", "best"], ["100", "longer", ""]])
+    assert capsys.readouterr().out.splitlines() == [
+        " ms  Name",
+        "─" * 17,
+        "  1  a       best",
+        "100  longer",
+    ]
+
+
+def test_a_warning_names_its_device_among_several(capsys):
+    show_problems([latpred.predict("zoo:lenet", device) for device in ("pi4", "pixel4")])
+    lines = capsys.readouterr().err.splitlines()
+    estimates = [x.split(": ")[1] for x in lines if "is an estimate, not a measurement" in x]
+    assert estimates == ["pi4", "pixel4"]
+
+
+@pytest.mark.parametrize(("activations", "is_named"), [(30_000, False), (5_000_000, True)])
+def test_a_peak_while_loading_names_no_activations(activations, is_named):
+    memory = MemorySplit(56_000_000, 134_000_000, activations)
+    prediction = replace(latpred.predict("zoo:lenet", "pi4"), memory=memory)
+    assert ("activations" in memory_sentence(prediction)) == is_named
 
 
 def test_many_layers_share_a_line():
