@@ -147,11 +147,12 @@ def predict(
     warn_of_rankings(ranked)
     results: list[Prediction | LatpredError] = [*others, *errors.values()]
     show_problems(results)
-    enforce((_subject(x, good), check) for x in good for check in x.limits)
-
-
-def _subject(prediction: Prediction, among: list[Prediction]) -> str:
-    return f"{prediction.model} on {prediction.profile}" * (len(among) > 1)
+    names_profile = len({x.profile for x in good}) > 1
+    enforce(
+        ((x.model + f" on {x.profile}" * names_profile) * (len(good) > 1), check)
+        for x in good
+        for check in x.limits
+    )
 
 
 def _show(predictions: list[Prediction], every_kernel: bool) -> None:
