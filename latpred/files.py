@@ -20,9 +20,12 @@ from latpred.scratch import partial_file
 def home() -> Path:
     """The folder that holds the user's profiles and measurements."""
     chosen = os.environ.get("LATPRED_HOME")
-    return (
-        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("latpred")
-    )
+    if not chosen:
+        return platformdirs.user_data_path("latpred")
+    return _as_path(chosen).expanduser().absolute()
+
+
+_as_path = lru_cache(maxsize=8)(Path)  # every prediction asks, and a new path is slow to hash
 
 
 def make_state_folder(folder: Path) -> None:

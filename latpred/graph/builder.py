@@ -152,7 +152,7 @@ class GraphBuilder:
             bias: Whether a bias is added.
             activation: The name of an activation to follow it, as `activation` takes it.
         """
-        if groups < 1 or x.channels % groups or channels % groups:
+        if groups < 1 or channels % groups or (groups > 1 and x.channels % groups):
             raise ModelError(
                 f"{groups} groups do not divide {x.channels} input and {channels} output "
                 "channels. Choose a common divisor."

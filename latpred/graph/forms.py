@@ -11,7 +11,7 @@ import numpy as np
 from latpred.errors import ModelError, suggest
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS, MAX_ELEMENTS
 from latpred.graph.attributes import SharedAttributes
-from latpred.graph.operators import MOVERS, OPERATORS
+from latpred.graph.operators import OPERATORS
 from latpred.graph.structure import Layer, Shape, Tensor
 
 Pair = int | tuple[int, int]
@@ -41,12 +41,10 @@ class Form:
     # window's area.
     slide: tuple[int, int, int, int, int] | None = None
     stems: tuple[str, ...] = field(init=False)  # of its layers' names
-    ends_in_mover: bool = field(init=False)
     text: str = field(init=False)  # all of it, as a key that is quick to hash
 
     def __post_init__(self) -> None:
         self.stems = tuple([x.op.lower() for x in self.layers])
-        self.ends_in_mover = self.layers[-1].op in MOVERS
         self.text = " ".join([x.text for x in self.layers])
 
 

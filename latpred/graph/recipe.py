@@ -5,16 +5,19 @@ A search's candidates share runs of calls, and a prediction needs no layers for 
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from itertools import count
+from itertools import count, pairwise
 from typing import Any
 
 from latpred.graph.assembler import MAX_LAYERS, too_many_layers
-from latpred.graph.forms import Form
+from latpred.graph.forms import CONCAT, Form
 from latpred.graph.operators import MOVERS
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
 
 _MOST_VALUES, _LONGEST_SIGNATURE = 64, 2000
 _CONSTANT_STEMS = ("weight", "constant")
+# What made a tensor (None for an input or a further output), the place of its first layer's name,
+# the tensor, and how many steps back its inputs are.
+_Step = tuple[Form | Layer | None, int, Tensor, tuple[int, ...]]
 
 
 class Recipe:
@@ -27,10 +30,10 @@ class Recipe:
     def __init__(self) -> None:
         """Start with no step."""
         self.names: list[str] = []  # of all its layers
-        # What made the tensor (None for an input or a further output), and its first in `names`.
-        self.steps: list[tuple[Form | Layer | None, int, Tensor]] = []
-        # All of a step but its names: what it does, its shape, and how far back its inputs are.
-        self.keys: list[tuple[Hashable, Shape, tuple[int, ...]]] = []
+        self.steps: list[_Step] = []
+        # Three for each step, which are all of it but its names and its inputs' shapes: what it
+        # does, its channels, and how far back its inputs are. A flat list is the quickest to hash.
+        self._keys: list[Hashable] = []
         self.places: dict[Tensor, int] = {}  # of the steps that a form may read
         self._starts: list[int] = []
         self._is_divisible = self._may_start = True
@@ -44,7 +47,7 @@ class Recipe:
         """For what is made at once. It leaves numbers free for the constants of earlier forms."""
         counts = self._counts
         if is_constant := stem in _CONSTANT_STEMS:
-            for maker, _, _ in self.steps[self._counted_steps :]:
+            for maker, *_ in self.steps[self._counted_steps :]:
                 for layer in maker.layers if isinstance(maker, Form) else ():
                     counts["weight"] = counts.get("weight", 0) + len(layer.weights)
                     counts["constant"] = counts.get("constant", 0) + len(layer.literals)
@@ -69,10 +72,9 @@ class Recipe:
             counts[stem] = number = counts.get(stem, 0) + 1
             names.append(f"{stem}{number}")
         places[y := Tensor(names[-1] + ".out", shape)] = place
-        self.steps.append((form, first, y))
-        self.keys.append((form.text, shape, backs))
-        # What a layer that only moves data costs depends on the layer after it.
-        self._may_start = not form.ends_in_mover
+        self.steps.append((form, first, y, backs))
+        self._keys += form.text, shape[1], backs
+        self._may_start = True
         return y
 
     def add_layer(self, layer: Layer, is_open: bool) -> None:
@@ -87,6 +89,7 @@ class Recipe:
         for y in layer.outputs:
             self._add_tensor(layer if y is layer.output else None, y, signature, backs, is_open)
         self.names.append(layer.name)
+        # The runtime may fuse such a layer, such as a `Pad`, into the convolution after it.
         self._may_start = len(layer.outputs) == 1 and layer.op not in MOVERS
 
     def add_input(self, x: Tensor, is_open: bool) -> None:
@@ -100,8 +103,8 @@ class Recipe:
             self.places[y] = len(self.steps)
         else:
             self._is_divisible = False
-        self.steps.append((maker, len(self.names), y))
-        self.keys.append((text, y.shape, backs))
+        self.steps.append((maker, len(self.names), y, backs))
+        self._keys += text, y.channels, backs
 
     def _reach_back(self, read: Sequence[int]) -> tuple[int, ...]:
         """The next step reads these, so no segment starts after the one that follows them."""
@@ -116,6 +119,19 @@ class Recipe:
         is_whole = self._starts[:1] == [1] and tuple(outputs) == (self.steps[-1][2],)
         return (*self._starts, len(self.steps)) if self._is_divisible and is_whole else ()
 
+    def keys(self, bounds: Sequence[int], owner: Hashable) -> list[Hashable]:
+        """One for each segment. Segments with one key differ only in their names."""
+        keys, steps, last, found = self._keys, self.steps, bounds[-1], list[Hashable]()
+        for start, end in pairwise(bounds):
+            after = None if end == last else self.looks_on(end) and keys[3 * end]
+            given = steps[start - 1][2].shape
+            found.append((owner, start == 1, after, given, *keys[3 * start : 3 * end]))
+        return found
+
+    def looks_on(self, end: int) -> bool:
+        """Whether a segment ends in a concatenation, whose cost depends on the layer after it."""
+        return self.steps[end - 1][0] is CONCAT
+
     def names_of(self, start: int, end: int) -> list[str]:
         """Those of these steps' layers."""
         return self.names[
@@ -123,8 +139,8 @@ class Recipe:
         ]
 
     def piece(self, start: int, end: int) -> Graph:
-        """The graph of some whole segments. Its constants have no names of their own."""
-        (_, _, x), (_, _, y) = self.steps[start - 1], self.steps[end - 1]
+        """The graph of these steps. Its constants have no names of their own."""
+        x, y = self.steps[start - 1][2], self.steps[end - 1][2]
         return Graph("", (x,), (y,), self._layers(start, end, str))
 
     def layers(self, end: int) -> tuple[Layer, ...]:
@@ -139,11 +155,11 @@ class Recipe:
     def _layers(self, start: int, end: int, name_for: Callable[[str], str]) -> tuple[Layer, ...]:
         steps, names, made = self.steps, self.names, list[Layer]()
         for place in range(start, end):
-            maker, index, y = steps[place]
+            maker, index, y, backs = steps[place]
             if not isinstance(maker, Form):
                 made += [maker] if maker else []
                 continue
-            flowing = [steps[place - back][2] for back in self.keys[place][2]]
+            flowing = [steps[place - back][2] for back in backs]
             last = index + len(maker.layers) - 1
             for form in maker.layers:
                 inputs = [flowing[back] for back in form.reads] if form.reads else flowing[:]

@@ -106,10 +106,10 @@ class Slowdown:
         return {name: overall_factor(self.references, name) for name in STATISTICS}
 
     def mean_factors(self, kernels: Sequence[Description]) -> Array:
-        factors = self._scaled_means
-        scaled = np.array([factors[bottleneck] for bottleneck in map(bottleneck_of, kernels)])
-        for index in [i for i, kernel in enumerate(kernels) if kernel.type.form == TOKEN]:
-            if _streams_floats(kernels[index]):
+        factors = map(self._scaled_means.__getitem__, map(bottleneck_of, kernels))
+        scaled = np.fromiter(factors, float, len(kernels))
+        for index, kernel in enumerate(kernels):
+            if kernel.type.form == TOKEN and _streams_floats(kernel):
                 scaled[index] = self.best * slowdown_of_a_token(scaled[index] / self.best)
         return scaled
 

@@ -96,14 +96,22 @@ def _located(root: Path, device: str, name: str) -> tuple[Path, Target | None]:
 
 def entries(device: str | None = None) -> list[Entry]:
     """By device. The user's own profile takes the place of a shipped one."""
-    own = _entries_in(profiles_folder(), device)
+    if not (own := _entries_in(profiles_folder(), device)):
+        return list(_shipped_with(device))
     taken = {
         replace(x.target, threads=threads) for x in own for threads in (x.target.threads, None)
     }
-    found = own + [x for x in _entries_in(shipped("profiles"), device) if x.target not in taken]
-    if len(found) == 1:
-        return found
-    return sorted(found, key=lambda entry: (entry.target.device, _rank(entry, None)))
+    found = own + [x for x in _shipped_with(device) if x.target not in taken]
+    return found if len(found) == 1 else sorted(found, key=_order)
+
+
+@lru_cache(maxsize=64)  # what ships does not change while a program runs
+def _shipped_with(device: str | None) -> tuple[Entry, ...]:
+    return tuple(sorted(_entries_in(shipped("profiles"), device), key=_order))
+
+
+def _order(entry: Entry) -> tuple[object, ...]:
+    return entry.target.device, _rank(entry, None)
 
 
 def shipped_entries() -> list[Entry]:

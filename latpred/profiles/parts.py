@@ -79,12 +79,8 @@ def outline_by_parts(graph: Graph, profile: Profile) -> Outline | None:
     """None unless it is a built graph whose segments all stand alone."""
     if not (isinstance(graph, BuiltGraph) and graph.bounds) or profile.record.rules.training:
         return None
-    recipe, bounds, identity = graph.recipe, graph.bounds, profile.identity
-    keys, last = recipe.keys, bounds[-1]
-    segments = [
-        (identity, start == 1, end == last, keys[start - 1][1], *keys[start:end])
-        for start, end in pairwise(bounds)
-    ]
+    recipe, bounds, last = graph.recipe, graph.bounds, graph.bounds[-1]
+    segments = recipe.keys(bounds, profile.identity)
     parts, edge, in_runs = list[_Part](), _FIRST_EDGE, True
     while (index := len(parts)) < len(segments):
         known = _PARTS.get(segments[index])
@@ -150,8 +146,9 @@ def _parts_of(
 ) -> list[_Part] | None:
     """Those of the segments with these bounds, if each stands alone. The graph ends at `last`."""
     rules, (is_blocked, producer) = profile.record.rules, edge
+    looks_on = bounds[-1] != last and recipe.looks_on(bounds[-1])
     try:
-        graph = lower(recipe.piece(bounds[0], bounds[-1]), profile.record.target.dialect)
+        graph = lower(recipe.piece(bounds[0], bounds[-1] + looks_on), profile.record.target.dialect)
     except (ModelError, *MALFORMED_MODEL_ERRORS):
         return None  # the whole graph's error says why
     grouping = find_kernels(graph, rules, graph.inputs if is_blocked else ())
@@ -169,8 +166,10 @@ def _parts_of(
     for start, end in pairwise(bounds):
         if start > 1 and not _starts_alone(graph, source, rules):
             return None
-        result = recipe.steps[end - 1][2]
-        count = len(kernels) if end == last else _end_of(graph, kernels, first, result, rules)
+        count: int | None = len(kernels)
+        if end != last:
+            result, may_move = recipe.steps[end - 1][2], recipe.looks_on(end)
+            count = _end_of(graph, kernels, first, result, may_move, rules)
         if count is None:
             return None
         own = slice(first, count)
@@ -179,7 +178,7 @@ def _parts_of(
             _part(graph, source, start == 1, names, kernels[own], described[own], alike[own])
         )
         first, source = count, kernels[count - 1].outputs[0]
-    return parts if first == len(kernels) else None
+    return parts if looks_on or first == len(kernels) else None
 
 
 def _part(
@@ -247,7 +246,12 @@ def _starts_alone(graph: Graph, source: Tensor, rules: Rules) -> bool:
 
 
 def _end_of(
-    graph: Graph, kernels: Sequence[Kernel], first: int, result: Tensor, rules: Rules
+    graph: Graph,
+    kernels: Sequence[Kernel],
+    first: int,
+    result: Tensor,
+    may_move: bool,
+    rules: Rules,
 ) -> int | None:
     """The end of the segment's kernels, if its last one is the same whatever follows.
 
@@ -260,7 +264,8 @@ def _end_of(
     else:
         return None
     layer, is_unmoved = last.layers[-1], graph.dialect is Dialect.LITERT and result in last.outputs
-    if is_unmoved or len(last.outputs) > 1 or last.main.op in MOVERS or layer.op in MOVERS:
+    moves = not MOVERS.isdisjoint((last.main.op, layer.op))
+    if is_unmoved or len(last.outputs) > 1 or (moves and not may_move):
         return None
     # A segment starts with a convolution, or with the padding that lowering took out of it.
     for rule in rules.leaders:

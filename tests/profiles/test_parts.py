@@ -52,6 +52,7 @@ def block(b, x, random):
             lambda: b.multiply(x, conv(b.global_average_pool(x), x.channels)),
             lambda: b.activation(b.batch_norm(b.conv(x, channels, bias=False)), activation),
             lambda: b.concat(conv(x), conv(x, size=3)),
+            lambda: b.conv(b.concat(conv(x), x), channels, 3, stride),
             lambda: b.max_pool(x, 3, stride, 1),
             lambda: b.layer("Pad", x, b.constant([0, 0, 1, 1, 0, 0, 1, 1])),
             lambda: b.multiply(x, b.constant(random.choice((1.0, 0.5)))),
@@ -62,7 +63,7 @@ def block(b, x, random):
             lambda: conv(b.split(x, (4, x.channels - 4))[random.choice((0, 1))]),
             lambda: (conv(x), conv(x, size=3))[random.choice((0, 1))],
             lambda: b.multiply(b.average_pool(x, 3, 1, 1), b.weight(x.channels, 1, 1)),
-        ][: random.choice((4, 9, 18))]
+        ][: random.choice((4, 10, 19))]
     )()
 
 
