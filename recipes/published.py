@@ -137,7 +137,7 @@ def phone_series() -> dict[tuple[str, str], Series]:
                 .replace("med", " medium+")
                 .replace("small", " small")
             )
-            noun = "core" if sum(map(int, counts)) == 1 else "cores"
+            noun = "core" if sum(counts) == 1 else "cores"
             where = f"{kinds.strip('+').replace('+', ' and ')} {noun}, in float and in 8 bits"
         basis = _PHONE_BASIS.format(count=len({row["model"] for row in rows}), where=where)
         found[name, cores] = Series(
