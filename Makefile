@@ -3,15 +3,16 @@ BIN := .venv/bin
 
 .PHONY: demo test check benchmarks profiles emulated-pi
 
+DEMO_MODELS := zoo:mobilenet_v2 zoo:mobilenet_v3 zoo:shufflenet_v2 zoo:squeezenet zoo:resnet18
+show = @printf '\n$$ latpred %s\n' '$(1)' && $(BIN)/latpred $(1)
+
 # The demo keeps its profile in .demo, apart from your own.
 demo: export LATPRED_HOME := $(CURDIR)/.demo
 demo: .venv/.installed
-	$(BIN)/latpred profile --device local --budget 1m --fresh
-	$(BIN)/latpred evaluate zoo:mobilenet_v2 zoo:mobilenet_v3 zoo:shufflenet_v2 zoo:squeezenet \
-		zoo:resnet18 --device local --duration 15s
-	$(BIN)/latpred partition zoo:mobilenet_v2 --device pi4 --server local --link wifi
-	$(BIN)/latpred run zoo:resnet18 --cluster examples/two_hosts.toml --objective throughput \
-		--frames 400 --verify
+	$(call show,profile --device local --budget 1m --fresh)
+	$(call show,evaluate $(DEMO_MODELS) --device local --duration 15s)
+	$(call show,partition zoo:mobilenet_v2 --device pi4 --server local --link wifi)
+	$(call show,run zoo:resnet18 --cluster examples/two_hosts.toml --objective throughput --frames 400 --verify)
 
 test: .venv/.installed-dev .venv/.tried-tflite-runtime
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -54,11 +55,12 @@ emulated-pi: .venv/.installed
 	$(BIN)/python -m benchmarks.emulated_pi
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable .
-	touch $@
+	@echo "Installing latpred in .venv"
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"

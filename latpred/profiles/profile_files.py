@@ -58,8 +58,7 @@ def save_profile(profile: Profile, folder: Path) -> None:
         kernel_coefficients=kernels.coefficients,
         layer_types=np.array(layers.types),
         layer_coefficients=layers.coefficients,
-        **forest_arrays.to_arrays(kernels.forests),
-        **optional,
+        **(optional | forest_arrays.to_arrays(kernels.forests)),
     )
     checksum = hashlib.sha256(packed.getvalue()).hexdigest()
     write_pair(folder, _record_bytes(profile.record, checksum), packed.getvalue())
