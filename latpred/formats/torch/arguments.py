@@ -44,8 +44,7 @@ class _Layout:
             for path, leaf in pytree.tree_leaves_with_path(value)
         }
         args, kwargs = pytree.tree_map(given.get, (tuple(self.args), dict(self.kwargs)))
-        tensors = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        return Call(args, kwargs, [names[id(tensor)] for tensor in tensors])
+        return Call(args, kwargs, [names[id(x)] for x in tensors_in((args, kwargs))])
 
 
 def working_call(module: Any, options: InputOptions) -> Call:
@@ -98,6 +97,11 @@ def possible_calls(
         for (name, shape), dtype in zip(shapes.items(), dtypes, strict=True):
             given[name] = make(shape, dtype=dtype, device=weight.device)
         yield layout.call(given)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """However deep they lie in lists, tuples and dicts."""
+    return [x for x in pytree.tree_leaves(value) if isinstance(x, torch.Tensor)]
 
 
 def first_sentence(error: BaseException) -> str:

@@ -16,6 +16,12 @@ def is_lazy(module: Any) -> bool:
     )
 
 
+def is_compiled(part: Any) -> bool:
+    """Whether this module's calls are made out of Python's sight. Its children do not count."""
+    is_wrapped = "_orig_mod" in part._modules or part._compiled_call_impl is not None
+    return is_wrapped or isinstance(part, torch.jit.ScriptModule)
+
+
 @contextmanager
 def borrowed(module: Any, trains: bool) -> Iterator[None]:
     """Whatever running it does to its modes and attributes is undone."""

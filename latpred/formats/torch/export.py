@@ -17,6 +17,7 @@ from latpred.errors import ModelError, UsageError, quoting
 from latpred.formats.options import InputOptions
 from latpred.formats.torch.arguments import Call, first_sentence, working_call
 from latpred.formats.torch.borrowing import borrowed, is_lazy
+from latpred.formats.torch.view_writes import writes_through_view
 
 _OPSET = 17
 
@@ -45,6 +46,10 @@ def export_module(module: Any, options: InputOptions) -> onnx.ModelProto:
     with _quietly():
         with _borrowed(module, trains):
             call = working_call(module, options)
+            may_lose_writes = call.is_flat and not trains and writes_through_view(module, call)
+        if may_lose_writes:  # they may as well be to another part, so tracing is still worth a try
+            with suppress(ModelError, UsageError), _borrowed(module, trains):
+                return _through_torch_export(module, call)
         # Tracing is ten times quicker, and follows branches on data. It knows fewer operators.
         if call.is_flat:
             with suppress(Exception), _borrowed(module, trains):

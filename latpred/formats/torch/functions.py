@@ -37,12 +37,17 @@ IN_PLACE = {
     *_IN_PLACE_RULES,
     *_named("__iadd__ __isub__ __imul__ __itruediv__ __setitem__ fill_ zero_ triu_ tril_"),
 }
-# In evaluation mode they may return the very tensor that they were given.
-PASSING = set(_named("contiguous type_as F.dropout F.dropout1d F.dropout2d"))
-# The exporter carries a write to their result over to their argument.
+# Their result may share its storage with their first argument, so a write to one changes both.
+VIEWS = set(
+    _named(
+        "__getitem__ view reshape flatten unflatten permute transpose squeeze unsqueeze expand "
+        "expand_as split chunk unbind detach contiguous to type_as Tensor.float Tensor.long "
+        "F.dropout F.dropout1d F.dropout2d"
+    )
+)
+# The exporter may carry a write to their result over to their argument.
 INDEXING = set(_named("__getitem__"))
-# To the type that it has, they return their argument, so a write to either changes both.
-CASTS = set(_named("to Tensor.float Tensor.long"))
+ASSIGNMENTS = set(_named("__setitem__ copy_"))
 # They are followed call by call.
 COMPOSITES = {f: _opened(f) for f in _named("F.multi_head_attention_forward")}
 # They need no values, so a stand-in answers for itself.

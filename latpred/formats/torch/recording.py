@@ -6,7 +6,7 @@ It gives the graph of the file that the tracing exporter would write, or else no
 import inspect
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
@@ -17,19 +17,18 @@ import torch.utils._pytree as pytree
 from torch.overrides import TorchFunctionMode
 
 from latpred.formats.options import InputOptions
-from latpred.formats.torch.arguments import Call, possible_calls
-from latpred.formats.torch.borrowing import borrowed, is_lazy
+from latpred.formats.torch.arguments import Call, possible_calls, tensors_in
+from latpred.formats.torch.borrowing import borrowed, is_compiled, is_lazy
 from latpred.formats.torch.functions import (
-    CASTS,
     COMPOSITES,
     FOLDABLE,
     IN_PLACE,
     INDEXING,
     LIKES,
-    PASSING,
     QUESTIONS,
     RULES,
     SIZES,
+    VIEWS,
     Function,
 )
 from latpred.formats.torch.tape import Tape, UnsureError, WrongTypeError, require
@@ -51,7 +50,7 @@ def record_module(module: Any, options: InputOptions) -> Graph | None:
     if not isinstance(module, torch.nn.Module) or options.training_batch or options.values:
         return None
     paths = {part: path for path, part in module.named_modules()}
-    if any(map(_is_compiled, paths)) or is_lazy(module):
+    if any(map(is_compiled, paths)) or is_lazy(module):
         return None
     try:
         with _ONE_AT_A_TIME, borrowed(module, trains=False), _as_if_exporting(), torch.no_grad():
@@ -64,11 +63,6 @@ def record_module(module: Any, options: InputOptions) -> Graph | None:
     except Exception:  # the module's own code may raise anything
         return None
     return None
-
-
-def _is_compiled(part: Any) -> bool:
-    is_wrapped = "_orig_mod" in part._modules or part._compiled_call_impl is not None
-    return is_wrapped or isinstance(part, torch.jit.ScriptModule)
 
 
 def _defaults(module: Any, given: int) -> list[Any]:
@@ -103,7 +97,7 @@ def _as_if_exporting() -> Iterator[None]:
 class _StandIn(torch.Tensor):
     """An activation, with a shape and a type but no storage."""
 
-    recorded: Tensor
+    recorded: Tensor | None  # None once it was changed through a view, which no layer shows
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
@@ -122,7 +116,10 @@ class _CallRecorder(TorchFunctionMode):
         }
         self._constants: dict[torch.Tensor, Tensor] = {}
         self._scratch: set[torch.Tensor] = set()  # constants that this run made, and may change
-        self._aliased: set[Tensor] = set()  # a write to one of these would change another
+        self._viewed: set[torch.Tensor] = set()  # constants that share their storage with another
+        self._overwritten: dict[torch.Tensor, _StandIn] = {}  # constants that became activations
+        self._indexed: set[Tensor] = set()
+        self._aliases: dict[int, list[_StandIn]] = {}  # by id, all that would share one's storage
         self._places: dict[FrameType, tuple[str, str]] = {}
         self._failure: Exception | None = None
 
@@ -141,7 +138,7 @@ class _CallRecorder(TorchFunctionMode):
         if self._failure is not None:  # the module has caught it
             raise self._failure
         require(not self._has_tiny_weights())
-        outputs = [x.recorded for x in pytree.tree_leaves(result) if x is not None]
+        outputs = [_current(x) for x in pytree.tree_leaves(result) if x is not None]
         return self._tape.finish(type(module).__name__, outputs)
 
     def __torch_function__(
@@ -174,47 +171,61 @@ class _CallRecorder(TorchFunctionMode):
         named = {name: self._read(value) for name, value in kwargs.items()}
         if func in IN_PLACE or kwargs.get("inplace"):
             result = rule(tape, *given, **named)
-            require(result.shape == given[0].shape and given[0] not in self._aliased)
+            require(result.shape == given[0].shape and given[0] not in self._indexed)
             tape.overwritten.update((given[0], result))
-            if not isinstance(args[0], _StandIn):  # as in `zeros.masked_fill_(mask, 1)`
-                self._scratch.remove(args[0])
-                self._constants[args[0]] = result
-                return self._stand_in(result)
-            args[0].recorded = result
-            return args[0]
+            return self._overwrite(args[0], result)
         result = tape.once(rule, *given, **named)
         if func in INDEXING:
-            self._aliased.add(result)
-        elif func in CASTS and result.dtype == given[0].dtype:
-            self._aliased.update((given[0], result))
-        if isinstance(result, tuple):
-            return tuple(map(self._stand_in, result))
-        return args[0] if result is given[0] and func in PASSING else self._stand_in(result)
+            self._indexed.add(result)
+        is_several = isinstance(result, tuple)
+        made = tuple(map(self._stand_in, result)) if is_several else (self._stand_in(result),)
+        if func in VIEWS and type(source := args[0] if args else None) is _StandIn:
+            self._note_aliases(source, [x for x in made if x.dtype == source.dtype])
+        return made if is_several else made[0]
+
+    def _note_aliases(self, source: _StandIn, views: Sequence[_StandIn]) -> None:
+        aliases = self._aliases.setdefault(id(source), [source])
+        aliases += views
+        self._aliases.update(dict.fromkeys(map(id, views), aliases))
+
+    def _overwrite(self, target: torch.Tensor, result: Tensor) -> _StandIn:
+        if not isinstance(target, _StandIn):  # as in `zeros.masked_fill_(mask, 1)`
+            require(target in self._scratch and target not in self._viewed)
+            self._scratch.remove(target)
+            made = self._overwritten[target] = self._stand_in(result)
+            return made
+        for alias in self._aliases.get(id(target), ()):
+            alias.recorded = None
+        target.recorded = result
+        return target
 
     def _fold(self, func: Function, args: Any, kwargs: dict[str, Any]) -> Any:
         """Run a call on constants, unless it could change one that is not this run's own."""
-        given = [x for x in pytree.tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        require(all(self._constants[x].constant for x in given if x in self._constants))
+        given = tensors_in((args, kwargs))
+        require(self._overwritten.keys().isdisjoint(given))
         if func in IN_PLACE:
             base = args[0] if args[0]._base is None else args[0]._base
             require(base in self._scratch and base not in self._constants)
             return func(*args, **kwargs)
         require(func in FOLDABLE and not any(map(kwargs.get, _WRITING_KEYWORDS)))
         result = func(*args, **kwargs)
-        if isinstance(result, torch.Tensor) and all(
-            x.untyped_storage() is not result.untyped_storage() for x in given
-        ):
-            self._scratch.add(result)
+        for made in tensors_in(result):
+            shared = [x for x in given if x.untyped_storage() is made.untyped_storage()]
+            self._viewed.update(x for x in shared if x is not made)
+            if not shared:
+                self._scratch.add(made)
         return result
 
     def _read(self, value: Any) -> Any:
         """An argument, with the graph's tensors in place of PyTorch's."""
         if type(value) is _StandIn:
-            return value.recorded
+            return _current(value)
         if isinstance(value, (tuple, list)):
             return (list if isinstance(value, list) else tuple)([self._read(x) for x in value])
         if not isinstance(value, torch.Tensor):
             return value
+        if value in self._overwritten:
+            return _current(self._overwritten[value])
         if (found := self._constants.get(value)) is None:
             found = self._constants[value] = self._constant(value)
         return found
@@ -230,9 +241,9 @@ class _CallRecorder(TorchFunctionMode):
             self._tape.stored.add(tensor)
         return tensor
 
-    def _stand_in(self, tensor: Tensor) -> Any:
+    def _stand_in(self, tensor: Tensor) -> _StandIn:
         require(tensor.elements)
-        made: Any = torch.Tensor._make_wrapper_subclass(
+        made: _StandIn = torch.Tensor._make_wrapper_subclass(
             _StandIn, tensor.shape, dtype=_TORCH_DTYPES[tensor.dtype], device=self._device
         )
         made.recorded = tensor
@@ -264,6 +275,12 @@ class _CallRecorder(TorchFunctionMode):
         ]
         sizes = torch.cat(samples or [torch.zeros(1)]).abs()
         return bool(((sizes > 0) & (sizes < _TINY)).any())
+
+
+def _current(x: _StandIn) -> Tensor:
+    if x.recorded is None:
+        raise UnsureError
+    return x.recorded
 
 
 def _has_stand_in(value: Any) -> bool:

@@ -227,6 +227,10 @@ def options_of(*shapes):
     return replace(input_options(shapes_of(*shapes), None), needs_weights=False)
 
 
+def ops_of(module):
+    return {layer.op for layer in load_model(module, options_of(IMAGE)).graph.layers}
+
+
 def layers_of(graph):
     return Counter(
         (
@@ -321,10 +325,54 @@ def test_a_module_on_the_meta_device_is_predicted_but_not_measured(last):
         latpred.measure(module, "local", shapes=shapes_of(IMAGE))
 
 
-@pytest.mark.parametrize("alias", [lambda y: y[:, :4], lambda y: y.float()])
-def test_a_write_through_an_alias_is_left_to_the_exporter(alias):
+ALIASES = {
+    "slice": lambda y: y[:, :4],
+    "cast": lambda y: y.float(),
+    "chunk": lambda y: y.chunk(2, 1)[0],
+    "split": lambda y: y.split(4, 1)[1],
+    "unbind": lambda y: y.unbind(1)[0],
+    "view": lambda y: y.view(8, -1),
+    "transpose": lambda y: y.transpose(1, 2),
+    "detach": lambda y: y.detach(),
+    "view of a slice": lambda y: y[0].flatten(1),
+}
+
+
+@pytest.mark.parametrize("alias", ALIASES.values(), ids=ALIASES)
+def test_a_write_through_an_alias_is_counted(alias):
     module = of(lambda x: [alias(y := x.exp()).sigmoid_(), y.tanh()][1])
-    assert record_module(module, options_of(IMAGE)) is None
+    assert {"Exp", "Sigmoid", "Tanh"} <= ops_of(module)
+
+
+def test_a_write_to_a_tensor_is_seen_through_its_earlier_view():
+    module = of(lambda x: [view := (y := x.exp()).flatten(2), y.sigmoid_(), view][2])
+    assert {"Exp", "Sigmoid"} <= ops_of(module)
+
+
+def test_a_write_to_a_constant_is_seen_through_its_earlier_view():
+    def add_to_zeros(x):
+        rows = (zeros := torch.zeros(IMAGE)).flatten(2)
+        zeros.add_(x.exp())
+        return x.flatten(2) * rows
+
+    assert "Exp" in ops_of(of(add_to_zeros))
+
+
+def test_assignments_to_a_part_are_still_traced(monkeypatch):
+    def assign(x):
+        y = x.exp()
+        y[:, :4] += x[:, 4:].tanh()
+        y[0][1] = x[0, 0].sin()
+        y[:, 5].copy_(x[:, 0].cos())
+        return y
+
+    monkeypatch.delattr(torch.export, "export")
+    assert {"Tanh", "Sin", "Cos", "ScatterND"} <= ops_of(of(assign))
+
+
+def test_a_write_to_a_view_whose_source_is_done_with_is_recorded():
+    graph = record_module(of(lambda x: x.exp().flatten(2).sigmoid_()), options_of(IMAGE))
+    assert [layer.op for layer in graph.layers] == ["Exp", "Reshape", "Sigmoid"]
 
 
 def test_an_input_with_a_given_value_is_left_to_the_exporter():
