@@ -26,9 +26,7 @@ from latpred.predictors.columns import (
     TERMS,
     WEIGHT_TERMS,
     WHOLE_TERMS,
-    Features,
     as_matrix,
-    term_column,
 )
 from latpred.predictors.features import Description
 from latpred.predictors.forest import Forests, leaf_of
@@ -58,16 +56,11 @@ class KernelModel:
     forests: Forests
     largest: Array | None = None  # for each type, the most MACs and bytes that were measured
     errors: Array | None = None  # for each type, how far off one kernel is expected to be
+    is_format_1: bool = False  # fitted before the later columns, so it predicts as it did then
 
     @cached_property
     def knows_8_bits(self) -> bool:
         return any(kernel_type.is_quantised for kernel_type in self.types)
-
-    @cached_property
-    def is_format_1(self) -> bool:
-        """Whether it uses none of the later columns. Saving it again changes only its number."""
-        splits = self.forests.feature.max() >= Features._fields.index("producer")
-        return not (splits or self.coefficients[:, term_column("parted_bytes") :].any())
 
     @cached_property
     def _rows(self) -> dict[str, int]:

@@ -23,7 +23,7 @@ from latpred.errors import ProfileError, cause_of
 from latpred.files import read_versioned_json, read_within, shipped, write_atomically
 from latpred.fusion.kernel_type import KernelType
 from latpred.graph.structure import Array
-from latpred.predictors.columns import FEATURES, TERMS
+from latpred.predictors.columns import FEATURES, TERMS, term_column
 from latpred.predictors.kernel_model import KernelModel
 from latpred.predictors.layer_model import LAYER_TERMS, LayerModel
 from latpred.predictors.lookup_table import LookupTable
@@ -38,6 +38,8 @@ _NUMBER_TYPES = ("uint8", "int32", "int64", "float32", "float64")
 _LARGEST_NUMBER = 1e9  # beyond any real profile, and small enough that no prediction overflows
 _BASE_KEY, _BASE_FOLDER = "predictors_in", re.compile(r"bases/[a-z]+")
 _MOST_PATTERNS, _LONGEST_PATTERN = 100, 12
+# Predictors of format 1 are known by having no more terms, also when a later format holds them.
+_FORMAT_1_TERMS = term_column("parted_bytes")
 
 
 @cache
@@ -52,10 +54,11 @@ def save_profile(profile: Profile, folder: Path) -> None:
     optional: dict[str, Any] = {name: x for name, x in by_type.items() if x is not None}
     if profile.lookup_table:
         optional |= {f"lookup_{name}": array for name, array in vars(profile.lookup_table).items()}
+    terms = _FORMAT_1_TERMS if kernels.is_format_1 else TERMS
     np.savez_compressed(
         packed,
         kernel_types=np.array(list(map(str, kernels.types))),
-        kernel_coefficients=kernels.coefficients,
+        kernel_coefficients=kernels.coefficients[:, :terms],
         layer_types=np.array(layers.types),
         layer_coefficients=layers.coefficients,
         **(optional | forest_arrays.to_arrays(kernels.forests)),
@@ -226,5 +229,6 @@ def _predictors(packed: bytes) -> tuple[KernelModel, LayerModel, LookupTable | N
         if not lookup_table.is_sound():
             raise ValueError("the lookup table is not valid")
     kernel_types = tuple(map(KernelType.parse, types))
-    kernel_model = KernelModel(kernel_types, coefficients, forests, largest, errors)
+    is_format_1 = arrays["kernel_coefficients"].shape[1] <= _FORMAT_1_TERMS
+    kernel_model = KernelModel(kernel_types, coefficients, forests, largest, errors, is_format_1)
     return kernel_model, layer_model, lookup_table

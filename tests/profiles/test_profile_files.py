@@ -12,6 +12,7 @@ from latpred.errors import DeviceError, ProfileError
 from latpred.predictors.columns import FEATURES
 from latpred.profiles import profile_files
 from latpred.profiles.profile_files import load_profile, save_profile
+from tests.conftest import FROZEN
 
 
 def edit_record(folder, change):
@@ -130,3 +131,14 @@ def test_the_profile_with_the_fewest_threads_is_chosen(frozen_profile):
 def test_a_shipped_profile_cannot_be_refreshed_and_says_what_to_do_instead():
     with pytest.raises(latpred.ProfileError, match=r"ships with latpred.*latpred calibrate"):
         latpred.profile("amd-epyc", refresh=True)
+
+
+@pytest.mark.parametrize("is_format_1", [True, False])
+def test_predictors_keep_their_format_whichever_columns_they_use(tmp_path, is_format_1):
+    old = load_profile(FROZEN / "profile-1", "")
+    assert old.kernel_model.is_format_1
+    kernels = replace(old.kernel_model, is_format_1=is_format_1)
+    save_profile(replace(old, kernel_model=kernels), tmp_path)
+    again = load_profile(tmp_path, "").kernel_model
+    assert again.is_format_1 == is_format_1
+    assert (again.coefficients == kernels.coefficients).all()

@@ -27,7 +27,8 @@ def one_layer(folder, op, shape, weights=(), **attrs):
 
 
 def predicted(path, monkeypatch, is_format_1):
-    monkeypatch.setattr(KernelModel, "is_format_1", property(lambda _: is_format_1), raising=False)
+    fixed = property(lambda _: is_format_1, lambda _, given: None)
+    monkeypatch.setattr(KernelModel, "is_format_1", fixed)
     return latpred.predict(path, "released", runtime="onnxruntime")
 
 
