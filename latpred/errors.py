@@ -80,9 +80,9 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[most // 2 + 1 - most :]}"
 
 
-def some_of(names: Sequence[str], most: int = 5) -> str:
+def some_of(names: Sequence[str], most: int = 5, longest: int = _LONGEST_NAME) -> str:
     more = f" and {len(names) - most} more" * (len(names) > most)
-    return ", ".join(shortened(name, _LONGEST_NAME) for name in names[:most]) + more
+    return ", ".join(shortened(name, longest) for name in names[:most]) + more
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -191,7 +191,7 @@ class _Search:
         if kernel is None or (chain := self._chains[kernel]) is None:
             return False
         layout = layout_name(kernel.writes_blocked)
-        other_layout = other and layout_name(other in self._blocked)
+        other_layout = layout_name(other in self._blocked) if other else None
         becomes = self._fusions.get((layout, chain, kind, position, other_layout))
         if becomes is None or kernel.layers[-1].outputs != (tensor,):
             return False

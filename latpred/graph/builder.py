@@ -157,8 +157,9 @@ class GraphBuilder:
                 f"{groups} groups do not divide {x.channels} input and {channels} output "
                 "channels. Choose a common divisor."
             )
-        if not (type(kernel) is type(stride) is int and padding is None):
-            kernel, stride, padding = map(forms.hashable, (kernel, stride, padding))
+        if not (type(kernel) is type(stride) is type(dilation) is int and padding is None):
+            sizes = map(forms.hashable, (kernel, stride, dilation, padding))
+            kernel, stride, dilation, padding = sizes
         form = forms.convolution(kernel, stride, groups, dilation, padding, bias, activation)
         if x in self._places and (shape := forms.convolved(form, x.shape, int(channels))):
             return self._recipe.add_form(form, shape, x)

@@ -125,7 +125,8 @@ def _activated(layer: LayerForm, name: str | None) -> tuple[LayerForm, ...]:
 
 
 def hashable(value: Any) -> Any:
-    """A size as the caches of forms take it, where the user may have given a list."""
+    """A size as the caches of forms take it, where the user may have given a list or an array."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     return tuple(value) if isinstance(value, list) else value
 
 

@@ -47,7 +47,7 @@ class Recipe:
         """For what is made at once. It leaves numbers free for the constants of earlier forms."""
         counts = self._counts
         if is_constant := stem in _CONSTANT_STEMS:
-            for maker, *_ in self.steps[self._counted_steps :]:
+            for maker, _, _, _ in self.steps[self._counted_steps :]:
                 for layer in maker.layers if isinstance(maker, Form) else ():
                     counts["weight"] = counts.get("weight", 0) + len(layer.weights)
                     counts["constant"] = counts.get("constant", 0) + len(layer.literals)
@@ -82,10 +82,11 @@ class Recipe:
         if len(self.names) >= MAX_LAYERS:
             raise too_many_layers()
         read = [self.places[x] for x in layer.activations if x in self.places]
-        signature, backs = _signature(layer), self._reach_back(read)
-        known = len(self._read_constants) + len(layer.weights)
+        backs, known = self._reach_back(read), len(self._read_constants) + len(layer.weights)
         self._read_constants.update(layer.weights)
-        self._is_divisible &= bool(signature) and len(self._read_constants) == known
+        self._is_divisible &= bool(self._starts) and len(self._read_constants) == known
+        signature = _signature(layer) if self._is_divisible else ""
+        self._is_divisible &= bool(signature)
         for y in layer.outputs:
             self._add_tensor(layer if y is layer.output else None, y, signature, backs, is_open)
         self.names.append(layer.name)
@@ -130,7 +131,7 @@ class Recipe:
 
     def looks_on(self, end: int) -> bool:
         """Whether a segment ends in a concatenation, whose cost depends on the layer after it."""
-        return self.steps[end - 1][0] is CONCAT
+        return self._keys[3 * end - 3] == CONCAT.text
 
     def names_of(self, start: int, end: int) -> list[str]:
         """Those of these steps' layers."""
@@ -206,5 +207,5 @@ class BuiltGraph(Graph):
         return graph
 
     @cached_property
-    def layers(self) -> tuple[Layer, ...]:  # type: ignore[override]
+    def layers(self) -> tuple[Layer, ...]:
         return self.recipe.layers(self._steps)

@@ -24,7 +24,7 @@ _ESTIMATE_FACTOR = 5.0  # how far off an estimate from MACs and bytes is at leas
 _DATA_FACTOR = 3.0  # for a kernel whose time depends on its data
 _EXCESS_POWER = 0.1  # beyond the profiled sizes, a kernel is uncertain by 26% for each tenfold
 _NOTABLE_ODD_SHARE, _NOTABLE_EXCESS_SHARE, _NOTABLE_ROUGH_SHARE = 0.01, 0.05, 0.2
-_MOST_NAMED = 8
+_MOST_NAMED, _LONGEST_CAUSE = 8, 1000
 UNMEASURED_DECODER_FACTOR = 2.0
 UNMEASURED_DECODER = "This profile has not measured the kernels of language models"
 
@@ -166,7 +166,7 @@ def type_warnings(graph: Graph, profile: Profile, by_kernel: bool) -> list[str]:
 
 
 def _listed(names: Iterable[str], most: int = _MOST_NAMED) -> str:
-    return some_of(list(dict.fromkeys(names)), most)
+    return some_of(list(dict.fromkeys(names)), most, _LONGEST_CAUSE)
 
 
 def _measuring_command(model: Model, target: Target) -> str:

@@ -175,7 +175,7 @@ def _set_kernels(prediction: Prediction, kernels: Iterable[KernelTime]) -> None:
 
 
 # The field may be given any iterable, which is gone through when the field is first read.
-Prediction.kernels = property(_read_kernels, _set_kernels)  # type: ignore[assignment, misc]
+Prediction.kernels = property(_read_kernels, _set_kernels)  # type: ignore[assignment]
 
 
 def without_kernels(prediction: Prediction) -> Prediction:

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from latpred import GraphBuilder, ModelError
@@ -55,3 +56,13 @@ def test_a_builder_goes_on_after_it_has_built():
         "constant2",
         *(f"weight{n}" for n in "345"),
     ]
+
+
+def test_sizes_may_come_from_numpy():
+    def built(size, pair):
+        b = GraphBuilder()
+        x = b.conv(b.input((1, 3, 8, 8)), size(8), size(3), pair(2, 1), dilation=size(1))
+        return json.dumps(graph_to_data(b.build(b.dense(b.max_pool(x, size(2)), size(4)))))
+
+    plain = built(int, lambda *x: x)
+    assert built(np.int64, lambda *x: list(x)) == built(np.array, lambda *x: np.array(x)) == plain
