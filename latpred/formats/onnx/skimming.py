@@ -41,7 +41,7 @@ def structure_of(path: Path) -> bytes:
     Raises:
         ValueError: The file is no Protobuf message.
     """
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         if (size := os.fstat(file.fileno()).st_size) <= _SMALL_FILE_BYTES:
             return file.read()
         return _Skimmer(file).message("model", 0, size, 0)
@@ -78,9 +78,10 @@ class _Skimmer:
             elif number > 127:
                 if (second := block[offset + 2]) < 128:
                     number, start = number & 127 | second << 7, start + 1
+                elif (third := block[offset + 3]) < 128:
+                    number, start = number & 127 | (second & 127) << 7 | third << 14, start + 2
                 else:
-                    number, start = read_varint(block, offset + 1)
-                    start += base
+                    key, number, start = _unusual_head(block, offset, base)
             fields += 1
             if key & 7 != DELIMITED:
                 if leads.get(key >> 3) == _VALUES:
