@@ -51,9 +51,10 @@ def save_profile(profile: Profile, folder: Path) -> None:
     """Write a profile's two files."""
     kernels, layers, packed = profile.kernel_model, profile.layer_model, io.BytesIO()
     by_type = {"kernel_largest": kernels.largest, "kernel_errors": kernels.errors}
-    optional: dict[str, Any] = {name: x for name, x in by_type.items() if x is not None}
+    named: dict[str, Any] = {name: x for name, x in by_type.items() if x is not None}
+    named |= forest_arrays.to_arrays(kernels.forests)
     if profile.lookup_table:
-        optional |= {f"lookup_{name}": array for name, array in vars(profile.lookup_table).items()}
+        named |= {f"lookup_{name}": array for name, array in vars(profile.lookup_table).items()}
     terms = _FORMAT_1_TERMS if kernels.is_format_1 else TERMS
     np.savez_compressed(
         packed,
@@ -61,7 +62,7 @@ def save_profile(profile: Profile, folder: Path) -> None:
         kernel_coefficients=kernels.coefficients[:, :terms],
         layer_types=np.array(layers.types),
         layer_coefficients=layers.coefficients,
-        **(optional | forest_arrays.to_arrays(kernels.forests)),
+        **named,
     )
     checksum = hashlib.sha256(packed.getvalue()).hexdigest()
     write_pair(folder, _record_bytes(profile.record, checksum), packed.getvalue())
