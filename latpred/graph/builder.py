@@ -122,7 +122,9 @@ class GraphBuilder:
         for form in layers:
             read = [flowing[back] for back in form.reads] or inputs
             weights = [self.weight(*x(form.attrs, read[0], channels)) for x in form.weights]
-            literals = [self.constant(x.value.item()) for x in form.literals if x.value is not None]
+            literals = [
+                self.constant(x.value.tolist()) for x in form.literals if x.value is not None
+            ]
             flowing.append(self.layer(form.op, *read, *weights, *literals, **form.attrs))
         return flowing[-1]
 
@@ -308,6 +310,8 @@ class GraphBuilder:
             x: The input.
             *shape: The new sizes. One may be -1, which takes what is left.
         """
+        if set(map(type, shape)) == {int}:
+            return self._call(forms.reshape(*shape), x)
         return self.layer("Reshape", x, self.constant(shape))
 
     def transpose(self, x: Tensor, *order: int) -> Tensor:
@@ -317,6 +321,8 @@ class GraphBuilder:
             x: The input.
             *order: For each axis of the output, the input's axis.
         """
+        if set(map(type, order)) == {int}:
+            return self._call(forms.transpose(*order), x)
         return self.layer("Transpose", x, perm=list(order))
 
     def upsample(self, x: Tensor, factor: int = 2, mode: str = "nearest") -> Tensor:

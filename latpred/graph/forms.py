@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from latpred.errors import ModelError, suggest
-from latpred.graph.assembler import MALFORMED_MODEL_ERRORS, MAX_ELEMENTS
+from latpred.graph.assembler import MALFORMED_MODEL_ERRORS, MAX_ELEMENTS, MAX_RANK
 from latpred.graph.attributes import SharedAttributes
-from latpred.graph.operators import OPERATORS
+from latpred.graph.operators import MOVERS, OPERATORS
 from latpred.graph.structure import Layer, Shape, Tensor
 
 Pair = int | tuple[int, int]
@@ -41,21 +41,24 @@ class Form:
     # window's area.
     slide: tuple[int, int, int, int, int] | None = None
     stems: tuple[str, ...] = field(init=False)  # of its layers' names
+    ends_in_mover: bool = field(init=False)
     text: str = field(init=False)  # all of it, as a key that is quick to hash
 
     def __post_init__(self) -> None:
         self.stems = tuple([x.op.lower() for x in self.layers])
+        self.ends_in_mover = self.layers[-1].op in MOVERS
         self.text = " ".join([x.text for x in self.layers])
 
 
 def _layer(
     op: str,
     *weights: WeightShape,
-    literals: Sequence[float] = (),
+    literals: Sequence[float | tuple[int, ...]] = (),
     reads: tuple[int, ...] = (),
     **attrs: Any,
 ) -> LayerForm:
-    constants = [Tensor("", (), "float32", True, np.array(x, "float32")) for x in literals]
+    values = [np.array(x, "int64" if isinstance(x, tuple) else "float32") for x in literals]
+    constants = [Tensor("", x.shape, x.dtype.name, True, x) for x in values]
     shared = SharedAttributes(attrs.items())
     text = f"{op}{shared}{len(weights)}{literals}{reads}"
     return LayerForm(op, shared, weights, tuple(constants), reads, text)
@@ -95,13 +98,13 @@ _ACTIVATIONS = {
         "tanh": (_after("Tanh"),),
         "hard_sigmoid": (_after("HardSigmoid", alpha=1 / 6),),
         "hard_swish": (_after("HardSwish"),),
-        "relu6": (_after("Clip", literals=(0, 6)),),
+        "relu6": (_after("Clip", literals=[0.0, 6.0]),),
         "prelu": (_after("PRelu", _slopes),),
         "swish": (_after("Sigmoid"), _layer("Mul", reads=(-2, -1))),
         "gelu": (
             _after("Div", literals=[2**0.5]),
             _after("Erf"),
-            _after("Add", literals=[1]),
+            _after("Add", literals=[1.0]),
             _layer("Mul", reads=(-4, -1)),
             _after("Mul", literals=[0.5]),
         ),
@@ -168,6 +171,16 @@ def pool(op: str, kernel: Pair, stride: Pair, padding: Pair) -> Form:
     return Form((_layer(op, kernel_shape=_pair(kernel), strides=_pair(stride), pads=pads),))
 
 
+@lru_cache(maxsize=1024)
+def reshape(*shape: int) -> Form:
+    return Form((_layer("Reshape", literals=[shape]),))
+
+
+@lru_cache(maxsize=256)
+def transpose(*order: int) -> Form:
+    return Form((_layer("Transpose", perm=list(order)),))
+
+
 # The shapes of forms' outputs. Each is None where the assembler should judge the call.
 
 
@@ -191,9 +204,10 @@ def multiplied(given: Shape, features: int) -> Shape | None:
 def inferred(form: Form, *given: Shape) -> Shape | None:
     """For a form of one layer without weights, by the table of operators."""
     (layer,), inputs = form.layers, tuple([Tensor("", shape) for shape in given])
-    draft = Layer("", layer.op, inputs, (Tensor("", ()),), layer.attrs)
+    draft = Layer("", layer.op, inputs + layer.literals, (Tensor("", ()),), layer.attrs)
     try:
         shape = OPERATORS[layer.op].shapes(draft)[0]
     except MALFORMED_MODEL_ERRORS:
         return None
-    return shape if prod(shape) <= MAX_ELEMENTS else None
+    is_usual = 1 < len(shape) <= MAX_RANK and min(shape) > 0 and prod(shape) <= MAX_ELEMENTS
+    return shape if is_usual else None

@@ -9,8 +9,9 @@ from itertools import count, pairwise
 from typing import Any
 
 from latpred.graph.assembler import MAX_LAYERS, too_many_layers
-from latpred.graph.forms import CONCAT, Form
+from latpred.graph.forms import Form
 from latpred.graph.operators import MOVERS
+from latpred.graph.segments import Bounds, Cuts
 from latpred.graph.structure import Graph, Layer, Shape, Tensor
 
 _MOST_VALUES, _LONGEST_SIGNATURE = 64, 2000
@@ -21,11 +22,7 @@ _Step = tuple[Form | Layer | None, int, Tensor, tuple[int, ...]]
 
 
 class Recipe:
-    """It has a step for each tensor that a call returned, and only ever grows.
-
-    Its steps fall into segments, such as residual blocks. A segment starts with a convolution of
-    the step before it, which is all that it and later segments read of earlier ones.
-    """
+    """It has a step for each tensor that a call returned, and only ever grows."""
 
     def __init__(self) -> None:
         """Start with no step."""
@@ -35,8 +32,9 @@ class Recipe:
         # does, its channels, and how far back its inputs are. A flat list is the quickest to hash.
         self._keys: list[Hashable] = []
         self.places: dict[Tensor, int] = {}  # of the steps that a form may read
-        self._starts: list[int] = []
-        self._is_divisible = self._may_start = True
+        self._cuts = Cuts()
+        self._after_movers: set[int] = set()
+        self._is_divisible = True
         self._counts: dict[str, int] = {}
         # The constants that were made at once, and those of them that a layer has read.
         self._constant_names: set[str] = set()
@@ -62,8 +60,11 @@ class Recipe:
         names, counts, places, place = self.names, self._counts, self.places, len(self.steps)
         if len(inputs) == 1 and places[inputs[0]] == place - 1:
             backs: tuple[int, ...] = (1,)
-            if form.slide and self._may_start:
-                self._starts.append(place)
+            maker = self.steps[-1][0]
+            if form.slide and (place == 1 or isinstance(maker, Form) or _is_sure_end(maker)):
+                self._cuts.sure.append(place)
+            else:
+                self._offer(form.layers[0].op)
         else:
             backs = self._reach_back([places[x] for x in inputs])
         if (first := len(names)) + len(form.stems) > MAX_LAYERS:
@@ -74,7 +75,8 @@ class Recipe:
         places[y := Tensor(names[-1] + ".out", shape)] = place
         self.steps.append((form, first, y, backs))
         self._keys += form.text, shape[1], backs
-        self._may_start = True
+        if form.ends_in_mover:
+            self._after_movers.add(place + 1)
         return y
 
     def add_layer(self, layer: Layer, is_open: bool) -> None:
@@ -83,19 +85,28 @@ class Recipe:
             raise too_many_layers()
         read = [self.places[x] for x in layer.activations if x in self.places]
         backs, known = self._reach_back(read), len(self._read_constants) + len(layer.weights)
+        if backs == (1,):
+            self._offer(layer.op)
         self._read_constants.update(layer.weights)
-        self._is_divisible &= bool(self._starts) and len(self._read_constants) == known
+        self._is_divisible &= bool(self._cuts.sure) and len(self._read_constants) == known
         signature = _signature(layer) if self._is_divisible else ""
         self._is_divisible &= bool(signature)
         for y in layer.outputs:
             self._add_tensor(layer if y is layer.output else None, y, signature, backs, is_open)
         self.names.append(layer.name)
-        # The runtime may fuse such a layer, such as a `Pad`, into the convolution after it.
-        self._may_start = len(layer.outputs) == 1 and layer.op not in MOVERS
+        if layer.op in MOVERS:
+            self._after_movers.add(len(self.steps))
 
     def add_input(self, x: Tensor, is_open: bool) -> None:
         self._is_divisible &= not self.steps
         self._add_tensor(None, x, "", (), is_open)
+        # An image's layout depends on whether it reaches a convolution, so that must come first.
+        if len(x.shape) != 4 and len(self.steps) == 1:
+            self._cuts.sure.append(1)
+
+    def _offer(self, op: str) -> None:
+        if self.steps[-1][0] is not None:
+            self._cuts.offer(len(self.steps), op)
 
     def _add_tensor(
         self, maker: Layer | None, y: Tensor, text: str, backs: tuple[int, ...], is_open: bool
@@ -108,30 +119,27 @@ class Recipe:
         self._keys += text, y.channels, backs
 
     def _reach_back(self, read: Sequence[int]) -> tuple[int, ...]:
-        """The next step reads these, so no segment starts after the one that follows them."""
-        starts, place = self._starts, len(self.steps)
-        earliest = min(read, default=place)
-        while starts and starts[-1] > earliest + 1:
-            starts.pop()
+        place = len(self.steps)
+        self._cuts.reach_back(min(read, default=place))
         return tuple([place - source for source in read])
 
-    def bounds(self, outputs: Sequence[Tensor]) -> tuple[int, ...]:
-        """The first step of each segment, and then the end. Empty if it cannot be divided."""
-        is_whole = self._starts[:1] == [1] and tuple(outputs) == (self.steps[-1][2],)
-        return (*self._starts, len(self.steps)) if self._is_divisible and is_whole else ()
+    def bounds(self, outputs: tuple[Tensor, ...]) -> Sequence[Bounds]:
+        """The ways to cut it into segments, the finest first."""
+        is_divisible = self._is_divisible and self.names and outputs == (self.steps[-1][2],)
+        return self._cuts.bounds(len(self.steps)) if is_divisible else ()
 
     def keys(self, bounds: Sequence[int], owner: Hashable) -> list[Hashable]:
         """One for each segment. Segments with one key differ only in their names."""
         keys, steps, last, found = self._keys, self.steps, bounds[-1], list[Hashable]()
         for start, end in pairwise(bounds):
-            after = None if end == last else self.looks_on(end) and keys[3 * end]
+            after = None if end == last else end in self._after_movers and keys[3 * end]
             given = steps[start - 1][2].shape
             found.append((owner, start == 1, after, given, *keys[3 * start : 3 * end]))
         return found
 
     def looks_on(self, end: int) -> bool:
-        """Whether a segment ends in a concatenation, whose cost depends on the layer after it."""
-        return self._keys[3 * end - 3] == CONCAT.text
+        """Whether a segment ends by moving data, whose cost depends on the layer after it."""
+        return end in self._after_movers
 
     def names_of(self, start: int, end: int) -> list[str]:
         """Those of these steps' layers."""
@@ -139,10 +147,11 @@ class Recipe:
             self.steps[start][1] : self.steps[end][1] if end < len(self.steps) else None
         ]
 
-    def piece(self, start: int, end: int) -> Graph:
-        """The graph of these steps. Its constants have no names of their own."""
-        x, y = self.steps[start - 1][2], self.steps[end - 1][2]
-        return Graph("", (x,), (y,), self._layers(start, end, str))
+    def piece(self, start: int, end: int, looks_on: bool) -> Graph:
+        """The graph of these steps, and perhaps the next. Its constants have no names."""
+        layers, outputs = self._layers(start, end + looks_on, str), (self.steps[end - 1][2],)
+        following = layers[-1].outputs if looks_on else ()
+        return Graph("", (self.steps[start - 1][2],), outputs + following, layers)
 
     def layers(self, end: int) -> tuple[Layer, ...]:
         """Those of the first steps."""
@@ -176,6 +185,11 @@ class Recipe:
         return tuple(made)
 
 
+def _is_sure_end(maker: Layer | None) -> bool:
+    """The runtime may fuse a layer that moves data, such as a `Pad`, into a convolution."""
+    return maker is not None and maker.op not in MOVERS
+
+
 def _signature(layer: Layer) -> str:
     """All of a layer but its names. It is empty where a short text cannot hold that exactly."""
     text = f"{layer.op} {len(layer.outputs)} {layer.attrs}"
@@ -195,7 +209,7 @@ class BuiltGraph(Graph):
     """It makes its layers when they are first read. A changed copy has no recipe and no bounds."""
 
     recipe: Recipe
-    bounds: tuple[int, ...] = ()  # see `Recipe.bounds`
+    bounds: Sequence[Bounds] = ()  # see `Recipe.bounds`
     _steps: int
 
     @staticmethod

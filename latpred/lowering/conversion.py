@@ -1,9 +1,10 @@
 """Brings a graph into the form that a runtime reads."""
 
 from collections import Counter
+from collections.abc import Container
 
 from latpred.graph.operators import OPERATORS
-from latpred.graph.structure import Dialect, Graph
+from latpred.graph.structure import Dialect, Graph, Tensor
 from latpred.graph.traits import Quantised
 from latpred.lowering.activations import collapse_activations
 from latpred.lowering.builtins import with_builtin_operators
@@ -18,17 +19,20 @@ _INTEGER_OPS = frozenset(
 )
 
 
-def lower(graph: Graph, dialect: Dialect, naive: bool = False) -> Graph:
+def lower(
+    graph: Graph, dialect: Dialect, naive: bool = False, images: Container[Tensor] | None = None
+) -> Graph:
     """The graph in this dialect. One that already has it is returned as it is.
 
     Each of the old layers is among the `stands_for` of exactly one new layer, or else is folded.
+    A piece of a network may be told which of its inputs are `images`, and so come in NHWC.
     """
     if graph.dialect is dialect:
         return graph
     if dialect is Dialect.ONNX:
         return decompose_integers(change_layout(separate_followers(graph)))
     decomposed = with_builtin_operators(collapse_activations(with_plain_integers(graph)))
-    return change_layout(merge_followers(decomposed), naive)
+    return change_layout(merge_followers(decomposed), naive, images)
 
 
 def with_plain_integers(graph: Graph) -> Graph:

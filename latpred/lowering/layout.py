@@ -4,7 +4,7 @@ Convolutions and pooling need the new layout. Layers that work in either follow 
 all others get their inputs back as they were.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -18,9 +18,11 @@ _TO_LAST, _TO_FIRST, _UNMOVED = (0, 2, 3, 1), (0, 3, 1, 2), (0, 1, 2, 3)
 _NEEDS_NEW = LayoutUse.NEEDS_NEW
 
 
-def change_layout(graph: Graph, naive: bool = False) -> Graph:
+def change_layout(
+    graph: Graph, naive: bool = False, images: Container[Tensor] | None = None
+) -> Graph:
     """The graph in the other dialect's layout: NHWC for LiteRT, NCHW for ONNX."""
-    return _Mover(graph, naive).run()
+    return _Mover(graph, naive).run(images)
 
 
 class _Mover:
@@ -34,8 +36,8 @@ class _Mover:
         self._unmoved: dict[Tensor, Tensor] = {}
         self._moved: dict[Tensor, Tensor] = {}
 
-    def run(self) -> Graph:
-        images = self._images()
+    def run(self, images: Container[Tensor] | None) -> Graph:
+        images = self._images() if images is None else images
         for tensor in self._graph.inputs:
             self._note(tensor, moved=tensor in images and not self._naive)
         inputs = tuple(map(self._as_it_lies, self._graph.inputs))

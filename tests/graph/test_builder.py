@@ -66,3 +66,11 @@ def test_sizes_may_come_from_numpy():
 
     plain = built(int, lambda *x: x)
     assert built(np.int64, lambda *x: list(x)) == built(np.array, lambda *x: np.array(x)) == plain
+
+
+def test_a_graph_is_cut_where_one_tensor_is_live():
+    b = GraphBuilder()
+    x = b.conv(b.input((1, 3, 8, 8)), 4)  # step 1
+    x = b.add(x, b.conv(b.batch_norm(x), 4))  # 2 to 4, which read x twice
+    x = b.conv(b.activation(x, "relu"), 4)  # 5 has one reader and may be fused; 6
+    assert b.build(x).bounds == ((1, 2, 6, 7), (1, 6, 7))

@@ -9,6 +9,7 @@ import pytest
 
 import latpred
 from latpred import GraphBuilder
+from latpred.fusion.rules import BranchRule
 from latpred.graph import assembler
 from latpred.graph.memo import Memo
 from latpred.graph.serial import graph_to_data
@@ -42,6 +43,9 @@ def block(b, x, random):
     def conv(given, width=channels, size=1):
         return b.conv(given, width, size, activation=activation)
 
+    def shuffled(y):
+        return b.reshape(b.transpose(b.reshape(y, 1, 2, -1, *y.shape[2:]), 0, 2, 1, 3, 4), *y.shape)
+
     return random.choice(
         [
             lambda: conv(x, size=random.choice((1, 3, [1, 3]))),
@@ -54,6 +58,11 @@ def block(b, x, random):
             lambda: b.concat(conv(x), conv(x, size=3)),
             lambda: b.conv(b.concat(conv(x), x), channels, 3, stride),
             lambda: b.max_pool(x, 3, stride, 1),
+            lambda: b.add(x, conv(b.activation(b.batch_norm(x), "relu"), x.channels)),
+            lambda: b.concat(x, conv(b.activation(x, "relu"))),
+            lambda: b.add(b.average_pool(x, 3, 1, 1), b.activation(x, activation)),
+            lambda: b.multiply(x, b.activation(x, random.choice(("sigmoid", "hard_sigmoid")))),
+            lambda: shuffled(b.concat(*map(conv, b.split(x, (4, x.channels - 4))))),
             lambda: b.layer("Pad", x, b.constant([0, 0, 1, 1, 0, 0, 1, 1])),
             lambda: b.multiply(x, b.constant(random.choice((1.0, 0.5)))),
             lambda: b.activation(b.transpose(x, 0, 1, 3, 2), activation),
@@ -63,12 +72,42 @@ def block(b, x, random):
             lambda: conv(b.split(x, (4, x.channels - 4))[random.choice((0, 1))]),
             lambda: (conv(x), conv(x, size=3))[random.choice((0, 1))],
             lambda: b.multiply(b.average_pool(x, 3, 1, 1), b.weight(x.channels, 1, 1)),
-        ][: random.choice((4, 10, 19))]
+        ][: random.choice((4, 15, 24))]
+    )()
+
+
+def token_block(b, x, random):
+    def norm(y):
+        return b.layer("LayerNormalization", y, b.weight(16), b.weight(16))
+
+    def spelled_norm(y):
+        centred = b.layer("Sub", y, b.layer("ReduceMean", y, axes=[-1]))
+        variance = b.layer("ReduceMean", b.layer("Pow", centred, b.constant(2.0)), axes=[-1])
+        unit = b.layer("Div", centred, b.layer("Sqrt", b.add(variance, b.constant(1e-5))))
+        return b.add(b.multiply(unit, b.weight(16)), b.weight(16))
+
+    def product(y):
+        y = b.add(b.layer("MatMul", y, b.weight(16, 16)), b.weight(16))
+        return b.activation(y, random.choice(("relu", "gelu", None)))
+
+    return random.choice(
+        [
+            lambda: b.add(x, product(norm(x))),
+            lambda: norm(b.add(x, product(x))),
+            lambda: b.add(product(spelled_norm(x)), x),
+            lambda: b.layer("MatMul", b.layer("MatMul", product(x), b.transpose(x, 0, 2, 1)), x),
+            lambda: b.reshape(product(x), 1, 8, 16),
+        ]
     )()
 
 
 def candidate(seed, builder=GraphBuilder):
     random, b = Random(seed), builder(str(seed))
+    if seed % 8 == 7:
+        x = b.input((1, 8, 16))
+        for _ in range(random.randint(2, 5)):
+            x = token_block(b, x, random)
+        return b.build(x)
     x = b.conv(b.input((1, 3, 16, 16)), 32, 3, random.choice((1, 2)))
     for _ in range(random.randint(2, 6)):
         x = block(b, x, random)
@@ -97,6 +136,17 @@ def test_a_candidate_is_predicted_from_its_parts_as_it_is_whole(released_profile
     graphs = list(map(candidate, seeds))
     assert 15 < sum(parts.outline_by_parts(x, profile) is not None for x in graphs) < len(graphs)
     assert [predicted(x, profile) for x in graphs] == [fresh(seed, profile) for seed in seeds]
+
+
+@pytest.mark.parametrize("choice", ["first", "last"])
+def test_a_runtime_that_fuses_one_of_several_readers_is_predicted_alike_too(choice):
+    usual = profile_of("amd-epyc", "onnxruntime")
+    rules = replace(usual.record.rules, several_consumers=BranchRule(choice, "assumed"))
+    profile = replace(usual, record=replace(usual.record, rules=rules))
+    graphs = list(map(candidate, range(60)))
+    assert [predicted(x, profile) for x in graphs] == [
+        predicted(replace(x), profile) for x in graphs
+    ]
 
 
 def test_layers_that_are_made_later_are_those_that_would_be_inferred_at_once(monkeypatch):
