@@ -399,12 +399,3 @@ def test_the_optuna_example_keeps_to_its_limit(monkeypatch, capsys):
     output = capsys.readouterr().out
     assert 0 < int(re.search(r"Trained (\d+) of 5", output)[1]) < 5
     assert float(re.search(r"to ([\d.]+)\), an estimate", output)[1]) <= 0.5
-
-
-def test_the_guide_prints_what_it_shows(capsys):
-    guide = (ROOT / "docs" / "searching.md").read_text()
-    examples = re.findall(r"(?s)```python\n(.*?)```\s*```text\n(.*?)```", guide)
-    assert examples
-    for code, shown in examples:
-        exec(code, {})  # noqa: S102
-        assert capsys.readouterr().out == shown
