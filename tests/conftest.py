@@ -13,28 +13,41 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from pydantic import TypeAdapter
 
 from benchmarks.loopback_ssh import SSHD, LoopbackSsh
 from latpred.device.agent_runner import AgentRunner
 from latpred.device.transports.local import LocalTransport
 from latpred.files import shipped
+from latpred.fusion.rules import Rules
+from latpred.profiler.probes.detection import detect_rules
 from latpred.profiler.profiling import make_profile
 from latpred.profiler.timing.budget import Deadline
 from latpred.profiler.timing.store import open_store
 from latpred.profiles.target import RUNTIMES, Target
-from tests.command import latpred
+from tests.command import latpred_process
+from tests.made_once import made_once, make_common_folder
 from tests.simulated_device import DeviceWithMemory
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 FROZEN = Path(__file__).parent / "frozen"
+# The slow folders come first, so that no worker is left with a long file at the end. The first two
+# start together: one makes the real profile, and the other does not wait for it.
+_FIRST = ("cli/test_commands", "training/", "guides/", "profiler/", "pipeline/", "device/", "cli/")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
-def pytest_configure():
-    """As pip does. Under PYTHONDONTWRITEBYTECODE, each new process would compile the package."""
+def pytest_configure(config):
+    make_common_folder(config)
+    config.option.loadscopereorder = False  # or xdist would order the files by their count of tests
+    # As pip does. Under PYTHONDONTWRITEBYTECODE, each new process would compile the package.
     compileall.compile_dir(Path(__file__).parents[1] / "latpred", quiet=1)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(f"tests/{x}") for x in _FIRST])
 
 
 def pytest_collection_finish():
@@ -79,28 +92,37 @@ def sshd(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def exported_models(shared, tmp_path_factory):
+def exported_models(shared):
     """A folder of runnable files from real exporters."""
-    folder = tmp_path_factory.mktemp("exported")
-    subprocess.run([sys.executable, shared / "models" / "inflate.py", folder], check=True)
-    yield folder
-    shutil.rmtree(folder)
+    inflate = [sys.executable, shared / "models" / "inflate.py"]
+    return made_once("exported", lambda folder: subprocess.run([*inflate, folder], check=True))
 
 
 @pytest.fixture(scope="session")
-def profiling_run(tmp_path_factory):
-    """One real `latpred profile` of this machine: its home, and what it printed."""
-    folder = tmp_path_factory.mktemp("profiled")
-    result = latpred("profile", "--device", "local", "--budget", "45s", "--json", home=folder)
-    assert result.returncode == 0, result.stderr
-    return folder, result
+def profiling_run():
+    """A folder with one real `latpred profile` of this machine: `home`, `stdout` and `stderr`."""
+
+    def fill(folder):
+        flags = "--device", "local", "--budget", "45s", "--json"
+        result = latpred_process("profile", *flags, home=folder / "home")
+        assert result.returncode == 0, result.stderr
+        (folder / "stdout").write_text(result.stdout)
+        (folder / "stderr").write_text(result.stderr)
+
+    return made_once("profiled", fill)
 
 
 @pytest.fixture
 def profiled(profiling_run, home):
     """The folder of a private copy of that profile."""
-    shutil.copytree(profiling_run[0], home)
+    shutil.copytree(profiling_run / "home", home)
     return Target("local").folder
+
+
+@pytest.fixture
+def no_time_for_fitting(monkeypatch):
+    """All of a profile's budget goes to measuring, so a short one does even on a busy machine."""
+    monkeypatch.setattr("latpred.profiler.profiling._rehearse_fit", lambda clock: 0)
 
 
 @pytest.fixture
@@ -121,19 +143,30 @@ def litert():
         yield started
 
 
+@pytest.fixture(scope="module")
+def real_rules(runner):
+    """ONNX Runtime's, from all the probes."""
+    adapter = TypeAdapter(Rules)
+
+    def fill(folder):
+        with open_store(folder, runner.platform) as store:
+            rules = detect_rules(runner, store, "executed", Deadline(float("inf")))
+        (folder / "rules.json").write_bytes(adapter.dump_json(rules))
+
+    return adapter.validate_json((made_once("rules", fill) / "rules.json").read_bytes())
+
+
 @pytest.fixture(scope="session")
-def _home_with_memory(tmp_path_factory):
-    folder, device, target = (
-        tmp_path_factory.mktemp("memory"),
-        DeviceWithMemory(0.3),
-        Target("local"),
-    )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LATPRED_HOME", str(folder))
+def _home_with_memory():
+    def fill(folder):
+        device, target = DeviceWithMemory(0.3), Target("local")
         device.setup = replace(device.setup, cores=2)
-        with open_store(target.folder, device.platform, clock=device.clock) as store:
-            make_profile(target, device, store, Deadline(130, device.clock, device.sleep))
-    return folder
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("LATPRED_HOME", str(folder))
+            with open_store(target.folder, device.platform, clock=device.clock) as store:
+                make_profile(target, device, store, Deadline(130, device.clock, device.sleep))
+
+    return made_once("memory", fill)
 
 
 @pytest.fixture

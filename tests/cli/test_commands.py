@@ -1,4 +1,4 @@
-"""The commands, in their own processes, with a real profile of this machine."""
+"""The commands, with a real profile of this machine."""
 
 import json
 import sqlite3
@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from tests.command import error_from, json_from, latpred
+from tests.command import error_from, json_from, latpred, latpred_process
 from tests.conftest import FROZEN
 from tests.onnx_models import parsed
 
@@ -28,9 +28,9 @@ def hostile_model(tmp_path):
 
 
 def test_profile_shows_progress_and_ends_with_held_out_accuracy(profiling_run):
-    folder, result = profiling_run
-    summary = json.loads(result.stdout)
-    assert summary["path"].startswith(str(folder))
+    printed, progress = ((profiling_run / name).read_text() for name in ("stdout", "stderr"))
+    summary = json.loads(printed)
+    assert summary["path"].startswith(str(profiling_run / "home"))
     with closing(sqlite3.connect(Path(summary["path"], "measurements.sqlite"))) as database:
         stored = database.execute(
             "SELECT role, count(DISTINCT subject), count(*) FROM visits "
@@ -39,7 +39,7 @@ def test_profile_shows_progress_and_ends_with_held_out_accuracy(profiling_run):
     assert summary["measurements"] == sum(visits for _, _, visits in stored)
     assert summary["held_out"] == next(count for role, count, _ in stored if role == "check")
     assert list(summary["accuracy"]) == ["kernel", "layer", "lookup", "flops-bytes", "flops"]
-    assert "Measuring" in result.stderr and " left" in result.stderr
+    assert "Measuring" in progress and " left" in progress
 
 
 def test_predict_gives_the_total_its_interval_and_a_short_table(profiled):
@@ -60,7 +60,8 @@ def test_predict_gives_the_total_its_interval_and_a_short_table(profiled):
 
 @pytest.mark.parametrize("command", [("predict",), ("measure", "--duration", "0.5s")])
 def test_one_bad_file_does_not_stop_the_others(profiled, command):
-    result = latpred(*command, "zoo:lenet", "gone.onnx", "zoo:squeezenet", *LOCAL, "--json")
+    models = "zoo:lenet", "gone.onnx", "zoo:squeezenet"
+    result = latpred_process(*command, *models, *LOCAL, "--json")
     first, second = map(json.loads, result.stdout.splitlines())
     assert (first["model"], second["model"]) == ("zoo:lenet", "zoo:squeezenet")
     assert 0 < first["latency_ms"] < second["latency_ms"]
@@ -105,8 +106,9 @@ def test_devices_and_their_rules(profiled):
     assert kinds >= {"fusion", "pattern", "inputs", "consumers", "removal"}
 
 
-def test_litert_is_profiled_from_timing_alone():
-    made = json_from("profile", *LOCAL, "--runtime", "tflite", "--budget", "20s")
+def test_litert_is_profiled_from_timing_alone(no_time_for_fitting, monkeypatch):
+    monkeypatch.setattr("latpred.profiler.profiling._PROBE_SHARE", 0.9)
+    made = json_from("profile", *LOCAL, "--runtime", "tflite", "--budget", "10s")
     assert made["runtime"] == "litert" and made["conditions"]["package"] == "ai-edge-litert"
     kernels = json_from("predict", "zoo:mobilenet_v2", *LOCAL)["kernels"]
     assert sum(kernel["type"] == "Conv.depthwise+Clip" for kernel in kernels) == 17
@@ -154,7 +156,7 @@ def test_users_text_stays_text(frozen_profile, hostile_model, tmp_path):
         tmp_path / "p.png",
     )
     for arguments in (("predict", *LOCAL, "--kernels"), ("partition", *hosts)):
-        result = latpred(*arguments, hostile_model)
+        result = latpred_process(*arguments, hostile_model)
         assert result.returncode == 0, result.stderr
         assert HOSTILE.replace("\x1b", r"\x1b") in result.stdout
 

@@ -6,8 +6,6 @@ import sqlite3
 import subprocess
 from contextlib import closing
 
-import pytest
-
 from latpred.device.registry import exclusive_use
 from tests.command import command_line, error_from, json_from, wait_until
 
@@ -19,11 +17,9 @@ def visits(folder):
         return database.execute("SELECT * FROM visits ORDER BY id").fetchall()
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_keeps_its_measurements_and_the_old_profile(profiled, tmp_path, stop):
-    old_profile, old_count = (profiled / "profile.json").read_bytes(), len(visits(profiled))
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
+def stopped_run(folder, scratch, stop):
+    """Its status and what it said, and the measurements that it had stored."""
+    old_count = len(visits(folder))
     with subprocess.Popen(
         command_line(*PROFILE),
         stderr=subprocess.PIPE,
@@ -33,19 +29,30 @@ def test_a_stopped_run_keeps_its_measurements_and_the_old_profile(profiled, tmp_
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
-            wait_until(lambda: len(visits(profiled)) >= old_count + 3)
+            wait_until(lambda: len(visits(folder)) >= old_count + 3)
             assert "is busy" in error_from(*PROFILE)
-            kept = visits(profiled)
+            kept = visits(folder)
         finally:
             process.send_signal(stop)
         stderr = process.communicate(timeout=60)[1]
-    if stop == signal.SIGINT:
-        assert process.returncode == 130
-        assert "same command to resume" in stderr and "Traceback" not in stderr
-    wait_until(lambda: not any(scratch.iterdir()))  # the agent has cleaned up and gone
-    assert (profiled / "profile.json").read_bytes() == old_profile
+    return process.returncode, stderr, kept
 
-    resumed = json_from(*PROFILE, "--budget", "20s")
+
+def test_a_stopped_run_keeps_its_measurements_and_the_old_profile(
+    profiled, tmp_path, no_time_for_fitting
+):
+    old_profile, scratch, kept = (profiled / "profile.json").read_bytes(), tmp_path / "scratch", []
+    scratch.mkdir()
+    for stop in (signal.SIGINT, signal.SIGKILL):
+        before, (status, stderr, kept) = kept, stopped_run(profiled, scratch, stop)
+        if stop == signal.SIGINT:
+            assert status == 130
+            assert "same command to resume" in stderr and "Traceback" not in stderr
+        wait_until(lambda: not any(scratch.iterdir()))  # the agent has cleaned up and gone
+        assert (profiled / "profile.json").read_bytes() == old_profile
+        assert kept[: len(before)] == before
+
+    resumed = json_from(*PROFILE, "--budget", "5s")
     assert visits(profiled)[: len(kept)] == kept
     assert resumed["measurements"] >= len(kept)
 

@@ -27,10 +27,10 @@ def phone(tmp_path_factory, monkeypatch):
     made.stop()
 
 
-def test_a_phone_is_profiled_remembered_and_left_clean(phone, monkeypatch):
+def test_a_phone_is_profiled_remembered_and_left_clean(phone, no_time_for_fitting, monkeypatch):
     monkeypatch.setitem(declared(), "heads", {"image": ["Conv"]})
     monkeypatch.setitem(declared()["chains"], "followers", ["Relu"])
-    made = latpred.profile("pixel", **phone.route, budget="12s")
+    made = latpred.profile("pixel", **phone.route, budget="8s")
     assert (made.runtime, made.cpu, made.measured) == ("litert", "Stand-in phone", True)
     assert made.conditions["hottest_c"] == 31.2
     small, large = latpred.predict_many(["zoo:lenet", "zoo:resnet18"], "pixel")

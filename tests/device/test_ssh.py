@@ -21,6 +21,7 @@ from latpred.errors import DeviceError, MeasurementTimeoutError, UsageError
 from latpred.loading.models import load_model
 from latpred.profiles.target import Target
 from tests.command import command_line, error_from, json_from, processes_naming, wait_until
+from tests.command import latpred as run
 from tests.onnx_models import parsed
 
 BRIEF = Effort(runs=2, seconds=0, patience_s=0)
@@ -43,7 +44,11 @@ def is_clean(sshd):
     return not any(sshd.temporary.iterdir()) and not processes_naming(sshd.folder, but="sshd")
 
 
-def test_one_command_profiles_a_hot_pi_through_noise_and_leaves_nothing(sshd):
+def test_one_command_profiles_a_hot_pi_through_noise_and_leaves_nothing(
+    sshd, no_time_for_fitting, monkeypatch
+):
+    monkeypatch.setattr("latpred.profiler.profiling._PROBE_SHARE", 0.1)
+    monkeypatch.setattr("latpred.profiler.timing.cooling._POLL_S", 0.01)
     sshd.profile.write_text(NOISE)
     # It is hot for its first three readings, and has been throttled since it booted.
     sshd.add_program(
@@ -53,11 +58,7 @@ def test_one_command_profiles_a_hot_pi_through_noise_and_leaves_nothing(sshd):
         '[ $n -le 3 ] && echo "temp=83.5\'C" || echo "temp=55.0\'C"',
     )
     route = ("--host", "me", "--ssh-config", sshd.config, "--port", sshd.port)
-    result = subprocess.run(
-        command_line("profile", "--device", "pi4", *route, "--budget", "30s", "--json"),
-        capture_output=True,
-        text=True,
-    )
+    result = run("profile", "--device", "pi4", *route, "--budget", "10s", "--json")
     assert result.returncode == 0, result.stderr
     assert "to cool, 84 °C" in result.stderr
     assert json.loads(result.stdout)["conditions"]["hottest_c"] == 55

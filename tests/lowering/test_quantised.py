@@ -14,22 +14,13 @@ from latpred.loading.models import Model, load_model
 from latpred.lowering.conversion import lower
 from latpred.profiler.networks.generator import Limits
 from latpred.profiler.networks.runtime_forms import network_for_runtime
-from latpred.profiler.probes.detection import detect_rules
-from latpred.profiler.timing.budget import Deadline
-from latpred.profiler.timing.store import open_store
 
 SMALL = Limits(15_000_000, 2_000_000, 10_000_000)
 FILES = ("mobilenetv2_100.qdq", "resnet18.qoperator", "bert_mini.dynquant")
 
 
-@pytest.fixture(scope="module")
-def rules(runner, tmp_path_factory):
-    with open_store(tmp_path_factory.mktemp("store"), runner.platform) as store:
-        return detect_rules(runner, store, "executed", Deadline(float("inf")))
-
-
 def test_the_convolutions_found_to_run_on_integers_are_those_that_do(
-    runner, rules, exported_models
+    runner, real_rules, exported_models
 ):
     for model in (
         exported_models / f"{FILES[0]}.onnx",
@@ -43,16 +34,17 @@ def test_the_convolutions_found_to_run_on_integers_are_those_that_do(
             for name in kernel.layers
             if ops[name] == "Conv" and "DequantizeLinear" in map(ops.get, kernel.layers)
         }
-        kernels = [k for k in find_kernels(loaded.graph, rules).kernels if k.kind[:4] == "Conv"]
+        found = find_kernels(loaded.graph, real_rules).kernels
+        kernels = [k for k in found if k.kind[:4] == "Conv"]
         assert {k.main.name for k in kernels if k.precision == "int8"} == executed != set()
         assert {k.precision for k in kernels} <= {"int8", "int8_weights"}
 
 
-def test_each_form_becomes_ordinary_kernels_that_hold_every_layer(rules, exported_models):
+def test_each_form_becomes_ordinary_kernels_that_hold_every_layer(real_rules, exported_models):
     labels = Counter()
     for name in FILES:
         graph = load_model(exported_models / f"{name}.onnx").graph
-        grouping = find_kernels(graph, rules)
+        grouping = find_kernels(graph, real_rules)
         names = [name for k in grouping.kernels for layer in k.layers for name in layer.stands_for]
         every = [layer.name for layer in (*graph.layers, *graph.folded)]
         assert sorted([*names, *grouping.eliminated]) == sorted(every)
@@ -84,13 +76,13 @@ def test_generated_networks_of_every_kind_run_as_they_are_stored(runner, litert,
     assert not wanted
 
 
-def test_a_decomposed_layer_norm_is_one_kernel_with_the_addition_before_it(rules):
+def test_a_decomposed_layer_norm_is_one_kernel_with_the_addition_before_it(real_rules):
     from latpred.zoo.attention import layer_norm
 
     b = latpred.GraphBuilder()
     x = b.input((1, 5, 16))
     graph = b.build(layer_norm(b, b.add(x, b.activation(x, "tanh")), decomposed=True))
-    kernels = find_kernels(graph, rules).kernels
+    kernels = find_kernels(graph, real_rules).kernels
     assert [(k.kind, len(k.layers)) for k in kernels] == [("Tanh", 1), ("LayerNormalization", 10)]
 
 

@@ -12,7 +12,7 @@ from latpred.errors import ClusterError, DeviceError, ModelError, UsageError
 from latpred.formats.onnx import decoder_slicing
 from latpred.pipeline import running_pipeline
 from latpred.pipeline.workers import speed_check
-from tests.command import latpred as command
+from tests.command import latpred_process
 from tests.pipeline.tiny_decoders import HEADS, MOST_TOKENS, TEMPLATE, WIDTH, tiny_decoder
 
 PROMPT = "Hello"
@@ -64,7 +64,7 @@ def test_the_command_uses_the_template_stops_at_the_end_and_streams(tmp_path):
     expected = plain(model, 40, [256, *b"user: Hello"])
     end = next(x for x in expected[12:] if x not in expected[:12])
     (model.parent / "generation_config.json").write_text(json.dumps({"eos_token_id": [300, end]}))
-    done = command("generate", model, "--cluster", two_hosts(tmp_path), "--prompt", PROMPT)
+    done = latpred_process("generate", model, "--cluster", two_hosts(tmp_path), "--prompt", PROMPT)
     assert done.returncode == 0, done.stderr
     assert f"{expected.index(end) + 1} token(s) after a prompt of 12" in done.stdout
     assert "Tokens a second" in done.stdout and "reference networks: one ×" in done.stdout

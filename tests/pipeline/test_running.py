@@ -16,7 +16,7 @@ from benchmarks.loopback_ssh import ALIAS
 from latpred.errors import ClusterError, RunError, UsageError
 from latpred.pipeline.conditions import ObservedConditions
 from latpred.profiles.target import Target
-from tests.command import command_line, json_from, processes_naming, wait_until
+from tests.command import command_line, json_from, latpred_process, processes_naming, wait_until
 
 PINS = {"one": "a", "two": "b", "three": "y"}
 
@@ -54,7 +54,7 @@ def test_the_command_runs_files_verifies_and_saves(model, tmp_path):
     with frames.open("wb") as file:
         np.save(file, np.concatenate(list(numbered(7))))
     flags = "--inputs", frames, "--out", out, "--verify"
-    report = json_from("run", model, "--cluster", cluster, *flags)
+    report = json_from("run", model, "--cluster", cluster, *flags, run=latpred_process)
     assert (report["frames"], report["verification"]["passed"]) == (7, True)
     assert [stage["host"] for stage in report["stages"]] == ["one", "two", "three"]
     assert list(report["slowdowns"]) == sorted(PINS) and report["own_cpu_ms"] > 0

@@ -19,7 +19,7 @@ from latpred.agent.worker.transfer import Inbox, Outbox
 from latpred.errors import ClusterError, DeviceError
 from latpred.pipeline.workers.link_measuring import SIZES_BYTES, fitted_link
 from latpred.placement.io.cluster_file import read_cluster
-from tests.command import error_from, json_from
+from tests.command import error_from, json_from, latpred_process
 from tests.conftest import FROZEN
 
 
@@ -100,7 +100,7 @@ def test_the_worker_file_serves_links_and_runs_and_outlasts_bad_messages(
         "run", model, "--cluster", cluster_of(cluster, address, "other.key")
     )
     assert "another port" in error_from(
-        "worker", "--key-file", tmp_path / "lab.key", "--listen", address
+        "worker", "--key-file", tmp_path / "lab.key", "--listen", address, run=latpred_process
     )
     process.terminate()
     assert process.wait(20) == 0

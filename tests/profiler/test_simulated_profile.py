@@ -82,14 +82,13 @@ def test_the_forests_follow_a_cache_cliff_that_their_linear_part_misses():
     assert error(made) < 0.05 and error(linear) > 2 * error(made)
 
 
-def test_the_layer_method_recovers_a_law_without_fusion_or_layouts():
-    profile(SimulatedDevice(), 60)
+def test_the_layer_method_recovers_a_law_without_fusion_or_layouts(memory_profile):
     b = latpred.GraphBuilder()
     x = b.input((64, 512))
     for _ in range(4):
         x = b.dense(x, 512)
     graph = b.build(x)
-    predicted = latpred.predict(graph, "simulated", method="layer")
+    predicted = latpred.predict(graph, "local", method="layer")
     assert predicted.latency_ms == pytest.approx(true_ms(graph), rel=0.05)
 
 

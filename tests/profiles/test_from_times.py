@@ -14,7 +14,7 @@ from latpred.files import shipped
 from latpred.predictors.rates import RATE_GROUPS, RATE_TERMS
 from latpred.predictors.rates_fit import Prior, fit_logs, most_informative
 from latpred.profiles.target import RUNTIMES, Target
-from tests.command import json_from
+from tests.command import json_from, latpred_process
 from tests.command import latpred as run
 from tests.conftest import FROZEN
 
@@ -191,7 +191,7 @@ def test_a_target_that_an_estimate_lacks_gets_the_nearest_with_a_label(options):
 
 
 def test_the_list_of_devices_has_one_row_for_a_phones_cpu():
-    result = run("devices")
+    result = latpred_process("devices")
     assert sum(line.split()[:1] == ["pixel4"] for line in result.stdout.splitlines()) == 2
     assert max(map(len, result.stdout.splitlines())) <= 80
     assert "1–4" in result.stdout and "left out" in result.stdout and not result.stderr

@@ -100,9 +100,9 @@ def test_the_memory_is_what_autograd_keeps(name):
     assert memory.activations == pytest.approx(sum(kept.values()), rel=0.1)
 
 
-def test_profile_predict_compare_and_train():
+def test_profile_predict_compare_and_train(no_time_for_fitting):
     assert (
-        json_from("profile", "--device", "local", "--training", "--budget", "20s")["runtime"]
+        json_from("profile", "--device", "local", "--training", "--budget", "10s")["runtime"]
         == "torch"
     )
     with pytest.raises(ProfileError, match=r"only local \(training"):

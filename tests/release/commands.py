@@ -1,18 +1,14 @@
 """Describes the `latpred` command, from its help and from what real runs print."""
 
-import io
 import json
 import re
-import runpy
-import sys
 import zipfile
-from contextlib import redirect_stdout
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
 import latpred
+from tests.command import latpred as run_command
 
 FROZEN = Path(__file__).parents[1] / "frozen"
 
@@ -65,14 +61,9 @@ RUNS = {
 
 
 def stdout_of(*arguments):
-    """`python -m latpred`, but in this process, since each start would take a second."""
-    printed = io.StringIO()
-    with patch.object(sys, "argv", ["latpred", *arguments]), redirect_stdout(printed):
-        try:
-            runpy.run_module("latpred", run_name="__main__")
-        except SystemExit as end:
-            assert not end.code, f"latpred {' '.join(arguments)} failed"
-    return printed.getvalue()
+    result = run_command(*arguments)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def commands(*words):

@@ -56,11 +56,6 @@ def simulated_rules(tmp_path_factory):
     return detect(SimulatedDevice(), tmp_path_factory.mktemp("store"))
 
 
-@pytest.fixture(scope="module")
-def real_rules(runner, tmp_path_factory):
-    return detect(runner, tmp_path_factory.mktemp("store"))
-
-
 def test_executed_graphs_give_exactly_the_simulated_rules(simulated_rules):
     rules = simulated_rules
     assert fused(rules) == known_fusions((*CONVS, "Conv.1d", "Conv.3d"))
