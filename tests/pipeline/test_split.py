@@ -9,6 +9,7 @@ import pytest
 
 import latpred
 from benchmarks.random_cuts import random_plan, run_file, split_difference
+from latpred.agent.runtimes.onnxruntime import ort
 from latpred.errors import ClusterError, UsageError
 from tests.command import error_from, json_from
 from tests.conftest import FROZEN
@@ -45,7 +46,11 @@ def test_branches_skips_and_shared_weights_survive_any_cuts(branches, cuts):
         "deit_tiny_patch16_224.dynamo",
     ],
 )
-def test_exported_files(exported_models, name):
+def test_exported_files(exported_models, name, monkeypatch):
+    # Without VNNI, sums of 8-bit products saturate, and a cut changes which kernels have them.
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    monkeypatch.setattr(ort, "SessionOptions", lambda: options)
     difference, split = split_difference(exported_models / f"{name}.onnx", 1, 4)
     assert difference < (0.02 if "qdq" in name else 1e-3)  # a step of the 8-bit grid
     assert len(split.stages) > 2

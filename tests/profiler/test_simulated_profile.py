@@ -92,12 +92,14 @@ def test_the_layer_method_recovers_a_law_without_fusion_or_layouts(memory_profil
     assert predicted.latency_ms == pytest.approx(true_ms(graph), rel=0.05)
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_crash_and_a_hang_cost_one_measurement_each():
     device = SimulatedDevice(fault={5: "crash", 9: "hang"}.get)
     assert "2 measurement(s) failed and were left out." in profile(device, 20).record.warnings
     assert device.now <= 20
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_an_interrupted_run_loses_one_measurement_and_resumes():
     with pytest.raises(KeyboardInterrupt):
         profile(SimulatedDevice(fault=interrupt_at(25)), 20)
@@ -112,6 +114,7 @@ def test_an_interrupted_run_loses_one_measurement_and_resumes():
     ]
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_failed_run_leaves_the_previous_profile():
     profile(SimulatedDevice(), 15)
     before = latpred.predict("zoo:lenet", "simulated")
@@ -120,12 +123,14 @@ def test_a_failed_run_leaves_the_previous_profile():
     assert latpred.predict("zoo:lenet", "simulated") == before
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_run_with_no_time_still_gives_a_profile_and_its_predictions_say_how_rough():
     profile(SimulatedDevice(), 0.5)
     (warning,) = [w for w in latpred.predict("zoo:lenet", "simulated").warnings if "rough" in w]
     assert "fusion probe" in warning and "only 1 network" in warning
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_run_too_short_for_its_probes_keeps_the_earlier_rules():
     rules, device = profile(SimulatedDevice(), 15).record.rules, SimulatedDevice()
     with open_store(TARGET.folder, device.platform, fresh=True) as store:
@@ -148,6 +153,7 @@ class HotDevice(SimulatedDevice):
         return Health(celsius, 80, throttled=celsius >= 80)
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_hot_device_rests_before_it_throttles():
     device = HotDevice(celsius=70, cooling=3)
     record = profile(device, 30).record
@@ -156,6 +162,7 @@ def test_a_hot_device_rests_before_it_throttles():
     assert any("heat sink" in warning for warning in record.warnings)
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_device_that_never_cools_still_gets_a_profile():
     device = HotDevice(celsius=85, cooling=0)
     record = profile(device, 30).record

@@ -68,10 +68,14 @@ def test_times_alone_give_a_profile_that_starts_from_the_most_similar_device(tmp
 )
 def test_bad_rows_are_named_and_change_nothing(tmp_path, change, message):
     rows = [(x, true_ms(x)) for x in TIMED]
-    made = latpred.profile("npu", from_times=times_file(tmp_path, rows), like="mi8se")
+    made = latpred.profile(
+        "npu", from_times=times_file(tmp_path, rows), like="mi8se", provider="gpu"
+    )
     before = (made.path / "profile.json").read_bytes()
     with pytest.raises(latpred.UsageError, match=message):
-        latpred.profile("npu", from_times=times_file(tmp_path, change(rows)), like="mi8se")
+        latpred.profile(
+            "npu", from_times=times_file(tmp_path, change(rows)), like="mi8se", provider="gpu"
+        )
     assert (made.path / "profile.json").read_bytes() == before
 
 
