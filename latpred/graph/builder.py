@@ -1,6 +1,7 @@
 """Describes a network in Python, by shapes alone."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from latpred.graph.recipe import BuiltGraph, Recipe
 from latpred.graph.structure import Graph, Tensor
 
 _GATES = {"LSTM": 4, "GRU": 3}
-_BYPASSED = ("weight", "constant", "layer", "activation")  # by a call that is noted as a form
+# A call that is noted as a form calls none of these, so a subclass that changes one notes no forms.
+_bypassed = attrgetter("weight", "constant", "layer", "activation")
 
 
 class GraphBuilder:
@@ -29,7 +31,7 @@ class GraphBuilder:
         self._name, self._assembler, self._recipe = name, Assembler(), Recipe()
         self._next_name, self._places = self._recipe.next_name, self._recipe.places
         self._own: set[Tensor] = set()  # but for the results of forms
-        self._notes_forms = all(getattr(type(self), x) is vars(GraphBuilder)[x] for x in _BYPASSED)
+        self._notes_forms = _bypassed(type(self)) == _bypassed(GraphBuilder)
 
     def _keep(self, tensor: Tensor) -> Tensor:
         self._own.add(tensor)
@@ -107,11 +109,14 @@ class GraphBuilder:
 
     def _call(self, form: Form, *inputs: Tensor) -> Tensor:
         """Note a form that is sure to suit its inputs. Otherwise the assembler judges it."""
-        shapes = [x.shape for x in inputs if isinstance(x, Tensor) and x in self._places]
-        if shapes and len(shapes) == len(inputs):
-            is_kept = form.keeps_shape and shapes[0] == shapes[-1]
-            if shape := shapes[0] if is_kept else forms.inferred(form, *shapes):
-                return self._recipe.add_form(form, shape, *inputs)
+        shapes = []
+        for x in inputs:
+            if not (isinstance(x, Tensor) and x in self._places):
+                return self._spell_out(form.layers, inputs)
+            shapes.append(x.shape)
+        is_kept = form.keeps_shape and shapes[0] == shapes[-1]
+        if shape := shapes[0] if is_kept else forms.inferred(form, *shapes):
+            return self._recipe.add_form(form, shape, *inputs)
         return self._spell_out(form.layers, inputs)
 
     def _spell_out(

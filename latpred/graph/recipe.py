@@ -57,23 +57,22 @@ class Recipe:
 
     def add_form(self, form: Form, shape: Shape, *inputs: Tensor) -> Tensor:
         """Its inputs must be among `places`."""
-        names, counts, places, place = self.names, self._counts, self.places, len(self.steps)
-        if len(inputs) == 1 and places[inputs[0]] == place - 1:
-            backs: tuple[int, ...] = (1,)
-            maker = self.steps[-1][0]
-            if form.slide and (place == 1 or isinstance(maker, Form) or _is_sure_end(maker)):
-                self._cuts.sure.append(place)
-            else:
-                self._offer(form.layers[0].op)
-        else:
+        names, counts, places, steps = self.names, self._counts, self.places, self.steps
+        place, (maker, _, latest, _) = len(steps), steps[-1]
+        backs: tuple[int, ...] = (1,)
+        if inputs != (latest,):
             backs = self._reach_back([places[x] for x in inputs])
-        if (first := len(names)) + len(form.stems) > MAX_LAYERS:
+        elif form.slide and (type(maker) is Form or place == 1 or _is_sure_end(maker)):
+            self._cuts.sure.append(place)
+        else:
+            self._offer(form.layers[0].op)
+        if (first := len(names)) >= MAX_LAYERS:
             raise too_many_layers()
         for stem in form.stems:
             counts[stem] = number = counts.get(stem, 0) + 1
             names.append(f"{stem}{number}")
         places[y := Tensor(names[-1] + ".out", shape)] = place
-        self.steps.append((form, first, y, backs))
+        steps.append((form, first, y, backs))
         self._keys += form.text, shape[1], backs
         if form.ends_in_mover:
             self._after_movers.add(place + 1)
@@ -185,9 +184,9 @@ class Recipe:
         return tuple(made)
 
 
-def _is_sure_end(maker: Layer | None) -> bool:
+def _is_sure_end(maker: Form | Layer | None) -> bool:
     """The runtime may fuse a layer that moves data, such as a `Pad`, into a convolution."""
-    return maker is not None and maker.op not in MOVERS
+    return isinstance(maker, Layer) and maker.op not in MOVERS
 
 
 def _signature(layer: Layer) -> str:

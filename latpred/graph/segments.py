@@ -34,11 +34,12 @@ class Cuts:
 
     def reach_back(self, source: int) -> None:
         """The next step reads this one, and none before it."""
-        for places in (self.sure, self._waiting, self._likely):
-            while places and places[-1] > source + 1:
+        reader, waiting = source + 1, self._waiting
+        for places in (self.sure, waiting, self._likely):
+            while places and places[-1] > reader:
                 places.pop()
-        if self._waiting[-1:] == [source + 1]:
-            self._likely.append(self._waiting.pop())
+        if waiting and waiting[-1] == reader:
+            self._likely.append(waiting.pop())
 
     def bounds(self, end: int) -> Sequence[Bounds]:
         """The ways to cut the steps so far, the finest first."""

@@ -84,6 +84,9 @@ def predict_graph(
     totals_ms = {name: times.total_ms for name, times in timed.items()}
     slowdown = record.slowdown if profile.is_own else None  # no other can be measured again
     uncounted = graph.uncounted if is_plain else uncounted_work(graph, grouping, kernels)
+    can_measure, doubts = method == "kernel" and not graph.step, []
+    if not is_plain or any(outline.kernels):
+        doubts = kernel_warnings(rows.alike, kernels.times_ms, model, profile, can_measure)
     uses_load_model = load is not None and profile.needs_load_model(load)
     memory, memory_doubts = predict_memory(grouping, record.memory, record.target, outline.memory)
     return Prediction(
@@ -100,13 +103,7 @@ def predict_graph(
             *graph.cautions,
             *graph.warnings,
             *unseen,
-            *kernel_warnings(
-                rows.alike,
-                kernels.times_ms,
-                model,
-                profile,
-                can_measure=method == "kernel" and not graph.step,
-            ),
+            *doubts,
             *(() if is_plain else type_warnings(graph, profile, by_kernel)),
             *profile.notices,
             *([_unknown_statistic(profile, wanted, given, load)] if given != wanted else ()),

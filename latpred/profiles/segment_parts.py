@@ -35,9 +35,7 @@ Naming = tuple[tuple[str, ...], tuple[tuple[str, ...], ...], tuple[int, ...]]
 class Part:
     """A segment's share of an outline."""
 
-    kernels: Sequence[
-        Kernel | None
-    ]  # only the doubtful ones, since a kernel keeps its layers alive
+    kernels: Sequence[Kernel | None]  # only the doubtful ones, since each keeps its layers alive
     described: Sequence[Description]
     alike: Sequence[KernelTime]
     naming: Naming
@@ -113,13 +111,9 @@ def _part(
         live[index] -= source.size_bytes
     filters, others, largest_weight = weight_sizes(layers)
     largest = max([source.size_bytes] + [y.size_bytes for layer in layers for y in layer.outputs])
+    doubtful = [x if row.is_doubtful else None for x, row in zip(kernels, alike, strict=True)]
     return Part(
-        tuple(
-            [
-                kernel if row.is_doubtful else None
-                for kernel, row in zip(kernels, alike, strict=True)
-            ]
-        ),
+        tuple(doubtful),
         described,
         alike,
         (tuple(names), tuple(origins), tuple(live)),
