@@ -19,11 +19,18 @@ _MOST_TESTS = 3
 _TESTS_PER_ERROR = 1.5  # an example that needs two comparisons of its own is more likely wrong
 
 
-def facts_of(layer: Layer) -> Facts:
-    """With several inputs, `in_channels` is what all their channel counts are multiples of."""
-    inputs = gcd(*[tensor.channels for tensor in layer.activations])
-    outputs = layer.output.channels
+def channel_counts(layer: Layer) -> tuple[int, int, int]:
+    """Of its inputs, its output and its groups. Several inputs have what all are multiples of."""
+    inputs = 0
+    for tensor in layer.activations:
+        inputs = gcd(inputs, tensor.channels)
     groups = layer.attrs.get("group", 1) if layer.op == "Conv" else 1
+    return inputs, layer.outputs[0].channels, groups
+
+
+def facts_of(layer: Layer) -> Facts:
+    """What a condition may ask of it, all of which follows from its `channel_counts`."""
+    inputs, outputs, groups = channel_counts(layer)
     return {
         "in_channels": inputs,
         "out_channels": outputs,

@@ -1,12 +1,15 @@
 """A platform's fusion rules, as data. Each carries the evidence that it rests on."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from latpred.fusion.conditions import Condition
+from latpred.fusion.conditions import Condition, channel_counts, facts_of
+from latpred.graph.memo import Memo
+from latpred.graph.structure import Layer
 from latpred.lowering.integer_layers import Abilities, Obstacle
 
 Layout = Literal["plain", "blocked"]
@@ -159,6 +162,7 @@ class Rules:
                 converts_weights=bool(self.integers),
             ),
             followers | {x.kind for rule in self.patterns for x in rule.layers},
+            {rule.kind for rule in self.layouts},
         )
 
 
@@ -174,3 +178,15 @@ class RuleIndex:
     removable: set[str]
     abilities: Abilities
     joining: set[str]  # the kinds that may become part of a kernel that began before them
+    may_block: set[str]  # the kinds that have a layout rule
+    _decided: Memo[Hashable, tuple[bool, bool]] = field(default_factory=lambda: Memo(4096))
+
+    def is_blocked(self, kind: str, given: Given, layer: Layer) -> tuple[bool, bool]:
+        """Whether a kernel that starts with this layer reads, and writes, the blocked layout."""
+        if known := self._decided.get(key := (kind, given, channel_counts(layer))):
+            return known
+        if (rule := self.layouts.get((kind, given))) is None:
+            return False, False
+        facts = facts_of(layer)
+        decision = rule.reads_blocked.holds(facts), rule.writes_blocked.holds(facts)
+        return self._decided.keep(key, decision)

@@ -3,7 +3,6 @@
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
-from latpred.fusion.conditions import facts_of
 from latpred.fusion.kernel import Kernel, conversion
 from latpred.fusion.kernel_type import label_of
 from latpred.fusion.patterns import find_patterns
@@ -82,7 +81,7 @@ class _Search:
         self._precisions = {x: found for x in graph.layers if (found := precision_of(x))}
         self._exposed, self._consumers = set(graph.outputs), graph.consumers
         self._fusions, self._followers = rules.index.fusions, rules.index.followers
-        self._layouts, self._leaders = rules.index.layouts, rules.index.leaders
+        self._index, self._leaders = rules.index, rules.index.leaders
         self._blocked = set(blocked)
         self._maker: dict[Tensor, Kernel] = {}
         # In running order, which is that of their last steps. None for one that can take no more.
@@ -161,10 +160,8 @@ class _Search:
     def _start(self, kind: str, layers: tuple[Layer, ...], inputs: tuple[Tensor, ...]) -> None:
         main, reads, writes = layers[-1], False, False
         precision, outputs = self._precisions.get(main, ""), main.outputs
-        may_block = self._layouts and not precision and len(outputs[0].shape) == 4
-        if may_block and (rule := self._layouts.get((kind, self._given(inputs)))):
-            facts = facts_of(main)
-            reads, writes = rule.reads_blocked.holds(facts), rule.writes_blocked.holds(facts)
+        if kind in self._index.may_block and not precision and len(outputs[0].shape) == 4:
+            reads, writes = self._index.is_blocked(kind, self._given(inputs), main)
         kernel = Kernel(kind, (), layers, main, inputs, outputs, reads, writes, precision)
         chain = self._take_own_activation(kernel, (kind,))
         self._note(kernel, None if precision else chain)

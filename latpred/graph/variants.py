@@ -45,14 +45,14 @@ def conv_transpose(layer: Layer) -> str:
 
 def conv(layer: Layer) -> str:
     """The usual form is 2-D, with constant weights and one group."""
-    groups = layer.attrs.get("group", 1)
-    if spatial(layer):
+    if len(layer.input().shape) != 4:
         return spatial(layer)
-    if not layer.input(1).constant:
+    groups, weight = layer.attrs.get("group", 1), layer.input(1)
+    if not weight.constant:
         return "dynamic" if groups == 1 else "dynamic_grouped"
     if groups == 1:
         return ""
-    return "depthwise" if layer.input(1).shape[:2] == (groups, 1) else "grouped"
+    return "depthwise" if weight.shape[:2] == (groups, 1) else "grouped"
 
 
 def _changes_nothing(layer: Layer, constant: Tensor, neutral: float | None) -> bool:
