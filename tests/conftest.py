@@ -41,6 +41,9 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     make_common_folder(config)
+    # The workers inherit these. A thread that spins while idle takes the other worker's core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     config.option.loadscopereorder = False  # or xdist would order the files by their count of tests
     # As pip does. Under PYTHONDONTWRITEBYTECODE, each new process would compile the package.
     compileall.compile_dir(Path(__file__).parents[1] / "latpred", quiet=1)
@@ -51,8 +54,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """Every garbage collection would otherwise walk through all of PyTorch and the others."""
+    """Garbage is collected less often, and without walking through PyTorch and the others."""
     gc.freeze()
+    gc.set_threshold(30_000)
 
 
 @pytest.fixture(autouse=True)

@@ -80,7 +80,7 @@ def test_measure_needs_no_profile_and_takes_a_shape(tmp_path):
 
 def test_evaluate_compares_and_plots(profiled, hostile_model, tmp_path):
     models, plot = (
-        ("zoo:squeezenet", "zoo:vgg16,resolution=128", hostile_model),
+        ("zoo:squeezenet,resolution=64", "zoo:resnet18", hostile_model),
         tmp_path / "errors.svg",
     )
     result = latpred(

@@ -17,6 +17,7 @@ from benchmarks.loopback_ssh import ALIAS, free_port, make_key
 from latpred.device.connection import Route, connect
 from latpred.device.registry import stored_address
 from latpred.device.runner import Effort
+from latpred.device.transports import ssh
 from latpred.errors import DeviceError, MeasurementTimeoutError, UsageError
 from latpred.loading.models import load_model
 from latpred.profiles.target import Target
@@ -131,7 +132,8 @@ def test_a_new_name_that_fails_shows_the_ways_and_is_not_remembered(sshd):
     assert stored_address(ALIAS) is None
 
 
-def test_a_host_that_never_answers_is_unreachable(sshd):
+def test_a_host_that_never_answers_is_unreachable(sshd, monkeypatch):
+    monkeypatch.setattr(ssh, "_OPTIONS", ("ConnectTimeout=1", *ssh._OPTIONS))  # the first counts
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert "unreachable" in failure(sshd, host="far", port=silent.getsockname()[1])
 
@@ -177,7 +179,7 @@ def test_the_python_is_a_path_and_never_shell_text(sshd):
 def test_install_makes_a_private_environment_with_whichever_litert_there_is(sshd, old_litert):
     wheels = shlex.quote(str(old_litert.parents[1] / "wheels"))
     sshd.profile.write_text(
-        f"export PIP_NO_INDEX=1 PIP_CONFIG_FILE={os.devnull} PIP_FIND_LINKS={wheels}"
+        f"export PIP_NO_INDEX=1 PIP_COMPILE=0 PIP_CONFIG_FILE={os.devnull} PIP_FIND_LINKS={wheels}"
     )
     bare = subprocess.run([sys.executable, "-m", "venv", "--without-pip", sshd.folder / "bare"])
     assert bare.returncode == 0

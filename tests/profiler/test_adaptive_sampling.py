@@ -42,6 +42,7 @@ def test_sampling_turns_to_the_kernels_with_the_largest_error(erratic):
     assert chosen[WARM_UP_NETWORKS:].count(erratic) >= 50
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_profile_learns_the_users_own_kernels_and_can_be_added_to():
     b = latpred.GraphBuilder()
     own = b.build(b.layer("Sin", b.conv(b.input((1, 8, 300, 300)), 8)))

@@ -119,6 +119,7 @@ def test_they_take_a_tenth_of_the_time(store):
     assert 0.06 < device.decoder_s / device.now < 0.13
 
 
+@pytest.mark.usefixtures("few_trees")
 def test_a_refused_operator_costs_no_other_and_gives_no_warning(store):
     device = OldDevice(lacks=lambda model: any(x.op == "Sum" for x in model.graph.layers))
     device.inspect = SimulatedDevice().inspect
