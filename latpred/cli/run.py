@@ -14,6 +14,7 @@ from latpred.cli.grouped_help import grouped
 from latpred.cli.output import show_result
 from latpred.cli.stop_signals import stop_on_signals
 from latpred.errors import RunError
+from latpred.pipeline.stages.checking import failure_of
 from latpred.report.run_tables import show_run
 
 COMMAND = grouped(
@@ -132,16 +133,4 @@ def run(
     with redirect_stdout(sys.stderr if out == "-" and not as_json else sys.stdout):
         show_result(report, as_json, show_run)
     if (check := report.verification) and not check.passed:
-        if check.encodings:
-            raise RunError(
-                f"The outputs differ from the unsplit model's by {check.difference:.2g} of their "
-                f"largest value, which is more than {' and '.join(check.encodings)} should cost. "
-                "Allow less loss with --encoding, or verify a raw plan to look for another cause.",
-                report.frames,
-            )
-        raise RunError(
-            f"The outputs differ from the unsplit model's by {check.difference:.2g} of their "
-            f"largest value, and rounding explains {check.tolerance:g}. Check that the model draws "
-            "no random numbers, and that all hosts compute with the same precision.",
-            report.frames,
-        )
+        raise RunError(failure_of(check), report.frames)

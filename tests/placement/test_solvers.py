@@ -27,7 +27,7 @@ def cuts_allowed(seed):
 
 def test_every_objective_equals_brute_force_with_the_fewest_cuts_and_hosts():
     infeasible = 0
-    for seed in range(500):
+    for seed in range(1000):
         problem = random_problem(seed)
         costs = feasible_costs(problem, cuts_allowed(seed))
         infeasible += not costs
@@ -38,7 +38,7 @@ def test_every_objective_equals_brute_force_with_the_fewest_cuts_and_hosts():
             ties = [x for x in costs if x.value(objective) <= least * (1 + 1e-10)]
             simplest = min(((x.cuts, len(x.host_ms)) for x in ties), default=(0, 0))
             assert (search.cuts, search.hosts_used) == simplest, (seed, objective)
-    assert 25 < infeasible < 250
+    assert 50 < infeasible < 500
 
 
 def test_the_candidates_are_all_the_single_cuts_at_their_true_cost():

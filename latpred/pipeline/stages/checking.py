@@ -120,6 +120,27 @@ def verify(
     )
 
 
+def failure_of(check: Verification) -> str:
+    """What to tell the user of a check that has not passed."""
+    found = (
+        f"The outputs differ from the unsplit model's by {check.difference:.2g} of their largest "
+        "value"
+    )
+    if check.encodings:
+        return (
+            f"{found}, which is more than {' and '.join(check.encodings)} should cost. "
+            "Allow less loss with --encoding, or verify a raw plan to look for another cause."
+        )
+    saturation = (
+        " If the model has 8-bit weights and runs on an x86 CPU without VNNI, its sums may "
+        "saturate: quantise it with 7-bit weights, as reduce_range=True does."
+    )
+    return (
+        f"{found}, and rounding explains {check.tolerance:g}. Check that the model draws no random "
+        "numbers, and that all hosts compute with the same precision."
+    ) + saturation * (check.tolerance == _QUANTISED_ROUNDING)
+
+
 def agreement_warnings(check: Verification | None) -> list[str]:
     """A run may pass, and still give other classes than the model would."""
     if not check or not check.encodings or check.top1_agreement is None:
