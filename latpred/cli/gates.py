@@ -38,7 +38,11 @@ def enforce(checks: Iterable[tuple[str, LimitCheck]]) -> None:
     statuses = [check.status for _, check in given]
     is_brief = statuses.count("met") > _MOST_MET
     if is_brief:
-        note(f"{statuses.count('met')} of {len(statuses)} checks passed.", *_LABELS["met"])
+        count = f"{statuses.count('met')} of {len(statuses)} checks passed."
+        if set(statuses) == {"met"}:
+            note(count, *_LABELS["met"])
+        else:
+            note(f"{count} These did not:")
     for subject, check in given:
         if check.status != "met" or not is_brief:
             note(f"{subject}: " * bool(subject) + check.message, *_LABELS[check.status])

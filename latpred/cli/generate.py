@@ -10,8 +10,9 @@ from latpred.cli import flags
 from latpred.cli import placing_flags as placing
 from latpred.cli.flags import described
 from latpred.cli.grouped_help import grouped
-from latpred.cli.output import show_result
+from latpred.cli.output import print_json
 from latpred.report.generated_text import LiveText, show_generation
+from latpred.report.terminal import warn
 
 _MODEL_HELP = "A language model's folder or ONNX file, with its weights and tokenizer.json."
 
@@ -50,4 +51,8 @@ def generate(
             on_text=None if as_json else live.show_text,
             on_event=live.show_event,
         )
-    show_result(generation, as_json, show_generation)
+    if as_json:
+        print_json(generation.to_dict())
+    else:
+        show_generation(generation)
+    warn(live.not_yet_shown(generation.warnings))

@@ -6,6 +6,7 @@ from pathlib import Path
 from latpred.errors import ModelError, cause_of
 from latpred.files import decode_head
 from latpred.formats.foreign import foreign_format
+from latpred.formats.model_folders import GENAI_CONFIG, HUB_CONFIG
 from latpred.formats.table import (
     FORMAT_BY_SUFFIX,
     FORMATS,
@@ -52,9 +53,14 @@ def _head_of(path: Path) -> FileHead:
         with path.open("rb") as file:
             head = file.read(256)
     except FileNotFoundError:
-        raise ModelError(
-            "No such file. Check the path, or name a built-in model such as zoo:resnet18."
-        ) from None
+        remedy = "Check the path, or name a built-in model such as zoo:resnet18."
+        is_hub_name = len(path.parts) == 2 and path.suffix.lower() not in FORMAT_BY_SUFFIX
+        if is_hub_name and not path.parent.exists():
+            remedy += (
+                " latpred downloads nothing: for a language model on Hugging Face, fetch its "
+                f"{HUB_CONFIG} and give that file's path."
+            )
+        raise ModelError(f"No such file. {remedy}") from None
     except (OSError, ValueError) as error:
         cause = cause_of(error, "no file can have that name")
         raise ModelError(f"Cannot open the file ({cause}). Check its path and rights.") from error
@@ -68,7 +74,10 @@ def _refuse_other_than_file(path: Path) -> None:
         raise ModelError(_SAVED_MODEL)
     if path.is_dir():
         _refuse_foreign(path, b"")
-        raise ModelError("This is a folder. Name the model files in it, or use predict_many.")
+        raise ModelError(
+            "This is a folder, and one model is needed. Name a model file in it. A language "
+            f"model's folder counts as one only if it has its {HUB_CONFIG} or {GENAI_CONFIG}."
+        )
     if path.exists():
         raise ModelError("This is not a regular file. Save the model as a file first.")
 

@@ -145,7 +145,8 @@ def matching_entries(query: TargetQuery) -> list[Entry]:
     if query.device not in known:
         raise DeviceError(
             f"Unknown device '{query.device}'. {suggest(query.device, known)} "
-            "`latpred devices` lists the profiles."
+            "`latpred devices` lists the profiles. To add a device of your own, run: "
+            f"{query.with_defaults().profile_command} --host USER@HOST"
         )
     others = [entry.target for entry in found if entry.target.device == query.device]
     cause = f"No profile matches; there is only {', '.join(map(str, others))}."

@@ -214,7 +214,7 @@ class Profile:
             raise ProfileError(
                 f"The profile of {target} has not been measured beside busy cores. That needs a "
                 "CPU with twice as many cores as threads, and no phone. Leave out `neighbours`, "
-                f"or run: {target.profile_command}{' --refresh' * self.is_own}"
+                f"or {self._measuring_remedy('--refresh' * self.is_own)}"
             )
         return slowdown.neighbours
 
@@ -224,9 +224,17 @@ class Profile:
             since = " since its runtime or CPU changed" if self.load_model else ""
             raise ProfileError(
                 f"The profile of {target} has not been measured under load{since}. "
-                f"Run: {target.profile_command} --under-load"
+                f"Leave out --load, or {self._measuring_remedy('--under-load')}"
             )
         return self.current_load_model
+
+    def _measuring_remedy(self, flag: str) -> str:
+        """A user cannot reach the device of a shipped profile."""
+        target = self.record.target
+        if self.is_own:
+            return f"run: {target.profile_command} {flag}"
+        command = replace(target, device="NAME").profile_command
+        return f"measure a device of your own with: {command} {flag}".rstrip()
 
     @cached_property
     def label(self) -> str:

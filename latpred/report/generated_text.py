@@ -3,6 +3,7 @@
 import re
 import sys
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 
 from latpred.pipeline.coordinator import Event
@@ -12,6 +13,7 @@ from latpred.report.terminal import note, say, warn
 
 # Control codes but for tabs and line feeds, and what reverses the direction of writing.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_MEGABYTES = re.compile(r"[\d,]+ MB")
 
 
 class LiveText:
@@ -20,6 +22,7 @@ class LiveText:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._is_mid_line = False
+        self._warned: set[str] = set()
 
     def show_text(self, text: str) -> None:
         """Print it at once, with control codes spelled out."""
@@ -35,8 +38,13 @@ class LiveText:
                 self._is_mid_line = False
             if event.kind == "warning":
                 warn([event.text])
+                self._warned.add(_MEGABYTES.sub("", event.text))
             else:
                 note(event.text)
+
+    def not_yet_shown(self, warnings: Iterable[str]) -> list[str]:
+        """A text that ends early has a lower peak, which makes no new warning."""
+        return [text for text in warnings if _MEGABYTES.sub("", text) not in self._warned]
 
     def close(self) -> None:
         if self._is_mid_line:

@@ -166,6 +166,12 @@ def test_users_text_stays_text(frozen_profile, hostile_model, tmp_path):
     [
         (("predict", "zoo:lenet", *LOCAL), "Run: latpred profile --device local"),
         (("predict", "zoo:lenet", "--device", "pi9"), "Unknown device 'pi9'"),
+        (("predict", "zoo:lenet", "--device", "my-pi"), "latpred profile --device my-pi --host"),
+        (
+            ("predict", "zoo:lenet", "--device", "amd-epyc", "--load", "1"),
+            "of your own with: latpred profile --device NAME --under-load",
+        ),
+        (("predict", "Org/Chat-1B", "--device", "pi4"), "fetch its config.json"),
         (("measure", "zoo:lenet", "--device", "pi9"), "--host USER@HOST"),
         (("profile", *LOCAL, "--host", "pi"), "`local` is this machine"),
         (("profile", *LOCAL, "--python", "gone"), "no Python at 'gone'"),
@@ -185,3 +191,13 @@ def test_a_mistake_gets_a_message_and_no_traceback(arguments, message):
 def test_an_unusable_home_names_the_variable(home):
     home.write_text("a file")
     assert "Set LATPRED_HOME" in error_from("profile", *LOCAL)
+
+
+def test_no_line_says_that_a_limit_is_met_for_a_list_in_which_some_miss_it():
+    models = [f"zoo:mobilenet_v2,resolution={size}" for size in (32, 40, 48, 56, 64, 224)]
+    some, every = (
+        latpred("predict", *models, "--device", "pi4", "--max-latency", x) for x in ("40ms", "1s")
+    )
+    assert some.returncode == 3 and "5 of 6 checks passed. These did not:" in some.stderr
+    assert "limit met" not in some.stderr
+    assert every.returncode == 0 and "limit met: 6 of 6 checks passed." in every.stderr

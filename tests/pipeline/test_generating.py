@@ -64,8 +64,10 @@ def test_the_command_uses_the_template_stops_at_the_end_and_streams(tmp_path):
     expected = plain(model, 40, [256, *b"user: Hello"])
     end = next(x for x in expected[12:] if x not in expected[:12])
     (model.parent / "generation_config.json").write_text(json.dumps({"eos_token_id": [300, end]}))
-    done = latpred_process("generate", model, "--cluster", two_hosts(tmp_path), "--prompt", PROMPT)
+    cluster = two_hosts(tmp_path, one="memory_mb = 5")
+    done = latpred_process("generate", model, "--cluster", cluster, "--prompt", PROMPT)
     assert done.returncode == 0, done.stderr
+    assert done.stderr.count("'one' needs a peak") == 1
     assert f"{expected.index(end) + 1} token(s) after a prompt of 12" in done.stdout
     assert "Tokens a second" in done.stdout and "reference networks: one ×" in done.stdout
     assert "cut short" not in done.stdout
@@ -147,6 +149,7 @@ def test_what_cannot_be_generated_is_refused_with_the_way_out(tmp_path):
     assert "no tokens" in refusal(UsageError, prompt="")
     assert "--max-tokens" in refusal(UsageError, max_tokens=0)
     assert "`latpred run`" in refusal(ModelError, counting_model(tmp_path / "count.onnx"))
+    assert "only if it has its config.json" in refusal(ModelError, tmp_path)
     assert "has no weights" in refusal(ModelError, "zoo:smollm2")
     plan = split_plan(model, cluster)
     two_hosts(tmp_path, one="memory_mb = 0.01", two="memory_mb = 0.01")

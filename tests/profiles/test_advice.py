@@ -41,6 +41,18 @@ def test_an_activation_s_gain_is_that_of_the_network_built_with_relu():
     assert before.advice is None
 
 
+def test_layers_without_a_module_are_listed_beside_those_that_have_one(tmp_path):
+    proto = onnx.load_from_string(write_onnx(network("gelu")).data)
+    onnx.save(proto, path := tmp_path / "blocks.onnx")
+    (unnamed,) = advised(path, "activation", **ORT)
+    *others, quickest = unnamed.layers
+    next(x for x in proto.graph.node if x.name == quickest).name = "/head/Gelu"
+    onnx.save(proto, path)
+    (item,) = advised(path, "activation", **ORT)
+    assert unnamed.modules == ()
+    assert item.modules == (*others, "head")
+
+
 def test_odd_channels_are_rounded_to_the_block_and_round_ones_are_left():
     (item,) = advised(network(channels=62), "channels", **ORT)
     assert "62 to 64" in item.action

@@ -13,7 +13,7 @@ class Advice:
     kind: AdviceKind
     action: str
     layers: tuple[str, ...]  # the slowest first, and none for a change to the whole model
-    modules: tuple[str, ...]  # of those layers, as far as the file tells
+    modules: tuple[str, ...]  # of those layers, if any has one; the others go by their own names
     profile: str
     latency_ms: float  # after the change
     gain_ms: float

@@ -81,11 +81,13 @@ def _priced(rewrite: Rewrite, before: Prediction, after: Prediction) -> Advice:
         had, left = (sum(k.type in (TO_BLOCKED, TO_PLAIN) for k in x.kernels) for x in (old, new))
         if left < had:
             action += f" It avoids {had - left} of the runtime's {had} layout conversions."
+    modules = [module_of(layer) for layer in layers]
+    places = [module or layer.name for module, layer in zip(modules, layers, strict=True)]
     return Advice(
         kind=rewrite.kind,
         action=action,
         layers=tuple(layer.name for layer in layers),
-        modules=tuple(dict.fromkeys(filter(None, map(module_of, layers)))),
+        modules=tuple(dict.fromkeys(places)) if any(modules) else (),
         profile=after.profile,
         latency_ms=new.latency_ms,
         gain_ms=gain_ms,

@@ -105,7 +105,7 @@ def test_a_load_beyond_the_profile_is_extrapolated_with_a_warning(load_file):
 
 
 def test_a_profile_without_load_gives_the_command(frozen_profile):
-    command = "Run: latpred profile --device local --under-load"
+    command = "run: latpred profile --device local --under-load"
     with pytest.raises(ProfileError, match=command):
         latpred.predict_each([MODEL], "local", load="live")
     with pytest.raises(ProfileError, match=command):
