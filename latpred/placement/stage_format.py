@@ -77,7 +77,7 @@ def _way(
         steps.append(
             f"give {hosts} that runtime" if unprofiled else f"give {hosts} the runtime {runtime}"
         )
-        steps[-1] += f" (--runtime {runtime}, or `runtime` in a cluster file)"
+        steps[-1] += f' (runtime = "{runtime}" in a cluster file, or without one, --runtime)'
     return len(unprofiled), ", and ".join(steps)
 
 

@@ -149,10 +149,12 @@ def matching_entries(query: TargetQuery) -> list[Entry]:
             f"{query.with_defaults().profile_command} --host USER@HOST"
         )
     others = [entry.target for entry in found if entry.target.device == query.device]
-    cause = f"No profile matches; there is only {', '.join(map(str, others))}."
+    command = query.with_defaults().profile_command
+    if not others:
+        raise ProfileError(f"Device {query.device!r} has no profile yet. Run: {command}")
     raise ProfileError(
-        f"{cause if others else f'Device {query.device!r} has no profile yet.'} "
-        f"Run: {query.with_defaults().profile_command}"
+        f"No profile matches; there is only {', '.join(map(str, others))}. Ask for a runtime, "
+        f"provider and number of threads that are listed, or run: {command}"
     )
 
 

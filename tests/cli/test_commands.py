@@ -171,6 +171,10 @@ def test_users_text_stays_text(frozen_profile, hostile_model, tmp_path):
             ("predict", "zoo:lenet", "--device", "amd-epyc", "--load", "1"),
             "of your own with: latpred profile --device NAME --under-load",
         ),
+        (
+            ("predict", "zoo:lenet", "--device", "jetson-nano", "--provider", "gpu"),
+            "Ask for a runtime, provider and number of threads that are listed",
+        ),
         (("predict", "Org/Chat-1B", "--device", "pi4"), "fetch its config.json"),
         (("measure", "zoo:lenet", "--device", "pi9"), "--host USER@HOST"),
         (("profile", *LOCAL, "--host", "pi"), "`local` is this machine"),

@@ -84,7 +84,7 @@ def test_following_the_advice_about_a_runtime_gives_a_plan_that_splits(tmp_path)
     (warning,) = refusals(plan)
     with pytest.raises(latpred.ClusterError, match="must read one format"):
         latpred.split(model, plan, tmp_path / "stages")
-    assert "Either give 'server' the runtime litert (--runtime litert" in warning
+    assert "Either give 'server' the runtime litert (runtime = \"litert\" in a cluster" in warning
     plan = latpred.partition(model, **PAIR, pin=pin, runtime="litert")
     assert not refusals(plan)
     assert len(latpred.split(model, plan, tmp_path / "stages").stages) == 2
