@@ -79,6 +79,9 @@ def predict_graph(
     if graph.step and knows_both and timed["best"].total_ms > _NEVER_CALM_MS:
         reach_ms = timed["best"].interval_ms[0], timed["mean"].interval_ms[1]
         timed["best"] = replace(timed["best"], interval_ms=reach_ms)
+    for name, times in timed.items() if record.slowdown else ():  # none can be below the best
+        if times.interval_ms[0] < (least_ms := timed["best"].interval_ms[0]):
+            timed[name] = replace(times, interval_ms=(least_ms, times.interval_ms[1]))
     given = next(x for x in STATISTICS[STATISTICS.index(wanted) :: -1] if x in timed)
     kernels = TimedRows(rows, times_ms if scaled[given].whole == 1 else timed[given].kernels_ms)
     totals_ms = {name: times.total_ms for name, times in timed.items()}
