@@ -158,8 +158,8 @@ class Assembler:
                 "Check the model and the size of its input."
             ) from error
         (self.folded if constant else self.layers).append(layer)
-        # The key leaves out the values of weights, which a folded value may come from.
-        if key and by_table and (layer.output.value is None or not any(map(_is_weight, inputs))):
+        # The key leaves out the values of weights, which may decide a folded value or its shape.
+        if key and by_table and not (constant and any(map(_is_weight, inputs))):
             _INFERRED.keep(key, layer.output)
         return layer.outputs
 

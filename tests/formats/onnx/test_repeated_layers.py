@@ -35,3 +35,11 @@ def test_the_same_attributes_follow_each_models_opset():
     text = "g (float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax<axis = 1>(x) }"
     graphs = [load_model(parsed(text, opset)).graph for opset in (11, 17, 11)]
     assert [graph.layers[0].attrs["axis"] for graph in graphs] == [-1, 1, -1]
+
+
+def test_a_shape_that_a_weights_values_decide_comes_from_its_own_weight():
+    text = "g (int64[1] x) => (int64[3, n] y) { k = NonZero(w) y = Add(x, k) }"
+    for count in (900, 800, 5):  # the first two results are too large to keep their values
+        model, weight = parsed(text), (np.arange(1000) < count).astype("f4").reshape(10, 10, 10)
+        model.graph.initializer.append(numpy_helper.from_array(weight, "w"))
+        assert load_model(model).graph.outputs[0].shape == (3, count)
