@@ -77,7 +77,7 @@ def _sliding(
         window.strides[1],
         window.dilations[1],
         min(ceil(overhang[1] / window.strides[1]), columns),
-        max(1 - outside / (rows * window.size[0]), 1 / window.size[0]),
+        max(1 - outside / ((rows or 1) * window.size[0]), 1 / window.size[0]),
     )
 
 

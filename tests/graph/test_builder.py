@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import latpred
 from latpred import GraphBuilder, ModelError
 from latpred.graph.serial import graph_from_data, graph_to_data
 from latpred.profiler.networks.generator import random_network
@@ -74,3 +75,11 @@ def test_a_graph_is_cut_where_one_tensor_is_live():
     x = b.add(x, b.conv(b.batch_norm(x), 4))  # 2 to 4, which read x twice
     x = b.conv(b.activation(x, "relu"), 4)  # 5 has one reader and may be fused; 6
     assert b.build(x).bounds == ((1, 2, 6, 7), (1, 6, 7))
+
+
+def test_an_image_that_is_cropped_to_nothing_is_predicted():
+    b = GraphBuilder()
+    x, weight = b.input((1, 16, 1, 1)), b.weight(16, 16, 2, 2)
+    y = b.layer("ConvTranspose", x, weight, strides=[2, 2], pads=[1] * 4)
+    assert y.shape == (1, 16, 0, 0)
+    assert 0 < latpred.predict(b.build(y), "amd-epyc").latency_ms < 1
