@@ -1,7 +1,7 @@
 """Predicting, which needs a profile and no device."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, TypeAlias, cast, overload
@@ -15,7 +15,7 @@ from latpred.loading.batches import OnError, several, stream
 from latpred.loading.folders import is_folder, with_folders_opened
 from latpred.loading.models import Model, ModelLike, load_model
 from latpred.predictors.load import LoadLike
-from latpred.profiles.ahead import timed_ahead
+from latpred.profiles.ahead import timed_ahead, timed_in_place
 from latpred.profiles.library import choose_profile
 from latpred.profiles.limits import GateLimits
 from latpred.profiles.prediction import Prediction
@@ -244,11 +244,13 @@ def predict_each(
         query, batch, shapes, values, signature, prompt_tokens, context_tokens, precision
     )
     options = replace(options, needs_weights=False)
-    given = with_folders_opened(several(given))
+    given, profile_of = several(given), partial(choose_profile, query, None, calibrated)
     is_usual = method == "kernel" and jobs == 1 and not (ranks or load is not None or precision)
-    if is_usual and isinstance(models, Sequence | _AllWanted):
-        given = timed_ahead(given, partial(choose_profile, query, None, calibrated))
-    results = stream(given, options, action, on_error, jobs)
+    if is_usual and isinstance(models, _AllWanted):
+        given = timed_ahead(given, profile_of)
+    elif is_usual and isinstance(models, list | tuple):
+        given = timed_in_place(models, profile_of)
+    results = stream(with_folders_opened(given), options, action, on_error, jobs)
     each = (x for result in results for x in (result if isinstance(result, list) else [result]))
     return (_checked(x, limits) if isinstance(x, Prediction) else x for x in each)
 

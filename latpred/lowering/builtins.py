@@ -15,7 +15,7 @@ from latpred.graph.traits import Category
 from latpred.lowering import einsum, formulas, indexing, resampling, spectra
 from latpred.lowering.rewriting import Rewriter, without
 
-_NO_OPS = (
+NO_OPS = (
     *("Identity", "Dropout", "Cast.same", "Slice.whole"),
     *("Add.neutral", "Mul.neutral", "Div.neutral"),
 )
@@ -30,7 +30,7 @@ def with_builtin_operators(graph: Graph) -> Graph:
         others = () if layer.op == "TopK" else layer.outputs[1:]
         if others and any(graph.consumers[tensor] or tensor in exposed for tensor in others):
             out.keep(layer)
-        elif kind in _NO_OPS and layer.output not in exposed:
+        elif kind in NO_OPS and layer.output not in exposed:
             out.bypass(layer)
         else:
             count = len(out.layers)
@@ -250,7 +250,7 @@ def _conv_transpose(out: Rewriter, layer: Layer) -> None:
 
 Decomposition = Callable[[Rewriter, Layer], None]
 _BY_KIND: dict[str, Decomposition] = {
-    **dict.fromkeys(_NO_OPS, _reshape),
+    **dict.fromkeys(NO_OPS, _reshape),
     **dict.fromkeys(("Conv", "Conv.depthwise", "Conv.grouped", "Conv.dynamic"), _windowed),
     **dict.fromkeys(("Conv.1d", "MaxPool.1d", "AveragePool.1d"), _as_one_row),
     "Conv.3d": _volume_conv,

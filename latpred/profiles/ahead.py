@@ -1,9 +1,9 @@
 """Times the kernels of many built graphs in one pass through the forests, ahead of their turn."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby, islice
-from typing import TypeVar, cast
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from latpred.errors import ProfileError
@@ -22,13 +22,21 @@ def timed_ahead(models: Iterable[Given], profile_of: Callable[[], Profile]) -> I
     """The same models, in order. It takes built graphs from them before they are asked for."""
     for are_built, run in groupby(models, lambda model: isinstance(model, BuiltGraph)):
         while are_built and (graphs := list(islice(run, _AT_ONCE))):
-            with suppress(ProfileError):  # each graph reports it in its turn
-                _time(cast(list[Graph], graphs), profile_of())
-            yield from graphs
+            yield from timed_in_place(graphs, profile_of)
         yield from run
 
 
-def _time(graphs: list[Graph], profile: Profile) -> None:
+def timed_in_place(models: Sequence[Given], profile_of: Callable[[], Profile]) -> Iterator[Given]:
+    """It only looks ahead, so the caller may still change the list between two results."""
+    for index, model in enumerate(models):
+        coming = () if index % _AT_ONCE else models[index : index + _AT_ONCE]
+        if graphs := [x for x in coming if isinstance(x, BuiltGraph)]:
+            with suppress(ProfileError):  # each graph reports it in its turn
+                _time(graphs, profile_of())
+        yield model
+
+
+def _time(graphs: Sequence[Graph], profile: Profile) -> None:
     outlines = {graph: x for graph in graphs if (x := outline_by_parts(graph, profile))}
     traced = profile.kernel_model.predict_together(
         [x.described for x in outlines.values()],

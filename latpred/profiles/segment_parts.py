@@ -13,6 +13,7 @@ from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.operators import MOVERS, kind_of, operator_of
 from latpred.graph.recipe import Recipe
 from latpred.graph.structure import Graph, Layer, Tensor
+from latpred.lowering.builtins import NO_OPS
 from latpred.lowering.conversion import lower
 from latpred.lowering.rewriting import origins_of
 from latpred.predictors.features import Description, describe_alone
@@ -52,6 +53,8 @@ def parts_of(
     rules, ((is_blocked, is_moved), producer) = profile.record.rules, edge
     looks_on = bounds[-1] != last and recipe.looks_on(bounds[-1])
     given = recipe.piece(bounds[0], bounds[-1], looks_on)
+    if looks_on and kind_of(given.producers[given.outputs[0]]) in NO_OPS:
+        return None  # lowering keeps it as the result of a piece, but drops it from a whole graph
     images = (given.inputs if is_moved else ()) if producer else None
     try:
         graph = lower(given, profile.record.target.dialect, images=images)

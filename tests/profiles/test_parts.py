@@ -169,6 +169,9 @@ def test_many_candidates_share_passes_through_the_forests(device, runtime, monke
     monkeypatch.setattr(Forests, "leaves", lambda *x: passes.append(1) or walk(*x))
     assert latpred.predict_many(iter(models), device, runtime=runtime) == alone
     assert len(passes) < len(models) - 10
+    passes.clear()
+    assert list(latpred.predict_each(models, device, runtime=runtime)) == alone
+    assert len(passes) < len(models) - 10
 
 
 def test_a_search_may_choose_its_next_candidate_from_the_last_result():
@@ -182,6 +185,24 @@ def test_a_search_may_choose_its_next_candidate_from_the_last_result():
         seen.append(int(prediction.model))
         queue += [seen[-1] + 2] * (seen[-1] < 4)
     assert seen == [0, 1, 2, 3, 4, 5]
+
+
+def test_a_search_may_add_to_its_list_of_candidates_between_results():
+    population, seen = [candidate(0), candidate(1)], []
+    for prediction in latpred.predict_each(population, "pi4"):
+        seen.append(int(prediction.model))
+        population += [candidate(seen[-1] + 2)] * (seen[-1] < 4)
+    assert seen == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("op", ["Dropout", "Identity"])
+def test_a_layer_that_does_nothing_between_two_segments_costs_nothing(op):
+    def latency_ms(between):
+        b = GraphBuilder()
+        x = between(b, b.conv(b.input((1, 3, 16, 16)), 16, 3))
+        return latpred.predict(b.build(b.conv(x, 8)), "amd-epyc", runtime="litert").latency_ms
+
+    assert latency_ms(lambda b, x: b.layer(op, x)) == pytest.approx(latency_ms(lambda b, x: x))
 
 
 def test_kernels_are_a_tuple_however_they_are_first_read():
