@@ -98,8 +98,14 @@ def test_the_intervals_of_a_busy_profile_hold_when_the_host_calms_down(device):
     calm_ms = 1.1 * true_ms(load_model(MODEL).graph)
     intervals = latpred.predict(MODEL, "local").intervals_ms
     assert intervals["mean"][0] < calm_ms and intervals["p90"][0] < calm_ms
-    long = latpred.predict("zoo:vgg16", "local").intervals_ms  # its tail is shorter than most
-    assert min(low for low, _ in long.values()) == long["best"][0]
+
+
+def test_no_interval_reaches_below_that_of_the_best_time(device):
+    profile = profile_to_refresh(TARGET)
+    slowdown = replace(profile.record.slowdown, tails=(1.0,) * 5)  # unlike the reference networks
+    profile = replace(profile, record=replace(profile.record, slowdown=slowdown))
+    intervals = predict_graph(load_model(MODEL), profile, "kernel").intervals_ms
+    assert min(low for low, _ in intervals.values()) == intervals["best"][0]
 
 
 def test_the_least_times_alone_would_make_long_networks_too_slow(device, monkeypatch):
