@@ -9,9 +9,9 @@ import numpy as np
 from latpred.errors import ModelError, suggest
 from latpred.graph import forms
 from latpred.graph.assembler import Assembler, check_shape
-from latpred.graph.forms import Form, LayerForm, Pair
+from latpred.graph.forms import Form, LayerTemplate, Pair
 from latpred.graph.operators import OPERATORS
-from latpred.graph.recipe import BuiltGraph, Recipe
+from latpred.graph.recipe import BuiltGraph, GraphRecipe
 from latpred.graph.structure import Graph, Tensor
 
 _GATES = {"LSTM": 4, "GRU": 3}
@@ -28,7 +28,7 @@ class GraphBuilder:
         Args:
             name: The model's name in predictions and reports.
         """
-        self._name, self._assembler, self._recipe = name, Assembler(), Recipe()
+        self._name, self._assembler, self._recipe = name, Assembler(), GraphRecipe()
         self._next_name, self._places = self._recipe.next_name, self._recipe.places
         self._own: set[Tensor] = set()  # but for the results of forms
         self._notes_forms = _bypassed(type(self)) == _bypassed(GraphBuilder)
@@ -120,7 +120,7 @@ class GraphBuilder:
         return self._spell_out(form.layers, inputs)
 
     def _spell_out(
-        self, layers: Sequence[LayerForm], inputs: Sequence[Tensor], channels: int = 0
+        self, layers: Sequence[LayerTemplate], inputs: Sequence[Tensor], channels: int = 0
     ) -> Tensor:
         self._check_own(inputs)
         flowing = list(inputs)

@@ -20,7 +20,7 @@ WeightShape = Callable[[Mapping[str, Any], Tensor, int], Shape]
 
 
 @dataclass(frozen=True, slots=True)
-class LayerForm:
+class LayerTemplate:
     """Its inputs are what it `reads`, then new weights, then new literals."""
 
     op: str
@@ -35,7 +35,7 @@ class LayerForm:
 class Form:
     """Layers whose outputs all have one shape, such as a convolution and its activation."""
 
-    layers: tuple[LayerForm, ...]
+    layers: tuple[LayerTemplate, ...]
     keeps_shape: bool = False  # of inputs that all have the same
     # Of a convolution: for each axis, its padding less its window's span, and its stride. Then the
     # window's area.
@@ -56,12 +56,12 @@ def _layer(
     literals: Sequence[float | tuple[int, ...]] = (),
     reads: tuple[int, ...] = (),
     **attrs: Any,
-) -> LayerForm:
+) -> LayerTemplate:
     values = [np.array(x, "int64" if isinstance(x, tuple) else "float32") for x in literals]
     constants = [Tensor("", x.shape, x.dtype.name, True, x) for x in values]
     shared = SharedAttributes(attrs.items())
     text = f"{op}{shared}{len(weights)}{literals}{reads}"
-    return LayerForm(op, shared, weights, tuple(constants), reads, text)
+    return LayerTemplate(op, shared, weights, tuple(constants), reads, text)
 
 
 def _filters(attrs: Mapping[str, Any], x: Tensor, channels: int) -> Shape:
@@ -84,7 +84,7 @@ def _slopes(attrs: Mapping[str, Any], x: Tensor, channels: int) -> Shape:
     return x.channels, *[1] * (len(x.shape) - 2)
 
 
-def _after(op: str, *weights: WeightShape, **settings: Any) -> LayerForm:
+def _after(op: str, *weights: WeightShape, **settings: Any) -> LayerTemplate:
     return _layer(op, *weights, reads=(-1,), **settings)
 
 
@@ -123,7 +123,7 @@ def activation(name: str) -> Form:
     return _ACTIVATIONS[name]
 
 
-def _activated(layer: LayerForm, name: str | None) -> tuple[LayerForm, ...]:
+def _activated(layer: LayerTemplate, name: str | None) -> tuple[LayerTemplate, ...]:
     return (layer,) if name is None else (layer, *activation(name).layers)
 
 

@@ -21,7 +21,7 @@ _CONSTANT_STEMS = ("weight", "constant")
 _Step = tuple[Form | Layer | None, int, Tensor, tuple[int, ...]]
 
 
-class Recipe:
+class GraphRecipe:
     """It has a step for each tensor that a call returned, and only ever grows."""
 
     def __init__(self) -> None:
@@ -207,12 +207,12 @@ def _signature(layer: Layer) -> str:
 class BuiltGraph(Graph):
     """It makes its layers when they are first read. A changed copy has no recipe and no bounds."""
 
-    recipe: Recipe
-    bounds: Sequence[Bounds] = ()  # see `Recipe.bounds`
+    recipe: GraphRecipe
+    bounds: Sequence[Bounds] = ()  # see `GraphRecipe.bounds`
     _steps: int
 
     @staticmethod
-    def of(recipe: Recipe, **fields: Any) -> "BuiltGraph":
+    def of(recipe: GraphRecipe, **fields: Any) -> "BuiltGraph":
         """The graph of the steps so far. `fields` are those of a `Graph`, but for its layers."""
         graph = object.__new__(BuiltGraph)
         bounds = () if fields["folded"] else recipe.bounds(fields["outputs"])

@@ -10,7 +10,7 @@ from itertools import pairwise
 from latpred.fusion.kernel import Kernel
 from latpred.fusion.search import Grouping
 from latpred.graph.memo import Memo
-from latpred.graph.recipe import BuiltGraph, Recipe
+from latpred.graph.recipe import BuiltGraph, GraphRecipe
 from latpred.graph.segments import Bounds
 from latpred.graph.structure import Graph
 from latpred.predictors.cache_context import cache_context
@@ -20,7 +20,7 @@ from latpred.profiles.outline import Outline
 from latpred.profiles.prediction import KernelTime
 from latpred.profiles.profile import Profile
 from latpred.profiles.rows import KernelRows, Place
-from latpred.profiles.segment_parts import FIRST_EDGE, Edge, Layout, Naming, Part, parts_of
+from latpred.profiles.segment_parts import FIRST_EDGE, Edge, Layout, Naming, SegmentPart, parts_of
 
 _MOST_STEPS = 100  # of a segment, which bounds the cache's memory
 _NO_GROUPING = Grouping(Graph("", (), (), ()), (), ())
@@ -44,7 +44,7 @@ class _Places:
 
 
 # For each segment, its part after each edge or layout. False where it does not stand alone.
-_PARTS: Memo[Hashable, dict[Edge | Layout, Part | bool]] = Memo(8192)
+_PARTS: Memo[Hashable, dict[Edge | Layout, SegmentPart | bool]] = Memo(8192)
 
 
 def outline_by_parts(graph: Graph, profile: Profile) -> Outline | None:
@@ -56,13 +56,13 @@ def outline_by_parts(graph: Graph, profile: Profile) -> Outline | None:
     return None
 
 
-def _all_parts(recipe: Recipe, bounds: Bounds, profile: Profile) -> list[Part] | None:
+def _all_parts(recipe: GraphRecipe, bounds: Bounds, profile: Profile) -> list[SegmentPart] | None:
     segments, last = recipe.keys(bounds, profile.identity), bounds[-1]
-    parts, edge, in_runs = list[Part](), FIRST_EDGE, True
+    parts, edge, in_runs = list[SegmentPart](), FIRST_EDGE, True
     while (index := len(parts)) < len(segments):
         known = _PARTS.get(segments[index])
         part = (known.get(edge[0]) or known.get(edge)) if known else None
-        if isinstance(part, Part):
+        if isinstance(part, SegmentPart):
             parts.append(part)
             edge = part.edge
             continue
@@ -93,11 +93,11 @@ def _new_run(segments: Sequence[Hashable]) -> list[Hashable]:
     return list(run)
 
 
-def _remember(segment: Hashable, after: Edge | Layout, part: Part | bool) -> None:
+def _remember(segment: Hashable, after: Edge | Layout, part: SegmentPart | bool) -> None:
     _PARTS.keep(segment, {**(_PARTS.get(segment) or {}), after: part})
 
 
-def _joined(graph: BuiltGraph, parts: Sequence[Part]) -> Outline:
+def _joined(graph: BuiltGraph, parts: Sequence[SegmentPart]) -> Outline:
     kernels: list[Kernel | None] = []
     described: list[Description] = []
     alike: list[KernelTime] = []

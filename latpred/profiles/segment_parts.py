@@ -11,7 +11,7 @@ from latpred.fusion.rules import Rules
 from latpred.fusion.search import Grouping, find_kernels
 from latpred.graph.assembler import MALFORMED_MODEL_ERRORS
 from latpred.graph.operators import MOVERS, kind_of, operator_of
-from latpred.graph.recipe import Recipe
+from latpred.graph.recipe import GraphRecipe
 from latpred.graph.structure import Graph, Layer, Tensor
 from latpred.lowering.builtins import NO_OPS
 from latpred.lowering.conversion import lower
@@ -33,7 +33,7 @@ Naming = tuple[tuple[str, ...], tuple[tuple[str, ...], ...], tuple[int, ...]]
 
 
 @dataclass(slots=True)
-class Part:
+class SegmentPart:
     """A segment's share of an outline."""
 
     kernels: Sequence[Kernel | None]  # only the doubtful ones, since each keeps its layers alive
@@ -47,8 +47,8 @@ class Part:
 
 
 def parts_of(
-    recipe: Recipe, bounds: Sequence[int], last: int, edge: Edge, profile: Profile
-) -> list[Part] | None:
+    recipe: GraphRecipe, bounds: Sequence[int], last: int, edge: Edge, profile: Profile
+) -> list[SegmentPart] | None:
     """Those of the segments with these bounds, if each stands alone. The graph ends at `last`."""
     rules, ((is_blocked, is_moved), producer) = profile.record.rules, edge
     looks_on = bounds[-1] != last and recipe.looks_on(bounds[-1])
@@ -96,7 +96,7 @@ def _part(
     kernels: Sequence[Kernel],
     described: Sequence[Description],
     alike: Sequence[KernelTime],
-) -> Part:
+) -> SegmentPart:
     layers: list[Layer] = []
     origins: list[tuple[str, ...]] = []
     macs, last_read, is_general = 0, 0, True
@@ -115,7 +115,7 @@ def _part(
     filters, others, largest_weight = weight_sizes(layers)
     largest = max([source.size_bytes] + [y.size_bytes for layer in layers for y in layer.outputs])
     doubtful = [x if row.is_doubtful else None for x, row in zip(kernels, alike, strict=True)]
-    return Part(
+    return SegmentPart(
         tuple(doubtful),
         described,
         alike,

@@ -102,7 +102,12 @@ def test_the_intervals_of_a_busy_profile_hold_when_the_host_calms_down(device):
 
 def test_no_interval_reaches_below_that_of_the_best_time(device):
     profile = profile_to_refresh(TARGET)
-    slowdown = replace(profile.record.slowdown, tails=(1.0,) * 5)  # unlike the reference networks
+    # Long pauses stretch the tail of the short reference networks, and not that of a longer model.
+    paused = {
+        name: replace(x, present_ms=x.present_ms | {"p90": 3 * x.present_ms["p90"]})
+        for name, x in profile.record.slowdown.references.items()
+    }
+    slowdown = replace(profile.record.slowdown, references=paused)
     profile = replace(profile, record=replace(profile.record, slowdown=slowdown))
     intervals = predict_graph(load_model(MODEL), profile, "kernel").intervals_ms
     assert min(low for low, _ in intervals.values()) == intervals["best"][0]
