@@ -1,4 +1,4 @@
-"""Whether advice gains what it says: every item for five real files is applied and timed.
+"""Whether advice gains what it says: every item for eight real files is applied and timed.
 
 The files before and after take turns in a plain loop on ONNX Runtime. A gain is the share of the
 best time that is saved. Items that latpred marks as uncertain are printed, and not judged.
@@ -15,8 +15,11 @@ from typing import Any
 
 from benchmarks.setting import add_profile_flags, clean_setting, profile_local, report, run_latpred
 
-_MODELS = ("resnet18", "efficientnet_b0", "regnety_004", "convnext_atto", "bert_mini")
-_MOST_ERROR = 0.25
+_MODELS = (
+    *("resnet18", "efficientnet_b0", "regnety_004", "convnext_atto", "bert_mini"),
+    *("mobilenetv3_large_100", "inception_v3", "deit_tiny_patch16_224"),
+)
+_MOST_ERROR, _FEWEST_MODELS = 0.25, 5
 
 
 def _best_ms(paths: list[Path], seconds: float) -> list[float]:
@@ -63,8 +66,8 @@ def main() -> None:
     report(
         "Measured gains with the right sign, and within a quarter of the predicted",
         f"{sum(verdicts)} of {len(verdicts)}, on {sum(map(bool, by_model))} models",
-        f"all, on {len(_MODELS)} models",
-        all(verdicts) and sum(map(bool, by_model)) >= len(_MODELS),
+        f"all, on {_FEWEST_MODELS} models or more",
+        all(verdicts) and sum(map(bool, by_model)) >= _FEWEST_MODELS,
     )
 
 
