@@ -266,12 +266,13 @@ class Coordinator:
         source = pool.remotes[problem.source].outbox
 
         def switch() -> None:
+            self.placement = placement  # here, since frames may be done before the wait below ends
             self.flow.switch(deployment.epoch, specs, source, window)
             pool.ping()
 
         pool.soon(switch)
         pool.wait(lambda: self.flow.epoch == deployment.epoch, hosts=())
-        self.placement, self.encodings, self.deployment = placement, cost.encodings, deployment
+        self.encodings, self.deployment = cost.encodings, deployment
         self._cost, self._is_broken = cost, False
         for host, weights in weights_by_host(problem, placement).items():
             self._held[host].update(weights)
