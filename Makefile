@@ -59,7 +59,7 @@ $(BIN)/python:
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	@echo "Installing latpred in .venv"
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@$(BIN)/python -m pip install --quiet --quiet --editable .
 	@touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python

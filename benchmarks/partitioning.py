@@ -109,7 +109,7 @@ def two_hosts() -> None:
                     built.problem, links=dict.fromkeys(built.problem.links, Link(mbps))
                 )
                 plan, seconds = _timed(
-                    partial(make_plan, replace(built, problem=problem), Goal()), 2
+                    partial(make_plan, replace(built, problem=problem), Goal(solver="exact")), 2
                 )
                 exact &= plan.optimal
                 times.append(seconds)

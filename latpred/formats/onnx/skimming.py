@@ -44,7 +44,7 @@ def structure_of(path: Path) -> bytes:
     with path.open("rb", buffering=0) as file:
         if (size := os.fstat(file.fileno()).st_size) <= _SMALL_FILE_BYTES:
             return file.read()
-        return _Skimmer(file).message("model", 0, size, 0)
+        return bytes(_Skimmer(file).message("model", 0, size, 0))
 
 
 class _Skimmer:
@@ -55,11 +55,11 @@ class _Skimmer:
         self._fields = 0
         self._block, self._block_start = b"", 0
 
-    def message(self, kind: str, position: int, end: int, depth: int) -> bytes:
+    def message(self, kind: str, position: int, end: int, depth: int) -> bytearray:
         """This loop meets every node and weight, so it decodes the usual heads without a call."""
         if depth > _MOST_DEPTH:
             raise ValueError("it is nested too deeply")
-        leads, kept, fields = _FIELDS[kind], [], 0
+        leads, kept, fields = _FIELDS[kind], bytearray(), 0
         unchanged = position  # where the run of fields that stay as they are began
         block, base = self._block, self._block_start
         last_head = len(block) - _HEAD_BYTES
@@ -67,7 +67,7 @@ class _Skimmer:
             if (offset := position - base) > last_head:
                 # A field that stays may have run past the block, and then the next block has it.
                 if unchanged < (block_end := min(position, base + len(block))):
-                    kept.append(block[unchanged - base : block_end - base])
+                    kept += block[unchanged - base : block_end - base]
                     unchanged = block_end
                 self._count(fields)
                 block, base, fields = self._load(unchanged, position), unchanged, 0
@@ -93,22 +93,23 @@ class _Skimmer:
                 if following > end:
                     raise ValueError("it is truncated")
                 if inner := leads.get(key >> 3):
-                    kept.append(block[unchanged - base : offset])
+                    kept += block[unchanged - base : offset]
                     unchanged = following
                     if inner != _VALUES:
                         body = self.message(inner, start, following, depth + 1)
-                        kept += (_known_head(key >> 3, len(body)), body)
+                        kept += _known_head(key >> 3, len(body))
+                        kept += body
                         block, base = self._block, self._block_start
                         last_head = len(block) - _HEAD_BYTES
                     elif key >> 3 in (_RAW_DATA, _FLOAT_DATA):
-                        kept += (_SAMPLE_HEAD, self._bytes(start, start + SAMPLE_BYTES))
+                        kept += _SAMPLE_HEAD + self._bytes(start, start + SAMPLE_BYTES)
             position = following
         if position > end:
             raise ValueError("it is truncated")
         self._count(fields)
         if unchanged < end:
-            kept.append(self._bytes(unchanged, end))
-        return b"".join(kept)
+            kept += self._bytes(unchanged, end)
+        return kept
 
     def _count(self, fields: int) -> None:
         self._fields += fields
