@@ -60,7 +60,7 @@ class Host:
     def machine_key(self, name: str) -> str:
         """Hosts with the same one share a machine."""
         is_here = isinstance(self.speed, TargetQuery) and self.speed.device == LOCAL
-        return (self.machine or "").casefold() or (LOCAL if is_here else f"\0{name}")
+        return (self.machine or "").strip().casefold() or (LOCAL if is_here else f"\0{name}")
 
 
 @dataclass(frozen=True)

@@ -64,3 +64,9 @@ def test_a_problem_file_keeps_the_machines():
     problem = chain("abc", "ab")
     read = problem_from_data(json.loads(json.dumps(problem_to_data(problem))))
     assert read.machines == problem.machines
+
+
+def test_a_machine_is_the_same_in_another_case_and_with_spaces():
+    data = problem_to_data(problem := chain("abc", "ab"))
+    data["hosts"][0]["machine"] = f" {data['hosts'][0]['machine'].upper()} "
+    assert problem_from_data(data).machines == problem.machines

@@ -185,7 +185,7 @@ def problem_from_data(data: Any) -> Problem:
             if x.end_rooms_bytes
         },
         machines={
-            x.name: MachineShare(x.machine, x.cores, x.threads, x.neighbours)
+            x.name: MachineShare(x.machine.strip().casefold(), x.cores, x.threads, x.neighbours)
             for x in hosts
             if x.machine
         },
