@@ -77,7 +77,7 @@ def export(
 ) -> None:
     """Write a profile as one file."""
     if file is not None and out is not None:
-        raise UsageError("The file is named twice. Leave out either FILE or --out.")
+        warn(["The file is named twice, and --out counts. Leave out one of the two."])
     if device is not None and file is None and out is None:
         name, file = None, name
     chosen, target = _one_device(name, device, context), {"runtime": runtime, "provider": provider}

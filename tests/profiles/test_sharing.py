@@ -192,3 +192,8 @@ def test_a_calibration_travels_without_paths_and_is_replaced_only_on_request(sha
     with pytest.raises(UsageError, match="already a calibration"):
         latpred.import_profile(tmp_path / "calibrated")
     assert not latpred.import_profile(plain, replace=True).calibrated
+
+
+def test_out_counts_where_the_file_is_named_twice(frozen_profile, tmp_path):
+    json_from("devices", "export", "local", tmp_path / "first", "--out", tmp_path / "second")
+    assert (tmp_path / "second").exists() and not (tmp_path / "first").exists()
