@@ -128,9 +128,7 @@ def _memory(host: Host, model: Model, profile: Profile) -> HostMemory | None:
         return None
     graph = model.in_format(record.target.format).graph
     kernels, folded = find_kernels(graph, record.rules).kernels, folded_bytes(graph, record.target)
-    # A shipped or a borrowed profile has the memory of another machine.
-    is_own = record.measured and not profile.is_shipped and profile.stands_for is None
-    total = record.conditions.setup.total_memory_bytes if record.conditions and is_own else None
+    total = profile.total_memory_bytes
     return HostMemory(memory, kernels, total, host.peak_memory_bytes, folded)
 
 

@@ -73,8 +73,6 @@ def _joined(
         kernels, grouping_of(next_step, profile), record, has_embedded_weights(next_step)
     )
     factor = _DOUBTFUL_MEMORY_FACTOR if doubts else _MEMORY_FACTOR
-    # The conditions of a profile that ships, or that was fitted to times, are another machine's.
-    conditions = record.conditions if profile.is_own else None
     baseline = [
         f"The {prompt.method} method was made for other networks, and may be many times off for a "
         "language model, beyond its interval. Leave out --method."
@@ -90,7 +88,7 @@ def _joined(
         memory_fit=MemoryFit(
             (round(memory.peak_bytes / factor), round(memory.peak_bytes * factor)),
             bool(doubts),
-            conditions.setup.total_memory_bytes if conditions else None,
+            profile.total_memory_bytes,
         ),
     )
 

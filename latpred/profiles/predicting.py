@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from operator import mul
 from typing import cast
 
-from latpred.fusion.search import Grouping, find_kernels
+from latpred.fusion.search import Grouping
 from latpred.loading.models import Model
 from latpred.predictors.accuracy import factor_for
 from latpred.predictors.features import context_of, describe_alone, describe_kernels
@@ -29,6 +29,7 @@ from latpred.profiles.doubts import (
     uncounted_work,
     unmeasured_decoder_warning,
 )
+from latpred.profiles.grouping import grouping_of
 from latpred.profiles.methods import PREDICTORS, check_available, timed_rows
 from latpred.profiles.outline import Outline, outline_of, rows_of
 from latpred.profiles.peak_memory import predict_memory
@@ -64,8 +65,7 @@ def predict_graph(
     outline = built_outline(model.graph, profile) if is_usual else None
     is_plain = outline is not None  # its layers are all counted, and in float32
     if outline is None:
-        graph = model.in_format(record.target.format).for_runtime(record.target.runtime).graph
-        outline = _outline(find_kernels(graph, record.rules), profile, method, load)
+        outline = _outline(grouping_of(model, profile), profile, method, load)
     grouping, graph = outline.grouping, outline.grouping.graph
     wanted = record.fit.statistic if record.fit else wanted  # which its caveat says
     rows, times_ms, factor, scaled, unseen = _undisturbed(outline, profile, method, load)

@@ -144,6 +144,12 @@ class Profile:
         """Whether it was measured on a device of the user's, so that they can add to it."""
         return self.record.measured and not self.is_shipped
 
+    @property
+    def total_memory_bytes(self) -> int | None:
+        """That of the user's device. A shipped or a fitted profile knows only another machine's."""
+        conditions = self.record.conditions
+        return conditions.setup.total_memory_bytes if conditions and self.is_own else None
+
     @cached_property
     def checksum(self) -> str:
         """Of all that its kernels' times rest on."""
