@@ -37,27 +37,33 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def governor() -> str | None:
-    return text_of("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor").strip() or None
+def governor(root: Path = Path("/")) -> str | None:
+    """That of the cores in use. Each kind of core has its own."""
+    core = min(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    path = root / f"sys/devices/system/cpu/cpu{core}/cpufreq/scaling_governor"
+    return text_of(path).strip() or None
 
 
-def _memory_limits(name: str) -> list[int]:
-    limits = [int(text) for text in text_of("/sys/fs/cgroup/memory.max").split() if text.isdigit()]
-    return limits + [
-        int(kb) << 10 for kb in re.findall(rf"{name}: *(\d+)", text_of("/proc/meminfo"))
+def _memory_limits(name: str, root: Path, held_bytes: int = 0) -> list[int]:
+    caps = text_of(root / "sys/fs/cgroup/memory.max").split()
+    return [max(int(cap) - held_bytes, 0) for cap in caps if cap.isdigit()] + [
+        int(kb) << 10 for kb in re.findall(rf"{name}: *(\d+)", text_of(root / "proc/meminfo"))
     ]
 
 
-def memory_bytes() -> int:
+def memory_bytes(root: Path = Path("/")) -> int:
     """What is free for the agent now, within a container's limit and a 32-bit address space."""
-    limits = _memory_limits("MemAvailable")
+    # Not `memory.current`, which counts cached files that the kernel would give up.
+    usage = text_of(root / "sys/fs/cgroup/memory.stat")
+    held_bytes = sum(map(int, re.findall(r"^(?:anon|shmem) (\d+)", usage, re.MULTILINE)))
+    limits = _memory_limits("MemAvailable", root, held_bytes)
     limits += [2 << 30] if ctypes.sizeof(ctypes.c_void_p) == 4 else []
     return min(limits, default=4 << 30)
 
 
-def total_memory_bytes() -> int | None:
+def total_memory_bytes(root: Path = Path("/")) -> int | None:
     """Within a container's limit."""
-    return min(_memory_limits("MemTotal"), default=None)
+    return min(_memory_limits("MemTotal", root), default=None)
 
 
 def keep_freed_memory() -> None:
