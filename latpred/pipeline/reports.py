@@ -87,5 +87,8 @@ def status_of(coordinator: Coordinator, since: Mapping[str, WorkerStats] | None 
             for link in link_loads(host, *pair)
             if link.receiver in receivers
         )
+    # Workers connect in any order, so the links are put in that of the stages.
     stages.sort(key=lambda load: load.stage)
+    first = {load.host: load.stage for load in reversed(stages)}
+    links.sort(key=lambda x: [(first.get(host, -1), host) for host in (x.sender, x.receiver)])
     return Status(coordinator.flow.finished, tuple(stages), tuple(links))

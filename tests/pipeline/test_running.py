@@ -57,6 +57,8 @@ def test_the_command_runs_files_verifies_and_saves(model, tmp_path):
     report = json_from("run", model, "--cluster", cluster, *flags, run=latpred_process)
     assert (report["frames"], report["verification"]["passed"]) == (7, True)
     assert [stage["host"] for stage in report["stages"]] == ["one", "two", "three"]
+    routes = [(link["sender"], link["receiver"]) for link in report["links"]]
+    assert routes == [("one", "two"), ("two", "three"), ("three", "one")]
     assert list(report["slowdowns"]) == sorted(PINS) and report["own_cpu_ms"] > 0
     for key in ("throughput_per_s", "latency_ms"):
         assert report[key] > 0 and report[f"predicted_{key}"] == report["plan"][key]
