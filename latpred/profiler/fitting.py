@@ -296,6 +296,6 @@ def _warnings(drift: Drift, failures: int) -> tuple[str, ...]:
     found = {
         f"The device's speed drifted by {drift.spread - 1:.0%} while it was profiled, so the "
         "intervals of predictions are wider.": drift.spread > _NOTABLE_SPREAD,
-        f"{failures} measurement(s) failed and were left out.": failures > 0,
+        f"{failures} measurement(s) failed during profiling, and were left out.": failures > 0,
     }
     return tuple(text for text, applies in found.items() if applies)

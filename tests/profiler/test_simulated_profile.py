@@ -95,7 +95,8 @@ def test_the_layer_method_recovers_a_law_without_fusion_or_layouts(memory_profil
 @pytest.mark.usefixtures("few_trees")
 def test_a_crash_and_a_hang_cost_one_measurement_each():
     device = SimulatedDevice(fault={5: "crash", 9: "hang"}.get)
-    assert "2 measurement(s) failed and were left out." in profile(device, 20).record.warnings
+    warnings = profile(device, 20).record.warnings
+    assert "2 measurement(s) failed during profiling, and were left out." in warnings
     assert device.now <= 20
 
 
