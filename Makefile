@@ -35,13 +35,15 @@ benchmarks: .venv/.installed-dev
 	for name in advice cases pipelines; do $(BENCHMARK).$$name --home $(KEPT) || exit; done
 	$(BENCHMARK).decoders $(KEPT)/models --home $(KEPT)
 	$(BENCHMARK).generating $(KEPT)/models/smollm2-float32 --home $(KEPT)
+	LATPRED_HOME=$(KEPT) $(BIN)/latpred profile --device local --training --fresh
+	for name in training_steps training_epochs; do $(BENCHMARK).$$name --home $(KEPT) || exit; done
 	$(BENCHMARK).accuracy --budget 1m
 	$(BENCHMARK).accuracy --threads 2
 	$(BENCHMARK).against_release --candidates 2000
 	for name in baselines over_ssh fusion repeatability under_load published \
 		speed torch_speed comparing startup scaling partitioning workloads \
 		promises adapting agreement random_cuts frame_cost faults \
-		training_steps training_epochs training_accuracy against_release; do $(BENCHMARK).$$name || exit; done
+		training_accuracy against_release; do $(BENCHMARK).$$name || exit; done
 
 # The estimates rest on the bases, so they come last.
 profiles: .venv/.installed-dev

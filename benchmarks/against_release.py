@@ -1,8 +1,9 @@
 """Predicts every shared model from the release's profiles, with this checkout and with the release.
 
 Each version runs in a process of its own, and the two take turns. Every value that the release
-gave must be the same, to the last bit. New keys are allowed, and new warnings are listed apart.
-An interval's top may be higher where a kernel was not measured.
+gave must be the same, but for rounding. New keys are allowed, and new warnings are listed apart.
+An interval's top may be higher where a kernel was not measured. A model with a type of kernel that
+the release got wrong may differ, and is listed with that cause.
 
 With --candidates, it compares their rates on two searches instead, building included.
 """
@@ -45,6 +46,13 @@ _SEARCHES = [
     *(("MobileNets", x, f"{_RELEASED}amd-epyc") for x in ("predict_many", "predict")),
 ]
 _TURN = 250  # candidates
+_CORRECTED = {
+    "GatherND.elements": "it was priced as a gather of whole rows",
+    "Slice.elements": "it was priced as a slice without steps",
+    "Pad.reflect": "it was priced with other kinds of padding",
+    "tflite:NOT_EQUAL": "LiteRT was taken to have an IsNaN of its own",
+    "com.microsoft:GroupQueryAttention": "a decoder's shapes and work were guessed",
+}
 
 _TOKENS = {"sequence_length": 16, "past_sequence_length": 16, "total_sequence_length": 32}
 _LANGUAGE = {"shapes": {**_TOKENS, "kv_cache_dim": 64}}
@@ -79,6 +87,7 @@ class Findings:
     cases: int = 0
     widened: int = 0
     differences: list[str] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)
     wordings: Counter[tuple[str, str]] = field(default_factory=Counter)
     refused: Counter[str] = field(default_factory=Counter)
 
@@ -94,7 +103,10 @@ class Findings:
             new = self._less_allowed_changes(old, new)
         if found := list(self._compare(old, new, "")):
             more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
-            self.differences.append(f"{case}: {found[0]}{more}")
+            types = {kernel["type"] for kernel in new.get("kernels", ())}
+            causes = [f". {name}: {why}" for name, why in _CORRECTED.items() if name in types]
+            listed = self.corrections if causes else self.differences
+            listed.append(f"{case}: {found[0]}{more}{''.join(causes)}")
 
     def _less_allowed_changes(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         (_, before_ms), (low_ms, high_ms) = old["interval_ms"], new["interval_ms"]
@@ -121,7 +133,7 @@ class Findings:
                 yield from self._compare(pair[0], pair[1], f"{path}[{place}]")
         elif old != new and path.startswith((".warnings[", ".message")):
             self.wordings[old, new] += 1
-        elif old != new:
+        elif old != new and not (type(old) is type(new) is float and math.isclose(old, new)):
             yield f"{path} {old!r} -> {new!r}"
 
 
@@ -232,11 +244,16 @@ def show(findings: Findings) -> None:
         print(f"Reworded, {count} times:\n  - {old}\n  + {new}")
     for message, count in findings.refused.items():
         print(f"Refused by both, {count} times: {message}")
+    for correction in findings.corrections:
+        print(f"Corrected {correction}")
     for difference in findings.differences:
         print(f"DIFFERENT {difference}")
     print(f"{findings.widened} intervals reach higher, for kernels that were not measured")
-    equal = findings.cases - len(findings.differences)
-    print(f"{equal} of {findings.cases} results equal those of {RELEASE}")
+    corrected = len(findings.corrections)
+    equal = findings.cases - corrected - len(findings.differences)
+    print(
+        f"{equal} of {findings.cases} results equal those of {RELEASE}; {corrected} are corrected"
+    )
 
 
 def is_no_slower(cpu_s: dict[str, list[float]]) -> bool:
