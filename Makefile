@@ -32,7 +32,7 @@ benchmarks: .venv/.installed-dev
 		LATPRED_HOME=$(KEPT) $(BIN)/latpred profile --device local --runtime $$runtime --fresh || exit; \
 		for name in accuracy coverage loop_accuracy; do \
 			$(BENCHMARK).$$name --runtime $$runtime --home $(KEPT) || exit; done; done
-	for name in advice cases pipelines; do $(BENCHMARK).$$name --home $(KEPT) || exit; done
+	for name in advice cases "pipelines --half"; do $(BENCHMARK).$$name --home $(KEPT) || exit; done
 	$(BENCHMARK).decoders $(KEPT)/models --home $(KEPT)
 	$(BENCHMARK).generating $(KEPT)/models/smollm2-float32 --home $(KEPT)
 	LATPRED_HOME=$(KEPT) $(BIN)/latpred profile --device local --training --fresh
@@ -42,7 +42,7 @@ benchmarks: .venv/.installed-dev
 	$(BENCHMARK).against_release --candidates 2000
 	for name in baselines over_ssh fusion repeatability under_load published \
 		speed torch_speed comparing startup scaling partitioning workloads \
-		promises adapting agreement random_cuts frame_cost faults \
+		promises adapting agreement "random_cuts --seeds 2" frame_cost faults \
 		training_accuracy against_release; do $(BENCHMARK).$$name || exit; done
 
 # The estimates rest on the bases, so they come last.

@@ -46,6 +46,7 @@ _SEARCHES = [
     *(("MobileNets", x, f"{_RELEASED}amd-epyc") for x in ("predict_many", "predict")),
 ]
 _TURN = 250  # candidates
+_MOST_CORRECTION = 0.02
 _CORRECTED = {
     "GatherND.elements": "it was priced as a gather of whole rows",
     "Slice.elements": "it was priced as a slice without steps",
@@ -105,7 +106,9 @@ class Findings:
             more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
             types = {kernel["type"] for kernel in new.get("kernels", ())}
             causes = [f". {name}: {why}" for name, why in _CORRECTED.items() if name in types]
-            listed = self.corrections if causes else self.differences
+            is_decoder = "com.microsoft:GroupQueryAttention" in types
+            is_corrected = causes and (is_decoder or _is_slight(old, new))
+            listed = self.corrections if is_corrected else self.differences
             listed.append(f"{case}: {found[0]}{more}{''.join(causes)}")
 
     def _less_allowed_changes(self, old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
@@ -135,6 +138,11 @@ class Findings:
             self.wordings[old, new] += 1
         elif old != new and not (type(old) is type(new) is float and math.isclose(old, new)):
             yield f"{path} {old!r} -> {new!r}"
+
+
+def _is_slight(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """Outside decoders, the corrected kernels are a small part of a model's time."""
+    return math.isclose(old["latency_ms"], new["latency_ms"], rel_tol=_MOST_CORRECTION)
 
 
 def search(space: str, function: str, device: str, first: int, end: int) -> float:
@@ -250,10 +258,9 @@ def show(findings: Findings) -> None:
         print(f"DIFFERENT {difference}")
     print(f"{findings.widened} intervals reach higher, for kernels that were not measured")
     corrected = len(findings.corrections)
-    equal = findings.cases - corrected - len(findings.differences)
-    print(
-        f"{equal} of {findings.cases} results equal those of {RELEASE}; {corrected} are corrected"
-    )
+    predicted = findings.cases - findings.refused.total()
+    equal = predicted - corrected - len(findings.differences)
+    print(f"{equal} of {predicted} predictions equal those of {RELEASE}; {corrected} are corrected")
 
 
 def is_no_slower(cpu_s: dict[str, list[float]]) -> bool:

@@ -3,6 +3,7 @@
 Never look at a test model's own error: tune on the others.
 """
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from random import Random
@@ -10,7 +11,9 @@ from random import Random
 from recipes.skeletons import PUBLISHED, family_of
 
 SKELETONS = PUBLISHED / "jetson" / "skeletons"
-_TEST_MODELS, _SEED = 60, 0
+_DRAWN_MODELS, _SEED = 60, 0
+# These guided the design as well-known models. They recur here under their trainers' names.
+_SEEN = re.compile(r"([a-z]+_)?(resnet(18|34|50)(_v1b)?|inception_v3)\.")
 
 
 def test_and_tuning_sets() -> tuple[list[Path], list[Path]]:
@@ -20,6 +23,6 @@ def test_and_tuning_sets() -> tuple[list[Path], list[Path]]:
     test: list[Path] = []
     tuning: list[Path] = []
     for family in Random(_SEED).sample(sorted(families), len(families)):
-        fits = len(test) + len(families[family]) <= _TEST_MODELS
+        fits = len(test) + len(families[family]) <= _DRAWN_MODELS
         (test if fits else tuning).extend(families[family])
-    return sorted(test), sorted(tuning)
+    return sorted(path for path in test if not _SEEN.match(path.name)), sorted(tuning)

@@ -71,7 +71,7 @@ class SpeedCheck:
     def warnings(self) -> list[str]:
         """One for each profile whose hosts are far from it."""
         found = defaultdict(list)
-        for name, factor in self._slowdowns.items():
+        for name, factor in sorted(self._slowdowns.items()):
             if max(factor, 1 / factor) >= _NOTABLE:
                 profile = self._profiles[name]
                 command = profile.record.target.profile_command + " --refresh" * profile.is_own
