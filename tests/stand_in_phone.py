@@ -50,7 +50,9 @@ class StandInPhone:
         for name, script in TOOLS.items():
             self._write(root / "bin" / name, f"#!/bin/sh\n{script}\n")
         for core, khz in enumerate((1800000, 1800000, 2800000, 2400000)):
-            self._write(root / f"sys/system/cpu/cpu{core}/cpufreq/cpuinfo_max_freq", f"{khz}\n")
+            folder = root / f"sys/system/cpu/cpu{core}/cpufreq"
+            self._write(folder / "cpuinfo_max_freq", f"{khz}\n")
+            self._write(folder / "scaling_governor", "schedutil\n" if core < 2 else "walt\n")
         (root / "tmp").mkdir()
         os.mkfifo(root / "request")
         os.mkfifo(root / "reply")

@@ -139,6 +139,7 @@ def test_a_phone_mixes_kinds_of_core_only_if_none_has_enough(phone, threads, mas
     with connect(Target("pixel", "litert", threads=threads)) as runner:
         assert runner.platform.cpu == f"Stand-in phone{where}"
         assert bool(runner.setup.core_warnings()) == (threads == 3)
+        assert runner.setup.governor == ("schedutil" if threads == 2 else "walt")
     assert (phone.root / "mask").read_text() == f"{mask}\n"
 
 

@@ -35,7 +35,7 @@ _PROGRAM = f"{_FOLDER}/benchmark_model"
 _CPUS = "/sys/devices/system/cpu"
 _FACTS = (
     "echo chip=$(getprop ro.product.model) $(getprop ro.soc.model); cat /proc/meminfo; "
-    f"echo governor=$(cat {_CPUS}/cpu0/cpufreq/scaling_governor 2>/dev/null); "
+    f"grep -H . {_CPUS}/cpu*/cpufreq/scaling_governor 2>/dev/null; "
     f"echo disk=$(df -k {_FOLDER} | tail -n 1); echo cores=$(nproc); "
     f"grep -H . {_CPUS}/cpu*/cpufreq/cpuinfo_max_freq"
 )
@@ -83,12 +83,14 @@ class PhoneRunner:
             cores=int(fact(r"^cores=(\d+)") or 1),
             memory_bytes=int(fact(r"MemAvailable: *(\d+)") or 1 << 20) << 10,
             disk_bytes=int(fact(r"^disk=\S+ \d+ \d+ (\d+)") or 1 << 20) << 10,
-            governor=fact(r"^governor=(.*)") or None,
             total_memory_bytes=int(fact(r"MemTotal: *(\d+)") or 0) << 10 or None,
         )
         speeds = re.findall(r"cpu(\d+)/cpufreq/cpuinfo_max_freq:(\d+)", facts)
         kinds = kinds_of({int(core): Core(speed=int(khz)) for core, khz in speeds})
-        self._prefix = [*self._pin(kinds), _PROGRAM]
+        pinning, core = self._pin(kinds)
+        self._prefix = [*pinning, _PROGRAM]
+        governor = fact(rf"cpu{core}/cpufreq/scaling_governor:(.*)")
+        self.setup = replace(self.setup, governor=governor or None)
         try:
             self.time(load_model("zoo:lenet"), Effort(1, 0, 0), 60)
         except MeasurementError as error:
@@ -98,10 +100,13 @@ class PhoneRunner:
                 f"{', or leave out --provider' if self.target.provider != 'cpu' else ''}."
             ) from error
 
-    def _pin(self, kinds: list[list[int]]) -> list[str]:
-        """A phone may refuse its best cores. Times from others are named so, and never pooled."""
+    def _pin(self, kinds: list[list[int]]) -> tuple[list[str], int]:
+        """The words that keep a command on its cores, and one of those cores.
+
+        A phone may refuse its best cores. Times from others are named so, and never pooled.
+        """
         if not kinds:
-            return []
+            return [], 0
         threads, every = self.target.threads or 1, [core for kind in kinds for core in kind]
         # Each kind that has enough cores, and only then a mixture.
         tried = [kind[:size] for kind in kinds if len(kind) >= threads for size in (threads, None)]
@@ -114,7 +119,7 @@ class PhoneRunner:
         if taken != [_mask(every[:threads])]:
             where = f"core mask {taken[0]}" if taken else "any core"
             self.platform = replace(self.platform, cpu=f"{self.platform.cpu} (on {where})")
-        return ["taskset", *taken] if taken else []
+        return ["taskset", *taken] if taken else [], max(used)
 
     def close(self) -> None:
         with suppress(DeviceError):
