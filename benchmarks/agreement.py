@@ -1,7 +1,7 @@
 """Top-1 agreement of a pretrained ResNet-50 with 8 bits at each single cut, on photographs.
 
 It needs `transformers`, which downloads the model, and `scikit-image`, which has the photographs.
-All 120 cuts take about a quarter of an hour.
+All 121 cuts take about 25 minutes on one core.
 """
 
 import argparse
