@@ -47,12 +47,13 @@ _SEARCHES = [
 ]
 _TURN = 250  # candidates
 _MOST_CORRECTION = 0.02
+_DECODER_KERNEL = "com.microsoft:GroupQueryAttention"
 _CORRECTED = {
     "GatherND.elements": "it was priced as a gather of whole rows",
     "Slice.elements": "it was priced as a slice without steps",
     "Pad.reflect": "it was priced with other kinds of padding",
     "tflite:NOT_EQUAL": "LiteRT was taken to have an IsNaN of its own",
-    "com.microsoft:GroupQueryAttention": "a decoder's shapes and work were guessed",
+    _DECODER_KERNEL: "a decoder's shapes and work were guessed",
 }
 
 _TOKENS = {"sequence_length": 16, "past_sequence_length": 16, "total_sequence_length": 32}
@@ -106,8 +107,7 @@ class Findings:
             more = f" (and {len(found) - 1} more)" if len(found) > 1 else ""
             types = {kernel["type"] for kernel in new.get("kernels", ())}
             causes = [f". {name}: {why}" for name, why in _CORRECTED.items() if name in types]
-            is_decoder = "com.microsoft:GroupQueryAttention" in types
-            is_corrected = causes and (is_decoder or _is_slight(old, new))
+            is_corrected = causes and (_DECODER_KERNEL in types or _is_slight(old, new))
             listed = self.corrections if is_corrected else self.differences
             listed.append(f"{case}: {found[0]}{more}{''.join(causes)}")
 
